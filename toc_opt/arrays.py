@@ -1,0 +1,73 @@
+"""Array types, and the few array operations that the whole package shares."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+FloatArray: TypeAlias = NDArray[np.float64]
+IntArray: TypeAlias = NDArray[np.signedinteger[Any]]
+BoolArray: TypeAlias = NDArray[np.bool_]
+Sparse: TypeAlias = Any
+"""A ``scipy.sparse.csr_array``, for which SciPy ships no types."""
+
+
+def csr(data: Any, rows: Any, columns: Any, shape: tuple[int, int]) -> Sparse:
+    """Return a matrix from broadcastable triplets, adding those that share a cell."""
+    data, rows, columns = (part.reshape(-1) for part in np.broadcast_arrays(data, rows, columns))
+    index = np.int32 if max(*shape, len(data)) < 2**31 else np.int64
+    cells = rows.astype(index, copy=False), columns.astype(index, copy=False)
+    matrix = sparse.csr_array((data.astype(float, copy=False), cells), shape=shape)
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def entry_rows(matrix: Sparse) -> IntArray:
+    """Return the row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=matrix.indptr.dtype), np.diff(matrix.indptr))
+
+
+def row_sums(matrix: Sparse) -> FloatArray:
+    """Return the sum of each row of a sparse matrix or two-dimensional array."""
+    return np.asarray(matrix @ np.ones(matrix.shape[1]))
+
+
+def scale_rows(matrix: Sparse, factors: FloatArray) -> Sparse:
+    """Return the matrix with each row multiplied by its factor."""
+    data = np.repeat(factors, np.diff(matrix.indptr)) * matrix.data
+    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def ratio(top: Any, bottom: Any, otherwise: Any = 0.0) -> FloatArray:
+    """Return ``top / bottom``, and `otherwise` where the denominator is not positive."""
+    result = np.empty(np.broadcast_shapes(np.shape(top), np.shape(bottom)))
+    result[...] = otherwise
+    np.divide(top, bottom, out=result, where=np.asarray(bottom) > 0)
+    return result
+
+
+def normalised(weights: Any, otherwise: Any = 0.0) -> FloatArray:
+    """Return the weights scaled to sum to one along the last axis, or `otherwise` if all zero."""
+    return ratio(weights, (weights @ np.ones(weights.shape[-1]))[..., None], otherwise)
+
+
+def one_hot(choice: IntArray, size: int) -> FloatArray:
+    """Return the distributions that put all their weight on the given positions."""
+    return (choice[..., None] == np.arange(size)).astype(float)
+
+
+def ranges(first: IntArray, counts: IntArray) -> IntArray:
+    """Return the concatenation of ``range(f, f + c)`` for each first and count."""
+    ends = np.cumsum(counts)
+    return np.asarray(np.arange(counts.sum()) + np.repeat(first - ends + counts, counts))
+
+
+def freeze(*values: Any) -> None:
+    """Make arrays and sparse matrices read-only; pass over anything else."""
+    for value in values:
+        if sparse.issparse(value):
+            value.sum_duplicates()  # SciPy would otherwise do this in place, later
+            freeze(value.data, value.indices, value.indptr)
+        elif isinstance(value, np.ndarray):
+            value.flags.writeable = False

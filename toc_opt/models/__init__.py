@@ -1,0 +1,1 @@
+"""Formulations and relaxations as sparse programs, and their Pyomo, CVXPY and file forms."""

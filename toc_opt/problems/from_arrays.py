@@ -1,0 +1,99 @@
+"""Building a problem from numpy or SciPy arrays whose axes are named."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from toc_opt.errors import InputError
+from toc_opt.problems.build import SCHEMAS, from_frames
+from toc_opt.problems.options import check_keys
+from toc_opt.problems.problem import Problem
+from toc_opt.tables.table import Labels, Table
+
+_USUAL_AXES = {"start": "state", "hidden": "state hidden", "human": "state advice"}
+
+
+def from_arrays(
+    *,
+    discount: float,
+    axes: Mapping[str, str],
+    labels: Mapping[str, Sequence[Any]] | None = None,
+    **parts: Any,
+) -> Problem:
+    """Build a problem from arrays, one for each table of a problem file.
+
+    Parameters
+    ----------
+    axes : mapping
+        For each array, the table's columns in the order of its axes, such as
+        ``{"transition": "state advice action next_state", "reward": "state advice action"}``.
+        Those of `start`, `hidden` and `human` default to "state", "state hidden" and
+        "state advice". The order of the others is never guessed.
+    labels : mapping, optional
+        The labels along "state", "hidden", "advice" and "action". They default to 0, 1, ...
+    **parts
+        The arrays `start`, `hidden`, `human`, `transition` and `reward` or `cost`, and the other
+        arguments of `from_frames`. A sparse matrix has the last axis as its columns and all the
+        others, flattened in C order, as its rows. It stays sparse.
+    """
+    check_keys("axes", axes, list(SCHEMAS))
+    check_keys("labels", labels or {}, ("state", "hidden", "advice", "action"))
+    names: dict[str, Sequence[str]] = {}
+    for axis, given in (labels or {}).items():
+        names[axis] = Labels.of(given).names
+        if len(names[axis]) < len(given):
+            raise InputError(f"labels: a {axis} label appears twice")
+    arrays = {key: _array(key, parts[key]) for key in SCHEMAS if parts.get(key) is not None}
+    columns = {key: _columns(key, axes) for key in arrays}
+    for key, array in arrays.items():
+        known = zip(columns[key], array.shape, strict=False)
+        if array.ndim != len(columns[key]):
+            known = zip(columns[key][-1:], array.shape[-1:], strict=False)
+        for column, size in known:
+            names.setdefault(column.removeprefix("next_"), tuple(map(str, range(size))))
+    tables = {key: _table(key, array, columns[key], names) for key, array in arrays.items()}
+    return from_frames(discount=discount, **(parts | tables))
+
+
+def _array(key: str, given: Any) -> Any:
+    try:
+        return sparse.coo_array(given, copy=True) if sparse.issparse(given) else np.asarray(given, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{key}: expected an array of numbers") from None
+
+
+def _columns(key: str, axes: Mapping[str, str]) -> list[str]:
+    stated = axes.get(key, _USUAL_AXES.get(key))
+    if stated is None:
+        example = "state advice action" + " next_state" * (key == "transition")
+        raise InputError(f"axes: state the order for {key!r}, such as {example!r}")
+    columns = stated.replace(",", " ").split()
+    return list(SCHEMAS[key].locate([*columns, *SCHEMAS[key].numbers]))[:-1]
+
+
+def _table(key: str, array: Any, columns: list[str], names: Mapping[str, Sequence[str]]) -> Table:
+    along = [names.get(column.removeprefix("next_"), ()) for column in columns]
+    shape = tuple(map(len, along))
+    flat = (int(np.prod(shape[:-1])), shape[-1])
+    if array.shape != shape and not (sparse.issparse(array) and array.shape == flat):
+        raise InputError(
+            f"{key}: the array has shape {array.shape}, but its axes {' '.join(columns)} "
+            f"have sizes {shape}"
+        )
+    if key == "transition":
+        entries = sparse.csr_array(array.reshape(flat)).tocoo()
+        values = np.asarray(entries.data, dtype=float)
+        codes = [*np.unravel_index(entries.row, shape[:-1]), entries.col]
+    else:
+        values = np.array(array.toarray() if sparse.issparse(array) else array, float).ravel()
+        codes = list(np.indices(shape, dtype=np.int32).reshape(len(shape), -1))
+    labels = {
+        column: Labels(code.astype(np.int32), known)
+        for column, code, known in zip(columns, codes, along, strict=True)
+    }
+    (number,) = SCHEMAS[key].numbers
+    table = Table(key, labels, {number: values})
+    table.refuse(~np.isfinite(values), "is not finite", number)
+    return table

@@ -1,0 +1,103 @@
+"""Finding the pairs and actions that a table's rows speak of."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from toc_opt.arrays import BoolArray, FloatArray, IntArray, ranges
+from toc_opt.errors import InputError
+from toc_opt.problems.problem import Problem, check_size
+from toc_opt.tables.table import Table
+
+TOLERANCE = 1e-5
+"""How far a distribution may be from summing to one, and still be rescaled."""
+
+
+def rescaling(totals: FloatArray) -> tuple[BoolArray, FloatArray]:
+    """Return which totals are too far from one, and the factors that make the others one."""
+    wrong = np.abs(totals - 1) > TOLERANCE * (1 + 1e-9)
+    return wrong, 1 / np.where(wrong, 1.0, totals)
+
+
+def repeated(keys: IntArray) -> BoolArray:
+    """Return which keys have occurred before."""
+    again = np.zeros(len(keys), dtype=bool)
+    if not (keys[1:] > keys[:-1]).all():
+        order = np.argsort(keys, kind="stable")
+        again[order[1:]] = keys[order[1:]] == keys[order[:-1]]
+    return again
+
+
+@dataclass(frozen=True, eq=False)
+class PairIndex:
+    """The labels of a problem's pairs and actions.
+
+    `column` is the heading under which tables give the hidden value: "hidden" or "advice".
+    """
+
+    states: tuple[str, ...]
+    hidden: tuple[str, ...]
+    actions: tuple[str, ...]
+    pair_state: IntArray
+    pair_hidden: IntArray
+    column: str
+
+    @classmethod
+    def of(cls, problem: Problem) -> "PairIndex":
+        column = list(problem.pair_labels())[1]
+        return cls(problem.states, problem.hidden, problem.actions, problem.pair_state, problem.pair_hidden, column)
+
+    @cached_property
+    def _first(self) -> IntArray:
+        return np.searchsorted(self.pair_state, np.arange(len(self.states) + 1))
+
+    def pair(self, state: IntArray, hidden: IntArray) -> IntArray:
+        """Return the pair of each state and hidden value, or -1 where there is none."""
+        width, count = len(self.hidden), len(self.pair_state)
+        if len(self.states) * width <= 20 * count:
+            lookup = np.full((len(self.states), width), -1, dtype=np.int32)
+            lookup[self.pair_state, self.pair_hidden] = np.arange(count)
+            return lookup[state, hidden]
+        keys = self.pair_state.astype(np.int64) * width + self.pair_hidden
+        wanted = state.astype(np.int64) * width + hidden
+        order = np.argsort(keys)
+        found = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), count - 1)]
+        return np.where(keys[found] == wanted, found, -1)
+
+    def named_pair(self, table: Table, state: IntArray, column: str) -> IntArray:
+        """Return the pair of each row's state and its label in `column`; refuse unknown ones."""
+        pair = self.pair(state, table.positions(column, self.hidden))
+        table.refuse(pair < 0, f"that state has no such {self.column} value")
+        return pair
+
+    def spread(self, table: Table, state: IntArray | None = None) -> tuple[IntArray | slice, IntArray]:
+        """Return rows and their pairs. A row with no hidden value stands for all of its state's."""
+        if state is None:
+            state = table.positions("state", self.states)
+        if self.column in table:
+            return slice(None), self.named_pair(table, state, self.column)
+        counts = np.diff(self._first)[state]
+        check_size(f"{table.name}: the rows for every {self.column} value", counts.sum())
+        return np.repeat(np.arange(len(table)), counts), ranges(self._first[state], counts)
+
+    def describe(self, pair: int, table: Table) -> str:
+        """Return a pair in the words of the table."""
+        text = f"state {self.states[self.pair_state[pair]]!r}"
+        if self.column in table:
+            text += f", {self.column} {self.hidden[self.pair_hidden[pair]]!r}"
+        return text
+
+    def by_action(self, table: Table, column: str, state: IntArray | None = None) -> FloatArray:
+        """Return a table's numbers as a (pairs, actions) array, with NaN where it has no row."""
+        for other in {"hidden", "advice"} - {self.column}:
+            if other in table:
+                raise InputError(f"{table.name}: this problem has no column {other!r}")
+        rows, pair = self.spread(table, state)
+        action = table.positions("action", self.actions)[rows]
+        cell = pair.astype(np.int64) * len(self.actions) + action
+        values = np.full((len(self.pair_state), len(self.actions)), np.nan)
+        values.ravel()[cell] = table.numbers[column][rows]
+        if np.count_nonzero(~np.isnan(values)) < len(cell):
+            table.take(rows).refuse(repeated(cell), "a duplicate")
+        return values

@@ -1,0 +1,137 @@
+"""Setting a problem's rules in the user's labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from toc_opt.arrays import BoolArray, FloatArray
+from toc_opt.errors import InputError, unknown
+from toc_opt.problems.indexing import PairIndex, repeated
+from toc_opt.problems.problem import Problem
+from toc_opt.problems.rules import CostLimit, Group, Rules, checked_number
+from toc_opt.tables.read import read_table
+from toc_opt.tables.table import Labels, Schema, Table
+
+OPTIONS = tuple(option.name for option in fields(Rules))
+ASK_COST = Schema("ask_cost", ("state",), ("cost",))
+FORBIDDEN = Schema("forbidden", ("state", "action"), ())
+
+
+def limit_schema(name: str) -> Schema:
+    labels = ("state", "hidden", "advice", "action")
+    return Schema(f"limits.{name}", labels, ("cost",), optional=labels[:3])
+
+
+def check_keys(where: str, given: Any, known: Sequence[str], required: Sequence[str] = ()) -> None:
+    """Refuse anything but a mapping with known keys, the required ones among them."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"{where} is {given!r}; expected the keys {', '.join(known)}")
+    for key in given:
+        if key not in known:
+            raise InputError(f"{where}: {unknown('key', str(key), known)}")
+    for key in required:
+        if key not in given:
+            raise InputError(f"{where}: the key {key!r} is missing")
+
+
+def with_rules(problem: Problem, **options: Any) -> Problem:
+    """Return the problem with some modelling options changed. None clears an option.
+
+    Parameters
+    ----------
+    budget : float
+        The largest share of steps with an ask.
+    ask_cost : float, mapping from state to cost, or table (state, cost)
+        States left out cost nothing.
+    max_asks : float
+        The most expected discounted asks per episode.
+    limits : mapping from name to ``{"table": table, "at_most": x, "at_least": y}``
+        The table has the columns [state], [hidden], action, cost; rows left out cost nothing.
+    groups : mapping from name to ``{"states": [...], "budget": share}``
+    forbidden : mapping from state to actions, or table (state, action)
+    must_ask, never_ask : list of states
+    obey, deterministic : bool
+    horizon : int
+    """
+    if not options:
+        return problem
+    return replace(problem, rules=read_rules(PairIndex.of(problem), problem.rules, options))
+
+
+def read_rules(index: PairIndex, rules: Rules, options: Mapping[str, Any]) -> Rules:
+    """Return `rules` with the given options read against a problem's labels."""
+    check_keys("options", options, OPTIONS)
+    changes = {}
+    for name, value in options.items():
+        if value is None:
+            value = getattr(Rules(), name)
+        elif name == "ask_cost":
+            value = _ask_cost(index, value)
+        elif name == "forbidden":
+            value = _forbidden(index, value)
+        elif name in ("must_ask", "never_ask"):
+            value = _members(index, name, value)
+        elif name in ("limits", "groups"):
+            if not isinstance(value, Mapping):
+                raise InputError(f"{name} is {value!r}; expected a name for each, as {name}.NAME")
+            read = _limit if name == "limits" else _group
+            value = tuple(read(index, str(key), entry) for key, entry in value.items())
+        changes[name] = value
+    return replace(rules, **changes)
+
+
+def label_list(name: str, value: Any) -> Labels:
+    """Return a list of labels as a column."""
+    if not isinstance(value, list | tuple | set | np.ndarray):
+        raise InputError(f"{name} is {value!r}; expected a list of labels")
+    return Labels.of(value)
+
+
+def _members(index: PairIndex, name: str, states: Any) -> BoolArray:
+    table = Table(name, {"state": label_list(name, states)}, {})
+    return np.bincount(table.positions("state", index.states), minlength=len(index.states)) > 0
+
+
+def _ask_cost(index: PairIndex, value: Any) -> FloatArray:
+    if isinstance(value, Real):
+        return np.full(len(index.states), checked_number("ask_cost", value, 0))
+    if isinstance(value, Mapping) and not any(isinstance(x, list) for x in value.values()):
+        value = {"state": list(value), "cost": list(value.values())}
+    table = read_table(value, ASK_COST)
+    state = table.positions("state", index.states)
+    table.refuse(repeated(state), "a duplicate")
+    table.refuse(table.numbers["cost"] < 0, "is negative", "cost")
+    return np.bincount(state, table.numbers["cost"], len(index.states)).astype(float)
+
+
+def _forbidden(index: PairIndex, value: Any) -> BoolArray:
+    if isinstance(value, Mapping) and set(value) != {"state", "action"}:
+        cells = [(s, a) for s, actions in value.items() for a in label_list(f"forbidden[{s!r}]", actions).names]
+        value = {"state": [s for s, _ in cells], "action": [a for _, a in cells]}
+    table = read_table(value, FORBIDDEN)
+    mask = np.zeros((len(index.states), len(index.actions)), dtype=bool)
+    mask[table.positions("state", index.states), table.positions("action", index.actions)] = True
+    return mask
+
+
+def _group(index: PairIndex, name: str, entry: Any) -> Group:
+    check_keys(f"groups.{name}", entry, ("states", "budget"), ("states", "budget"))
+    return Group(name, _members(index, f"groups.{name}", entry["states"]), entry["budget"])
+
+
+def _limit(index: PairIndex, name: str, entry: Any) -> CostLimit:
+    check_keys(f"limits.{name}", entry, ("table", "at_most", "at_least"), ("table",))
+    table = read_table(entry["table"], limit_schema(name))
+    if "state" in table:
+        cost = np.nan_to_num(index.by_action(table, "cost"))
+    elif len(table.labels) > 1:
+        raise InputError(f"{table.name}: a {index.column} column needs a state column beside it")
+    else:
+        action = table.positions("action", index.actions)
+        table.refuse(repeated(action), "a duplicate")
+        each = np.bincount(action, table.numbers["cost"], len(index.actions)).astype(float)
+        cost = np.tile(each, (len(index.pair_state), 1))
+    return CostLimit(name, cost, entry.get("at_most"), entry.get("at_least"))

@@ -1,0 +1,102 @@
+"""HiGHS, for linear and mixed-integer programs."""
+
+from typing import Any
+
+import highspy
+import numpy as np
+
+from toc_opt.arrays import FloatArray, Sparse
+from toc_opt.errors import InputError
+from toc_opt.models.program import Program
+from toc_opt.solvers.interface import Result, Settings
+from toc_opt.watch import Stop
+
+STOPS: dict[str, Stop] = {
+    "kOptimal": "converged",
+    "kInfeasible": "infeasible",
+    "kUnboundedOrInfeasible": "infeasible",
+    "kTimeLimit": "time_limit",
+    "kInterrupt": "interrupted",
+    "kHighsInterrupt": "interrupted",
+    "kIterationLimit": "limit",
+    "kSolutionLimit": "limit",
+    "kMemoryLimit": "limit",
+}
+_TIGHT = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
+
+
+def loaded(
+    objective: FloatArray, lower: FloatArray, upper: FloatArray,
+    matrix: Sparse, row_lower: FloatArray, row_upper: FloatArray,
+    integer: Any = 0, highs: Any = None,
+) -> Any:
+    """Return a silent HiGHS instance, or `highs`, holding this maximisation."""
+    if highs is None:
+        highs = highspy.Highs()
+        configure(highs, {"output_flag": False, "small_matrix_value": 1e-12, **_TIGHT})
+    rows, columns = matrix.shape
+    highs.passModel(
+        columns, rows, matrix.nnz, int(highspy.MatrixFormat.kRowwise), int(highspy.ObjSense.kMaximize), 0.0,
+        objective, lower, upper, row_lower, row_upper,
+        matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data,
+        np.broadcast_to(integer, columns).astype(np.int32),
+    )
+    return highs
+
+
+def holding(program: Program) -> Any:
+    """Return a silent HiGHS instance that holds the program."""
+    row_lower = np.where(program.equal, program.limit, -np.inf)
+    zeros = np.zeros(len(program.objective))
+    return loaded(program.objective, zeros, program.upper, program.matrix, row_lower, program.limit, program.integer)
+
+
+def configure(highs: Any, options: Any) -> None:
+    for name, value in options.items():
+        typed = value if isinstance(value, bool) else str(value)
+        if highs.setOptionValue(name, typed) != highspy.HighsStatus.kOk:
+            raise InputError(f"HiGHS rejects the option {name} = {value!r}")
+
+
+def run(highs: Any, seconds: float) -> Stop:
+    """Run for at most some seconds more, since HiGHS counts its limit across runs."""
+    highs.setOptionValue("time_limit", highs.getRunTime() + seconds)
+    highs.run()
+    return STOPS.get(highs.getModelStatus().name, "failed")
+
+
+def ray(highs: Any) -> FloatArray | None:
+    """Return multipliers that show the rows to be infeasible."""
+    _, exists, values = highs.getDualRay()
+    return -np.asarray(values) if exists else None
+
+
+def solve(program: Program, settings: Settings) -> Result:
+    """Solve an LP or a mixed-integer program."""
+    highs, watch, integer = holding(program), settings.watch, bool(program.integer.any())
+    # The interior-point method is several times faster on large occupation LPs.
+    method = "ipm" if program.matrix.nnz > 20_000 and not integer else "choose"
+    chosen = {"mip_rel_gap": min(settings.gap / 2, 1e9), "mip_abs_gap": 0.0, "mip_feasibility_tolerance": 1e-9}
+    configure(highs, {"solver": method, "random_seed": settings.seed % 2**31, **chosen, **settings.options})
+
+    def check(event: Any) -> None:
+        if watch.interrupted:
+            event.interrupt()
+
+    def check_and_report(event: Any) -> None:
+        watch.report(None, event.data_out.mip_dual_bound)
+        check(event)
+
+    highs.cbSimplexInterrupt.subscribe(check)
+    highs.cbIpmInterrupt.subscribe(check)
+    highs.cbMipInterrupt.subscribe(check_and_report)
+    stop = run(highs, watch.remaining)
+    message = highs.modelStatusToString(highs.getModelStatus())
+    if stop == "infeasible":
+        return Result(stop, message, bound=-np.inf if integer else None, duals=None if integer else ray(highs))
+    solution = highs.getSolution()
+    point = np.array(solution.col_value) if solution.value_valid else None
+    if integer:
+        proved = stop != "failed" and np.isfinite(highs.getInfo().mip_dual_bound)
+        return Result(stop, message, point, highs.getInfo().mip_dual_bound if proved else None)
+    return Result(stop, message, point, duals=np.array(solution.row_dual) if solution.dual_valid else None)

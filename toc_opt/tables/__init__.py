@@ -1,0 +1,1 @@
+"""Tables of labels and numbers: the one place where they are read and written."""

@@ -1,0 +1,141 @@
+"""Turning raw columns, from Python or from Arrow, into labels and numbers."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from toc_opt.arrays import FloatArray
+from toc_opt.errors import InputError
+from toc_opt.tables.table import Labels, Schema, Table, label
+
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
+ESCAPED = re.compile(r"'*[=+\-@]")
+"""The start of a label that a spreadsheet would run. In CSV it gains a leading apostrophe."""
+
+
+def number(cell: Any) -> float:
+    """Return a number typed as ``0.25``, ``1/4`` or ``25%``; NaN when blank."""
+    if isinstance(cell, bool):
+        raise ValueError(cell)
+    if cell is None:
+        return math.nan
+    if not isinstance(cell, str):
+        return float(cell)
+    text = cell.strip().replace("\N{MINUS SIGN}", "-")
+    if text.endswith("%"):
+        return float(text[:-1]) / 100
+    top, slash, bottom = text.partition("/")
+    return float(top) / float(bottom) if slash else float(text or "nan")
+
+
+def assemble(schema: Schema, columns: Mapping[str, Callable[[], Any]], escaped: bool) -> Table:
+    """Return the table of these raw columns, without its empty rows.
+
+    Columns are fetched one at a time, so a large file is never in memory twice.
+    """
+    labels = {
+        name: _labels(columns[name](), escaped) for name in schema.labels if name in columns
+    }
+    context = Table(schema.name, labels, {})
+    raw = {name: columns[name]() for name in schema.numbers if name in columns}
+    _settle_commas(schema.name, raw)
+    numbers = {name: _numbers(raw.pop(name), name, context) for name in list(raw)}
+    if len({len(column) for column in (*labels.values(), *numbers.values())}) > 1:
+        raise InputError(f"{schema.name}: the columns differ in length")
+    table = Table(schema.name, labels, numbers)
+    if all("" in column.names for column in labels.values()):
+        empty = [c.blank() for c in labels.values()] + [np.isnan(x) for x in numbers.values()]
+        table = table.take(~np.logical_and.reduce(empty))
+    for name, column in table.labels.items():
+        if name not in schema.blank:
+            table.refuse(column.blank(), f"{name} is blank")
+    for name, values in table.numbers.items():
+        table.refuse(np.isinf(values), "is not finite", name)
+        if name not in schema.blank:
+            table.refuse(np.isnan(values), f"{name} is blank or NaN")
+    return table
+
+
+def _labels(column: Any, escaped: bool) -> Labels:
+    if isinstance(column, list | tuple):
+        return Labels.of(column)
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_null(column.type) or pa.types.is_nested(column.type):
+        return Labels.of(column.to_pylist())
+    encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
+    codes, distinct = encoded.indices.to_numpy(), encoded.dictionary
+    if pa.types.is_integer(distinct.type) or pa.types.is_string(distinct.type):
+        text = pc.utf8_trim_whitespace(distinct.cast(pa.string()).fill_null(""))
+    else:
+        text = pa.array([label(cell) for cell in distinct.to_pylist()], pa.string())
+    if escaped:
+        text = pc.replace_substring_regex(text, f"^'({ESCAPED.pattern})", r"\1")
+    if not pa.types.is_integer(distinct.type) and not text.equals(distinct):
+        merged = text.dictionary_encode()
+        codes, text = merged.indices.to_numpy()[codes], merged.dictionary
+    return Labels(codes, tuple(text.to_pylist()))
+
+
+def _is_text(column: Any) -> bool:
+    return str(getattr(column, "type", "")) in ("string", "large_string")
+
+
+def _settle_commas(table: str, columns: dict[str, Any]) -> None:
+    """Rewrite decimal commas as points, unless a comma might be grouping thousands."""
+    texts = {name: column for name, column in columns.items() if _is_text(column)}
+    if not texts:
+        return
+    import pyarrow.compute as pc
+
+    def having(mark: str) -> list[Any]:
+        found = (c.filter(pc.match_substring(c, mark)) for c in texts.values())
+        return [pc.utf8_trim_whitespace(cells) for cells in found if len(cells)]
+
+    if not (commas := having(",")):
+        return
+    example = commas[0][0].as_py()
+    if points := having("."):
+        raise InputError(
+            f"{table}: the numbers mix commas ({example!r}) and points ({points[0][0].as_py()!r});"
+            " use one decimal mark and no thousands separator"
+        )
+    if all(pc.all(pc.match_substring_regex(cells, _THOUSANDS)).as_py() for cells in commas):
+        raise InputError(
+            f"{table}: the comma in {example!r} could mark decimals or thousands;"
+            " use a decimal point and no thousands separator"
+        )
+    columns.update({name: pc.replace_substring(c, ",", ".") for name, c in texts.items()})
+
+
+def _numbers(column: Any, name: str, context: Table) -> FloatArray:
+    if isinstance(column, list | tuple):
+        cells, codes = column, np.arange(len(column))
+    else:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        if _is_text(column):
+            column = pc.utf8_trim_whitespace(column)
+            column = pc.if_else(pc.equal(column, ""), None, column)
+        try:
+            return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(), dtype=float)
+        except pa.ArrowException:
+            distinct = _labels(column, escaped=False)
+            cells, codes = tuple(distinct.names), np.asarray(distinct.codes)
+    values = np.empty(len(cells))
+    for position, cell in enumerate(cells):
+        try:
+            values[position] = number(cell)
+        except (ValueError, TypeError, ArithmeticError):
+            where = context.describe(int(np.argmax(codes == position)))
+            raise InputError(
+                f"{context.name}: {name} {cell!r} is not a number in the row {where}"
+            ) from None
+    return values[codes]

@@ -1,0 +1,193 @@
+"""A table of label columns and number columns, and what its columns must be."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from toc_opt.arrays import BoolArray, FloatArray, IntArray
+from toc_opt.errors import InputError, unknown
+
+MOST_ROWS = 200_000_000
+
+
+class TypedFloat(float):
+    """A number that remembers its spelling, since the label ``1.50`` is not the label ``1.5``."""
+
+    text: str
+
+    def __new__(cls, text: str) -> "TypedFloat":
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __reduce__(self) -> tuple[type[float], tuple[float]]:
+        return float, (float(self),)
+
+
+def label(cell: Any) -> str:
+    """Return a cell as a label: its text without surrounding spaces, empty when blank."""
+    if isinstance(cell, str):
+        return str(cell).strip()
+    if isinstance(cell, TypedFloat):
+        return cell.text
+    if isinstance(cell, bool | np.bool_):
+        return str(cell).lower()
+    return "" if cell is None or cell != cell else str(cell)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column of text: distinct `names`, and the position among them of each row's."""
+
+    codes: IntArray
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, cells: Iterable[Any]) -> "Labels":
+        """Return the column with these cells."""
+        position: dict[str, int] = {}
+        codes = [position.setdefault(label(cell), len(position)) for cell in cells]
+        return cls(np.array(codes, dtype=np.int32), tuple(position))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Labels":
+        return Labels(self.codes[rows], self.names)
+
+    def at(self, row: int) -> str:
+        return self.names[int(self.codes[row])]
+
+    def tolist(self) -> list[str]:
+        return list(np.array(self.names, dtype=object)[self.codes])
+
+    def used(self) -> tuple[str, ...]:
+        """Return the names that occur, in order of first appearance."""
+        first = np.full(len(self.names), len(self), dtype=np.int32)
+        np.minimum.at(first, self.codes, np.arange(len(self), dtype=np.int32))
+        order = np.argsort(first, kind="stable")[: np.count_nonzero(first < len(self))]
+        return tuple(np.array(self.names, dtype=object)[order])
+
+    def blank(self) -> BoolArray:
+        """Return which rows are empty."""
+        if "" not in self.names:
+            return np.zeros(len(self), dtype=bool)
+        return np.asarray(self.codes == self.names.index(""))
+
+    def positions(self, known: Sequence[str]) -> IntArray:
+        """Return where each row's label stands in `known`, or -1."""
+        if len(known) > 50_000:  # Arrow's hash table is several times faster than a dict
+            import pyarrow as pa
+            import pyarrow.compute as pc
+
+            names, known = (pa.array(texts, pa.large_string()) for texts in (self.names, known))
+            found = pc.index_in(names, value_set=known).fill_null(-1).to_numpy()
+        else:
+            position = {name: i for i, name in enumerate(known)}
+            found = [position.get(name, -1) for name in self.names]
+        return np.asarray(found, dtype=np.int32)[self.codes]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a table may have.
+
+    Attributes
+    ----------
+    labels, numbers : tuple of str
+        Column names, by type.
+    optional, blank : tuple of str
+        The columns that may be absent, and those whose cells may be empty.
+    renamed : mapping
+        The user's heading for a column, where it is not the column's name.
+    others : bool
+        Whether further columns are passed over. Otherwise they are refused.
+    """
+
+    name: str
+    labels: tuple[str, ...]
+    numbers: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    blank: tuple[str, ...] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    others: bool = False
+
+    def headings(self) -> dict[str, str]:
+        """Return the column for each heading, with case and spacing folded."""
+        names = self.labels + self.numbers
+        plain = {name: name for name in names if name not in self.renamed}
+        return plain | {fold(heading): name for name, heading in self.renamed.items()}
+
+    def locate(self, header: Sequence[Any]) -> dict[str, int]:
+        """Return the position of each column in a header row."""
+        headings = self.headings()
+        found: dict[str, int] = {}
+        for position, cell in enumerate(header):
+            name = headings.get(fold(cell))
+            if name in found:
+                raise InputError(f"{self.name}: the column {name!r} appears twice")
+            if name is not None:
+                found[name] = position
+            elif fold(cell) and not self.others:
+                raise InputError(f"{self.name}: {unknown('column', label(cell), list(headings))}")
+        for heading, name in headings.items():
+            if name not in found and (name not in self.optional or name in self.renamed):
+                present = ", ".join(filter(None, map(label, header)))[:300]
+                raise InputError(f"{self.name}: no column {heading!r} among: {present}")
+        return found
+
+
+def fold(heading: Any) -> str:
+    """Return a heading as it is compared: ``Next State`` is ``next_state``."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label(heading))
+    return re.sub(r"[\s_-]+", "_", spaced.casefold())
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Equally long columns, with a name for messages."""
+
+    name: str
+    labels: Mapping[str, Labels]
+    numbers: Mapping[str, FloatArray]
+
+    def __len__(self) -> int:
+        return len(next(iter({**self.labels, **self.numbers}.values())))
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.labels or column in self.numbers
+
+    def take(self, rows: Any) -> "Table":
+        """Return the given rows."""
+        labels = {name: column[rows] for name, column in self.labels.items()}
+        return Table(self.name, labels, {name: x[rows] for name, x in self.numbers.items()})
+
+    def describe(self, row: int) -> str:
+        """Return a row's labels as ``state 'low', action 'wait'``."""
+        return ", ".join(f"{name} {column.at(row)!r}" for name, column in self.labels.items())
+
+    def refuse(self, faulty: BoolArray, problem: str, column: str | None = None) -> None:
+        """Raise for the first faulty row, if any, with its number in `column`."""
+        if faulty.any():
+            row = int(faulty.argmax())
+            number = f"{column} {self.numbers[column][row]:.10g} " if column else ""
+            raise InputError(f"{self.name}: {number}{problem} in the row {self.describe(row)}")
+
+    def positions(self, column: str, known: Sequence[str], hint: str = "") -> IntArray:
+        """Return where each label of a column stands in `known`; refuse any other label."""
+        found = self.labels[column].positions(known)
+        if len(found) and found.min() < 0:
+            row = int(found.argmin())
+            error = unknown(column, self.labels[column].at(row), known)
+            raise InputError(f"{self.name}: in the row {self.describe(row)}: {error}{hint}")
+        return found
+
+    def to_frame(self) -> Any:
+        """Return a pandas data frame."""
+        import pandas as pd
+
+        labels = {name: column.tolist() for name, column in self.labels.items()}
+        return pd.DataFrame({**labels, **self.numbers})

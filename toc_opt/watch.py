@@ -1,0 +1,111 @@
+"""The clock of one solve: its deadline, Ctrl-C, and reports of progress."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Stop: TypeAlias = Literal[
+    "converged", "local_optimum", "local_infeasible", "infeasible", "time_limit",
+    "interrupted", "limit", "failed",
+]  # fmt: skip
+"""Why a solver stopped, which says nothing on whether it has a point."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The best value and bound known some seconds into a solve."""
+
+    seconds: float
+    value: float | None
+    bound: float | None
+
+
+class Watch:
+    """Tells a solver when to stop, and passes on what it has found so far.
+
+    Parameters
+    ----------
+    time_limit : float, optional
+        Seconds from now.
+    listener : callable, optional
+        Called with each `Progress`.
+    sign : float
+        Multiplies reported numbers; -1 turns a maximised reward back into a cost.
+    """
+
+    def __init__(
+        self,
+        time_limit: float | None = None,
+        listener: Callable[[Progress], None] | None = None,
+        sign: float = 1.0,
+    ) -> None:
+        self._began = time.perf_counter()
+        self._deadline = self._began + (math.inf if time_limit is None else time_limit)
+        self._listener, self._sign = listener, sign
+        self._interrupt = threading.Event()
+        self.history: list[Progress] = []
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._began
+
+    @property
+    def remaining(self) -> float:
+        """Seconds left: infinite without a limit, and zero after Ctrl-C."""
+        return 0.0 if self.interrupted else max(self._deadline - time.perf_counter(), 0.0)
+
+    @property
+    def interrupted(self) -> bool:
+        return self._interrupt.is_set()
+
+    @property
+    def over(self) -> bool:
+        return self.remaining <= 0
+
+    def stop(self, otherwise: Stop) -> Stop:
+        """Return the clock's reason to stop, or else the solver's own."""
+        return "interrupted" if self.interrupted else "time_limit" if self.over else otherwise
+
+    def interrupt(self) -> None:
+        self._interrupt.set()
+
+    def part(self, fraction: float, at_most: float = math.inf) -> "Watch":
+        """Return a silent watch over a part of the remaining time, which shares Ctrl-C."""
+        part = Watch(min(fraction * self.remaining, at_most))
+        part._interrupt = self._interrupt
+        return part
+
+    def report(self, value: float | None, bound: float | None) -> None:
+        """Record the best value and bound so far."""
+        value, bound = (
+            self._sign * float(number) if number is not None and math.isfinite(number) else None
+            for number in (value, bound)
+        )
+        if self.history and (self.history[-1].value, self.history[-1].bound) == (value, bound):
+            return
+        self.history.append(Progress(self.elapsed, value, bound))
+        if self._listener:
+            self._listener(self.history[-1])
+
+    @contextmanager
+    def catching_interrupt(self) -> Iterator[None]:
+        """Make Ctrl-C a request to stop; a second one raises as usual."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def request(*_: object) -> None:
+            if self.interrupted:
+                raise KeyboardInterrupt
+            self.interrupt()
+
+        previous = signal.signal(signal.SIGINT, request)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
