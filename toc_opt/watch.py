@@ -50,6 +50,10 @@ class Watch:
         self._interrupt = threading.Event()
         self.history: list[Progress] = []
 
+    def __reduce__(self) -> tuple[type["Watch"], tuple[float]]:
+        """In another process, a watch is the time that was left."""
+        return Watch, (self.remaining,)
+
     @property
     def elapsed(self) -> float:
         return time.perf_counter() - self._began
@@ -79,6 +83,12 @@ class Watch:
         part = Watch(min(fraction * self.remaining, at_most))
         part._interrupt = self._interrupt
         return part
+
+    def scaled(self, unit: float) -> "Watch":
+        """Return this watch for a solver whose numbers must be multiplied by `unit`."""
+        inner = self.part(1.0)
+        inner._sign, inner._listener = unit, lambda seen: self.report(seen.value, seen.bound)
+        return inner
 
     def report(self, value: float | None, bound: float | None) -> None:
         """Record the best value and bound so far."""

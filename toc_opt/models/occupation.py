@@ -1,10 +1,10 @@
 """What all formulations share: occupation variables, flow, objective and constraints."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -35,6 +35,8 @@ class Formulation:
         The policy that a point stands for, or is rounded to.
     point : callable, optional
         The point of a policy, given its evaluation.
+    describe : callable, optional
+        Facts about a point that are worth reporting.
     """
 
     name: str
@@ -44,7 +46,7 @@ class Formulation:
     program: Program
     policy: Callable[[FloatArray], Policy]
     point: Callable[[Policy, Evaluation], FloatArray] | None = None
-    source: Problem | None = field(default=None)
+    describe: Callable[[FloatArray], dict[str, Any]] | None = None
 
     def __repr__(self) -> str:
         rows, columns = self.program.matrix.shape

@@ -22,7 +22,7 @@ class Block:
     def __len__(self) -> int:
         return len(next(iter(self.index.values()))) if self.index else 1
 
-    def keys(self) -> list[tuple[str, ...]]:
+    def members(self) -> list[tuple[str, ...]]:
         """Return each member's labels."""
         return list(zip(*(axis.tolist() for axis in self.index.values()), strict=True)) or [()] * len(self)
 
@@ -121,6 +121,10 @@ class Program:
         return matrix
 
     @cached_property
+    def _transposed(self) -> tuple[Sparse, Sparse]:
+        return self.matrix.T, abs(self.matrix).T
+
+    @cached_property
     def limit(self) -> FloatArray:
         return np.asarray(self._joined(self.rows, "limit"), dtype=float)
 
@@ -204,8 +208,8 @@ class Program:
         """
         duals = np.where(self.equal, duals, np.maximum(duals, 0))
         objective = self.objective if objective is None else objective
-        reduced = objective - self.matrix.T @ duals
-        size = np.abs(objective) + abs(self.matrix).T @ np.abs(duals)
+        reduced = objective - self._transposed[0] @ duals
+        size = np.abs(objective) + self._transposed[1] @ np.abs(duals)
         for cone, dual in zip(self.cones, cone_duals, strict=False):
             roots, vectors = np.linalg.eigh((dual + dual.T) / 2)
             roots = np.maximum(roots, 0) + 1e-14 * np.abs(roots).max()

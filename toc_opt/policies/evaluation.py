@@ -128,6 +128,10 @@ class Evaluation:
         gross = self.total(sizes, problem.ask_cost)
         return 1e-9 * (gross or float(sizes.min(where=sizes > 0, initial=sizes.max() or 1.0)))
 
+    def lightened(self) -> "Evaluation":
+        """Return the same without its factorisation, which is large and cannot be pickled."""
+        return Evaluation(Process(self.process.problem, self.process.acting), self.visits, self.ask)
+
     def gap(self, bound: float) -> float:
         """Return how far a bound on the reward is above it, relative to it."""
         excess = bound - self.reward

@@ -9,7 +9,7 @@ from toc_opt.arrays import FloatArray, Sparse
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
 from toc_opt.solvers.interface import Result, Settings
-from toc_opt.watch import Stop
+from toc_opt.watch import Stop, Watch
 
 STOPS: dict[str, Stop] = {
     "kOptimal": "converged",
@@ -44,11 +44,11 @@ def loaded(
     return highs
 
 
-def holding(program: Program) -> Any:
-    """Return a silent HiGHS instance that holds the program."""
+def holding(program: Program, highs: Any = None) -> Any:
+    """Return a silent HiGHS instance, or `highs`, holding the program."""
     row_lower = np.where(program.equal, program.limit, -np.inf)
     zeros = np.zeros(len(program.objective))
-    return loaded(program.objective, zeros, program.upper, program.matrix, row_lower, program.limit, program.integer)
+    return loaded(program.objective, zeros, program.upper, program.matrix, row_lower, program.limit, program.integer, highs)
 
 
 def configure(highs: Any, options: Any) -> None:
@@ -65,6 +65,22 @@ def run(highs: Any, seconds: float) -> Stop:
     return STOPS.get(highs.getModelStatus().name, "failed")
 
 
+def best_method(program: Program) -> str:
+    """Return the interior-point method for large LPs, on which it is several times faster."""
+    return "ipm" if program.matrix.nnz > 20_000 and program.linear else "choose"
+
+
+def heed(highs: Any, watch: Watch) -> None:
+    """Make a run stop on Ctrl-C, which HiGHS would otherwise put off until its end."""
+
+    def check(event: Any) -> None:
+        if watch.interrupted:
+            event.interrupt()
+
+    for callback in (highs.cbSimplexInterrupt, highs.cbIpmInterrupt, highs.cbMipInterrupt):
+        callback.subscribe(check)
+
+
 def ray(highs: Any) -> FloatArray | None:
     """Return multipliers that show the rows to be infeasible."""
     _, exists, values = highs.getDualRay()
@@ -74,22 +90,10 @@ def ray(highs: Any) -> FloatArray | None:
 def solve(program: Program, settings: Settings) -> Result:
     """Solve an LP or a mixed-integer program."""
     highs, watch, integer = holding(program), settings.watch, bool(program.integer.any())
-    # The interior-point method is several times faster on large occupation LPs.
-    method = "ipm" if program.matrix.nnz > 20_000 and not integer else "choose"
     chosen = {"mip_rel_gap": min(settings.gap / 2, 1e9), "mip_abs_gap": 0.0, "mip_feasibility_tolerance": 1e-9}
-    configure(highs, {"solver": method, "random_seed": settings.seed % 2**31, **chosen, **settings.options})
-
-    def check(event: Any) -> None:
-        if watch.interrupted:
-            event.interrupt()
-
-    def check_and_report(event: Any) -> None:
-        watch.report(None, event.data_out.mip_dual_bound)
-        check(event)
-
-    highs.cbSimplexInterrupt.subscribe(check)
-    highs.cbIpmInterrupt.subscribe(check)
-    highs.cbMipInterrupt.subscribe(check_and_report)
+    configure(highs, {"solver": best_method(program), "random_seed": settings.seed % 2**31, **chosen, **settings.options})
+    heed(highs, watch)
+    highs.cbMipInterrupt.subscribe(lambda event: watch.report(None, event.data_out.mip_dual_bound))
     stop = run(highs, watch.remaining)
     message = highs.modelStatusToString(highs.getModelStatus())
     if stop == "infeasible":

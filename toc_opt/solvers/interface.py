@@ -14,13 +14,25 @@ from toc_opt.watch import Stop, Watch
 
 @dataclass(frozen=True)
 class Settings:
-    """What any solver is told. `options` are its own, and one that it rejects raises."""
+    """What any solver is told.
+
+    Attributes
+    ----------
+    options : mapping
+        The solver's own. One that it rejects raises.
+    solver : str
+        The NAME of ``pyomo:NAME`` or ``cvxpy:NAME``.
+    start : ndarray, optional
+        A point for a local solver to start from.
+    """
 
     watch: Watch
     gap: float = 1e-4
     options: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
     executor: Executor | None = None
+    solver: str = ""
+    start: FloatArray | None = None
 
     def counts(self, backend: str, **defaults: int) -> dict[str, int]:
         """Return the options of a backend that takes only these positive whole numbers."""

@@ -1,0 +1,1 @@
+"""Checked answers: solutions, baselines, frontiers and comparisons."""

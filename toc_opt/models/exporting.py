@@ -1,0 +1,66 @@
+"""Exporting a problem as a model file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from toc_opt.errors import InputError, UnsuitableError
+from toc_opt.files import PathLike, atomic, check_writable, write_text
+from toc_opt.models import writers
+from toc_opt.models.catalogue import formulate
+from toc_opt.models.names import legend, plain
+from toc_opt.models.occupation import Formulation
+from toc_opt.problems.problem import Problem
+from toc_opt.tables.write import write_table
+
+WRITERS = {
+    ".mps": writers.write_mps,
+    ".lp": writers.write_lp,
+    ".nl": writers.write_nl,
+    ".dat-s": writers.write_sdpa,
+    ".sdpa": writers.write_sdpa,
+}
+
+
+@dataclass(frozen=True)
+class Export:
+    """What was written: the model first, then any files that lead back to the labels."""
+
+    formulation: Formulation
+    files: tuple[Path, ...]
+    minimises: bool
+    readers: str
+
+
+def export(problem: Problem, path: PathLike, budget: float | None = None, formulation: str | None = None) -> Export:
+    """Write the problem's program to a ``.mps``, ``.lp``, ``.nl`` or ``.dat-s`` (SDPA) file."""
+    target = Path(path)
+    if (write := WRITERS.get(target.suffix.lower())) is None:
+        raise InputError(f"cannot tell the format of {path}; end its name in {', '.join(WRITERS)}")
+    check_writable(target)
+    semidefinite = write is writers.write_sdpa
+    made = formulate(problem, budget, formulation or ("sdp" if semidefinite else None))
+    program = made.program
+    if program.cones and not semidefinite:
+        raise UnsuitableError(f"only SDPA's format holds the formulation {made.name}; write a .dat-s file")
+    if semidefinite and (program.nonconvex or program.integer.any()):
+        raise UnsuitableError(f"SDPA's format cannot hold the formulation {made.name}; write a .mps file")
+    with atomic(target) as scratch:
+        order = write(program, scratch, plain(problem.name) or "problem")
+    files = [target]
+    if order is not None:
+        files.append(target.with_suffix(".col"))
+        write_text(files[-1], "\n".join(order) + "\n")
+    changed, key = legend(program), target.with_name(f"{target.name}.names.csv")
+    if not semidefinite and (len(changed) or key.exists()):
+        files.append(key)
+        write_table(changed, key)
+    if semidefinite:
+        readers = "SDPA, CSDP and other semidefinite solvers read it."
+    elif write is writers.write_nl:
+        readers = "Solvers with an AMPL interface, such as Ipopt and SCIP, read it."
+    elif program.nonconvex:
+        section = "QCMATRIX sections" if write is writers.write_mps else "quadratic constraints"
+        readers = f"It has nonconvex {section}: SCIP and Gurobi read them; HiGHS, GLPK and CBC do not."
+    else:
+        readers = "HiGHS, SCIP, GLPK, CBC and other linear solvers read it."
+    return Export(made, tuple(files), write in (writers.write_mps, writers.write_sdpa), readers)

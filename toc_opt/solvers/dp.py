@@ -1,0 +1,52 @@
+"""The `dp` backend: exact dynamic programming for fresh problems with one constraint."""
+
+from dataclasses import replace
+
+from toc_opt.policies.constraints import constraints_of
+from toc_opt.policies.evaluation import NeverEndsError
+from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.prices import PRECISION, Mix, PriceSearch
+
+
+def answer_of(search: PriceSearch, mix: Mix | None, limit: float, priced: bool) -> Answer:
+    """Return what the search has proved at a limit; `priced` if that limit is the budget."""
+    bound = search.bound(limit)
+    source = "Bellman residuals at the price of the constraint"
+    details = {"prices": len(search.probes)}
+    if bound == -float("inf"):
+        return Answer("infeasible", "price search", None, bound, source, details=details)
+    if mix is None:  # cut short: the thriftiest policy so far may yet be repaired
+        least = min(search.probes, key=lambda probe: probe.use)
+        mix = Mix(least, least, 0.0)
+    over, under = mix.over, mix.under
+    slope = 0.0 if over is under else max((over.reward - under.reward) / (over.use - under.use), 0)
+    policy, visits = search.policy(mix)
+    return Answer(
+        search.watch.stop("converged"), "price search", policy, bound, source, mix.reward,
+        slope if priced else None, details=details, visits=visits, tidy=True,
+    )
+
+
+def solve_first_constraint(task: Task) -> Answer:
+    """Solve under the first constraint alone; the bound holds under any others too."""
+    constraint = next(iter(constraints_of(task.problem, task.budget)), None)
+    limit = constraint.limit if constraint else 0.0
+    search = PriceSearch(task.problem, constraint, task.settings.watch)
+    try:
+        mix = search.solve(limit, PRECISION)
+        mix = mix and search.narrowed(mix, limit)
+    except NeverEndsError:
+        return replace(answer_of(search, search.mix(limit), limit, False), stop="limit")
+    return answer_of(search, mix, limit, task.budget < 1)
+
+
+def solve(task: Task) -> Answer:
+    """Return the optimal policy, which randomises in at most one state."""
+    task.settings.counts("dp")
+    answer = solve_first_constraint(task)
+    if answer.stop != "limit":
+        return answer
+    # Looping earns budget at a price this high, and policy iteration cannot value that.
+    from toc_opt.solvers.outside import solve_with
+
+    return solve_with("highs", task)

@@ -1,0 +1,1 @@
+"""The bounds and the search with which the `global` backend proves an optimum."""

@@ -1,0 +1,83 @@
+"""SCIP, for any program without cones, by spatial branch and bound."""
+
+from typing import Any
+
+import numpy as np
+import pyscipopt
+from pyscipopt.scip import Expr, Term
+
+from toc_opt.errors import InputError
+from toc_opt.models.program import Program
+from toc_opt.solvers.interface import Result, Settings
+from toc_opt.watch import Stop, Watch
+
+STOPS: dict[str, Stop] = {
+    "optimal": "converged",
+    "gaplimit": "converged",
+    "infeasible": "infeasible",
+    "timelimit": "time_limit",
+    "userinterrupt": "interrupted",
+    "nodelimit": "limit",
+    "totalnodelimit": "limit",
+    "stallnodelimit": "limit",
+    "memlimit": "limit",
+    "sollimit": "limit",
+}
+
+
+def _built(program: Program, watch: Watch) -> tuple[Any, list[Any]] | None:
+    """Return the model and its variables, or None if time runs out first."""
+    model = pyscipopt.Model()
+    model.hideOutput()
+    x = [
+        model.addVar(vtype="I" if integer else "C", ub=None if upper == np.inf else upper, obj=gain)
+        for integer, upper, gain in zip(program.integer, program.upper.tolist(), program.objective.tolist(), strict=True)
+    ]
+    model.setMaximize()
+    matrix, terms = program.matrix, program.products
+    quadratic = np.searchsorted(terms.row, np.arange(len(program.limit) + 1))
+    for row, limit in enumerate(program.limit.tolist()):
+        if watch.over:
+            return None
+        entries = slice(*matrix.indptr[row : row + 2])
+        body = {Term(x[at]): value for at, value in zip(matrix.indices[entries].tolist(), matrix.data[entries].tolist(), strict=True)}
+        for at in range(*quadratic[row : row + 2]):
+            body[Term(x[terms.left[at]], x[terms.right[at]])] = float(terms.coefficient[at])
+        model.addCons(Expr(body) == limit if program.equal[row] else Expr(body) <= limit)
+    return model, x
+
+
+def solve(program: Program, settings: Settings) -> Result:
+    """Solve to the gap, and return SCIP's best point and its own bound."""
+    watch = settings.watch
+    if (built := _built(program, watch)) is None:
+        return Result(watch.stop("time_limit"), "the model was not yet built")
+    model, x = built
+    # SCIP's objective can overstate what its policy earns by its tolerance times the horizon.
+    chosen = {"limits/gap": min(settings.gap / 2, 1e9), "numerics/feastol": 1e-7, "randomization/randomseedshift": settings.seed % 2**31}
+    for name, value in {**chosen, **settings.options, "limits/time": min(watch.remaining, 1e20)}.items():
+        try:
+            model.setParam(name, value)
+        except (KeyError, ValueError, TypeError, OverflowError):
+            raise InputError(f"SCIP rejects the option {name} = {value!r}") from None
+
+    def bound() -> float:
+        found = model.getDualbound()
+        return float(found if abs(found) < 1e19 else np.sign(found) * np.inf)
+
+    def report(*_: Any) -> None:
+        watch.report(model.getSolObjVal(model.getBestSol()) if model.getNSols() else None, bound())
+
+    events = pyscipopt.SCIP_EVENTTYPE
+    model.attachEventHandlerCallback(report, [events.BESTSOLFOUND, events.DUALBOUNDIMPROVED])
+    try:
+        model.optimize()
+    except Exception as error:  # PySCIPOpt raises nothing narrower for numerical trouble
+        return Result("failed", str(error))
+    status = model.getStatus()
+    if status == "userinterrupt":
+        watch.interrupt()
+    best = model.getBestSol() if model.getNSols() else None
+    point = None if best is None else np.array([best[variable] for variable in x])
+    stop = STOPS.get(status, "failed")
+    return Result(stop, status, point, None if stop == "failed" else -np.inf if stop == "infeasible" else bound())
