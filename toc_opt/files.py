@@ -1,18 +1,19 @@
 """Reading text, and writing files so that none is ever left half-written."""
 
+import json
 import os
-import secrets
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from toc_opt.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-MOST_TEXT_BYTES = 500_000_000
+MOST_TEXT_BYTES = 1_000_000_000
 
 
 @contextmanager
@@ -49,7 +50,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block has succeeded."""
     check_writable(path)
     target = Path(path).resolve()
-    scratch = target.with_name(f".{secrets.token_hex(6)}.partial{target.suffix}")
+    scratch = target.with_name(f".{os.urandom(6).hex()}.partial{target.suffix}")
     try:
         yield scratch
         with scratch.open("r+b") as written:
@@ -67,3 +68,40 @@ def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+def json_text(document: Any) -> str:
+    """Return strict JSON, indented unless it is very long."""
+    text = json.dumps(document, allow_nan=False, default=lambda number: number.item())
+    return text if len(text) > 2_000_000 else json.dumps(json.loads(text), indent=1)
+
+
+def write_json(path: PathLike, document: Any) -> None:
+    write_text(path, json_text(document) + "\n")
+
+
+def check_format(path: PathLike, version: Any, newest: int) -> None:
+    """Refuse a file whose format this release does not read."""
+    if type(version) is int and version > newest:
+        raise InputError(f"{path} has format {version}, newer than {newest}; upgrade toc-opt")
+    if type(version) is not int or version != newest:
+        raise InputError(f"{path}: format is {version!r}; expected {newest}")
+
+
+def read_json(path: PathLike, newest: int) -> dict[str, Any]:
+    """Return a JSON object whose format, if it states one, is known."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice")
+        return found
+
+    text = read_text(path)
+    try:
+        document = json.loads(text, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected a JSON object")
+    check_format(path, document.get("format", newest), newest)
+    return document

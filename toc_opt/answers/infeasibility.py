@@ -26,7 +26,7 @@ def _removals(rules: Rules) -> dict[str, Callable[[Rules], Rules]]:
         lift(name, **{name: lambda _: getattr(Rules(), name)})
 
     for name in ("deterministic", "obey", "never_ask", "must_ask", "max_asks"):
-        if getattr(rules, name) is not getattr(Rules(), name):
+        if name in rules.in_force():
             lift_option(name)
     for group in rules.groups:
         lift_member(f"group[{group.name}]", "groups", group)

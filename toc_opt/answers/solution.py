@@ -6,10 +6,13 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from toc_opt.wording import card
+from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.constraints import constraints_of
 from toc_opt.policies.evaluation import Evaluation
 from toc_opt.policies.full_information import step_limit
 from toc_opt.policies.policy import Policy
+from toc_opt.policies.policy_file import policy_document
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.structure import problem_class, reduced, staged
 from toc_opt.solvers.incumbent import Incumbent
@@ -38,7 +41,7 @@ class Solution:
     claimed : float
         The solver's own objective, which is never shown as the value.
     price : float
-        The break-even price of an ask.
+        The break-even price of an ask. On a nonconvex problem it is the local slope.
     conflict, least_budget
         When infeasible: constraints that cannot hold together, and the least budget that would do.
     given_up : float
@@ -101,9 +104,9 @@ class Solution:
         return f"<Solution {self.status}: value {self.value}, bound {self.bound}, ask share {self.ask_share}>"
 
     def _repr_html_(self) -> str:
-        from toc_opt import notebook
-
-        return str(notebook(self))
+        facts = {"status": self.status, "value": self.value, "bound": self.bound, "budget": self.budget, "ask share": self.ask_share}
+        rules = None if self.policy is None or self.evaluation is None else rule_rows(self.policy, self.evaluation, 20)
+        return card(f"Solution of {self.problem.name}", facts, rules)
 
     def to_dict(self, policy: bool = True) -> dict[str, Any]:
         """Return the solution as plain data for JSON, with or without the policy."""
@@ -116,7 +119,7 @@ class Solution:
         data["sense"] = "minimise" if self.problem.minimise else "maximise"
         data["constraints"] = {name: {"used": used, "limit": limit} for name, (used, limit) in self.usage.items()}
         data |= {"conflict": list(self.conflict), "details": dict(self.details)}
-        return data | {"policy": self.policy.to_dict() if policy and self.policy else None}
+        return data | (policy_document(self.policy) if policy and self.policy else {"policy": None})
 
 
 def checked(problem: Problem, budget: float, backend: str, answer: Answer, gap: float, watch: Watch) -> Solution:
@@ -146,6 +149,6 @@ def checked(problem: Problem, budget: float, backend: str, answer: Answer, gap: 
         answer.bound_source if bound is not None or status == "infeasible" else None,
         distance,
         None if answer.claimed is None else problem.sign * float(answer.claimed),
-        answer.price if status == "optimal" else None,
+        answer.price if found is not None and answer.stop in ("converged", "limit") else None,
         message, answer.details, watch.elapsed, answer.build_seconds, tuple(watch.history),
     )

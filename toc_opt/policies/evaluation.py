@@ -170,13 +170,16 @@ def aligned(problem: Problem, policy: Policy) -> Policy:
         return policy
     if policy.horizon not in (None, timed.steps):
         raise InputError(f"the policy is for a horizon of {policy.horizon}, and the problem is not")
-    repeats = 1 if policy.horizon or timed is problem else timed.steps or 1
-    states = timed.states if repeats == 1 and (policy.horizon or timed is problem) else problem.states
+    states = timed.states if policy.horizon else problem.states
     state = Labels(np.arange(len(states)), states).positions(policy.states)
     if state.min() < 0:
         lacking = states[int(state.argmin())]
         raise InputError(f"policy: no rule for state {lacking!r}{suggestion(lacking, policy.states)}")
-    state = np.tile(state, repeats)
+    if len(policy.states) > len(states):
+        known = {*states, *problem.terminal}
+        for odd in (label for label in policy.states if label not in known):
+            raise InputError(f"policy: unknown state {odd!r}{suggestion(odd, states)}")
+    state = np.tile(state, len(timed.states) // len(states))
     action = Labels.of(policy.actions).positions(timed.actions)
     if action.min() < 0:
         odd = policy.actions[int(action.argmin())]
@@ -190,7 +193,8 @@ def aligned(problem: Problem, policy: Policy) -> Policy:
         )
     alone, advised = np.zeros(timed.allowed.shape), np.zeros(timed.shape)
     alone[:, action] = policy.alone[state]
-    advised[:, :, action] = policy.advised[state][:, advice]
+    if policy.advice:
+        advised[:, :, action] = policy.advised[state][:, advice]
     advised[:, advice < 0] = alone[:, None, :]
     return Policy(*wanted, ask, alone, advised, timed.steps)
 

@@ -38,13 +38,13 @@ class Policy:
             values = np.array(getattr(self, name), dtype=float, order="C")
             if values.shape != shape:
                 raise InputError(f"policy: {name} has shape {values.shape}; expected {shape}")
-            if not (values.min() >= 0 and values.max() <= 1):
+            if not (values.min(initial=0) >= 0 and values.max(initial=0) <= 1):
                 at = np.argwhere(~((values >= 0) & (values <= 1)))[0]
                 raise InputError(
                     f"policy: {name} in state {self.states[at[0]]!r} has the probability "
                     f"{values[tuple(at)]:.10g}; expected a number in [0, 1]"
                 )
-            if name != "ask":
+            if name != "ask" and values.size:
                 totals = values.reshape(-1, actions) @ np.ones(actions)
                 if not 1 - 1e-9 <= totals.min() <= totals.max() <= 1 + 1e-9:
                     row = int(np.abs(totals - 1).argmax())
@@ -88,8 +88,11 @@ class Policy:
         kept[:, 0] = True
         state, column = np.nonzero(kept)
         heard, action = np.divmod(column - 1, actions)
-        labels = {
-            "state": Labels(state, self.states),
+        labels = {"state": Labels(state, self.states)}
+        if self.horizon:
+            parts = [label.rpartition("@") for label in self.states]
+            labels = {name: Labels.of(part[at] for part in parts)[state] for name, at in (("state", 0), ("step", 2))}
+        labels |= {
             "decision": Labels(np.minimum(heard + 1, 2), ("ask", "alone", "advised")),
             "advice": Labels(np.maximum(heard, 0), ("", *self.advice)),
             "action": Labels(np.where(column > 0, action + 1, 0), ("", *self.actions)),

@@ -15,6 +15,7 @@ from toc_opt.errors import InputError, listing
 from toc_opt.problems.graph import best_loop, reachable, staying_rows
 from toc_opt.problems.rules import Rules, checked_number
 from toc_opt.tables.table import Labels, Table
+from toc_opt.wording import card
 
 MOST_CELLS = 100_000_000
 """The most stored transitions, and the most cells in any one table over states or pairs."""
@@ -91,6 +92,18 @@ class Problem:
 
     def __repr__(self) -> str:
         return "<Problem {!r}: {:,} states, {:,} kinds of advice, {:,} actions>".format(self.name, *self.shape)
+
+    def _repr_html_(self) -> str:
+        return card(f"Problem {self.name}", self.facts())
+
+    def facts(self) -> dict[str, Any]:
+        """Return what a person would want to know of the problem at a glance."""
+        labels = {"states": self.states, "terminal": self.terminal, "advice": self.advice, "actions": self.actions}
+        sizes = {name: f"{len(x):,}: {listing(x, 4)}" for name, x in labels.items() if x}
+        return sizes | {
+            "pairs": self.pairs, "transitions": int(self.transition.nnz + self.ending.nnz),
+            "discount": self.discount, "budget": self.rules.budget, "options": ", ".join(self.rules.in_force()) or None,
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {part.name: getattr(self, part.name) for part in fields(self)}

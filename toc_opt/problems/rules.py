@@ -1,7 +1,7 @@
 """The rules a policy must keep, beyond the dynamics."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
 
@@ -92,3 +92,8 @@ class Rules:
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} is {getattr(self, name)!r}; expected true or false")
         freeze(self.ask_cost, self.forbidden, self.must_ask, self.never_ask)
+
+    def in_force(self) -> list[str]:
+        """Return the names of the options that are set, other than the budget."""
+        values = {option.name: getattr(self, option.name) for option in fields(self)[1:]}
+        return [name for name, x in values.items() if x is not None and x is not False and (not isinstance(x, tuple) or x)]

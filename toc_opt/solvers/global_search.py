@@ -1,6 +1,7 @@
 """The `global` backend: good policies first, then ever dearer bounds until the gap closes."""
 
 from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,6 +13,7 @@ from toc_opt.solvers.ascent import Ascent
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local import multistart, starting_policy
+from toc_opt.solvers.outside import solve_with
 from toc_opt.solvers.proof import copies
 from toc_opt.solvers.proof.informed import InformedBound
 from toc_opt.solvers.proof.pricing import priced
@@ -118,12 +120,16 @@ class _Run:
 def solve(task: Task) -> Answer:
     """Return the best policy found and the best bound proved by the time either limit is met."""
     starts = task.settings.counts("global", starts=16)["starts"]
+    if task.problem.draw is not None:  # convex: there is nothing to branch on
+        convex = replace(task, settings=replace(task.settings, options={}))
+        return solve_with("highs", convex)
     with ThreadPoolExecutor(2) as threads, threadpool_limits(1 if task.problem.pairs < 500 else None):
         run = _Run(task, threads if task.problem.pairs >= _PAIRS_WORTH_THREADS else None)
         run.prove(starts)
+        price = float(run.prices()[0]) if 0 < task.budget < 1 and run.best.policy and not run.watch.over else None
     closed = run.best.gap(run.bound) <= task.settings.gap and run.best.found is not None
     stop = "infeasible" if run.bound == -np.inf else "converged" if closed else run.watch.stop("limit")
     return Answer(
         stop, "policy space", run.best.policy, run.bound, run.source,
-        claimed=run.best.found and run.best.reward, details={"nodes": run.nodes},
+        claimed=run.best.found and run.best.reward, price=price, details={"nodes": run.nodes},
     )

@@ -72,7 +72,11 @@ def solve_with(adapter: str, task: Task) -> Answer:
     made = formulate(task.problem, task.budget, task.formulation)
     answer = solve_formulation(adapter, made, task.settings)
     if made.name == "lp" and task.problem.loop_reward is not None:
-        return _without_idle_loops(adapter, made, answer, task)
+        answer = _without_idle_loops(adapter, made, answer, task)
+    if answer.price and answer.policy and np.abs(answer.policy.ask - answer.policy.ask.round()).max() < 1e-5:
+        # At a kink the multiplier is anything between two slopes. The one to the right is wanted.
+        beyond = formulate(task.problem, min(task.budget + 1e-5, (1 + task.budget) / 2), "lp")
+        return replace(answer, price=solve_formulation(adapter, beyond, task.settings).price)
     return answer
 
 

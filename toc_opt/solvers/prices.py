@@ -89,10 +89,13 @@ def _best(table: FloatArray) -> tuple[IntArray, FloatArray]:
 
 
 class PriceSearch:
-    """Probes of one reduced fresh problem, kept so that other limits can reuse them."""
+    """Probes of one reduced fresh problem, kept so that other limits can reuse them.
 
-    def __init__(self, problem: Problem, constraint: Constraint | None, watch: Watch) -> None:
-        self.problem, self.watch = problem, watch
+    `warm` is a probe under a similar constraint, to start from.
+    """
+
+    def __init__(self, problem: Problem, constraint: Constraint | None, watch: Watch, warm: Probe | None = None) -> None:
+        self.problem, self.watch, self._warm = problem, watch, warm
         self.per_step = constraint.per_step if constraint else None
         self.per_ask = np.zeros(len(problem.states)) if constraint is None or constraint.per_ask is None else constraint.per_ask
         self.steerable = self.per_ask.any() and problem.loop_reward is None
@@ -165,7 +168,7 @@ class PriceSearch:
         """Return values and visits to start from, along the line through the nearest probes."""
         if not self.probes:
             if self.problem.loop_reward is None:
-                return np.zeros(len(self._start)), None
+                return (self._warm.values, self._warm.visits) if self._warm else (np.zeros(len(self._start)), None)
             random = Process(self.problem, uniform_acting(self.problem))
             earned = (random.acting * self.problem.reward).sum(axis=1)
             paid = self.problem.must_ask * self.problem.ask_cost

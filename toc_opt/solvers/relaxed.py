@@ -2,30 +2,44 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from toc_opt.errors import InputError
 from toc_opt.models.catalogue import formulate
 from toc_opt.models.moments import estimate
-from toc_opt.policies.constraints import constraints_of
 from toc_opt.solvers.ascent import Ascent
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Settings, Task
 from toc_opt.solvers.local import starting_policy
 from toc_opt.solvers.outside import solve_formulation
+from toc_opt.solvers.proof.informed import InformedBound
+from toc_opt.solvers.proof.pricing import priced
+from toc_opt.watch import Watch
 
-_MOST_DENSE_FOR_INTERIOR_POINT = 3e7
+# Beyond these sizes a first-order method is quicker, and unlike Clarabel it keeps a time limit.
+_MOST_DENSE = {"MOSEK": 3e7, "CLARABEL": 3e5}
 
 
 def _solve(adapter: str, name: str, task: Task, settings: Settings) -> Answer:
-    """Solve the relaxation, leaving a little time to climb from the policy of its first moments."""
-    watch = settings.watch
-    made = formulate(task.problem, task.budget, name)
+    """Solve the relaxation, then climb from the policy of its first moments.
+
+    A fresh problem needs no relaxing, so its exact LP is solved instead.
+    """
+    problem, watch = task.problem, settings.watch
+    made = formulate(problem, task.budget, name if problem.draw is None else "lp")
     built = watch.elapsed
     answer = solve_formulation(adapter, made, replace(settings, watch=watch.part(0.9)))
-    best = Incumbent(task.problem, task.budget)
-    start = answer.policy or starting_policy(task.problem, task.budget, 0, 0)
+    best = Incumbent(problem, task.budget)
+    start = answer.policy or starting_policy(problem, task.budget, 0, 0)
     best.offer(start)
-    best.offer(Ascent(task.problem, constraints_of(task.problem, task.budget), watch).climb(start))
-    return replace(answer, policy=best.policy, build_seconds=built)
+    best.offer(Ascent(problem, best.constraints, Watch(max(watch.remaining, 0.5))).climb(start))
+    answer = replace(answer, policy=best.policy, build_seconds=built)
+    if answer.stop != "converged":  # the dual of a solve cut short can be far too weak, or absent
+        free = priced(problem, [], np.zeros(0))
+        crude = next(InformedBound(problem).bounds(free, 0.0, Watch(1.0)))
+        if answer.bound is None or crude < answer.bound:
+            return replace(answer, bound=crude, bound_source="the fast informed bound")
+    return answer
 
 
 def solve_rlt(task: Task) -> Answer:
@@ -40,8 +54,8 @@ def solve_sdp(task: Task) -> Answer:
     order = task.settings.count("order", 1)
     if order > 2:
         raise InputError(f"the option order is {order}; expected 1 or 2")
-    small = estimate(task.problem, order).dense <= _MOST_DENSE_FOR_INTERIOR_POINT
-    usual = "SCS" if not small else "MOSEK" if "MOSEK" in installed() else "CLARABEL"
+    dense = estimate(task.problem, order).dense if task.problem.draw is None else 0
+    usual = next((name for name, most in _MOST_DENSE.items() if dense <= most and name in installed()), "SCS")
     options = {key: value for key, value in task.settings.options.items() if key != "order"}
     solver = str(options.pop("solver", usual))
     settings = replace(task.settings, options=options, solver=solver)

@@ -28,7 +28,7 @@ _NESTED_TIME_OPTION = {
     "CPLEX": ("cplex_params", "timelimit"),
 }
 _ACCURACY: dict[str, dict[str, Any]] = {
-    "SCS": {"eps_abs": 1e-8, "eps_rel": 1e-8},
+    "SCS": {"eps_abs": 1e-7, "eps_rel": 1e-7},
     "CLARABEL": {"tol_feas": 1e-10, "tol_gap_abs": 1e-9, "tol_gap_rel": 1e-9, "accept_unknown": True},
 }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from toc_opt.errors import InputError, unknown
-from toc_opt.files import PathLike, check_writable, read_text, write_text
+from toc_opt.files import PathLike, check_format, check_writable, read_text, write_text
 from toc_opt.tables.read import from_rows, read_table
 from toc_opt.tables.table import Schema, Table, TypedFloat
 from toc_opt.tables.write import write_table
@@ -33,10 +33,7 @@ def read_document(path: PathLike) -> dict[str, Any]:
     version = document.pop("format", None)
     if version is None:
         raise InputError(f"{path}: the key 'format' is missing; add the line: format = {FORMAT}")
-    if type(version) is int and version > FORMAT:
-        raise InputError(f"{path} has format {version}, newer than {FORMAT}; upgrade toc-opt")
-    if type(version) is not int or version != FORMAT:
-        raise InputError(f"{path}: format is {version!r}; expected {FORMAT}")
+    check_format(path, version, FORMAT)
     return document
 
 

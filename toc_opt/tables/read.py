@@ -113,7 +113,7 @@ def _csv(path: Path, schema: Schema) -> Table:
                 stream,
                 # A Python row handler must not be called from Arrow's own threads at exit.
                 arrow_csv.ReadOptions(column_names=names, block_size=1 << 24, use_threads=False),
-                arrow_csv.ParseOptions(separator, newlines_in_values=True, invalid_row_handler=uneven),
+                arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=uneven),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
                     include_columns=[str(position) for position in found.values()],

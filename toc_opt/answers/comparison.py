@@ -1,0 +1,207 @@
+"""Comparing backends on one problem, each in a process of its own."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from toc_opt.answers.solving import NONCONVEX_SECONDS
+from toc_opt.errors import InputError
+from toc_opt.parallel import results_in_order
+from toc_opt.policies.constraints import budget_of
+from toc_opt.policies.policy import Policy
+from toc_opt.problems.problem import Problem
+from toc_opt.problems.rules import checked_number
+from toc_opt.problems.structure import reduced
+from toc_opt.solvers.table import BACKENDS, backend_named
+from toc_opt.tables.table import Labels, Table
+from toc_opt.watch import Progress, Watch
+from toc_opt.wording import Listing, card, percent, shown
+
+_RELAXATIONS = ("belief", "rlt", "sdp", "sdp2")
+_DISAGREEMENT = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One backend's outcome. Fields are those of `Solution`, and `stop` may also be "refused",
+    "crashed" or "overran". `flags` are its claims that another row disproves.
+    """
+
+    backend: str
+    status: str = "unknown"
+    stop: str = "interrupted"
+    formulation: str = ""
+    claimed: float | None = None
+    value: float | None = None
+    bound: float | None = None
+    gap: float | None = None
+    ask_share: float | None = None
+    build_seconds: float | None = None
+    solve_seconds: float | None = None
+    peak_megabytes: float | None = None
+    message: str = ""
+    flags: tuple[str, ...] = ()
+    policy: Policy | None = None
+    history: tuple[Progress, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A row for every backend asked for, in that order."""
+
+    problem: Problem
+    budget: float
+    rows: tuple[Row, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        def plain(row: Row) -> dict[str, Any]:
+            data = {part.name: getattr(row, part.name) for part in fields(row) if part.name != "history"}
+            return data | {"budget": self.budget, "policy": row.policy and row.policy.to_dict()}
+
+        return {"results": [plain(row) for row in self.rows]}
+
+    def to_table(self) -> Table:
+        names = [part.name for part in fields(Row)]
+        texts = {name: Labels.of(getattr(row, name) for row in self.rows) for name in (*names[:4], "message")}
+        texts["flags"] = Labels.of("; ".join(row.flags) for row in self.rows)
+        return Table("comparison", texts, {name: np.array([getattr(row, name) for row in self.rows], dtype=float) for name in names[4:12]})
+
+    def to_frame(self) -> Any:
+        return self.to_table().to_frame()
+
+    def listing(self) -> Listing:
+        def rounded(number: float | None, digits: int) -> str:
+            return "-" if number is None else f"{number:.{digits}f}"
+
+        rows = [
+            [
+                row.backend + "!" * bool(row.flags), row.status if row.policy or row.status == "infeasible" else row.stop,
+                shown(row.claimed), shown(row.value), shown(row.bound), percent(row.gap and round(row.gap, 8)),
+                rounded(row.build_seconds, 2), rounded(row.solve_seconds, 2), rounded(row.peak_megabytes, 0),
+            ]
+            for row in self.rows
+        ]
+        notes = [f"{row.backend}: {flag}" for row in self.rows for flag in row.flags]
+        notes += [f"{row.backend}: {row.message}" for row in self.rows if row.policy is None and row.message]
+        return Listing(["backend", "status", "claimed", "value", "bound", "gap", "build s", "solve s", "MB"], rows, "\n".join(notes))
+
+    def _repr_html_(self) -> str:
+        return card(f"Backends on {self.problem.name}", {"budget": self.budget}, self.listing())
+
+
+def suitable(problem: Problem, budget: float) -> list[str]:
+    """Return the backends that suit a problem, with a solver from pip for Pyomo and CVXPY."""
+    core = reduced(problem)
+    linear = core.draw is not None or core.rules.deterministic
+    names = {"pyomo:NAME": "pyomo:highs" if linear else "pyomo:scip_direct", "cvxpy:NAME": "cvxpy:HIGHS" if core.rules.deterministic else "cvxpy:CLARABEL"}
+    return [
+        names.get(name, name)
+        for name, backend in BACKENDS.items()
+        if backend.refusal(core, budget) is None and not (linear and name in ("global", "rlt", "sdp"))
+    ]
+
+
+def compare(
+    problem: Problem, budget: float | None = None, backends: Iterable[str] | None = None,
+    time_limit: float | None = None, gap: float = 1e-4, *, formulation: str | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None, executor: Executor | None = None,
+) -> Comparison:
+    """Run backends on one problem, by default all that suit it, for `time_limit` seconds each.
+
+    `options` holds each backend's own under its name. A crash, an overrun or a missing install
+    becomes a row. Backends that run at the same time, through `executor`, slow one another.
+    """
+    budget = budget_of(problem, budget)
+    names = suitable(problem, budget) if backends is None else list(dict.fromkeys(backends))
+    if not names:
+        raise InputError("backends is empty")
+    for name in {*names, *(options or ())} - {"auto"}:
+        backend_named(name)
+    seconds = NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
+    shared = {"problem": problem, "budget": budget, "time_limit": seconds, "gap": checked_number("gap", gap, 0), "formulation": formulation}
+    watch = Watch()
+    with watch.catching_interrupt():
+        rows = list(results_in_order(partial(_row, shared, options or {}), names, watch, executor))
+    rows += [Row(name) for name in names[len(rows) :]]
+    return Comparison(problem, budget, tuple(replace(row, flags=disproved(row, rows, problem.sign)) for row in rows))
+
+
+def _row(shared: dict[str, Any], options: Mapping[str, Any], name: str, watch: Watch) -> Row:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "task").write_bytes(pickle.dumps(shared | {"backend": name, "options": options.get(name)}))
+        code, peak, overran = _supervise(folder, 1.1 * shared["time_limit"] + 3, watch)
+        if code:
+            last = (folder / "errors").read_text(errors="replace").strip().rpartition("\n")[2]
+            message = "stopped for overrunning its time limit" if overran else f"exit status {code}: {last}"
+            return Row(name, stop="overran" if overran else "crashed", peak_megabytes=peak, message=message)
+        outcome = pickle.loads((folder / "outcome").read_bytes())
+    if "refused" in outcome:
+        return Row(name, stop="refused", message=outcome["refused"])
+    facts = outcome["facts"] | {"backend": name, "policy": outcome["policy"], "history": outcome["history"]}
+    known = {part.name: facts[part.name] for part in fields(Row) if part.name in facts}
+    return Row(**known, solve_seconds=facts["seconds"] - facts["build_seconds"], peak_megabytes=peak)
+
+
+def _supervise(folder: Path, seconds: float, watch: Watch) -> tuple[int, float, bool]:
+    """Run the contestant, and return its exit status, peak megabytes and whether it overran."""
+    command = [sys.executable, "-P", "-m", "toc_opt.answers.contestant", str(folder), str(os.getpid())]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    peak, deadline, warned = 0, None, False
+    with (folder / "errors").open("wb") as errors:
+        child = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors, env=environment)
+    try:
+        while child.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, child.memory_info().rss)
+            if deadline is None and (folder / "started").exists():
+                deadline = time.monotonic() + seconds
+            if watch.interrupted or (deadline is not None and time.monotonic() > deadline):
+                if warned and deadline is not None and time.monotonic() > deadline:
+                    break
+                if not warned:  # ask first, so that it can return its best policy
+                    child.terminate()
+                    warned, deadline = True, time.monotonic() + 2
+            time.sleep(0.01)
+    finally:
+        with suppress(psutil.Error):
+            for process in (*child.children(recursive=True), child):
+                process.kill()
+        child.wait()
+    return child.returncode, peak / 1e6, warned
+
+
+def disproved(row: Row, rows: Iterable[Row], sign: float) -> tuple[str, ...]:
+    """Return the claims of a row that the checked values and bounds of the others rule out."""
+
+    def beats(one: float | None, other: float | None) -> bool:
+        return one is not None and other is not None and sign * (one - other) > _DISAGREEMENT * max(abs(one), abs(other))
+
+    others = [other for other in rows if other is not row]
+    best = max((other for other in others if other.value is not None), key=lambda other: sign * (other.value or 0), default=None)
+    flags = []
+    if best is not None:
+        found = f"{best.backend} has a policy worth {best.value:.9g}"
+        if row.status == "infeasible":
+            flags.append(f"calls the problem infeasible, but {found}")
+        if beats(best.value, row.bound):
+            flags.append(f"claims the bound {row.bound:.9g}, but {found}")
+    if row.formulation not in _RELAXATIONS and beats(row.claimed, row.value):
+        for other in others:
+            if beats(row.claimed, other.bound) and not beats(best and best.value, other.bound):
+                flags.append(f"claims the objective {row.claimed:.9g}, but {other.backend} proves that none beats {other.bound:.9g}")
+                break
+    return tuple(flags)

@@ -1,0 +1,70 @@
+"""The command line. Each command's module is imported only when it runs."""
+
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from toc_opt.errors import InputError
+
+COMMANDS = {
+    "solve": ("solving", "Find the best policy within a budget."),
+    "frontier": ("solving", "Trace value against budget."),
+    "compare": ("solving", "Run several backends on one problem."),
+    "report": ("solving", "Write the answer as one HTML page."),
+    "check": ("problems", "Validate a problem, name its class and diagnose it."),
+    "export": ("problems", "Write the model as MPS, LP, NL or SDPA."),
+    "example": ("problems", "Write out an example problem."),
+    "backends": ("problems", "List the backends and how to install them."),
+    "evaluate": ("policies", "Give the exact worth of a policy."),
+    "simulate": ("policies", "Run episodes of a policy."),
+    "plan": ("planning", "Solve a POMDP, or a problem for an agent with memory."),
+    "elicit": ("planning", "Plan when to ask about preferences."),
+    "estimate": ("learning", "Estimate a problem from a log."),
+    "reproduce": ("learning", "Run the experiments of Zhang and Bareinboim (2022)."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"toc_opt.cli.{COMMANDS[cmd_name][0]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            click.echo(f"error: {error}", err=True)
+        except MemoryError:
+            click.echo("error: there is not enough memory for a problem of this size", err=True)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            click.echo(f"error: {error}", err=True)
+        ctx.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="toc-opt")
+def cli() -> None:
+    """When should an agent ask a human, if it may ask only a share of the time?
+
+    The exit status is 0 with an answer, 1 with none, and 2 for bad input.
+    """
+
+
+def main() -> None:
+    # Leaving by an exception removes scratch files and stops workers.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    cli(prog_name="toc-opt")

@@ -1,0 +1,1 @@
+"""Answers for people: terminal text, plots and the report."""

@@ -1,0 +1,118 @@
+"""The report: one HTML page that works offline."""
+
+import io
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+
+from toc_opt.answers.curve import frontier
+from toc_opt.answers.references import Baseline, baselines
+from toc_opt.answers.solution import Solution
+from toc_opt.answers.solving import seconds_for, solve
+from toc_opt.display.plots import frontier_plot
+from toc_opt.display.sentences import baseline_rows, figures, verdict
+from toc_opt.files import PathLike, check_writable, write_text
+from toc_opt.learning.resampling import uncertainty
+from toc_opt.policies.describe import override_share, rule_rows
+from toc_opt.policies.evaluation import Evaluation
+from toc_opt.policies.gains import ask_gain
+from toc_opt.problems.problem import Problem
+from toc_opt.problems.structure import problem_class
+from toc_opt.wording import Listing, percent, shown
+
+_MOST_ROWS = 40
+
+
+def report(
+    problem: Problem, path: PathLike, budget: float | None = None, time_limit: float | None = None,
+    *, solution: Solution | None = None, executor: Executor | None = None,
+) -> Solution:
+    """Solve the problem, unless a `solution` is given, and write its report.
+
+    `time_limit` is shared between the solve, the curve and the baselines.
+    """
+    check_writable(path)
+    seconds = seconds_for(problem, time_limit)
+    solution = solution or solve(problem, budget, time_limit=0.4 * seconds, executor=executor)
+    references = baselines(problem, min(0.1 * seconds, 10))
+    curve = frontier(problem, sorted({*np.linspace(0, 1, 6 if seconds < np.inf else 21).round(6).tolist(), solution.budget}), 0.5 * seconds, executor=executor).including(solution)
+    drawing = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "toc-opt"}):
+        frontier_plot(curve, references, solution).savefig(drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    parts: dict[str, Any] = {
+        "name": problem.name,
+        "answer": _answer(solution, references),
+        "plot": "<svg" + drawing.getvalue().partition("<svg")[2],
+        "curve": curve.listing(),
+        "baselines": baseline_rows(references, problem.minimise),
+        "proof": _proof(solution),
+        "facts": Listing([], [[name, shown(x)] for name, x in problem.facts().items() if x is not None and name != "budget"]),
+    }
+    if solution.policy is not None and solution.evaluation is not None:
+        parts["asks"], parts["asks_note"] = _asks(solution.evaluation)
+        parts["override"] = override_share(solution.policy, solution.evaluation)
+        parts["policy"] = rule_rows(solution.policy, solution.evaluation, _MOST_ROWS, 6)
+        if problem.counts is not None:
+            parts["doubt"] = uncertainty(solution, executor=executor).sentences()
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("toc_opt.display", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    write_text(path, environment.get_template("report.html").render(parts, percent=percent))
+    return solution
+
+
+def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]:
+    if solution.value is None:
+        return [f"With a budget of {percent(solution.budget)} of steps there is no policy to report.", verdict(solution)]
+    minimise = solution.problem.minimise
+    text = (
+        f"Allowed to ask on {percent(solution.budget)} of steps, the agent asks on {percent(solution.ask_share)} "
+        f"and {'costs' if minimise else 'earns'} {shown(solution.value)} in expectation."
+    )
+    never, always = references["never ask"].value, references["always ask"].value
+    if never is not None and always is not None:
+        text += f" Never asking {'costs' if minimise else 'earns'} {shown(never)} and always asking {shown(always)}."
+        part = (solution.value - never) / (always - never) if solution.problem.sign * (always - never) > 1e-6 * abs(never) else -1
+        if 0 <= part <= 1 + 1e-9:
+            text += f" So this budget buys {percent(round(part, 3))} of what always asking would add."
+    more = ""
+    if solution.marginal_value is not None:
+        more = "More budget would add nothing."
+        if abs(solution.marginal_value) > 1e-9 * abs(solution.value):
+            more = (
+                f"One more percentage point of budget would {'save' if minimise else 'add'} about {abs(solution.marginal_value) / 100:.3g}, "
+                f"so a further ask is worth it if it costs under {solution.price:.3g}."
+            )
+    return [text, verdict(solution), more]
+
+
+def _asks(found: Evaluation) -> tuple[list[dict[str, Any]], str]:
+    """Return the states that take most of the asks, with what one ask there gains."""
+    gain, states = ask_gain(found), found.process.problem.states
+    asking = np.flatnonzero(found.state_asks > 0)
+    top = asking[np.argsort(-found.state_asks[asking], kind="stable")[:15]]
+    rows = [
+        {
+            "state": states[s], "ask": percent(found.ask[s]), "share": percent(found.state_asks[s] / found.asks),
+            "width": 100 * found.state_asks[s] / found.state_asks[top[0]], "gain": f"{gain[s]:.3g}",
+        }
+        for s in top
+    ]
+    if not rows:
+        return rows, "The agent never asks."
+    note = f"The agent asks in {len(asking):,} of {len(states):,} states, where an ask gains {found.state_asks @ gain / found.asks:.3g} on average."
+    return rows, note + f" The {len(top)} with most asks follow." * (len(top) < len(asking))
+
+
+def _proof(solution: Solution) -> Listing:
+    facts = figures(solution) | {
+        "class": problem_class(solution.problem),
+        "backend": f"{solution.backend}, on the formulation: {solution.formulation}",
+        "value checked by": solution.policy and "an exact linear solve for this policy",
+        "bound proved by": solution.bound_source,
+        "bound covers": solution.bound_source and solution.scope,
+        "solve time": f"{solution.seconds:.2g} s",
+    }
+    return Listing([], [[name, shown(value)] for name, value in facts.items() if value is not None])

@@ -1,0 +1,65 @@
+"""What a solution means, in the words that the terminal and the report share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from toc_opt.answers.references import Baseline
+from toc_opt.answers.solution import Solution
+from toc_opt.wording import Listing, percent, shown
+
+_STOPS = {
+    "time_limit": "The time limit was reached.",
+    "interrupted": "The solve was interrupted.",
+    "local_optimum": "The solver found a local optimum.",
+    "local_infeasible": "The solver found no feasible point near its starts.",
+    "limit": "The solver stopped short of its goal.",
+    "failed": "The solver failed.",
+}
+
+
+def verdict(solution: Solution) -> str:
+    """Return what was proved."""
+    if solution.status == "optimal":
+        return f"Proved optimal among {solution.scope}."
+    if solution.status == "infeasible":
+        text = "Proved infeasible."
+        if solution.conflict:
+            text += f" These cannot {'hold together' if len(solution.conflict) > 1 else 'be met'}: {', '.join(solution.conflict)}."
+        if solution.least_budget is None:
+            return text + " No budget was found that would do."
+        return text + f" The least budget that would do is {shown(solution.least_budget)}."
+    why = _STOPS.get(solution.stop, "")
+    if solution.policy is None:
+        return f"No policy within the rules was found. {why} {solution.message}".strip()
+    if solution.gap is None:
+        return f"Not proved optimal: there is no bound. {why}".strip()
+    return f"Not proved optimal: {solution.scope} can be at most {percent(solution.gap)} better. {why}".strip()
+
+
+def figures(solution: Solution) -> dict[str, Any]:
+    """Return the solution's numbers under the names a person reads."""
+    facts: dict[str, Any] = {
+        "status": solution.status,
+        "cost" if solution.problem.minimise else "value": solution.value,
+        "bound": solution.bound,
+    }
+    if solution.ask_share is not None:
+        facts["ask share"] = f"{percent(solution.ask_share)} (budget {percent(solution.budget)})"
+    if solution.marginal_value is not None:
+        facts["marginal value"] = (
+            f"{shown(solution.marginal_value / 100)} for one more point of budget "
+            f"(break-even price {shown(solution.price)} an ask)"
+        )
+    for name, (used, limit) in solution.usage.items():
+        if name != "budget":
+            facts[name] = f"{shown(used)} (limit {shown(limit)})"
+    facts["given up to be deterministic"] = solution.given_up
+    if "rank" in solution.details:
+        flat = "flat: the policy was read from it" if solution.details["flat"] else "not flat: the policy was rounded"
+        facts["moment matrix"] = f"rank {solution.details['rank']}, {flat}"
+    return facts
+
+
+def baseline_rows(found: Mapping[str, Baseline], minimise: bool) -> Listing:
+    rows = [[name, shown(b.value), "" if b.proved or b.value is None else "best found"] for name, b in found.items()]
+    return Listing(["baseline", "cost" if minimise else "value", ""], rows)
