@@ -4,6 +4,7 @@ No one method suits every chain. Fast-mixing chains fill in under factorisation 
 dozen products; slow-mixing ones are the reverse. The solver tries the cheap way and watches.
 """
 
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -17,6 +18,38 @@ EXACT = 1e-13
 _SMALL = 150
 _WIDEST_BAND = 60
 _SLOW_RATE = 0.8
+_WORTH_THREADS = 1_000_000
+
+
+class Halves:
+    """A matrix, or its transpose, whose products with vectors are shared between two threads.
+
+    A small matrix, or work that already has a thread of its own, multiplies as usual.
+    """
+
+    def __init__(self, matrix: Sparse, transposed: bool = False) -> None:
+        self._whole = matrix.T if transposed else matrix
+        self._split, self._transposed = matrix.shape[0] // 2, transposed
+        self._parts: list[Sparse] = []
+        if matrix.nnz >= _WORTH_THREADS:
+            for rows in (matrix.indptr[: self._split + 1], matrix.indptr[self._split :]):
+                shape = (len(rows) - 1, matrix.shape[1])
+                part = sparse.csc_array(shape[::-1]) if transposed else sparse.csr_array(shape)
+                # The constructor would copy these views.
+                part.data, part.indices = (x[rows[0] : rows[-1]] for x in (matrix.data, matrix.indices))
+                part.indptr = rows - rows[0]
+                self._parts.append(part)
+
+    def __matmul__(self, vector: FloatArray) -> FloatArray:
+        if not self._parts or threading.current_thread() is not threading.main_thread():
+            return np.asarray(self._whole @ vector)
+        pieces = np.split(vector, [self._split]) if self._transposed else [vector, vector]
+        second: list[FloatArray] = []
+        thread = threading.Thread(target=lambda: second.append(self._parts[1] @ pieces[1]))
+        thread.start()
+        first = self._parts[0] @ pieces[0]
+        thread.join()
+        return np.asarray(first + second[0]) if self._transposed else np.concatenate([first, *second])
 
 
 class Resolvent:
@@ -56,7 +89,7 @@ class Resolvent:
         self, right: FloatArray, transposed: bool, guess: FloatArray | None, tolerance: float
     ) -> FloatArray:
         if self._direct is None:
-            matrix = self.chain.T if transposed else self.chain
+            matrix = Halves(self.chain, transposed)
             point = right.copy() if guess is None else guess.copy()
             if not self._slow:
                 if self._iterate(matrix, right, point, transposed, tolerance):
@@ -75,7 +108,7 @@ class Resolvent:
         return float(max(tolerance * np.abs(right).sum(), 1e-15 * np.abs(point).sum()))
 
     def _iterate(
-        self, matrix: Sparse, right: FloatArray, point: FloatArray, transposed: bool, tol: float
+        self, matrix: Halves, right: FloatArray, point: FloatArray, transposed: bool, tol: float
     ) -> bool:
         """Improve `point` by fixed-point steps, and give up once they prove slow.
 
@@ -101,11 +134,11 @@ class Resolvent:
                 return True
         return False
 
-    def _krylov(self, matrix: Sparse, right: FloatArray, point: FloatArray, tol: float) -> bool:
+    def _krylov(self, matrix: Halves, right: FloatArray, point: FloatArray, tol: float) -> bool:
         """Improve `point` by restarted BiCGSTAB, judged by its true residual."""
         from scipy.sparse.linalg import LinearOperator, bicgstab
 
-        system = LinearOperator(matrix.shape, lambda x: x - self.discount * (matrix @ x), dtype=float)
+        system = LinearOperator(self.chain.shape, lambda x: x - self.discount * (matrix @ x), dtype=float)
         last = np.inf
         for _ in range(12):
             residual = right - system @ point
@@ -129,38 +162,31 @@ class Resolvent:
 
     def _banded(self) -> Direct | None:
         """Factorise the system if it is triangular, or narrow in some order of its points."""
-        from scipy.linalg.lapack import dgbtrf, dgbtrs
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         rows, columns = entry_rows(self.chain), self.chain.indices
-        if self._order is None:
-            if (columns >= rows).all():
-                return self._factorised("NATURAL")
-            self._order = np.arange(self.size, dtype=columns.dtype)
-            if np.abs(columns - rows).max() > _WIDEST_BAND // 4:
-                # Ties to near neighbours vary with the policy, so order by the two-way pattern.
-                order = reverse_cuthill_mckee(self.chain + self.chain.T, symmetric_mode=True)
-                self._order[order] = np.arange(self.size)
-        place = self._order
-        columns = place[columns]
-        offset = place[rows] - columns
-        below, above = int(offset.max(initial=0)), -int(offset.min(initial=0))
-        if max(below, above) > _WIDEST_BAND:
+        offset = columns - rows
+        if offset.min(initial=0) >= 0:
+            return self._factorised("NATURAL")
+        if self._order is None and np.abs(offset).max() > _WIDEST_BAND // 4:
+            self._order = np.empty(self.size, dtype=columns.dtype)
+            order = reverse_cuthill_mckee(self.chain + self.chain.T, symmetric_mode=True)
+            self._order[order] = np.arange(self.size)
+        if (place := self._order) is not None:
+            rows = place[rows]
+            offset = place[columns] - rows
+        if np.abs(offset).max() > _WIDEST_BAND:
             return None
-        height = 2 * below + above + 1
-        cells = columns.astype(np.int64) * height + (offset + below + above)
-        band = np.bincount(cells, self.chain.data, self.size * height).reshape(-1, height).T
-        band *= -self.discount
-        band[below + above] += 1
-        factors, pivots, _ = dgbtrf(band, below, above, overwrite_ab=True)
+        direct = _band_solver(rows, offset, self.discount * self.chain.data, self.size)
+        if direct is None or place is None:
+            return direct
 
-        def solve(right: FloatArray, transposed: bool) -> FloatArray:
+        def reordered(right: FloatArray, transposed: bool) -> FloatArray:
             ordered = np.empty_like(right)
             ordered[place] = right
-            found, _ = dgbtrs(factors, below, above, ordered, pivots, trans=int(transposed))
-            return np.asarray(found[place])
+            return direct(ordered, transposed)[place]
 
-        return solve
+        return reordered
 
     def _factorised(self, ordering: str) -> Direct:
         from scipy.sparse.linalg import splu
@@ -168,3 +194,31 @@ class Resolvent:
         system = sparse.csc_array(sparse.eye_array(self.size) - self.discount * self.chain)
         factors = splu(system, permc_spec=ordering, diag_pivot_thresh=0.0)
         return lambda b, flip: np.asarray(factors.solve(b, "T" if flip else "N"))
+
+
+def _band_solver(rows: IntArray, offset: IntArray, entries: FloatArray, size: int) -> Direct | None:
+    """Factorise the identity less these entries, each `offset` to the right of the diagonal.
+
+    The transpose is factorised. Its columns are diagonally dominant, so no rows are swapped, and
+    each solve is two plain triangular ones.
+    """
+    from scipy.linalg.blas import dtbsv
+    from scipy.linalg.lapack import dgbtrf
+
+    below, above = int(offset.max(initial=0)), -int(offset.min(initial=0))
+    height = 2 * below + above + 1
+    cells = np.multiply(rows, height, dtype=np.int64)
+    cells += offset + (below + above)
+    band = np.bincount(cells, -entries, size * height).reshape(-1, height).T
+    band[below + above] += 1
+    factors, pivots, failed = dgbtrf(band, below, above, overwrite_ab=True)
+    if failed or (pivots != np.arange(size)).any():
+        return None
+    upper, lower = np.asfortranarray(factors[below : below + above + 1]), np.asfortranarray(factors[below + above :])
+
+    def solve(right: FloatArray, transposed: bool) -> FloatArray:
+        if transposed:
+            return np.asarray(dtbsv(above, upper, dtbsv(below, lower, right, lower=1, diag=1)))
+        return np.asarray(dtbsv(below, lower, dtbsv(above, upper, right, trans=1), lower=1, diag=1, trans=1))
+
+    return solve

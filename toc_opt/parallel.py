@@ -8,7 +8,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -71,11 +72,23 @@ def follow_parent(parent: int) -> None:
     threading.Thread(target=outlive, daemon=True).start()
 
 
-def _start_worker(parent: int) -> None:
-    from threadpoolctl import threadpool_limits
+@cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded to be found
+    from threadpoolctl import ThreadpoolController
 
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Stop BLAS's idle threads from spinning on the cores that our own threads need."""
+    limits: AbstractContextManager[Any] = _thread_pools().limit(limits=1)
+    return limits
+
+
+def _start_worker(parent: int) -> None:
     follow_parent(parent)
-    threadpool_limits(1)
+    one_blas_thread()
 
 
 @contextmanager

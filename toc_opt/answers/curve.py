@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -13,7 +13,7 @@ import numpy as np
 from toc_opt.answers.solution import Solution, checked
 from toc_opt.answers.solving import attempt, seconds_for
 from toc_opt.errors import InputError
-from toc_opt.parallel import results_in_order
+from toc_opt.parallel import one_blas_thread, results_in_order
 from toc_opt.policies.constraints import Constraint, budget_of, constraints_of
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
@@ -28,6 +28,7 @@ from toc_opt.watch import Watch
 from toc_opt.wording import Listing, card, percent, shown
 
 _MOST_EXACT_STATES = 300
+_STATES_WORTH_THREADS = 5000
 _MOST_POLICY_CELLS = 400_000_000
 
 
@@ -129,13 +130,16 @@ def frontier(
         raise InputError(f"the policies at so many budgets would have over {_MOST_POLICY_CELLS:,} cells; ask for fewer")
     watch = Watch(seconds_for(problem, time_limit))
     simple = core.draw is not None and core.loop_reward is None and not core.rules.deterministic and not constraints_of(core, 1.0)
-    tolerance = PRECISION if len(core.states) <= _MOST_EXACT_STATES else max(0.9 * gap, PRECISION)
+    tolerance = PRECISION if len(core.states) <= _MOST_EXACT_STATES else max(0.98 * gap, PRECISION)
     with watch.catching_interrupt():
         if simple and wanted is None and not core.ending.nnz:
             return _corners(problem, tolerance, gap, watch)
         wanted = wanted or [step / 10 for step in range(11)]
         if simple:
-            points = _by_prices(problem, wanted, tolerance, gap, watch)
+            lanes = [wanted] if len(wanted) < 6 or len(core.states) < _STATES_WORTH_THREADS else [wanted[: len(wanted) // 2], wanted[len(wanted) // 2 :]]
+            with ThreadPoolExecutor(2) as threads, one_blas_thread():
+                halves = threads.map(lambda lane: _by_prices(problem, lane, tolerance, gap, watch), lanes)
+                points = [point for half in halves for point in half]
         else:
             each = 0.9 * watch.remaining / len(wanted)
             points = list(results_in_order(partial(_point, problem, gap, each), wanted, watch, executor))

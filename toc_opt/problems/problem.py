@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import (
-    BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, freeze, row_sums, scale_rows,
+    BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, freeze, row_sums,
 )
 from toc_opt.errors import InputError, listing
+from toc_opt.linear import Halves
 from toc_opt.problems.graph import best_loop, reachable, staying_rows
 from toc_opt.problems.rules import Rules, checked_number
 from toc_opt.tables.table import Labels, Table
@@ -221,21 +222,26 @@ class Problem:
 
     def chain(self, acting: FloatArray) -> Sparse:
         """Return the chain over landings when each pair acts as in `acting` (pairs, actions)."""
-        weights = (acting if self.draw is None else acting * self.draw[:, None]).ravel()
-        rows = np.flatnonzero(weights)
-        size = self.transition.shape[1]
-        first = np.arange(size + 1) if self.draw is None else self.first_pair
-        bounds = np.searchsorted(rows, first * len(self.actions))
+        flat, size = acting.ravel(), self.transition.shape[1]
+        rows = np.flatnonzero(flat != 0).astype(self.transition.indptr.dtype)
+        pair = rows // len(self.actions)
+        weights = flat[rows] if self.draw is None else flat[rows] * self.draw[pair]
+        bounds = np.append(0, np.cumsum(np.bincount(self.landing[pair], minlength=size)))
         if self.transition.nnz > size**2 / 10:
-            mixing = sparse.csr_array((weights[rows], rows, bounds), shape=(size, len(weights)))
+            mixing = sparse.csr_array((weights, rows, bounds), shape=(size, len(flat)))
             return mixing @ self.transition
         # Where rows seldom overlap, laying them side by side is far cheaper than adding them.
-        part = scale_rows(self.transition[rows], weights[rows])
+        part = self.transition[rows]
+        part.data *= np.repeat(weights, np.diff(part.indptr))
         return sparse.csr_array((part.data, part.indices, part.indptr[bounds]), shape=(size, size))
+
+    @cached_property
+    def _halves(self) -> Halves:
+        return Halves(self.transition)
 
     def expected_next(self, values: FloatArray) -> FloatArray:
         """Return the discounted next value of each (pair, action), given a value per landing."""
-        return np.asarray(self.transition @ (self.discount * values)).reshape(self.reward.shape)
+        return np.asarray(self._halves @ (self.discount * values)).reshape(self.reward.shape)
 
     def pair_labels(self) -> dict[str, Labels]:
         """Return the state and the hidden value of each pair; the latter may be the advice."""

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from toc_opt.parallel import one_blas_thread
 from toc_opt.policies.constraints import constraints_of
 from toc_opt.policies.evaluation import NeverEndsError
 from toc_opt.solvers.interface import Answer, Task
@@ -33,8 +34,9 @@ def solve_first_constraint(task: Task) -> Answer:
     limit = constraint.limit if constraint else 0.0
     search = PriceSearch(task.problem, constraint, task.settings.watch)
     try:
-        mix = search.solve(limit, PRECISION)
-        mix = mix and search.narrowed(mix, limit)
+        with one_blas_thread():
+            mix = search.solve(limit, PRECISION)
+            mix = mix and search.narrowed(mix, limit)
     except NeverEndsError:
         return replace(answer_of(search, search.mix(limit), limit, False), stop="limit")
     return answer_of(search, mix, limit, task.budget < 1)

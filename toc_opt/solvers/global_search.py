@@ -4,10 +4,10 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from toc_opt.arrays import FloatArray
 from toc_opt.models.beliefs import belief_size
+from toc_opt.parallel import one_blas_thread
 from toc_opt.policies.full_information import step_limit
 from toc_opt.solvers.ascent import Ascent
 from toc_opt.solvers.incumbent import Incumbent
@@ -123,7 +123,7 @@ def solve(task: Task) -> Answer:
     if task.problem.draw is not None:  # convex: there is nothing to branch on
         convex = replace(task, settings=replace(task.settings, options={}))
         return solve_with("highs", convex)
-    with ThreadPoolExecutor(2) as threads, threadpool_limits(1 if task.problem.pairs < 500 else None):
+    with ThreadPoolExecutor(2) as threads, one_blas_thread():
         run = _Run(task, threads if task.problem.pairs >= _PAIRS_WORTH_THREADS else None)
         run.prove(starts)
         price = float(run.prices()[0]) if 0 < task.budget < 1 and run.best.policy and not run.watch.over else None

@@ -22,7 +22,8 @@ from toc_opt.watch import Watch
 PRECISION = 1e-9
 """The relative gap that counts as exact."""
 
-_STEERED_SWEEPS = 6
+_STEERED_SWEEPS = 8
+_VISITS_TOLERANCE = 50 * EXACT
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,8 @@ class Rule:
     advised: IntArray
 
     def actions(self, state: IntArray) -> IntArray:
-        return np.where(self.ask[state], self.advised, self.alone[state])
+        """Return the action taken at each pair. Arithmetic is several times faster than `where`."""
+        return np.asarray(self.ask.take(state) * self.advised + (self.alone * ~self.ask).take(state))
 
     def differs(self, other: "Rule", state: IntArray) -> BoolArray:
         acts = np.zeros(len(self.ask), dtype=bool)
@@ -77,6 +79,18 @@ class Mix:
     @property
     def reward(self) -> float:
         return self.under.reward + self.weight * (self.over.reward - self.under.reward)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sweep:
+    """One Bellman backup. `spread` bounds how far its values are from the optimal ones."""
+
+    price: float
+    rule: Rule
+    gain: FloatArray
+    residual: FloatArray
+    high: float
+    spread: float
 
 
 def _best(table: FloatArray) -> tuple[IntArray, FloatArray]:
@@ -180,6 +194,18 @@ class PriceSearch:
                 return near.values + along * (others[0].values - near.values), near.visits
         return near.values, near.visits
 
+    def _greedy(self, values: FloatArray, price: float, aim: float | None, visits: FloatArray | None) -> _Sweep:
+        """Return the best rule against some values, at the price or at the one that meets `aim`."""
+        alone, advised, by_self, gain = self._sweep(values, price)
+        if aim is not None:
+            price = self.clearing_price(gain, self._start * self._steps if visits is None else visits, aim)
+        net = gain - price * self.per_ask
+        ask = self._free & (net > 0) | self.problem.must_ask
+        residual = by_self + net * ask - values
+        high, low = float(residual.max()), float(residual.min())
+        spread = (high - low if self._least_steps else max(high, 0) - min(low, 0)) * self._steps
+        return _Sweep(price, Rule(ask, alone, advised), gain, residual, high, spread)
+
     def probe(self, price: float, tolerance: float, aim: float | None = None) -> Probe:
         """Run policy iteration at a price, until its line is within `tolerance`.
 
@@ -187,44 +213,49 @@ class PriceSearch:
         """
         problem = self.problem
         values, visits = self._guess(price)
-        rule, process, cells, precise = None, None, self._first, 0
-        for sweep in range(10_000):
-            alone, advised, by_self, gain = self._sweep(values, price)
-            steering = aim is not None and sweep < _STEERED_SWEEPS
-            if aim is not None and steering:
-                weights = self._start * self._steps if visits is None else visits
-                price = self.clearing_price(gain, weights, aim)
-            net = gain - price * self.per_ask
-            ask = self._free & (net > 0) | problem.must_ask
-            residual = by_self + net * ask - values
-            high, low = float(residual.max()), float(residual.min())
-            spread = (high - low if self._least_steps else max(high, 0) - min(low, 0)) * self._steps
-            scale = max(abs(self._start @ values), 1e-4 * np.abs(values).max())
-            better = Rule(ask, alone, advised)
-            if rule is not None and not steering and (spread <= tolerance * scale or precise > 2 or self.watch.over):
-                break
-            if rule is None or better.differs(rule, problem.pair_state).any():
-                process, cells = self._follow(better)
-                at_rounding = high - low <= 1e-12 * np.abs(values).max()
-                precise = precise + 1 if at_rounding else 0
-            else:
-                precise += 1
-            rule = better
-            assert process is not None
-            earned = self._by_state(self._reward(price), cells) - ask * (problem.ask_cost + price * self.per_ask)
+        swept = self._greedy(values, price, aim, visits)
+        rule, price, settled = swept.rule, swept.price, 0
+        process, cells = self._follow(rule)
+        for turn in range(1, 10_000):
+            earned = self._by_state(self._reward(price), cells) - rule.ask * (problem.ask_cost + price * self.per_ask)
             # Far from the optimum, a rough evaluation steers the next sweep just as well.
-            rough = 0.02 * np.abs(residual - residual.mean()).sum() / (np.abs(earned).sum() or 1.0)
-            exact = precise or problem.loop_reward is not None
-            values = process.solver.values(earned, values + residual, EXACT if exact else float(np.clip(rough, EXACT, 1e-2)))
-            if steering:
-                visits = process.solver.visits(self._start, visits, 0.3 ** (sweep + 1))
-        assert rule is not None and process is not None
-        high += 4e-16 * np.abs(values).max()
+            rough = 0.01 * np.abs(swept.residual - swept.residual.mean()).sum() / (np.abs(earned).sum() or 1.0)
+            exact = settled or problem.loop_reward is not None
+            values = process.solver.values(earned, values + swept.residual, EXACT if exact else float(np.clip(rough, EXACT, 1e-2)))
+            if steering := aim is not None and turn < _STEERED_SWEEPS:
+                visits = process.solver.visits(self._start, visits, 0.2**turn)
+            swept = self._greedy(values, price, aim if steering else None, visits)
+            allowed = tolerance * max(abs(self._start @ values), 1e-4 * np.abs(values).max())
+            if tolerance > PRECISION and not steering and visits is not None and visits @ swept.residual < allowed / 4:
+                values, swept = self._polished(process, values, swept, allowed)
+            if self.watch.over or (not steering and (swept.spread <= allowed or settled > 1)):
+                price = swept.price
+                break
+            changed = np.count_nonzero(swept.rule.differs(rule, problem.pair_state))
+            at_rounding = swept.spread <= 1e-12 * self._steps * np.abs(values).max()
+            settled = settled + 1 if at_rounding or not (changed or steering) else 0
+            price, aim = swept.price, aim if changed > 2 else None
+            if changed:
+                rule = swept.rule
+                process, cells = self._follow(rule)
+        high = swept.high + 4e-16 * np.abs(values).max()
         ceiling = self._start @ values + high * (self._steps if high > 0 else self._least_steps)
-        visits = process.solver.visits(self._start, visits)
-        kept = Rule(rule.ask, np.where(rule.ask, alone, rule.alone), np.where(rule.ask[problem.pair_state], rule.advised, advised))
-        self.probes.append(Probe(price, float(ceiling), kept, values, gain, visits, *self._totals(rule, cells, visits)))
+        visits = process.solver.visits(self._start, visits, _VISITS_TOLERANCE)
+        # The parts of the rule that it does not use take the latest best actions.
+        alone = np.where(rule.ask, swept.rule.alone, rule.alone)
+        kept = Rule(rule.ask, alone, np.where(rule.ask[problem.pair_state], rule.advised, swept.rule.advised))
+        self.probes.append(Probe(price, float(ceiling), kept, values, swept.gain, visits, *self._totals(rule, cells, visits)))
         return self.probes[-1]
+
+    def _polished(self, process: Process, values: FloatArray, swept: _Sweep, allowed: float) -> tuple[FloatArray, _Sweep]:
+        """Tighten the line of a rule that is good enough, reusing its factorisation."""
+        while swept.spread > allowed:
+            trial = values + process.solver.values(swept.residual, None, 0.3)
+            again = self._greedy(trial, swept.price, None, None)
+            if again.spread > 0.6 * swept.spread:
+                break
+            values, swept = trial, again
+        return values, swept
 
     def bound(self, limit: float) -> float:
         """Return the lowest of the lines at a limit; minus infinity if no policy can meet it."""
@@ -247,7 +278,7 @@ class PriceSearch:
     def solve(self, limit: float, tolerance: float) -> Mix | None:
         """Probe until the best mix is within a relative tolerance of the bound."""
         if not self.probes:
-            self.probe(0.0, tolerance / 4, limit if self.steerable else None)
+            self.probe(0.0, tolerance / 2, limit if self.steerable else None)
         last_gap = np.inf
         for attempt in range(200):
             mix, bound = self.mix(limit), self.bound(limit)
@@ -260,7 +291,7 @@ class PriceSearch:
             if any(abs(probe.price - price) <= 1e-14 * price for probe in self.probes):
                 return mix
             last_gap = gap
-            self.probe(price, tolerance / 4)
+            self.probe(price, 0.7 * tolerance)
         return mix
 
     def _priced(self, mix: Mix) -> bool:
@@ -311,7 +342,7 @@ class PriceSearch:
             where[differing[:count]] = True
             rule = under.rule.but(where, over.rule, state)
             process, cells = self._follow(rule)
-            visits = process.solver.visits(self._start, under.visits + part * (over.visits - under.visits))
+            visits = process.solver.visits(self._start, under.visits + part * (over.visits - under.visits), _VISITS_TOLERANCE)
             reward, use = self._totals(rule, cells, visits)
             between = replace(under, rule=rule, visits=visits, reward=reward, use=use)
             over, under = (between, under) if use > limit else (over, between)
