@@ -45,9 +45,13 @@ def build() -> toc_opt.Problem:
         terminal=states[[DEATH, SURVIVAL]],
         budget=0.3,
         start=pairs(order) | {"probability": start[order]},
-        human=pairs(adviser) | {"advice": actions[advice], "probability": clinicians[adviser, advice]},
-        transition=pairs(source) | pairs(target, "next_") | {"action": actions[action], "probability": moves[source, action, target]},
-        reward=pairs(patient) | {"action": actions[taken], "reward": (moves * rewards).sum(axis=2).ravel()},
+        human=pairs(adviser)
+        | {"advice": actions[advice], "probability": clinicians[adviser, advice]},
+        transition=pairs(source)
+        | pairs(target, "next_")
+        | {"action": actions[action], "probability": moves[source, action, target]},
+        reward=pairs(patient)
+        | {"action": actions[taken], "reward": (moves * rewards).sum(axis=2).ravel()},
     )
 
 

@@ -54,7 +54,11 @@ def normalised(weights: Any, otherwise: Any = 0.0) -> FloatArray:
 
 def one_hot(choice: IntArray, size: int) -> FloatArray:
     """Return the distributions that put all their weight on the given positions; -1 gives zeros."""
-    return np.eye(size + 1, size).take(choice, axis=0) if size < 100 else (choice[..., None] == np.arange(size)) * 1.0
+    return (
+        np.eye(size + 1, size).take(choice, axis=0)
+        if size < 100
+        else (choice[..., None] == np.arange(size)) * 1.0
+    )
 
 
 def ranges(first: IntArray, counts: IntArray) -> IntArray:

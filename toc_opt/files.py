@@ -93,7 +93,9 @@ def read_json(path: PathLike, newest: int) -> dict[str, Any]:
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
-            raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice")
+            raise ValueError(
+                f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice"
+            )
         return found
 
     text = read_text(path)

@@ -36,7 +36,9 @@ class Halves:
                 shape = (len(rows) - 1, matrix.shape[1])
                 part = sparse.csc_array(shape[::-1]) if transposed else sparse.csr_array(shape)
                 # The constructor would copy these views.
-                part.data, part.indices = (x[rows[0] : rows[-1]] for x in (matrix.data, matrix.indices))
+                part.data, part.indices = (
+                    x[rows[0] : rows[-1]] for x in (matrix.data, matrix.indices)
+                )
                 part.indptr = rows - rows[0]
                 self._parts.append(part)
 
@@ -49,7 +51,9 @@ class Halves:
         thread.start()
         first = self._parts[0] @ pieces[0]
         thread.join()
-        return np.asarray(first + second[0]) if self._transposed else np.concatenate([first, *second])
+        return (
+            np.asarray(first + second[0]) if self._transposed else np.concatenate([first, *second])
+        )
 
 
 class Resolvent:
@@ -138,7 +142,9 @@ class Resolvent:
         """Improve `point` by restarted BiCGSTAB, judged by its true residual."""
         from scipy.sparse.linalg import LinearOperator, bicgstab
 
-        system = LinearOperator(self.chain.shape, lambda x: x - self.discount * (matrix @ x), dtype=float)
+        system = LinearOperator(
+            self.chain.shape, lambda x: x - self.discount * (matrix @ x), dtype=float
+        )
         last = np.inf
         for _ in range(12):
             residual = right - system @ point
@@ -146,7 +152,9 @@ class Resolvent:
             if size <= goal or not size < last / 2:
                 return bool(size <= 10 * goal)
             with np.errstate(all="ignore"):
-                step, _ = bicgstab(system, residual / size, rtol=max(goal / size / 2, 1e-9), maxiter=300)
+                step, _ = bicgstab(
+                    system, residual / size, rtol=max(goal / size / 2, 1e-9), maxiter=300
+                )
             point += size * step
             last = size
         return False
@@ -154,7 +162,9 @@ class Resolvent:
     def _dense(self) -> Direct:
         system = np.eye(self.size) - self.discount * self.chain.toarray()
         if self.size <= _SMALL:  # spares small problems the import of scipy.linalg
-            return lambda b, flip: np.asarray(np.linalg.solve(system.T if flip else system, b), float)
+            return lambda b, flip: np.asarray(
+                np.linalg.solve(system.T if flip else system, b), float
+            )
         from scipy.linalg import lu_factor, lu_solve
 
         factors = lu_factor(system, overwrite_a=True, check_finite=False)
@@ -214,11 +224,16 @@ def _band_solver(rows: IntArray, offset: IntArray, entries: FloatArray, size: in
     factors, pivots, failed = dgbtrf(band, below, above, overwrite_ab=True)
     if failed or (pivots != np.arange(size)).any():
         return None
-    upper, lower = np.asfortranarray(factors[below : below + above + 1]), np.asfortranarray(factors[below + above :])
+    upper, lower = (
+        np.asfortranarray(factors[below : below + above + 1]),
+        np.asfortranarray(factors[below + above :]),
+    )
 
     def solve(right: FloatArray, transposed: bool) -> FloatArray:
         if transposed:
             return np.asarray(dtbsv(above, upper, dtbsv(below, lower, right, lower=1, diag=1)))
-        return np.asarray(dtbsv(below, lower, dtbsv(above, upper, right, trans=1), lower=1, diag=1, trans=1))
+        return np.asarray(
+            dtbsv(below, lower, dtbsv(above, upper, right, trans=1), lower=1, diag=1, trans=1)
+        )
 
     return solve

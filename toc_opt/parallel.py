@@ -27,7 +27,10 @@ def _until(work: Callable[[Item, Watch], Found], item: Item, deadline: float) ->
 
 
 def results_in_order(
-    work: Callable[[Item, Watch], Found], items: Iterable[Item], watch: Watch, executor: Executor | None
+    work: Callable[[Item, Watch], Found],
+    items: Iterable[Item],
+    watch: Watch,
+    executor: Executor | None,
 ) -> Iterator[Found]:
     """Yield ``work(item, watch)`` for each item in turn, until time is up.
 
@@ -106,7 +109,9 @@ def workers(jobs: int | None = None, scheduler: str | None = None) -> Iterator[E
         from concurrent.futures import ProcessPoolExecutor
 
         before = set(multiprocessing.active_children())
-        pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start_worker, (os.getpid(),))
+        pool = ProcessPoolExecutor(
+            jobs, multiprocessing.get_context("spawn"), _start_worker, (os.getpid(),)
+        )
         try:
             yield pool
         finally:

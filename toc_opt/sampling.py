@@ -1,5 +1,6 @@
 """Drawing from many distributions at once, and summing up what was drawn."""
 
+from bisect import bisect
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ class Sampler:
     def __init__(self, rows: Sparse | FloatArray) -> None:
         self._rows = sparse.csr_array(rows)
         self._running = np.append(0, np.cumsum(self._rows.data))
+        self._lists: dict[int, tuple[list[float], list[int]]] = {}
 
     def draw(self, rows: IntArray, random: np.random.Generator) -> IntArray:
         first, last = self._rows.indptr[rows], self._rows.indptr[rows + 1]
@@ -25,6 +27,18 @@ class Sampler:
         point = low + random.random(len(rows)) * (self._running[last] - low)
         entry = np.clip(np.searchsorted(self._running, point, "right") - 1, first, last - 1)
         return np.asarray(self._rows.indices[entry])
+
+    def draw_one(self, row: int, uniform: float) -> int:
+        """Return one column, given a uniform number; far quicker than `draw` for just one."""
+        if row not in self._lists:
+            entries = slice(*self._rows.indptr[row : row + 2])
+            weights = self._rows.data[entries]
+            self._lists[row] = (
+                (np.cumsum(weights) / weights.sum())[:-1].tolist(),
+                self._rows.indices[entries].tolist(),
+            )
+        edges, columns = self._lists[row]
+        return columns[bisect(edges, uniform)]
 
 
 @dataclass(frozen=True)
@@ -42,7 +56,9 @@ class Interval:
         return self.low <= value <= self.high
 
 
-def mean_interval(samples: FloatArray, per: FloatArray | None = None, bias: float = 0.0) -> Interval:
+def mean_interval(
+    samples: FloatArray, per: FloatArray | None = None, bias: float = 0.0
+) -> Interval:
     """Return the mean of independent samples, or its ratio to the mean of `per`.
 
     The interval is widened by a known bound on the `bias`.

@@ -10,9 +10,15 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Stop: TypeAlias = Literal[
-    "converged", "local_optimum", "local_infeasible", "infeasible", "time_limit",
-    "interrupted", "limit", "failed",
-]  # fmt: skip
+    "converged",
+    "local_optimum",
+    "local_infeasible",
+    "infeasible",
+    "time_limit",
+    "interrupted",
+    "limit",
+    "failed",
+]
 """Why a solver stopped, which says nothing on whether it has a point."""
 
 

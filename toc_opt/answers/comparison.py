@@ -68,16 +68,28 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         def plain(row: Row) -> dict[str, Any]:
-            data = {part.name: getattr(row, part.name) for part in fields(row) if part.name != "history"}
+            data = {
+                part.name: getattr(row, part.name) for part in fields(row) if part.name != "history"
+            }
             return data | {"budget": self.budget, "policy": row.policy and row.policy.to_dict()}
 
         return {"results": [plain(row) for row in self.rows]}
 
     def to_table(self) -> Table:
         names = [part.name for part in fields(Row)]
-        texts = {name: Labels.of(getattr(row, name) for row in self.rows) for name in (*names[:4], "message")}
+        texts = {
+            name: Labels.of(getattr(row, name) for row in self.rows)
+            for name in (*names[:4], "message")
+        }
         texts["flags"] = Labels.of("; ".join(row.flags) for row in self.rows)
-        return Table("comparison", texts, {name: np.array([getattr(row, name) for row in self.rows], dtype=float) for name in names[4:12]})
+        return Table(
+            "comparison",
+            texts,
+            {
+                name: np.array([getattr(row, name) for row in self.rows], dtype=float)
+                for name in names[4:12]
+            },
+        )
 
     def to_frame(self) -> Any:
         return self.to_table().to_frame()
@@ -88,15 +100,29 @@ class Comparison:
 
         rows = [
             [
-                row.backend + "!" * bool(row.flags), row.status if row.policy or row.status == "infeasible" else row.stop,
-                shown(row.claimed), shown(row.value), shown(row.bound), percent(row.gap and round(row.gap, 8)),
-                rounded(row.build_seconds, 2), rounded(row.solve_seconds, 2), rounded(row.peak_megabytes, 0),
+                row.backend + "!" * bool(row.flags),
+                row.status if row.policy or row.status == "infeasible" else row.stop,
+                shown(row.claimed),
+                shown(row.value),
+                shown(row.bound),
+                percent(row.gap and round(row.gap, 8)),
+                rounded(row.build_seconds, 2),
+                rounded(row.solve_seconds, 2),
+                rounded(row.peak_megabytes, 0),
             ]
             for row in self.rows
         ]
         notes = [f"{row.backend}: {flag}" for row in self.rows for flag in row.flags]
-        notes += [f"{row.backend}: {row.message}" for row in self.rows if row.policy is None and row.message]
-        return Listing(["backend", "status", "claimed", "value", "bound", "gap", "build s", "solve s", "MB"], rows, "\n".join(notes))
+        notes += [
+            f"{row.backend}: {row.message}"
+            for row in self.rows
+            if row.policy is None and row.message
+        ]
+        return Listing(
+            ["backend", "status", "claimed", "value", "bound", "gap", "build s", "solve s", "MB"],
+            rows,
+            "\n".join(notes),
+        )
 
     def _repr_html_(self) -> str:
         return card(f"Backends on {self.problem.name}", {"budget": self.budget}, self.listing())
@@ -106,18 +132,28 @@ def suitable(problem: Problem, budget: float) -> list[str]:
     """Return the backends that suit a problem, with a solver from pip for Pyomo and CVXPY."""
     core = reduced(problem)
     linear = core.draw is not None or core.rules.deterministic
-    names = {"pyomo:NAME": "pyomo:highs" if linear else "pyomo:scip_direct", "cvxpy:NAME": "cvxpy:HIGHS" if core.rules.deterministic else "cvxpy:CLARABEL"}
+    names = {
+        "pyomo:NAME": "pyomo:highs" if linear else "pyomo:scip_direct",
+        "cvxpy:NAME": "cvxpy:HIGHS" if core.rules.deterministic else "cvxpy:CLARABEL",
+    }
     return [
         names.get(name, name)
         for name, backend in BACKENDS.items()
-        if backend.refusal(core, budget) is None and not (linear and name in ("global", "rlt", "sdp"))
+        if backend.refusal(core, budget) is None
+        and not (linear and name in ("global", "rlt", "sdp"))
     ]
 
 
 def compare(
-    problem: Problem, budget: float | None = None, backends: Iterable[str] | None = None,
-    time_limit: float | None = None, gap: float = 1e-4, *, formulation: str | None = None,
-    options: Mapping[str, Mapping[str, Any]] | None = None, executor: Executor | None = None,
+    problem: Problem,
+    budget: float | None = None,
+    backends: Iterable[str] | None = None,
+    time_limit: float | None = None,
+    gap: float = 1e-4,
+    *,
+    formulation: str | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    executor: Executor | None = None,
 ) -> Comparison:
     """Run backends on one problem, by default all that suit it, for `time_limit` seconds each.
 
@@ -130,39 +166,78 @@ def compare(
         raise InputError("backends is empty")
     for name in {*names, *(options or ())} - {"auto"}:
         backend_named(name)
-    seconds = NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
-    shared = {"problem": problem, "budget": budget, "time_limit": seconds, "gap": checked_number("gap", gap, 0), "formulation": formulation}
+    seconds = (
+        NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
+    )
+    shared = {
+        "problem": problem,
+        "budget": budget,
+        "time_limit": seconds,
+        "gap": checked_number("gap", gap, 0),
+        "formulation": formulation,
+    }
     watch = Watch()
     with watch.catching_interrupt():
         rows = list(results_in_order(partial(_row, shared, options or {}), names, watch, executor))
     rows += [Row(name) for name in names[len(rows) :]]
-    return Comparison(problem, budget, tuple(replace(row, flags=disproved(row, rows, problem.sign)) for row in rows))
+    return Comparison(
+        problem,
+        budget,
+        tuple(replace(row, flags=disproved(row, rows, problem.sign)) for row in rows),
+    )
 
 
 def _row(shared: dict[str, Any], options: Mapping[str, Any], name: str, watch: Watch) -> Row:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "task").write_bytes(pickle.dumps(shared | {"backend": name, "options": options.get(name)}))
+        (folder / "task").write_bytes(
+            pickle.dumps(shared | {"backend": name, "options": options.get(name)})
+        )
         code, peak, overran = _supervise(folder, 1.1 * shared["time_limit"] + 3, watch)
         if code:
             last = (folder / "errors").read_text(errors="replace").strip().rpartition("\n")[2]
-            message = "stopped for overrunning its time limit" if overran else f"exit status {code}: {last}"
-            return Row(name, stop="overran" if overran else "crashed", peak_megabytes=peak, message=message)
+            message = (
+                "stopped for overrunning its time limit"
+                if overran
+                else f"exit status {code}: {last}"
+            )
+            return Row(
+                name, stop="overran" if overran else "crashed", peak_megabytes=peak, message=message
+            )
         outcome = pickle.loads((folder / "outcome").read_bytes())
     if "refused" in outcome:
         return Row(name, stop="refused", message=outcome["refused"])
-    facts = outcome["facts"] | {"backend": name, "policy": outcome["policy"], "history": outcome["history"]}
+    facts = outcome["facts"] | {
+        "backend": name,
+        "policy": outcome["policy"],
+        "history": outcome["history"],
+    }
     known = {part.name: facts[part.name] for part in fields(Row) if part.name in facts}
-    return Row(**known, solve_seconds=facts["seconds"] - facts["build_seconds"], peak_megabytes=peak)
+    return Row(
+        **known, solve_seconds=facts["seconds"] - facts["build_seconds"], peak_megabytes=peak
+    )
 
 
 def _supervise(folder: Path, seconds: float, watch: Watch) -> tuple[int, float, bool]:
     """Run the contestant, and return its exit status, peak megabytes and whether it overran."""
-    command = [sys.executable, "-P", "-m", "toc_opt.answers.contestant", str(folder), str(os.getpid())]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "toc_opt.answers.contestant",
+        str(folder),
+        str(os.getpid()),
+    ]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     peak, deadline, warned = 0, None, False
     with (folder / "errors").open("wb") as errors:
-        child = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors, env=environment)
+        child = psutil.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            env=environment,
+        )
     try:
         while child.poll() is None:
             with suppress(psutil.Error):
@@ -188,10 +263,18 @@ def disproved(row: Row, rows: Iterable[Row], sign: float) -> tuple[str, ...]:
     """Return the claims of a row that the checked values and bounds of the others rule out."""
 
     def beats(one: float | None, other: float | None) -> bool:
-        return one is not None and other is not None and sign * (one - other) > _DISAGREEMENT * max(abs(one), abs(other))
+        return (
+            one is not None
+            and other is not None
+            and sign * (one - other) > _DISAGREEMENT * max(abs(one), abs(other))
+        )
 
     others = [other for other in rows if other is not row]
-    best = max((other for other in others if other.value is not None), key=lambda other: sign * (other.value or 0), default=None)
+    best = max(
+        (other for other in others if other.value is not None),
+        key=lambda other: sign * (other.value or 0),
+        default=None,
+    )
     flags = []
     if best is not None:
         found = f"{best.backend} has a policy worth {best.value:.9g}"
@@ -202,6 +285,8 @@ def disproved(row: Row, rows: Iterable[Row], sign: float) -> tuple[str, ...]:
     if row.formulation not in _RELAXATIONS and beats(row.claimed, row.value):
         for other in others:
             if beats(row.claimed, other.bound) and not beats(best and best.value, other.bound):
-                flags.append(f"claims the objective {row.claimed:.9g}, but {other.backend} proves that none beats {other.bound:.9g}")
+                flags.append(
+                    f"claims the objective {row.claimed:.9g}, but {other.backend} proves that none beats {other.bound:.9g}"
+                )
                 break
     return tuple(flags)

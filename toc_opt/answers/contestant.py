@@ -19,12 +19,19 @@ def main(folder: Path, parent: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     arguments = pickle.loads((folder / "task").read_bytes())
     outcome: dict[str, Any]
-    if arguments["backend"] != "auto" and (backend := backend_named(arguments["backend"])).available:
+    if (
+        arguments["backend"] != "auto"
+        and (backend := backend_named(arguments["backend"])).available
+    ):
         import_module(backend.needs)  # before the clock starts
     (folder / "started").touch()
     try:
         solution = solve(**arguments)
-        outcome = {"facts": solution.to_dict(policy=False), "policy": solution.policy, "history": solution.history}
+        outcome = {
+            "facts": solution.to_dict(policy=False),
+            "policy": solution.policy,
+            "history": solution.history,
+        }
     except InputError as error:
         outcome = {"refused": str(error)}
     (folder / "outcome").write_bytes(pickle.dumps(outcome))

@@ -77,45 +77,78 @@ class Frontier:
             return None if at is None else points[0]
         low, high = points[at - 1], points[at]
         for turn in range(60):
-            if watch.over or high.budget - low.budget < 1e-7 or (surplus(high) <= 1e-8 * abs(wanted) and high.price):
+            if (
+                watch.over
+                or high.budget - low.budget < 1e-7
+                or (surplus(high) <= 1e-8 * abs(wanted) and high.price)
+            ):
                 break
-            part = surplus(high) / (surplus(high) - surplus(low)) if turn % 3 < 2 and low.policy else 0.5
-            middle = attempt(problem, high.budget - min(max(part, 1e-3), 1 - 1e-3) * (high.budget - low.budget), watch.part(0.1))
+            part = (
+                surplus(high) / (surplus(high) - surplus(low))
+                if turn % 3 < 2 and low.policy
+                else 0.5
+            )
+            middle = attempt(
+                problem,
+                high.budget - min(max(part, 1e-3), 1 - 1e-3) * (high.budget - low.budget),
+                watch.part(0.1),
+            )
             low, high = (low, middle) if surplus(middle) >= 0 else (middle, high)
         return high
 
     def to_table(self) -> Table:
         names = ("budget", "value", "bound", "gap", "ask_share", "price")
-        numbers = {name: np.array([getattr(p, name) for p in self.points], dtype=float) for name in names}
+        numbers = {
+            name: np.array([getattr(p, name) for p in self.points], dtype=float) for name in names
+        }
         return Table("frontier", {"status": Labels.of(p.status for p in self.points)}, numbers)
 
     def to_frame(self) -> Any:
         return self.to_table().to_frame()
 
     def to_dict(self) -> dict[str, Any]:
-        return {"exact": self.exact, "accuracy": self.accuracy, "points": [p.to_dict() for p in self.points]}
+        return {
+            "exact": self.exact,
+            "accuracy": self.accuracy,
+            "points": [p.to_dict() for p in self.points],
+        }
 
     def listing(self, most: int = 25) -> Listing:
         """Return at most so many points, evenly spread, as text."""
         picked = np.unique(np.linspace(0, len(self.points) - 1, most).round().astype(int))
         rows = [
-            [shown(p.budget), shown(p.value), shown(p.bound), percent(p.ask_share), shown(p.price), p.status]
+            [
+                shown(p.budget),
+                shown(p.value),
+                shown(p.bound),
+                percent(p.ask_share),
+                shown(p.price),
+                p.status,
+            ]
             for p in (self.points[at] for at in picked)
         ]
-        note = f"These are {len(rows)} of {len(self.points)} points. " * (len(rows) < len(self.points))
+        note = f"These are {len(rows)} of {len(self.points)} points. " * (
+            len(rows) < len(self.points)
+        )
         if self.exact:
             note += "The curve is straight between its breakpoints, and exact."
         elif self.accuracy is not None:
             note += f"Straight lines between the points are within {percent(self.accuracy)} of the optimum."
-        return Listing(["budget", "value", "bound", "ask share", "price of an ask", "status"], rows, note)
+        return Listing(
+            ["budget", "value", "bound", "ask share", "price of an ask", "status"], rows, note
+        )
 
     def _repr_html_(self) -> str:
         return card(f"Frontier of {self.problem.name}", {}, self.listing())
 
 
 def frontier(
-    problem: Problem, budgets: Iterable[float] | None = None, time_limit: float | None = None,
-    gap: float = 1e-4, *, executor: Executor | None = None,
+    problem: Problem,
+    budgets: Iterable[float] | None = None,
+    time_limit: float | None = None,
+    gap: float = 1e-4,
+    *,
+    executor: Executor | None = None,
 ) -> Frontier:
     """Return value against budget, with a checked solution at each point.
 
@@ -127,22 +160,37 @@ def frontier(
     if wanted == []:
         raise InputError("budgets is empty")
     if len(wanted or ()) * np.prod(core.shape, dtype=float) > _MOST_POLICY_CELLS:
-        raise InputError(f"the policies at so many budgets would have over {_MOST_POLICY_CELLS:,} cells; ask for fewer")
+        raise InputError(
+            f"the policies at so many budgets would have over {_MOST_POLICY_CELLS:,} cells; ask for fewer"
+        )
     watch = Watch(seconds_for(problem, time_limit))
-    simple = core.draw is not None and core.loop_reward is None and not core.rules.deterministic and not constraints_of(core, 1.0)
+    simple = (
+        core.draw is not None
+        and core.loop_reward is None
+        and not core.rules.deterministic
+        and not constraints_of(core, 1.0)
+    )
     tolerance = PRECISION if len(core.states) <= _MOST_EXACT_STATES else max(0.98 * gap, PRECISION)
     with watch.catching_interrupt():
         if simple and wanted is None and not core.ending.nnz:
             return _corners(problem, tolerance, gap, watch)
         wanted = wanted or [step / 10 for step in range(11)]
         if simple:
-            lanes = [wanted] if len(wanted) < 6 or len(core.states) < _STATES_WORTH_THREADS else [wanted[: len(wanted) // 2], wanted[len(wanted) // 2 :]]
+            lanes = (
+                [wanted]
+                if len(wanted) < 6 or len(core.states) < _STATES_WORTH_THREADS
+                else [wanted[: len(wanted) // 2], wanted[len(wanted) // 2 :]]
+            )
             with ThreadPoolExecutor(2) as threads, one_blas_thread():
-                halves = threads.map(lambda lane: _by_prices(problem, lane, tolerance, gap, watch), lanes)
+                halves = threads.map(
+                    lambda lane: _by_prices(problem, lane, tolerance, gap, watch), lanes
+                )
                 points = [point for half in halves for point in half]
         else:
             each = 0.9 * watch.remaining / len(wanted)
-            points = list(results_in_order(partial(_point, problem, gap, each), wanted, watch, executor))
+            points = list(
+                results_in_order(partial(_point, problem, gap, each), wanted, watch, executor)
+            )
             points += [attempt(problem, budget, watch, gap) for budget in wanted[len(points) :]]
         return Frontier(problem, _monotone(problem, points, gap, watch))
 
@@ -156,12 +204,16 @@ def _budget_row(core: Problem, budget: float) -> Constraint:
     return constraints_of(core, min(budget, math.nextafter(1, 0)))[0]
 
 
-def _solution(problem: Problem, search: PriceSearch, mix: Mix | None, budget: float, gap: float) -> Solution:
+def _solution(
+    problem: Problem, search: PriceSearch, mix: Mix | None, budget: float, gap: float
+) -> Solution:
     answer = answer_of(search, mix, _budget_row(search.problem, budget).limit, priced=True)
     return checked(problem, budget, "dp", answer, gap, search.watch.part(1.0))
 
 
-def _by_prices(problem: Problem, budgets: Sequence[float], tolerance: float, gap: float, watch: Watch) -> list[Solution]:
+def _by_prices(
+    problem: Problem, budgets: Sequence[float], tolerance: float, gap: float, watch: Watch
+) -> list[Solution]:
     """Solve each budget from the probes of the last. Without terminal states, all are shared."""
     core, points = reduced(problem), []
     search = PriceSearch(core, _budget_row(core, budgets[-1]), watch)
@@ -180,7 +232,9 @@ def _corners(problem: Problem, tolerance: float, gap: float, watch: Watch) -> Fr
     top = search.probe(0.0, tolerance / 4)
     if core.must_ask.any():  # the curve begins at the least budget that is feasible
         for _ in range(6):
-            search.probe(30 * max(search.probes[-1].price, np.abs(core.reward).max()), tolerance / 4)
+            search.probe(
+                30 * max(search.probes[-1].price, np.abs(core.reward).max()), tolerance / 4
+            )
     else:
         search.solve(0.0, tolerance)
     size = np.prod(core.shape, dtype=float)
@@ -190,14 +244,20 @@ def _corners(problem: Problem, tolerance: float, gap: float, watch: Watch) -> Fr
         errors.append((top.ceiling - hull[-1].reward) / (abs(hull[-1].reward) or 1.0))
         tried = {probe.price for probe in search.probes}
         slopes = [(b.reward - a.reward) / (b.use - a.use) for a, b in pairwise(hull)]
-        rough = [slope for slope, error in zip(slopes, errors, strict=False) if error > tolerance and slope not in tried]
+        rough = [
+            slope
+            for slope, error in zip(slopes, errors, strict=False)
+            if error > tolerance and slope not in tried
+        ]
         if not rough or watch.over or 2 * len(hull) * size > _MOST_POLICY_CELLS:
             break
         for slope in rough:
             search.probe(slope, tolerance / 4)
     ends = [*hull[1:], hull[-1]]
     points = [
-        _solution(problem, search, Mix(right, left, 0.0), min(left.use / steps * (1 + 1e-13), 1.0), gap)
+        _solution(
+            problem, search, Mix(right, left, 0.0), min(left.use / steps * (1 + 1e-13), 1.0), gap
+        )
         for left, right in zip(hull, ends, strict=True)
     ]
     if points[-1].budget < 1 - 1e-12:
@@ -214,7 +274,12 @@ def _hull(probes: Sequence[Probe]) -> list[Probe]:
             continue
         while len(hull) > 1:
             a, b = hull[-2:]
-            if b.reward > a.reward + (probe.reward - a.reward) * (b.use - a.use) / (probe.use - a.use) + noise:
+            if (
+                b.reward
+                > a.reward
+                + (probe.reward - a.reward) * (b.use - a.use) / (probe.use - a.use)
+                + noise
+            ):
                 break
             hull.pop()
         hull.append(probe)
@@ -231,11 +296,17 @@ def _chord_error(search: PriceSearch, left: Probe, right: Probe) -> float:
         excess = max(below.ceiling + below.price * end.use - end.reward for end in (left, right))
     else:
         part = (slope - below.price) / (above.price - below.price or 1.0)
-        excess = below.ceiling + part * (above.ceiling - below.ceiling) - (left.reward - slope * left.use)
+        excess = (
+            below.ceiling
+            + part * (above.ceiling - below.ceiling)
+            - (left.reward - slope * left.use)
+        )
     return excess / (min(abs(left.reward), abs(right.reward)) or abs(right.reward - left.reward))
 
 
-def _monotone(problem: Problem, points: list[Solution], gap: float, watch: Watch) -> tuple[Solution, ...]:
+def _monotone(
+    problem: Problem, points: list[Solution], gap: float, watch: Watch
+) -> tuple[Solution, ...]:
     """Start each point again from its neighbour's policy, and cap it by larger budgets' bounds."""
     core, sign = reduced(problem), problem.sign
     improved: list[Solution] = []
@@ -243,7 +314,9 @@ def _monotone(problem: Problem, points: list[Solution], gap: float, watch: Watch
         bounded = [p for p in points[at:] if p.bound is not None]
         tightest = min(bounded, key=lambda p: sign * (p.bound or 0.0), default=point)
         last = improved[-1] if improved else point
-        behind = last.value is not None and (point.value is None or sign * last.value > sign * point.value)
+        behind = last.value is not None and (
+            point.value is None or sign * last.value > sign * point.value
+        )
         if point.status == "infeasible" or (point.status == "optimal" and not behind):
             improved.append(point)
             continue
@@ -253,6 +326,19 @@ def _monotone(problem: Problem, points: list[Solution], gap: float, watch: Watch
         if core.draw is None and last.policy and not core.rules.deterministic:
             best.offer(Ascent(core, best.constraints, watch).climb(last.policy))
         bound = None if tightest.bound is None else sign * tightest.bound
-        answer = Answer(point.stop, point.formulation, best.policy, bound, tightest.bound_source, price=point.price, tidy=True)
-        improved.append(replace(checked(problem, point.budget, point.backend, answer, gap, Watch()), seconds=point.seconds))
+        answer = Answer(
+            point.stop,
+            point.formulation,
+            best.policy,
+            bound,
+            tightest.bound_source,
+            price=point.price,
+            tidy=True,
+        )
+        improved.append(
+            replace(
+                checked(problem, point.budget, point.backend, answer, gap, Watch()),
+                seconds=point.seconds,
+            )
+        )
     return tuple(improved)

@@ -26,5 +26,10 @@ def solution_from(formulation: Formulation, solved: Any) -> Solution:
         point = solved.point() if hasattr(solved, "point") else np.asarray(solved, dtype=float)
     if point.shape != program.objective.shape or not np.isfinite(point).all():
         raise InputError(f"expected {len(program.objective)} finite values, one for each variable")
-    answer = Answer("converged", formulation.name, formulation.policy(point), claimed=float(program.objective @ point))
+    answer = Answer(
+        "converged",
+        formulation.name,
+        formulation.policy(point),
+        claimed=float(program.objective @ point),
+    )
     return checked(formulation.problem, formulation.budget, "own solver", answer, 0.0, Watch())

@@ -36,7 +36,9 @@ def baselines(problem: Problem, time_limit: float = 10.0) -> dict[str, Baseline]
     watch = Watch(time_limit if core.draw is None else None)
     with watch.catching_interrupt():
         everywhere = np.ones(len(core.states), dtype=bool)
-        free = replace(core.rules, max_asks=None, groups=(), must_ask=None, never_ask=None, deterministic=False)
+        free = replace(
+            core.rules, max_asks=None, groups=(), must_ask=None, never_ask=None, deterministic=False
+        )
         never = replace(core, rules=replace(free, never_ask=everywhere))
         may_ask = not core.rules.obey or replace(core, rules=free).may_ask.all()
         always = replace(core, rules=replace(free, must_ask=everywhere)) if may_ask else None
@@ -47,11 +49,21 @@ def baselines(problem: Problem, time_limit: float = 10.0) -> dict[str, Baseline]
             "always ask": _best(always, watch),
         }
         timed = staged(problem)
-        same = timed is core and core.reveals and not core.rules.obey and not core.rules.limits and not core.ask_cost.any()
+        same = (
+            timed is core
+            and core.reveals
+            and not core.rules.obey
+            and not core.rules.limits
+            and not core.ask_cost.any()
+        )
         if same and found["always ask"].proved:
             return found | {"full information": found["always ask"]}
         values, _ = best_values(timed, timed.reward, watch if watch.interrupted else None)
-        return found | {"full information": Baseline(problem.sign * from_start(timed, values) + 0.0, not watch.interrupted)}
+        return found | {
+            "full information": Baseline(
+                problem.sign * from_start(timed, values) + 0.0, not watch.interrupted
+            )
+        }
 
 
 def _human(problem: Problem) -> Baseline:
@@ -67,7 +79,11 @@ def _human(problem: Problem) -> Baseline:
 def _best(problem: Problem | None, watch: Watch) -> Baseline:
     if problem is None:
         return Baseline(None)
-    small = problem.draw is not None or problem.pairs <= 30 or (problem.reveals and problem.must_ask.all())
+    small = (
+        problem.draw is not None
+        or problem.pairs <= 30
+        or (problem.reveals and problem.must_ask.all())
+    )
     settings = Settings(watch, 1e-6, {} if small else {"starts": 4})
     solution = solve_within(problem, 1.0, "auto" if small else "local", settings)
     return Baseline(solution.value, solution.status in ("optimal", "infeasible"))

@@ -6,9 +6,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from toc_opt.wording import card
-from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.constraints import constraints_of
+from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.evaluation import Evaluation
 from toc_opt.policies.full_information import step_limit
 from toc_opt.policies.policy import Policy
@@ -18,6 +17,7 @@ from toc_opt.problems.structure import problem_class, reduced, staged
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer
 from toc_opt.watch import Progress, Stop, Watch
+from toc_opt.wording import card
 
 Status: TypeAlias = Literal["optimal", "feasible", "infeasible", "unknown"]
 
@@ -98,31 +98,64 @@ class Solution:
         """What the policy uses of each constraint, and what is allowed."""
         if (found := self.evaluation) is None:
             return {}
-        return {c.name: c.reading(found) for c in constraints_of(found.process.problem, self.budget)}
+        return {
+            c.name: c.reading(found) for c in constraints_of(found.process.problem, self.budget)
+        }
 
     def __repr__(self) -> str:
         return f"<Solution {self.status}: value {self.value}, bound {self.bound}, ask share {self.ask_share}>"
 
     def _repr_html_(self) -> str:
-        facts = {"status": self.status, "value": self.value, "bound": self.bound, "budget": self.budget, "ask share": self.ask_share}
-        rules = None if self.policy is None or self.evaluation is None else rule_rows(self.policy, self.evaluation, 20)
+        facts = {
+            "status": self.status,
+            "value": self.value,
+            "bound": self.bound,
+            "budget": self.budget,
+            "ask share": self.ask_share,
+        }
+        rules = (
+            None
+            if self.policy is None or self.evaluation is None
+            else rule_rows(self.policy, self.evaluation, 20)
+        )
         return card(f"Solution of {self.problem.name}", facts, rules)
 
     def to_dict(self, policy: bool = True) -> dict[str, Any]:
         """Return the solution as plain data for JSON, with or without the policy."""
         names = (
-            "status", "backend", "budget", "value", "bound", "gap", "ask_share", "price", "marginal_value", "stop",
-            "message", "formulation", "scope", "bound_source", "claimed", "seconds", "build_seconds", "least_budget", "given_up",
+            "status",
+            "backend",
+            "budget",
+            "value",
+            "bound",
+            "gap",
+            "ask_share",
+            "price",
+            "marginal_value",
+            "stop",
+            "message",
+            "formulation",
+            "scope",
+            "bound_source",
+            "claimed",
+            "seconds",
+            "build_seconds",
+            "least_budget",
+            "given_up",
         )
         data = {name: getattr(self, name) for name in names}
         data["class"] = problem_class(self.problem)
         data["sense"] = "minimise" if self.problem.minimise else "maximise"
-        data["constraints"] = {name: {"used": used, "limit": limit} for name, (used, limit) in self.usage.items()}
+        data["constraints"] = {
+            name: {"used": used, "limit": limit} for name, (used, limit) in self.usage.items()
+        }
         data |= {"conflict": list(self.conflict), "details": dict(self.details)}
         return data | (policy_document(self.policy) if policy and self.policy else {"policy": None})
 
 
-def checked(problem: Problem, budget: float, backend: str, answer: Answer, gap: float, watch: Watch) -> Solution:
+def checked(
+    problem: Problem, budget: float, backend: str, answer: Answer, gap: float, watch: Watch
+) -> Solution:
     """Return the solution that an answer supports, judged on the problem as the user gave it."""
     best = Incumbent(staged(problem), budget)
     best.offer(answer.policy, answer.visits if reduced(problem) is best.problem else None)
@@ -135,20 +168,35 @@ def checked(problem: Problem, budget: float, backend: str, answer: Answer, gap: 
         if found.reward - bound <= 1e-5 * abs(found.reward) + 1e3 * found.resolution:
             bound = found.reward
         else:
-            bound, message = None, "the solver's bound is below its own policy's value, so it was dropped"
-    status: Status = "infeasible" if bound == -np.inf else "unknown" if found is None else "feasible"
+            bound, message = (
+                None,
+                "the solver's bound is below its own policy's value, so it was dropped",
+            )
+    status: Status = (
+        "infeasible" if bound == -np.inf else "unknown" if found is None else "feasible"
+    )
     bound = bound if bound is not None and np.isfinite(bound) else None
     distance = None if found is None or bound is None else float(found.gap(bound))
     if distance is not None and distance <= max(gap, 1e-9):
         status = "optimal"
     watch.report(best.reward, bound)
     return Solution(
-        problem, budget, backend, answer.formulation, status, answer.stop, best.policy,
+        problem,
+        budget,
+        backend,
+        answer.formulation,
+        status,
+        answer.stop,
+        best.policy,
         found and found.lightened(),
         None if bound is None else problem.sign * float(bound) + 0.0,
         answer.bound_source if bound is not None or status == "infeasible" else None,
         distance,
         None if answer.claimed is None else problem.sign * float(answer.claimed),
         answer.price if found is not None and answer.stop in ("converged", "limit") else None,
-        message, answer.details, watch.elapsed, answer.build_seconds, tuple(watch.history),
+        message,
+        answer.details,
+        watch.elapsed,
+        answer.build_seconds,
+        tuple(watch.history),
     )

@@ -65,7 +65,12 @@ def solve(
         return solution
 
 
-def seconds_for(problem: Problem, time_limit: float | None, backend: str = "auto", formulation: str | None = None) -> float:
+def seconds_for(
+    problem: Problem,
+    time_limit: float | None,
+    backend: str = "auto",
+    formulation: str | None = None,
+) -> float:
     """Return the time limit in force."""
     if time_limit is not None:
         return math.inf if time_limit == math.inf else checked_number("time limit", time_limit, 0)
@@ -79,7 +84,13 @@ def attempt(problem: Problem, budget: float, watch: Watch, gap: float = 1e-4) ->
     return solve_within(problem, budget, "auto", Settings(watch, gap))
 
 
-def solve_within(problem: Problem, budget: float, backend: str, settings: Settings, formulation: str | None = None) -> Solution:
+def solve_within(
+    problem: Problem,
+    budget: float,
+    backend: str,
+    settings: Settings,
+    formulation: str | None = None,
+) -> Solution:
     """Solve with settings that are already checked."""
     core = reduced(problem)
     name = table.automatic(core, budget, formulation) if backend == "auto" else backend
@@ -88,7 +99,12 @@ def solve_within(problem: Problem, budget: float, backend: str, settings: Settin
         return _deterministic(problem, name, task, backend == "auto")
     answer = table.run(name, task)
     solution = checked(problem, budget, name, answer, settings.gap, settings.watch)
-    if backend == "auto" and not formulation and name == "highs" and solution.status in ("feasible", "unknown"):
+    if (
+        backend == "auto"
+        and not formulation
+        and name == "highs"
+        and solution.status in ("feasible", "unknown")
+    ):
         from toc_opt.solvers.dp import solve_first_constraint
 
         # An LP cut short may have neither a policy nor a bound; one sweep of dp gives both.
@@ -103,7 +119,14 @@ def _best_of(task: Task, first: Answer, second: Answer) -> Answer:
     for answer in (first, second):
         best.offer(answer.policy)
     tighter = min((first, second), key=lambda a: math.inf if a.bound is None else a.bound)
-    return replace(first, policy=best.policy, bound=tighter.bound, bound_source=tighter.bound_source, visits=None, tidy=False)
+    return replace(
+        first,
+        policy=best.policy,
+        bound=tighter.bound,
+        bound_source=tighter.bound_source,
+        visits=None,
+        tidy=False,
+    )
 
 
 def _deterministic(problem: Problem, name: str, task: Task, automatic: bool) -> Solution:
@@ -111,14 +134,23 @@ def _deterministic(problem: Problem, name: str, task: Task, automatic: bool) -> 
     settings, core = task.settings, task.problem
     table.check(name, task)
     relaxed = replace(core, rules=replace(core.rules, deterministic=False))
-    loose = table.run(table.automatic(relaxed, task.budget), Task(relaxed, task.budget, Settings(settings.watch.part(0.3), settings.gap)))
+    loose = table.run(
+        table.automatic(relaxed, task.budget),
+        Task(relaxed, task.budget, Settings(settings.watch.part(0.3), settings.gap)),
+    )
     if automatic and core.human.size * len(core.actions) > _MOST_INTEGER_CELLS:
-        answer = replace(loose, stop="limit", message="the integer program is too large; this policy keeps the most useful asks of the randomised one")
+        answer = replace(
+            loose,
+            stop="limit",
+            message="the integer program is too large; this policy keeps the most useful asks of the randomised one",
+        )
     else:
         answer = table.run(name, task)
     if automatic:
         answer = _best_of(task, answer, loose)
-    solution = checked(problem, task.budget, name, replace(answer, price=None), settings.gap, settings.watch)
+    solution = checked(
+        problem, task.budget, name, replace(answer, price=None), settings.gap, settings.watch
+    )
     randomised = Incumbent(relaxed, task.budget)
     if solution.evaluation is None or not randomised.offer(loose.policy):
         return solution

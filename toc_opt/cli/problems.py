@@ -29,7 +29,14 @@ def check(source: Source, as_json: bool) -> None:
         diagnosis = toc_opt.diagnose(problem)
     if as_json:
         sizes = dict(zip(("states", "advice", "actions"), problem.shape, strict=True))
-        shared.print_json({"name": problem.name, "class": problem_class(problem), **sizes, "diagnosis": asdict(diagnosis)})
+        shared.print_json(
+            {
+                "name": problem.name,
+                "class": problem_class(problem),
+                **sizes,
+                "diagnosis": asdict(diagnosis),
+            }
+        )
     else:
         say(f"{problem.name} is a valid problem.")
         show_facts({"class": problem_class(problem)} | problem.facts())
@@ -42,7 +49,9 @@ def check(source: Source, as_json: bool) -> None:
 @shared.json_flag
 @shared.takes_problem
 @shared.out_argument
-def export(source: Source, out: Path, budget: float | None, formulation: str | None, as_json: bool) -> None:
+def export(
+    source: Source, out: Path, budget: float | None, formulation: str | None, as_json: bool
+) -> None:
     """Write the model to OUT: a .mps, .lp, .nl or .dat-s (SDPA) file."""
     with progress("exporting"):
         written = toc_opt.export(source.load(), out, budget, formulation)
@@ -50,7 +59,13 @@ def export(source: Source, out: Path, budget: float | None, formulation: str | N
     rows, columns = made.program.matrix.shape
     negated = written.minimises != made.problem.minimise
     if as_json:
-        facts = {"formulation": made.name, "role": made.role, "budget": made.budget, "variables": columns, "rows": rows}
+        facts = {
+            "formulation": made.name,
+            "role": made.role,
+            "budget": made.budget,
+            "variables": columns,
+            "rows": rows,
+        }
         shared.print_json(facts | {"files": files, "negated": negated, "readers": written.readers})
         return
     objective = f"{'minimises' if written.minimises else 'maximises'} {'minus ' * negated}the {'cost' if made.problem.minimise else 'value'}"
@@ -81,11 +96,21 @@ def example(name: str, out: Path | None) -> None:
 def backends(as_json: bool) -> None:
     """List the backends, which are available, and how to get the rest."""
     if as_json:
-        rows = [{"name": b.name, "available": b.available, "summary": b.summary, "install": None if b.available else b.install} for b in BACKENDS.values()]
+        rows = [
+            {
+                "name": b.name,
+                "available": b.available,
+                "summary": b.summary,
+                "install": None if b.available else b.install,
+            }
+            for b in BACKENDS.values()
+        ]
         shared.print_json({"backends": rows})
         return
     table = [["auto", "yes", "dp or highs for fresh problems, and global for the rest"]]
     table += [[b.name, "yes" if b.available else "no", b.summary] for b in BACKENDS.values()]
     notes = [f"To get {b.name}: {b.install}" for b in BACKENDS.values() if not b.available]
-    notes.append("With no further install: pyomo:highs, pyomo:scip_direct, cvxpy:HIGHS, cvxpy:CLARABEL and cvxpy:SCS.")
+    notes.append(
+        "With no further install: pyomo:highs, pyomo:scip_direct, cvxpy:HIGHS, cvxpy:CLARABEL and cvxpy:SCS."
+    )
     show(Listing(["backend", "available", "what it does"], table, "\n".join(notes)))

@@ -26,12 +26,29 @@ def _writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path 
 
 
 PATH = click.Path(path_type=Path)
-budget_flag = click.option("--budget", type=float, help="Largest share of steps with an ask; by default the file's, or 1.")
-gap_flag = click.option("--gap", type=float, default=1e-4, show_default=True, help="Relative gap that counts as optimal.")
-json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
-seed_flag = click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Seed for random choices.")
-formulation_flag = click.option("--formulation", help="lp, product, printed, mip, autonomous, always-ask, belief, rlt, sdp or sdp2.")
-options_flag = click.option("--options", "preset", type=PATH, help="TOML file with a table of options for each backend.")
+budget_flag = click.option(
+    "--budget", type=float, help="Largest share of steps with an ask; by default the file's, or 1."
+)
+gap_flag = click.option(
+    "--gap",
+    type=float,
+    default=1e-4,
+    show_default=True,
+    help="Relative gap that counts as optimal.",
+)
+json_flag = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."
+)
+seed_flag = click.option(
+    "--seed", type=click.IntRange(0), default=0, show_default=True, help="Seed for random choices."
+)
+formulation_flag = click.option(
+    "--formulation",
+    help="lp, product, printed, mip, autonomous, always-ask, belief, rlt, sdp or sdp2.",
+)
+options_flag = click.option(
+    "--options", "preset", type=PATH, help="TOML file with a table of options for each backend."
+)
 out_argument = click.argument("out", type=PATH, callback=_writable)
 
 
@@ -70,8 +87,14 @@ class Source:
         problem = load(self.path, **self.replaced)
         if not self.added:
             return problem
-        masks = {name: getattr(with_rules(problem, **{name: value}).rules, name) for name, value in self.added.items()}
-        both = {name: mask if (own := getattr(problem.rules, name)) is None else mask | own for name, mask in masks.items()}
+        masks = {
+            name: getattr(with_rules(problem, **{name: value}).rules, name)
+            for name, value in self.added.items()
+        }
+        both = {
+            name: mask if (own := getattr(problem.rules, name)) is None else mask | own
+            for name, mask in masks.items()
+        }
         return replace(problem, rules=replace(problem.rules, **both))
 
 
@@ -83,17 +106,30 @@ def takes_problem(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--max-asks", type=float, help="Most expected (discounted) asks per episode.")
     @click.option("--horizon", type=int, help="End every episode after this many steps.")
     @click.option("--obey/--no-obey", default=None, help="Asking hands control to the human.")
-    @click.option("--deterministic/--no-deterministic", default=None, help="Allow no random choices.")
+    @click.option(
+        "--deterministic/--no-deterministic", default=None, help="Allow no random choices."
+    )
     @click.option("--must-ask", multiple=True, metavar="STATE", help="Also require asking here.")
     @click.option("--never-ask", multiple=True, metavar="STATE", help="Also forbid asking here.")
-    @click.option("--forbidden", nargs=2, multiple=True, metavar="STATE ACTION", help="Also forbid this action.")
+    @click.option(
+        "--forbidden",
+        nargs=2,
+        multiple=True,
+        metavar="STATE ACTION",
+        help="Also forbid this action.",
+    )
     @wraps(command)
     def with_problem(problem: Path, forbidden: tuple[tuple[str, str], ...], **rest: Any) -> None:
-        single = {name: rest.pop(name) for name in ("ask_cost", "max_asks", "horizon", "obey", "deterministic")}
+        single = {
+            name: rest.pop(name)
+            for name in ("ask_cost", "max_asks", "horizon", "obey", "deterministic")
+        }
         added = {name: rest.pop(name) for name in ("must_ask", "never_ask")}
         added["forbidden"] = [{"state": state, "action": action} for state, action in forbidden]
         replaced = {name: value for name, value in single.items() if value is not None}
-        command(source=Source(problem, replaced, {name: x for name, x in added.items() if x}), **rest)
+        command(
+            source=Source(problem, replaced, {name: x for name, x in added.items() if x}), **rest
+        )
 
     return with_problem
 
@@ -103,8 +139,13 @@ def read_preset(path: Path | None) -> dict[str, dict[str, Any]]:
     preset = {} if path is None else read_toml(path)
     for name, options in preset.items():
         if not isinstance(options, dict):
-            raise InputError(f"{path}: put {name!r} in a table named for its backend, such as [highs]")
-    return {name: {key: float(x) if isinstance(x, float) else x for key, x in options.items()} for name, options in preset.items()}
+            raise InputError(
+                f"{path}: put {name!r} in a table named for its backend, such as [highs]"
+            )
+    return {
+        name: {key: float(x) if isinstance(x, float) else x for key, x in options.items()}
+        for name, options in preset.items()
+    }
 
 
 def print_json(document: Any) -> None:

@@ -21,7 +21,9 @@ from toc_opt.problems.structure import problem_class
 from toc_opt.wording import shown
 
 
-def _backend_options(backend: str, preset: Path | None, order: int | None) -> tuple[str, dict[str, Any]]:
+def _backend_options(
+    backend: str, preset: Path | None, order: int | None
+) -> tuple[str, dict[str, Any]]:
     """Return the backend and its options. A preset for one backend, or --order, chooses it."""
     sections = shared.read_preset(preset)
     if order is not None:
@@ -29,7 +31,9 @@ def _backend_options(backend: str, preset: Path | None, order: int | None) -> tu
     if backend == "auto" and len(sections) == 1:
         (backend,) = sections
     if sections and backend not in sections:
-        raise InputError(f"the options given are for {', '.join(sections)}; choose one of those with --backend")
+        raise InputError(
+            f"the options given are for {', '.join(sections)}; choose one of those with --backend"
+        )
     return backend, sections.get(backend, {})
 
 
@@ -43,14 +47,30 @@ def _backend_options(backend: str, preset: Path | None, order: int | None) -> tu
 @shared.formulation_flag
 @shared.options_flag
 @click.option("--order", type=click.IntRange(1, 2), help="Order of the backend sdp.")
-@click.option("--confidence", type=float, help="For an estimated problem: keep the budget with this probability.")
-@click.option("--resamples", type=click.IntRange(0), help="For an estimated problem: resamples for its intervals; 0 for none.")
+@click.option(
+    "--confidence",
+    type=float,
+    help="For an estimated problem: keep the budget with this probability.",
+)
+@click.option(
+    "--resamples",
+    type=click.IntRange(0),
+    help="For an estimated problem: resamples for its intervals; 0 for none.",
+)
 @shared.seed_flag
 @shared.takes_problem
 @shared.takes_workers
 def solve(
-    source: Source, backend: str, time_limit: float | None, out: Path | None, as_json: bool, preset: Path | None,
-    order: int | None, confidence: float | None, resamples: int | None, **arguments: Any,
+    source: Source,
+    backend: str,
+    time_limit: float | None,
+    out: Path | None,
+    as_json: bool,
+    preset: Path | None,
+    order: int | None,
+    confidence: float | None,
+    resamples: int | None,
+    **arguments: Any,
 ) -> None:
     """Find the best policy within a budget. Ctrl-C returns the best so far."""
     if out is not None:
@@ -60,7 +80,12 @@ def solve(
         problem = source.load()
         seconds = seconds_for(problem, time_limit, backend, arguments["formulation"])
         aside = min(0.05 * seconds, 3.0)  # for the baselines
-        arguments |= {"backend": backend, "time_limit": seconds - aside, "options": options, "progress": listener}
+        arguments |= {
+            "backend": backend,
+            "time_limit": seconds - aside,
+            "options": options,
+            "progress": listener,
+        }
         if confidence is None:
             solution = toc_opt.solve(problem, **arguments)
         else:
@@ -71,14 +96,19 @@ def solve(
             references = baselines(problem, max(aside, min(seconds - solution.seconds, 5.0)))
             about["baselines"] = {name: asdict(baseline) for name, baseline in references.items()}
             if problem.counts is not None and resamples != 0:
-                doubt = toc_opt.uncertainty(solution, resamples, seed=arguments["seed"], executor=arguments["executor"])
+                doubt = toc_opt.uncertainty(
+                    solution, resamples, seed=arguments["seed"], executor=arguments["executor"]
+                )
                 about["uncertainty"] = doubt.to_dict()
         if out is not None and solution.policy is not None:
             save_policy(solution.policy, out, about | solution.to_dict(policy=False))
     if as_json:
         shared.print_json(about | solution.to_dict())
     else:
-        say(f"{problem.name} ({problem_class(problem)}), by {solution.backend} in {solution.seconds:.2f} s", verdict(solution))
+        say(
+            f"{problem.name} ({problem_class(problem)}), by {solution.backend} in {solution.seconds:.2f} s",
+            verdict(solution),
+        )
         show_facts(figures(solution))
         if doubt is not None:
             print()
@@ -86,7 +116,14 @@ def solve(
         if references:
             show(baseline_rows(references, problem.minimise))
         if solution.policy is not None and solution.evaluation is not None:
-            show(rule_rows(solution.policy, solution.evaluation, 20 if len(solution.policy.states) <= 20 else 8, 3))
+            show(
+                rule_rows(
+                    solution.policy,
+                    solution.evaluation,
+                    20 if len(solution.policy.states) <= 20 else 8,
+                    3,
+                )
+            )
             say(f"Wrote the policy to {out}." if out else "")
     shared.finish(solution.policy is not None)
 
@@ -99,16 +136,30 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[fl
 
 
 @click.command()
-@click.option("--budgets", callback=_numbers, metavar="0,0.5,1", help="By default the breakpoints, or eleven even steps.")
+@click.option(
+    "--budgets",
+    callback=_numbers,
+    metavar="0,0.5,1",
+    help="By default the breakpoints, or eleven even steps.",
+)
 @click.option("--target", type=float, help="Also find the least budget that reaches this value.")
 @shared.time_flag("Seconds for the whole curve; by default 60 for nonconvex problems.")
 @shared.gap_flag
-@shared.out_flag("--out", "Write the points to a .csv or .parquet file, or with their policies to .json.")
+@shared.out_flag(
+    "--out", "Write the points to a .csv or .parquet file, or with their policies to .json."
+)
 @shared.out_flag("--plot", "Draw the curve to a .png, .svg or .pdf file.")
 @shared.json_flag
 @shared.takes_problem
 @shared.takes_workers
-def frontier(source: Source, target: float | None, out: Path | None, plot: Path | None, as_json: bool, **arguments: Any) -> None:
+def frontier(
+    source: Source,
+    target: float | None,
+    out: Path | None,
+    plot: Path | None,
+    as_json: bool,
+    **arguments: Any,
+) -> None:
     """Trace value against budget, with the break-even price of an ask at each point."""
     if plot is not None:
         from toc_opt.display import plots
@@ -122,14 +173,22 @@ def frontier(source: Source, target: float | None, out: Path | None, plot: Path 
         if plot is not None:
             plots.save_plot(plots.frontier_plot(curve, baselines(problem)), plot)
     if as_json:
-        reached = {} if target is None else {"target": target, "least_budget": least and least.budget}
+        reached = (
+            {} if target is None else {"target": target, "least_budget": least and least.budget}
+        )
         shared.print_json(curve.to_dict() | reached)
     else:
         say(f"{problem.name} ({problem_class(problem)})")
         show(curve.listing())
         if target is not None:
-            say(f"The least budget found to reach {shown(target)} is {shown(least.budget)}." if least else f"No budget was found to reach {shown(target)}.")
-    shared.finish(any(point.policy for point in curve.points) and (target is None or least is not None))
+            say(
+                f"The least budget found to reach {shown(target)} is {shown(least.budget)}."
+                if least
+                else f"No budget was found to reach {shown(target)}."
+            )
+    shared.finish(
+        any(point.policy for point in curve.points) and (target is None or least is not None)
+    )
 
 
 @click.command()
@@ -144,40 +203,75 @@ def frontier(source: Source, target: float | None, out: Path | None, plot: Path 
 @shared.json_flag
 @shared.takes_problem
 @shared.takes_workers
-def compare(source: Source, backends: str | None, preset: Path | None, out: Path | None, plot: Path | None, as_json: bool, **arguments: Any) -> None:
+def compare(
+    source: Source,
+    backends: str | None,
+    preset: Path | None,
+    out: Path | None,
+    plot: Path | None,
+    as_json: bool,
+    **arguments: Any,
+) -> None:
     """Run several backends on one problem, and flag any claim that another disproves."""
     if plot is not None:
         from toc_opt.display import plots
 
         plots.check_plot_path(plot)
-    names = None if backends is None else [name.strip() for name in backends.split(",") if name.strip()]
+    names = (
+        None if backends is None else [name.strip() for name in backends.split(",") if name.strip()]
+    )
     with progress("comparing"):
-        comparison = toc_opt.compare(source.load(), backends=names, options=shared.read_preset(preset), **arguments)
+        comparison = toc_opt.compare(
+            source.load(), backends=names, options=shared.read_preset(preset), **arguments
+        )
     shared.write_result(comparison, out)
     if plot is not None:
         plots.save_plot(plots.comparison_plot(comparison), plot)
     if as_json:
         shared.print_json(comparison.to_dict())
     else:
-        say(f"{comparison.problem.name} ({problem_class(comparison.problem)}) at budget {shown(comparison.budget)}")
+        say(
+            f"{comparison.problem.name} ({problem_class(comparison.problem)}) at budget {shown(comparison.budget)}"
+        )
         show(comparison.listing())
     shared.finish(any(row.policy for row in comparison.rows))
 
 
 @click.command()
 @shared.budget_flag
-@shared.time_flag("Seconds for the solve and the curve together; by default 60 for nonconvex problems.")
-@click.option("--confidence", type=float, help="For an estimated problem: keep the budget with this probability.")
+@shared.time_flag(
+    "Seconds for the solve and the curve together; by default 60 for nonconvex problems."
+)
+@click.option(
+    "--confidence",
+    type=float,
+    help="For an estimated problem: keep the budget with this probability.",
+)
 @shared.takes_problem
 @shared.out_argument
 @shared.takes_workers
-def report(source: Source, out: Path, budget: float | None, time_limit: float | None, confidence: float | None, executor: Executor | None) -> None:
+def report(
+    source: Source,
+    out: Path,
+    budget: float | None,
+    time_limit: float | None,
+    confidence: float | None,
+    executor: Executor | None,
+) -> None:
     """Write the answer as one HTML page, OUT, that works offline."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report is a web page; end the name {out} in .html")
     with progress("writing the report"):
         problem = source.load()
-        cautious = None if confidence is None else toc_opt.solve_with_confidence(problem, confidence, budget=budget, time_limit=time_limit, executor=executor)
-        solution = toc_opt.report(problem, out, budget, time_limit, solution=cautious, executor=executor)
+        cautious = (
+            None
+            if confidence is None
+            else toc_opt.solve_with_confidence(
+                problem, confidence, budget=budget, time_limit=time_limit, executor=executor
+            )
+        )
+        solution = toc_opt.report(
+            problem, out, budget, time_limit, solution=cautious, executor=executor
+        )
     say(f"Wrote {out}. {verdict(solution)}")
     shared.finish(solution.policy is not None)

@@ -28,8 +28,13 @@ _MOST_ROWS = 40
 
 
 def report(
-    problem: Problem, path: PathLike, budget: float | None = None, time_limit: float | None = None,
-    *, solution: Solution | None = None, executor: Executor | None = None,
+    problem: Problem,
+    path: PathLike,
+    budget: float | None = None,
+    time_limit: float | None = None,
+    *,
+    solution: Solution | None = None,
+    executor: Executor | None = None,
 ) -> Solution:
     """Solve the problem, unless a `solution` is given, and write its report.
 
@@ -39,10 +44,19 @@ def report(
     seconds = seconds_for(problem, time_limit)
     solution = solution or solve(problem, budget, time_limit=0.4 * seconds, executor=executor)
     references = baselines(problem, min(0.1 * seconds, 10))
-    curve = frontier(problem, sorted({*np.linspace(0, 1, 6 if seconds < np.inf else 21).round(6).tolist(), solution.budget}), 0.5 * seconds, executor=executor).including(solution)
+    curve = frontier(
+        problem,
+        sorted(
+            {*np.linspace(0, 1, 6 if seconds < np.inf else 21).round(6).tolist(), solution.budget}
+        ),
+        0.5 * seconds,
+        executor=executor,
+    ).including(solution)
     drawing = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "toc-opt"}):
-        frontier_plot(curve, references, solution).savefig(drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+        frontier_plot(curve, references, solution).savefig(
+            drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
     parts: dict[str, Any] = {
         "name": problem.name,
         "answer": _answer(solution, references),
@@ -50,7 +64,14 @@ def report(
         "curve": curve.listing(),
         "baselines": baseline_rows(references, problem.minimise),
         "proof": _proof(solution),
-        "facts": Listing([], [[name, shown(x)] for name, x in problem.facts().items() if x is not None and name != "budget"]),
+        "facts": Listing(
+            [],
+            [
+                [name, shown(x)]
+                for name, x in problem.facts().items()
+                if x is not None and name != "budget"
+            ],
+        ),
     }
     if solution.policy is not None and solution.evaluation is not None:
         parts["asks"], parts["asks_note"] = _asks(solution.evaluation)
@@ -58,14 +79,22 @@ def report(
         parts["policy"] = rule_rows(solution.policy, solution.evaluation, _MOST_ROWS, 6)
         if problem.counts is not None:
             parts["doubt"] = uncertainty(solution, executor=executor).sentences()
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("toc_opt.display", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("toc_opt.display", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     write_text(path, environment.get_template("report.html").render(parts, percent=percent))
     return solution
 
 
 def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]:
     if solution.value is None:
-        return [f"With a budget of {percent(solution.budget)} of steps there is no policy to report.", verdict(solution)]
+        return [
+            f"With a budget of {percent(solution.budget)} of steps there is no policy to report.",
+            verdict(solution),
+        ]
     minimise = solution.problem.minimise
     text = (
         f"Allowed to ask on {percent(solution.budget)} of steps, the agent asks on {percent(solution.ask_share)} "
@@ -74,9 +103,15 @@ def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]
     never, always = references["never ask"].value, references["always ask"].value
     if never is not None and always is not None:
         text += f" Never asking {'costs' if minimise else 'earns'} {shown(never)} and always asking {shown(always)}."
-        part = (solution.value - never) / (always - never) if solution.problem.sign * (always - never) > 1e-6 * abs(never) else -1
+        part = (
+            (solution.value - never) / (always - never)
+            if solution.problem.sign * (always - never) > 1e-6 * abs(never)
+            else -1
+        )
         if 0 <= part <= 1 + 1e-9:
-            text += f" So this budget buys {percent(round(part, 3))} of what always asking would add."
+            text += (
+                f" So this budget buys {percent(round(part, 3))} of what always asking would add."
+            )
     more = ""
     if solution.marginal_value is not None:
         more = "More budget would add nothing."
@@ -95,8 +130,11 @@ def _asks(found: Evaluation) -> tuple[list[dict[str, Any]], str]:
     top = asking[np.argsort(-found.state_asks[asking], kind="stable")[:15]]
     rows = [
         {
-            "state": states[s], "ask": percent(found.ask[s]), "share": percent(found.state_asks[s] / found.asks),
-            "width": 100 * found.state_asks[s] / found.state_asks[top[0]], "gain": f"{gain[s]:.3g}",
+            "state": states[s],
+            "ask": percent(found.ask[s]),
+            "share": percent(found.state_asks[s] / found.asks),
+            "width": 100 * found.state_asks[s] / found.state_asks[top[0]],
+            "gain": f"{gain[s]:.3g}",
         }
         for s in top
     ]

@@ -36,7 +36,9 @@ def legend(figure: Figure) -> None:
 def check_plot_path(path: PathLike) -> None:
     check_writable(path)
     if Path(path).suffix.lower() not in _SUFFIXES:
-        raise InputError(f"cannot tell the format of {path}; end its name in {', '.join(_SUFFIXES)}")
+        raise InputError(
+            f"cannot tell the format of {path}; end its name in {', '.join(_SUFFIXES)}"
+        )
 
 
 def save_plot(figure: Figure, path: PathLike) -> None:
@@ -45,20 +47,53 @@ def save_plot(figure: Figure, path: PathLike) -> None:
         figure.savefig(scratch, dpi=120)
 
 
-def frontier_plot(curve: Frontier, baselines: Mapping[str, Baseline] | None = None, chosen: Solution | None = None) -> Figure:
+def frontier_plot(
+    curve: Frontier, baselines: Mapping[str, Baseline] | None = None, chosen: Solution | None = None
+) -> Figure:
     """Return value against budget, with the baselines and any gap shaded."""
-    figure, axes = canvas("budget: share of steps with an ask", "cost" if curve.problem.minimise else "value")
+    figure, axes = canvas(
+        "budget: share of steps with an ask", "cost" if curve.problem.minimise else "value"
+    )
     numbers = curve.to_table().numbers
     budget, value, bound = numbers["budget"], numbers["value"], numbers["bound"]
-    axes.plot(budget, value, color=_BLUE, marker="o" if len(budget) <= 40 else "", markersize=4, label="best policy found")
+    axes.plot(
+        budget,
+        value,
+        color=_BLUE,
+        marker="o" if len(budget) <= 40 else "",
+        markersize=4,
+        label="best policy found",
+    )
     if any(point.status == "feasible" for point in curve.points):
-        axes.fill_between(budget, value, bound, color=_BLUE, alpha=0.15, linewidth=0, label="gap up to the bound")
-    styles = [("#b3402a", ":"), ("#777777", ":"), ("#b57800", "--"), ("#2a7f4f", "--"), ("#7a4fa3", "-.")]
+        axes.fill_between(
+            budget, value, bound, color=_BLUE, alpha=0.15, linewidth=0, label="gap up to the bound"
+        )
+    styles = [
+        ("#b3402a", ":"),
+        ("#777777", ":"),
+        ("#b57800", "--"),
+        ("#2a7f4f", "--"),
+        ("#7a4fa3", "-."),
+    ]
     for (name, baseline), (colour, dashes) in zip((baselines or {}).items(), styles, strict=False):
         if baseline.value is not None:
-            axes.axhline(baseline.value, color=colour, linestyle=dashes, linewidth=1.2, label=f"{name}: {baseline.value:.5g}")
+            axes.axhline(
+                baseline.value,
+                color=colour,
+                linestyle=dashes,
+                linewidth=1.2,
+                label=f"{name}: {baseline.value:.5g}",
+            )
     if chosen is not None and chosen.value is not None:
-        axes.plot(chosen.budget, chosen.value, "o", color="black", markersize=9, fillstyle="none", label="this policy")
+        axes.plot(
+            chosen.budget,
+            chosen.value,
+            "o",
+            color="black",
+            markersize=9,
+            fillstyle="none",
+            label="this policy",
+        )
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.ticklabel_format(axis="y", useOffset=False)
     legend(figure)
@@ -72,14 +107,31 @@ def comparison_plot(comparison: Comparison) -> Figure:
     """
     figure, axes = canvas("seconds", "relative gap", comparison.problem.name)
     sign = comparison.problem.sign
-    best = min((row.bound for row in comparison.rows if row.bound is not None), key=lambda bound: sign * bound, default=None)
+    best = min(
+        (row.bound for row in comparison.rows if row.bound is not None),
+        key=lambda bound: sign * bound,
+        default=None,
+    )
     for row in comparison.rows:
         seen = [(p.seconds, p.value, best if row.bound is None else p.bound) for p in row.history]
-        points = [(max(t, 1e-3), max(abs(b - v) / abs(v), 1e-9)) for t, v, b in seen if v and b is not None]
+        points = [
+            (max(t, 1e-3), max(abs(b - v) / abs(v), 1e-9))
+            for t, v, b in seen
+            if v and b is not None
+        ]
         if points and row.solve_seconds is not None:
-            points.append((max((row.build_seconds or 0) + row.solve_seconds, points[-1][0]), points[-1][1]))
+            points.append(
+                (max((row.build_seconds or 0) + row.solve_seconds, points[-1][0]), points[-1][1])
+            )
             label = row.backend + " (no bound)" * (row.bound is None)
-            axes.step(*np.transpose(points), "--" if row.bound is None else "-", where="post", marker="o", markevery=[-1], label=label)
+            axes.step(
+                *np.transpose(points),
+                "--" if row.bound is None else "-",
+                where="post",
+                marker="o",
+                markevery=[-1],
+                label=label,
+            )
     if axes.lines:
         axes.set(xscale="log", yscale="log")
         legend(figure)

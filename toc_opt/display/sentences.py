@@ -53,13 +53,24 @@ def figures(solution: Solution) -> dict[str, Any]:
     for name, (used, limit) in solution.usage.items():
         if name != "budget":
             facts[name] = f"{shown(used)} (limit {shown(limit)})"
+    if "confidence" in solution.details:
+        facts["confidence"] = "{} that the true share is within {}".format(
+            *(percent(solution.details[key]) for key in ("confidence", "stated_budget"))
+        )
     facts["given up to be deterministic"] = solution.given_up
     if "rank" in solution.details:
-        flat = "flat: the policy was read from it" if solution.details["flat"] else "not flat: the policy was rounded"
+        flat = (
+            "flat: the policy was read from it"
+            if solution.details["flat"]
+            else "not flat: the policy was rounded"
+        )
         facts["moment matrix"] = f"rank {solution.details['rank']}, {flat}"
     return facts
 
 
 def baseline_rows(found: Mapping[str, Baseline], minimise: bool) -> Listing:
-    rows = [[name, shown(b.value), "" if b.proved or b.value is None else "best found"] for name, b in found.items()]
+    rows = [
+        [name, shown(b.value), "" if b.proved or b.value is None else "best found"]
+        for name, b in found.items()
+    ]
     return Listing(["baseline", "cost" if minimise else "value", ""], rows)

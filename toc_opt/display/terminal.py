@@ -19,7 +19,9 @@ def _console(stderr: bool = False) -> Any:
     from rich.console import Console
 
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=120 if piped else None)
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=120 if piped else None
+    )
 
 
 def say(*sentences: str) -> None:
@@ -45,7 +47,11 @@ def show(table: Listing) -> None:
 
 def show_facts(facts: Mapping[str, Any]) -> None:
     """Print names beside values, leaving out those that are absent."""
-    show(Listing(["", ""], [[name, shown(value)] for name, value in facts.items() if value is not None]))
+    show(
+        Listing(
+            ["", ""], [[name, shown(value)] for name, value in facts.items() if value is not None]
+        )
+    )
 
 
 @contextmanager
@@ -58,7 +64,11 @@ def progress(doing: str) -> Iterator[Callable[[Progress], None]]:
         text = f"{doing}, {time.monotonic() - began:.0f} s"
         if value is not None or bound is not None:
             text += f": value {shown(value)}, bound {shown(bound)}"
-        return text + (f", gap {percent(abs(bound - value) / abs(value))}" if value and bound is not None else "")
+        return text + (
+            f", gap {percent(abs(bound - value) / abs(value))}"
+            if value and bound is not None
+            else ""
+        )
 
     def tick() -> None:
         if not sys.stderr.isatty():
@@ -67,7 +77,13 @@ def progress(doing: str) -> Iterator[Callable[[Progress], None]]:
         elif not done.wait(1):
             from rich.live import Live
 
-            with Live(console=_console(True), transient=True, redirect_stdout=False, redirect_stderr=False, get_renderable=line):
+            with Live(
+                console=_console(True),
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+                get_renderable=line,
+            ):
                 done.wait()
 
     thread = threading.Thread(target=tick, daemon=True)

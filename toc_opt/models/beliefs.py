@@ -10,7 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, ranges, row_sums, scale_rows
+from toc_opt.arrays import (
+    FloatArray,
+    IntArray,
+    Sparse,
+    csr,
+    entry_rows,
+    ranges,
+    row_sums,
+    scale_rows,
+)
 from toc_opt.models.occupation import Formulation, open_advised, open_alone
 from toc_opt.models.pairs import PairLayout, pair_layout, shared_cells
 from toc_opt.models.program import Rows
@@ -25,7 +34,9 @@ def posteriors(problem: Problem, arrivals: Sparse) -> tuple[Sparse, IntArray, In
     """Split rows over pairs by state; return the parts, and the row and the state of each."""
     arrivals = sparse.csr_array(arrivals).sorted_indices()
     row, state = entry_rows(arrivals), problem.pair_state[arrivals.indices]
-    first = np.flatnonzero(np.append(True, (row[1:] != row[:-1]) | (state[1:] != state[:-1]))[: len(row)])
+    first = np.flatnonzero(
+        np.append(True, (row[1:] != row[:-1]) | (state[1:] != state[:-1]))[: len(row)]
+    )
     parts = (arrivals.data, arrivals.indices, np.append(first, arrivals.nnz))
     return sparse.csr_array(parts, shape=(len(first), problem.pairs)), row[first], state[first]
 
@@ -40,7 +51,9 @@ def belief_ranges(problem: Problem) -> tuple[FloatArray, FloatArray]:
         return np.maximum(problem.draw - WIDENING, 0), np.minimum(problem.draw + WIDENING, 1)
     moves = np.flatnonzero((problem.allowed[problem.pair_state] & problem.live[:, None]).ravel())
     moves = moves if problem.discount > 0 else moves[:0]
-    parts, _, state = posteriors(problem, sparse.vstack([problem.initial[None, :], problem.transition[moves]]))
+    parts, _, state = posteriors(
+        problem, sparse.vstack([problem.initial[None, :], problem.transition[moves]])
+    )
     parts = scale_rows(parts, 1 / row_sums(parts))
     low, high = np.ones(problem.pairs), np.zeros(problem.pairs)
     np.minimum.at(low, parts.indices, parts.data)
@@ -82,7 +95,9 @@ class Choices:
         state = np.concatenate([alone_state, ask_state, cells[cell] // len(problem.advice)])
         choice = np.repeat(np.arange(len(state)), size[state])
         pair = ranges(problem.first_pair[state], size[state])
-        kind = np.searchsorted([len(alone_state), len(alone_state) + len(ask_state)], choice, "right")
+        kind = np.searchsorted(
+            [len(alone_state), len(alone_state) + len(ask_state)], choice, "right"
+        )
         row = np.empty(len(pair), dtype=np.int64)
         row[kind == 0] = pair[kind == 0] * actions + action[choice[kind == 0]]
         row[kind == 1] = problem.reward.size + pair[kind == 1]
@@ -104,20 +119,27 @@ class Choices:
         normal, choice = np.repeat(np.arange(len(state)), counts), ranges(begin, counts)
         rows = normals[normal]
         shift = (self.first[choice] - self.problem.first_pair[state[normal]])[entry_rows(rows)]
-        placed = csr(rows.data, entry_rows(rows), rows.indices + shift, (len(choice), self.spread.shape[0]))
+        placed = csr(
+            rows.data, entry_rows(rows), rows.indices + shift, (len(choice), self.spread.shape[0])
+        )
         return placed @ self.spread, normal, choice
 
 
 def range_normals(problem: Problem, pair: IntArray, edge: FloatArray, side: float) -> Sparse:
     """Return normals over pairs for ``side * (belief[pair] - edge) <= 0``."""
     own = csr(1.0, np.arange(len(pair)), pair, (len(pair), problem.pairs))
-    return sparse.csr_array(side * (own - scale_rows(problem.by_state[problem.pair_state[pair]], edge)))
+    return sparse.csr_array(
+        side * (own - scale_rows(problem.by_state[problem.pair_state[pair]], edge))
+    )
 
 
 def belief_rows(layout: PairLayout, low: FloatArray, high: FloatArray) -> list[Rows]:
     """Return the cuts that hold each choice's occupation to the belief ranges."""
     problem, choices, blocks = layout.occupation.problem, Choices.of(layout), []
-    for name, edge, side, useful in (("belief_low", low, -1, low > 0), ("belief_high", high, 1, high < 1)):
+    for name, edge, side, useful in (
+        ("belief_low", low, -1, low > 0),
+        ("belief_high", high, 1, high < 1),
+    ):
         pair = np.flatnonzero(useful & (np.diff(problem.first_pair) > 1)[problem.pair_state])
         state = problem.pair_state[pair]
         matrix, normal, choice = choices.cuts(range_normals(problem, pair, edge[pair], side), state)

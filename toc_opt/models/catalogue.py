@@ -35,7 +35,9 @@ def simplest_exact(problem: Problem) -> str:
     return "lp" if reduced(problem).draw is not None else "product"
 
 
-def formulate(problem: Problem, budget: float | None = None, name: str | None = None) -> Formulation:
+def formulate(
+    problem: Problem, budget: float | None = None, name: str | None = None
+) -> Formulation:
     """Return the problem as a program: by default the simplest exact one.
 
     The budget defaults to the problem's, except that "always-ask" then has none.

@@ -78,6 +78,10 @@ def cvxpy_model(program: Program) -> CvxpyModel:
     cones = []
     for entries, batch in groupby(program.cones, lambda cone: cone.shape[0]):
         stacked, side = sparse.vstack(list(batch), format="csr"), isqrt(entries)
-        cones.append(cp.PSD(cp.reshape(stacked @ x, (stacked.shape[0] // entries, side, side), order="C")))
-    problem = cp.Problem(cp.Maximize(program.objective @ x), [*constraints.values(), *bounds, *cones])
+        cones.append(
+            cp.PSD(cp.reshape(stacked @ x, (stacked.shape[0] // entries, side, side), order="C"))
+        )
+    problem = cp.Problem(
+        cp.Maximize(program.objective @ x), [*constraints.values(), *bounds, *cones]
+    )
     return CvxpyModel(problem, variables, constraints, cones, program)

@@ -1,5 +1,6 @@
 """Exporting a problem as a model file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +10,11 @@ from toc_opt.models import writers
 from toc_opt.models.catalogue import formulate
 from toc_opt.models.names import legend, plain
 from toc_opt.models.occupation import Formulation
+from toc_opt.models.program import Program
 from toc_opt.problems.problem import Problem
 from toc_opt.tables.write import write_table
 
-WRITERS = {
+WRITERS: dict[str, Callable[[Program, Path, str], list[str] | None]] = {
     ".mps": writers.write_mps,
     ".lp": writers.write_lp,
     ".nl": writers.write_nl,
@@ -31,36 +33,55 @@ class Export:
     readers: str
 
 
-def export(problem: Problem, path: PathLike, budget: float | None = None, formulation: str | None = None) -> Export:
-    """Write the problem's program to a ``.mps``, ``.lp``, ``.nl`` or ``.dat-s`` (SDPA) file."""
-    target = Path(path)
-    if (write := WRITERS.get(target.suffix.lower())) is None:
+def _writer(path: PathLike) -> Callable[[Program, Path, str], list[str] | None]:
+    if (write := WRITERS.get(Path(path).suffix.lower())) is None:
         raise InputError(f"cannot tell the format of {path}; end its name in {', '.join(WRITERS)}")
-    check_writable(target)
-    semidefinite = write is writers.write_sdpa
-    made = formulate(problem, budget, formulation or ("sdp" if semidefinite else None))
-    program = made.program
-    if program.cones and not semidefinite:
-        raise UnsuitableError(f"only SDPA's format holds the formulation {made.name}; write a .dat-s file")
-    if semidefinite and (program.nonconvex or program.integer.any()):
-        raise UnsuitableError(f"SDPA's format cannot hold the formulation {made.name}; write a .mps file")
+    check_writable(path)
+    return write
+
+
+def write_program(program: Program, path: PathLike, title: str) -> tuple[Path, ...]:
+    """Write a program in the format of the file's name, and return every file written."""
+    target = Path(path)
     with atomic(target) as scratch:
-        order = write(program, scratch, plain(problem.name) or "problem")
+        order = _writer(target)(program, scratch, plain(title) or "problem")
     files = [target]
     if order is not None:
         files.append(target.with_suffix(".col"))
         write_text(files[-1], "\n".join(order) + "\n")
     changed, key = legend(program), target.with_name(f"{target.name}.names.csv")
-    if not semidefinite and (len(changed) or key.exists()):
+    if len(changed) or key.exists():  # a key left by an earlier export would mislead
         files.append(key)
         write_table(changed, key)
+    return tuple(files)
+
+
+def export(
+    problem: Problem, path: PathLike, budget: float | None = None, formulation: str | None = None
+) -> Export:
+    """Write the problem's program to a ``.mps``, ``.lp``, ``.nl`` or ``.dat-s`` (SDPA) file."""
+    write = _writer(path)
+    semidefinite = write is writers.write_sdpa
+    made = formulate(problem, budget, formulation or ("sdp" if semidefinite else None))
+    program = made.program
+    if program.cones and not semidefinite:
+        raise UnsuitableError(
+            f"only SDPA's format holds the formulation {made.name}; write a .dat-s file"
+        )
+    if semidefinite and (program.nonconvex or program.integer.any()):
+        raise UnsuitableError(
+            f"SDPA's format cannot hold the formulation {made.name}; write a .mps file"
+        )
+    files = write_program(program, path, problem.name)
     if semidefinite:
         readers = "SDPA, CSDP and other semidefinite solvers read it."
     elif write is writers.write_nl:
         readers = "Solvers with an AMPL interface, such as Ipopt and SCIP, read it."
     elif program.nonconvex:
         section = "QCMATRIX sections" if write is writers.write_mps else "quadratic constraints"
-        readers = f"It has nonconvex {section}: SCIP and Gurobi read them; HiGHS, GLPK and CBC do not."
+        readers = (
+            f"It has nonconvex {section}: SCIP and Gurobi read them; HiGHS, GLPK and CBC do not."
+        )
     else:
         readers = "HiGHS, SCIP, GLPK, CBC and other linear solvers read it."
-    return Export(made, tuple(files), write in (writers.write_mps, writers.write_sdpa), readers)
+    return Export(made, files, write in (writers.write_mps, writers.write_sdpa), readers)

@@ -33,13 +33,19 @@ def integer_form(problem: Problem, budget: float) -> Formulation:
     x, steps, states = selectors(columns), step_limit(problem)[0], state_index(problem)
 
     def only_if(name: str, index: Index, used: Sparse) -> Rows:
-        return Rows(f"only_{name}", index, sparse.csr_array(used - steps * x[f"p_{name}"]), 0.0, False)
+        return Rows(
+            f"only_{name}", index, sparse.csr_array(used - steps * x[f"p_{name}"]), 0.0, False
+        )
 
     rows += [
         *choice_rows(problem, cells, x),
         only_if("alone", with_actions(problem, states), occupation.alone),
         only_if("ask", states, occupation.asks),
-        only_if("advised", with_actions(problem, cell_index(problem, cells)), occupation.advised[action_rows(problem, cells)]),
+        only_if(
+            "advised",
+            with_actions(problem, cell_index(problem, cells)),
+            occupation.advised[action_rows(problem, cells)],
+        ),
     ]
 
     def policy(point: FloatArray) -> Policy:
@@ -52,4 +58,6 @@ def integer_form(problem: Problem, budget: float) -> Formulation:
         ]
         return policy_of(problem, np.round(x["p_ask"] @ point), *picks)
 
-    return Formulation("mip", "exact", problem, budget, occupation.program(budget, columns, rows), policy)
+    return Formulation(
+        "mip", "exact", problem, budget, occupation.program(budget, columns, rows), policy
+    )

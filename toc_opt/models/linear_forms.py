@@ -8,8 +8,17 @@ from scipy import sparse
 from toc_opt.arrays import FloatArray, Sparse
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.occupation import (
-    Formulation, Occupation, cell_index, occupation_columns, open_advised, open_alone, over_actions,
-    pair_cells, per_action, state_index, with_actions,
+    Formulation,
+    Occupation,
+    cell_index,
+    occupation_columns,
+    open_advised,
+    open_alone,
+    over_actions,
+    pair_cells,
+    per_action,
+    state_index,
+    with_actions,
 )
 from toc_opt.models.program import Columns, Rows, selectors
 from toc_opt.policies.evaluation import Evaluation
@@ -27,7 +36,9 @@ def _require_fresh(problem: Problem, name: str) -> None:
 
 
 def _alone_columns(problem: Problem) -> Columns:
-    return occupation_columns(problem, "alone", with_actions(problem, state_index(problem)), open_alone(problem))
+    return occupation_columns(
+        problem, "alone", with_actions(problem, state_index(problem)), open_alone(problem)
+    )
 
 
 def _advised_columns(problem: Problem) -> Columns:
@@ -40,7 +51,9 @@ def _nothing(rows: int, like: Sparse) -> Sparse:
     return sparse.csr_array((rows, like.shape[1]))
 
 
-def fresh_parts(problem: Problem, extra: list[Columns]) -> tuple[list[Columns], Occupation, list[Rows]]:
+def fresh_parts(
+    problem: Problem, extra: list[Columns]
+) -> tuple[list[Columns], Occupation, list[Rows]]:
     """Return the exact LP's variables, followed by `extra`, with its occupation and rows."""
     _require_fresh(problem, "exact LP")
     asks = occupation_columns(problem, "asks", state_index(problem), problem.may_ask)
@@ -51,7 +64,10 @@ def fresh_parts(problem: Problem, extra: list[Columns]) -> tuple[list[Columns], 
     occupation = Occupation(problem, acts, x["asks"], x["alone"], advised)
     # Eqs. 10-11, which are linear when the advice has the same distribution at every visit.
     hears = over_actions(problem, x["advised"]) - problem.arrival.T @ x["asks"]
-    rows = [occupation.state_flow(), Rows("hears", cell_index(problem, problem.hearing.indices), hears)]
+    rows = [
+        occupation.state_flow(),
+        Rows("hears", cell_index(problem, problem.hearing.indices), hears),
+    ]
     return columns, occupation, rows
 
 
@@ -77,8 +93,11 @@ def autonomous_lp(problem: Problem, budget: float) -> Formulation:
     columns = [_alone_columns(problem)]
     alone = selectors(columns)["alone"]
     occupation = Occupation(
-        problem, per_action(problem, problem.arrival.T) @ alone,
-        _nothing(len(problem.states), alone), alone, _nothing(int(np.prod(problem.shape)), alone),
+        problem,
+        per_action(problem, problem.arrival.T) @ alone,
+        _nothing(len(problem.states), alone),
+        alone,
+        _nothing(int(np.prod(problem.shape)), alone),
     )
     program = occupation.program(1.0, columns, [occupation.state_flow()])
     return Formulation("autonomous", "restriction", problem, budget, program, occupation.policy)
@@ -96,8 +115,11 @@ def always_ask_lp(problem: Problem, budget: float) -> Formulation:
     columns = [_advised_columns(problem)]
     acts = selectors(columns)["advised"]
     occupation = Occupation(
-        problem, acts, problem.by_state @ over_actions(problem, acts),
-        _nothing(problem.allowed.size, acts), per_action(problem, pair_cells(problem)) @ acts,
+        problem,
+        acts,
+        problem.by_state @ over_actions(problem, acts),
+        _nothing(problem.allowed.size, acts),
+        per_action(problem, pair_cells(problem)) @ acts,
     )
     program = occupation.program(budget, columns, [occupation.pair_flow()])
 

@@ -36,7 +36,9 @@ _MOST_CONES = 20_000
 def _free_counts(problem: Problem) -> IntArray:
     """Return how many of each state's probabilities are free."""
     advised = (open_advised(problem).sum(axis=1) - 1).clip(0).reshape(problem.heard.shape)
-    return np.asarray(open_alone(problem).sum(1) + problem.may_ask - 1 + (advised * problem.heard).sum(1))
+    return np.asarray(
+        open_alone(problem).sum(1) + problem.may_ask - 1 + (advised * problem.heard).sum(1)
+    )
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ def estimate(problem: Problem, order: int) -> Size:
         return Size(terms, 0, 0)
     side, blocks = comb(min(2, states) * own + order, order), pairs * max(states - 1, 1)
     terms += float(blocks) * side**2 * pairs / states * order
-    return Size(terms, blocks * (1 + 2 * factors * (order > 1)), blocks * (side * (side + 1) / 2) ** 2)
+    return Size(
+        terms, blocks * (1 + 2 * factors * (order > 1)), blocks * (side * (side + 1) / 2) ** 2
+    )
 
 
 def _coordinates(problem: Problem) -> tuple[Sparse, Sparse, Sparse, IntArray]:
@@ -83,7 +87,10 @@ def _coordinates(problem: Problem) -> tuple[Sparse, Sparse, Sparse, IntArray]:
         for heard in np.flatnonzero(problem.heard[state] & problem.may_ask[state]):
             after = rows[actions + 1 :].reshape(advice, actions, -1)[heard]
             share_out(after, advised[state, heard], rows[actions])
-    alone, ask, advised = (sparse.csr_array(part.reshape(-1, len(owner))) for part in np.split(forms, [actions, actions + 1], axis=1))
+    alone, ask, advised = (
+        sparse.csr_array(part.reshape(-1, len(owner)))
+        for part in np.split(forms, [actions, actions + 1], axis=1)
+    )
     return alone, ask, advised, owner
 
 
@@ -97,11 +104,19 @@ class _Moments:
     def expect(self, weights: Sparse, *forms: Sparse) -> int:
         """Add, row by row, the expectation of the forms' product under a blend of measures."""
         row, value = entry_rows(weights), weights.data
-        measure, powers = weights.indices, np.zeros((weights.nnz, len(self.shape) - 1), dtype=np.int32)
+        measure, powers = (
+            weights.indices,
+            np.zeros((weights.nnz, len(self.shape) - 1), dtype=np.int32),
+        )
         for position, form in enumerate(forms):
             counts = np.diff(form.indptr)[row]
             term, entry = np.repeat(np.arange(len(row)), counts), ranges(form.indptr[row], counts)
-            row, measure, powers, value = row[term], measure[term], powers[term], value[term] * form.data[entry]
+            row, measure, powers, value = (
+                row[term],
+                measure[term],
+                powers[term],
+                value[term] * form.data[entry],
+            )
             powers[:, position] = form.indices[entry]
         key = np.ravel_multi_index((measure, *np.sort(powers, axis=1).T), self.shape)
         self._terms.append((row, key, value, weights.shape[0]))
@@ -109,7 +124,10 @@ class _Moments:
 
     def matrices(self) -> tuple[IntArray, list[Sparse]]:
         keys = np.unique(np.concatenate([key for _, key, _, _ in self._terms]))
-        return keys, [csr(value, row, np.searchsorted(keys, key), (rows, len(keys))) for row, key, value, rows in self._terms]
+        return keys, [
+            csr(value, row, np.searchsorted(keys, key), (rows, len(keys)))
+            for row, key, value, rows in self._terms
+        ]
 
 
 def _grid(*sizes: int) -> list[IntArray]:
@@ -131,18 +149,30 @@ class _Hierarchy:
         self.moments = _Moments(problem.pairs + 1, len(self.owner), 2 * self.order)
         self.unit = sparse.eye_array(len(self.owner), format="csr")
         self.measure = sparse.eye_array(problem.pairs + 1, format="csr")
-        self.acting = per_action(problem, problem.by_state.T) @ self.alone + per_action(problem, problem.hearing) @ self.advised
+        self.acting = (
+            per_action(problem, problem.by_state.T) @ self.alone
+            + per_action(problem, problem.hearing) @ self.advised
+        )
         states, advice, actions = problem.shape
         every = sparse.vstack([self.alone, self.advised], format="csr")
-        state = np.append(np.repeat(np.arange(states), actions), np.repeat(np.arange(states), advice * actions))
+        state = np.append(
+            np.repeat(np.arange(states), actions), np.repeat(np.arange(states), advice * actions)
+        )
         used = np.diff(every.indptr) > 0
         self.factors, self.factor_state = every[used], state[used]
         self.groups = [list(range(states))] if states <= 2 else [[s] for s in range(states)]
         low, high = belief_ranges(problem)
-        pair, tight = np.arange(problem.pairs), np.flatnonzero((high < 1) & (np.diff(problem.first_pair) > 2)[problem.pair_state])
+        pair, tight = (
+            np.arange(problem.pairs),
+            np.flatnonzero((high < 1) & (np.diff(problem.first_pair) > 2)[problem.pair_state]),
+        )
         low = low * (1 - 1e-4)  # keeps the corners of a range apart, for interior-point methods
-        cuts = -sparse.vstack([range_normals(problem, pair, low, -1), range_normals(problem, tight, high[tight], 1)])
-        self.cuts = sparse.csr_array(sparse.hstack([cuts, sparse.csr_array((cuts.shape[0], 1))], format="csr"))
+        cuts = -sparse.vstack(
+            [range_normals(problem, pair, low, -1), range_normals(problem, tight, high[tight], 1)]
+        )
+        self.cuts = sparse.csr_array(
+            sparse.hstack([cuts, sparse.csr_array((cuts.shape[0], 1))], format="csr")
+        )
         self.cut_state = problem.pair_state[np.append(pair, tight)]
 
     def monomials(self, states: list[int], degree: int) -> IntArray:
@@ -153,10 +183,16 @@ class _Hierarchy:
         """Add acts, visits, asks and one, each times every row of a product of forms."""
         problem, count, expect = self.problem, multiplier[0].shape[0], self.moments.expect
         cell, by = _grid(problem.reward.size, count)
-        acts = expect(self.measure[cell // len(problem.actions)], self.acting[cell], *(f[by] for f in multiplier))
+        acts = expect(
+            self.measure[cell // len(problem.actions)],
+            self.acting[cell],
+            *(f[by] for f in multiplier),
+        )
         pair, by = _grid(problem.pairs, count)
         visits = expect(self.measure[pair], *(f[by] for f in multiplier))
-        asks = expect(self.measure[pair], self.ask[problem.pair_state[pair]], *(f[by] for f in multiplier))
+        asks = expect(
+            self.measure[pair], self.ask[problem.pair_state[pair]], *(f[by] for f in multiplier)
+        )
         return acts, visits, asks, expect(self.measure[np.full(count, problem.pairs)], *multiplier)
 
     def matrix(self, weights: Sparse, states: list[int], degree: int, *factor: Sparse) -> int:
@@ -194,7 +230,9 @@ class _Hierarchy:
 
     def build(self, budget: float, semidefinite: bool) -> tuple[Program, Occupation, list[Sparse]]:
         problem, expect = self.problem, self.moments.expect
-        monomials = np.unique(np.vstack([self.monomials(g, 2 * self.order - 1) for g in self.groups]), axis=0)
+        monomials = np.unique(
+            np.vstack([self.monomials(g, 2 * self.order - 1) for g in self.groups]), axis=0
+        )
         flows = self.totals(*(self.unit[column] for column in monomials.T))
         plain, limited = self.totals(self.unit[[0]]), [self.totals(self.factors)]
         if self.order > 1:
@@ -208,13 +246,20 @@ class _Hierarchy:
         advised = expect(heard[np.arange(self.advised.shape[0]) // actions], self.advised)
         products = self.products()
         cones = self.cones() if semidefinite else []
-        own = [self.matrix(in_state[[s]], [s], 1) for s in range(len(problem.states))] * semidefinite
+        own = [
+            self.matrix(in_state[[s]], [s], 1) for s in range(len(problem.states))
+        ] * semidefinite
         keys, found = self.moments.matrices()
 
         def over(weights: Any, rows: Sparse) -> Sparse:
             """Combine rows indexed by (member, multiplier) over their members."""
             weights = sparse.csr_array(weights)
-            return sparse.kron(weights, sparse.eye_array(rows.shape[0] // weights.shape[1]), format="csr") @ rows
+            return (
+                sparse.kron(
+                    weights, sparse.eye_array(rows.shape[0] // weights.shape[1]), format="csr"
+                )
+                @ rows
+            )
 
         acts, visits, _, one = (found[handle] for handle in flows)
         inflow = over(problem.discount * (problem.transition @ problem.arrival).T, acts)
@@ -225,20 +270,40 @@ class _Hierarchy:
         ]
         times = []
         for constraint in constraints_of(problem, budget):
-            for acts, _, asks, one in ([found[handle] for handle in handles] for handles in limited):
+            for acts, _, asks, one in (
+                [found[handle] for handle in handles] for handles in limited
+            ):
                 used = -constraint.limit * one
                 if constraint.per_step is not None:
-                    used += over(np.broadcast_to(constraint.per_step, problem.reward.shape).reshape(1, -1), acts)
+                    used += over(
+                        np.broadcast_to(constraint.per_step, problem.reward.shape).reshape(1, -1),
+                        acts,
+                    )
                 if constraint.per_ask is not None:
                     used += over(constraint.per_ask[None, problem.pair_state], asks)
                 times.append(used)
         if times:
             rows.append(_numbered("limit_product", sparse.vstack(times)))
-        occupation = Occupation(problem, found[plain[0]], problem.by_state @ found[plain[2]], found[alone], found[advised])
+        occupation = Occupation(
+            problem,
+            found[plain[0]],
+            problem.by_state @ found[plain[2]],
+            found[alone],
+            found[advised],
+        )
         names = {"number": Labels(np.arange(len(keys)), tuple(map(str, range(len(keys)))))}
         columns = [Columns("moment", names, each=max(step_limit(problem)[0], 1.0))]
         program = occupation.program(budget, columns, rows)
-        return Program(program.objective, columns, program.rows, sorted((found[h] for h in cones), key=lambda cone: cone.shape[0])), occupation, [found[h] for h in own]
+        return (
+            Program(
+                program.objective,
+                columns,
+                program.rows,
+                sorted((found[h] for h in cones), key=lambda cone: cone.shape[0]),
+            ),
+            occupation,
+            [found[h] for h in own],
+        )
 
 
 def rlt_form(problem: Problem, budget: float) -> Formulation:
@@ -273,4 +338,6 @@ def moment_form(problem: Problem, budget: float, order: int = 1) -> Formulation:
         return {"order": order, "rank": rank, "flat": rank == 1}
 
     name = "sdp" if order == 1 else f"sdp{order}"
-    return Formulation(name, "relaxation", problem, budget, program, occupation.policy, describe=describe)
+    return Formulation(
+        name, "relaxation", problem, budget, program, occupation.policy, describe=describe
+    )

@@ -32,7 +32,12 @@ def plain(text: str) -> str:
 
 def joined(*parts: Any) -> Any:
     """Concatenate strings and arrays of strings, element by element."""
-    large = [pa.scalar(part, pa.large_string()) if isinstance(part, str) else part.cast(pa.large_string()) for part in (*parts, "")]
+    large = [
+        pa.scalar(part, pa.large_string())
+        if isinstance(part, str)
+        else part.cast(pa.large_string())
+        for part in (*parts, "")
+    ]
     return pc.binary_join_element_wise(*large)
 
 
@@ -43,17 +48,32 @@ def names(blocks: Sequence[Block], brackets: str = "[]") -> Any:
         pieces: list[Any] = [block.name]
         for position, axis in enumerate(block.index.values()):
             pieces += ["," if position else brackets[0], tokens(axis.names).take(axis.codes)]
-        parts.append(joined(*pieces, brackets[1]) if block.index else pa.array(pieces, pa.large_string()))
+        parts.append(
+            joined(*pieces, brackets[1]) if block.index else pa.array(pieces, pa.large_string())
+        )
     return pa.concat_arrays(parts)
 
 
 def legend(program: Program) -> Table:
     """Return the way back to the labels: the token, axis and label of each that had to change."""
-    axes = {name: axis.names for b in (*program.columns, *program.rows) for name, axis in b.index.items() if name != "name"}
-    axes |= {block.name: block.index["name"].names for block in program.rows if "name" in block.index}
+    axes = {
+        name: axis.names
+        for b in (*program.columns, *program.rows)
+        for name, axis in b.index.items()
+        if name != "name"
+    }
+    axes |= {
+        block.name: block.index["name"].names for block in program.rows if "name" in block.index
+    }
     rows = []
     for axis, labels in axes.items():
         made = tokens(labels)
-        rows += [(made[at].as_py(), axis, labels[at]) for at in np.flatnonzero(pc.match_substring(made, "~")).tolist()]
-    columns = {name: Labels.of(row[at] for row in rows) for at, name in enumerate(("token", "axis", "label"))}
+        rows += [
+            (made[at].as_py(), axis, labels[at])
+            for at in np.flatnonzero(pc.match_substring(made, "~")).tolist()
+        ]
+    columns = {
+        name: Labels.of(row[at] for row in rows)
+        for at, name in enumerate(("token", "axis", "label"))
+    }
     return Table("names", columns, {})

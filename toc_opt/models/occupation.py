@@ -54,7 +54,9 @@ class Formulation:
 
 
 def state_index(problem: Problem, state: IntArray | None = None) -> Index:
-    return {"state": Labels(np.arange(len(problem.states)) if state is None else state, problem.states)}
+    return {
+        "state": Labels(np.arange(len(problem.states)) if state is None else state, problem.states)
+    }
 
 
 def cell_index(problem: Problem, cell: IntArray) -> Index:
@@ -73,7 +75,9 @@ def with_actions(problem: Problem, index: Index) -> Index:
 
 def per_action(problem: Problem, matrix: Sparse) -> Sparse:
     """Return the matrix applied to each action separately."""
-    return sparse.csr_array(sparse.kron(matrix, sparse.eye_array(len(problem.actions)), format="csr"))
+    return sparse.csr_array(
+        sparse.kron(matrix, sparse.eye_array(len(problem.actions)), format="csr")
+    )
 
 
 def over_actions(problem: Problem, rows: Sparse) -> Sparse:
@@ -82,7 +86,9 @@ def over_actions(problem: Problem, rows: Sparse) -> Sparse:
     return csr(1.0, np.arange(count) // actions, np.arange(count), (count // actions, count)) @ rows
 
 
-def occupation_columns(problem: Problem, name: str, index: Index, allowed: np.ndarray | bool = True, overlap: int = 1) -> Columns:
+def occupation_columns(
+    problem: Problem, name: str, index: Index, allowed: np.ndarray | bool = True, overlap: int = 1
+) -> Columns:
     """Return variables that count discounted steps; each step counts in at most `overlap`."""
     steps = step_limit(problem)[0]
     upper = np.where(np.ravel(allowed), np.inf, 0.0)
@@ -132,8 +138,15 @@ class Occupation:
     def state_flow(self) -> Rows:
         """Eq. 6 summed over each state's hidden values, for fresh problems."""
         problem = self.problem
-        matrix = problem.by_state @ self.visits - problem.discount * (self.acts.T @ problem.transition).T
-        return Rows("flow", state_index(problem), sparse.csr_array(matrix), problem.by_state @ problem.initial)
+        matrix = (
+            problem.by_state @ self.visits - problem.discount * (self.acts.T @ problem.transition).T
+        )
+        return Rows(
+            "flow",
+            state_index(problem),
+            sparse.csr_array(matrix),
+            problem.by_state @ problem.initial,
+        )
 
     def pair_flow(self) -> Rows:
         """Eq. 6: visits to a pair are the starts there plus the discounted arrivals."""

@@ -7,8 +7,15 @@ from scipy import sparse
 
 from toc_opt.arrays import IntArray, Sparse, csr, entry_rows
 from toc_opt.models.occupation import (
-    Index, Occupation, cell_index, occupation_columns, open_advised, open_alone, over_actions,
-    per_action, with_actions,
+    Index,
+    Occupation,
+    cell_index,
+    occupation_columns,
+    open_advised,
+    open_alone,
+    over_actions,
+    per_action,
+    with_actions,
 )
 from toc_opt.models.program import Columns, Rows, selectors
 from toc_opt.problems.problem import Problem, check_size
@@ -54,7 +61,11 @@ def _hearing_index(problem: Problem, pair: IntArray, cell: IntArray) -> Index:
     if problem.reveals:
         return cell_index(problem, cell)
     state, advice = cell_index(problem, cell).values()
-    return {"state": state, "hidden": Labels(problem.pair_hidden[pair], problem.hidden), "advice": advice}
+    return {
+        "state": state,
+        "hidden": Labels(problem.pair_hidden[pair], problem.hidden),
+        "advice": advice,
+    }
 
 
 def pair_layout(problem: Problem, extra: list[Columns], every_advice: bool = False) -> PairLayout:
@@ -66,14 +77,21 @@ def pair_layout(problem: Problem, extra: list[Columns], every_advice: bool = Fal
     pair, cell = entry_rows(problem.hearing), problem.hearing.indices
     if every_advice:
         shared = np.isin(np.arange(problem.heard.size), shared_cells(problem))
-        pair, advice = np.nonzero((problem.human > 0) | shared.reshape(problem.heard.shape)[problem.pair_state])
+        pair, advice = np.nonzero(
+            (problem.human > 0) | shared.reshape(problem.heard.shape)[problem.pair_state]
+        )
         cell = problem.pair_state[pair] * len(problem.advice) + advice
     check_size("variables", len(pair) * len(problem.actions))
     pairs, hearings = problem.pair_labels(), _hearing_index(problem, pair, cell)
     columns = [
-        occupation_columns(problem, "alone", with_actions(problem, pairs), open_alone(problem)[problem.pair_state]),
         occupation_columns(
-            problem, "advised", with_actions(problem, hearings), open_advised(problem)[cell],
+            problem, "alone", with_actions(problem, pairs), open_alone(problem)[problem.pair_state]
+        ),
+        occupation_columns(
+            problem,
+            "advised",
+            with_actions(problem, hearings),
+            open_advised(problem)[cell],
             1 if problem.reveals else len(problem.advice),
         ),
     ]
@@ -83,7 +101,10 @@ def pair_layout(problem: Problem, extra: list[Columns], every_advice: bool = Fal
     columns += extra
     x = selectors(columns)
     likely, run = problem.human[pair, cell % len(problem.advice)], np.arange(len(pair))
-    acts = x["alone"] + per_action(problem, csr(likely, pair, run, (problem.pairs, len(run)))) @ x["advised"]
+    acts = (
+        x["alone"]
+        + per_action(problem, csr(likely, pair, run, (problem.pairs, len(run)))) @ x["advised"]
+    )
     asks, rows = over_actions(problem, x["advised"]), []
     if not problem.reveals:
         rows = [
@@ -91,7 +112,9 @@ def pair_layout(problem: Problem, extra: list[Columns], every_advice: bool = Fal
             Rows("adds_up", with_actions(problem, pairs), sparse.csr_array(acts - x["acts"])),
         ]
         acts, asks = x["acts"], x["asks"]
-    advised = per_action(problem, csr(likely, cell, run, (problem.heard.size, len(run)))) @ x["advised"]
+    advised = (
+        per_action(problem, csr(likely, cell, run, (problem.heard.size, len(run)))) @ x["advised"]
+    )
     alone = per_action(problem, problem.by_state) @ x["alone"]
     occupation = Occupation(problem, acts, problem.by_state @ asks, alone, advised)
     return PairLayout(columns, [occupation.pair_flow(), *rows], occupation, pair, cell, x, asks)

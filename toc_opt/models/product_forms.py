@@ -8,8 +8,16 @@ from scipy import sparse
 from toc_opt.arrays import FloatArray, IntArray, Sparse
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.occupation import (
-    Formulation, Index, cell_index, open_advised, open_alone, over_actions, per_action, state_index,
-    with_actions, occupation_columns,
+    Formulation,
+    Index,
+    cell_index,
+    occupation_columns,
+    open_advised,
+    open_alone,
+    over_actions,
+    per_action,
+    state_index,
+    with_actions,
 )
 from toc_opt.models.pairs import pair_layout, shared_cells
 from toc_opt.models.program import Columns, Products, Rows
@@ -25,16 +33,24 @@ def choice_columns(problem: Problem, cells: IntArray, integer: bool = False) -> 
     blocks = {
         "p_alone": (with_actions(problem, states), open_alone(problem)),
         "p_ask": (states, problem.may_ask),
-        "p_advised": (with_actions(problem, cell_index(problem, cells)), open_advised(problem)[cells]),
+        "p_advised": (
+            with_actions(problem, cell_index(problem, cells)),
+            open_advised(problem)[cells],
+        ),
     }
-    return [Columns(name, index, allowed.ravel().astype(float), integer=integer) for name, (index, allowed) in blocks.items()]
+    return [
+        Columns(name, index, allowed.ravel().astype(float), integer=integer)
+        for name, (index, allowed) in blocks.items()
+    ]
 
 
 def choice_rows(problem: Problem, cells: IntArray, x: dict[str, Sparse]) -> list[Rows]:
     """Return the rows that make `choice_columns` a policy."""
     after = over_actions(problem, x["p_advised"]) - x["p_ask"][cells // len(problem.advice)]
     return [
-        Rows("chooses", state_index(problem), over_actions(problem, x["p_alone"]) + x["p_ask"], 1.0),
+        Rows(
+            "chooses", state_index(problem), over_actions(problem, x["p_alone"]) + x["p_ask"], 1.0
+        ),
         Rows("chooses_advised", cell_index(problem, cells), after),
     ]
 
@@ -69,20 +85,26 @@ def product_form(problem: Problem, budget: float) -> Formulation:
         Rows("counts", pairs, sparse.csr_array(occupation.visits - x["visits"])),
         *choice_rows(problem, cells, x),
         _product(
-            "blind_alone", with_actions(problem, pairs), x["alone"],
-            x["p_alone"][action_rows(problem, problem.pair_state)], x["visits"][every],
+            "blind_alone",
+            with_actions(problem, pairs),
+            x["alone"],
+            x["p_alone"][action_rows(problem, problem.pair_state)],
+            x["visits"][every],
         ),
         _product(
             "blind_advised",
             {name: axis[picked] for name, axis in with_actions(problem, layout.index).items()},
-            x["advised"][picked], x["p_advised"][rule[stated]],
+            x["advised"][picked],
+            x["p_advised"][rule[stated]],
             x["visits"][layout.pair[picked // len(problem.actions)]],
         ),
     ]
     steps, floor = step_limit(problem)
     columns = layout.columns
     if floor == -np.inf:  # spatial branching needs bounded variables
-        columns = [replace(block, upper=np.minimum(block.upper, steps * (1 + 1e-6))) for block in columns]
+        columns = [
+            replace(block, upper=np.minimum(block.upper, steps * (1 + 1e-6))) for block in columns
+        ]
 
     def point(policy: Policy, found: Evaluation) -> FloatArray:
         alone = (1 - policy.ask)[:, None] * policy.alone
@@ -119,19 +141,30 @@ def printed_form(problem: Problem, budget: float) -> Formulation:
     occupation, pairs, state = layout.occupation, problem.pair_labels(), problem.pair_state
     alone = over_actions(problem, layout.x["alone"])
     every = np.repeat(np.arange(problem.pairs), len(problem.actions))
-    by_action = (per_action(problem, problem.by_state) @ layout.x["alone"])[action_rows(problem, state)]
+    by_action = (per_action(problem, problem.by_state) @ layout.x["alone"])[
+        action_rows(problem, state)
+    ]
 
     def in_state(rows: Sparse) -> Sparse:
         return (problem.by_state @ rows)[state]
 
     def proportion(name: str, index: Index, a: Sparse, b: Sparse, c: Sparse, d: Sparse) -> Rows:
         """State ``a / b = c / d``."""
-        return Rows(name, index, sparse.csr_array(a.shape), products=[Products.of(a, d), Products.of(-b, c)])
+        return Rows(
+            name, index, sparse.csr_array(a.shape), products=[Products.of(a, d), Products.of(-b, c)]
+        )
 
     visits = occupation.visits
     rows = [
         *layout.rows,
-        proportion("eq10", with_actions(problem, pairs), layout.x["alone"], alone[every], by_action, in_state(alone)[every]),
+        proportion(
+            "eq10",
+            with_actions(problem, pairs),
+            layout.x["alone"],
+            alone[every],
+            by_action,
+            in_state(alone)[every],
+        ),
         proportion("eq11_alone", pairs, alone, visits, in_state(alone), in_state(visits)),
         proportion("eq11_ask", pairs, layout.asks, visits, in_state(layout.asks), in_state(visits)),
     ]

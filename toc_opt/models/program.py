@@ -24,7 +24,9 @@ class Block:
 
     def members(self) -> list[tuple[str, ...]]:
         """Return each member's labels."""
-        return list(zip(*(axis.tolist() for axis in self.index.values()), strict=True)) or [()] * len(self)
+        return list(zip(*(axis.tolist() for axis in self.index.values()), strict=True)) or [
+            ()
+        ] * len(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,9 @@ class Products:
         """Return the row-by-row products of two matrices of linear expressions."""
         row, one, other, coefficient = row_products(left, right)
         width = left.shape[1]
-        pairs, code = np.unique(np.minimum(one, other) * width + np.maximum(one, other), return_inverse=True)
+        pairs, code = np.unique(
+            np.minimum(one, other) * width + np.maximum(one, other), return_inverse=True
+        )
         merged = csr(coefficient, row, code, (left.shape[0], len(pairs)))
         return cls(entry_rows(merged), *np.divmod(pairs[merged.indices], width), merged.data)
 
@@ -91,7 +95,9 @@ def selectors(columns: Sequence[Columns]) -> dict[str, Sparse]:
     """Return, for each block, the matrix that picks its variables from all."""
     width = sum(map(len, columns))
     return {
-        block.name: csr(1.0, np.arange(len(block)), np.arange(at.start, at.stop), (len(block), width))
+        block.name: csr(
+            1.0, np.arange(len(block)), np.arange(at.start, at.stop), (len(block), width)
+        )
         for block, at in spans(columns)
     }
 
@@ -148,9 +154,16 @@ class Program:
             none = np.zeros(0, dtype=np.int64)
             return Products(none, none, none, np.zeros(0))
         width = len(self.objective)
-        pairs, code = np.unique(np.concatenate([p.left * width + p.right for p, _ in parts]), return_inverse=True)
+        pairs, code = np.unique(
+            np.concatenate([p.left * width + p.right for p, _ in parts]), return_inverse=True
+        )
         row = np.concatenate([p.row + first for p, first in parts])
-        merged = csr(np.concatenate([p.coefficient for p, _ in parts]), row, code, (len(self.limit), len(pairs)))
+        merged = csr(
+            np.concatenate([p.coefficient for p, _ in parts]),
+            row,
+            code,
+            (len(self.limit), len(pairs)),
+        )
         return Products(entry_rows(merged), *np.divmod(pairs[merged.indices], width), merged.data)
 
     @property
@@ -184,10 +197,18 @@ class Program:
             if not block.equal and not block.products:
                 largest = abs(block.matrix).max(axis=1).toarray().ravel()
                 largest[largest == 0] = 1
-                block = replace(block, matrix=sparse.diags_array(1 / largest) @ block.matrix, limit=block.limit / largest)
+                block = replace(
+                    block,
+                    matrix=sparse.diags_array(1 / largest) @ block.matrix,
+                    limit=block.limit / largest,
+                )
             rows.append(block)
             divisors.append(largest)
-        return Program(self.objective / unit, self.columns, rows, self.cones), unit, np.concatenate(divisors)
+        return (
+            Program(self.objective / unit, self.columns, rows, self.cones),
+            unit,
+            np.concatenate(divisors),
+        )
 
     def most(self, reduced: FloatArray) -> float:
         """Return a bound on ``reduced @ x`` from what is known of the variables alone."""
@@ -195,11 +216,16 @@ class Program:
         for block, at in spans(self.columns):
             gains = np.maximum(reduced[at], 0) * (self.upper[at] > 0)
             if gains.any():
-                total += min(gains @ np.minimum(self.upper[at], block.each), gains.max() * block.total)
+                total += min(
+                    gains @ np.minimum(self.upper[at], block.each), gains.max() * block.total
+                )
         return total
 
     def dual_bound(
-        self, duals: FloatArray, cone_duals: Sequence[FloatArray] = (), objective: FloatArray | None = None
+        self,
+        duals: FloatArray,
+        cone_duals: Sequence[FloatArray] = (),
+        objective: FloatArray | None = None,
     ) -> float:
         """Return a bound on the optimum that is valid for any multipliers, however inexact.
 

@@ -58,17 +58,25 @@ def pyomo_model(program: Program, name: str = "toc_opt") -> Any:
         entries, products = slice(*matrix.indptr[at : at + 2]), range(*quadratic[at : at + 2])
         body = linear(matrix.indices[entries], matrix.data[entries])
         if products:
-            body += sum(float(terms.coefficient[t]) * x[terms.left[t]] * x[terms.right[t]] for t in products)
+            body += sum(
+                float(terms.coefficient[t]) * x[terms.left[t]] * x[terms.right[t]] for t in products
+            )
         elif entries.start == entries.stop:
             body = linear(np.zeros(1, dtype=int), np.zeros(1))
         limit = float(program.limit[at])
         return body == limit if program.equal[at] else body <= limit
 
-    model.objective = pyo.Objective(expr=linear(np.arange(len(x)), program.objective), sense=pyo.maximize)
+    model.objective = pyo.Objective(
+        expr=linear(np.arange(len(x)), program.objective), sense=pyo.maximize
+    )
     for block, span in spans(program.rows):
         rows = [row(at) for at in range(span.start, span.stop)]
         keys = _keys(block)
-        constraint = pyo.Constraint(keys, rule=dict(zip(keys, rows, strict=True))) if block.index else pyo.Constraint(expr=rows[0])
+        constraint = (
+            pyo.Constraint(keys, rule=dict(zip(keys, rows, strict=True)))
+            if block.index
+            else pyo.Constraint(expr=rows[0])
+        )
         model.add_component(block.name, constraint)
     return model
 

@@ -22,7 +22,11 @@ def _write(file: BinaryIO, *fields: Any) -> None:
     for first in range(0, count, _LINES_AT_ONCE):
         part = slice(first, first + _LINES_AT_ONCE)
         columns = [
-            f if isinstance(f, str) else f[0].take(f[1][part]) if isinstance(f, tuple) else pa.array(f[part])
+            f
+            if isinstance(f, str)
+            else f[0].take(f[1][part])
+            if isinstance(f, tuple)
+            else pa.array(f[part])
             for f in fields
         ]
         lines = joined(*columns, "\n")
@@ -31,7 +35,10 @@ def _write(file: BinaryIO, *fields: Any) -> None:
 
 def write_mps(program: Program, path: Path, title: str) -> None:
     """Write free MPS that minimises minus the objective, with QCMATRIX for products."""
-    columns, rows = names(program.columns), pa.concat_arrays([pa.array(["minus_value"], pa.large_string()), names(program.rows)])
+    columns, rows = (
+        names(program.columns),
+        pa.concat_arrays([pa.array(["minus_value"], pa.large_string()), names(program.rows)]),
+    )
     every = np.arange(len(program.objective))
     # A column with no entry at all would be unknown to the BOUNDS section.
     objective = sparse.csr_array((0.0 - program.objective, every, [0, len(every)]))
@@ -44,7 +51,15 @@ def write_mps(program: Program, path: Path, title: str) -> None:
             entries = slice(matrix.indptr[span.start], matrix.indptr[span.stop])
             column = np.repeat(every[span].astype(np.int32), np.diff(matrix.indptr)[span])
             file.write(b" MARKER 'MARKER' 'INTORG'\n" * block.integer)
-            _write(file, " ", (columns, column), " ", (rows, matrix.indices[entries]), " ", matrix.data[entries])
+            _write(
+                file,
+                " ",
+                (columns, column),
+                " ",
+                (rows, matrix.indices[entries]),
+                " ",
+                matrix.data[entries],
+            )
             file.write(b" MARKER 'MARKER' 'INTEND'\n" * block.integer)
         file.write(b"RHS\n")
         limited = np.flatnonzero(program.limit)
@@ -64,7 +79,9 @@ def _write_products(file: BinaryIO, program: Program, columns: Any, rows: Any) -
     left, right = columns.take(terms.left), columns.take(terms.right)
     square = terms.left == terms.right
     value = pa.array(np.where(square, terms.coefficient, terms.coefficient / 2))
-    heading = pc.if_else(np.diff(terms.row, prepend=-1) > 0, joined("QCMATRIX ", rows.take(terms.row), "\n"), "")
+    heading = pc.if_else(
+        np.diff(terms.row, prepend=-1) > 0, joined("QCMATRIX ", rows.take(terms.row), "\n"), ""
+    )
     mirror = pc.if_else(square, "", joined("\n ", right, " ", left, " ", value))
     _write(file, heading, " ", left, " ", right, " ", value, mirror)
 
@@ -85,16 +102,22 @@ def write_lp(program: Program, path: Path, title: str) -> None:
         file.write(f"\\ {title}\nMaximize\n value:\n".encode())
         _write(file, signed(program.objective), columns)
         file.write(b"Subject To\n")
-        products = joined(signed(terms.coefficient), columns.take(terms.left), " * ", columns.take(terms.right))
+        products = joined(
+            signed(terms.coefficient), columns.take(terms.left), " * ", columns.take(terms.right)
+        )
         first_product = np.searchsorted(terms.row, np.arange(count + 1))
         for first in range(0, count, 100_000):
             part = slice(first, first + 100_000)
             block, ends = matrix[part], first_product[first : first + 100_001]
             linear = by_row(joined(signed(block.data), columns.take(block.indices)), block.indptr)
             linear = pc.if_else(np.diff(block.indptr) > 0, linear, f" 0 {columns[0]}")
-            quadratic = pc.if_else(np.diff(ends) > 0, joined("\n + [", by_row(products, ends), " ]"), "")
+            quadratic = pc.if_else(
+                np.diff(ends) > 0, joined("\n + [", by_row(products, ends), " ]"), ""
+            )
             sense = (pa.array(["\n <= ", "\n = "]), program.equal[part].astype(np.int8))
-            _write(file, " ", rows[part], ":\n", linear, quadratic, sense, program.limit[part] + 0.0)
+            _write(
+                file, " ", rows[part], ":\n", linear, quadratic, sense, program.limit[part] + 0.0
+            )
         file.write(b"Bounds\n")
         capped = np.flatnonzero(np.isfinite(program.upper))
         _write(file, " 0 <= ", (columns, capped), " <= ", program.upper[capped])
@@ -113,7 +136,9 @@ def write_nl(program: Program, path: Path, title: str) -> list[str]:
     model = pyomo_model(program, title)
     with path.open("w", encoding="utf-8", newline="") as file:
         info = NLWriter().write(model, file, linear_presolve=False, scale_model=False)
-    name = dict(zip(map(id, variables_of(model, program)), names(program.columns).to_pylist(), strict=True))
+    name = dict(
+        zip(map(id, variables_of(model, program)), names(program.columns).to_pylist(), strict=True)
+    )
     return [name[id(variable)] for variable in info.variables]
 
 
@@ -124,14 +149,27 @@ def write_sdpa(program: Program, path: Path, title: str) -> None:
     """
     width, capped = len(program.objective), np.isfinite(program.upper)
     identity = sparse.eye_array(width, format="csr")
-    linear = sparse.vstack([-program.matrix, program.matrix[program.equal], identity, -identity[capped]], format="csr")
-    constant = np.concatenate([-program.limit, program.limit[program.equal], np.zeros(width), -program.upper[capped]])
+    linear = sparse.vstack(
+        [-program.matrix, program.matrix[program.equal], identity, -identity[capped]], format="csr"
+    )
+    constant = np.concatenate(
+        [-program.limit, program.limit[program.equal], np.zeros(width), -program.upper[capped]]
+    )
     sides = [isqrt(cone.shape[0]) for cone in program.cones]
     with path.open("wb") as file:
 
         def entries(block: int, matrix: Sparse, row: Any, column: Any) -> None:
             kept = row <= column
-            _write(file, matrix.indices[kept], f" {block} ", row[kept] + 1, " ", column[kept] + 1, " ", matrix.data[kept])
+            _write(
+                file,
+                matrix.indices[kept],
+                f" {block} ",
+                row[kept] + 1,
+                " ",
+                column[kept] + 1,
+                " ",
+                matrix.data[kept],
+            )
 
         def shifted(first: Any, matrix: Sparse) -> Sparse:
             return sparse.hstack([sparse.csr_array(first[:, None]), matrix], format="csr")

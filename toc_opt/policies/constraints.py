@@ -55,7 +55,9 @@ class Constraint:
         if self.share is not None:
             return self.reading(found)[0] - self.share
         gross = found.total(None if self.per_step is None else np.abs(self.per_step), self.per_ask)
-        return (found.total(self.per_step, self.per_ask) - self.limit) / (max(gross, abs(self.limit)) or 1.0)
+        return (found.total(self.per_step, self.per_ask) - self.limit) / (
+            max(gross, abs(self.limit)) or 1.0
+        )
 
 
 def budget_of(problem: Problem, budget: float | None) -> float:
@@ -72,7 +74,9 @@ def constraints_of(problem: Problem, budget: float) -> list[Constraint]:
         if problem.ending.nnz == 0 and members.all():  # every policy takes the same steps
             steps = float(problem.initial.sum()) / (1 - problem.discount)
             return Constraint(kind, label, None, members, most * steps, most)
-        return Constraint(kind, label, -most * members[problem.pair_state, None], members, 0.0, most)
+        return Constraint(
+            kind, label, -most * members[problem.pair_state, None], members, 0.0, most
+        )
 
     found = [share("budget", "", everywhere, budget)] if budget < 1 else []
     if rules.max_asks is not None:
@@ -98,11 +102,14 @@ def breaches(policy: Policy, found: Evaluation, budget: float) -> list[str]:
     faults = {
         "does not always ask where it must": problem.must_ask & (policy.ask < 1),
         "asks where it may not": ~problem.may_ask & (policy.ask > 0),
-        "takes a forbidden action": ((policy.alone > 0) & ~problem.allowed).any(1) & (policy.ask < 1),
+        "takes a forbidden action": ((policy.alone > 0) & ~problem.allowed).any(1)
+        & (policy.ask < 1),
         "does not act as allowed after an ask": advised.any(axis=(1, 2)) & (policy.ask > 0),
         "is not deterministic": policy.randomised & problem.rules.deterministic,
     }
     for fault, where in faults.items():
         if where.any():
-            broken.append(f"the policy {fault}: {listing([problem.states[s] for s in np.flatnonzero(where)])}")
+            broken.append(
+                f"the policy {fault}: {listing([problem.states[s] for s in np.flatnonzero(where)])}"
+            )
     return broken

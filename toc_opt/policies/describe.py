@@ -14,12 +14,18 @@ def _choice(weights: Mapping[str, float], most: int = 3) -> str:
     if len(weights) == 1:
         return next(iter(weights))
     ranked = sorted(weights.items(), key=lambda item: -item[1])
-    return " / ".join(f"{action} {percent(p)}" for action, p in ranked[:most]) + " / ..." * (len(ranked) > most)
+    return " / ".join(f"{action} {percent(p)}" for action, p in ranked[:most]) + " / ..." * (
+        len(ranked) > most
+    )
 
 
 def busiest(weights: np.ndarray, most: int) -> IntArray:
     """Return every position in order if there are few, and else those with the most weight."""
-    return np.arange(len(weights)) if len(weights) <= most else np.argsort(-weights, kind="stable")[:most]
+    return (
+        np.arange(len(weights))
+        if len(weights) <= most
+        else np.argsort(-weights, kind="stable")[:most]
+    )
 
 
 def rule_rows(policy: Policy, found: Evaluation, most: int, most_advice: int = 4) -> Listing:
@@ -29,13 +35,25 @@ def rule_rows(policy: Policy, found: Evaluation, most: int, most_advice: int = 4
     heard = (problem.hearing.T @ found.visits).reshape(problem.heard.shape)
     for state, (label, rule) in zip(states, policy.to_dict(states).items(), strict=True):
         possible = np.flatnonzero(problem.heard[state])
-        likely = [problem.advice[at] for at in possible[busiest(heard[state, possible], most_advice)]]
+        likely = [
+            problem.advice[at] for at in possible[busiest(heard[state, possible], most_advice)]
+        ]
         advised = "; ".join(f"{advice} -> {_choice(rule['advised'][advice])}" for advice in likely)
         advised += "; ..." * (len(possible) > most_advice)
         share = percent(found.state_visits[state] / found.steps)
-        rows.append([label, share, percent(rule["ask"]), _choice(rule["alone"]) if rule["ask"] < 1 else "-", advised if rule["ask"] else "-"])
+        rows.append(
+            [
+                label,
+                share,
+                percent(rule["ask"]),
+                _choice(rule["alone"]) if rule["ask"] < 1 else "-",
+                advised if rule["ask"] else "-",
+            ]
+        )
     left = len(policy.states) - len(rows)
-    note = f"These are the {len(rows)} most visited of {len(policy.states):,} states." if left else ""
+    note = (
+        f"These are the {len(rows)} most visited of {len(policy.states):,} states." if left else ""
+    )
     return Listing(["state", "of steps", "asks", "acts alone", "advice -> action"], rows, note)
 
 
@@ -45,5 +63,7 @@ def override_share(policy: Policy, found: Evaluation) -> float | None:
     if found.asks <= 0 or (problem.advice_action < 0).any():
         return None
     heard = (problem.hearing.T @ found.visits).reshape(problem.heard.shape) * policy.ask[:, None]
-    differs = np.einsum("sha,ha->sh", policy.advised, 1 - one_hot(problem.advice_action, len(problem.actions)))
+    differs = np.einsum(
+        "sha,ha->sh", policy.advised, 1 - one_hot(problem.advice_action, len(problem.actions))
+    )
     return float((heard * differs).sum() / heard.sum())

@@ -33,13 +33,21 @@ class Process:
         if self._solver is None:
             problem = self.problem
             chain = problem.chain(self.acting)
-            if problem.discount == 1 and problem.steps is None and (
-                problem.loop_reward is not None or problem.rules.forbidden is not None or not problem.live.all()
+            if (
+                problem.discount == 1
+                and problem.steps is None
+                and (
+                    problem.loop_reward is not None
+                    or problem.rules.forbidden is not None
+                    or not problem.live.all()
+                )
             ):
                 ends = (self.acting * row_sums(problem.ending).reshape(self.acting.shape)).sum(1)
                 stuck = ~reachable(chain.T, problem.arrival @ ends > 0)
                 if stuck.any():
-                    self._refuse(np.flatnonzero((stuck & reachable(chain, self.start > 0))[problem.landing]))
+                    self._refuse(
+                        np.flatnonzero((stuck & reachable(chain, self.start > 0))[problem.landing])
+                    )
                     chain, self.ends_everywhere = scale_rows(chain, 1.0 - stuck), False
             self._solver, self._like = Resolvent(chain, problem.discount, self._like), None
         return self._solver
@@ -47,7 +55,9 @@ class Process:
     def _refuse(self, pairs: IntArray) -> None:
         if len(pairs):
             states = [self.problem.states[s] for s in np.unique(self.problem.pair_state[pairs])]
-            raise NeverEndsError(f"the policy never ends once it is in the states {listing(states)}")
+            raise NeverEndsError(
+                f"the policy never ends once it is in the states {listing(states)}"
+            )
 
     def visits(self, guess: FloatArray | None = None) -> FloatArray:
         """Return the discounted visits to each pair. A guess is used only if it checks out."""
@@ -61,7 +71,9 @@ class Process:
             guess = np.bincount(problem.landing, guess).astype(float)
         return np.asarray(problem.arrival.T @ self.solver.visits(self.start, guess))
 
-    def action_values(self, per_step: FloatArray, per_visit: FloatArray | float = 0.0) -> FloatArray:
+    def action_values(
+        self, per_step: FloatArray, per_visit: FloatArray | float = 0.0
+    ) -> FloatArray:
         """Return the worth of each (pair, action), earning `per_visit` at each later pair too."""
         earned = row_sums(self.acting * per_step) + per_visit
         values = self.solver.values(self.problem.arrival @ earned)
@@ -140,7 +152,9 @@ class Evaluation:
         return max(excess, 0.0) / max(abs(self.reward), self.resolution)
 
 
-def acting_of(problem: Problem, ask: FloatArray, alone: FloatArray, advised: FloatArray) -> FloatArray:
+def acting_of(
+    problem: Problem, ask: FloatArray, alone: FloatArray, advised: FloatArray
+) -> FloatArray:
     """Return the probability of each action at each pair."""
     heard = problem.hearing @ advised.reshape(-1, alone.shape[1])
     heard *= ask[problem.pair_state, None]
@@ -156,9 +170,13 @@ def policy_of(problem: Problem, ask: FloatArray, alone: FloatArray, advised: Flo
         return normalised(kept + allowed * ~kept.any(axis=-1, keepdims=True))
 
     return Policy(
-        problem.states, problem.advice, problem.actions,
+        problem.states,
+        problem.advice,
+        problem.actions,
         np.clip(ask, problem.must_ask, problem.may_ask),
-        within(alone, problem.allowed), within(advised, problem.allowed_advised), problem.steps,
+        within(alone, problem.allowed),
+        within(advised, problem.allowed_advised),
+        problem.steps,
     )
 
 
@@ -174,7 +192,9 @@ def aligned(problem: Problem, policy: Policy) -> Policy:
     state = Labels(np.arange(len(states)), states).positions(policy.states)
     if state.min() < 0:
         lacking = states[int(state.argmin())]
-        raise InputError(f"policy: no rule for state {lacking!r}{suggestion(lacking, policy.states)}")
+        raise InputError(
+            f"policy: no rule for state {lacking!r}{suggestion(lacking, policy.states)}"
+        )
     if len(policy.states) > len(states):
         known = {*states, *problem.terminal}
         for odd in (label for label in policy.states if label not in known):
@@ -208,7 +228,10 @@ def evaluate(problem: Problem, policy: Policy, guess: FloatArray | None = None) 
     acting = acting_of(problem, policy.ask, policy.alone, policy.advised)
     process = Process(problem, acting)
     visits = process.visits(guess)
-    if not problem.defined.all() and (blind := (visits[:, None] * acting > 0) & ~problem.defined).any():
+    if (
+        not problem.defined.all()
+        and (blind := (visits[:, None] * acting > 0) & ~problem.defined).any()
+    ):
         pair, action = np.argwhere(blind)[0]
         raise InputError(
             f"the policy takes {problem.actions[action]!r} in state "

@@ -9,7 +9,9 @@ from toc_opt.problems.structure import uniform_acting
 from toc_opt.watch import Watch
 
 
-def best_values(problem: Problem, reward: FloatArray, watch: Watch | None = None) -> tuple[FloatArray, float]:
+def best_values(
+    problem: Problem, reward: FloatArray, watch: Watch | None = None
+) -> tuple[FloatArray, float]:
     """Return the optimal worth of each (pair, action), and the most that it still falls short a step.
 
     This is policy iteration from the random policy, which ends its episodes.
@@ -29,7 +31,9 @@ def best_values(problem: Problem, reward: FloatArray, watch: Watch | None = None
 
 def from_start(problem: Problem, values: FloatArray) -> float:
     """Return the worth of the start, given that of each (pair, action)."""
-    return float(problem.initial @ np.where(problem.allowed[problem.pair_state], values, -np.inf).max(axis=1))
+    return float(
+        problem.initial @ np.where(problem.allowed[problem.pair_state], values, -np.inf).max(axis=1)
+    )
 
 
 @derived

@@ -31,7 +31,9 @@ def choice_values(found: Evaluation) -> tuple[FloatArray, FloatArray]:
     paid = (found.ask * problem.ask_cost)[problem.pair_state]
     values = found.process.action_values(problem.reward, -paid)
     alone, advised = by_choice(problem, belief_of(found)[:, None] * values)
-    return np.where(problem.allowed, alone, -np.inf), np.where(problem.allowed_advised, advised, -np.inf)
+    return np.where(problem.allowed, alone, -np.inf), np.where(
+        problem.allowed_advised, advised, -np.inf
+    )
 
 
 def ask_gain(found: Evaluation) -> FloatArray:
@@ -48,7 +50,9 @@ def completed(policy: Policy, found: Evaluation) -> Policy:
     if not problem.rules.obey:
         best_advised = np.where(problem.heard[:, :, None], best_advised, best_alone[:, None, :])
     used_alone = found.state_visits * (1 - policy.ask) > 0
-    used_advised = (problem.hearing.T @ found.visits).reshape(problem.heard.shape) * policy.ask[:, None] > 0
+    used_advised = (problem.hearing.T @ found.visits).reshape(problem.heard.shape) * policy.ask[
+        :, None
+    ] > 0
     return replace(
         policy,
         ask=np.where(found.state_visits > 0, policy.ask, problem.must_ask),

@@ -33,7 +33,11 @@ class Policy:
 
     def __post_init__(self) -> None:
         states, advice, actions = len(self.states), len(self.advice), len(self.actions)
-        shapes = {"ask": (states,), "alone": (states, actions), "advised": (states, advice, actions)}
+        shapes = {
+            "ask": (states,),
+            "alone": (states, actions),
+            "advised": (states, advice, actions),
+        }
         for name, shape in shapes.items():
             values = np.array(getattr(self, name), dtype=float, order="C")
             if values.shape != shape:
@@ -49,7 +53,9 @@ class Policy:
                 if not 1 - 1e-9 <= totals.min() <= totals.max() <= 1 + 1e-9:
                     row = int(np.abs(totals - 1).argmax())
                     state = self.states[row * states // len(totals)]
-                    raise InputError(f"policy: {name} in state {state!r} sums to {totals[row]:.10g}; expected 1")
+                    raise InputError(
+                        f"policy: {name} in state {state!r} sums to {totals[row]:.10g}; expected 1"
+                    )
             freeze(values)
             object.__setattr__(self, name, values)
 
@@ -91,7 +97,10 @@ class Policy:
         labels = {"state": Labels(state, self.states)}
         if self.horizon:
             parts = [label.rpartition("@") for label in self.states]
-            labels = {name: Labels.of(part[at] for part in parts)[state] for name, at in (("state", 0), ("step", 2))}
+            labels = {
+                name: Labels.of(part[at] for part in parts)[state]
+                for name, at in (("state", 0), ("step", 2))
+            }
         labels |= {
             "decision": Labels(np.minimum(heard + 1, 2), ("ask", "alone", "advised")),
             "advice": Labels(np.maximum(heard, 0), ("", *self.advice)),

@@ -18,12 +18,23 @@ from toc_opt.tables.write import write_table
 FORMAT = 1
 SUFFIXES = (".json", ".csv", ".parquet")
 _DECISIONS = ("ask", "alone", "advised")
-_SCHEMA = Schema("policy", ("state", "step", "decision", "advice", "action"), ("probability",), ("step",), ("advice", "action"))
+_SCHEMA = Schema(
+    "policy",
+    ("state", "step", "decision", "advice", "action"),
+    ("probability",),
+    ("step",),
+    ("advice", "action"),
+)
 
 
 def policy_document(policy: Policy) -> dict[str, Any]:
     """Return the keys that make a JSON document a policy file."""
-    return {"format": FORMAT, "horizon": policy.horizon, "actions": list(policy.actions), "policy": policy.to_dict()}
+    return {
+        "format": FORMAT,
+        "horizon": policy.horizon,
+        "actions": list(policy.actions),
+        "policy": policy.to_dict(),
+    }
 
 
 def check_policy_path(path: PathLike) -> None:
@@ -48,17 +59,37 @@ def load_policy(source: Any) -> Policy:
     if "step" not in table:
         return _from_table(table, None, ())
     steps = table.labels["step"]
-    table.refuse(np.array([not name.isdecimal() for name in steps.names])[steps.codes], "the step is not a whole number")
-    timed = Labels.of(f"{state}@{int(step)}" for state, step in zip(table.labels["state"].tolist(), steps.tolist(), strict=True))
+    table.refuse(
+        np.array([not name.isdecimal() for name in steps.names])[steps.codes],
+        "the step is not a whole number",
+    )
+    timed = Labels.of(
+        f"{state}@{int(step)}"
+        for state, step in zip(table.labels["state"].tolist(), steps.tolist(), strict=True)
+    )
     labels = {name: column for name, column in table.labels.items() if name != "step"}
-    return _from_table(Table(table.name, labels | {"state": timed}, table.numbers), max(map(int, steps.used()), default=0) + 1, ())
+    return _from_table(
+        Table(table.name, labels | {"state": timed}, table.numbers),
+        max(map(int, steps.used()), default=0) + 1,
+        (),
+    )
 
 
 def policy_from_document(document: Mapping[str, Any], name: str) -> Policy:
     """Return the policy in a JSON document."""
-    rules, horizon, actions = document.get("policy"), document.get("horizon"), document.get("actions", [])
-    if not isinstance(rules, dict) or not isinstance(actions, list) or not (horizon is None or (type(horizon) is int and horizon > 0)):
-        raise InputError(f"{name} holds no policy: expected the key 'policy', with a rule for each state")
+    rules, horizon, actions = (
+        document.get("policy"),
+        document.get("horizon"),
+        document.get("actions", []),
+    )
+    if (
+        not isinstance(rules, dict)
+        or not isinstance(actions, list)
+        or not (horizon is None or (type(horizon) is int and horizon > 0))
+    ):
+        raise InputError(
+            f"{name} holds no policy: expected the key 'policy', with a rule for each state"
+        )
     rows = []
     for state, rule in rules.items():
         try:
@@ -78,15 +109,27 @@ def policy_from_document(document: Mapping[str, Any], name: str) -> Policy:
 
 
 def _from_table(table: Table, horizon: int | None, actions: tuple[str, ...]) -> Policy:
-    named = {name: tuple(x for x in table.labels[name].used() if x) for name in ("state", "advice", "action")}
+    named = {
+        name: tuple(x for x in table.labels[name].used() if x)
+        for name in ("state", "advice", "action")
+    }
     states, advice, actions = named["state"], named["advice"], actions or named["action"]
     if not states or not actions:
         raise InputError(f"{table.name}: there are no rules")
     check_size("states times advice times actions", len(states) * (len(advice) + 1) * len(actions))
     state, decision = table.positions("state", states), table.positions("decision", _DECISIONS)
-    heard, action = table.positions("advice", ("", *advice)), table.positions("action", ("", *actions))
-    table.refuse((heard > 0) != (decision == 2), "advice belongs with the decision 'advised', and only there,")
-    table.refuse((action > 0) != (decision > 0), "an action belongs with 'alone' and 'advised', and only there,")
+    heard, action = (
+        table.positions("advice", ("", *advice)),
+        table.positions("action", ("", *actions)),
+    )
+    table.refuse(
+        (heard > 0) != (decision == 2),
+        "advice belongs with the decision 'advised', and only there,",
+    )
+    table.refuse(
+        (action > 0) != (decision > 0),
+        "an action belongs with 'alone' and 'advised', and only there,",
+    )
     probability = table.numbers["probability"]
     table.refuse((probability < 0) | (probability > 1), "is outside [0, 1]", "probability")
     cells = np.full((len(states), len(advice) + 1, len(actions) + 1), 0.0)
@@ -95,13 +138,17 @@ def _from_table(table: Table, horizon: int | None, actions: tuple[str, ...]) -> 
     cells[state, heard, action] = probability
     ask, rules = cells[:, 0, 0], cells[:, :, 1:]
     if np.isnan(ask).any():
-        raise InputError(f"{table.name}: no probability of asking for state {states[int(np.isnan(ask).argmax())]!r}")
+        raise InputError(
+            f"{table.name}: no probability of asking for state {states[int(np.isnan(ask).argmax())]!r}"
+        )
     totals = rules.sum(axis=2)
     wrong, factors = rescaling(totals)
     unused = (totals == 0) & (ask[:, None] == (np.arange(len(advice) + 1) == 0))
     if (wrong & ~unused).any():
         at, column = np.argwhere(wrong & ~unused)[0]
         when = f"after the advice {advice[column - 1]!r}" if column else "alone"
-        raise InputError(f"{table.name}: the actions {when} in state {states[at]!r} sum to {totals[at, column]:.10g}; expected 1")
+        raise InputError(
+            f"{table.name}: the actions {when} in state {states[at]!r} sum to {totals[at, column]:.10g}; expected 1"
+        )
     rules = np.where(unused[:, :, None], 1 / len(actions), rules * factors[:, :, None])
     return Policy(states, advice, actions, ask, rules[:, 0], rules[:, 1:], horizon)

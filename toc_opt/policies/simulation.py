@@ -4,42 +4,19 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray
+from toc_opt.arrays import FloatArray
 from toc_opt.errors import InputError
 from toc_opt.policies.constraints import budget_of
 from toc_opt.policies.evaluation import aligned, evaluate
 from toc_opt.policies.policy import Policy
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.structure import staged
+from toc_opt.problems.world import World
 from toc_opt.sampling import Interval, Sampler, mean_interval, steps_to_run
 from toc_opt.tables.table import Labels, Table
 
 MOST_LOG_ROWS = 50_000_000
-
-
-class World:
-    """Draws what a problem does, for many pairs at once. Positions past the pairs have ended."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self._start = Sampler(np.append(problem.initial, max(1 - problem.initial.sum(), 0) * bool(problem.terminal))[None, :])
-        self._moves = Sampler(sparse.hstack([problem.transition, problem.ending], format="csr"))
-        self._arrival, self._human = Sampler(problem.arrival), Sampler(problem.human)
-
-    def start(self, count: int, random: np.random.Generator) -> IntArray:
-        return self._start.draw(np.zeros(count, dtype=int), random)
-
-    def advice(self, pair: IntArray, random: np.random.Generator) -> IntArray:
-        return self._human.draw(pair, random)
-
-    def move(self, pair: IntArray, action: IntArray, random: np.random.Generator) -> IntArray:
-        landing = self._moves.draw(pair * len(self.problem.actions) + action, random)
-        landings = self.problem.transition.shape[1]
-        reached = landing + (self.problem.pairs - landings)
-        reached[landing < landings] = self._arrival.draw(landing[landing < landings], random)
-        return reached
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +27,8 @@ class Simulation:
     ----------
     ask_share, undiscounted_share : Interval
         The budget caps the first. The second counts every simulated step alike.
-    asks, lengths : ndarray of shape (episodes,)
-        Plain counts.
+    returns, asks, lengths : ndarray of shape (episodes,)
+        Each episode's discounted value, and its plain counts of asks and steps.
     over_budget : float
         The share of episodes whose own undiscounted share is above the budget.
     cut_short : int
@@ -63,6 +40,7 @@ class Simulation:
     undiscounted_share: Interval
     exact_value: float
     exact_share: float
+    returns: FloatArray
     asks: FloatArray
     lengths: FloatArray
     budget: float
@@ -74,15 +52,38 @@ class Simulation:
     def to_dict(self) -> dict[str, Any]:
         levels = (0, 5, 25, 50, 75, 95, 100)
         spread = np.percentile(self.asks, levels, method="inverted_cdf")
-        data: dict[str, Any] = {name: asdict(getattr(self, name)) for name in ("value", "ask_share", "undiscounted_share")}
-        data |= {name: getattr(self, name) for name in ("exact_value", "exact_share", "budget", "over_budget", "steps", "cut_short")}
+        data: dict[str, Any] = {
+            name: asdict(getattr(self, name))
+            for name in ("value", "ask_share", "undiscounted_share")
+        }
+        data |= {
+            name: getattr(self, name)
+            for name in (
+                "exact_value",
+                "exact_share",
+                "budget",
+                "over_budget",
+                "steps",
+                "cut_short",
+            )
+        }
         percentiles = dict(zip(map(str, levels), map(int, spread), strict=True))
-        return data | {"episodes": len(self.asks), "mean_asks": float(self.asks.mean()), "ask_percentiles": percentiles}
+        return data | {
+            "episodes": len(self.asks),
+            "mean_asks": float(self.asks.mean()),
+            "ask_percentiles": percentiles,
+        }
 
 
 def simulate(
-    problem: Problem, policy: Policy, episodes: int = 5000, *, steps: int | None = None,
-    budget: float | None = None, seed: int = 0, log: bool = False,
+    problem: Problem,
+    policy: Policy,
+    episodes: int = 5000,
+    *,
+    steps: int | None = None,
+    budget: float | None = None,
+    seed: int = 0,
+    log: bool = False,
 ) -> Simulation:
     """Run seeded episodes of a policy.
 
@@ -91,8 +92,14 @@ def simulate(
     """
     exact, policy = evaluate(problem, policy), aligned(problem, policy)
     timed, budget = staged(problem), budget_of(problem, budget)
-    steps, random, world = steps_to_run(problem.discount, episodes, steps), np.random.default_rng(seed), World(timed)
-    rules = np.concatenate([policy.alone[:, None], policy.advised], axis=1).reshape(-1, len(timed.actions))
+    steps, random, world = (
+        steps_to_run(problem.discount, episodes, steps),
+        np.random.default_rng(seed),
+        World(timed),
+    )
+    rules = np.concatenate([policy.alone[:, None], policy.advised], axis=1).reshape(
+        -1, len(timed.actions)
+    )
     chooser, pair = Sampler(rules), world.start(episodes, random)
     episode, kept, rows = np.arange(episodes), [], 0
     reward, asks, weighted_asks, lengths, weighted_lengths = np.zeros((5, episodes))
@@ -113,26 +120,59 @@ def simulate(
         weighted_lengths[episode] += weight
         if log:
             if (rows := rows + len(pair)) > MOST_LOG_ROWS:
-                raise InputError(f"the log would have over {MOST_LOG_ROWS:,} rows; use fewer episodes or steps")
-            kept.append((episode, np.full(len(pair), step), state, heard, action, pair, earned, rules[rule, action]))
+                raise InputError(
+                    f"the log would have over {MOST_LOG_ROWS:,} rows; use fewer episodes or steps"
+                )
+            kept.append(
+                (
+                    episode,
+                    np.full(len(pair), step),
+                    state,
+                    heard,
+                    action,
+                    pair,
+                    earned,
+                    rules[rule, action],
+                )
+            )
     if not lengths.any():
         raise InputError("every simulated episode started in a terminal state; use more episodes")
     running = int(np.count_nonzero(pair < timed.pairs))
     # What is cut off is at most the expected steps still to come, times the largest reward.
-    to_come = problem.discount**steps * running / episodes * (1 / (1 - problem.discount) if problem.discount < 1 else exact.process.solver.values(np.ones(len(exact.process.start))).max())
+    to_come = (
+        problem.discount**steps
+        * running
+        / episodes
+        * (
+            1 / (1 - problem.discount)
+            if problem.discount < 1
+            else exact.process.solver.values(np.ones(len(exact.process.start))).max()
+        )
+    )
     largest = np.abs(timed.reward).max() + timed.ask_cost.max()
     return Simulation(
         mean_interval(problem.sign * reward, bias=to_come * largest),
         mean_interval(weighted_asks, weighted_lengths, to_come / exact.steps),
-        mean_interval(asks, lengths), exact.value, exact.ask_share, asks, lengths, budget,
-        float(np.mean(asks > budget * lengths + 1e-9)), steps, running, _log(problem, kept) if log else None,
+        mean_interval(asks, lengths),
+        exact.value,
+        exact.ask_share,
+        problem.sign * reward,
+        asks,
+        lengths,
+        budget,
+        float(np.mean(asks > budget * lengths + 1e-9)),
+        steps,
+        running,
+        _log(problem, kept) if log else None,
     )
 
 
 def _log(problem: Problem, kept: list[tuple[Any, ...]]) -> Table:
     columns = [np.concatenate(column) for column in zip(*kept, strict=True)]
     order = np.argsort(columns[0], kind="stable")
-    episode, step, state, heard, action, reached, reward, probability = (column[order] for column in columns)
+    episode, step, state, heard, action, reached, reward, probability = (
+        column[order] for column in columns
+    )
     timed, count = staged(problem), len(problem.states)
     arrived = np.append(timed.pair_state % count, count + np.arange(len(timed.terminal)))[reached]
     labels = {

@@ -24,7 +24,13 @@ SCHEMAS = {
         Schema("start", ("state", *_SEEN), ("probability",), _SEEN, _SEEN),
         Schema("hidden", ("state", "hidden"), ("probability",)),
         Schema("human", ("state", *_SEEN), ("probability",), ("hidden",)),
-        Schema("transition", ("state", *_SEEN, "action", "next_state", *_NEXT), ("probability",), _SEEN + _NEXT, _NEXT),
+        Schema(
+            "transition",
+            ("state", *_SEEN, "action", "next_state", *_NEXT),
+            ("probability",),
+            _SEEN + _NEXT,
+            _NEXT,
+        ),
         Schema("reward", ("state", *_SEEN, "action"), ("reward",), _SEEN),
         Schema("cost", ("state", *_SEEN, "action"), ("cost",), _SEEN),
     )
@@ -109,7 +115,11 @@ class _Builder:
                 continue
             if key == self.payoff:
                 paid = ended & (table.numbers[key] != 0)
-                table.refuse(paid, "cannot be earned in a terminal state; give it to the step that arrives there,", key)
+                table.refuse(
+                    paid,
+                    "cannot be earned in a terminal state; give it to the step that arrives there,",
+                    key,
+                )
             if key == "transition":
                 leaves = table.labels["next_state"].positions(self.terminal) < 0
                 leaves &= table.numbers["probability"] > 0
@@ -123,14 +133,19 @@ class _Builder:
         paid = payoff.labels["state"].used()
         if not acting:
             raise InputError(f"{moves.name}: every state is terminal")
-        if acting != paid and (lone := Labels(np.arange(len(acting)), acting).positions(paid) < 0).any():
+        if (
+            acting != paid
+            and (lone := Labels(np.arange(len(acting)), acting).positions(paid) < 0).any()
+        ):
             state = acting[int(lone.argmax())]
             hint = suggestion(state, (s for s in paid if s != state))
             raise InputError(f"{payoff.name}: no row for the state {state!r} of {moves.name}{hint}")
         order = _in_order([t.labels["state"] for t in self.tables.values()], self.terminal)
         if len(order) > len(acting):
             for table in self.tables.values():
-                table.positions("state", acting + self.terminal, f" (it has no rows in {moves.name})")
+                table.positions(
+                    "state", acting + self.terminal, f" (it has no rows in {moves.name})"
+                )
         return order
 
     def _index(self) -> PairIndex:
@@ -177,10 +192,23 @@ class _Builder:
             if not np.allclose(initial, start, rtol=1e-11, atol=0):
                 transition, by_state = self._drawn(transition, draw), False
         problem = Problem(
-            name, discount, self.states, self.terminal, index.hidden, advice, index.actions,
-            index.pair_state, index.pair_hidden, initial,
+            name,
+            discount,
+            self.states,
+            self.terminal,
+            index.hidden,
+            advice,
+            index.actions,
+            index.pair_state,
+            index.pair_hidden,
+            initial,
             self._completed(draw) if by_state else None,
-            transition, ending, human, reward, rules, self.payoff == "cost",
+            transition,
+            ending,
+            human,
+            reward,
+            rules,
+            self.payoff == "cost",
         )
         return factored(problem)
 
@@ -211,7 +239,9 @@ class _Builder:
         cell = pair.astype(np.int64) * len(advice) + table.positions("advice", advice)[rows]
         table.take(rows).refuse(repeated(cell), "a duplicate")
         human.ravel()[cell] = table.numbers["probability"][rows]
-        factors = self._sums_to_one(table, row_sums(human), lambda p: index.describe(p, table), True)
+        factors = self._sums_to_one(
+            table, row_sums(human), lambda p: index.describe(p, table), True
+        )
         return advice, human * factors[:, None]
 
     def _reward(self, needed: BoolArray) -> FloatArray:
@@ -306,7 +336,9 @@ class _Builder:
         del cells, source, target, arrives
 
         def where(row: int) -> str:
-            return f"{index.describe(row // actions, table)}, action {index.actions[row % actions]!r}"
+            return (
+                f"{index.describe(row // actions, table)}, action {index.actions[row % actions]!r}"
+            )
 
         factors = self._sums_to_one(table, row_sums(matrix), where, needed.ravel())
         matrix.data *= np.repeat(factors, np.diff(matrix.indptr))

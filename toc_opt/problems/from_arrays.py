@@ -59,7 +59,11 @@ def from_arrays(
 
 def _array(key: str, given: Any) -> Any:
     try:
-        return sparse.coo_array(given, copy=True) if sparse.issparse(given) else np.asarray(given, dtype=float)
+        return (
+            sparse.coo_array(given, copy=True)
+            if sparse.issparse(given)
+            else np.asarray(given, dtype=float)
+        )
     except (TypeError, ValueError):
         raise InputError(f"{key}: expected an array of numbers") from None
 

@@ -20,7 +20,9 @@ def reachable(edges: Sparse, sources: BoolArray) -> BoolArray:
     return seen[:size]
 
 
-def staying_rows(successors: Sparse, owner: IntArray, place: IntArray, usable: BoolArray) -> BoolArray:
+def staying_rows(
+    successors: Sparse, owner: IntArray, place: IntArray, usable: BoolArray
+) -> BoolArray:
     """Return the choices with which a process can go on for ever.
 
     Parameters

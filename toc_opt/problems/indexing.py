@@ -46,7 +46,14 @@ class PairIndex:
     @classmethod
     def of(cls, problem: Problem) -> "PairIndex":
         column = list(problem.pair_labels())[1]
-        return cls(problem.states, problem.hidden, problem.actions, problem.pair_state, problem.pair_hidden, column)
+        return cls(
+            problem.states,
+            problem.hidden,
+            problem.actions,
+            problem.pair_state,
+            problem.pair_hidden,
+            column,
+        )
 
     @cached_property
     def _first(self) -> IntArray:
@@ -71,7 +78,9 @@ class PairIndex:
         table.refuse(pair < 0, f"that state has no such {self.column} value")
         return pair
 
-    def spread(self, table: Table, state: IntArray | None = None) -> tuple[IntArray | slice, IntArray]:
+    def spread(
+        self, table: Table, state: IntArray | None = None
+    ) -> tuple[IntArray | slice, IntArray]:
         """Return rows and their pairs. A row with no hidden value stands for all of its state's."""
         if state is None:
             state = table.positions("state", self.states)

@@ -109,7 +109,11 @@ def _ask_cost(index: PairIndex, value: Any) -> FloatArray:
 
 def _forbidden(index: PairIndex, value: Any) -> BoolArray:
     if isinstance(value, Mapping) and set(value) != {"state", "action"}:
-        cells = [(s, a) for s, actions in value.items() for a in label_list(f"forbidden[{s!r}]", actions).names]
+        cells = [
+            (s, a)
+            for s, actions in value.items()
+            for a in label_list(f"forbidden[{s!r}]", actions).names
+        ]
         value = {"state": [s for s, _ in cells], "action": [a for _, a in cells]}
     table = read_table(value, FORBIDDEN)
     mask = np.zeros((len(index.states), len(index.actions)), dtype=bool)

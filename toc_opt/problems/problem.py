@@ -9,7 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import (
-    BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, freeze, row_sums,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Sparse,
+    csr,
+    entry_rows,
+    freeze,
+    row_sums,
 )
 from toc_opt.errors import InputError, listing
 from toc_opt.linear import Halves
@@ -92,18 +99,28 @@ class Problem:
             self._check_episodes()
 
     def __repr__(self) -> str:
-        return "<Problem {!r}: {:,} states, {:,} kinds of advice, {:,} actions>".format(self.name, *self.shape)
+        return "<Problem {!r}: {:,} states, {:,} kinds of advice, {:,} actions>".format(
+            self.name, *self.shape
+        )
 
     def _repr_html_(self) -> str:
         return card(f"Problem {self.name}", self.facts())
 
     def facts(self) -> dict[str, Any]:
         """Return what a person would want to know of the problem at a glance."""
-        labels = {"states": self.states, "terminal": self.terminal, "advice": self.advice, "actions": self.actions}
+        labels = {
+            "states": self.states,
+            "terminal": self.terminal,
+            "advice": self.advice,
+            "actions": self.actions,
+        }
         sizes = {name: f"{len(x):,}: {listing(x, 4)}" for name, x in labels.items() if x}
         return sizes | {
-            "pairs": self.pairs, "transitions": int(self.transition.nnz + self.ending.nnz),
-            "discount": self.discount, "budget": self.rules.budget, "options": ", ".join(self.rules.in_force()) or None,
+            "pairs": self.pairs,
+            "transitions": int(self.transition.nnz + self.ending.nnz),
+            "discount": self.discount,
+            "budget": self.rules.budget,
+            "options": ", ".join(self.rules.in_force()) or None,
         }
 
     def __getstate__(self) -> dict[str, Any]:
@@ -245,7 +262,13 @@ class Problem:
 
     def pair_labels(self) -> dict[str, Labels]:
         """Return the state and the hidden value of each pair; the latter may be the advice."""
-        name = "advice" if self.reveals and self.hidden == self.advice and (self.human.argmax(axis=1) == self.pair_hidden).all() else "hidden"
+        name = (
+            "advice"
+            if self.reveals
+            and self.hidden == self.advice
+            and (self.human.argmax(axis=1) == self.pair_hidden).all()
+            else "hidden"
+        )
         return {
             "state": Labels(self.pair_state, self.states),
             name: Labels(self.pair_hidden, self.hidden),
@@ -265,7 +288,10 @@ class Problem:
                 f"asking is required in {self._named(np.flatnonzero(clash))}, where never_ask, or "
                 "obeying advice that is forbidden, rules it out"
             )
-        if not self.defined.all() and (lacking := self.allowed[self.pair_state] & ~self.defined).any():
+        if (
+            not self.defined.all()
+            and (lacking := self.allowed[self.pair_state] & ~self.defined).any()
+        ):
             pair, action = np.argwhere(lacking)[0]
             where = Table("transition", self.pair_labels(), {}).describe(pair)
             raise InputError(f"transition: no row for {where}, action {self.actions[action]!r}")

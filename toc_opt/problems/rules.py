@@ -96,4 +96,8 @@ class Rules:
     def in_force(self) -> list[str]:
         """Return the names of the options that are set, other than the budget."""
         values = {option.name: getattr(self, option.name) for option in fields(self)[1:]}
-        return [name for name, x in values.items() if x is not None and x is not False and (not isinstance(x, tuple) or x)]
+        return [
+            name
+            for name, x in values.items()
+            if x is not None and x is not False and (not isinstance(x, tuple) or x)
+        ]

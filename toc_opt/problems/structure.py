@@ -93,7 +93,10 @@ def _beliefs(hearing: Sparse, weights: FloatArray) -> Sparse:
 def _over_advice(problem: Problem, hearing: Sparse, weights: FloatArray) -> Problem:
     state, advice = np.nonzero(problem.heard)
     belief = _beliefs(hearing, weights)
-    check_size("transitions by advice", (belief > 0).sum(axis=0) @ np.diff(problem.transition.indptr[:: len(problem.actions)]))
+    check_size(
+        "transitions by advice",
+        (belief > 0).sum(axis=0) @ np.diff(problem.transition.indptr[:: len(problem.actions)]),
+    )
     by_action = sparse.kron(belief, sparse.eye_array(len(problem.actions)), format="csr")
     transition = by_action @ problem.transition
     limits = tuple(replace(limit, cost=belief @ limit.cost) for limit in problem.rules.limits)
@@ -127,11 +130,16 @@ def staged(problem: Problem) -> Problem:
 
     rules = problem.rules
     timed = Rules(
-        rules.budget, tiled(rules.ask_cost), rules.max_asks,
+        rules.budget,
+        tiled(rules.ask_cost),
+        rules.max_asks,
         tuple(replace(limit, cost=tiled(limit.cost)) for limit in rules.limits),
         tuple(replace(group, members=tiled(group.members)) for group in rules.groups),
-        tiled(rules.forbidden), tiled(rules.must_ask), tiled(rules.never_ask),
-        rules.obey, rules.deterministic,
+        tiled(rules.forbidden),
+        tiled(rules.must_ask),
+        tiled(rules.never_ask),
+        rules.obey,
+        rules.deterministic,
     )
     onward = row_sums(problem.transition)
     last = np.append(np.zeros((steps - 1) * len(onward)), onward)
@@ -145,8 +153,12 @@ def staged(problem: Problem) -> Problem:
         pair_hidden=tiled(problem.pair_hidden),
         initial=np.append(problem.initial, np.zeros((steps - 1) * problem.pairs)),
         draw=tiled(problem.draw),
-        transition=sparse.csr_array(sparse.kron(sparse.eye_array(steps, k=1), problem.transition, format="csr")),
-        ending=sparse.csr_array(sparse.hstack([ending, sparse.csr_array(last[:, None])], format="csr")),
+        transition=sparse.csr_array(
+            sparse.kron(sparse.eye_array(steps, k=1), problem.transition, format="csr")
+        ),
+        ending=sparse.csr_array(
+            sparse.hstack([ending, sparse.csr_array(last[:, None])], format="csr")
+        ),
         human=tiled(problem.human),
         reward=tiled(problem.reward),
         rules=timed,

@@ -86,7 +86,9 @@ def _options(problem: Problem) -> dict[str, Any]:
         if (mask := getattr(rules, name)) is not None:
             options[name] = members(mask)
     if rules.ask_cost is not None:
-        table = Table("ask_cost", {"state": Labels(every, problem.states)}, {"cost": rules.ask_cost})
+        table = Table(
+            "ask_cost", {"state": Labels(every, problem.states)}, {"cost": rules.ask_cost}
+        )
         options["ask_cost"] = table if np.ptp(rules.ask_cost) else float(rules.ask_cost[0])
     if rules.forbidden is not None:
         state, action = np.nonzero(rules.forbidden)

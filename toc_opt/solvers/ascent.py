@@ -87,7 +87,9 @@ class Ascent:
 
     def _weights(self, choices: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         problem = self.problem
-        alone, ask, heard = np.split(choices, np.cumsum([problem.allowed.size, len(problem.states)]))
+        alone, ask, heard = np.split(
+            choices, np.cumsum([problem.allowed.size, len(problem.states)])
+        )
         advised = np.zeros(problem.shape)
         advised[problem.heard] = heard.reshape(-1, len(problem.actions))
         return ask, alone.reshape(problem.allowed.shape), advised
@@ -95,7 +97,9 @@ class Ascent:
     def _visit(self, choices: FloatArray, near: _Point | None) -> _Point | None:
         choices = np.clip(choices, 0, self.polytope.upper)
         ask, alone, advised = self._weights(choices)
-        acting = acting_of(self.problem, ask, ratio(alone, 1 - ask[:, None]), ratio(advised, ask[:, None, None]))
+        acting = acting_of(
+            self.problem, ask, ratio(alone, 1 - ask[:, None]), ratio(advised, ask[:, None, None])
+        )
         acting /= acting.sum(axis=1, keepdims=True)
         process = Process(self.problem, acting, near and near.found.process)
         try:
@@ -113,12 +117,17 @@ class Ascent:
         visits = found.visits + unvisited * self.belief * (1e-7 * found.steps / len(problem.states))
         amounts = [(problem.reward, -problem.ask_cost)]
         amounts += [
-            (np.zeros((1, 1)) if c.per_step is None else c.per_step, np.zeros(len(found.ask)) if c.per_ask is None else c.per_ask)
+            (
+                np.zeros((1, 1)) if c.per_step is None else c.per_step,
+                np.zeros(len(found.ask)) if c.per_ask is None else c.per_ask,
+            )
             for c in self.constraints
         ]
         slopes = []
         for per_step, per_ask in amounts:
-            values = found.process.action_values(per_step, (per_ask * found.ask)[problem.pair_state])
+            values = found.process.action_values(
+                per_step, (per_ask * found.ask)[problem.pair_state]
+            )
             values -= (values * found.process.acting).sum(axis=1, keepdims=True)
             alone, advised = by_choice(problem, visits[:, None] * values)
             asks = (problem.by_state @ visits) * per_ask
@@ -136,7 +145,8 @@ class Ascent:
         limits = sparse.csr_array(np.hstack([scaled[1:], -np.eye(count)]))
         matrix = sparse.csr_array(
             (
-                np.append(rules.data, limits.data), np.append(rules.indices, limits.indices),
+                np.append(rules.data, limits.data),
+                np.append(rules.indices, limits.indices),
                 np.append(rules.indptr, rules.nnz + limits.indptr[1:]),
             ),
             shape=(rules.shape[0] + count, limits.shape[1]),
@@ -146,7 +156,9 @@ class Ascent:
         self._highs = solver = highs.loaded(
             np.append(scaled[0], np.full(count, -_ELASTIC)),
             np.append(np.maximum(-box, -here.choices) / size, np.zeros(count)),
-            np.append(np.minimum(box, self.polytope.upper - here.choices) / size, np.full(count, np.inf)),
+            np.append(
+                np.minimum(box, self.polytope.upper - here.choices) / size, np.full(count, np.inf)
+            ),
             matrix,
             np.append(zeros, np.full(count, -np.inf)),
             np.append(zeros, (-here.over / units[1:] - _MARGIN * (here.over != 0)) / size),

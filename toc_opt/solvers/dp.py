@@ -23,8 +23,16 @@ def answer_of(search: PriceSearch, mix: Mix | None, limit: float, priced: bool) 
     slope = 0.0 if over is under else max((over.reward - under.reward) / (over.use - under.use), 0)
     policy, visits = search.policy(mix)
     return Answer(
-        search.watch.stop("converged"), "price search", policy, bound, source, mix.reward,
-        slope if priced else None, details=details, visits=visits, tidy=True,
+        search.watch.stop("converged"),
+        "price search",
+        policy,
+        bound,
+        source,
+        mix.reward,
+        slope if priced else None,
+        details=details,
+        visits=visits,
+        tidy=True,
     )
 
 

@@ -45,7 +45,9 @@ class _Run:
     def record(self, bound: float, source: str) -> None:
         if bound < self.bound:
             self.bound, self.source = bound, source
-        self.watch.report(self.best.reward, max(self.bound, self.best.reward, step_limit(self.problem)[1]))
+        self.watch.report(
+            self.best.reward, max(self.bound, self.best.reward, step_limit(self.problem)[1])
+        )
 
     def prices(self) -> FloatArray:
         """Return the multipliers of the constraints at the incumbent."""
@@ -84,7 +86,12 @@ class _Run:
             dual.improve(iterations, watch.part(0.97), self.threads)
             certificate = dual.certificate(self.watch, self.threads)
             self.record(certificate.bound, "the RLT dual, certified by Bellman residuals")
-            if self.done or watch.remaining < 0.1 * watch.elapsed or iterations > 20_000 or self.rounds_fit:
+            if (
+                self.done
+                or watch.remaining < 0.1 * watch.elapsed
+                or iterations > 20_000
+                or self.rounds_fit
+            ):
                 return certificate
             iterations *= 8
 
@@ -101,14 +108,21 @@ class _Run:
         search = None
         if not self.done and belief_size(problem) <= _MOST_LP_NONZEROS:
             search = Search(
-                Relaxation(problem, self.task.budget), self.best, self.task.settings.gap, self.threads,
+                Relaxation(problem, self.task.budget),
+                self.best,
+                self.task.settings.gap,
+                self.threads,
                 lambda bound: self.record(bound, "LP duals over belief ranges"),
             )
             search.start(watch.part(0.3), tighten=self.rounds_fit)
         self.climb(range(few, starts), 0.05 if search else 0.3)
         if not self.done and (search is None or search.bound == np.inf):
             self.informed(watch.part(0.5 if copies.size(problem) <= _MOST_COPY_CELLS else 0.9))
-        if not self.done and problem.pairs >= _PAIRS_WORTH_COPIES and copies.size(problem) <= _MOST_COPY_CELLS:
+        if (
+            not self.done
+            and problem.pairs >= _PAIRS_WORTH_COPIES
+            and copies.size(problem) <= _MOST_COPY_CELLS
+        ):
             certificate = self.rlt(500, watch.part(1.0))
             if search and certificate and not self.done:
                 search.add(certificate)
@@ -126,10 +140,22 @@ def solve(task: Task) -> Answer:
     with ThreadPoolExecutor(2) as threads, one_blas_thread():
         run = _Run(task, threads if task.problem.pairs >= _PAIRS_WORTH_THREADS else None)
         run.prove(starts)
-        price = float(run.prices()[0]) if 0 < task.budget < 1 and run.best.policy and not run.watch.over else None
+        price = (
+            float(run.prices()[0])
+            if 0 < task.budget < 1 and run.best.policy and not run.watch.over
+            else None
+        )
     closed = run.best.gap(run.bound) <= task.settings.gap and run.best.found is not None
-    stop = "infeasible" if run.bound == -np.inf else "converged" if closed else run.watch.stop("limit")
+    stop = (
+        "infeasible" if run.bound == -np.inf else "converged" if closed else run.watch.stop("limit")
+    )
     return Answer(
-        stop, "policy space", run.best.policy, run.bound, run.source,
-        claimed=run.best.found and run.best.reward, price=price, details={"nodes": run.nodes},
+        stop,
+        "policy space",
+        run.best.policy,
+        run.bound,
+        run.source,
+        claimed=run.best.found and run.best.reward,
+        price=price,
+        details={"nodes": run.nodes},
     )

@@ -26,9 +26,14 @@ _TIGHT = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e
 
 
 def loaded(
-    objective: FloatArray, lower: FloatArray, upper: FloatArray,
-    matrix: Sparse, row_lower: FloatArray, row_upper: FloatArray,
-    integer: Any = 0, highs: Any = None,
+    objective: FloatArray,
+    lower: FloatArray,
+    upper: FloatArray,
+    matrix: Sparse,
+    row_lower: FloatArray,
+    row_upper: FloatArray,
+    integer: Any = 0,
+    highs: Any = None,
 ) -> Any:
     """Return a silent HiGHS instance, or `highs`, holding this maximisation."""
     if highs is None:
@@ -36,9 +41,20 @@ def loaded(
         configure(highs, {"output_flag": False, "small_matrix_value": 1e-12, **_TIGHT})
     rows, columns = matrix.shape
     highs.passModel(
-        columns, rows, matrix.nnz, int(highspy.MatrixFormat.kRowwise), int(highspy.ObjSense.kMaximize), 0.0,
-        objective, lower, upper, row_lower, row_upper,
-        matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data,
+        columns,
+        rows,
+        matrix.nnz,
+        int(highspy.MatrixFormat.kRowwise),
+        int(highspy.ObjSense.kMaximize),
+        0.0,
+        objective,
+        lower,
+        upper,
+        row_lower,
+        row_upper,
+        matrix.indptr.astype(np.int32),
+        matrix.indices.astype(np.int32),
+        matrix.data,
         np.broadcast_to(integer, columns).astype(np.int32),
     )
     return highs
@@ -48,7 +64,16 @@ def holding(program: Program, highs: Any = None) -> Any:
     """Return a silent HiGHS instance, or `highs`, holding the program."""
     row_lower = np.where(program.equal, program.limit, -np.inf)
     zeros = np.zeros(len(program.objective))
-    return loaded(program.objective, zeros, program.upper, program.matrix, row_lower, program.limit, program.integer, highs)
+    return loaded(
+        program.objective,
+        zeros,
+        program.upper,
+        program.matrix,
+        row_lower,
+        program.limit,
+        program.integer,
+        highs,
+    )
 
 
 def configure(highs: Any, options: Any) -> None:
@@ -90,17 +115,33 @@ def ray(highs: Any) -> FloatArray | None:
 def solve(program: Program, settings: Settings) -> Result:
     """Solve an LP or a mixed-integer program."""
     highs, watch, integer = holding(program), settings.watch, bool(program.integer.any())
-    chosen = {"mip_rel_gap": min(settings.gap / 2, 1e9), "mip_abs_gap": 0.0, "mip_feasibility_tolerance": 1e-9}
-    configure(highs, {"solver": best_method(program), "random_seed": settings.seed % 2**31, **chosen, **settings.options})
+    chosen = {
+        "mip_rel_gap": min(settings.gap / 2, 1e9),
+        "mip_abs_gap": 0.0,
+        "mip_feasibility_tolerance": 1e-9,
+    }
+    configure(
+        highs,
+        {
+            "solver": best_method(program),
+            "random_seed": settings.seed % 2**31,
+            **chosen,
+            **settings.options,
+        },
+    )
     heed(highs, watch)
     highs.cbMipInterrupt.subscribe(lambda event: watch.report(None, event.data_out.mip_dual_bound))
     stop = run(highs, watch.remaining)
     message = highs.modelStatusToString(highs.getModelStatus())
     if stop == "infeasible":
-        return Result(stop, message, bound=-np.inf if integer else None, duals=None if integer else ray(highs))
+        return Result(
+            stop, message, bound=-np.inf if integer else None, duals=None if integer else ray(highs)
+        )
     solution = highs.getSolution()
     point = np.array(solution.col_value) if solution.value_valid else None
     if integer:
         proved = stop != "failed" and np.isfinite(highs.getInfo().mip_dual_bound)
         return Result(stop, message, point, highs.getInfo().mip_dual_bound if proved else None)
-    return Result(stop, message, point, duals=np.array(solution.row_dual) if solution.dual_valid else None)
+    return Result(
+        stop, message, point, duals=np.array(solution.row_dual) if solution.dual_valid else None
+    )

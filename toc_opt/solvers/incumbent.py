@@ -31,7 +31,9 @@ class Incumbent:
     def gap(self, bound: float) -> float:
         return np.inf if self.found is None else self.found.gap(bound)
 
-    def offer(self, policy: Policy | None, visits: FloatArray | None = None, allowance: float = 0.0) -> bool:
+    def offer(
+        self, policy: Policy | None, visits: FloatArray | None = None, allowance: float = 0.0
+    ) -> bool:
         """Keep the policy, repaired if need be, if it is the best or within `allowance` of it."""
         try:
             checked = policy and self._repaired(policy, visits)
@@ -47,14 +49,19 @@ class Incumbent:
         if self.policy is None or self.found is None:
             return
         policy, allowance = self.policy, 10 * self.found.resolution
-        ask = np.where(np.abs(policy.ask - policy.ask.round()) < _NOISE, policy.ask.round(), policy.ask)
+        ask = np.where(
+            np.abs(policy.ask - policy.ask.round()) < _NOISE, policy.ask.round(), policy.ask
+        )
         alone, advised = (normalised(x * (x > _NOISE)) for x in (policy.alone, policy.advised))
         self.offer(replace(policy, ask=ask, alone=alone, advised=advised), allowance=allowance)
         self.offer(completed(self.policy, self.found), self.found.visits, allowance)
 
     def _excess(self, found: Evaluation) -> float:
         """Return the worst excess. The budget is granted no rounding error."""
-        return max((c.excess(found) - ROUNDING * (c.kind != "budget") for c in self.constraints), default=0.0)
+        return max(
+            (c.excess(found) - ROUNDING * (c.kind != "budget") for c in self.constraints),
+            default=0.0,
+        )
 
     def _repaired(self, policy: Policy, visits: FloatArray | None) -> Checked | None:
         if self.problem.rules.deterministic:
@@ -107,7 +114,9 @@ class Incumbent:
     def _made_deterministic(self, policy: Policy) -> Checked | None:
         """Take each likeliest choice, then give up the least useful asks until all is well."""
         actions = len(policy.actions)
-        alone, advised = (one_hot(x.argmax(axis=-1), actions) for x in (policy.alone, policy.advised))
+        alone, advised = (
+            one_hot(x.argmax(axis=-1), actions) for x in (policy.alone, policy.advised)
+        )
         policy = replace(policy, ask=policy.ask.round(), alone=alone, advised=advised)
         found = evaluate(self.problem, policy)
         if self._excess(found) <= ROUNDING:

@@ -38,7 +38,11 @@ class Settings:
         """Return the options of a backend that takes only these positive whole numbers."""
         for name in self.options:
             if name not in defaults:
-                hint = unknown("option", name, list(defaults)) if defaults else f"it takes no option {name!r}"
+                hint = (
+                    unknown("option", name, list(defaults))
+                    if defaults
+                    else f"it takes no option {name!r}"
+                )
                 raise InputError(f"{backend}: {hint}")
         return {name: self.count(name, default) for name, default in defaults.items()}
 

@@ -19,7 +19,14 @@ STOPS: dict[int, Stop] = {
     -4: "time_limit",
     -5: "time_limit",
 }
-_DEFAULTS = {"print_level": 0, "sb": "yes", "tol": 1e-9, "max_iter": 500, "mu_strategy": "adaptive", "bound_relax_factor": 1e-10}
+_DEFAULTS = {
+    "print_level": 0,
+    "sb": "yes",
+    "tol": 1e-9,
+    "max_iter": 500,
+    "mu_strategy": "adaptive",
+    "bound_relax_factor": 1e-10,
+}
 
 
 class Derivatives:
@@ -29,7 +36,10 @@ class Derivatives:
         self.program, self.watch, self.terms = program, watch, program.products
         matrix, terms, width = program.matrix, self.terms, len(program.objective)
         rows = np.concatenate([entry_rows(matrix), terms.row, terms.row]).astype(np.int64)
-        cells, self._cell = np.unique(rows * width + np.concatenate([matrix.indices, terms.left, terms.right]), return_inverse=True)
+        cells, self._cell = np.unique(
+            rows * width + np.concatenate([matrix.indices, terms.left, terms.right]),
+            return_inverse=True,
+        )
         self._jacobian = np.divmod(cells, width)
         pairs, self._pair = np.unique(terms.right * width + terms.left, return_inverse=True)
         self._hessian = np.divmod(pairs, width)
@@ -49,7 +59,11 @@ class Derivatives:
 
     def jacobian(self, x: FloatArray) -> Any:
         terms = self.terms
-        parts = [self.program.matrix.data, terms.coefficient * x[terms.right], terms.coefficient * x[terms.left]]
+        parts = [
+            self.program.matrix.data,
+            terms.coefficient * x[terms.right],
+            terms.coefficient * x[terms.left],
+        ]
         return np.bincount(self._cell, np.concatenate(parts))
 
     def hessianstructure(self) -> Any:
@@ -69,17 +83,33 @@ def solve(program: Program, settings: Settings) -> Result:
     # Ipopt counts every equation against the degrees of freedom, even one that says nothing.
     free = (program.upper > 0).astype(float)
     terms = program.products
-    active = abs(program.matrix) @ free + np.bincount(terms.row, free[terms.left] * free[terms.right], len(program.limit)) > 0
+    active = (
+        abs(program.matrix) @ free
+        + np.bincount(terms.row, free[terms.left] * free[terms.right], len(program.limit))
+        > 0
+    )
     idle = ~active & (program.limit == 0)
     solver = cyipopt.Problem(
-        width, len(program.limit), Derivatives(program, settings.watch), np.zeros(width), np.minimum(program.upper, 1e20),
-        np.where(program.equal & ~idle, program.limit, -1e20), np.where(idle, 1.0, program.limit),
+        width,
+        len(program.limit),
+        Derivatives(program, settings.watch),
+        np.zeros(width),
+        np.minimum(program.upper, 1e20),
+        np.where(program.equal & ~idle, program.limit, -1e20),
+        np.where(idle, 1.0, program.limit),
     )
     for name, value in {**_DEFAULTS, **settings.options}.items():
         try:
             solver.add_option(name, float(value) if isinstance(value, float) else value)
         except TypeError:
             raise InputError(f"Ipopt rejects the option {name} = {value!r}") from None
-    point, info = solver.solve(np.minimum(program.upper, 0.1) if settings.start is None else settings.start)
+    point, info = solver.solve(
+        np.minimum(program.upper, 0.1) if settings.start is None else settings.start
+    )
     stop = settings.watch.stop(STOPS.get(info["status"], "failed"))
-    return Result(stop, info["status_msg"].decode(), point if np.isfinite(point).all() else None, duals=info["mult_g"])
+    return Result(
+        stop,
+        info["status_msg"].decode(),
+        point if np.isfinite(point).all() else None,
+        duals=info["mult_g"],
+    )

@@ -18,21 +18,35 @@ from toc_opt.watch import Watch
 def starting_policy(problem: Problem, budget: float, seed: int, number: int) -> Policy:
     """Return a start: the first chooses evenly, and the others at random, often near a corner."""
     if number == 0:
-        return policy_of(problem, np.full(len(problem.states), budget), np.ones(problem.allowed.shape), np.ones(problem.shape))
+        return policy_of(
+            problem,
+            np.full(len(problem.states), budget),
+            np.ones(problem.allowed.shape),
+            np.ones(problem.shape),
+        )
     random = np.random.default_rng([seed, number])
     sharpness = (1.0, 0.3, 0.1)[number % 3]
-    alone, advised = (random.gamma(sharpness, size=shape) + 1e-3 for shape in (problem.allowed.shape, problem.shape))
-    ask = random.beta(2 * sharpness * budget + 1e-3, 2 * sharpness * (1 - budget) + 1e-3, len(alone))
+    alone, advised = (
+        random.gamma(sharpness, size=shape) + 1e-3
+        for shape in (problem.allowed.shape, problem.shape)
+    )
+    ask = random.beta(
+        2 * sharpness * budget + 1e-3, 2 * sharpness * (1 - budget) + 1e-3, len(alone)
+    )
     return policy_of(problem, ask, alone, advised)
 
 
-def climb_from(problem: Problem, budget: float, seed: int, number: int, watch: Watch) -> Policy | None:
+def climb_from(
+    problem: Problem, budget: float, seed: int, number: int, watch: Watch
+) -> Policy | None:
     """Return the local optimum that one start leads to."""
     ascent = Ascent(problem, constraints_of(problem, budget), watch)
     return ascent.climb(starting_policy(problem, budget, seed, number))
 
 
-def multistart(task: Task, best: Incumbent, numbers: range, watch: Watch, bound: float = np.inf) -> None:
+def multistart(
+    task: Task, best: Incumbent, numbers: range, watch: Watch, bound: float = np.inf
+) -> None:
     """Offer the local optimum of each start to the incumbent, until the gap to `bound` closes."""
     settings = task.settings
     climb = partial(climb_from, task.problem, task.budget, settings.seed)

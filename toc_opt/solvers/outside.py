@@ -37,7 +37,9 @@ def _bound(program: Program, result: Result) -> tuple[float | None, str | None]:
     """Return a valid bound on the scaled program, and what it rests on."""
     if result.duals is not None and not program.nonconvex and np.isfinite(result.duals).all():
         if result.stop != "infeasible":
-            return program.dual_bound(result.duals, result.cone_duals), "the dual solution, corrected for its residuals"
+            return program.dual_bound(
+                result.duals, result.cone_duals
+            ), "the dual solution, corrected for its residuals"
         if program.dual_bound(result.duals, result.cone_duals, 0 * program.objective) < 0:
             return -np.inf, "a checked certificate of infeasibility"
     if result.bound is None:
@@ -48,22 +50,39 @@ def _bound(program: Program, result: Result) -> tuple[float | None, str | None]:
 def solve_formulation(adapter: str, made: Formulation, settings: Settings) -> Answer:
     """Solve a formulation once."""
     program, unit, divisors = made.program.scaled()
-    kinds = {"nonconvex": program.nonconvex, "integer": program.integer.any(), "semidefinite": program.cones}
+    kinds = {
+        "nonconvex": program.nonconvex,
+        "integer": program.integer.any(),
+        "semidefinite": program.cones,
+    }
     if refused := [kind for kind in _REFUSES[adapter] if kinds[kind]]:
         name = adapter.removeprefix("through_")
-        raise UnsuitableError(f"{name} cannot solve the formulation {made.name}, which is {refused[0]}")
+        raise UnsuitableError(
+            f"{name} cannot solve the formulation {made.name}, which is {refused[0]}"
+        )
     built = settings.watch.elapsed
     result = _run(adapter, program, replace(settings, watch=settings.watch.scaled(unit)))
     bound, source = _bound(program, result) if made.role != "restriction" else (None, None)
-    answer = Answer(result.stop, made.name, None, bound and bound * unit, source, message=result.message, build_seconds=built)
+    answer = Answer(
+        result.stop,
+        made.name,
+        None,
+        bound and bound * unit,
+        source,
+        message=result.message,
+        build_seconds=built,
+    )
     if result.point is None or not np.isfinite(result.point).all():
         return answer
     price, row = None, program.row_span("budget")
     if made.name == "lp" and result.duals is not None and row is not None:
         price = max(float(result.duals[row][0] * unit / divisors[row][0]), 0.0)
     return replace(
-        answer, policy=made.policy(result.point), claimed=float(made.program.objective @ result.point),
-        price=price, details=made.describe(result.point) if made.describe else {},
+        answer,
+        policy=made.policy(result.point),
+        claimed=float(made.program.objective @ result.point),
+        price=price,
+        details=made.describe(result.point) if made.describe else {},
     )
 
 
@@ -73,7 +92,11 @@ def solve_with(adapter: str, task: Task) -> Answer:
     answer = solve_formulation(adapter, made, task.settings)
     if made.name == "lp" and task.problem.loop_reward is not None:
         answer = _without_idle_loops(adapter, made, answer, task)
-    if answer.price and answer.policy and np.abs(answer.policy.ask - answer.policy.ask.round()).max() < 1e-5:
+    if (
+        answer.price
+        and answer.policy
+        and np.abs(answer.policy.ask - answer.policy.ask.round()).max() < 1e-5
+    ):
         # At a kink the multiplier is anything between two slopes. The one to the right is wanted.
         beyond = formulate(task.problem, min(task.budget + 1e-5, (1 + task.budget) / 2), "lp")
         return replace(answer, price=solve_formulation(adapter, beyond, task.settings).price)
@@ -98,12 +121,22 @@ def _without_idle_loops(adapter: str, made: Formulation, first: Answer, task: Ta
         if not (unvisited & ~closed).any():
             break
         closed |= unvisited
-        columns = [replace(b, upper=np.where(closed[b.index["state"].codes], 0.0, b.upper)) for b in made.program.columns]
-        answer = solve_formulation(adapter, replace(made, program=replace(made.program, columns=columns)), task.settings)
+        columns = [
+            replace(b, upper=np.where(closed[b.index["state"].codes], 0.0, b.upper))
+            for b in made.program.columns
+        ]
+        answer = solve_formulation(
+            adapter, replace(made, program=replace(made.program, columns=columns)), task.settings
+        )
         best.offer(answer.policy)
     if not closed.any():
         return first
-    return replace(first, policy=best.policy, price=None, message="a loop that the policy never enters was kept from padding the budget")
+    return replace(
+        first,
+        policy=best.policy,
+        price=None,
+        message="a loop that the policy never enters was kept from padding the budget",
+    )
 
 
 def _from_start(adapter: str, task: Task, number: int, watch: Watch) -> Answer:
@@ -118,12 +151,16 @@ def _from_start(adapter: str, task: Task, number: int, watch: Watch) -> Answer:
 def solve_from_starts(adapter: str, task: Task) -> Answer:
     """Run a local solver from seeded starts, and return the answer whose policy is worth most."""
     settings, best = task.settings, Incumbent(task.problem, task.budget)
-    convex = task.formulation not in (None, "product") or (task.formulation is None and task.problem.draw is not None)
+    convex = task.formulation not in (None, "product") or (
+        task.formulation is None and task.problem.draw is not None
+    )
     starts = settings.count("starts", 1 if convex else 24)
     options = {name: value for name, value in settings.options.items() if name != "starts"}
     portable = replace(task, settings=replace(settings, options=options, executor=None))
     chosen = None
-    for answer in results_in_order(partial(_from_start, adapter, portable), range(starts), settings.watch, settings.executor):
+    for answer in results_in_order(
+        partial(_from_start, adapter, portable), range(starts), settings.watch, settings.executor
+    ):
         if best.offer(answer.policy) or chosen is None:
             chosen = answer
             settings.watch.report(best.reward, None)

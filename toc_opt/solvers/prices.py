@@ -36,7 +36,9 @@ class Rule:
 
     def actions(self, state: IntArray) -> IntArray:
         """Return the action taken at each pair. Arithmetic is several times faster than `where`."""
-        return np.asarray(self.ask.take(state) * self.advised + (self.alone * ~self.ask).take(state))
+        return np.asarray(
+            self.ask.take(state) * self.advised + (self.alone * ~self.ask).take(state)
+        )
 
     def differs(self, other: "Rule", state: IntArray) -> BoolArray:
         acts = np.zeros(len(self.ask), dtype=bool)
@@ -46,7 +48,8 @@ class Rule:
     def but(self, where: BoolArray, other: "Rule", state: IntArray) -> "Rule":
         """Return this rule, following `other` in some states."""
         return Rule(
-            np.where(where, other.ask, self.ask), np.where(where, other.alone, self.alone),
+            np.where(where, other.ask, self.ask),
+            np.where(where, other.alone, self.alone),
             np.where(where[state], other.advised, self.advised),
         )
 
@@ -95,7 +98,10 @@ class _Sweep:
 
 def _best(table: FloatArray) -> tuple[IntArray, FloatArray]:
     """Return each row's largest entry and its column; far faster than argmax on few columns."""
-    best, choice = table[:, 0].copy(), np.zeros(len(table), dtype=np.int16 if table.shape[1] < 2**15 else np.int32)
+    best, choice = (
+        table[:, 0].copy(),
+        np.zeros(len(table), dtype=np.int16 if table.shape[1] < 2**15 else np.int32),
+    )
     for column in range(1, table.shape[1]):
         np.maximum(choice, (table[:, column] > best) * choice.dtype.type(column), out=choice)
         np.maximum(best, table[:, column], out=best)
@@ -108,17 +114,29 @@ class PriceSearch:
     `warm` is a probe under a similar constraint, to start from.
     """
 
-    def __init__(self, problem: Problem, constraint: Constraint | None, watch: Watch, warm: Probe | None = None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        constraint: Constraint | None,
+        watch: Watch,
+        warm: Probe | None = None,
+    ) -> None:
         self.problem, self.watch, self._warm = problem, watch, warm
         self.per_step = constraint.per_step if constraint else None
-        self.per_ask = np.zeros(len(problem.states)) if constraint is None or constraint.per_ask is None else constraint.per_ask
+        self.per_ask = (
+            np.zeros(len(problem.states))
+            if constraint is None or constraint.per_ask is None
+            else constraint.per_ask
+        )
         self.steerable = self.per_ask.any() and problem.loop_reward is None
         self.probes: list[Probe] = []
         self._process: Process | None = None
         self._first = np.arange(problem.pairs) * len(problem.actions)
         self._start = problem.by_state @ problem.initial
         self._steps = step_limit(problem)[0]
-        self._least_steps = self._start.sum() / (1 - problem.discount) if problem.ending.nnz == 0 else 0.0
+        self._least_steps = (
+            self._start.sum() / (1 - problem.discount) if problem.ending.nnz == 0 else 0.0
+        )
         restricted = problem.rules.forbidden is not None or problem.rules.obey
         advised = problem.allowed_advised.reshape(-1, len(problem.actions))
         self._shut_advised = ~advised[problem.hearing.indices] if restricted else None
@@ -126,9 +144,15 @@ class PriceSearch:
         self._free = problem.may_ask & ~problem.must_ask
 
     def _reward(self, price: float) -> FloatArray:
-        return self.problem.reward if self.per_step is None else self.problem.reward - price * self.per_step
+        return (
+            self.problem.reward
+            if self.per_step is None
+            else self.problem.reward - price * self.per_step
+        )
 
-    def _sweep(self, values: FloatArray, price: float) -> tuple[IntArray, IntArray, FloatArray, FloatArray]:
+    def _sweep(
+        self, values: FloatArray, price: float
+    ) -> tuple[IntArray, IntArray, FloatArray, FloatArray]:
         """Return the best actions, the worth of acting alone, and the gain of asking before its price."""
         problem = self.problem
         worth = problem.expected_next(values)
@@ -137,7 +161,12 @@ class PriceSearch:
         if self._shut_alone is not None:
             alone[self._shut_alone], worth[self._shut_advised] = -np.inf, -np.inf
         (alone_action, by_self), (advised_action, heard) = _best(alone), _best(worth)
-        return alone_action, advised_action, by_self, problem.arrival @ heard - by_self - problem.ask_cost
+        return (
+            alone_action,
+            advised_action,
+            by_self,
+            problem.arrival @ heard - by_self - problem.ask_cost,
+        )
 
     def _follow(self, rule: Rule) -> tuple[Process, IntArray]:
         """Return the rule's process, and the (pair, action) cell that each pair takes."""
@@ -155,7 +184,9 @@ class PriceSearch:
 
     def _totals(self, rule: Rule, cells: IntArray, visits: FloatArray) -> tuple[float, float]:
         earned = self._by_state(self.problem.reward, cells) - rule.ask * self.problem.ask_cost
-        used = rule.ask * self.per_ask + (0 if self.per_step is None else self._by_state(self.per_step, cells))
+        used = rule.ask * self.per_ask + (
+            0 if self.per_step is None else self._by_state(self.per_step, cells)
+        )
         return float(visits @ earned), float(visits @ used)
 
     def clearing_price(self, gain: FloatArray, visits: FloatArray, limit: float) -> float:
@@ -169,7 +200,16 @@ class PriceSearch:
         while len(gain) and weight.sum() > room:  # a weighted quantile, by histograms
             if len(gain) < 2000 or not np.ptp(gain):
                 order = np.argsort(-gain)
-                return float(gain[order[min(np.searchsorted(np.cumsum(weight[order]), room, "right"), len(order) - 1)]])
+                return float(
+                    gain[
+                        order[
+                            min(
+                                np.searchsorted(np.cumsum(weight[order]), room, "right"),
+                                len(order) - 1,
+                            )
+                        ]
+                    ]
+                )
             low = gain.min()
             bins = ((gain.max() - gain) * (255 / np.ptp(gain))).astype(np.intp)
             filled = np.cumsum(np.bincount(bins, weight))
@@ -182,7 +222,11 @@ class PriceSearch:
         """Return values and visits to start from, along the line through the nearest probes."""
         if not self.probes:
             if self.problem.loop_reward is None:
-                return (self._warm.values, self._warm.visits) if self._warm else (np.zeros(len(self._start)), None)
+                return (
+                    (self._warm.values, self._warm.visits)
+                    if self._warm
+                    else (np.zeros(len(self._start)), None)
+                )
             random = Process(self.problem, uniform_acting(self.problem))
             earned = (random.acting * self.problem.reward).sum(axis=1)
             paid = self.problem.must_ask * self.problem.ask_cost
@@ -194,11 +238,15 @@ class PriceSearch:
                 return near.values + along * (others[0].values - near.values), near.visits
         return near.values, near.visits
 
-    def _greedy(self, values: FloatArray, price: float, aim: float | None, visits: FloatArray | None) -> _Sweep:
+    def _greedy(
+        self, values: FloatArray, price: float, aim: float | None, visits: FloatArray | None
+    ) -> _Sweep:
         """Return the best rule against some values, at the price or at the one that meets `aim`."""
         alone, advised, by_self, gain = self._sweep(values, price)
         if aim is not None:
-            price = self.clearing_price(gain, self._start * self._steps if visits is None else visits, aim)
+            price = self.clearing_price(
+                gain, self._start * self._steps if visits is None else visits, aim
+            )
         net = gain - price * self.per_ask
         ask = self._free & (net > 0) | self.problem.must_ask
         residual = by_self + net * ask - values
@@ -217,16 +265,31 @@ class PriceSearch:
         rule, price, settled = swept.rule, swept.price, 0
         process, cells = self._follow(rule)
         for turn in range(1, 10_000):
-            earned = self._by_state(self._reward(price), cells) - rule.ask * (problem.ask_cost + price * self.per_ask)
+            earned = self._by_state(self._reward(price), cells) - rule.ask * (
+                problem.ask_cost + price * self.per_ask
+            )
             # Far from the optimum, a rough evaluation steers the next sweep just as well.
-            rough = 0.01 * np.abs(swept.residual - swept.residual.mean()).sum() / (np.abs(earned).sum() or 1.0)
+            rough = (
+                0.01
+                * np.abs(swept.residual - swept.residual.mean()).sum()
+                / (np.abs(earned).sum() or 1.0)
+            )
             exact = settled or problem.loop_reward is not None
-            values = process.solver.values(earned, values + swept.residual, EXACT if exact else float(np.clip(rough, EXACT, 1e-2)))
+            values = process.solver.values(
+                earned,
+                values + swept.residual,
+                EXACT if exact else float(np.clip(rough, EXACT, 1e-2)),
+            )
             if steering := aim is not None and turn < _STEERED_SWEEPS:
                 visits = process.solver.visits(self._start, visits, 0.2**turn)
             swept = self._greedy(values, price, aim if steering else None, visits)
             allowed = tolerance * max(abs(self._start @ values), 1e-4 * np.abs(values).max())
-            if tolerance > PRECISION and not steering and visits is not None and visits @ swept.residual < allowed / 4:
+            if (
+                tolerance > PRECISION
+                and not steering
+                and visits is not None
+                and visits @ swept.residual < allowed / 4
+            ):
                 values, swept = self._polished(process, values, swept, allowed)
             if self.watch.over or (not steering and (swept.spread <= allowed or settled > 1)):
                 price = swept.price
@@ -243,11 +306,27 @@ class PriceSearch:
         visits = process.solver.visits(self._start, visits, _VISITS_TOLERANCE)
         # The parts of the rule that it does not use take the latest best actions.
         alone = np.where(rule.ask, swept.rule.alone, rule.alone)
-        kept = Rule(rule.ask, alone, np.where(rule.ask[problem.pair_state], rule.advised, swept.rule.advised))
-        self.probes.append(Probe(price, float(ceiling), kept, values, swept.gain, visits, *self._totals(rule, cells, visits)))
+        kept = Rule(
+            rule.ask,
+            alone,
+            np.where(rule.ask[problem.pair_state], rule.advised, swept.rule.advised),
+        )
+        self.probes.append(
+            Probe(
+                price,
+                float(ceiling),
+                kept,
+                values,
+                swept.gain,
+                visits,
+                *self._totals(rule, cells, visits),
+            )
+        )
         return self.probes[-1]
 
-    def _polished(self, process: Process, values: FloatArray, swept: _Sweep, allowed: float) -> tuple[FloatArray, _Sweep]:
+    def _polished(
+        self, process: Process, values: FloatArray, swept: _Sweep, allowed: float
+    ) -> tuple[FloatArray, _Sweep]:
         """Tighten the line of a rule that is good enough, reusing its factorisation."""
         while swept.spread > allowed:
             trial = values + process.solver.values(swept.residual, None, 0.3)
@@ -266,8 +345,16 @@ class PriceSearch:
     def mix(self, limit: float) -> Mix | None:
         """Return the best mix of neighbouring probes that meets the limit, if any does."""
         margin = limit + 1e-13 * (abs(limit) + (self.per_step is not None) * self._steps)
-        under = max((p for p in self.probes if p.use <= margin), key=lambda p: (p.use, p.reward), default=None)
-        over = min((p for p in self.probes if p.use > margin), key=lambda p: (p.use, -p.reward), default=None)
+        under = max(
+            (p for p in self.probes if p.use <= margin),
+            key=lambda p: (p.use, p.reward),
+            default=None,
+        )
+        over = min(
+            (p for p in self.probes if p.use > margin),
+            key=lambda p: (p.use, -p.reward),
+            default=None,
+        )
         if under is None:
             return None
         if over is None or over.reward <= under.reward:
@@ -283,7 +370,11 @@ class PriceSearch:
         for attempt in range(200):
             mix, bound = self.mix(limit), self.bound(limit)
             gap = np.inf if mix is None else bound - mix.reward
-            if mix is not None and gap <= tolerance * abs(mix.reward) and (tolerance > PRECISION or self._priced(mix)):
+            if (
+                mix is not None
+                and gap <= tolerance * abs(mix.reward)
+                and (tolerance > PRECISION or self._priced(mix))
+            ):
                 return mix
             if bound == -np.inf or self.watch.over:
                 return mix
@@ -298,17 +389,26 @@ class PriceSearch:
         """Whether the mix's slope is the slope to the right, even where the limit is at a kink."""
         if mix.over is mix.under:
             return min(probe.price for probe in self.probes) == 0
-        return mix.weight > 1e-6 or self.bound(mix.over.use / 2 + mix.under.use / 2) - (mix.over.reward + mix.under.reward) / 2 <= 100 * PRECISION * abs(mix.reward)
+        return mix.weight > 1e-6 or self.bound(mix.over.use / 2 + mix.under.use / 2) - (
+            mix.over.reward + mix.under.reward
+        ) / 2 <= 100 * PRECISION * abs(mix.reward)
 
     def _next_price(self, limit: float, mix: Mix | None, attempt: int, going_well: bool) -> float:
-        near = min(self.probes, key=lambda probe: (abs(probe.use - limit), probe.price * np.sign(limit - probe.use)))
+        near = min(
+            self.probes,
+            key=lambda probe: (abs(probe.use - limit), probe.price * np.sign(limit - probe.use)),
+        )
         guess = self.clearing_price(near.gain, near.visits, limit) if self.steerable else -1.0
         prices = [probe.price for probe in self.probes]
         if mix is None:  # nothing yet is within the limit
             if guess > max(prices) and attempt < 3:
                 return guess + (0.3 * attempt + 0.1) * (guess - max(prices)) + 1e-9 * guess
-            unit = np.abs(self.problem.reward).max() / max(self.per_ask.max(), 0 if self.per_step is None else np.abs(self.per_step).max(), 1e-300)
-            return float(max(prices) * (1 + 0.02 * 4**min(attempt, 5)) or 0.01 * unit or 1.0)
+            unit = np.abs(self.problem.reward).max() / max(
+                self.per_ask.max(),
+                0 if self.per_step is None else np.abs(self.per_step).max(),
+                1e-300,
+            )
+            return float(max(prices) * (1 + 0.02 * 4 ** min(attempt, 5)) or 0.01 * unit or 1.0)
         if mix.over is mix.under:  # nothing yet is beyond it
             if 0 <= guess < min(prices) and attempt < 3:
                 return max(guess - (0.3 * attempt + 0.1) * (min(prices) - guess), 0.0)
@@ -342,7 +442,9 @@ class PriceSearch:
             where[differing[:count]] = True
             rule = under.rule.but(where, over.rule, state)
             process, cells = self._follow(rule)
-            visits = process.solver.visits(self._start, under.visits + part * (over.visits - under.visits), _VISITS_TOLERANCE)
+            visits = process.solver.visits(
+                self._start, under.visits + part * (over.visits - under.visits), _VISITS_TOLERANCE
+            )
             reward, use = self._totals(rule, cells, visits)
             between = replace(under, rule=rule, visits=visits, reward=reward, use=use)
             over, under = (between, under) if use > limit else (over, between)
@@ -366,7 +468,9 @@ class PriceSearch:
 
         same = over.ask == under.ask
         alone = blend(over.alone, under.alone, np.where(same, part * ~under.ask, under.ask))
-        heard = blend(over.advised, under.advised, np.where(same, part * under.ask, over.ask)[state])
+        heard = blend(
+            over.advised, under.advised, np.where(same, part * under.ask, over.ask)[state]
+        )
         if problem.heard.all():
             advised = heard.reshape(problem.shape)
         else:
@@ -374,5 +478,7 @@ class PriceSearch:
             if problem.rules.obey:
                 advised = one_hot(problem.allowed_advised.argmax(axis=2), actions)
             advised.reshape(-1, actions)[problem.hearing.indices] = heard
-        policy = Policy(problem.states, problem.advice, problem.actions, ask, alone, advised, problem.steps)
+        policy = Policy(
+            problem.states, problem.advice, problem.actions, ask, alone, advised, problem.steps
+        )
         return policy, problem.arrival.T @ visits

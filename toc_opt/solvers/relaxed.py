@@ -55,7 +55,9 @@ def solve_sdp(task: Task) -> Answer:
     if order > 2:
         raise InputError(f"the option order is {order}; expected 1 or 2")
     dense = estimate(task.problem, order).dense if task.problem.draw is None else 0
-    usual = next((name for name, most in _MOST_DENSE.items() if dense <= most and name in installed()), "SCS")
+    usual = next(
+        (name for name, most in _MOST_DENSE.items() if dense <= most and name in installed()), "SCS"
+    )
     options = {key: value for key, value in task.settings.options.items() if key != "order"}
     solver = str(options.pop("solver", usual))
     settings = replace(task.settings, options=options, solver=solver)

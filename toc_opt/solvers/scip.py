@@ -31,7 +31,9 @@ def _built(program: Program, watch: Watch) -> tuple[Any, list[Any]] | None:
     model.hideOutput()
     x = [
         model.addVar(vtype="I" if integer else "C", ub=None if upper == np.inf else upper, obj=gain)
-        for integer, upper, gain in zip(program.integer, program.upper.tolist(), program.objective.tolist(), strict=True)
+        for integer, upper, gain in zip(
+            program.integer, program.upper.tolist(), program.objective.tolist(), strict=True
+        )
     ]
     model.setMaximize()
     matrix, terms = program.matrix, program.products
@@ -40,7 +42,12 @@ def _built(program: Program, watch: Watch) -> tuple[Any, list[Any]] | None:
         if watch.over:
             return None
         entries = slice(*matrix.indptr[row : row + 2])
-        body = {Term(x[at]): value for at, value in zip(matrix.indices[entries].tolist(), matrix.data[entries].tolist(), strict=True)}
+        body = {
+            Term(x[at]): value
+            for at, value in zip(
+                matrix.indices[entries].tolist(), matrix.data[entries].tolist(), strict=True
+            )
+        }
         for at in range(*quadratic[row : row + 2]):
             body[Term(x[terms.left[at]], x[terms.right[at]])] = float(terms.coefficient[at])
         model.addCons(Expr(body) == limit if program.equal[row] else Expr(body) <= limit)
@@ -54,8 +61,16 @@ def solve(program: Program, settings: Settings) -> Result:
         return Result(watch.stop("time_limit"), "the model was not yet built")
     model, x = built
     # SCIP's objective can overstate what its policy earns by its tolerance times the horizon.
-    chosen = {"limits/gap": min(settings.gap / 2, 1e9), "numerics/feastol": 1e-7, "randomization/randomseedshift": settings.seed % 2**31}
-    for name, value in {**chosen, **settings.options, "limits/time": min(watch.remaining, 1e20)}.items():
+    chosen = {
+        "limits/gap": min(settings.gap / 2, 1e9),
+        "numerics/feastol": 1e-7,
+        "randomization/randomseedshift": settings.seed % 2**31,
+    }
+    for name, value in {
+        **chosen,
+        **settings.options,
+        "limits/time": min(watch.remaining, 1e20),
+    }.items():
         try:
             model.setParam(name, value)
         except (KeyError, ValueError, TypeError, OverflowError):
@@ -80,4 +95,9 @@ def solve(program: Program, settings: Settings) -> Result:
     best = model.getBestSol() if model.getNSols() else None
     point = None if best is None else np.array([best[variable] for variable in x])
     stop = STOPS.get(status, "failed")
-    return Result(stop, status, point, None if stop == "failed" else -np.inf if stop == "infeasible" else bound())
+    return Result(
+        stop,
+        status,
+        point,
+        None if stop == "failed" else -np.inf if stop == "infeasible" else bound(),
+    )

@@ -46,12 +46,18 @@ class Backend:
     def available(self) -> bool:
         return find_spec(self.needs) is not None
 
-    def refusal(self, problem: Problem, budget: float, formulation: str | None = None) -> str | None:
+    def refusal(
+        self, problem: Problem, budget: float, formulation: str | None = None
+    ) -> str | None:
         """Return why this backend cannot take a reduced problem, or None if it can."""
         if formulation and self.adapter is None:
             return f"{self.name} is a method of its own and takes no formulation"
         if problem.rules.deterministic:
-            return None if self.deterministic else f"{self.name} cannot keep a policy deterministic; use highs or scip"
+            return (
+                None
+                if self.deterministic
+                else f"{self.name} cannot keep a policy deterministic; use highs or scip"
+            )
         if problem.draw is None and not self.nonconvex and not formulation:
             return f"{self.name} needs fresh advice, and this problem is nonconvex; use global, or rlt for a bound"
         if self.one_constraint and len(limits := constraints_of(problem, budget)) > 1:
@@ -62,19 +68,72 @@ class Backend:
 BACKENDS = {
     backend.name: backend
     for backend in (
-        Backend("dp", "exact dynamic programming for fresh problems of any size", "dp:solve", nonconvex=False, one_constraint=True),
-        Backend("highs", "HiGHS on the exact LP, or on the integer program", "outside:solve_with", "highs", nonconvex=False, deterministic=True),
-        Backend("global", "multistart, then bounds and branching until the gap closes", "global_search:solve"),
+        Backend(
+            "dp",
+            "exact dynamic programming for fresh problems of any size",
+            "dp:solve",
+            nonconvex=False,
+            one_constraint=True,
+        ),
+        Backend(
+            "highs",
+            "HiGHS on the exact LP, or on the integer program",
+            "outside:solve_with",
+            "highs",
+            nonconvex=False,
+            deterministic=True,
+        ),
+        Backend(
+            "global",
+            "multistart, then bounds and branching until the gap closes",
+            "global_search:solve",
+        ),
         Backend("local", "multistart ascent in policy space", "local:solve", proves=False),
         Backend(
-            "ipopt", "Ipopt from seeded starts, on the product form", "outside:solve_from_starts", "ipopt", "cyipopt",
-            'conda env create -f environment.yml, or with Ipopt on the system: pip install ".[ipopt]"', proves=False,
+            "ipopt",
+            "Ipopt from seeded starts, on the product form",
+            "outside:solve_from_starts",
+            "ipopt",
+            "cyipopt",
+            'conda env create -f environment.yml, or with Ipopt on the system: pip install ".[ipopt]"',
+            proves=False,
         ),
-        Backend("scip", "SCIP's spatial branch and bound", "outside:solve_with", "scip", "pyscipopt", deterministic=True),
-        Backend("rlt", "the RLT relaxation with belief cuts: a bound and a rounded policy", "relaxed:solve_rlt"),
-        Backend("sdp", "the moment relaxation of order 1 or 2: a bound and a rounded policy", "relaxed:solve_sdp", needs="cvxpy"),
-        Backend("pyomo:NAME", "any solver that Pyomo drives", "outside:solve_with", "through_pyomo", "pyomo", deterministic=True),
-        Backend("cvxpy:NAME", "any solver that CVXPY drives", "outside:solve_with", "through_cvxpy", "cvxpy", nonconvex=False, deterministic=True),
+        Backend(
+            "scip",
+            "SCIP's spatial branch and bound",
+            "outside:solve_with",
+            "scip",
+            "pyscipopt",
+            deterministic=True,
+        ),
+        Backend(
+            "rlt",
+            "the RLT relaxation with belief cuts: a bound and a rounded policy",
+            "relaxed:solve_rlt",
+        ),
+        Backend(
+            "sdp",
+            "the moment relaxation of order 1 or 2: a bound and a rounded policy",
+            "relaxed:solve_sdp",
+            needs="cvxpy",
+        ),
+        Backend(
+            "pyomo:NAME",
+            "any solver that Pyomo drives",
+            "outside:solve_with",
+            "through_pyomo",
+            "pyomo",
+            deterministic=True,
+        ),
+        Backend(
+            "cvxpy:NAME",
+            "any solver that CVXPY drives",
+            "outside:solve_with",
+            "through_cvxpy",
+            "cvxpy",
+            nonconvex=False,
+            deterministic=True,
+        ),
     )
 }
 
@@ -106,7 +165,9 @@ def check(name: str, task: Task) -> Backend:
     """Return a backend that can take the task, or raise the reason why it cannot."""
     backend = backend_named(name)
     if not backend.available:
-        raise NotInstalledError(f"{name} needs {backend.needs}, which is not installed; run: {backend.install}")
+        raise NotInstalledError(
+            f"{name} needs {backend.needs}, which is not installed; run: {backend.install}"
+        )
     if reason := backend.refusal(task.problem, task.budget, task.formulation):
         raise UnsuitableError(reason)
     return backend

@@ -20,7 +20,13 @@ STOPS: dict[str, Stop] = {
     "infeasible": "infeasible",
     "infeasible_inaccurate": "infeasible",
 }
-_TIME_OPTION = {"CLARABEL": "time_limit", "SCS": "time_limit_secs", "HIGHS": "time_limit", "OSQP": "time_limit", "GUROBI": "TimeLimit"}
+_TIME_OPTION = {
+    "CLARABEL": "time_limit",
+    "SCS": "time_limit_secs",
+    "HIGHS": "time_limit",
+    "OSQP": "time_limit",
+    "GUROBI": "TimeLimit",
+}
 _NESTED_TIME_OPTION = {
     "SCIP": ("scip_params", "limits/time"),
     "MOSEK": ("mosek_params", "MSK_DPAR_OPTIMIZER_MAX_TIME"),
@@ -29,7 +35,12 @@ _NESTED_TIME_OPTION = {
 }
 _ACCURACY: dict[str, dict[str, Any]] = {
     "SCS": {"eps_abs": 1e-7, "eps_rel": 1e-7},
-    "CLARABEL": {"tol_feas": 1e-10, "tol_gap_abs": 1e-9, "tol_gap_rel": 1e-9, "accept_unknown": True},
+    "CLARABEL": {
+        "tol_feas": 1e-10,
+        "tol_gap_abs": 1e-9,
+        "tol_gap_rel": 1e-9,
+        "accept_unknown": True,
+    },
 }
 
 
@@ -57,7 +68,9 @@ def solve(program: Program, settings: Settings) -> Result:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            data, chain, inverse = model.problem.get_problem_data(name, solver_opts=_options(name, settings))
+            data, chain, inverse = model.problem.get_problem_data(
+                name, solver_opts=_options(name, settings)
+            )
         except cp.SolverError as error:
             raise InputError(f"cvxpy:{name} cannot take this program: {error}") from None
         try:
@@ -68,7 +81,9 @@ def solve(program: Program, settings: Settings) -> Result:
         except (TypeError, ValueError, KeyError, AttributeError) as error:
             if not settings.options:
                 raise
-            raise InputError(f"{name} rejects the options {dict(settings.options)}: {error}") from None
+            raise InputError(
+                f"{name} rejects the options {dict(settings.options)}: {error}"
+            ) from None
     status = str(model.problem.status)
     stop = STOPS.get(status, "failed")
     stop = stop if stop == "infeasible" else settings.watch.stop(stop)
@@ -77,5 +92,13 @@ def solve(program: Program, settings: Settings) -> Result:
     if program.integer.any() or any(dual is None for dual in duals):
         return Result(stop, status, point)
     rows = len(model.constraints)
-    cones = tuple(matrix for batch in duals[rows:] for matrix in np.reshape(batch, (-1, *batch.shape[-2:])))
-    return Result(stop, status, point, duals=np.concatenate([np.ravel(d) for d in duals[:rows]]), cone_duals=cones)
+    cones = tuple(
+        matrix for batch in duals[rows:] for matrix in np.reshape(batch, (-1, *batch.shape[-2:]))
+    )
+    return Result(
+        stop,
+        status,
+        point,
+        duals=np.concatenate([np.ravel(d) for d in duals[:rows]]),
+        cone_duals=cones,
+    )

@@ -41,7 +41,9 @@ def _solver(name: str) -> Any:
                 return solver
         except Exception:  # each plugin fails in its own way
             pass
-    raise NotInstalledError(f"Pyomo finds no solver {name!r}; highs and scip_direct need no further install")
+    raise NotInstalledError(
+        f"Pyomo finds no solver {name!r}; highs and scip_direct need no further install"
+    )
 
 
 def solve(program: Program, settings: Settings) -> Result:
@@ -49,7 +51,9 @@ def solve(program: Program, settings: Settings) -> Result:
     name, watch = settings.solver, settings.watch
     solver, model = _solver(name), pyomo_model(program)
     if settings.start is not None:
-        for variable, value in zip(variables_of(model, program), settings.start.tolist(), strict=True):
+        for variable, value in zip(
+            variables_of(model, program), settings.start.tolist(), strict=True
+        ):
             variable.set_value(value, skip_validation=True)
     if program.linear and not name.startswith("scip"):
         model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
@@ -65,7 +69,9 @@ def solve(program: Program, settings: Settings) -> Result:
                 model.solutions.load_from(results)
         except Exception as error:  # as above
             if settings.options:
-                raise InputError(f"{name} failed with the options {dict(settings.options)}: {error}") from None
+                raise InputError(
+                    f"{name} failed with the options {dict(settings.options)}: {error}"
+                ) from None
             return Result("failed", f"{type(error).__name__}: {error}")
     message = str(results.solver.termination_condition)
     stop = STOPS.get(message, "failed")
@@ -75,11 +81,17 @@ def solve(program: Program, settings: Settings) -> Result:
         stop = local.get(stop, stop)
     if stop == "infeasible":
         return Result(stop, message, bound=-np.inf)
-    point = point_of(model, program) if loaded and any(v.value is not None for v in variables_of(model, program)) else None
+    point = (
+        point_of(model, program)
+        if loaded and any(v.value is not None for v in variables_of(model, program))
+        else None
+    )
     if point is not None and len(getattr(model, "dual", ())):
         duals = np.array([model.dual.get(row, 0.0) for row in rows_of(model, program)])
         # Solvers disagree on the sign of a maximisation's duals. Any multipliers give a valid bound.
         return Result(stop, message, point, duals=min((duals, -duals), key=program.dual_bound))
-    ends = [end for end in (results.problem.lower_bound, results.problem.upper_bound) if end is not None]
+    ends = [
+        end for end in (results.problem.lower_bound, results.problem.upper_bound) if end is not None
+    ]
     trusted = proves and (stop == "converged" or name.startswith(PROVERS))
     return Result(stop, message, point, float(max(ends)) if trusted and len(ends) == 2 else None)

@@ -36,9 +36,7 @@ def assemble(schema: Schema, columns: Mapping[str, Callable[[], Any]], escaped: 
 
     Columns are fetched one at a time, so a large file is never in memory twice.
     """
-    labels = {
-        name: _labels(columns[name](), escaped) for name in schema.labels if name in columns
-    }
+    labels = {name: _labels(columns[name](), escaped) for name in schema.labels if name in columns}
     context = Table(schema.name, labels, {})
     raw = {name: columns[name]() for name in schema.numbers if name in columns}
     _settle_commas(schema.name, raw)

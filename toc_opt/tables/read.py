@@ -35,7 +35,11 @@ def read_table(source: Any, schema: Schema) -> Table:
         header = list(dict.fromkeys(key for row in source for key in row))
         return from_rows(header, [[row.get(key) for key in header] for row in source], schema)
     if isinstance(source, Mapping) or hasattr(source, "columns"):
-        header = list(source if isinstance(source, Mapping) else getattr(source, "column_names", source.columns))
+        header = list(
+            source
+            if isinstance(source, Mapping)
+            else getattr(source, "column_names", source.columns)
+        )
         found = schema.locate(header)
         columns_ = {name: partial(_column, source[header[at]]) for name, at in found.items()}
         return assemble(schema, columns_, escaped=False)
@@ -113,16 +117,24 @@ def _csv(path: Path, schema: Schema) -> Table:
                 stream,
                 # A Python row handler must not be called from Arrow's own threads at exit.
                 arrow_csv.ReadOptions(column_names=names, block_size=1 << 24, use_threads=False),
-                arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=uneven),
+                arrow_csv.ParseOptions(
+                    delimiter=separator, newlines_in_values=True, invalid_row_handler=uneven
+                ),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
                     include_columns=[str(position) for position in found.values()],
                 ),
             )
         except pa.ArrowException as error:
-            cause = "the file is not UTF-8 text; save it again as UTF-8" if "UTF8" in str(error) else str(error)
+            cause = (
+                "the file is not UTF-8 text; save it again as UTF-8"
+                if "UTF8" in str(error)
+                else str(error)
+            )
             if ragged:
-                cause = f"the row {ragged[0][:200]!r} does not have the header's {len(header)} cells"
+                cause = (
+                    f"the row {ragged[0][:200]!r} does not have the header's {len(header)} cells"
+                )
             raise InputError(f"{schema.name}: {cause}") from None
     _check_rows(len(data), schema)
     columns = dict(zip(data.column_names, data.columns, strict=True))

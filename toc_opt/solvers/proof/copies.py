@@ -51,7 +51,10 @@ def size(problem: Problem) -> float:
     if not problem.reveals or step_limit(problem)[1] > -np.inf:
         return np.inf
     actions = len(problem.actions)
-    cells = problem.pairs * (2 * actions + 1) + (problem.transition.nnz + actions * (np.diff(problem.first_pair) ** 2).sum()) / 10
+    cells = (
+        problem.pairs * (2 * actions + 1)
+        + (problem.transition.nnz + actions * (np.diff(problem.first_pair) ** 2).sum()) / 10
+    )
     return float(len(problem.states) * (actions + 1) * cells)
 
 
@@ -128,7 +131,9 @@ class _Batch:
         self.tolls, self.adam = np.exp(self.log_tolls), _Adam(self.log_tolls)
         self.values = np.zeros(shape, np.float32)
         self.visits = np.broadcast_to(visits[:, None, None], shape).astype(np.float32)
-        self.closed = np.where(owner.exact.barred[: shape[1], problem.first_pair[self.states]] > 0, -np.inf, 0)
+        self.closed = np.where(
+            owner.exact.barred[: shape[1], problem.first_pair[self.states]] > 0, -np.inf, 0
+        )
         self.usage = np.zeros_like(self.tolls)
 
     def advance(self, earned: FloatArray, temperature: FloatArray) -> FloatArray:
@@ -138,11 +143,17 @@ class _Batch:
         choices, best, advised, best_advised = fast.sweep(self.values, tolls)
         taken, taken_advised = choices == best, advised == best_advised
         best[self.own, :, self.column] += earned.T[self.own]
-        worth = np.einsum("n,ngs->gs", fast.start, self.values) + np.einsum("ngs,ngs->gs", self.visits, best - self.values)
+        worth = np.einsum("n,ngs->gs", fast.start, self.values) + np.einsum(
+            "ngs,ngs->gs", self.visits, best - self.values
+        )
         worth = worth + self.closed
         weights = _softmax(worth, temperature[self.states]).astype(np.float32)
         np.multiply(taken, self.visits / taken.sum(axis=0, dtype=np.uint16), out=choices)
-        np.multiply(taken_advised, _times(spread, choices[-1]) / taken_advised.sum(axis=0, dtype=np.uint16), out=advised)
+        np.multiply(
+            taken_advised,
+            _times(spread, choices[-1]) / taken_advised.sum(axis=0, dtype=np.uint16),
+            out=advised,
+        )
         np.einsum("angs,gs->ans", choices, weights, out=self.usage[: len(choices)])
         np.einsum("angs,gs->ans", advised, weights, out=self.usage[len(choices) :])
         for action in range(len(advised)):
@@ -169,7 +180,9 @@ class _Batch:
             better = exact.sweep(values, tolls)[1]
             better[self.own, :, self.column] += earned.T[self.own]
             residual = (better - values).max(axis=0)
-            found = np.einsum("n,ngs->gs", exact.start, values) + residual * np.where(residual > 0, steps, least)
+            found = np.einsum("n,ngs->gs", exact.start, values) + residual * np.where(
+                residual > 0, steps, least
+            )
             found += 1e-11 * steps * np.abs(values).max()
             gained, proved, values = (proved - found).max(), np.minimum(proved, found), better
             if abs(gained) < 1e-6 / len(problem.states) or (watch.over and sweep > 5):
@@ -180,50 +193,93 @@ class _Batch:
 class Copies:
     """The dual of the RLT relaxation, started from a good policy and its prices."""
 
-    def __init__(self, constraints: list[Constraint], policy: Policy, found: Evaluation, prices: FloatArray) -> None:
+    def __init__(
+        self, constraints: list[Constraint], policy: Policy, found: Evaluation, prices: FloatArray
+    ) -> None:
         self.problem = problem = found.process.problem
         self.constraints, self.found = constraints, found
         state, actions = problem.pair_state, len(problem.actions)
         low = belief_ranges(problem)[0]
         low = low * (1 - 1e-4) / np.maximum(problem.by_state @ low, 1 - 1e-4)[state]
-        free, floors = 1 - (problem.by_state @ low)[state], problem.by_state.T @ problem.by_state @ sparse.diags_array(low)
-        self.inverse = sparse.csr_array(sparse.diags_array(1 / free) @ (sparse.eye_array(problem.pairs) - floors))
+        free, floors = (
+            1 - (problem.by_state @ low)[state],
+            problem.by_state.T @ problem.by_state @ sparse.diags_array(low),
+        )
+        self.inverse = sparse.csr_array(
+            sparse.diags_array(1 / free) @ (sparse.eye_array(problem.pairs) - floors)
+        )
         by_action = np.arange(problem.reward.size).reshape(-1, actions).T.ravel()
         moves = problem.discount * (problem.transition[by_action] @ problem.arrival @ self.inverse)
         moves.data[moves.data < 0] = 0  # only in moves that cannot be made
         cell = problem.hearing.indices
-        shut = [open_alone(problem)[state].T, problem.may_ask[state], problem.allowed_advised.reshape(-1, actions)[cell].T]
+        shut = [
+            open_alone(problem)[state].T,
+            problem.may_ask[state],
+            problem.allowed_advised.reshape(-1, actions)[cell].T,
+        ]
         barred = _BARRED * ~np.vstack(shut)
         self.restricted = bool(barred.any())
-        self.exact = _Corners(sparse.csr_array(floors + sparse.diags_array(free)), moves, problem.initial @ self.inverse, barred)
+        self.exact = _Corners(
+            sparse.csr_array(floors + sparse.diags_array(free)),
+            moves,
+            problem.initial @ self.inverse,
+            barred,
+        )
         rough = moves.astype(np.float32)
         rough.data[rough.data < 1e-6] = 0
         rough.eliminate_zeros()
-        self.fast = _Corners(self.exact.spread.astype(np.float32), rough, self.exact.start.astype(np.float32), barred.astype(np.float32))
+        self.fast = _Corners(
+            self.exact.spread.astype(np.float32),
+            rough,
+            self.exact.start.astype(np.float32),
+            barred.astype(np.float32),
+        )
         self.backwards = sparse.csr_array(self.fast.spread.T), sparse.csr_array(rough.T)
 
         lagrangian = priced(problem, constraints, prices)
         paid = (policy.ask * lagrangian.ask_cost)[state]
         values = found.process.action_values(lagrangian.reward, -paid)
         self.unit = float(2 * found.visits @ np.ptp(values, axis=1) / found.steps) or 1.0
-        self.potential = self.exact.spread @ ((values * found.process.acting).sum(axis=1) - paid) / self.unit
+        self.potential = (
+            self.exact.spread @ ((values * found.process.acting).sum(axis=1) - paid) / self.unit
+        )
         self.prices = prices / self.unit
         ask = policy.ask[state]
-        used = np.vstack([(1 - ask) * policy.alone[state].T, ask, policy.advised.reshape(-1, actions)[cell].T]) > 0.5
+        used = (
+            np.vstack(
+                [
+                    (1 - ask) * policy.alone[state].T,
+                    ask,
+                    policy.advised.reshape(-1, actions)[cell].T,
+                ]
+            )
+            > 0.5
+        )
         count = len(problem.states)
-        batches = 2 * int(np.ceil(count * problem.pairs * (actions + 1) ** 2 / _CELLS_PER_BATCH / 2))
+        batches = 2 * int(
+            np.ceil(count * problem.pairs * (actions + 1) ** 2 / _CELLS_PER_BATCH / 2)
+        )
         edges = np.unique(np.linspace(0, count, batches + 1).astype(int))
-        self.batches = [_Batch(self, range(*ends), used, found.visits @ self.inverse) for ends in pairwise(edges)]
+        self.batches = [
+            _Batch(self, range(*ends), used, found.visits @ self.inverse)
+            for ends in pairwise(edges)
+        ]
 
     def _earned(self, tolls: FloatArray) -> tuple[FloatArray, FloatArray, float]:
         """Return what each choice earns at each corner, each advised action's part, a constant."""
         problem, exact, choices = self.problem, self.exact, len(self.problem.actions) + 1
         lagrangian = priced(problem, self.constraints, self.prices * self.unit)
-        values = lagrangian.reward.T / self.unit + (exact.moves @ self.potential).reshape(choices - 1, -1)
+        values = lagrangian.reward.T / self.unit + (exact.moves @ self.potential).reshape(
+            choices - 1, -1
+        )
         advised = np.where(exact.barred[choices:] > 0, -np.inf, values + tolls[choices:])
         ask = advised.max(axis=0) - lagrangian.ask_cost[problem.pair_state] / self.unit
         earned = (exact.spread @ np.vstack([values, ask]).T).T + tolls[:choices] - self.potential
-        return earned, advised, float(exact.start @ self.potential + lagrangian.constant / self.unit)
+        return (
+            earned,
+            advised,
+            float(exact.start @ self.potential + lagrangian.constant / self.unit),
+        )
 
     def improve(self, iterations: int, watch: Watch, threads: Executor | None) -> None:
         """Tune the multipliers, cooling to a stop by the last iteration or the end of the time."""
@@ -232,26 +288,50 @@ class Copies:
         scale = np.maximum(self.found.state_visits, 0.1 * self.found.steps / len(problem.states))
         tolls = sum(batch.tolls.sum(axis=2) for batch in self.batches)
         potential, prices = _Adam(self.potential), _Adam(self.prices)
-        sizes = np.array([1.0 if c.per_step is None or c.per_ask is not None else np.abs(c.per_step).max() or 1.0 for c in self.constraints])
+        sizes = np.array(
+            [
+                1.0
+                if c.per_step is None or c.per_ask is not None
+                else np.abs(c.per_step).max() or 1.0
+                for c in self.constraints
+            ]
+        )
         for iteration in range(iterations):
             if watch.over:
                 return
             done = max(iteration / iterations, (watch.elapsed - began) / seconds)
             heat = min(1, 1.3 * max(1 - done, 0) ** 2 + 0.01)
             earned, advised, _ = self._earned(tolls)
-            swept = list(each(_Batch.advance, self.batches, repeat(earned), repeat(_TEMPERATURE * heat * scale)))
+            swept = list(
+                each(
+                    _Batch.advance,
+                    self.batches,
+                    repeat(earned),
+                    repeat(_TEMPERATURE * heat * scale),
+                )
+            )
             corners = np.concatenate(swept).T.astype(float)
             pairs = (exact.spread.T @ corners.T).T
             heard = pairs[-1] * _softmax(advised, _TEMPERATURE * heat)
             occupation = np.vstack([corners, heard]).astype(np.float32)
-            tolls = sum(each(_Batch.retoll, self.batches, repeat(occupation), repeat(_TOLL_STEP * heat)))
+            tolls = sum(
+                each(_Batch.retoll, self.batches, repeat(occupation), repeat(_TOLL_STEP * heat))
+            )
             acts, asks = pairs[:-1] + heard, problem.by_state @ pairs[-1]
-            self.potential -= _POTENTIAL_STEP * heat * potential.step(exact.start + exact.moves.T @ acts.ravel() - corners.sum(axis=0))
+            self.potential -= (
+                _POTENTIAL_STEP
+                * heat
+                * potential.step(exact.start + exact.moves.T @ acts.ravel() - corners.sum(axis=0))
+            )
             slack = [
-                c.limit - (0 if c.per_ask is None else c.per_ask @ asks) - (0 if c.per_step is None else (c.per_step * acts.T).sum())
+                c.limit
+                - (0 if c.per_ask is None else c.per_ask @ asks)
+                - (0 if c.per_step is None else (c.per_step * acts.T).sum())
                 for c in self.constraints
             ]
-            self.prices = np.maximum(self.prices - _PRICE_STEP * heat / sizes * prices.step(np.array(slack)), 0)
+            self.prices = np.maximum(
+                self.prices - _PRICE_STEP * heat / sizes * prices.step(np.array(slack)), 0
+            )
 
     def certificate(self, watch: Watch, threads: Executor | None) -> Certificate:
         """Return what the present multipliers prove."""
@@ -260,7 +340,9 @@ class Copies:
         earned, _, constant = self._earned(tolls.sum(axis=2))
         each: Callable[..., Any] = threads.map if threads else map
         limit = np.concatenate(list(each(lambda batch: batch.certify(earned, watch), self.batches)))
-        bound = constant + limit.sum() + 1e-11 * step_limit(problem)[0] * np.abs(self.potential).max()
+        bound = (
+            constant + limit.sum() + 1e-11 * step_limit(problem)[0] * np.abs(self.potential).max()
+        )
         net = -tolls[:choices]
         net[:, np.arange(problem.pairs), problem.pair_state] += earned
         on_pairs = np.stack([self.inverse @ part for part in net])

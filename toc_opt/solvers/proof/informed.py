@@ -35,11 +35,15 @@ class InformedBound:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         moves = problem.transition @ problem.arrival
-        arrivals, self.which = _distinct_rows(sparse.vstack([moves, problem.initial[None, :]], format="csr"))
+        arrivals, self.which = _distinct_rows(
+            sparse.vstack([moves, problem.initial[None, :]], format="csr")
+        )
         parts, self.row, state = posteriors(problem, arrivals)
         self.rows = arrivals.shape[0]
         step = max(_CELLS_AT_ONCE // (len(problem.advice) * len(problem.actions)), 1)
-        self.batches = [(parts[at : at + step], state[at : at + step]) for at in range(0, len(state), step)]
+        self.batches = [
+            (parts[at : at + step], state[at : at + step]) for at in range(0, len(state), step)
+        ]
         self.alone = np.where(open_alone(problem), 0, -np.inf)
         self.advised = np.where(problem.allowed_advised, 0, -np.inf).transpose(0, 2, 1)
         self.ask = np.where(problem.may_ask, 0, -np.inf)
@@ -53,7 +57,11 @@ class InformedBound:
             advised = (parts @ heard).reshape(len(state), len(problem.actions), -1)
             if restricted:
                 advised += self.advised[state]
-            ask = advised.max(axis=1).sum(axis=1) - row_sums(parts) * ask_cost[state] + self.ask[state]
+            ask = (
+                advised.max(axis=1).sum(axis=1)
+                - row_sums(parts) * ask_cost[state]
+                + self.ask[state]
+            )
             best.append(np.maximum((parts @ values + self.alone[state]).max(axis=1), ask))
         return np.asarray(np.bincount(self.row, np.concatenate(best), self.rows)[self.which])
 

@@ -36,7 +36,9 @@ class Floors:
 
 
 def _unnamed(name: str, matrix: Sparse, limit: Any, equal: Any) -> Rows:
-    return Rows(name, {"row": Labels(np.zeros(matrix.shape[0], dtype=np.int8), ("",))}, matrix, limit, equal)
+    return Rows(
+        name, {"row": Labels(np.zeros(matrix.shape[0], dtype=np.int8), ("",))}, matrix, limit, equal
+    )
 
 
 class Relaxation:
@@ -50,7 +52,9 @@ class Relaxation:
     def __init__(self, problem: Problem, budget: float) -> None:
         self.problem, self.layout = problem, pair_layout(problem, [], every_advice=True)
         occupation = self.layout.occupation
-        self.base, self.unit, _ = occupation.program(budget, self.layout.columns, self.layout.rows).scaled()
+        self.base, self.unit, _ = occupation.program(
+            budget, self.layout.columns, self.layout.rows
+        ).scaled()
         self.choices = choices = Choices.of(self.layout)
         count = np.diff(problem.first_pair)[problem.pair_state]
         # Among two pairs, "all others" is the other pair and needs no share of its own.
@@ -58,27 +62,43 @@ class Relaxation:
         self.beliefs = len(self.pair)
         others = np.arange(self.beliefs) >= np.count_nonzero(count > 1)
         state = problem.pair_state[self.pair]
-        whole, own = problem.by_state[state], sparse.eye_array(problem.pairs, format="csr")[self.pair]
+        whole, own = (
+            problem.by_state[state],
+            sparse.eye_array(problem.pairs, format="csr")[self.pair],
+        )
         part = sparse.csr_array(scale_rows(whole, 1.0 * others) + scale_rows(own, 1 - 2.0 * others))
         part.eliminate_zeros()
         first = problem.first_pair[state]
         twin = np.where(count[self.pair] == 2, 2 * first + 1 - self.pair, self.pair)
-        low_share, high_share = (np.searchsorted(self.pair[side], twin) for side in (~others, others))
-        self.opposite = np.where(others | (count[self.pair] == 2), low_share, high_share + np.count_nonzero(~others))
+        low_share, high_share = (
+            np.searchsorted(self.pair[side], twin) for side in (~others, others)
+        )
+        self.opposite = np.where(
+            others | (count[self.pair] == 2), low_share, high_share + np.count_nonzero(~others)
+        )
         sizes = np.diff(choices.first)
-        taken = csr(1.0, np.repeat(np.arange(len(sizes)), sizes), np.arange(sizes.sum()), (len(sizes), sizes.sum()))
+        taken = csr(
+            1.0,
+            np.repeat(np.arange(len(sizes)), sizes),
+            np.arange(sizes.sum()),
+            (len(sizes), sizes.sum()),
+        )
         self.state = np.concatenate([state, choices.state])
         self.parts = sparse.vstack([part @ occupation.visits, taken @ choices.spread], format="csr")
         self.wholes = (problem.by_state @ occupation.visits)[self.state]
         self.cut_part, self.cut_share, choice = choices.cuts(part, state)
         self.cut_whole, self.cut_choice = choices.cuts(whole, state)[0], choice + self.beliefs
         low, high = belief_ranges(problem)
-        floor = np.append(np.where(others, 1 - high[self.pair], low[self.pair]), np.zeros(len(sizes)))
+        floor = np.append(
+            np.where(others, 1 - high[self.pair], low[self.pair]), np.zeros(len(sizes))
+        )
         self.root = Floors(floor, np.zeros(len(floor)))
 
     def add(self, matrix: Sparse, limit: FloatArray) -> None:
         """Add inequalities that hold for every policy."""
-        self.base = replace(self.base, rows=[*self.base.rows, _unnamed("valid", matrix, limit, False)])
+        self.base = replace(
+            self.base, rows=[*self.base.rows, _unnamed("valid", matrix, limit, False)]
+        )
 
     def program(self, floors: Floors, cutoff: float | None) -> Program:
         """Return the LP; its last rows are the cuts and then ``reward >= cutoff``."""
@@ -123,7 +143,15 @@ class RangeLP:
 
     def _load(self, program: Program, basis: Any, primal: bool) -> Any:
         self.solver = solver = highs.holding(program, self.solver)
-        highs.configure(solver, {"simplex_strategy": 4 if primal else 1, "presolve": "off", "solver": "simplex", "primal_feasibility_tolerance": 1e-8})
+        highs.configure(
+            solver,
+            {
+                "simplex_strategy": 4 if primal else 1,
+                "presolve": "off",
+                "solver": "simplex",
+                "primal_feasibility_tolerance": 1e-8,
+            },
+        )
         if basis is not None and basis.valid:
             solver.setBasis(basis)
         return solver
@@ -157,10 +185,24 @@ class RangeLP:
         if solution is None:
             return Solved(bound * relaxation.unit), basis
         duals = np.maximum(solution.row_dual[len(relaxation.base.limit) : -1], 0)
-        pressure = np.bincount(np.append(relaxation.cut_share, relaxation.cut_choice), np.tile(duals, 2), len(floors.floor))
-        return Solved(bound * relaxation.unit, np.array(solution.col_value), pressure), solver.getBasis()
+        pressure = np.bincount(
+            np.append(relaxation.cut_share, relaxation.cut_choice),
+            np.tile(duals, 2),
+            len(floors.floor),
+        )
+        return Solved(
+            bound * relaxation.unit, np.array(solution.col_value), pressure
+        ), solver.getBasis()
 
-    def tighten(self, floors: Floors, shares: IntArray, cutoff: float | None, point: FloatArray, basis: Any, watch: Watch) -> list[Move]:
+    def tighten(
+        self,
+        floors: Floors,
+        shares: IntArray,
+        cutoff: float | None,
+        point: FloatArray,
+        basis: Any,
+        watch: Watch,
+    ) -> list[Move]:
         """Return the floors that can rise among policies worth `cutoff` or more.
 
         The least share is a ratio, found by Dinkelbach's method: test a floor a little under the
@@ -175,7 +217,9 @@ class RangeLP:
             part, whole = (_row(rows, share) for rows in (relaxation.parts, relaxation.wholes))
             for attempt in range(5):
                 room = np.fmin(least[share], 1.0) - floor
-                if watch.over or room < max(0.03 * np.nan_to_num(most[share] - floor), 100 * WIDENING):
+                if watch.over or room < max(
+                    0.03 * np.nan_to_num(most[share] - floor), 100 * WIDENING
+                ):
                     break
                 trial = floor + room * (0.98 - 0.03 * attempt**2)
                 objective = trial * whole - part

@@ -45,8 +45,21 @@ class Search:
         Called with the bound whenever it, or the incumbent, may have improved.
     """
 
-    def __init__(self, relaxation: Relaxation, best: Incumbent, gap: float, threads: Executor | None, report: Callable[[float], None]) -> None:
-        self.relaxation, self.best, self.gap, self.threads, self.report = relaxation, best, gap, threads, report
+    def __init__(
+        self,
+        relaxation: Relaxation,
+        best: Incumbent,
+        gap: float,
+        threads: Executor | None,
+        report: Callable[[float], None],
+    ) -> None:
+        self.relaxation, self.best, self.gap, self.threads, self.report = (
+            relaxation,
+            best,
+            gap,
+            threads,
+            report,
+        )
         self.lanes = [RangeLP(relaxation), RangeLP(relaxation)]
         self.open = [_Node(-np.inf, relaxation.root)]
         self.settled = -np.inf  # the most that any discarded policy can be worth
@@ -60,12 +73,20 @@ class Search:
     def cutoff(self) -> float:
         """The reward that a policy must exceed to matter."""
         found = self.best.found
-        return -np.inf if found is None else found.reward + max(0.95 * min(self.gap, 1e9) * abs(found.reward), 0.5 * found.resolution)
+        return (
+            -np.inf
+            if found is None
+            else found.reward
+            + max(0.95 * min(self.gap, 1e9) * abs(found.reward), 0.5 * found.resolution)
+        )
 
     def add(self, certificate: Certificate) -> None:
         """Strengthen every node with the inequalities of a certificate."""
         x, states = self.relaxation.layout.x, len(certificate.limit)
-        rows = sum(sparse.csr_array(part.reshape(states, -1)) @ x[name] for name, part in (("alone", certificate.alone), ("advised", certificate.advised)))
+        rows = sum(
+            sparse.csr_array(part.reshape(states, -1)) @ x[name]
+            for name, part in (("alone", certificate.alone), ("advised", certificate.advised))
+        )
         self.relaxation.add(sparse.csr_array(rows), certificate.limit + 1e-9)
         for node in self.open:
             node.basis = None
@@ -132,7 +153,9 @@ class Search:
         half = len(shares) // 2 if self.threads else 0
 
         def work(lane: RangeLP, own: IntArray) -> list[Move]:
-            return lane.tighten(node.floors, own, cutoff, point, node.basis, watch) if len(own) else []
+            return (
+                lane.tighten(node.floors, own, cutoff, point, node.basis, watch) if len(own) else []
+            )
 
         other = self.threads.submit(work, self.lanes[1], shares[:half]) if self.threads else None
         if moves := work(self.lanes[0], shares[half:]) + (other.result() if other else []):
@@ -147,14 +170,23 @@ class Search:
         if solved.point is not None and solved.pressure is not None:
             belief = np.nan_to_num(relaxation.shares(solved.point)[:count])
             fair = belief[relaxation.cut_share] * (relaxation.cut_whole @ solved.point)
-            leaning = np.bincount(relaxation.cut_share, np.abs(relaxation.cut_part @ solved.point - fair), count)
+            leaning = np.bincount(
+                relaxation.cut_share, np.abs(relaxation.cut_part @ solved.point - fair), count
+            )
             pressure, state = solved.pressure[:count], relaxation.state[:count]
-            weight = pressure + pressure[relaxation.opposite] + 0.1 * np.bincount(state, pressure)[state]
+            weight = (
+                pressure + pressure[relaxation.opposite] + 0.1 * np.bincount(state, pressure)[state]
+            )
             score = score + (weight + 1e-6) * leaning
             at = np.clip(0.75 * belief + 0.25 * at, low + 0.1 * width, low + 0.9 * width)
         if not (width > 1e-7).any():  # nothing is left to split: the bound stands as it is
             self.settled = max(self.settled, node.bound)
             return
         split = int(np.argmax(np.where(width > 1e-7, score, -1)))
-        for move in ((split, at[split], 0.0), (relaxation.opposite[split], 1 - at[split] - 1e-15, 0.0)):
-            heapq.heappush(self.open, _Node(node.rank, node.floors.raised([move]), node.basis, node.depth + 1))
+        for move in (
+            (split, at[split], 0.0),
+            (relaxation.opposite[split], 1 - at[split] - 1e-15, 0.0),
+        ):
+            heapq.heappush(
+                self.open, _Node(node.rank, node.floors.raised([move]), node.basis, node.depth + 1)
+            )

@@ -1,0 +1,164 @@
+"""The commands estimate and reproduce."""
+
+from concurrent.futures import Executor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import toc_opt
+from toc_opt.cli import shared
+from toc_opt.display.terminal import progress, say, show, show_facts
+from toc_opt.errors import InputError
+from toc_opt.problems.structure import problem_class
+from toc_opt.tables.write import write_table
+from toc_opt.wording import Listing, shown
+
+
+def _headings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in entry for entry in given):
+        raise click.BadParameter("expected NAME=HEADING, such as action=treatment")
+    return {name.strip(): heading for name, _, heading in (entry.partition("=") for entry in given)}
+
+
+@click.command()
+@click.argument("log", type=shared.PATH)
+@click.option("--discount", type=float, required=True)
+@shared.out_flag("--out", "The problem file to write.")
+@click.option(
+    "--randomised", is_flag=True, help="Overrides were made at random, not from what the human saw."
+)
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    callback=_headings,
+    metavar="NAME=HEADING",
+    help="Your heading for a column.",
+)
+@click.option("--terminal", multiple=True, metavar="STATE", help="A state that ends the episode.")
+@click.option(
+    "--forbid-unseen", is_flag=True, help="Forbid the actions that the log does not identify."
+)
+@click.option(
+    "--bounds",
+    type=float,
+    nargs=2,
+    metavar="LOW HIGH",
+    help="Give worst and best cases instead, for rewards in this range.",
+)
+@click.option("--budget", type=float, help="To store in the file, or for --bounds.")
+@shared.json_flag
+def estimate(
+    log: Path,
+    discount: float,
+    out: Path | None,
+    forbid_unseen: bool,
+    bounds: tuple[float, float] | None,
+    budget: float | None,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Estimate a problem from LOG, a CSV, Parquet or Excel file.
+
+    Its columns are state, advice, action, reward and next_state, and optionally episode, step and
+    probability. A log that does not identify every cell is refused.
+    """
+    if bounds:
+        budget = 1.0 if budget is None else budget
+        with progress("bounding"):
+            low, high = toc_opt.value_range(log, discount, bounds, budget, **reading)
+        if as_json:
+            shared.print_json({"budget": budget, "worst_case": low, "best_case": high})
+        else:
+            say(
+                f"At budget {shown(budget)} the optimal value is between {shown(low)} and {shown(high)}, if advice is fresh.",
+                "No problem file was written." if out else "",
+            )
+        return
+    if out is None or out.suffix.lower() != ".toml":
+        raise InputError("name the problem file to write, as --out PROBLEM.toml")
+    with progress("estimating"):
+        found = toc_opt.estimate(
+            log, discount, forbid_unseen=forbid_unseen, name=out.stem, **reading
+        )
+        problem = replace(found.problem, rules=replace(found.problem.rules, budget=budget))
+        toc_opt.save(
+            problem, out, "\n".join([f"Estimated from {found.rows:,} logged steps.", *found.notes])
+        )
+    if as_json:
+        shared.print_json(
+            {
+                "out": str(out),
+                "rows": found.rows,
+                "class": problem_class(problem),
+                "fresh_p_value": found.fresh_p_value,
+                "notes": found.notes,
+            }
+        )
+    else:
+        say(f"Wrote {out}, from {found.rows:,} rows.", *found.notes)
+        show_facts({"class": problem_class(problem)} | problem.facts())
+
+
+@click.command()
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="reproduction",
+    show_default=True,
+    help="Folder for the figures and the table.",
+)
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 10_000),
+    default=20,
+    show_default=True,
+    help="Runs of each online learner.",
+)
+@click.option("--episodes", type=click.IntRange(5, 100_000), default=250, show_default=True)
+@shared.json_flag
+@shared.takes_workers
+def reproduce(
+    out: Path, seeds: int, episodes: int, as_json: bool, executor: Executor | None
+) -> None:
+    """Run Experiments 1 to 3 of Zhang and Bareinboim (2022), and draw Figures 1 and 3."""
+    from toc_opt.display import paper, plots
+    from toc_opt.learning.experiments import run_experiments
+
+    out.mkdir(parents=True, exist_ok=True)
+    with progress("running the experiments"):
+        readings = [run_experiments(gives, seeds, episodes, executor) for gives in (0, 1)]
+        for results, suffix in zip(readings, ("", "-as-state-1"), strict=True):
+            for name, figure in paper.figures(results).items():
+                plots.save_plot(figure, out / f"{name}{suffix}.png")
+    table = paper.published_table(readings)
+    write_table(table, out / "table.csv")
+    names = [*table.labels, *table.numbers]
+    rows = [
+        [
+            *(c.at(row) for c in table.labels.values()),
+            *(None if np.isnan(x[row]) else float(x[row]) for x in table.numbers.values()),
+        ]
+        for row in range(len(table))
+    ]
+    saved = readings[0].settled("ctf") - readings[0].settled("ctf+")
+    error = float(saved.std(ddof=1) / np.sqrt(seeds)) if seeds > 1 else None
+    if as_json:
+        effect = {"episodes_saved": float(saved.mean()), "standard_error": error, "seeds": seeds}
+        shared.print_json(
+            {"rows": [dict(zip(names, row, strict=True)) for row in rows], "warm_start": effect}
+        )
+        return
+    say(
+        "Table 3 is read as printed (the chance of state 0), and as the chance of state 1. Nothing is tuned to match."
+    )
+    show(
+        Listing([name.replace("_", " ") for name in names], [list(map(shown, row)) for row in rows])
+    )
+    say(
+        f"\nThe warm start saves {saved.mean():.2f} episodes (standard error {shown(error and round(error, 2))}, {seeds} seeds).",
+        f"Wrote the figures and the table to {out}.",
+    )

@@ -1,0 +1,240 @@
+"""The commands plan and elicit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from toc_opt.answers.solving import NONCONVEX_SECONDS, attempt
+from toc_opt.cli import shared
+from toc_opt.cli.shared import Source
+from toc_opt.display.terminal import progress, say, show, show_facts
+from toc_opt.errors import InputError
+from toc_opt.files import write_json
+from toc_opt.planning.cassandra import load_pomdp
+from toc_opt.planning.memory import AGENTS, to_pomdp
+from toc_opt.planning.planner import METHODS, Plan, plan_within
+from toc_opt.planning.pomdp import Pomdp
+from toc_opt.problems.problem import Problem
+from toc_opt.problems.rules import checked_number
+from toc_opt.watch import Watch
+from toc_opt.wording import Listing, percent, shown
+
+_NAMES = {"never": "never ask", "always": "always ask", "choose": "choose when to ask"}
+
+
+def _model(source: Source, discount: float | None) -> Pomdp | Problem:
+    if source.path.suffix.lower() == ".toml":
+        problem = source.load()
+        return (
+            problem
+            if discount in (None, problem.discount)
+            else replace(problem, discount=checked_number("discount", discount))
+        )
+    if flags := [*source.replaced, *source.added]:
+        raise InputError(
+            f"--{flags[0].replace('_', '-')} is for problem files, and {source.path} is a POMDP"
+        )
+    return load_pomdp(source.path, discount)
+
+
+def planned_for(source: Source, saved: Mapping[str, Any]) -> Pomdp:
+    """Return the POMDP that a saved controller was planned for. Flags override what it recorded."""
+    if saved.get("agent") == "elicit":
+        from toc_opt.elicitation.elicitation_file import load_elicitation
+
+        return load_elicitation(source.path).pomdp
+    match saved.get("flags"):
+        case [dict(replaced), dict(added)]:
+            source = Source(source.path, replaced | source.replaced, added | source.added)
+    model = _model(source, saved.get("discount"))
+    return model if isinstance(model, Pomdp) else to_pomdp(model, str(saved.get("agent", "choose")))
+
+
+def _memoryless(problem: Problem, agent: str, watch: Watch) -> float | None:
+    everywhere = np.ones(len(problem.states), dtype=bool)
+    asking: dict[str, dict[str, Any]] = {
+        "never": {"never_ask": everywhere, "must_ask": None},
+        "always": {"must_ask": everywhere, "never_ask": None},
+    }
+    return attempt(
+        replace(problem, rules=replace(problem.rules, **asking.get(agent, {}))), 1.0, watch
+    ).value
+
+
+@click.command()
+@shared.time_flag("Seconds in all; by default 60.")
+@shared.gap_flag
+@click.option("--discount", type=float, help="Use this discount in place of the file's.")
+@click.option(
+    "--agent", type=click.Choice(AGENTS), help="For a problem file: plan for this agent only."
+)
+@click.option("--method", type=click.Choice(METHODS), default="auto", show_default=True)
+@shared.out_flag("--out", "Write the controller to a .json file.")
+@shared.seed_flag
+@shared.json_flag
+@shared.takes_problem
+def plan(
+    source: Source,
+    time_limit: float | None,
+    discount: float | None,
+    agent: str | None,
+    out: Path | None,
+    as_json: bool,
+    **how: Any,
+) -> None:
+    """Solve a .pomdp file, or show what memory adds to a problem file.
+
+    An agent with memory pays a cost per ask and has no budget.
+    """
+    seconds = (
+        NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
+    )
+    plans: dict[str, Plan] = {}
+    plain: dict[str, float | None] = {}
+    with progress("planning") as listener:
+        model = _model(source, discount)
+        watch = Watch(seconds, listener, model.sign)
+        with watch.catching_interrupt():
+            if isinstance(model, Pomdp):
+                if agent:
+                    raise InputError(f"--agent is for problem files, and {source.path} is a POMDP")
+                best = plan_within(model, watch, **how)
+            else:
+                obeyable = not model.rules.obey or model.may_ask.all()
+                agents = (
+                    [agent] if agent else [name for name in AGENTS if name != "always" or obeyable]
+                )
+                for left, name in enumerate(agents):
+                    part = watch.part(1 / (len(agents) - left))
+                    plain[name] = _memoryless(model, name, part.part(0.25))
+                    pomdp = to_pomdp(model, name)
+                    method = "auto" if pomdp.queries and not agent else how["method"]
+                    plans[name] = best = plan_within(pomdp, part, **how | {"method": method})
+    facts = best.to_dict() | {"discount": model.discount}
+    if plans:
+        facts |= {"agent": list(plans)[-1], "flags": [source.replaced, source.added]}
+        facts["agents"] = {
+            name: found.to_dict() | {"memoryless": plain[name]} for name, found in plans.items()
+        }
+    if out is not None:
+        best.policy.save(out, facts)
+    if as_json:
+        shared.print_json(facts)
+        return
+    word = "cost" if model.minimise else "value"
+    if plans:
+        say(f"{model.name}: agents with memory, which pay for their asks and have no budget")
+        rows = []
+        for name, found in plans.items():
+            memoryless = plain[name]
+            adds = None if memoryless is None else max(model.sign * (found.value - memoryless), 0.0)
+            adds = 0.0 if adds is not None and adds <= 1e-7 * abs(found.value) else adds
+            rows.append(
+                [
+                    _NAMES[name],
+                    shown(found.value),
+                    shown(found.bound),
+                    found.status,
+                    shown(memoryless),
+                    shown(adds),
+                ]
+            )
+        show(Listing(["agent", word, "bound", "status", "memoryless", "memory adds"], rows))
+    else:
+        say(f"{model.name}, by {best.method} in {best.seconds:.2f} s")
+        show_facts(
+            {
+                "status": best.status,
+                word: best.value,
+                "bound": best.bound,
+                "controller nodes": len(best.policy.actions),
+            }
+        )
+    say(f"Wrote the controller to {out}." if out else "")
+
+
+@click.command()
+@click.argument("file", type=shared.PATH)
+@click.option("--budget", type=float, help="Most queries per step; needs noise-free queries.")
+@shared.time_flag("Seconds; by default 60.")
+@click.option(
+    "--gap",
+    type=float,
+    default=1e-7,
+    show_default=True,
+    help="Relative gap that counts as optimal.",
+)
+@shared.out_flag("--out", "Write the policy to a .json file.")
+@shared.out_flag(
+    "--export", "Write the LP over beliefs to a .mps or .lp file; needs noise-free queries."
+)
+@shared.json_flag
+def elicit(
+    file: Path,
+    budget: float | None,
+    time_limit: float | None,
+    gap: float,
+    out: Path | None,
+    export: Path | None,
+    as_json: bool,
+) -> None:
+    """Plan when to ask about preferences, for an elicitation FILE."""
+    import toc_opt
+    from toc_opt.elicitation.belief_lp import belief_graph
+
+    with progress("planning"):
+        problem = toc_opt.load_elicitation(file)
+        if export is not None:
+            from toc_opt.models.exporting import write_program
+
+            limit = problem.budget if budget is None else checked_number("budget", budget, 0)
+            write_program(belief_graph(problem).program(limit), export, problem.name)
+        found = toc_opt.elicit(problem, budget, time_limit, gap)
+    if out is not None and found.policy is not None:
+        found.policy.save(out, found.to_dict() | {"agent": "elicit"})
+    elif out is not None:
+        write_json(out, {"format": 1} | found.to_dict())
+    if as_json:
+        shared.print_json(found.to_dict())
+        return
+    say(f"{problem.name}, by {found.method}")
+    facts = {
+        "status": found.status,
+        "value": found.value,
+        "bound": found.bound,
+        "with no queries": found.no_queries,
+        "with full knowledge": found.full_knowledge,
+    }
+    show_facts(
+        facts
+        | (
+            {}
+            if found.budget is None
+            else {"queries per step": f"{shown(found.query_share)} (budget {shown(found.budget)})"}
+        )
+    )
+    rows = [
+        [
+            ask.state,
+            ", ".join(f"{name} {percent(p)}" for name, p in ask.belief.items()),
+            ask.query + f" ({percent(ask.probability)})" * (ask.probability < 1 - 1e-9),
+            f"{ask.frequency:.3g}",
+        ]
+        for ask in found.asks[:12]
+    ]
+    if rows:
+        show(
+            Listing(
+                ["in state", "believing", "ask", "expected times"],
+                rows,
+                f"These are the commonest of {len(found.asks)} situations."
+                * (len(found.asks) > 12),
+            )
+        )
+    else:
+        say("\nThe policy makes no queries.")
+    say(*(f"Wrote {path}." for path in (out, export) if path))

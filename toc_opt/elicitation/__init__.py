@@ -1,0 +1,1 @@
+"""Experiential elicitation (Perrault and Boutilier): asking about an unknown reward."""

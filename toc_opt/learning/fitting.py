@@ -1,0 +1,242 @@
+"""Counts as a problem over (state, advice) pairs (Eqs. 4-5)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from toc_opt.arrays import (
+    FloatArray,
+    IntArray,
+    Sparse,
+    csr,
+    entry_rows,
+    ranges,
+    ratio,
+    row_sums,
+    scale_rows,
+)
+from toc_opt.learning.log import Counts
+from toc_opt.problems.problem import Problem, check_size
+from toc_opt.problems.rules import Rules
+
+NOT_ASKED = "(not asked)"
+"""The advice in a state where the log never has any. Asking there is forbidden."""
+
+_TRACE = 1e-9
+
+
+def _shares(matrix: Sparse) -> Sparse:
+    return scale_rows(sparse.csr_array(matrix), ratio(1.0, row_sums(matrix)))
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    """Fits problems with fixed labels and pairs to the counts, or to resamples of them."""
+
+    counts: Counts
+    pair_state: IntArray
+    pair_advice: IntArray
+    persistent: bool
+
+    @cached_property
+    def lookup(self) -> IntArray:
+        """The pair of each state and advice. Its last column, for no advice, is -1 except in a
+        state where nobody ever asked.
+        """
+        counts = self.counts
+        check_size(
+            "states times advice times actions",
+            len(counts.states) * len(counts.advice_labels) * len(counts.actions),
+        )
+        table = np.full(
+            (len(counts.states) + len(counts.terminal), len(counts.advice_labels) + 1), -1
+        )
+        table[self.pair_state, self.pair_advice] = np.arange(len(self.pair_state))
+        if NOT_ASKED in counts.advice_labels:
+            table[:, -1] = table[:, counts.advice_labels.index(NOT_ASKED)]
+        return table
+
+    @cached_property
+    def pair(self) -> IntArray:
+        return np.asarray(self.lookup[self.counts.state, self.counts.advice])
+
+    def per_cell(self, amounts: FloatArray) -> FloatArray:
+        """Return totals by (pair, action), over the rows whose pair is known."""
+        known, actions = self.pair >= 0, len(self.counts.actions)
+        cell = self.pair[known] * actions + self.counts.action[known]
+        return (
+            np.bincount(cell, amounts[known], len(self.pair_state) * actions)
+            .astype(float)
+            .reshape(-1, actions)
+        )
+
+    def by_pair(self, amounts: FloatArray) -> FloatArray:
+        totals = self.per_cell(amounts).sum(axis=1)
+        return ratio(totals, np.bincount(self.pair_state, totals)[self.pair_state])
+
+    def outcomes(
+        self, counts: Counts, rows: Any, cell: IntArray, cells: int
+    ) -> tuple[FloatArray, Sparse, FloatArray]:
+        """Return, for each cell, its rows, its next states and its mean reward."""
+        count, weight, reward = (
+            np.bincount(cell[rows], x[rows], cells).astype(float)
+            for x in (counts.count, counts.weight, counts.reward)
+        )
+        arrives = csr(
+            counts.weight[rows], cell[rows], counts.next_state[rows], (cells, len(self.lookup))
+        )
+        return count, _shares(arrives), ratio(reward, weight)
+
+    def cells(self, counts: Counts) -> tuple[FloatArray, Sparse, FloatArray]:
+        """Return the advice's probabilities, and each (pair, action)'s next states and reward.
+
+        A cell that a resample lacks takes its state and action's average over advice, which
+        favours no advice, and failing that its state's.
+        """
+        actions, states, state = len(counts.actions), len(counts.states), self.pair_state
+        draw = self.by_pair(counts.count + _TRACE * self.counts.count)
+        count, moves, reward = self.outcomes(
+            counts, self.pair >= 0, self.pair * actions + counts.action, len(state) * actions
+        )
+        group = (state[:, None] * actions + np.arange(actions)).ravel()
+        by_action, every = counts.state * np.int64(actions) + counts.action, slice(None)
+        lacking = (count == 0) & (self.per_cell(self.counts.count).ravel() > 0)
+        for source, cell, size, own in (
+            (counts, by_action, states * actions, group),
+            (counts, counts.state, states, group // actions),
+            (self.counts, by_action, states * actions, group),
+        ):
+            if lacking.any():
+                seen, pooled_moves, pooled_reward = self.outcomes(source, every, cell, size)
+                filled = lacking & (seen[own] > 0)
+                moves, reward = (
+                    moves + scale_rows(pooled_moves[own], 1.0 * filled),
+                    np.where(filled, pooled_reward[own], reward),
+                )
+                lacking &= ~filled
+        if (self.pair < 0).any() and not self.persistent:
+            # Steps without an ask measure the mean over advice. Least squares shares out the news.
+            alone, alone_moves, alone_reward = self.outcomes(
+                counts, self.pair < 0, by_action, states * actions
+            )
+            chance = np.repeat(draw, actions)
+            mean = csr(chance, group, np.arange(len(group)), (states * actions, len(group)))
+            doubt = chance / np.maximum(count, 0.5)
+            usable = (alone > 0) & (mean @ (row_sums(moves) == 0) == 0)
+            gain = doubt * ratio(1.0 * usable, ratio(1.0, alone) + mean @ doubt)[group]
+            reward = reward + gain * (alone_reward - mean @ reward)[group]
+            moves = sparse.csr_array(
+                moves + scale_rows(sparse.csr_array(alone_moves - mean @ moves)[group], gain)
+            )
+            moves = _shares(moves.maximum(0))
+        return draw, sparse.csr_array(moves), reward.reshape(-1, actions)
+
+    def _with_next_advice(self, counts: Counts, moves: Sparse, draw: FloatArray) -> Sparse:
+        """Split each move by the advice that follows it.
+
+        Where none was heard, that which follows the same advice into that state is used, and
+        failing that the state's usual advice.
+        """
+        actions, states = len(counts.actions), len(counts.states)
+        first = np.searchsorted(self.pair_state, np.arange(states + 1))
+        sizes = np.diff(first)[moves.indices]
+        entry = np.repeat(np.arange(moves.nnz), sizes)
+        row, target = entry_rows(moves)[entry], ranges(first[moves.indices], sizes)
+        following = self.lookup[counts.next_state, counts.next_advice]
+        known, chance = (self.pair >= 0) & (following >= 0), draw[target]
+        for source, wanted, size in (
+            (counts.advice, self.pair_advice[row // actions], len(counts.advice_labels)),
+            (self.pair * actions + counts.action, row, moves.shape[0]),
+        ):
+            kept = known & (source >= 0)
+            seen = csr(counts.weight[kept], source[kept], following[kept], (size, len(draw)))[
+                wanted, target
+            ]
+            chance = ratio(seen, np.bincount(entry, seen)[entry], chance)
+        return csr(moves.data[entry] * chance, row, target, (moves.shape[0], len(draw)))
+
+    def problem(
+        self, discount: float, rules: Rules, name: str, times: FloatArray | None = None
+    ) -> Problem:
+        """Return the fitted problem, with each block taken so many `times` if given."""
+        counts = self.counts if times is None else self.counts.weighted(times)
+        states, state = len(counts.states), self.pair_state
+        draw, moves, reward = self.cells(counts)
+        if times is not None and discount == 1:  # a trace of every ending keeps episodes finite
+            moves = _shares(moves + _TRACE * self._whole)
+        starts = counts.starts if counts.starts.any() else self.counts.starts
+        start = (np.bincount(counts.state, starts, states) / starts.sum())[state]
+        transition, opening = moves[:, :states], draw
+        if self.persistent:
+            transition, heard = (
+                self._with_next_advice(counts, transition, draw),
+                self.by_pair(starts),
+            )
+            opening = np.where(np.bincount(state, heard)[state] > 0, heard, draw)
+        return Problem(
+            name,
+            discount,
+            counts.states,
+            counts.terminal,
+            counts.advice_labels,
+            counts.advice_labels,
+            counts.actions,
+            state,
+            self.pair_advice,
+            start * opening,
+            None if self.persistent else draw,
+            transition,
+            moves[:, states:],
+            np.eye(len(counts.advice_labels))[self.pair_advice],
+            reward,
+            rules,
+        )
+
+    @cached_property
+    def _whole(self) -> Sparse:
+        return self.cells(self.counts)[1]
+
+
+def freshness(counts: Counts) -> float | None:
+    """Return the p-value of fresh advice, or None where the log has no successive advice.
+
+    Given the next state, the next advice is tested for independence of the advice before it, and
+    of the whole step before it, by Pearson's test with Bonferroni's correction.
+    """
+    from scipy.special import chdtrc
+
+    rows = np.flatnonzero((counts.advice >= 0) & (counts.next_advice >= 0))
+    if not len(rows):
+        return None
+    kinds, weight = len(counts.advice_labels), counts.count[rows]
+    arrives, then = counts.next_state[rows].astype(np.int64), counts.next_advice[rows]
+    step = (counts.state[rows] * np.int64(kinds) + counts.advice[rows]) * len(
+        counts.actions
+    ) + counts.action[rows]
+
+    def merged(inner: IntArray, stratum: IntArray, least: Any) -> IntArray:
+        """Number the values within each stratum, merging those with under `least` observations."""
+        value = np.unique(inner * len(counts.states) + stratum, return_inverse=True)[1]
+        rare = np.bincount(value, weight)[value] < least
+        return np.unique(np.where(rare, -1 - stratum, value), return_inverse=True)[1]
+
+    total = np.bincount(arrives, weight)[arrives]
+    column = merged(then.astype(np.int64), arrives, 0.05 * total)
+    column_total = np.bincount(column, weight)[column]
+    least = np.full(len(counts.states), np.inf)
+    np.minimum.at(least, arrives, column_total / total)
+    found = []
+    for before in (counts.advice[rows].astype(np.int64), step):
+        row = merged(before, arrives, 5 / least[arrives])
+        _, some, cell = np.unique(
+            row * (column.max() + 1) + column, return_index=True, return_inverse=True
+        )
+        expected = (np.bincount(row, weight)[row] * column_total / total)[some]
+        statistic = (np.bincount(cell, weight) ** 2 / expected).sum() - weight.sum()
+        sizes = [np.bincount(arrives[np.unique(x, return_index=True)[1]]) for x in (row, column)]
+        freedom = (np.maximum(sizes[0] - 1, 0) * np.maximum(sizes[1] - 1, 0)).sum()
+        found.append(float(chdtrc(freedom, max(statistic, 0))) if freedom else 1.0)
+    return min(2 * min(found), 1.0)

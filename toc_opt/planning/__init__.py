@@ -1,0 +1,1 @@
+"""Causal models, agents with memory, and asking about preferences."""

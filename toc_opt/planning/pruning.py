@@ -1,0 +1,170 @@
+"""Exact value iteration by incremental pruning (Cassandra, Littman and Zhang), with LPs in HiGHS.
+
+Between exact backups, cheap ones at the witness beliefs do most of the converging. The exact
+backup then bounds the Bellman residual over all beliefs, which gives the upper bound.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from toc_opt.arrays import FloatArray, IntArray
+from toc_opt.planning.lower import Lower
+from toc_opt.planning.upper import most_steps
+from toc_opt.solvers import highs
+from toc_opt.watch import Watch
+
+_MOST_VECTORS = 150
+
+
+class TooManyError(Exception):
+    """The exact backup has outgrown its size or its time."""
+
+
+class _Envelope:
+    """The upper envelope of a growing set of vectors over the simplex."""
+
+    def __init__(self, size: int, unit: float) -> None:
+        self.vectors, self.unit = np.zeros((0, size)), unit
+        self.columns, one = np.arange(size + 1, dtype=np.int32), np.ones(1)
+        simplex = sparse.csr_array(np.append(np.ones(size), 0)[None, :])
+        self.solver = highs.loaded(
+            np.zeros(size + 1),
+            np.append(np.zeros(size), -np.inf),
+            np.full(size + 1, np.inf),
+            simplex,
+            one,
+            one,
+        )
+        highs.configure(self.solver, {"presolve": "off"})
+
+    def add(self, vector: FloatArray) -> None:
+        self.vectors = np.vstack([self.vectors, vector])
+        self.solver.addRow(
+            -np.inf, 0.0, len(self.columns), self.columns, np.append(vector / self.unit, -1)
+        )
+
+    def excess(self, vector: FloatArray, enough: float) -> tuple[float, FloatArray]:
+        """Return a proved bound on how far a vector rises above the envelope, and where it does."""
+        simple = float((vector - self.vectors).max(axis=1).min())
+        if simple <= enough:
+            return simple, vector
+        self.solver.changeColsCost(
+            len(self.columns), self.columns, np.append(vector / self.unit, -1)
+        )
+        if highs.run(self.solver, np.inf) != "converged":
+            raise TooManyError
+        solution = self.solver.getSolution()
+        blend, belief = np.abs(solution.row_dual[1:]), np.maximum(solution.col_value[:-1], 0)
+        return float((vector - blend @ self.vectors / blend.sum()).max()), belief / belief.sum()
+
+
+def pruned(
+    vectors: FloatArray, tolerance: float, watch: Watch
+) -> tuple[IntArray, FloatArray, float]:
+    """Return the vectors that matter, a witness belief for each, and the most that was lost."""
+    size = vectors.shape[1]
+    centred = vectors - vectors[0]
+    envelope, kept, witnesses, lost = _Envelope(size, np.abs(centred).max() or 1.0), [], [], 0.0
+    waiting = np.ones(len(vectors), dtype=bool)
+
+    def admit(belief: FloatArray) -> None:
+        best = int(np.where(waiting, centred @ (belief + 1e-10), -np.inf).argmax())
+        envelope.add(centred[best])
+        waiting[(centred <= centred[best]).all(axis=1)] = False
+        kept.append(best)
+        witnesses.append(belief)
+
+    admit(np.full(size, 1 / size))
+    while waiting.any():
+        if watch.over or len(kept) > _MOST_VECTORS:
+            raise TooManyError
+        candidate = int(waiting.argmax())
+        excess, belief = envelope.excess(centred[candidate], tolerance)
+        if excess > tolerance:
+            admit(belief)
+        else:
+            waiting[candidate], lost = False, max(lost, excess)
+    return np.array(kept), np.array(witnesses), lost
+
+
+def _exact_backup(
+    lower: Lower, block: int, tolerance: float, watch: Watch
+) -> tuple[IntArray, IntArray, FloatArray, float]:
+    """Return the actions, choices by branch and witnesses of the backup, and the most lost."""
+    own = lower.model.blocks[block]
+    onward = own.onward.toarray() if sparse.issparse(own.onward) else own.onward
+    projected = [
+        vectors
+        for fan in own.fans
+        for vectors in np.einsum(
+            "sbt,vt->bvs",
+            onward[:, fan.columns].reshape(len(own.states), -1, lower.vectors[fan.block].shape[1]),
+            lower.vectors[fan.block],
+        )
+    ]
+    found, worst = [], 0.0
+    for action in np.flatnonzero(own.barred == 0):
+        sums, choices, lost = (
+            own.reward[None, :, action],
+            np.zeros((1, len(own.action)), dtype=int),
+            0.0,
+        )
+        for branch in np.flatnonzero(own.action == action):
+            useful, _, first_loss = pruned(projected[branch], tolerance, watch)
+            crossed = (sums[:, None] + projected[branch][useful]).reshape(-1, sums.shape[1])
+            kept, loss = np.arange(len(crossed)), 0.0
+            if min(len(sums), len(useful)) > 1:
+                kept, _, loss = pruned(crossed, tolerance, watch)
+            sums, choices, lost = (
+                crossed[kept],
+                choices[kept // len(useful)],
+                lost + first_loss + loss,
+            )
+            choices[:, branch] = useful[kept % len(useful)]
+        found.append((sums, np.full(len(sums), action), choices))
+        worst = max(worst, lost)
+    vectors, actions, choices = map(np.concatenate, zip(*found, strict=True))
+    kept, witnesses, lost = pruned(vectors, tolerance, watch)
+    return actions[kept], choices[kept], witnesses, worst + lost
+
+
+def exact_bounds(lower: Lower, allowed: float, watch: Watch) -> Iterator[float]:
+    """Improve `lower` by exact backups, and yield the upper bound at the start after each."""
+    model, steps = lower.model, most_steps(lower.model)
+    blocks = range(len(model.blocks))
+    tolerance = max(allowed / steps / (4 * len(model.pomdp.observations) + 4), 10 * lower.noise)
+    witnesses = {block: np.eye(len(model.blocks[block].states)) for block in blocks}
+    while not watch.over:
+        backups = [_exact_backup(lower, block, tolerance, watch) for block in blocks]
+        built = [lower.built(block, *backups[block][:2]) for block in blocks]
+        residual = 0.0
+        for block, (vectors, _) in enumerate(built):
+            old = lower.vectors[block] - vectors[0]
+            envelope = _Envelope(vectors.shape[1], np.abs(old).max() or 1.0)
+            for vector in old:
+                envelope.add(vector)
+            rise = max(envelope.excess(vector, 0.0)[0] for vector in vectors - vectors[0])
+            residual = max(residual, rise + backups[block][3])
+        bound = lower.at_start() + (residual + lower.noise) * steps
+        for block in blocks:
+            lower.add(block, *built[block])
+        yield bound
+        witnesses = {
+            b: np.vstack([backups[b][2], witnesses[b][: 2 * _MOST_VECTORS]]) for b in blocks
+        }
+        for sweep in range(min(int(15 * steps), 3000)):
+            if sweep % 4 == 0:
+                lower.close_loops(witnesses)
+            for block in blocks:
+                # Several vectors can tie at a witness, and be best on different sides of it.
+                worth = witnesses[block] @ lower.vectors[block].T
+                tied = worth >= worth.max(axis=1, keepdims=True) - tolerance
+                lower.keep(block, np.flatnonzero(tied.any(axis=0)))
+            if (
+                watch.over
+                or max(lower.back_up(block, witnesses[block]).max() for block in blocks)
+                <= tolerance / 10
+            ):
+                break
