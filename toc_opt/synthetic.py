@@ -20,7 +20,7 @@ def _successors(
         random.integers(0, width - count + 1, (len(origin), count), dtype=np.int32)
     ) + np.arange(count, dtype=np.int32)
     lowest = np.clip(origin - width // 2, 0, states - width)
-    return lowest[:, None] + offset, random.dirichlet(np.ones(count), len(origin))
+    return np.asarray(lowest[:, None] + offset), random.dirichlet(np.ones(count), len(origin))
 
 
 def _matrix(columns: IntArray, weights: FloatArray, width: int) -> Sparse:

@@ -284,9 +284,12 @@ def disproved(row: Row, rows: Iterable[Row], sign: float) -> tuple[str, ...]:
             flags.append(f"claims the bound {row.bound:.9g}, but {found}")
     if row.formulation not in _RELAXATIONS and beats(row.claimed, row.value):
         for other in others:
-            if beats(row.claimed, other.bound) and not beats(best and best.value, other.bound):
+            if beats(row.claimed, other.bound) and not beats(
+                best.value if best else None, other.bound
+            ):
                 flags.append(
-                    f"claims the objective {row.claimed:.9g}, but {other.backend} proves that none beats {other.bound:.9g}"
+                    f"claims the objective {row.claimed:.9g}, but {other.backend} proves that "
+                    f"none beats {other.bound:.9g}"
                 )
                 break
     return tuple(flags)

@@ -22,7 +22,8 @@ from toc_opt.solvers.ascent import Ascent
 from toc_opt.solvers.dp import answer_of
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer
-from toc_opt.solvers.prices import PRECISION, Mix, PriceSearch, Probe
+from toc_opt.solvers.prices import Mix, PriceSearch
+from toc_opt.solvers.probes import PRECISION, Probe
 from toc_opt.tables.table import Labels, Table
 from toc_opt.watch import Watch
 from toc_opt.wording import Listing, card, percent, shown
@@ -133,7 +134,10 @@ class Frontier:
         if self.exact:
             note += "The curve is straight between its breakpoints, and exact."
         elif self.accuracy is not None:
-            note += f"Straight lines between the points are within {percent(self.accuracy)} of the optimum."
+            note += (
+                f"Straight lines between the points are within {percent(self.accuracy)} of "
+                "the optimum."
+            )
         return Listing(
             ["budget", "value", "bound", "ask share", "price of an ask", "status"], rows, note
         )
@@ -161,7 +165,8 @@ def frontier(
         raise InputError("budgets is empty")
     if len(wanted or ()) * np.prod(core.shape, dtype=float) > _MOST_POLICY_CELLS:
         raise InputError(
-            f"the policies at so many budgets would have over {_MOST_POLICY_CELLS:,} cells; ask for fewer"
+            f"the policies at so many budgets would have over {_MOST_POLICY_CELLS:,} cells; "
+            "ask for fewer"
         )
     watch = Watch(seconds_for(problem, time_limit))
     simple = (

@@ -103,7 +103,10 @@ class Solution:
         }
 
     def __repr__(self) -> str:
-        return f"<Solution {self.status}: value {self.value}, bound {self.bound}, ask share {self.ask_share}>"
+        return (
+            f"<Solution {self.status}: value {self.value}, bound {self.bound}, ask share "
+            f"{self.ask_share}>"
+        )
 
     def _repr_html_(self) -> str:
         facts = {

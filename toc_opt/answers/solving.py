@@ -142,7 +142,10 @@ def _deterministic(problem: Problem, name: str, task: Task, automatic: bool) -> 
         answer = replace(
             loose,
             stop="limit",
-            message="the integer program is too large; this policy keeps the most useful asks of the randomised one",
+            message=(
+                "the integer program is too large; this policy keeps the most useful asks of the "
+                "randomised one"
+            ),
         )
     else:
         answer = table.run(name, task)

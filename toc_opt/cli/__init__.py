@@ -53,7 +53,7 @@ class _Commands(click.Group):
             raise
         except OSError as error:
             click.echo(f"error: {error}", err=True)
-        ctx.exit(2)
+        raise click.exceptions.Exit(2)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

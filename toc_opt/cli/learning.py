@@ -74,7 +74,8 @@ def estimate(
             shared.print_json({"budget": budget, "worst_case": low, "best_case": high})
         else:
             say(
-                f"At budget {shown(budget)} the optimal value is between {shown(low)} and {shown(high)}, if advice is fresh.",
+                f"At budget {shown(budget)} the optimal value is between {shown(low)} and "
+                f"{shown(high)}, if advice is fresh.",
                 "No problem file was written." if out else "",
             )
         return
@@ -153,12 +154,14 @@ def reproduce(
         )
         return
     say(
-        "Table 3 is read as printed (the chance of state 0), and as the chance of state 1. Nothing is tuned to match."
+        "Table 3 is read as printed (the chance of state 0), and as the chance of state 1. "
+        "Nothing is tuned to match."
     )
     show(
         Listing([name.replace("_", " ") for name in names], [list(map(shown, row)) for row in rows])
     )
     say(
-        f"\nThe warm start saves {saved.mean():.2f} episodes (standard error {shown(error and round(error, 2))}, {seeds} seeds).",
+        f"\nThe warm start saves {saved.mean():.2f} episodes (standard error "
+        f"{shown(error and round(error, 2))}, {seeds} seeds).",
         f"Wrote the figures and the table to {out}.",
     )

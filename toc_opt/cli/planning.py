@@ -113,7 +113,7 @@ def plan(
                     plain[name] = _memoryless(model, name, part.part(0.25))
                     pomdp = to_pomdp(model, name)
                     method = "auto" if pomdp.queries and not agent else how["method"]
-                    plans[name] = best = plan_within(pomdp, part, **how | {"method": method})
+                    plans[name] = best = plan_within(pomdp, part, how["gap"], method, how["seed"])
     facts = best.to_dict() | {"discount": model.discount}
     if plans:
         facts |= {"agent": list(plans)[-1], "flags": [source.replaced, source.added]}

@@ -143,7 +143,10 @@ def simulate(
             "discounted ask share": f"{result.ask_share}; exactly {shown(result.exact_share)}",
             "undiscounted ask share": result.undiscounted_share,
             "asks per episode": f"mean {shown(data['mean_asks'])}, {spread}",
-            "episodes over budget": f"{percent(result.over_budget)}; the budget of {percent(result.budget)} holds on average only",
+            "episodes over budget": (
+                f"{percent(result.over_budget)}; the budget of {percent(result.budget)} holds on "
+                "average only"
+            ),
             "log": log,
         }
     )

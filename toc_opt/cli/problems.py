@@ -68,9 +68,13 @@ def export(
         }
         shared.print_json(facts | {"files": files, "negated": negated, "readers": written.readers})
         return
-    objective = f"{'minimises' if written.minimises else 'maximises'} {'minus ' * negated}the {'cost' if made.problem.minimise else 'value'}"
+    objective = (
+        f"{'minimises' if written.minimises else 'maximises'} {'minus ' * negated}the "
+        f"{'cost' if made.problem.minimise else 'value'}"
+    )
     say(
-        f"Wrote {out}: the formulation {made.name} ({made.role}) at budget {made.budget:g}, with {columns:,} variables and {rows:,} rows.",
+        f"Wrote {out}: the formulation {made.name} ({made.role}) at budget {made.budget:g}, "
+        f"with {columns:,} variables and {rows:,} rows.",
         f"It {objective}. {written.readers}",
         f"The way back to your labels is in {' and '.join(files[1:])}." if files[1:] else "",
     )
@@ -111,6 +115,7 @@ def backends(as_json: bool) -> None:
     table += [[b.name, "yes" if b.available else "no", b.summary] for b in BACKENDS.values()]
     notes = [f"To get {b.name}: {b.install}" for b in BACKENDS.values() if not b.available]
     notes.append(
-        "With no further install: pyomo:highs, pyomo:scip_direct, cvxpy:HIGHS, cvxpy:CLARABEL and cvxpy:SCS."
+        "With no further install: pyomo:highs, pyomo:scip_direct, cvxpy:HIGHS, "
+        "cvxpy:CLARABEL and cvxpy:SCS."
     )
     show(Listing(["backend", "available", "what it does"], table, "\n".join(notes)))

@@ -106,7 +106,8 @@ def solve(
         shared.print_json(about | solution.to_dict())
     else:
         say(
-            f"{problem.name} ({problem_class(problem)}), by {solution.backend} in {solution.seconds:.2f} s",
+            f"{problem.name} ({problem_class(problem)}), by {solution.backend} in "
+            f"{solution.seconds:.2f} s",
             verdict(solution),
         )
         show_facts(figures(solution))
@@ -231,7 +232,8 @@ def compare(
         shared.print_json(comparison.to_dict())
     else:
         say(
-            f"{comparison.problem.name} ({problem_class(comparison.problem)}) at budget {shown(comparison.budget)}"
+            f"{comparison.problem.name} ({problem_class(comparison.problem)}) at budget "
+            f"{shown(comparison.budget)}"
         )
         show(comparison.listing())
     shared.finish(any(row.policy for row in comparison.rows))

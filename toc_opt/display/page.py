@@ -97,12 +97,16 @@ def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]
         ]
     minimise = solution.problem.minimise
     text = (
-        f"Allowed to ask on {percent(solution.budget)} of steps, the agent asks on {percent(solution.ask_share)} "
+        f"Allowed to ask on {percent(solution.budget)} of steps, the agent asks on "
+        f"{percent(solution.ask_share)} "
         f"and {'costs' if minimise else 'earns'} {shown(solution.value)} in expectation."
     )
     never, always = references["never ask"].value, references["always ask"].value
     if never is not None and always is not None:
-        text += f" Never asking {'costs' if minimise else 'earns'} {shown(never)} and always asking {shown(always)}."
+        text += (
+            f" Never asking {'costs' if minimise else 'earns'} {shown(never)} and always asking "
+            f"{shown(always)}."
+        )
         part = (
             (solution.value - never) / (always - never)
             if solution.problem.sign * (always - never) > 1e-6 * abs(never)
@@ -117,7 +121,8 @@ def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]
         more = "More budget would add nothing."
         if abs(solution.marginal_value) > 1e-9 * abs(solution.value):
             more = (
-                f"One more percentage point of budget would {'save' if minimise else 'add'} about {abs(solution.marginal_value) / 100:.3g}, "
+                f"One more percentage point of budget would {'save' if minimise else 'add'} "
+                f"about {abs(solution.marginal_value) / 100:.3g}, "
                 f"so a further ask is worth it if it costs under {solution.price:.3g}."
             )
     return [text, verdict(solution), more]
@@ -140,7 +145,10 @@ def _asks(found: Evaluation) -> tuple[list[dict[str, Any]], str]:
     ]
     if not rows:
         return rows, "The agent never asks."
-    note = f"The agent asks in {len(asking):,} of {len(states):,} states, where an ask gains {found.state_asks @ gain / found.asks:.3g} on average."
+    note = (
+        f"The agent asks in {len(asking):,} of {len(states):,} states, where an ask gains "
+        f"{found.state_asks @ gain / found.asks:.3g} on average."
+    )
     return rows, note + f" The {len(top)} with most asks follow." * (len(top) < len(asking))
 
 

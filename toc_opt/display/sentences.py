@@ -24,7 +24,10 @@ def verdict(solution: Solution) -> str:
     if solution.status == "infeasible":
         text = "Proved infeasible."
         if solution.conflict:
-            text += f" These cannot {'hold together' if len(solution.conflict) > 1 else 'be met'}: {', '.join(solution.conflict)}."
+            text += (
+                f" These cannot {'hold together' if len(solution.conflict) > 1 else 'be met'}: "
+                f"{', '.join(solution.conflict)}."
+            )
         if solution.least_budget is None:
             return text + " No budget was found that would do."
         return text + f" The least budget that would do is {shown(solution.least_budget)}."
@@ -33,7 +36,9 @@ def verdict(solution: Solution) -> str:
         return f"No policy within the rules was found. {why} {solution.message}".strip()
     if solution.gap is None:
         return f"Not proved optimal: there is no bound. {why}".strip()
-    return f"Not proved optimal: {solution.scope} can be at most {percent(solution.gap)} better. {why}".strip()
+    return (
+        f"Not proved optimal: {solution.scope} can be at most {percent(solution.gap)} better. {why}"
+    ).strip()
 
 
 def figures(solution: Solution) -> dict[str, Any]:

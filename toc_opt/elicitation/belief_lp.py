@@ -67,7 +67,7 @@ class BeliefGraph:
         return Program(self.reward, [Columns("takes", choices, each=total, total=total)], rows)
 
     def evaluated(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the policy that chooses in proportion to some weights, and its exact occupation."""
+        """Return the policy that chooses in proportion to weights, and its exact occupation."""
         idle = np.bincount(self.node, weights) <= 0
         weights = weights + idle[self.node] * (self.action == 0)
         policy = ratio(weights, np.bincount(self.node, weights)[self.node])
@@ -91,7 +91,8 @@ def belief_graph(problem: Elicitation) -> BeliefGraph:
     """Return the reachable beliefs of a problem whose queries are noise-free."""
     if not noise_free(problem):
         raise UnsuitableError(
-            "a budget and the LP need noise-free queries, and these are noisy; raise their cost instead"
+            "a budget and the LP need noise-free queries, and these are noisy; raise their "
+            "cost instead"
         )
     model = Compiled(problem.pomdp)
     beliefs: list[tuple[int, FloatArray]] = []
@@ -109,7 +110,8 @@ def belief_graph(problem: Elicitation) -> BeliefGraph:
         return number[key]
 
     roots = [(reach(block, weighted), weighted.sum()) for _, block, weighted in model.roots]
-    choices, links = [], []
+    choices: list[tuple[int, int, float]] = []
+    links = []
     for node, (block, belief) in enumerate(beliefs):  # grows as beliefs are reached
         own = model.blocks[block]
         parts = [part[0] for part in own.successors(belief[None])]
@@ -122,7 +124,7 @@ def belief_graph(problem: Elicitation) -> BeliefGraph:
                     (following[b].sum(), len(choices), reach(int(own.target[b]), following[b]))
                     for b in branches
                 ]
-                choices.append((node, action, belief @ own.reward[:, action]))
+                choices.append((node, int(action), float(belief @ own.reward[:, action])))
     node, action, reward = np.array(choices).T
     weight, choice, target = np.array(links).reshape(-1, 3).T
     start = np.bincount([at for at, _ in roots], [p for _, p in roots], len(beliefs)).astype(float)

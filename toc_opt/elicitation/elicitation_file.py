@@ -34,7 +34,8 @@ def load_elicitation(path: PathLike) -> Elicitation:
     document = read_document(path)
     if "human" in document:
         raise InputError(
-            f"{path} is a problem file, for toc-opt solve; an elicitation file has a prior and queries"
+            f"{path} is a problem file, for toc-opt solve; an elicitation file has a prior "
+            "and queries"
         )
     check_keys(str(path), document, (*_SETTINGS, "once", *_TABLES), ("discount", *_TABLES))
     tables = {schema.name: table_in(document[schema.name], schema, path) for schema in _SCHEMAS}
@@ -71,8 +72,9 @@ def load_elicitation(path: PathLike) -> Elicitation:
         )
     rows = moves.positions("state", states) * len(actions) + moves.positions("action", actions)
     settings = {key: document[key] for key in _SETTINGS if key in document}
+    settings["name"] = label(document.get("name", Path(path).stem))
     return Elicitation(
-        **(settings | {"name": label(document.get("name", Path(path).stem))}),
+        **settings,
         states=states,
         actions=actions,
         hypotheses=hypotheses,
@@ -131,7 +133,8 @@ def _query(
     )
     if len(about) > 1 or (timed and not about[0]):
         raise InputError(
-            f"{costs.name}: the query {name!r} must be about one state, from whose last visit 'ago' counts"
+            f"{costs.name}: the query {name!r} must be about one state, from whose last visit "
+            "'ago' counts"
         )
     answers, hypothesis = (
         responses.labels["response"].used(),

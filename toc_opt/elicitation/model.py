@@ -165,7 +165,8 @@ class Elicitation:
             if context not in number:
                 if (len(contexts) + 1) * count > MOST_STATES:
                     raise InputError(
-                        f"histories times hypotheses are over the limit of {MOST_STATES:,}; shorten the window"
+                        f"histories times hypotheses are over the limit of {MOST_STATES:,}; "
+                        "shorten the window"
                     )
                 number[context] = len(contexts)
                 contexts.append(context)
@@ -227,7 +228,9 @@ class Elicitation:
 
         paid = np.repeat(np.reshape(costs, (size, -1)), count, axis=0)
         reward = np.hstack([self.reward[:, state].transpose(1, 0, 2).reshape(-1, actions), -paid])
-        start = np.kron(np.bincount(first, self.start[self.start > 0], size), self.prior)
+        start = np.kron(np.bincount(first, self.start[self.start > 0], size), self.prior).astype(
+            float
+        )
         names = [
             joint_label(
                 " > ".join(self.states[s] for s in history)

@@ -99,6 +99,7 @@ def from_differences(
     for a, b, apart in given:
         if abs(reward[a] - reward[b] - apart) > 1e-9 * np.abs(reward).max():
             raise InputError(
-                f"{name(a)} minus {name(b)} is given as {apart:g}, but other differences make it {reward[a] - reward[b]:g}"
+                f"{name(a)} minus {name(b)} is given as {apart:g}, but other differences make "
+                f"it {reward[a] - reward[b]:g}"
             )
     return problem.with_reward(reward.reshape(-1, actions))

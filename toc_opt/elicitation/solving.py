@@ -91,7 +91,7 @@ def elicit(
             if p
         )
     )
-    references = {"no_queries": no_query_value(problem), "full_knowledge": full}
+    references: dict[str, Any] = {"no_queries": no_query_value(problem), "full_knowledge": full}
     with watch.catching_interrupt():
         if budget is not None:
             return _within_budget(
@@ -156,7 +156,7 @@ def _within_budget(
         for at in np.flatnonzero(policy)
     )
     closed = bound - value <= max(
-        settings.gap * abs(value), 1e-9 * (occupation @ np.abs(graph.reward))
+        settings.gap * abs(value), 1e-9 * float(occupation @ np.abs(graph.reward))
     )
     return Elicited(
         "optimal" if closed else "feasible",

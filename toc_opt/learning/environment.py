@@ -61,7 +61,8 @@ class TransferEnv(gymnasium.Env[int, Any]):
             )
         if not problem.allowed[state, taken]:
             raise InputError(
-                f"the action {problem.actions[taken]!r} is forbidden in state {problem.states[state]!r}"
+                f"the action {problem.actions[taken]!r} is forbidden in state "
+                f"{problem.states[state]!r}"
             )
         self._pair = self._world.move_once(pair, taken, self.np_random.random)
         seen, info = self._observed(

@@ -112,14 +112,28 @@ def estimate(
     problem = replace(factored(fitter.problem(discount, rules, name)), counts=counts.to_table())
     count = fitter.per_cell(counts.count)[~forbidden[fitter.pair_state]]
     notes = [
-        "Advice is taken to be fresh: without episode and step, or successive asks, that cannot be tested."
+        (
+            "Advice is taken to be fresh: without episode and step, or successive asks, that "
+            "cannot be tested."
+        )
         if p_value is None
-        else f"The data {'reject' if fitter.persistent else 'do not reject'} fresh advice (p = {p_value:.2g}), so it is estimated as {'persistent' if fitter.persistent else 'fresh'}.",
+        else (
+            f"The data {'reject' if fitter.persistent else 'do not reject'} fresh advice (p = "
+            f"{p_value:.2g}), so it is estimated as "
+            f"{'persistent' if fitter.persistent else 'fresh'}."
+        ),
         "Without episodes, the start is the share of rows in each state." * (not log.sequenced),
-        f"The least observed cell has {count.min():,.0f} rows, and {np.count_nonzero(count < 30):,} of {len(count):,} have under 30.",
-        f"Actions not identified for all advice are forbidden: {np.count_nonzero(forbidden):,} of {forbidden.size:,} by state."
+        f"The least observed cell has {count.min():,.0f} rows, and "
+        f"{np.count_nonzero(count < 30):,} of {len(count):,} have under 30.",
+        (
+            "Actions not identified for all advice are forbidden: "
+            f"{np.count_nonzero(forbidden):,} of {forbidden.size:,} by state."
+        )
         * bool(lacking.any()),
-        f"Nobody asked in {listing(Labels(np.flatnonzero(silent), counts.states).tolist())}, so asking is forbidden there."
+        (
+            f"Nobody asked in {listing(Labels(np.flatnonzero(silent), counts.states).tolist())}, "
+            "so asking is forbidden there."
+        )
         * bool(silent.any()),
     ]
     return Estimate(problem, int(counts.count.sum()), p_value, tuple(filter(None, notes)))
@@ -145,11 +159,14 @@ def _refusal(
         lines.append(f"  and {len(cells) - _CELLS_LISTED:,} more")
     if not experiments and (fitter.per_cell(counts.count) * lacking).any():
         lines.append(
-            "The log has overrides, but if they depended on what the human saw, they bias both their own cells and "
-            "the followed ones. If they were made at random, pass --randomised, or log each action's probability."
+            "The log has overrides, but if they depended on what the human saw, they bias "
+            "both their own cells and "
+            "the followed ones. If they were made at random, pass --randomised, or log each "
+            "action's probability."
         )
     lines.append(
-        f"Collect about {OVERRIDES_PER_CELL * (overrides or len(cells)):,} randomised overrides, {OVERRIDES_PER_CELL} for each "
+        f"Collect about {OVERRIDES_PER_CELL * (overrides or len(cells)):,} randomised "
+        f"overrides, {OVERRIDES_PER_CELL} for each "
         "cell, to know each mean reward within a fifth of its standard deviation."
     )
     if can_forbid:

@@ -83,7 +83,7 @@ class Results:
     learning: dict[str, list[Learning]]
 
     def settled(self, learner: str) -> FloatArray:
-        """Return, for each seed, the episodes after which the policy stays within 1% of its best."""
+        """Return, for each seed, the episodes until the policy stays within 1% of the best."""
         goal = 0.99 * self.exact[learner.rstrip("+")]
         return np.array(
             [

@@ -154,7 +154,8 @@ def read_log(
     )
     if np.prod(shape, dtype=float) >= 2**63:
         raise InputError(
-            f"log: {len(states):,} states, {len(advice):,} kinds of advice and {len(actions):,} actions are too many"
+            f"log: {len(states):,} states, {len(advice):,} kinds of advice and "
+            f"{len(actions):,} actions are too many"
         )
     key = np.zeros(len(state), dtype=np.int64)
     for code, size in zip(codes, shape, strict=True):
@@ -192,7 +193,7 @@ def read_log(
 def _sequence(
     table: Table, state: IntArray, arrives: IntArray, heard: IntArray, states: int
 ) -> tuple[Any, Any, Any]:
-    """Return each row's block, the advice at the following step, and whether it began an episode."""
+    """Return each row's block, the next step's advice, and whether it began an episode."""
     rows = len(table)
     if "episode" not in table and "step" not in table:
         return (
@@ -222,7 +223,8 @@ def _sequence(
     if step is None:
         refuse(
             same & ~linked,
-            "the state is not the next_state of the episode's row before; give a step column if rows are out of order",
+            "the state is not the next_state of the episode's row before; give a step column "
+            "if rows are out of order",
         )
     else:
         apart = np.diff(step[order])

@@ -25,7 +25,7 @@ AGENTS = ("experimental", "counterfactual")
 
 @dataclass(frozen=True, eq=False)
 class Learning:
-    """The final policy, and for each episode its return and the exact value of the policy after it."""
+    """The final policy, each episode's return, and the policy's exact value after each."""
 
     policy: Policy
     returns: FloatArray
@@ -120,7 +120,8 @@ def learn(
         )
     if warm_start and (not hears or (problem.advice_action < 0).any()):
         raise UnsuitableError(
-            "watching the human informs only a counterfactual agent, and only if advice names actions"
+            "watching the human informs only a counterfactual agent, and only if advice "
+            "names actions"
         )
     states, kinds, actions = (
         len(problem.states),

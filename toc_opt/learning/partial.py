@@ -47,7 +47,8 @@ def value_range(
     means = counts.reward / counts.weight
     if (outside := np.abs(means - np.clip(means, low, high)) > 1e-9 * (high - low)).any():
         raise InputError(
-            f"the log has rewards such as {means[outside][0]:g}, outside the range {low:g} to {high:g}"
+            f"the log has rewards such as {means[outside][0]:g}, outside the range {low:g} "
+            f"to {high:g}"
         )
     # Only steps with an ask are used: the others say nothing of single cells.
     states, actions, pair = len(counts.states), len(counts.actions), fitter.pair

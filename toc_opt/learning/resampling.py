@@ -56,8 +56,11 @@ class Uncertainty:
             return shown(float(f"{number:.4g}"))
 
         return [
-            f"This problem was estimated from a log, and figures from the fitted model flatter it. On held-out data, with 95% intervals from {self.resamples} resamples, "
-            f"the value is {told(self.value, short)} and the ask share {told(self.ask_share, percent)}.",
+            "This problem was estimated from a log, and figures from the fitted model "
+            f"flatter it. On held-out data, with 95% intervals from {self.resamples} "
+            "resamples, "
+            f"the value is {told(self.value, short)} and the ask share "
+            f"{told(self.ask_share, percent)}.",
             f"The gain from asking is {told(self.gain, short)}"
             + (
                 "."
@@ -66,7 +69,10 @@ class Uncertainty:
                 if self.gain.high < 0
                 else ", which cannot be told from zero."
             ),
-            f"The chance that the true share is over the budget is about {percent(round(self.over_budget, 2))}; --confidence lowers it."
+            (
+                "The chance that the true share is over the budget is about "
+                f"{percent(round(self.over_budget, 2))}; --confidence lowers it."
+            )
             * (self.over_budget > 0.1),
         ]
 
@@ -90,7 +96,8 @@ class _Resampler:
         )
         if not alike or abs(refit.transition - problem.transition).max() > 1e-6:
             raise InputError(
-                "the tables no longer agree with the counts they were estimated from; remove the table 'counts'"
+                "the tables no longer agree with the counts they were estimated from; remove "
+                "the table 'counts'"
             )
         if len(self.blocks) < _FEWEST:
             raise InputError(
@@ -193,7 +200,7 @@ def uncertainty(
 def _overshoots(
     resampler: _Resampler, budget: float, chosen: Policy, number: int, watch: Watch
 ) -> tuple[float, float]:
-    """Return the share of a resample's policy on the whole log, and that of ours on the resample."""
+    """Return the share of a resample's policy on the whole log, and of ours on the resample."""
     train = resampler.fitted(resampler.times(number))
     return evaluate(resampler.problem, _policy(train, budget, watch) or chosen).ask_share, evaluate(
         train, chosen

@@ -56,12 +56,18 @@ class Products:
     def of(cls, left: Sparse, right: Sparse) -> "Products":
         """Return the row-by-row products of two matrices of linear expressions."""
         row, one, other, coefficient = row_products(left, right)
-        width = left.shape[1]
-        pairs, code = np.unique(
-            np.minimum(one, other) * width + np.maximum(one, other), return_inverse=True
+        terms = cls(row, np.minimum(one, other), np.maximum(one, other), coefficient)
+        return terms.merged()
+
+    def merged(self) -> "Products":
+        """Return the terms sorted by row, with like ones added up."""
+        width = self.right.max(initial=0) + 1
+        pairs, code = np.unique(self.left * width + self.right, return_inverse=True)
+        matrix = csr(
+            self.coefficient, self.row, code, (self.row.max(initial=0) + 1, len(pairs) + 1)
         )
-        merged = csr(coefficient, row, code, (left.shape[0], len(pairs)))
-        return cls(entry_rows(merged), *np.divmod(pairs[merged.indices], width), merged.data)
+        left, right = np.divmod(pairs[matrix.indices], width)
+        return Products(entry_rows(matrix), left, right, matrix.data)
 
 
 def row_products(left: Sparse, right: Sparse) -> tuple[IntArray, IntArray, IntArray, FloatArray]:
@@ -149,22 +155,13 @@ class Program:
     @cached_property
     def products(self) -> Products:
         """All quadratic terms, like ones merged, sorted by their row in the whole program."""
-        parts = [(p, at.start) for block, at in spans(self.rows) for p in block.products]
-        if not parts:
-            none = np.zeros(0, dtype=np.int64)
-            return Products(none, none, none, np.zeros(0))
-        width = len(self.objective)
-        pairs, code = np.unique(
-            np.concatenate([p.left * width + p.right for p, _ in parts]), return_inverse=True
-        )
-        row = np.concatenate([p.row + first for p, first in parts])
-        merged = csr(
-            np.concatenate([p.coefficient for p, _ in parts]),
-            row,
-            code,
-            (len(self.limit), len(pairs)),
-        )
-        return Products(entry_rows(merged), *np.divmod(pairs[merged.indices], width), merged.data)
+        none = np.zeros(0, dtype=np.int64)
+        parts = [(none, none, none, np.zeros(0))] + [
+            (p.row + at.start, p.left, p.right, p.coefficient)
+            for block, at in spans(self.rows)
+            for p in block.products
+        ]
+        return Products(*map(np.concatenate, zip(*parts, strict=True))).merged()
 
     @property
     def nonconvex(self) -> bool:
@@ -185,7 +182,7 @@ class Program:
         return np.asarray(self.matrix @ point + np.bincount(terms.row, quadratic, len(self.limit)))
 
     def scaled(self) -> tuple["Program", float, FloatArray]:
-        """Return the program with coefficients near one, and what objective and rows were divided by.
+        """Return the program with coefficients near one, and the divisors of objective and rows.
 
         Solvers' tolerances are absolute, and users' rewards and costs come in any unit.
         """

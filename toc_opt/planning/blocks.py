@@ -227,7 +227,8 @@ def _discounted_moves(pomdp: Pomdp) -> list[Sparse]:
             row_sums(stacked) > 1 - 1e-12,
         ).any():
             raise UnsuitableError(
-                "at discount 1 planning needs every policy to end, and some can go on for ever; give a discount below 1"
+                "at discount 1 planning needs every policy to end, and some can go on for "
+                "ever; give a discount below 1"
             )
     for move in moves:
         move.eliminate_zeros()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, entry_rows
+from toc_opt.arrays import FloatArray, entry_rows, normalised
 from toc_opt.errors import InputError, UnsuitableError, unknown
 from toc_opt.files import PathLike, read_text, write_text
 from toc_opt.planning.pomdp import Pomdp
@@ -80,7 +80,8 @@ class _Parser:
             word = self.take("a number")
             if not _NUMBER.fullmatch(word) or not math.isfinite(value := float(word)):
                 raise self.error(
-                    f"expected {f'{count} numbers' if count > 1 else 'a number'}, and found {word!r}"
+                    f"expected {f'{count} numbers' if count > 1 else 'a number'}, and "
+                    f"found {word!r}"
                 )
             if probabilities and not 0 <= value <= 1 + 1e-5:
                 raise self.error(f"{word} is outside [0, 1]")
@@ -152,7 +153,7 @@ class _Parser:
             weights = self.numbers((count,), True)
             if rescaling(weights.sum(keepdims=True))[0][0]:
                 raise self.error(f"the start sums to {weights.sum():.10g}; expected 1")
-            return weights / weights.sum()
+            return normalised(weights)
         chosen = np.zeros(count, dtype=bool)
         for word in words:
             chosen[_EVERY if words == ["uniform"] and not mode else self.member("states", word)] = (
@@ -161,7 +162,7 @@ class _Parser:
         chosen = ~chosen if mode == "exclude" else chosen
         if not chosen.any():
             raise self.error("the start has no states")
-        return chosen / chosen.sum()
+        return normalised(chosen.astype(float))
 
     def initial(self) -> FloatArray:
         count = len(self.position["states"])
@@ -225,7 +226,8 @@ class _Parser:
             action, state = np.argwhere(wrong)[0]
             raise self.error(
                 f"{key} for action {self.settings['actions'][action]!r} and state "
-                f"{self.settings['states'][state]!r} sums to {totals[action, state]:.10g}; expected 1",
+                f"{self.settings['states'][state]!r} sums to {totals[action, state]:.10g}; "
+                "expected 1",
                 int(self.last_line[key][action, state]) or None,
             )
         return tuple(

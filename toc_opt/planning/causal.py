@@ -52,7 +52,7 @@ class CausalModel:
 
     discount: float
     actions: Sequence[Hashable]
-    noise: Mapping[str, Mapping[Hashable, float]] = field(default_factory=dict)
+    noise: Mapping[str, Mapping[Any, float]] = field(default_factory=dict)
     first_state: Callable[..., Hashable]
     first_hidden: Callable[..., Hashable] | None = None
     human: Callable[..., Hashable]
@@ -63,7 +63,7 @@ class CausalModel:
     name: str = "causal model"
 
     def to_problem(self, **options: Any) -> Problem:
-        """Return the problem over the pairs that can be reached. `options` are as for `with_rules`."""
+        """Return the problem over the reachable pairs. `options` are as for `with_rules`."""
         return _Expansion(self).problem(options)
 
 
@@ -92,7 +92,8 @@ class _Expansion:
                 raise InputError(f"{name}: {unknown('parameter', parent, known)}")
         for shared in self._noise("human") & self._noise("reward", "next_hidden", "next_state"):
             raise InputError(
-                f"the human sees the noise {shared!r}, which acts elsewhere too; make it part of the hidden value"
+                f"the human sees the noise {shared!r}, which acts elsewhere too; make it part "
+                "of the hidden value"
             )
 
     def _noise(self, *functions: str) -> set[str]:
@@ -108,7 +109,8 @@ class _Expansion:
         self.evaluations += math.prod(map(len, noise.values()))
         if self.evaluations > MOST_EVALUATIONS:
             raise InputError(
-                f"the model takes over {MOST_EVALUATIONS:,} evaluations, which is the limit; are its variables finite?"
+                f"the model takes over {MOST_EVALUATIONS:,} evaluations, which is the limit; "
+                "are its variables finite?"
             )
         scale = math.prod(sum(weights.values()) for weights in noise.values())
         for outcome in product(*(weights.items() for weights in noise.values())):

@@ -110,7 +110,7 @@ class Runner:
         return self.controller.actions[self.node]
 
     def observe(self, observation: object) -> str:
-        """Take in a state, a (state, advice) tuple or any other observation; return the next action."""
+        """Take in an observation, such as a (state, advice) tuple; return the next action."""
         self.node = self._follow(
             self.controller.onward[self.node], observation, f"after {self.action!r}"
         )
@@ -120,7 +120,8 @@ class Runner:
     def _follow(links: Mapping[str, int], observation: object, when: str) -> int:
         if (name := observation_label(observation, links)) not in links:
             raise InputError(
-                f"the observation {name!r} is impossible {when}; expected one of {listing(list(links))}"
+                f"the observation {name!r} is impossible {when}; expected one of "
+                f"{listing(list(links))}"
             )
         return links[name]
 
@@ -173,7 +174,8 @@ def simulate_controller(
         then = links[node, seen] - 1 if len(node) else node
         if (then < 0).any():
             raise InputError(
-                f"the controller has no rule for the observation {pomdp.observations[seen[then.argmin()]]!r}"
+                "the controller has no rule for the observation "
+                f"{pomdp.observations[seen[then.argmin()]]!r}"
             )
         return np.asarray(then)
 

@@ -89,7 +89,8 @@ def diagnose(problem: Problem) -> Diagnosis:
     )
     dispensable, reason = (
         None,
-        "the advice depends on the hidden value; toc-opt solve and toc-opt plan show what it is worth",
+        "the advice depends on the hidden value; toc-opt solve and toc-opt plan show what "
+        "it is worth",
     )
     if fresh and len(problem.states) <= _MOST_STATES_TO_SOLVE:
         found = baselines(
@@ -170,7 +171,10 @@ def _markov(problem: Problem, hears: bool) -> Markov:
         other, other_rewards, other_chances = firsts.setdefault(seen, (history, rewards, chances))
         if (apart := np.abs(rewards - other_rewards)).max() > _TOLERANCE * scale:
             at, sign = int(apart.argmax()), problem.sign
-            what = f"the expected {'cost' if problem.minimise else 'reward'} of {problem.actions[open_[at]]}"
+            what = (
+                f"the expected {'cost' if problem.minimise else 'reward'} of "
+                f"{problem.actions[open_[at]]}"
+            )
             return Markov(
                 False,
                 depth,

@@ -106,7 +106,7 @@ class Lower:
         self.nodes += nodes
 
     def close_loops(self, beliefs: Mapping[int, FloatArray]) -> None:
-        """Link the nodes that are best at these beliefs to one another, and add them at their worth.
+        """Link the best nodes at these beliefs to one another, and add them at their worth.
 
         This is a step of policy iteration: one linear solve does the work of hundreds of backups.
         """
@@ -135,7 +135,8 @@ class Lower:
             earned[first[block] : first[block + 1]].reshape(-1, size)[rows] = own.reward[
                 :, action
             ].T
-        chain = csr(*map(np.concatenate, zip(*entries, strict=True)), (len(earned), len(earned)))
+        weight, source, target = map(np.concatenate, zip(*entries, strict=True))
+        chain = csr(weight, source, target, (len(earned), len(earned)))
         places = np.arange(len(earned))
         if (
             model.pomdp.queries

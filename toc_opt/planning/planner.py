@@ -64,7 +64,7 @@ def plan(
     """Return the best controller found within `time_limit` seconds, by default 60.
 
     For a problem, `agent` is "never", "always" or "choose", as in `to_pomdp`. The `method` is
-    "exact" (incremental pruning), "point-based", or "auto", which tries the first where it is small.
+    "exact" (incremental pruning), "point-based", or "auto", which tries the first if small.
     """
     seconds = (
         NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)

@@ -120,7 +120,7 @@ class PointBased:
                 upper.value(r[1], r[2][None])[0] - lower.value(r[1], r[2]) - goal * r[2].sum()
             ),
         )
-        path = []
+        path: list[tuple[int, FloatArray]] = []
         while len(path) < _DEEPEST and not watch.over:
             own, belief = model.blocks[block], belief / belief.sum()
             path.append((block, belief))

@@ -95,7 +95,7 @@ class BeliefFilter:
         return {self.pomdp.states[s]: float(self.vector[s]) for s in np.flatnonzero(self.vector)}
 
     def update(self, action: object, observation: object) -> dict[str, float]:
-        """Return the belief after an action and an observation; an impossible one changes nothing."""
+        """Return the belief after an action and an observation; an impossible one raises."""
         pomdp = self.pomdp
         if label(action) not in pomdp.actions:
             raise unknown("action", label(action), pomdp.actions)

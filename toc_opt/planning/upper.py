@@ -37,7 +37,7 @@ class _Points:
                     out=fits,
                 )
             bound += np.minimum((fits * (self.values - self.beliefs @ self.corners)).min(axis=1), 0)
-        return np.minimum(bound, (beliefs @ self.informed).max(axis=1))
+        return np.asarray(np.minimum(bound, (beliefs @ self.informed).max(axis=1)))
 
     def lower(self, belief: FloatArray, value: float) -> None:
         if np.count_nonzero(belief) == 1:

@@ -58,7 +58,7 @@ def rule_rows(policy: Policy, found: Evaluation, most: int, most_advice: int = 4
 
 
 def override_share(policy: Policy, found: Evaluation) -> float | None:
-    """Return the share of asks after which the agent does other than advised, if that is defined."""
+    """Return the share of asks after which the agent does other than advised, if defined."""
     problem = found.process.problem
     if found.asks <= 0 or (problem.advice_action < 0).any():
         return None

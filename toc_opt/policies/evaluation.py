@@ -23,7 +23,7 @@ class Process:
     """The Markov process in which each pair acts as in `acting`, of shape (pairs, actions)."""
 
     def __init__(self, problem: Problem, acting: FloatArray, like: "Process | None" = None) -> None:
-        self.problem, self.acting, self._like = problem, acting, like and like._solver
+        self.problem, self.acting, self._like = problem, acting, like._solver if like else None
         self._solver: Resolvent | None = None
         self.start = np.bincount(problem.landing, problem.initial).astype(float)
         self.ends_everywhere = True
@@ -48,7 +48,7 @@ class Process:
                     self._refuse(
                         np.flatnonzero((stuck & reachable(chain, self.start > 0))[problem.landing])
                     )
-                    chain, self.ends_everywhere = scale_rows(chain, 1.0 - stuck), False
+                    chain, self.ends_everywhere = scale_rows(chain, (~stuck).astype(float)), False
             self._solver, self._like = Resolvent(chain, problem.discount, self._like), None
         return self._solver
 
@@ -209,7 +209,8 @@ def aligned(problem: Problem, policy: Policy) -> Policy:
     if (unready := timed.heard & (advice < 0) & (ask > 0)[:, None]).any():
         where, what = np.argwhere(unready)[0]
         raise InputError(
-            f"policy: no rule for the advice {timed.advice[what]!r} in state {timed.states[where]!r}"
+            f"policy: no rule for the advice {timed.advice[what]!r} in state "
+            f"{timed.states[where]!r}"
         )
     alone, advised = np.zeros(timed.allowed.shape), np.zeros(timed.shape)
     alone[:, action] = policy.alone[state]
@@ -235,7 +236,8 @@ def evaluate(problem: Problem, policy: Policy, guess: FloatArray | None = None) 
         pair, action = np.argwhere(blind)[0]
         raise InputError(
             f"the policy takes {problem.actions[action]!r} in state "
-            f"{problem.states[problem.pair_state[pair]]!r}, where it is forbidden and has no transitions"
+            f"{problem.states[problem.pair_state[pair]]!r}, where it is forbidden and has no "
+            "transitions"
         )
     return Evaluation(process, visits, policy.ask)
 

@@ -12,7 +12,7 @@ from toc_opt.watch import Watch
 def best_values(
     problem: Problem, reward: FloatArray, watch: Watch | None = None
 ) -> tuple[FloatArray, float]:
-    """Return the optimal worth of each (pair, action), and the most that it still falls short a step.
+    """Return the optimal worth of each (pair, action), and the most it falls short a step.
 
     This is policy iteration from the random policy, which ends its episodes.
     """

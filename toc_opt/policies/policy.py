@@ -70,7 +70,7 @@ class Policy:
         return (self.ask % 1 > 0) | mixes_alone | mixes_advised
 
     def to_dict(self, rows: Any = slice(None)) -> dict[str, dict[str, Any]]:
-        """Return ``{state: {"ask": p, "alone": {action: p}, "advised": {advice: {action: p}}}}``."""
+        """Return ``{state: {ask: p, alone: {action: p}, advised: {advice: {action: p}}}}``."""
 
         def choice(weights: list[float]) -> dict[str, float]:
             return {action: p for action, p in zip(self.actions, weights, strict=True) if p}

@@ -139,7 +139,8 @@ def _from_table(table: Table, horizon: int | None, actions: tuple[str, ...]) -> 
     ask, rules = cells[:, 0, 0], cells[:, :, 1:]
     if np.isnan(ask).any():
         raise InputError(
-            f"{table.name}: no probability of asking for state {states[int(np.isnan(ask).argmax())]!r}"
+            f"{table.name}: no probability of asking for state "
+            f"{states[int(np.isnan(ask).argmax())]!r}"
         )
     totals = rules.sum(axis=2)
     wrong, factors = rescaling(totals)
@@ -148,7 +149,8 @@ def _from_table(table: Table, horizon: int | None, actions: tuple[str, ...]) -> 
         at, column = np.argwhere(wrong & ~unused)[0]
         when = f"after the advice {advice[column - 1]!r}" if column else "alone"
         raise InputError(
-            f"{table.name}: the actions {when} in state {states[at]!r} sum to {totals[at, column]:.10g}; expected 1"
+            f"{table.name}: the actions {when} in state {states[at]!r} sum to "
+            f"{totals[at, column]:.10g}; expected 1"
         )
     rules = np.where(unused[:, :, None], 1 / len(actions), rules * factors[:, :, None])
     return Policy(states, advice, actions, ask, rules[:, 0], rules[:, 1:], horizon)

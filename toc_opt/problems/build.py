@@ -266,7 +266,7 @@ class _Builder:
         table.refuse(repeated(state * np.int64(len(index.hidden)) + hidden), "a duplicate")
         pair = index.pair(state, hidden)
         draw[pair[pair >= 0]] = table.numbers["probability"][pair >= 0]
-        totals = np.bincount(index.pair_state, draw)
+        totals = np.bincount(index.pair_state, draw).astype(float)
         needed = f"next_{self.column}" not in self.tables["transition"]
         factors = self._sums_to_one(table, totals, lambda s: f"state {self.states[s]!r}", needed)
         return draw * factors[index.pair_state]
@@ -314,7 +314,7 @@ class _Builder:
         table, count = self.tables["start"], len(self.states) + len(self.terminal)
         target = self._targets(table, self.state["start"], self.column, draw)
         self._refuse_repeats(table, 0, target, self.column)
-        mass = np.bincount(target, table.numbers["probability"], count + len(draw))
+        mass = np.bincount(target, table.numbers["probability"], count + len(draw)).astype(float)
         mass *= self._sums_to_one(table, mass.sum(keepdims=True), lambda _: "all states", True)
         return np.asarray(mass[self.index.pair_state] * draw + mass[count:])
 

@@ -54,7 +54,8 @@ def from_arrays(
         for column, size in known:
             names.setdefault(column.removeprefix("next_"), tuple(map(str, range(size))))
     tables = {key: _table(key, array, columns[key], names) for key, array in arrays.items()}
-    return from_frames(discount=discount, **(parts | tables))
+    parts.update(tables)
+    return from_frames(discount=discount, **parts)
 
 
 def _array(key: str, given: Any) -> Any:

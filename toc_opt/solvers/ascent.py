@@ -101,7 +101,7 @@ class Ascent:
             self.problem, ask, ratio(alone, 1 - ask[:, None]), ratio(advised, ask[:, None, None])
         )
         acting /= acting.sum(axis=1, keepdims=True)
-        process = Process(self.problem, acting, near and near.found.process)
+        process = Process(self.problem, acting, near.found.process if near else None)
         try:
             found = Evaluation(process, process.visits(), ask)
         except (NeverEndsError, np.linalg.LinAlgError):
@@ -171,4 +171,4 @@ class Ascent:
             return None
         solution = solver.getSolution()
         self.prices = np.maximum(solution.row_dual[len(zeros) :], 0) * units[0] / units[1:]
-        return size * np.array(solution.col_value[: len(box)])
+        return np.asarray(size * np.array(solution.col_value[: len(box)]))

@@ -6,7 +6,8 @@ from toc_opt.parallel import one_blas_thread
 from toc_opt.policies.constraints import constraints_of
 from toc_opt.policies.evaluation import NeverEndsError
 from toc_opt.solvers.interface import Answer, Task
-from toc_opt.solvers.prices import PRECISION, Mix, PriceSearch
+from toc_opt.solvers.prices import Mix, PriceSearch
+from toc_opt.solvers.probes import PRECISION
 
 
 def answer_of(search: PriceSearch, mix: Mix | None, limit: float, priced: bool) -> Answer:

@@ -155,7 +155,7 @@ def solve(task: Task) -> Answer:
         run.best.policy,
         run.bound,
         run.source,
-        claimed=run.best.found and run.best.reward,
+        claimed=run.best.reward if run.best.found else None,
         price=price,
         details={"nodes": run.nodes},
     )

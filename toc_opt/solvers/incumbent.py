@@ -36,7 +36,7 @@ class Incumbent:
     ) -> bool:
         """Keep the policy, repaired if need be, if it is the best or within `allowance` of it."""
         try:
-            checked = policy and self._repaired(policy, visits)
+            checked = self._repaired(policy, visits) if policy else None
         except (NeverEndsError, np.linalg.LinAlgError):
             return False
         if checked is None or not checked[1].reward + allowance > self.reward:

@@ -66,4 +66,4 @@ def solve(task: Task) -> Answer:
     if best.policy is None:
         best.offer(starting_policy(task.problem, task.budget, 0, 0))
     stop = watch.stop("local_optimum" if best.policy else "local_infeasible")
-    return Answer(stop, "policy space", best.policy, claimed=best.found and best.reward)
+    return Answer(stop, "policy space", best.policy, claimed=best.reward if best.found else None)

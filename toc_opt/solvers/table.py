@@ -59,9 +59,15 @@ class Backend:
                 else f"{self.name} cannot keep a policy deterministic; use highs or scip"
             )
         if problem.draw is None and not self.nonconvex and not formulation:
-            return f"{self.name} needs fresh advice, and this problem is nonconvex; use global, or rlt for a bound"
+            return (
+                f"{self.name} needs fresh advice, and this problem is nonconvex; use global, or "
+                "rlt for a bound"
+            )
         if self.one_constraint and len(limits := constraints_of(problem, budget)) > 1:
-            return f"{self.name} takes one constraint, and this problem has {', '.join(c.name for c in limits)}; use highs"
+            return (
+                f"{self.name} takes one constraint, and this problem has "
+                f"{', '.join(c.name for c in limits)}; use highs"
+            )
         return None
 
 
@@ -95,7 +101,8 @@ BACKENDS = {
             "outside:solve_from_starts",
             "ipopt",
             "cyipopt",
-            'conda env create -f environment.yml, or with Ipopt on the system: pip install ".[ipopt]"',
+            "conda env create -f environment.yml, or with Ipopt on the system: pip install "
+            '".[ipopt]"',
             proves=False,
         ),
         Backend(

@@ -88,7 +88,7 @@ def solve(program: Program, settings: Settings) -> Result:
     )
     if point is not None and len(getattr(model, "dual", ())):
         duals = np.array([model.dual.get(row, 0.0) for row in rows_of(model, program)])
-        # Solvers disagree on the sign of a maximisation's duals. Any multipliers give a valid bound.
+        # Solvers disagree on the sign of a maximisation's duals. Either gives a valid bound.
         return Result(stop, message, point, duals=min((duals, -duals), key=program.dual_bound))
     ends = [
         end for end in (results.problem.lower_bound, results.problem.upper_bound) if end is not None

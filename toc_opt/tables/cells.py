@@ -41,7 +41,7 @@ def assemble(schema: Schema, columns: Mapping[str, Callable[[], Any]], escaped: 
     raw = {name: columns[name]() for name in schema.numbers if name in columns}
     _settle_commas(schema.name, raw)
     numbers = {name: _numbers(raw.pop(name), name, context) for name in list(raw)}
-    if len({len(column) for column in (*labels.values(), *numbers.values())}) > 1:
+    if len({*map(len, labels.values()), *map(len, numbers.values())}) > 1:
         raise InputError(f"{schema.name}: the columns differ in length")
     table = Table(schema.name, labels, numbers)
     if all("" in column.names for column in labels.values()):

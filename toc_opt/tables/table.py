@@ -155,7 +155,7 @@ class Table:
     numbers: Mapping[str, FloatArray]
 
     def __len__(self) -> int:
-        return len(next(iter({**self.labels, **self.numbers}.values())))
+        return max([*map(len, self.labels.values()), *map(len, self.numbers.values())])
 
     def __contains__(self, column: str) -> bool:
         return column in self.labels or column in self.numbers

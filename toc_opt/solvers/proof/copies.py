@@ -96,7 +96,7 @@ def _softmax(scores: Any, temperature: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class _Corners:
-    """The MDP over corners. Its options are each action alone, the ask, then each advised action."""
+    """The MDP over corners. Its options: each action alone, the ask, each advised action."""
 
     spread: Sparse  # (corners, pairs)
     moves: Sparse  # (actions * pairs, corners), discounted
@@ -286,7 +286,7 @@ class Copies:
         each: Callable[..., Any] = threads.map if threads else map
         problem, exact, began, seconds = self.problem, self.exact, watch.elapsed, watch.remaining
         scale = np.maximum(self.found.state_visits, 0.1 * self.found.steps / len(problem.states))
-        tolls = sum(batch.tolls.sum(axis=2) for batch in self.batches)
+        tolls: Any = sum(batch.tolls.sum(axis=2) for batch in self.batches)
         potential, prices = _Adam(self.potential), _Adam(self.prices)
         sizes = np.array(
             [

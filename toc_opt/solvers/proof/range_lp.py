@@ -66,7 +66,8 @@ class Relaxation:
             problem.by_state[state],
             sparse.eye_array(problem.pairs, format="csr")[self.pair],
         )
-        part = sparse.csr_array(scale_rows(whole, 1.0 * others) + scale_rows(own, 1 - 2.0 * others))
+        flipped = others.astype(float)
+        part = sparse.csr_array(scale_rows(whole - 2 * own, flipped) + own)
         part.eliminate_zeros()
         first = problem.first_pair[state]
         twin = np.where(count[self.pair] == 2, 2 * first + 1 - self.pair, self.pair)
@@ -191,7 +192,7 @@ class RangeLP:
             len(floors.floor),
         )
         return Solved(
-            bound * relaxation.unit, np.array(solution.col_value), pressure
+            bound * relaxation.unit, np.array(solution.col_value), pressure.astype(float)
         ), solver.getBasis()
 
     def tighten(

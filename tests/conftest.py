@@ -1,0 +1,48 @@
+import json
+import os
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+from support import MEDICAL
+
+import toc_opt
+from toc_opt.cli import cli
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Under TOC_OPT_REQUIRE=tools or =ipopt, a test skipped for want of those is a failure."""
+    report = yield
+    wanted = "ipopt" if item.get_closest_marker("ipopt") else "tools"
+    if report.skipped and os.environ.get("TOC_OPT_REQUIRE") == wanted:
+        report.outcome, report.longrepr = "failed", f"skipped, but required: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _needs_ipopt(request):
+    if request.node.get_closest_marker("ipopt"):
+        pytest.importorskip("cyipopt")
+
+
+@pytest.fixture
+def medical():
+    return toc_opt.load(MEDICAL)
+
+
+@pytest.fixture
+def run():
+    """Run a command in this process, check its exit status, and return what it printed."""
+
+    def command(*words, status=0):
+        result = CliRunner().invoke(cli, list(map(str, words)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        if "--json" in words and status != 2:
+            return json.loads(result.stdout, parse_constant=pytest.fail)
+        return result.stderr if status == 2 else result.stdout
+
+    return command

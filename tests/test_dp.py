@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+from oracle import assert_honest, dense
+from scipy import sparse
+
+import toc_opt
+from toc_opt import synthetic
+from toc_opt.linear import Resolvent
+
+
+@settings(max_examples=200)
+@given(
+    st.integers(0, 10**6),
+    st.integers(1, 12),
+    st.sampled_from([0, 0.5, 0.99, 1]),
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from([0, 0.05, 0.25, 0.5, 1]),
+)
+def test_dp_equals_highs_with_ties_and_unreachable_states(
+    seed, states, discount, few, ties, budget
+):
+    made = dense(seed, "fresh", states, discount, sparse=few, ties=ties)
+    ours, theirs = (
+        toc_opt.solve(made.problem(), budget, name, gap=1e-8) for name in ("dp", "highs")
+    )
+    assert_honest(made, ours, budget)
+    assert ours.status == theirs.status == "optimal"
+    assert ours.value == pytest.approx(theirs.value, rel=1e-8, abs=1e-10)
+    assert ours.policy.randomised.sum() <= 1
+
+
+@pytest.mark.parametrize("layout", ["random", "banded"])
+@pytest.mark.parametrize("budget", [0, 0.3, 0.95])
+def test_dp_equals_highs_where_its_solves_are_iterative_or_banded(layout, budget):
+    problem = synthetic.fresh(250, successors=2, layout=layout)
+    ours = toc_opt.solve(problem, budget, gap=1e-8)
+    assert (ours.backend, ours.status) == ("dp", "optimal")
+    assert ours.value == pytest.approx(toc_opt.solve(problem, budget, "highs").value, rel=1e-8)
+    assert ours.policy.randomised.sum() <= 1
+
+
+def test_an_iteration_cut_short_is_not_shown_as_final():
+    problem = synthetic.fresh(3000, layout="banded")
+    early, final = toc_opt.solve(problem, 0.3, time_limit=0), toc_opt.solve(problem, 0.3)
+    assert (early.status, early.stop) == ("feasible", "time_limit")
+    assert early.value == pytest.approx(toc_opt.evaluate(problem, early.policy).value, rel=1e-10)
+    assert early.value < final.value <= early.bound
+
+
+def test_sparse_input_stays_sparse():
+    states = 200_000  # a dense matrix would take 320 GB
+    onward = sparse.csr_array(
+        (np.ones(states), np.roll(np.arange(states), -1), np.arange(states + 1))
+    )
+    problem = toc_opt.from_arrays(
+        discount=0.5,
+        start=np.full(states, 1 / states),
+        human=np.ones((states, 1)),
+        transition=onward,
+        reward=np.ones((states, 1)),
+        axes={"transition": "state action next_state", "reward": "state action"},
+    )
+    assert problem.transition.nnz == states
+    assert toc_opt.solve(problem, 0.3).value == pytest.approx(2)
+
+
+def chains():
+    random, size = np.random.default_rng(0), 900
+    here = np.arange(size)
+    shapes = {
+        "random": random.integers(0, size, (3, size)),
+        "ring": np.stack([here - 1, here + 1]) % size,
+        "shuffled": (order := random.permutation(size))[
+            np.stack([np.argsort(order) - 1, np.argsort(order) + 2]) % size
+        ],
+        "forward": np.minimum(here + random.integers(1, 90, (2, size)), size - 1),
+        "two clusters": random.integers(0, size // 2, (3, size))
+        + here // (size // 2) * (size // 2),
+    }
+    for name, targets in shapes.items():
+        weights = random.dirichlet(np.ones(len(targets)), size).T
+        yield pytest.param(
+            sparse.csr_array(
+                (weights.ravel(), (np.tile(here, len(targets)), targets.ravel())),
+                shape=(size, size),
+            ),
+            id=name,
+        )
+
+
+@pytest.mark.parametrize("chain", chains())
+@pytest.mark.parametrize("discount", [0.9, 0.999999])
+def test_linear_solves_agree_with_dense_ones(chain, discount):
+    right = np.random.default_rng(1).random(chain.shape[0])
+    system, solver = np.eye(len(right)) - discount * chain.toarray(), Resolvent(chain, discount)
+    for ours, exact in (
+        (solver.values(right), np.linalg.solve(system, right)),
+        (solver.visits(right), np.linalg.solve(system.T, right)),
+    ):
+        assert np.abs(ours - exact).sum() <= 1e-8 * exact.sum()

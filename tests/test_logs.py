@@ -1,0 +1,194 @@
+"""From logs to problems, and how far to trust them."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracle import dense
+from support import MEDICAL, case, following
+
+import toc_opt
+from toc_opt.learning.estimation import UnidentifiedError
+
+TRUTH = 62.516
+
+
+def log_of(problem, rows, overrides=0.1, ask=1.0, seed=0):
+    """Return a synthetic log with rewards of 0 or 1, and no probabilities."""
+    frame = toc_opt.simulate(
+        problem, following(problem, overrides, ask), rows // 50, steps=50, seed=seed, log=True
+    ).log.to_frame()
+    frame["reward"] = (np.random.default_rng(seed).random(len(frame)) < frame["reward"]).astype(int)
+    return frame.drop(columns="probability")
+
+
+def fitted(frame, discount=0.99, **arguments):
+    return toc_opt.estimate(frame, discount, randomised=True, **arguments).problem
+
+
+@pytest.fixture(scope="module")
+def small():
+    return log_of(toc_opt.load(MEDICAL), 5000)
+
+
+def test_a_randomised_log_gives_the_value_with_intervals(run, medical, tmp_path):
+    log_of(medical, 50_000).to_csv(tmp_path / "log.csv", index=False)
+    run(
+        "estimate",
+        tmp_path / "log.csv",
+        "--discount",
+        0.99,
+        "--out",
+        tmp_path / "p.toml",
+        "--randomised",
+    )
+    answer = run("solve", tmp_path / "p.toml", "--budget", 0.3, "--json")
+    assert answer["value"] == pytest.approx(TRUTH, abs=1)
+    doubt = answer["uncertainty"]
+    assert doubt["value"]["low"] < TRUTH < doubt["value"]["high"]
+    assert doubt["gain_is_clear"]
+    run("report", tmp_path / "p.toml", tmp_path / "r.html", "--budget", 0.3)
+    assert "On held-out data" in (tmp_path / "r.html").read_text()
+
+
+def test_a_log_without_overrides_is_refused_and_its_bounds_hold(run, medical, tmp_path):
+    log_of(medical, 5000, overrides=0).to_csv(tmp_path / "log.csv", index=False)
+    words = ["estimate", tmp_path / "log.csv", "--discount", 0.99, "--randomised"]
+    message = run(*words, "--out", tmp_path / "p.toml", status=2)
+    assert "4 of 8 cells" in message
+    assert "state 'low', advice 'wait', action 'drug'" in message
+    assert "400 randomised overrides" in message
+    assert not (tmp_path / "p.toml").exists()
+    bounds = run(*words, "--bounds", 0, 1, "--budget", 0.3, "--json")
+    assert 0 < bounds["worst_case"] < TRUTH < bounds["best_case"] < 100
+
+
+def test_overrides_are_experiments_only_when_declared(small):
+    with pytest.raises(UnidentifiedError, match="--randomised"):
+        toc_opt.estimate(small, 0.99)
+    low, high = toc_opt.value_range(small, 0.99, (0, 1), 0.3)
+    assert low < TRUTH < high
+
+
+def test_logged_probabilities_undo_overrides_that_depend_on_the_hidden_value():
+    random, rows = np.random.default_rng(0), 40_000
+    sick = random.random(rows) < 0.5
+    chance = np.where(sick, 0.8, 0.1)
+    treated = random.random(rows) < chance
+    frame = pd.DataFrame(
+        {
+            "state": "s",
+            "advice": "wait",
+            "action": np.where(treated, "treat", "wait"),
+            "reward": 1.0 - sick,
+            "next_state": "s",
+        }
+    )
+    assert np.ptp(fitted(frame).reward) > 0.5
+    problem = toc_opt.estimate(
+        frame.assign(probability=np.where(treated, chance, 1 - chance)), 0.9
+    ).problem
+    assert problem.reward == pytest.approx(0.5, abs=0.02)
+
+
+def test_persistent_advice_is_found_and_estimated():
+    truth = case("sticky-2x2")
+    problem = fitted(log_of(truth, 100_000, overrides=0.4), 0.95)
+    assert toc_opt.problem_class(problem) == "persistent advice"
+    solution = toc_opt.solve(problem, 0.3)
+    assert solution.value == pytest.approx(14.5305, abs=0.15)
+    assert 14.5305 in toc_opt.uncertainty(solution).value
+
+
+def test_fresh_advice_is_seldom_rejected(medical):
+    values = [
+        toc_opt.estimate(log_of(medical, 2000, 0.3, seed=seed), 0.9, randomised=True).fresh_p_value
+        for seed in range(40)
+    ]
+    assert sum(p < 0.05 for p in values) <= 5
+
+
+def test_steps_without_an_ask_are_used(medical):
+    frame = log_of(medical, 50_000, overrides=0.5, ask=0.02)
+    assert toc_opt.solve(fitted(frame), 0).value == pytest.approx(53.8457, abs=0.7)
+    silent = frame.assign(advice=frame.advice.where(frame.state == "low", ""))
+    assert toc_opt.solve(fitted(silent), 1).policy.to_dict()["high"]["ask"] == 0
+
+
+def test_unseen_actions_can_be_forbidden(small):
+    frame = small.query("not (state == 'high' and advice == 'wait' and action == 'drug')")
+    rule = toc_opt.solve(fitted(frame, forbid_unseen=True), 1).policy.to_dict()["high"]
+    assert [rule["alone"], *rule["advised"].values()] == [{"wait": 1}] * 3
+
+
+def test_terminal_states_and_other_headings(run, tmp_path):
+    frame = log_of(case("episodic-5x2"), 400_000, overrides=0.5).rename(
+        columns={"action": "Treatment"}
+    )
+    frame.to_parquet(tmp_path / "log.parquet")
+    words = [
+        "estimate",
+        tmp_path / "log.parquet",
+        "--discount",
+        1,
+        "--out",
+        tmp_path / "p.toml",
+        "--randomised",
+        "--column",
+        "action=treatment",
+    ]
+    assert "name it as terminal" in run(*words, status=2)
+    run(*words, "--terminal", "done")
+    answer = run("solve", tmp_path / "p.toml", "--budget", 0.3, "--resamples", 20, "--json")
+    assert answer["uncertainty"]["value"]["low"] < 1.6723 < answer["uncertainty"]["value"]["high"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_gain_is_claimed_for_noise(seed):
+    made = dense(seed, "fresh", 3)
+    made.human[:] = 0.5
+    doubt = toc_opt.uncertainty(
+        toc_opt.solve(fitted(log_of(made.problem(), 2000, 0.3, seed=seed), 0.9), 0.5), 40
+    )
+    assert not doubt.gain_is_clear
+    assert "cannot be told from zero" in doubt.sentences()[1]
+
+
+def test_confidence_tightens_the_budget(medical, small):
+    problem = fitted(small)
+    solution = toc_opt.solve_with_confidence(problem, 0.95, 0.3)
+    assert 0.27 < solution.budget < 0.3
+    assert toc_opt.evaluate(medical, solution.policy).ask_share <= 0.3
+    with ThreadPoolExecutor(2) as threads:
+        assert toc_opt.uncertainty(solution, 12, executor=threads) == toc_opt.uncertainty(
+            solution, 12
+        )
+
+
+def test_logs_as_people_save_them_give_the_clean_result(small, tmp_path):
+    frame = small.assign(reward=small.reward / 2)
+    text = (
+        frame.sample(frac=1, random_state=0)
+        .rename(columns=str.upper)
+        .assign(Note="x")
+        .to_csv(sep=";", decimal=",", index=False)
+    )
+    (tmp_path / "log.csv").write_text(
+        "\ufeffWard 3 export\n\n" + text.replace("\n", "\r\n;;;;;;;\r\n", 5),
+        encoding="utf-8",
+        newline="",
+    )
+    frame.to_excel(tmp_path / "log.xlsx", index=False, startrow=2)
+    values = [
+        toc_opt.solve(fitted(source), 0.3).value
+        for source in (frame, tmp_path / "log.csv", tmp_path / "log.xlsx")
+    ]
+    assert values == pytest.approx([values[0]] * 3, rel=1e-12)
+
+
+def test_rows_out_of_order_or_repeated_are_refused(small):
+    with pytest.raises(toc_opt.InputError, match="give a step column"):
+        fitted(small.drop(columns="step").sort_values(["state", "advice"]))
+    with pytest.raises(toc_opt.InputError, match="twice"):
+        fitted(pd.concat([small, small[:1]]))
