@@ -90,7 +90,7 @@ def chains():
         )
 
 
-@pytest.mark.parametrize("chain", chains())
+@pytest.mark.parametrize("chain", list(chains()))
 @pytest.mark.parametrize("discount", [0.9, 0.999999])
 def test_linear_solves_agree_with_dense_ones(chain, discount):
     right = np.random.default_rng(1).random(chain.shape[0])

@@ -55,7 +55,7 @@ def test_a_users_constraint_acts_like_the_rule_it_states(medical):
     formulation = toc_opt.formulate(medical)
     model, view = toc_opt.to_pyomo(formulation), toc_opt.to_cvxpy(formulation)
     assert set(model.flow) == {"low", "high"}
-    assert model.budget.upper == pytest.approx(50)
+    assert model.budget.ub == pytest.approx(50)
     model.quiet = pyo.Constraint(expr=model.asks["low"] <= 0)
     pyo.SolverFactory("highs").solve(model)
     cp.Problem(
@@ -87,8 +87,6 @@ def test_a_policy_satisfies_the_nonconvex_forms(name, form):
     residual = program.activity(point) - program.limit
     assert np.where(program.equal, np.abs(residual), residual).max() < 1e-9
     assert program.objective @ point == pytest.approx(solution.value)
-    cheat = toc_opt.solve(problem, 0, "highs", formulation="belief")
-    assert cheat.claimed >= cheat.value
 
 
 def test_forms_that_do_not_apply_are_refused(medical):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 from scipy import sparse
+from scipy.sparse.linalg import spsolve
 from support import MEDICAL, PUMP
 
 import toc_opt
@@ -184,9 +185,9 @@ def expectimax(pomdp, depth):
 
 
 def worth(pomdp, controller):
-    """Return a controller's value by one dense solve over (node, state)."""
+    """Return a controller's value by one linear solve over (node, state)."""
     nodes, states = len(controller.actions), len(pomdp.states)
-    chain, reward = sparse.lil_array((nodes * states,) * 2), np.zeros((nodes, states))
+    chain, reward = sparse.dok_array((nodes * states,) * 2), np.zeros((nodes, states))
     for node, (name, onward) in enumerate(zip(controller.actions, controller.onward, strict=True)):
         action = pomdp.actions.index(name)
         reward[node] = pomdp.reward[:, action]
@@ -198,9 +199,8 @@ def worth(pomdp, controller):
             chain[node * states : (node + 1) * states, then * states : (then + 1) * states] += (
                 pomdp.discount * step
             )
-    values = np.linalg.solve(np.eye(nodes * states) - chain.toarray(), reward.ravel()).reshape(
-        nodes, states
-    )
+    system = sparse.csc_array(sparse.eye_array(nodes * states) - chain)
+    values = spsolve(system, reward.ravel()).reshape(nodes, states)
     return pomdp.sign * pomdp.start @ values[controller.start[""]]
 
 
@@ -208,7 +208,7 @@ def worth(pomdp, controller):
 @pytest.mark.parametrize("seed", range(8))
 def test_plans_match_a_search_of_every_history(method, seed):
     pomdp = random_pomdp(seed)
-    found, truth = toc_opt.plan(pomdp, 10, 1e-5, method=method), pomdp.sign * expectimax(pomdp, 10)
+    found, truth = toc_opt.plan(pomdp, 2, 1e-5, method=method), pomdp.sign * expectimax(pomdp, 10)
     assert found.status == "optimal"
     assert [found.value, found.bound] == pytest.approx([truth, truth], abs=1e-4)
     assert found.value == pytest.approx(worth(pomdp, found.policy), abs=1e-10)

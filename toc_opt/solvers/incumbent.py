@@ -16,6 +16,18 @@ Checked = tuple[Policy, Evaluation]
 _NOISE = 1e-7
 
 
+def _noisy(policy: Policy) -> bool:
+    parts = (policy.ask, 1 - policy.ask, policy.alone, policy.advised)
+    return any(((part > 0) & (part < _NOISE)).any() for part in parts)
+
+
+def _denoised(policy: Policy) -> Policy:
+    whole = policy.ask.round()
+    alone, advised = (normalised(x * (x >= _NOISE)) for x in (policy.alone, policy.advised))
+    ask = np.where(np.abs(policy.ask - whole) < _NOISE, whole, policy.ask)
+    return replace(policy, ask=ask, alone=alone, advised=advised)
+
+
 class Incumbent:
     """Keeps the best policy that is within every constraint of a problem without a horizon."""
 
@@ -38,7 +50,8 @@ class Incumbent:
         try:
             checked = self._repaired(policy, visits) if policy else None
         except (NeverEndsError, np.linalg.LinAlgError):
-            return False
+            # A solver's noise may be all that leads into an endless loop.
+            return policy is not None and _noisy(policy) and self.offer(_denoised(policy))
         if checked is None or not checked[1].reward + allowance > self.reward:
             return False
         self.policy, self.found = checked
@@ -48,12 +61,9 @@ class Incumbent:
         """Remove solver noise where that costs nothing, and give unused rules the best action."""
         if self.policy is None or self.found is None:
             return
-        policy, allowance = self.policy, 10 * self.found.resolution
-        ask = np.where(
-            np.abs(policy.ask - policy.ask.round()) < _NOISE, policy.ask.round(), policy.ask
-        )
-        alone, advised = (normalised(x * (x > _NOISE)) for x in (policy.alone, policy.advised))
-        self.offer(replace(policy, ask=ask, alone=alone, advised=advised), allowance=allowance)
+        allowance = 10 * self.found.resolution
+        if _noisy(self.policy):
+            self.offer(_denoised(self.policy), allowance=allowance)
         self.offer(completed(self.policy, self.found), self.found.visits, allowance)
 
     def _excess(self, found: Evaluation) -> float:

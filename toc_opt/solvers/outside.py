@@ -44,7 +44,10 @@ def _bound(program: Program, result: Result) -> tuple[float | None, str | None]:
             return -np.inf, "a checked certificate of infeasibility"
     if result.bound is None:
         return None, None
-    return result.bound, "the solver's own proof, within its tolerances"
+    # Solvers drop tiny coefficients. Allow for all that the flow they carry could have earned.
+    sizes, steps = np.abs(program.matrix.data), max(block.each for block in program.columns)
+    dropped = sizes[sizes <= 1e-9].sum() * steps**2 * np.abs(program.objective).max()
+    return result.bound + dropped, "the solver's own proof, within its tolerances"
 
 
 def solve_formulation(adapter: str, made: Formulation, settings: Settings) -> Answer:

@@ -86,7 +86,7 @@ def solve(program: Program, settings: Settings) -> Result:
     events = pyscipopt.SCIP_EVENTTYPE
     model.attachEventHandlerCallback(report, [events.BESTSOLFOUND, events.DUALBOUNDIMPROVED])
     try:
-        model.optimize()
+        model.optimizeNogil()  # lets progress and the watch on a parent process run
     except Exception as error:  # PySCIPOpt raises nothing narrower for numerical trouble
         return Result("failed", str(error))
     status = model.getStatus()

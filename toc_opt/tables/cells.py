@@ -69,12 +69,15 @@ def _labels(column: Any, escaped: bool) -> Labels:
         return Labels.of(column.to_pylist())
     encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
     codes, distinct = encoded.indices.to_numpy(), encoded.dictionary
-    if pa.types.is_integer(distinct.type) or pa.types.is_string(distinct.type):
+    if escaped:  # Arrow keeps the quotes of a cell that has a space before them
+        bare = pc.replace_substring_regex(distinct.fill_null(""), r'^\s+"(.*)"\s*$', r"\1")
+        text = pc.replace_substring_regex(
+            pc.utf8_trim_whitespace(bare), f"^'({ESCAPED.pattern})", r"\1"
+        )
+    elif pa.types.is_integer(distinct.type) or _is_text(distinct):
         text = pc.utf8_trim_whitespace(distinct.cast(pa.string()).fill_null(""))
     else:
         text = pa.array([label(cell) for cell in distinct.to_pylist()], pa.string())
-    if escaped:
-        text = pc.replace_substring_regex(text, f"^'({ESCAPED.pattern})", r"\1")
     if not pa.types.is_integer(distinct.type) and not text.equals(distinct):
         merged = text.dictionary_encode()
         codes, text = merged.indices.to_numpy()[codes], merged.dictionary
