@@ -133,8 +133,9 @@ class Resolvent:
                 point += residual.mean() * self.discount / (1 - self.discount)
             if len(sizes) % 8 < 2:
                 goal = self._goal(right, point, tol)
-            sizes.append(float(np.abs(residual, out=residual).sum()))
-            if sizes[-1] <= goal:
+            # The sum of a local residual only falls once it has spread out, but its norm does.
+            sizes.append(float(np.sqrt(np.einsum("i,i", residual, residual))))
+            if np.abs(residual, out=residual).sum() <= goal:
                 return True
         return False
 

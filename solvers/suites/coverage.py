@@ -1,4 +1,4 @@
-"""How often intervals cover the truth, and --confidence keeps the true budget, on synthetic logs."""
+"""How often intervals cover the truth and --confidence keeps the budget, on synthetic logs."""
 
 from pathlib import Path
 from typing import Any

@@ -43,7 +43,7 @@ def _against_highs(states: int) -> Iterator[list[Any]]:
 
 
 def _mdpsolver(problem: toc_opt.Problem) -> tuple[float, str]:
-    """Return the least time for one unconstrained solve at its default tolerance, without loading."""
+    """Return the least time for one unconstrained solve at its default tolerance, once loaded."""
     import mdpsolver
 
     moves, shape = problem.transition @ problem.arrival, (*problem.reward.shape, -1)

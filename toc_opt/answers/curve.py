@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -181,16 +182,7 @@ def frontier(
             return _corners(problem, tolerance, gap, watch)
         wanted = wanted or [step / 10 for step in range(11)]
         if simple:
-            lanes = (
-                [wanted]
-                if len(wanted) < 6 or len(core.states) < _STATES_WORTH_THREADS
-                else [wanted[: len(wanted) // 2], wanted[len(wanted) // 2 :]]
-            )
-            with ThreadPoolExecutor(2) as threads, one_blas_thread():
-                halves = threads.map(
-                    lambda lane: _by_prices(problem, lane, tolerance, gap, watch), lanes
-                )
-                points = [point for half in halves for point in half]
+            points = _by_prices(problem, wanted, tolerance, gap, watch)
         else:
             each = 0.9 * watch.remaining / len(wanted)
             points = list(
@@ -219,15 +211,34 @@ def _solution(
 def _by_prices(
     problem: Problem, budgets: Sequence[float], tolerance: float, gap: float, watch: Watch
 ) -> list[Solution]:
-    """Solve each budget from the probes of the last. Without terminal states, all are shared."""
-    core, points = reduced(problem), []
-    search = PriceSearch(core, _budget_row(core, budgets[-1]), watch)
-    for budget in reversed(budgets):
-        row = _budget_row(core, budget)
-        if row.per_step is not None and search.probes:
-            search = PriceSearch(core, row, watch, search.probes[-1])
-        points.append(_solution(problem, search, search.solve(row.limit, tolerance), budget, gap))
-    return points[::-1]
+    """Solve the middle budget, then work outwards both ways, each point warm from the last.
+
+    Without terminal states a probe holds for every budget, and all are kept.
+    """
+    core, middle = reduced(problem), len(budgets) // 2
+
+    def walk(search: PriceSearch, steps: Sequence[float]) -> list[Solution]:
+        points = []
+        for budget in steps:
+            row = _budget_row(core, budget)
+            if row.per_step is not None and search.probes:
+                search = PriceSearch(core, row, watch, search.probes[-1])
+            points.append(
+                _solution(problem, search, search.solve(row.limit, tolerance), budget, gap)
+            )
+        return points
+
+    upward = PriceSearch(core, _budget_row(core, budgets[middle]), watch)
+    with (
+        ThreadPoolExecutor(1 + (len(core.states) >= _STATES_WORTH_THREADS)) as threads,
+        one_blas_thread(),
+    ):
+        centre, downward = walk(upward, [budgets[middle]]), copy(upward)
+        downward.probes = list(upward.probes)
+        below, above = threads.map(
+            walk, (downward, upward), (budgets[:middle][::-1], budgets[middle + 1 :])
+        )
+    return [*below[::-1], *centre, *above]
 
 
 def _corners(problem: Problem, tolerance: float, gap: float, watch: Watch) -> Frontier:

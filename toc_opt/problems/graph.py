@@ -8,10 +8,10 @@ from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_r
 
 def reachable(edges: Sparse, sources: BoolArray) -> BoolArray:
     """Return the nodes that a path of positive entries leads to from any source."""
-    from scipy.sparse.csgraph import breadth_first_order
-
     if sources.all():
         return sources
+    from scipy.sparse.csgraph import breadth_first_order
+
     size = edges.shape[0]
     rooted = sparse.vstack([edges > 0, sparse.csr_array(sources[None, :])], format="csr")
     rooted.resize(size + 1, size + 1)

@@ -235,7 +235,8 @@ class Problem:
     @cached_property
     def loop_reward(self) -> float | None:
         """At discount 1, a bound on the mean reward of never ending; None if all policies end."""
-        return self._loop()[0]
+        finite = self.discount < 1 or self.steps or self.rules.horizon
+        return None if finite else self._loop()[0]
 
     def chain(self, acting: FloatArray) -> Sparse:
         """Return the chain over landings when each pair acts as in `acting` (pairs, actions)."""
@@ -301,7 +302,7 @@ class Problem:
         owner = np.repeat(np.arange(self.pairs), len(self.actions))
         usable = (self.allowed[self.pair_state] & self.live[:, None]).ravel()
         usable &= np.diff(self.ending.indptr) == 0
-        if self.discount < 1 or self.steps or self.rules.horizon or not usable.any():
+        if not usable.any():
             return None, owner[:0]
         rows = np.flatnonzero(
             staying_rows(self.transition, owner, np.where(self.live, self.landing, -1), usable)

@@ -234,6 +234,10 @@ class Prober:
         problem = self.problem
         values, visits = self._guess(price)
         swept = self._greedy(values, price, aim, visits)
+        if tolerance > PRECISION and self._process is not None and aim is None:
+            for _ in range(2):  # steps on the last factorisation cost far less than a new one
+                values = values + self._process.solver.values(swept.residual, None, 0.3)
+                swept = self._greedy(values, price, None, None)
         rule, price, settled = swept.rule, swept.price, 0
         process, cells = self._follow(rule)
         for turn in range(1, 10_000):

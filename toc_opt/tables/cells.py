@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,12 @@ def number(cell: Any) -> float:
 def assemble(schema: Schema, columns: Mapping[str, Callable[[], Any]], escaped: bool) -> Table:
     """Return the table of these raw columns, without its empty rows.
 
-    Columns are fetched one at a time, so a large file is never in memory twice.
+    Columns are fetched two at a time, so a large file is never in memory twice.
     """
-    labels = {name: _labels(columns[name](), escaped) for name in schema.labels if name in columns}
+    names = [name for name in schema.labels if name in columns]
+    with ThreadPoolExecutor(2) as threads:
+        encoded = threads.map(lambda name: _labels(columns[name](), escaped), names[::-1])
+        labels = dict(zip(names, list(encoded)[::-1], strict=True))
     context = Table(schema.name, labels, {})
     raw = {name: columns[name]() for name in schema.numbers if name in columns}
     _settle_commas(schema.name, raw)

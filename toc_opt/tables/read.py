@@ -153,7 +153,8 @@ def _parquet(path: Path, schema: Schema) -> Table:
 
             def column(at: int) -> Any:
                 pa.default_memory_pool().release_unused()
-                return file.read([header[at]]).column(0)
+                with pq.ParquetFile(path) as own:  # one reader cannot serve two threads
+                    return own.read([header[at]]).column(0)
 
             found = schema.locate(header)
             return assemble(schema, {n: partial(column, at) for n, at in found.items()}, False)

@@ -79,7 +79,11 @@ class Labels:
 
     def positions(self, known: Sequence[str]) -> IntArray:
         """Return where each row's label stands in `known`, or -1."""
-        if len(known) > 50_000:  # Arrow's hash table is several times faster than a dict
+        if not known:
+            return np.full(len(self), -1, dtype=np.int32)
+        if known == self.names:
+            return self.codes.astype(np.int32)
+        if max(len(known), len(self.names)) > 50_000:  # Arrow's hash table is several times faster than a dict
             import pyarrow as pa
             import pyarrow.compute as pc
 
