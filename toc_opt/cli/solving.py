@@ -1,5 +1,6 @@
 """The commands solve, frontier, compare and report."""
 
+import time
 from concurrent.futures import Executor
 from dataclasses import asdict
 from pathlib import Path
@@ -18,6 +19,7 @@ from toc_opt.errors import InputError
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.policy_file import check_policy_path, save_policy
 from toc_opt.problems.structure import problem_class
+from toc_opt.watch import Watch
 from toc_opt.wording import shown
 
 
@@ -40,7 +42,7 @@ def _backend_options(
 @click.command()
 @shared.budget_flag
 @click.option("--backend", default="auto", show_default=True, help="See: toc-opt backends.")
-@shared.time_flag("Seconds; by default 60 for nonconvex problems, and else none.")
+@shared.time_flag("Seconds in all; by default 60 for nonconvex problems, and else none.")
 @shared.gap_flag
 @shared.out_flag("--out", "Write the policy to a .json, .csv or .parquet file.")
 @shared.json_flag
@@ -76,13 +78,16 @@ def solve(
     if out is not None:
         check_policy_path(out)
     backend, options = _backend_options(backend, preset, order)
+    began = time.perf_counter()
     with progress("solving") as listener:
         problem = source.load()
         seconds = seconds_for(problem, time_limit, backend, arguments["formulation"])
-        aside = min(0.05 * seconds, 3.0)  # for the baselines
+        # Loading and the baselines come out of the limit too, but the solve gets at least half.
+        clock = Watch(seconds - (time.perf_counter() - began))
+        aside = min(0.1 * seconds, 3.0)
         arguments |= {
             "backend": backend,
-            "time_limit": seconds - aside,
+            "time_limit": max(clock.remaining - aside, seconds / 2),
             "options": options,
             "progress": listener,
         }
@@ -93,7 +98,7 @@ def solve(
         about: dict[str, Any] = {"problem": problem.name}
         references, doubt = {}, None
         if solution.policy is not None and solution.stop != "interrupted":
-            references = baselines(problem, max(aside, min(seconds - solution.seconds, 5.0)))
+            references = baselines(problem, min(max(0.6 * clock.remaining, 0.05), 5.0))
             about["baselines"] = {name: asdict(baseline) for name, baseline in references.items()}
             if problem.counts is not None and resamples != 0:
                 doubt = toc_opt.uncertainty(

@@ -19,7 +19,7 @@ from toc_opt.solvers.proof.informed import InformedBound
 from toc_opt.solvers.proof.pricing import priced
 from toc_opt.solvers.proof.range_lp import Relaxation
 from toc_opt.solvers.proof.search import Search
-from toc_opt.watch import Watch
+from toc_opt.watch import Stop, Watch
 
 _MOST_LP_NONZEROS = 1_000_000
 _MOST_COPY_CELLS = 60_000_000
@@ -146,9 +146,10 @@ def solve(task: Task) -> Answer:
             else None
         )
     closed = run.best.gap(run.bound) <= task.settings.gap and run.best.found is not None
-    stop = (
-        "infeasible" if run.bound == -np.inf else "converged" if closed else run.watch.stop("limit")
-    )
+    stop: Stop = "infeasible" if run.bound == -np.inf else "converged"
+    if not closed and stop == "converged":  # the last step leaves a little time to certify
+        late = run.watch.remaining < run.watch.elapsed / 5
+        stop = run.watch.stop("time_limit" if late else "limit")
     return Answer(
         stop,
         "policy space",

@@ -83,7 +83,9 @@ class Labels:
             return np.full(len(self), -1, dtype=np.int32)
         if known == self.names:
             return self.codes.astype(np.int32)
-        if max(len(known), len(self.names)) > 50_000:  # Arrow's hash table is several times faster than a dict
+        if (
+            max(len(known), len(self.names)) > 50_000
+        ):  # Arrow's hash table is several times faster than a dict
             import pyarrow as pa
             import pyarrow.compute as pc
 
