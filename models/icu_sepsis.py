@@ -40,7 +40,7 @@ def build() -> toc_opt.Problem:
     source, action, target = np.nonzero(moves)
     patient, taken = np.divmod(np.arange(LIVE * len(actions)), len(actions))
     return toc_opt.from_frames(
-        name="icu-sepsis",
+        name="icu-sepsis (a solver benchmark, no medical guidance)",
         discount=1,
         terminal=states[[DEATH, SURVIVAL]],
         budget=0.3,

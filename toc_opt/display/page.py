@@ -107,6 +107,8 @@ def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]
             f" Never asking {'costs' if minimise else 'earns'} {shown(never)} and always asking "
             f"{shown(always)}."
         )
+        if not (references["never ask"].proved and references["always ask"].proved):
+            text += " Those two are the best found, and not proved."
         part = (
             (solution.value - never) / (always - never)
             if solution.problem.sign * (always - never) > 1e-6 * abs(never)

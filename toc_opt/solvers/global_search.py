@@ -102,7 +102,8 @@ class _Run:
     def prove(self, starts: int) -> None:
         problem, watch = self.problem, self.watch
         self.best.offer(starting_policy(problem, self.task.budget, 0, 0))
-        self.informed(watch.part(0.3), sweeps=1)
+        # Even with no time left, a moment is spent on a bound that is worth having.
+        self.informed(Watch(max(min(watch.remaining / 3, 10.0), 1.0)), sweeps=1)
         few = min(3, starts)
         self.climb(range(few), 0.4)
         search = None
