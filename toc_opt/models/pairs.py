@@ -96,7 +96,9 @@ def pair_layout(problem: Problem, extra: list[Columns], every_advice: bool = Fal
         ),
     ]
     if not problem.reveals:
-        columns.append(occupation_columns(problem, "asks", pairs))
+        columns.append(
+            occupation_columns(problem, "asks", pairs, problem.may_ask[problem.pair_state])
+        )
         columns.append(occupation_columns(problem, "acts", with_actions(problem, pairs)))
     columns += extra
     x = selectors(columns)

@@ -143,17 +143,25 @@ def _without_idle_loops(adapter: str, made: Formulation, first: Answer, task: Ta
 
 
 def _from_start(adapter: str, task: Task, number: int, watch: Watch) -> Answer:
+    from threadpoolctl import threadpool_limits
+
     from toc_opt.solvers.local import starting_policy
 
     made = formulate(task.problem, task.budget, task.formulation)
     policy = starting_policy(task.problem, task.budget, task.settings.seed, number)
     start: FloatArray | None = made.point and made.point(policy, evaluate(task.problem, policy))
-    return solve_formulation(adapter, made, replace(task.settings, watch=watch, start=start))
+    import_module(f"toc_opt.solvers.{adapter}")  # loads the BLAS that is to be limited
+    with threadpool_limits(1):
+        return solve_formulation(adapter, made, replace(task.settings, watch=watch, start=start))
 
 
 def solve_from_starts(adapter: str, task: Task) -> Answer:
     """Run a local solver from seeded starts, and return the answer whose policy is worth most."""
     settings, best = task.settings, Incumbent(task.problem, task.budget)
+    if task.budget == 0 and task.problem.draw is None and not task.problem.must_ask.any():
+        # As a constraint this would leave no interior; as a rule it fixes variables.
+        rules = replace(task.problem.rules, never_ask=np.ones(len(task.problem.states), dtype=bool))
+        task = replace(task, problem=replace(task.problem, rules=rules), budget=1.0)
     convex = task.formulation not in (None, "product") or (
         task.formulation is None and task.problem.draw is not None
     )
