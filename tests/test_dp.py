@@ -100,3 +100,12 @@ def test_linear_solves_agree_with_dense_ones(chain, discount):
         (solver.visits(right), np.linalg.solve(system.T, right)),
     ):
         assert np.abs(ours - exact).sum() <= 1e-8 * exact.sum()
+
+
+@pytest.mark.parametrize(("max_asks", "backend"), [(90, "dp"), (10, "dp"), (None, "highs")])
+def test_auto_needs_the_lp_only_when_two_constraints_bind(max_asks, backend):
+    groups = None if max_asks else {"some": {"states": list(range(50)), "budget": 0.1}}
+    problem = toc_opt.with_rules(synthetic.fresh(100), max_asks=max_asks, groups=groups)
+    solution = toc_opt.solve(problem, 0.3)
+    assert (solution.status, solution.backend) == ("optimal", backend)
+    assert solution.value == pytest.approx(toc_opt.solve(problem, 0.3, "scip").value, rel=1e-7)

@@ -1,11 +1,11 @@
 """Seeded families of synthetic problems, for benchmarks and experiments."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr
+from toc_opt.arrays import FloatArray, IntArray, Sparse
 from toc_opt.problems.from_arrays import from_arrays
 from toc_opt.problems.problem import Problem
 
@@ -26,6 +26,12 @@ def _successors(
 def _matrix(columns: IntArray, weights: FloatArray, width: int) -> Sparse:
     rows = np.arange(len(weights) + 1) * weights[0].size
     return sparse.csr_array((weights.ravel(), columns.ravel(), rows), shape=(len(weights), width))
+
+
+def _entries(weights: FloatArray, rows: Any, columns: Any, shape: tuple[int, int]) -> Sparse:
+    """Return a matrix in coordinate form, which needs no memory for its many empty rows."""
+    weights, rows, columns = (part.ravel() for part in np.broadcast_arrays(weights, rows, columns))
+    return sparse.coo_array((weights, (rows, columns)), shape=shape)
 
 
 def fresh(
@@ -81,7 +87,7 @@ def sticky(
         discount=discount,
         start=random.dirichlet(np.ones(states)),
         human=human,
-        transition=csr(
+        transition=_entries(
             joint, rows[:, :, None], np.arange(actions), (len(origin) * states, actions)
         ),
         reward=random.random((states, actions, actions)),
@@ -110,7 +116,7 @@ def latent(
         discount=discount,
         start=random.dirichlet(np.ones(states * hidden)).reshape(states, hidden),
         human=random.dirichlet(np.full(actions, 0.5), (states, hidden)),
-        transition=csr(weights, rows, arrives % hidden, (len(origin) * states, hidden)),
+        transition=_entries(weights, rows, arrives % hidden, (len(origin) * states, hidden)),
         reward=random.random((states, hidden, actions)),
         axes={
             "start": "state hidden",

@@ -1,9 +1,10 @@
 """Solving a problem: choose a backend, run it, and check what it returns."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from toc_opt.answers.solution import Solution, checked
@@ -97,19 +98,38 @@ def solve_within(
     task = Task(core, budget, settings, formulation)
     if core.rules.deterministic:
         return _deterministic(problem, name, task, backend == "auto")
-    answer = table.run(name, task)
-    solution = checked(problem, budget, name, answer, settings.gap, settings.watch)
-    if (
-        backend == "auto"
-        and not formulation
-        and name == "highs"
-        and solution.status in ("feasible", "unknown")
-    ):
-        from toc_opt.solvers.dp import solve_first_constraint
+    if backend == "auto" and name == "highs" and not formulation:
+        return _linear(problem, task)
+    return checked(problem, budget, name, table.run(name, task), settings.gap, settings.watch)
 
-        # An LP cut short may have neither a policy nor a bound; one sweep of dp gives both.
-        answer = _best_of(task, answer, solve_first_constraint(task))
-        solution = checked(problem, budget, name, answer, settings.gap, settings.watch)
+
+def _linear(problem: Problem, task: Task) -> Solution:
+    """Solve a fresh problem by its LP, with `dp` under single constraints as a cheap second way.
+
+    If only one constraint binds, that is the optimum, so a large problem tries it first. And where
+    the LP is cut short with neither a policy nor a bound, it supplies both.
+    """
+
+    def by_lp() -> Iterator[tuple[str, Answer]]:
+        yield "highs", table.run("highs", task)
+
+    def by_dp() -> Iterator[tuple[str, Answer]]:
+        from toc_opt.solvers.dp import under_each_constraint
+
+        alone = replace(task, settings=replace(task.settings, options={}))
+        yield from (("dp", answer) for answer in under_each_constraint(alone))
+
+    ways = (by_dp(), by_lp()) if table.worth_dp(task.problem) else (by_lp(), by_dp())
+    tried: Answer | None = None
+    for name, answer in chain(*ways):
+        tried = answer if tried is None else _best_of(task, answer, tried)
+        solution = checked(
+            problem, task.budget, name, tried, task.settings.gap, task.settings.watch
+        )
+        if solution.status == "infeasible" or (
+            solution.status == "optimal" and (name == "highs" or (solution.gap or 0) <= 1e-8)
+        ):
+            break
     return solution
 
 

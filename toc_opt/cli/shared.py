@@ -60,6 +60,20 @@ def out_flag(name: str, about: str, required: bool = False) -> Callable[[Command
     return click.option(name, type=PATH, callback=_writable, required=required, help=about)
 
 
+def _drawable(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    if path is not None:
+        from toc_opt.display.plots import check_plot_path
+
+        check_plot_path(path)
+    return path
+
+
+def plot_flag(what: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--plot", type=PATH, callback=_drawable, help=f"Draw {what} to a .png, .svg or .pdf file."
+    )
+
+
 def takes_workers(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command --jobs and --scheduler, and pass it an `executor`."""
 

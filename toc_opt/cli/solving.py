@@ -154,7 +154,7 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[fl
 @shared.out_flag(
     "--out", "Write the points to a .csv or .parquet file, or with their policies to .json."
 )
-@shared.out_flag("--plot", "Draw the curve to a .png, .svg or .pdf file.")
+@shared.plot_flag("the curve")
 @shared.json_flag
 @shared.takes_problem
 @shared.takes_workers
@@ -167,16 +167,14 @@ def frontier(
     **arguments: Any,
 ) -> None:
     """Trace value against budget, with the break-even price of an ask at each point."""
-    if plot is not None:
-        from toc_opt.display import plots
-
-        plots.check_plot_path(plot)
     with progress("tracing the frontier"):
         problem = source.load()
         curve = toc_opt.frontier(problem, **arguments)
         least = None if target is None else curve.least_budget(target, arguments["time_limit"])
         shared.write_result(curve, out)
         if plot is not None:
+            from toc_opt.display import plots
+
             plots.save_plot(plots.frontier_plot(curve, baselines(problem)), plot)
     if as_json:
         reached = (
@@ -205,7 +203,7 @@ def frontier(
 @shared.formulation_flag
 @shared.options_flag
 @shared.out_flag("--out", "Write the rows to a .csv, .parquet or .json file.")
-@shared.out_flag("--plot", "Draw gap against time to a .png, .svg or .pdf file.")
+@shared.plot_flag("gap against time")
 @shared.json_flag
 @shared.takes_problem
 @shared.takes_workers
@@ -219,10 +217,6 @@ def compare(
     **arguments: Any,
 ) -> None:
     """Run several backends on one problem, and flag any claim that another disproves."""
-    if plot is not None:
-        from toc_opt.display import plots
-
-        plots.check_plot_path(plot)
     names = (
         None if backends is None else [name.strip() for name in backends.split(",") if name.strip()]
     )
@@ -232,6 +226,8 @@ def compare(
         )
     shared.write_result(comparison, out)
     if plot is not None:
+        from toc_opt.display import plots
+
         plots.save_plot(plots.comparison_plot(comparison), plot)
     if as_json:
         shared.print_json(comparison.to_dict())

@@ -88,7 +88,11 @@ def _table(key: str, array: Any, columns: list[str], names: Mapping[str, Sequenc
             f"have sizes {shape}"
         )
     if key == "transition":
-        entries = sparse.csr_array(array.reshape(flat)).tocoo()
+        entries = sparse.coo_array(array.reshape(flat))
+        if flat[0] <= 10 * entries.nnz:  # the quick way to add duplicates needs an array per row
+            entries = entries.tocsr().tocoo()
+        else:
+            entries.sum_duplicates()
         values = np.asarray(entries.data, dtype=float)
         codes = [*np.unravel_index(entries.row, shape[:-1]), entries.col]
     else:

@@ -1,9 +1,10 @@
 """The `dp` backend: exact dynamic programming for fresh problems with one constraint."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from toc_opt.parallel import one_blas_thread
-from toc_opt.policies.constraints import constraints_of
+from toc_opt.policies.constraints import Constraint, constraints_of
 from toc_opt.policies.evaluation import NeverEndsError
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.prices import Mix, PriceSearch
@@ -37,9 +38,13 @@ def answer_of(search: PriceSearch, mix: Mix | None, limit: float, priced: bool) 
     )
 
 
-def solve_first_constraint(task: Task) -> Answer:
-    """Solve under the first constraint alone; the bound holds under any others too."""
-    constraint = next(iter(constraints_of(task.problem, task.budget)), None)
+def under_each_constraint(task: Task) -> Iterator[Answer]:
+    """Solve under each constraint alone. Every bound holds under all of them."""
+    constraints: Sequence[Constraint | None] = constraints_of(task.problem, task.budget)
+    return (_under(task, constraint) for constraint in constraints or [None])
+
+
+def _under(task: Task, constraint: Constraint | None) -> Answer:
     limit = constraint.limit if constraint else 0.0
     search = PriceSearch(task.problem, constraint, task.settings.watch)
     try:
@@ -48,13 +53,13 @@ def solve_first_constraint(task: Task) -> Answer:
             mix = mix and search.narrowed(mix, limit)
     except NeverEndsError:
         return replace(answer_of(search, search.mix(limit), limit, False), stop="limit")
-    return answer_of(search, mix, limit, task.budget < 1)
+    return answer_of(search, mix, limit, constraint is not None and constraint.kind == "budget")
 
 
 def solve(task: Task) -> Answer:
     """Return the optimal policy, which randomises in at most one state."""
     task.settings.counts("dp")
-    answer = solve_first_constraint(task)
+    (answer,) = under_each_constraint(task)
     if answer.stop != "limit":
         return answer
     # Looping earns budget at a price this high, and policy iteration cannot value that.

@@ -1,6 +1,6 @@
 """Policy iteration on a fresh problem whose one constraint has been given a price."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -304,10 +304,15 @@ class Prober:
         self, process: Process, values: FloatArray, swept: _Sweep, allowed: float
     ) -> tuple[FloatArray, _Sweep]:
         """Tighten the line of a rule that is good enough, reusing its factorisation."""
+        base = self._start @ values
         while swept.spread > allowed:
             trial = values + process.solver.values(swept.residual, None, 0.3)
             again = self._greedy(trial, swept.price, None, None)
-            if again.spread > 0.6 * swept.spread:
+            # What matters is how far the line is above the rule, not how far values overshoot.
+            again = replace(
+                again, spread=self._start @ trial - base + max(again.high, 0) * self._steps
+            )
+            if again.spread > 0.7 * swept.spread:
                 break
             values, swept = trial, again
         return values, swept

@@ -10,7 +10,7 @@ from toc_opt.policies.constraints import constraints_of
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.interface import Answer, Task
 
-_STATES_WORTH_DP = 60
+_CELLS_WORTH_DP = 500
 
 
 @dataclass(frozen=True)
@@ -154,6 +154,11 @@ def backend_named(name: str) -> Backend:
     return replace(BACKENDS[key], name=name)
 
 
+def worth_dp(problem: Problem) -> bool:
+    """Return whether a fresh problem is large enough for `dp` to be quicker than its LP."""
+    return problem.reward.size >= _CELLS_WORTH_DP
+
+
 def automatic(problem: Problem, budget: float, formulation: str | None = None) -> str:
     """Return the backend that suits a reduced problem best."""
     if formulation in ("product", "printed"):
@@ -164,8 +169,8 @@ def automatic(problem: Problem, budget: float, formulation: str | None = None) -
         return "highs"
     if problem.draw is None:
         return "global"
-    large = problem.reward.size >= 9 * _STATES_WORTH_DP
-    return "dp" if large and BACKENDS["dp"].refusal(problem, budget) is None else "highs"
+    suits = worth_dp(problem) and BACKENDS["dp"].refusal(problem, budget) is None
+    return "dp" if suits else "highs"
 
 
 def check(name: str, task: Task) -> Backend:

@@ -3,13 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+from toc_opt.errors import InputError
 from toc_opt.files import PathLike, atomic
 from toc_opt.tables.cells import ESCAPED
 from toc_opt.tables.table import Table
 
 
 def write_table(table: Table, path: PathLike) -> None:
-    """Write the table atomically: as Parquet if the name says so, and otherwise as CSV."""
+    """Write the table atomically: as CSV or Parquet by its name."""
+    if Path(path).suffix.lower() not in (".csv", ".parquet", ".pq"):
+        raise InputError(f"cannot tell the format of {path}; end its name in .csv or .parquet")
     import pyarrow.csv
     import pyarrow.parquet
 
