@@ -92,11 +92,15 @@ class PriceSearch(Prober):
             self.probes,
             key=lambda probe: (abs(probe.use - limit), probe.price * np.sign(limit - probe.use)),
         )
-        guess = self.clearing_price(near.gain, near.visits, limit) if self.steerable else -1.0
+        aim = limit
+        if mix is None or mix.over is mix.under:  # aim a state or so past the limit, to straddle it
+            past = (0.04 * abs(near.use - limit) + near.visits.mean()) * 4.0 ** min(attempt, 3)
+            aim += past if mix else -past
+        guess = self.clearing_price(near.gain, near.visits, aim) if self.steerable else -1.0
         prices = [probe.price for probe in self.probes]
         if mix is None:  # nothing yet is within the limit
             if guess > max(prices) and attempt < 3:
-                return guess + (0.3 * attempt + 0.04) * (guess - max(prices)) + 1e-9 * guess
+                return guess * (1 + 1e-9)
             unit = np.abs(self.problem.reward).max() / max(
                 self.per_ask.max(),
                 0 if self.per_step is None else np.abs(self.per_step).max(),
@@ -105,7 +109,7 @@ class PriceSearch(Prober):
             return float(max(prices) * (1 + 0.02 * 4 ** min(attempt, 5)) or 0.01 * unit or 1.0)
         if mix.over is mix.under:  # nothing yet is beyond it
             if 0 <= guess < min(prices) and attempt < 3:
-                return max(guess - (0.3 * attempt + 0.04) * (min(prices) - guess), 0.0)
+                return guess * (1 - 1e-9)
             return max(min(prices) * (1 - 0.02 * 4**attempt), 0.0)
         over, under = mix.over, mix.under
         if going_well and np.count_nonzero(over.rule.ask != under.rule.ask) > 8 and mix.weight > 0:
