@@ -100,3 +100,10 @@ def test_a_small_solve_imports_no_heavy_package():
         "set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("command", ["solve", "frontier", "compare", "plan", "elicit"])
+def test_an_answer_is_never_written_over_the_problem(run, tmp_path, command):
+    path = edited(tmp_path)
+    assert "cannot tell the format" in run(command, path, "--out", path, status=2)
+    assert path.read_text() == MEDICAL.read_text()

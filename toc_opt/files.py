@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,6 +13,8 @@ from toc_opt.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+PICTURES = (".png", ".svg", ".pdf")
+TABLES = (".csv", ".parquet")
 MOST_TEXT_BYTES = 1_000_000_000
 
 
@@ -36,9 +38,11 @@ def read_text(path: PathLike) -> str:
         return file.read_text(encoding="utf-8-sig")
 
 
-def check_writable(path: PathLike) -> None:
-    """Refuse, before any long work, a path that could not be written afterwards."""
+def check_writable(path: PathLike, suffixes: Collection[str] = ()) -> None:
+    """Refuse, before any long work, a path that could not be written, or is of another format."""
     target = Path(path)
+    if suffixes and target.suffix.lower() not in suffixes:
+        raise InputError(f"cannot tell the format of {path}; end its name in {', '.join(suffixes)}")
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: the folder {target.parent} does not exist")
     if target.exists() and not target.is_file():

@@ -26,7 +26,7 @@ def _headings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> 
 @click.command()
 @click.argument("log", type=shared.PATH)
 @click.option("--discount", type=float, required=True)
-@shared.out_flag("--out", "The problem file to write.")
+@shared.out_flag("--out", "The problem file to write.", ".toml")
 @click.option(
     "--randomised", is_flag=True, help="Overrides were made at random, not from what the human saw."
 )
@@ -79,7 +79,7 @@ def estimate(
                 "No problem file was written." if out else "",
             )
         return
-    if out is None or out.suffix.lower() != ".toml":
+    if out is None:
         raise InputError("name the problem file to write, as --out PROBLEM.toml")
     with progress("estimating"):
         found = toc_opt.estimate(

@@ -73,7 +73,7 @@ def _memoryless(problem: Problem, agent: str, watch: Watch) -> float | None:
     "--agent", type=click.Choice(AGENTS), help="For a problem file: plan for this agent only."
 )
 @click.option("--method", type=click.Choice(METHODS), default="auto", show_default=True)
-@shared.out_flag("--out", "Write the controller to a .json file.")
+@shared.out_flag("--out", "Write the controller to a .json file.", ".json")
 @shared.seed_flag
 @shared.json_flag
 @shared.takes_problem
@@ -168,9 +168,12 @@ def plan(
     show_default=True,
     help="Relative gap that counts as optimal.",
 )
-@shared.out_flag("--out", "Write the policy to a .json file.")
+@shared.out_flag("--out", "Write the policy to a .json file.", ".json")
 @shared.out_flag(
-    "--export", "Write the LP over beliefs to a .mps or .lp file; needs noise-free queries."
+    "--export",
+    "Write the LP over beliefs to a .mps or .lp file; needs noise-free queries.",
+    ".mps",
+    ".lp",
 )
 @shared.json_flag
 def elicit(

@@ -11,7 +11,7 @@ from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
 from toc_opt.display.terminal import progress, say, show_facts
 from toc_opt.errors import InputError
-from toc_opt.files import read_json
+from toc_opt.files import TABLES, read_json
 from toc_opt.policies.constraints import breaches, budget_of, constraints_of
 from toc_opt.policies.evaluation import aligned
 from toc_opt.policies.policy import Policy
@@ -88,7 +88,7 @@ def evaluate(source: Source, policy: Path, budget: float | None, as_json: bool) 
 )
 @shared.seed_flag
 @shared.time_flag("Seconds for the solve, where no POLICY is given.")
-@shared.out_flag("--log", "Write every step to a .csv or .parquet file.")
+@shared.out_flag("--log", "Write every step to a .csv or .parquet file.", *TABLES)
 @shared.json_flag
 @shared.takes_problem
 @click.argument("policy", type=shared.PATH, required=False)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from toc_opt.errors import InputError
-from toc_opt.files import check_writable, json_text, write_json
+from toc_opt.files import PICTURES, check_writable, json_text, write_json
 from toc_opt.problems.options import with_rules
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.problem_file import load
@@ -56,22 +56,19 @@ def time_flag(about: str) -> Callable[[Command], Command]:
     return click.option("--time-limit", type=float, help=about)
 
 
-def out_flag(name: str, about: str, required: bool = False) -> Callable[[Command], Command]:
-    return click.option(name, type=PATH, callback=_writable, required=required, help=about)
+def out_flag(name: str, about: str, *suffixes: str) -> Callable[[Command], Command]:
+    """Return a flag for a file to write, whose name is checked before any work is done."""
 
+    def checked(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+        if path is not None:
+            check_writable(path, suffixes)
+        return path
 
-def _drawable(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-    if path is not None:
-        from toc_opt.display.plots import check_plot_path
-
-        check_plot_path(path)
-    return path
+    return click.option(name, type=PATH, callback=checked, help=about)
 
 
 def plot_flag(what: str) -> Callable[[Command], Command]:
-    return click.option(
-        "--plot", type=PATH, callback=_drawable, help=f"Draw {what} to a .png, .svg or .pdf file."
-    )
+    return out_flag("--plot", f"Draw {what} to a .png, .svg or .pdf file.", *PICTURES)
 
 
 def takes_workers(command: Callable[..., None]) -> Callable[..., None]:

@@ -17,7 +17,7 @@ from toc_opt.display.sentences import baseline_rows, figures, verdict
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
 from toc_opt.policies.describe import rule_rows
-from toc_opt.policies.policy_file import check_policy_path, save_policy
+from toc_opt.policies.policy_file import SUFFIXES, save_policy
 from toc_opt.problems.structure import problem_class
 from toc_opt.watch import Watch
 from toc_opt.wording import shown
@@ -44,7 +44,7 @@ def _backend_options(
 @click.option("--backend", default="auto", show_default=True, help="See: toc-opt backends.")
 @shared.time_flag("Seconds in all; by default 60 for nonconvex problems, and else none.")
 @shared.gap_flag
-@shared.out_flag("--out", "Write the policy to a .json, .csv or .parquet file.")
+@shared.out_flag("--out", "Write the policy to a .json, .csv or .parquet file.", *SUFFIXES)
 @shared.json_flag
 @shared.formulation_flag
 @shared.options_flag
@@ -75,8 +75,6 @@ def solve(
     **arguments: Any,
 ) -> None:
     """Find the best policy within a budget. Ctrl-C returns the best so far."""
-    if out is not None:
-        check_policy_path(out)
     backend, options = _backend_options(backend, preset, order)
     began = time.perf_counter()
     with progress("solving") as listener:
@@ -152,7 +150,9 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[fl
 @shared.time_flag("Seconds for the whole curve; by default 60 for nonconvex problems.")
 @shared.gap_flag
 @shared.out_flag(
-    "--out", "Write the points to a .csv or .parquet file, or with their policies to .json."
+    "--out",
+    "Write the points to a .csv or .parquet file, or with their policies to .json.",
+    *SUFFIXES,
 )
 @shared.plot_flag("the curve")
 @shared.json_flag
@@ -202,7 +202,7 @@ def frontier(
 @shared.gap_flag
 @shared.formulation_flag
 @shared.options_flag
-@shared.out_flag("--out", "Write the rows to a .csv, .parquet or .json file.")
+@shared.out_flag("--out", "Write the rows to a .csv, .parquet or .json file.", *SUFFIXES)
 @shared.plot_flag("gap against time")
 @shared.json_flag
 @shared.takes_problem

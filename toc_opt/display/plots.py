@@ -1,7 +1,6 @@
 """Plots. Figures are made without pyplot, so they need no screen and leave no global state."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,9 @@ from toc_opt.answers.comparison import Comparison
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
-from toc_opt.errors import InputError
-from toc_opt.files import PathLike, atomic, check_writable
+from toc_opt.files import PICTURES, PathLike, atomic, check_writable
 
 _BLUE = "#1f5fa8"
-_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def canvas(x: str, y: str, title: str = "") -> tuple[Figure, Any]:
@@ -33,16 +30,8 @@ def legend(figure: Figure) -> None:
     figure.legend(loc="outside right upper", frameon=False)
 
 
-def check_plot_path(path: PathLike) -> None:
-    check_writable(path)
-    if Path(path).suffix.lower() not in _SUFFIXES:
-        raise InputError(
-            f"cannot tell the format of {path}; end its name in {', '.join(_SUFFIXES)}"
-        )
-
-
 def save_plot(figure: Figure, path: PathLike) -> None:
-    check_plot_path(path)
+    check_writable(path, PICTURES)
     with atomic(path) as scratch:
         figure.savefig(scratch, dpi=120)
 

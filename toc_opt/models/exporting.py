@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from toc_opt.errors import InputError, UnsuitableError
+from toc_opt.errors import UnsuitableError
 from toc_opt.files import PathLike, atomic, check_writable, write_text
 from toc_opt.models import writers
 from toc_opt.models.catalogue import formulate
@@ -34,10 +34,8 @@ class Export:
 
 
 def _writer(path: PathLike) -> Callable[[Program, Path, str], list[str] | None]:
-    if (write := WRITERS.get(Path(path).suffix.lower())) is None:
-        raise InputError(f"cannot tell the format of {path}; end its name in {', '.join(WRITERS)}")
-    check_writable(path)
-    return write
+    check_writable(path, WRITERS)
+    return WRITERS[Path(path).suffix.lower()]
 
 
 def write_program(program: Program, path: PathLike, title: str) -> tuple[Path, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from toc_opt.errors import InputError, unknown
-from toc_opt.files import PathLike, read_json, write_json
+from toc_opt.files import TABLES, PathLike, check_writable, read_json, write_json
 from toc_opt.policies.policy import Policy
 from toc_opt.problems.indexing import repeated, rescaling
 from toc_opt.problems.problem import check_size
@@ -16,7 +16,7 @@ from toc_opt.tables.table import Labels, Schema, Table
 from toc_opt.tables.write import write_table
 
 FORMAT = 1
-SUFFIXES = (".json", ".csv", ".parquet")
+SUFFIXES = (".json", *TABLES)
 _DECISIONS = ("ask", "alone", "advised")
 _SCHEMA = Schema(
     "policy",
@@ -37,14 +37,9 @@ def policy_document(policy: Policy) -> dict[str, Any]:
     }
 
 
-def check_policy_path(path: PathLike) -> None:
-    if Path(path).suffix.lower() not in SUFFIXES:
-        raise InputError(f"cannot tell the format of {path}; end its name in {', '.join(SUFFIXES)}")
-
-
 def save_policy(policy: Policy, path: PathLike, about: Mapping[str, Any] | None = None) -> None:
     """Write a policy as .json, with any further keys in `about`, or as a .csv or .parquet table."""
-    check_policy_path(path)
+    check_writable(path, SUFFIXES)
     if Path(path).suffix.lower() == ".json":
         write_json(path, {**(about or {}), **policy_document(policy)})
     else:

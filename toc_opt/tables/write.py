@@ -3,20 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-from toc_opt.errors import InputError
-from toc_opt.files import PathLike, atomic
+from toc_opt.files import TABLES, PathLike, atomic, check_writable
 from toc_opt.tables.cells import ESCAPED
 from toc_opt.tables.table import Table
 
 
 def write_table(table: Table, path: PathLike) -> None:
     """Write the table atomically: as CSV or Parquet by its name."""
-    if Path(path).suffix.lower() not in (".csv", ".parquet", ".pq"):
-        raise InputError(f"cannot tell the format of {path}; end its name in .csv or .parquet")
+    check_writable(path, TABLES)
     import pyarrow.csv
     import pyarrow.parquet
 
-    parquet = Path(path).suffix.lower() in (".parquet", ".pq")
+    parquet = Path(path).suffix.lower() == ".parquet"
     writer = pyarrow.parquet.ParquetWriter if parquet else pyarrow.csv.CSVWriter
     texts = _texts(table, escape=not parquet)
     schema = _arrow(table.take(slice(0)), texts).schema
