@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from toc_opt.answers.solving import NONCONVEX_SECONDS
+from toc_opt.answers.solving import finite_seconds
 from toc_opt.errors import InputError
 from toc_opt.parallel import results_in_order
 from toc_opt.policies.constraints import budget_of
@@ -166,9 +166,7 @@ def compare(
         raise InputError("backends is empty")
     for name in {*names, *(options or ())} - {"auto"}:
         backend_named(name)
-    seconds = (
-        NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
-    )
+    seconds = finite_seconds(time_limit)
     shared = {
         "problem": problem,
         "budget": budget,

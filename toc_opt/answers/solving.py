@@ -66,6 +66,11 @@ def solve(
         return solution
 
 
+def finite_seconds(time_limit: float | None) -> float:
+    """Return the time limit of work that always has one."""
+    return NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
+
+
 def seconds_for(
     problem: Problem,
     time_limit: float | None,
@@ -74,7 +79,7 @@ def seconds_for(
 ) -> float:
     """Return the time limit in force."""
     if time_limit is not None:
-        return math.inf if time_limit == math.inf else checked_number("time limit", time_limit, 0)
+        return math.inf if time_limit == math.inf else finite_seconds(time_limit)
     hard = reduced(problem).draw is None or problem.rules.deterministic
     hard |= backend in ("global", "local", "rlt", "sdp") or formulation not in (None, "lp")
     return NONCONVEX_SECONDS if hard else math.inf

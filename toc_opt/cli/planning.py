@@ -8,7 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
-from toc_opt.answers.solving import NONCONVEX_SECONDS, attempt
+from toc_opt.answers.solving import attempt, finite_seconds
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
 from toc_opt.display.terminal import progress, say, show, show_facts
@@ -90,9 +90,7 @@ def plan(
 
     An agent with memory pays a cost per ask and has no budget.
     """
-    seconds = (
-        NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
-    )
+    seconds = finite_seconds(time_limit)
     plans: dict[str, Plan] = {}
     plain: dict[str, float | None] = {}
     with progress("planning") as listener:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from toc_opt.answers.solution import Status
-from toc_opt.answers.solving import NONCONVEX_SECONDS, solve
+from toc_opt.answers.solving import finite_seconds, solve
 from toc_opt.arrays import FloatArray, IntArray, csr
 from toc_opt.elicitation.belief_lp import belief_graph, context_of
 from toc_opt.elicitation.model import Elicitation
@@ -81,9 +81,7 @@ def elicit(
     A `budget` on queries per step, by default the problem's, needs noise-free queries.
     """
     budget = problem.budget if budget is None else checked_number("budget", budget, 0)
-    watch = Watch(
-        NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
-    )
+    watch = Watch(finite_seconds(time_limit))
     full = float(
         sum(
             p * _optimum(problem, reward)

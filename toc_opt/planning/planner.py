@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from toc_opt.answers.solution import Status
-from toc_opt.answers.solving import NONCONVEX_SECONDS
+from toc_opt.answers.solving import finite_seconds
 from toc_opt.errors import UnsuitableError, unknown
 from toc_opt.parallel import one_blas_thread
 from toc_opt.planning.blocks import Compiled
@@ -66,9 +66,7 @@ def plan(
     For a problem, `agent` is "never", "always" or "choose", as in `to_pomdp`. The `method` is
     "exact" (incremental pruning), "point-based", or "auto", which tries the first if small.
     """
-    seconds = (
-        NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
-    )
+    seconds = finite_seconds(time_limit)
     watch = Watch(seconds, progress, model.sign)
     with watch.catching_interrupt():
         return plan_within(
