@@ -1,0 +1,50 @@
+# The public names. `__init__.py` reads this file, whose imports must be relative.
+from .answers.comparison import Comparison as Comparison, compare as compare
+from .answers.curve import Frontier as Frontier, frontier as frontier
+from .answers.own_solver import solution_from as solution_from
+from .answers.references import baselines as baselines
+from .answers.solution import Solution as Solution
+from .answers.solving import solve as solve
+from .display.page import report as report
+from .elicitation.elicitation_file import load_elicitation as load_elicitation
+from .elicitation.model import Elicitation as Elicitation, Query as Query
+from .elicitation.solving import elicit as elicit
+from .errors import (
+    InputError as InputError,
+    NotInstalledError as NotInstalledError,
+    UnsuitableError as UnsuitableError,
+)
+from .learning.estimation import estimate as estimate
+from .learning.online import learn as learn
+from .learning.partial import value_range as value_range
+from .learning.resampling import (
+    solve_with_confidence as solve_with_confidence,
+    uncertainty as uncertainty,
+)
+from .models.catalogue import formulate as formulate
+from .models.cvxpy_model import to_cvxpy as to_cvxpy
+from .models.exporting import export as export
+from .models.occupation import Formulation as Formulation
+from .models.pyomo_model import to_pyomo as to_pyomo
+from .planning.cassandra import load_pomdp as load_pomdp, save_pomdp as save_pomdp
+from .planning.causal import CausalModel as CausalModel
+from .planning.controller import (
+    Controller as Controller,
+    Runner as Runner,
+    simulate_controller as simulate_controller,
+)
+from .planning.diagnosis import diagnose as diagnose
+from .planning.memory import to_pomdp as to_pomdp
+from .planning.planner import plan as plan
+from .planning.pomdp import BeliefFilter as BeliefFilter, Pomdp as Pomdp
+from .policies.evaluation import Evaluation as Evaluation, evaluate as evaluate
+from .policies.policy import Policy as Policy
+from .policies.policy_file import load_policy as load_policy, save_policy as save_policy
+from .policies.runtime import Agent as Agent
+from .policies.simulation import Simulation as Simulation, simulate as simulate
+from .problems.build import from_frames as from_frames
+from .problems.from_arrays import from_arrays as from_arrays
+from .problems.options import with_rules as with_rules
+from .problems.problem import Problem as Problem
+from .problems.problem_file import load as load, save as save
+from .problems.structure import problem_class as problem_class
