@@ -67,6 +67,30 @@ def ranges(first: IntArray, counts: IntArray) -> IntArray:
     return np.asarray(np.arange(counts.sum()) + np.repeat(first - ends + counts, counts))
 
 
+def typical(values: FloatArray) -> float:
+    """Return about the median size of the entries that are not zero, or zero if none is."""
+    sample = values.reshape(-1)[:: values.size // 499 | 1]
+    sizes = np.abs(sample[sample != 0] if sample.any() else values[values != 0])
+    return (
+        float(np.partition(sizes, (len(sizes) - 1) // 2)[(len(sizes) - 1) // 2])
+        if len(sizes)
+        else 0.0
+    )
+
+
+def best_columns(table: FloatArray) -> tuple[IntArray, FloatArray]:
+    """Return the column of each row's largest entry, and that entry."""
+    if table.shape[1] > 8 or len(table) < 300:
+        choice = table.argmax(axis=1).astype(np.int32)
+        return choice, table[np.arange(len(table)), choice]
+    # On few columns this is far faster than argmax.
+    best, choice = table[:, 0].copy(), np.zeros(len(table), dtype=np.int16)
+    for column in range(1, table.shape[1]):
+        np.maximum(choice, (table[:, column] > best) * np.int16(column), out=choice)
+        np.maximum(best, table[:, column], out=best)
+    return choice, best
+
+
 def freeze(*values: Any) -> None:
     """Make arrays and sparse matrices read-only; pass over anything else."""
     for value in values:

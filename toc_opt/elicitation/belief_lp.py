@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, ratio
+from toc_opt.core.linear import Resolvent
 from toc_opt.elicitation.model import Elicitation
 from toc_opt.errors import UnsuitableError
-from toc_opt.linear import Resolvent
 from toc_opt.models.program import Columns, Program, Rows
 from toc_opt.planning.blocks import Compiled
 from toc_opt.planning.pomdp import joint_label

@@ -14,8 +14,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot, row_sums
+from toc_opt.core.linear import Resolvent
 from toc_opt.errors import UnsuitableError
-from toc_opt.linear import Resolvent
 from toc_opt.planning.pomdp import Pomdp
 from toc_opt.problems.graph import staying_rows
 

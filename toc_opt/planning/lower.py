@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import FloatArray, IntArray, csr, row_sums
-from toc_opt.linear import Resolvent
+from toc_opt.core.linear import Resolvent
 from toc_opt.planning.blocks import Compiled
 from toc_opt.problems.graph import staying_rows
 

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from toc_opt.arrays import FloatArray, IntArray, normalised, row_sums, scale_rows
+from toc_opt.core.linear import EXACT, Resolvent
 from toc_opt.errors import InputError, listing, suggestion
-from toc_opt.linear import EXACT, Resolvent
 from toc_opt.policies.policy import Policy
 from toc_opt.problems.graph import reachable
 from toc_opt.problems.problem import Problem

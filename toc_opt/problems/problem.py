@@ -18,8 +18,8 @@ from toc_opt.arrays import (
     freeze,
     row_sums,
 )
+from toc_opt.core.linear import Halves
 from toc_opt.errors import InputError, listing
-from toc_opt.linear import Halves
 from toc_opt.problems.graph import best_loop, reachable, staying_rows
 from toc_opt.problems.rules import Rules, checked_number
 from toc_opt.tables.table import Labels, Table

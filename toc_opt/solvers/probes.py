@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray
-from toc_opt.linear import EXACT
+from toc_opt.core.linear import EXACT
 from toc_opt.policies.constraints import Constraint
 from toc_opt.policies.evaluation import NeverEndsError, Process
 from toc_opt.policies.full_information import step_limit

@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, entry_rows, row_sums
+from toc_opt.arrays import FloatArray, IntArray, Sparse, entry_rows, row_sums, typical
+from toc_opt.errors import InputError
 
 Direct = Callable[[FloatArray, bool], FloatArray]
 
@@ -19,6 +20,25 @@ _SMALL = 150
 _WIDEST_BAND = 60
 _SLOW_RATE = 0.8
 _WORTH_THREADS = 1_000_000
+_STEPS_WORTH_REFINING = 1e3
+_MOST_STEPS = 1e14
+
+
+class NoValueError(InputError):
+    """A policy's value does not exist, or cannot be computed."""
+
+
+class LostDigitsError(NoValueError):
+    """The chain takes so many steps that a linear solve has no digits left."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"the policy takes over {_MOST_STEPS:.0e} steps to end or to settle, too many for its "
+            "value to be computed; lower the discount or set a horizon"
+        )
+
+    def __reduce__(self) -> tuple[type["LostDigitsError"], tuple[()]]:
+        return LostDigitsError, ()
 
 
 class Halves:
@@ -63,25 +83,82 @@ class Resolvent:
     ----------
     like : Resolvent, optional
         One for a chain of the same kind, whose findings are reused.
+    leak : ndarray, optional
+        What each row lacks of one, known more exactly than a subtraction gives it. Pass it where
+        the chain may take very many steps. Values are then refined to full accuracy, or else
+        `LostDigitsError` is raised.
+
+    Attributes
+    ----------
+    visit_error : float
+        The error in `visits`, as a share of their sum.
     """
 
-    def __init__(self, chain: Sparse, discount: float, like: "Resolvent | None" = None) -> None:
-        self.chain, self.discount = chain, discount
+    def __init__(
+        self,
+        chain: Sparse,
+        discount: float,
+        like: "Resolvent | None" = None,
+        leak: FloatArray | None = None,
+    ) -> None:
+        self.chain, self.discount, self.visit_error = chain, discount, EXACT
         self.size: int = chain.shape[0]
         self._slow: bool = like is not None and like._slow
         self._order: IntArray | None = like._order if like else None
         self._closed: bool | None = like._closed if like else None
         self._direct: Direct | None = None
-        if self.size <= _SMALL or chain.nnz > self.size**2 / 15:
-            self._direct = self._dense()
-        elif self._slow:
-            self._direct = self._banded()
+        self._leak: FloatArray | None = None
+        try:
+            if self.size <= _SMALL or chain.nnz > self.size**2 / 15:
+                self._direct = self._dense()
+            elif self._slow:
+                self._direct = self._banded()
+            if leak is not None:
+                self._guard(leak)
+        except np.linalg.LinAlgError:
+            raise LostDigitsError from None
+
+    def _guard(self, leak: FloatArray) -> None:
+        with np.errstate(all="ignore"):
+            steps = self._solve(np.ones(self.size), False, None, 1e-3 / self.size)
+        if not 0.9 < steps.min() <= steps.max() < _MOST_STEPS:
+            raise LostDigitsError
+        if steps.max() > _STEPS_WORTH_REFINING:
+            self._leak = 1 - self.discount + self.discount * leak
+            self.visit_error = max(EXACT, 1e-15 * steps.max())
 
     def values(
         self, reward: FloatArray, guess: FloatArray | None = None, tolerance: float = EXACT
     ) -> FloatArray:
         """Return the discounted sum of `reward` from each starting point."""
-        return self._solve(reward, False, guess, tolerance)
+        point = self._solve(reward, False, guess, tolerance)
+        if tolerance > EXACT:
+            return point
+        if self._direct is None and np.abs(point).max() > 1e5 * typical(point):
+            point = self._each_to_rounding(reward, point)
+        return point if self._leak is None else self._refined(reward, point, self._leak)
+
+    def _each_to_rounding(self, right: FloatArray, point: FloatArray) -> FloatArray:
+        """Iterate until small values have their digits too, beside the huge ones of a penalty."""
+        for turn in range(0 if self._slow or self.size < 2000 else 20_000):
+            last, point = point, right + self.discount * (self.chain @ point)
+            if turn % 50 == 0 and (abs(point - last) <= 1e-15 * (abs(right) + abs(point))).all():
+                return np.asarray(point)
+        self._direct = self._factorised("COLAMD")
+        return self._direct(right, False)
+
+    def _refined(self, right: FloatArray, point: FloatArray, leak: FloatArray) -> FloatArray:
+        """Correct by residuals in differences of values, which lose nothing to cancellation."""
+        rows, chain = entry_rows(self.chain), self.chain
+        for _ in range(8):
+            drift = np.bincount(rows, chain.data * (point[chain.indices] - point[rows]), self.size)
+            step = self._solve(right - leak * point + self.discount * drift, False, None, 1e-9)
+            point = point + step
+            if (np.abs(step) <= 1e-14 * np.abs(point)).all():
+                return point
+        if np.abs(step).max() > 1e-9 * np.abs(point).max():
+            raise LostDigitsError
+        return point
 
     def visits(
         self, start: FloatArray, guess: FloatArray | None = None, tolerance: float = EXACT
@@ -161,15 +238,17 @@ class Resolvent:
         return False
 
     def _dense(self) -> Direct:
-        system = np.eye(self.size) - self.discount * self.chain.toarray()
+        """Factorise the transpose, in which no rows are swapped, so huge values stay apart."""
+        system = np.eye(self.size) - self.discount * self.chain.toarray().T
         if self.size <= _SMALL:  # spares small problems the import of scipy.linalg
-            return lambda b, flip: np.asarray(
-                np.linalg.solve(system.T if flip else system, b), float
-            )
-        from scipy.linalg import lu_factor, lu_solve
+            inverse = np.linalg.inv(system)
+            return lambda b, flip: np.asarray(inverse @ b if flip else b @ inverse)
+        from scipy.linalg.lapack import dgetrf, dgetrs
 
-        factors = lu_factor(system, overwrite_a=True, check_finite=False)
-        return lambda b, flip: np.asarray(lu_solve(factors, b, trans=flip, check_finite=False))
+        factors, pivots, singular = dgetrf(system, overwrite_a=True)
+        if singular:
+            raise np.linalg.LinAlgError
+        return lambda b, flip: np.asarray(dgetrs(factors, pivots, b, trans=int(not flip))[0])
 
     def _banded(self) -> Direct | None:
         """Factorise the system if it is triangular, or narrow in some order of its points."""
@@ -203,7 +282,10 @@ class Resolvent:
         from scipy.sparse.linalg import splu
 
         system = sparse.csc_array(sparse.eye_array(self.size) - self.discount * self.chain)
-        factors = splu(system, permc_spec=ordering, diag_pivot_thresh=0.0)
+        try:
+            factors = splu(system, permc_spec=ordering, diag_pivot_thresh=0.0)
+        except RuntimeError:
+            raise LostDigitsError from None
         return lambda b, flip: np.asarray(factors.solve(b, "T" if flip else "N"))
 
 

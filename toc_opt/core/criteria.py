@@ -1,0 +1,62 @@
+"""How the amounts of single steps add up to a total."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from toc_opt.arrays import FloatArray, Sparse
+from toc_opt.core.linear import Resolvent
+from toc_opt.core.long_run import LongRun
+
+Chain: TypeAlias = Resolvent | LongRun
+"""A policy's Markov chain, which gives `values` and `visits` under a criterion."""
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """Discounted, until the end of the episode, or the long-run average.
+
+    Attributes
+    ----------
+    discount : float
+        Gamma, which is 1 for the average.
+    longest : float
+        A bound on the steps from any point, where a horizon or a search has given one.
+    steps : float, optional
+        The discounted steps from the start, where every policy takes the same.
+    """
+
+    discount: float
+    average: bool = False
+    longest: float = math.inf
+    steps: float | None = None
+
+    @property
+    def most_steps(self) -> float:
+        """A bound on the discounted steps, which is infinite where a policy might never end."""
+        if self.average:
+            return 1.0
+        return min(self.longest, math.inf if self.discount == 1 else 1 / (1 - self.discount))
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether totals run until an end that some policies may never reach."""
+        return self.most_steps == math.inf
+
+    def worth_of_residual(self, residual: Any) -> Any:
+        """Return the most that a policy earns from at most `residual` a step (Bellman's bound)."""
+        if self.steps is not None:
+            return residual * self.steps
+        return np.where(residual > 0, self.most_steps, 0.0) * residual
+
+    def chain(
+        self, moves: Sparse, ending: Callable[[], FloatArray], like: Chain | None = None
+    ) -> Chain:
+        """Return the solver for a chain, given a way to get each row's chance of ending."""
+        if self.average:
+            return LongRun(moves)
+        leak = ending() if self.most_steps > 1e4 else None
+        return Resolvent(moves, self.discount, like if isinstance(like, Resolvent) else None, leak)

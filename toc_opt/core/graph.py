@@ -1,0 +1,129 @@
+"""Questions about where a process can go, whatever the probabilities."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows
+
+
+def reachable(edges: Sparse, sources: BoolArray) -> BoolArray:
+    """Return the nodes that a path of positive entries leads to from any source."""
+    if sources.all():
+        return sources
+    from scipy.sparse.csgraph import breadth_first_order
+
+    size = edges.shape[0]
+    rooted = sparse.vstack([edges > 0, sparse.csr_array(sources[None, :])], format="csr")
+    rooted.resize(size + 1, size + 1)
+    seen = np.zeros(size + 1, dtype=bool)
+    seen[breadth_first_order(rooted, size, return_predecessors=False)] = True
+    return seen[:size]
+
+
+def components(edges: Sparse, connection: str = "strong") -> IntArray:
+    """Return the component of each node."""
+    from scipy.sparse.csgraph import connected_components
+
+    return np.asarray(connected_components(edges > 0, connection=connection)[1])
+
+
+def closed_classes(chain: Sparse) -> IntArray:
+    """Return for each point the number of its class that is never left, or -1 if it has none."""
+    label, rows = components(chain), entry_rows(chain)
+    closed = np.ones(label.max() + 1, dtype=bool)
+    closed[label[rows[(label[rows] != label[chain.indices]) & (chain.data > 0)]]] = False
+    return np.where(closed, np.cumsum(closed) - 1, -1)[label]
+
+
+@dataclass(frozen=True, eq=False)
+class ChoiceGraph:
+    """Nodes that each pick one of their choices, which leads to nodes by chance or ends.
+
+    Attributes
+    ----------
+    owner : ndarray of shape (choices,)
+    successors : sparse array of shape (choices, nodes)
+    ending : ndarray of shape (choices,)
+        The probability that a choice ends the episode.
+    """
+
+    owner: IntArray
+    successors: Sparse
+    ending: FloatArray
+
+    @property
+    def nodes(self) -> int:
+        return int(self.successors.shape[1])
+
+    @cached_property
+    def _arrivals(self) -> Sparse:
+        return sparse.csr_array(self.successors.T)
+
+    def owners(self, choices: BoolArray) -> BoolArray:
+        """Return the nodes that have one of these choices."""
+        return np.bincount(self.owner[choices], minlength=self.nodes) > 0
+
+    def edges(self, usable: BoolArray) -> Sparse:
+        """Return which nodes lead to which, through usable choices."""
+        choice = np.flatnonzero(usable)
+        return csr(1.0, self.owner[choice], choice, (self.nodes, len(usable))) @ self.successors
+
+    def pruned(self, usable: BoolArray) -> BoolArray:
+        """Return the usable choices that never risk a node with no usable choice."""
+        risky = self.successors @ ~self.owners(usable) > 0
+        if not (risky & usable).any():
+            return usable
+        left = np.bincount(self.owner[usable & ~risky], minlength=self.nodes)
+        stuck = np.flatnonzero((left == 0) & self.owners(usable)).tolist()
+        # A corridor is lost one node at a time, which plain lists do in linear time.
+        kept, counts, owner = (usable & ~risky).tolist(), left.tolist(), self.owner.tolist()
+        first, arriving = self._arrivals.indptr.tolist(), self._arrivals.indices
+        for node in stuck:
+            for choice in arriving[first[node] : first[node + 1]].tolist():
+                if kept[choice]:
+                    kept[choice] = False
+                    counts[owner[choice]] -= 1
+                    if not counts[owner[choice]]:
+                        stuck.append(owner[choice])
+        return np.array(kept)
+
+    def surely_ending(self, usable: BoolArray) -> BoolArray:
+        """Return the usable choices after which the episode can still end with probability one."""
+        while True:
+            usable = self.pruned(usable)
+            hopeful = reachable(self.edges(usable).T, self.owners(usable & (self.ending > 0)))
+            if hopeful[self.owner[usable]].all():
+                return usable
+            usable = usable & hopeful[self.owner]
+
+    def end_components(self, usable: BoolArray) -> BoolArray:
+        """Return the usable choices that a process can make again and again, for ever."""
+        usable, choice = usable & (self.ending == 0), entry_rows(self.successors)
+        while (usable := self.pruned(usable)).any():
+            label = components(self.edges(usable))
+            leaving = choice[label[self.owner[choice]] != label[self.successors.indices]]
+            if not usable[leaving].any():
+                break
+            usable[leaving] = False
+        return usable
+
+    def distances(self, usable: BoolArray) -> FloatArray:
+        """Return for each choice the length of its likeliest short path to an end."""
+        from scipy.sparse.csgraph import dijkstra
+
+        steps = sparse.hstack([self.successors, sparse.csr_array(self.ending[:, None])], "csr")
+        choice, size = entry_rows(steps), self.nodes + 1
+        length = np.where(usable[choice], 1 - 5 * np.log(np.minimum(steps.data, 1)), np.inf)
+        links, link = np.unique(
+            steps.indices * np.int64(size) + self.owner[choice], return_inverse=True
+        )
+        shortest, through = np.full(len(links), np.inf), np.full(len(usable), np.inf)
+        np.minimum.at(shortest, link, length)
+        backwards = csr(np.nan_to_num(shortest, posinf=0), *np.divmod(links, size), (size, size))
+        np.minimum.at(
+            through, choice, length + dijkstra(backwards, indices=size - 1)[steps.indices]
+        )
+        return through

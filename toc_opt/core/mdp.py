@@ -1,0 +1,346 @@
+"""An MDP whose step is: choose a query, hear its signal, act, move.
+
+The agent is at a *place*, where it has a fixed belief over *pairs*. The places of a fresh problem
+are its states. With full information they are the pairs themselves, and for the informed bound
+they are the beliefs that one move can lead to. An ordinary MDP has one query with one signal.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from toc_opt.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Sparse,
+    best_columns,
+    csr,
+    entry_rows,
+    one_hot,
+    row_sums,
+    scale_rows,
+)
+from toc_opt.core.criteria import Criterion
+from toc_opt.core.graph import ChoiceGraph, reachable
+from toc_opt.core.linear import Halves
+from toc_opt.core.streams import Stream
+
+_MOST_EXTRA_ENTRIES = 5_000_000
+_CELLS_AT_ONCE = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Strategy:
+    """A deterministic policy: each place's query, and its action on each signal."""
+
+    query: IntArray
+    action: IntArray
+
+    def but(self, where: BoolArray, other: "Strategy") -> "Strategy":
+        """Return this strategy, following `other` at some places."""
+        return Strategy(
+            np.where(where, other.query, self.query),
+            np.where(where[:, None], other.action, self.action),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Payoff:
+    """A stream as the backups want it.
+
+    Attributes
+    ----------
+    by_action : ndarray of shape (pairs, actions), optional
+    by_query : ndarray of shape (places, queries)
+    by_signal : ndarray of shape (places, signals, actions), optional
+        Already multiplied by the probability of the signal.
+    """
+
+    by_action: FloatArray | None
+    by_query: FloatArray
+    by_signal: FloatArray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Backup:
+    """The worth of each (place, query) against some values, with the best action on each signal."""
+
+    worth: FloatArray
+    action: IntArray
+
+    def greedy(self) -> tuple[Strategy, FloatArray]:
+        """Return the best strategy and its worth. A tie within rounding goes to the first query."""
+        query, best = best_columns(self.worth)
+        query = query * (best - self.worth[:, 0] > 1e-15 * np.abs(best))
+        return Strategy(query, self.action), best
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """What a strategy does: the (place, signal) cells it uses, and its weights on the moves."""
+
+    strategy: Strategy
+    cells: IntArray
+    weights: Sparse
+
+    def earned(self, payoff: Payoff) -> FloatArray:
+        """Return the expected amount of one step from each place."""
+        query, action = self.strategy.query, self.strategy.action
+        total = payoff.by_query[np.arange(len(query)), query]
+        if payoff.by_action is not None:
+            total += self.weights @ payoff.by_action.ravel()
+        if payoff.by_signal is not None:
+            amounts = payoff.by_signal.reshape(action.size, -1)[self.cells, action.flat[self.cells]]
+            total += np.bincount(self.cells // action.shape[1], amounts, len(query))
+        return total
+
+
+def mixed_rows(weights: Sparse, rows: Sparse) -> Sparse:
+    """Return ``weights @ rows`` as a square chain, perhaps with repeated entries."""
+    if rows.nnz > rows.shape[1] ** 2 / 10:
+        return weights @ rows
+    # Where rows seldom overlap, laying them side by side is far cheaper than adding them.
+    part = rows[weights.indices]
+    part.data *= np.repeat(weights.data, np.diff(part.indptr))
+    parts = (part.data, part.indices, part.indptr[weights.indptr])
+    return sparse.csr_array(parts, shape=(rows.shape[1],) * 2)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Mdp:
+    """The dynamics of an MDP. Rewards are given apart, as streams.
+
+    Attributes
+    ----------
+    start : ndarray of shape (places,)
+    state : ndarray of shape (places,)
+        Each place's row in the part `by_query` of a stream.
+    belief : sparse array of shape (places, pairs)
+    says : ndarray of shape (pairs, signals)
+    signal_query : ndarray of shape (signals,)
+    moves : sparse array of shape (pairs * actions, places)
+    ending : ndarray of shape (pairs * actions,)
+    open_query : ndarray of shape (places, queries)
+    open_action : ndarray of shape (places, signals, actions), optional
+        Every signal keeps an open action, even that of a closed query.
+    """
+
+    criterion: Criterion
+    start: FloatArray
+    state: IntArray
+    belief: Sparse
+    says: FloatArray
+    signal_query: IntArray
+    moves: Sparse
+    ending: FloatArray
+    open_query: BoolArray
+    open_action: BoolArray | None = None
+
+    @classmethod
+    def plain(
+        cls,
+        criterion: Criterion,
+        start: FloatArray,
+        moves: Sparse,
+        allowed: BoolArray,
+        ending: FloatArray | None = None,
+    ) -> "Mdp":
+        """Return an ordinary MDP, whose `allowed` actions have shape (places, actions).
+
+        By default, what a row of `moves` lacks of one ends the episode.
+        """
+        size = len(start)
+        if ending is None:
+            ending = np.where((short := 1 - row_sums(moves)) > 1e-14, short, 0.0)
+        return cls(
+            criterion=criterion,
+            start=start,
+            state=np.arange(size),
+            belief=sparse.eye_array(size, format="csr"),
+            says=np.ones((size, 1)),
+            signal_query=np.zeros(1, dtype=int),
+            moves=moves,
+            ending=ending,
+            open_query=np.ones((size, 1), dtype=bool),
+            open_action=None if allowed.all() else allowed[:, None, :],
+        )
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The numbers of places, signals and actions."""
+        return len(self.start), len(self.signal_query), self.moves.shape[0] // len(self.says)
+
+    @cached_property
+    def compact(self) -> bool:
+        """Whether `cell_weights` is small enough to build."""
+        entries = np.count_nonzero(self.says, axis=1)[self.belief.indices].sum()
+        return bool(entries <= 3 * self.belief.nnz + _MOST_EXTRA_ENTRIES)
+
+    @cached_property
+    def cell_weights(self) -> Sparse:
+        """The probability of each pair together with each signal: (places * signals, pairs)."""
+        places, signals, _ = self.shape
+        told = sparse.csr_array(self.says)[self.belief.indices]
+        entry = entry_rows(told)
+        cell = entry_rows(self.belief)[entry] * np.int64(signals) + told.indices
+        weight, pair = self.belief.data[entry] * told.data, self.belief.indices[entry]
+        return csr(weight, cell, pair, (places * signals, len(self.says)))
+
+    @cached_property
+    def possible(self) -> BoolArray:
+        """Which signals can be heard at each place."""
+        return np.asarray(self.belief @ self.says > 0)
+
+    @cached_property
+    def _halves(self) -> Halves:
+        return Halves(self.moves)
+
+    @cached_property
+    def _closed(self) -> tuple[IntArray, IntArray]:
+        actions = np.zeros(0, dtype=bool) if self.open_action is None else ~self.open_action
+        return np.flatnonzero(~self.open_query), np.flatnonzero(actions)
+
+    def payoff(self, stream: Stream) -> Payoff:
+        """Return a stream by place."""
+        (places, signals, actions), pairs = self.shape, len(self.says)
+        by_action, by_query, by_signal = stream.parts
+        if by_action is not None:
+            by_action = np.ascontiguousarray(np.broadcast_to(by_action, (pairs, actions)))
+        if by_query is None:
+            by_query = np.zeros((1, 1))
+        by_query = by_query.take(self.state, axis=0) if len(by_query) > 1 else by_query
+        if by_signal is not None:
+            amounts = np.broadcast_to(by_signal * self.says[:, :, None], (pairs, signals, actions))
+            by_signal = (self.belief @ amounts.reshape(pairs, -1)).reshape(self.shape)
+        return Payoff(
+            by_action, np.broadcast_to(by_query, (places, self.open_query.shape[1])), by_signal
+        )
+
+    def ahead(self, values: FloatArray) -> FloatArray:
+        """Return the discounted next value of each (pair, action)."""
+        return np.asarray(self._halves @ (self.criterion.discount * values)).reshape(
+            len(self.says), -1
+        )
+
+    def by_cell(self, worth: FloatArray) -> Iterator[tuple[int, FloatArray]]:
+        """Yield the (cell, action) sums of a (pair, action) worth in runs, after their place."""
+        if self.compact:
+            yield 0, self.cell_weights @ worth
+            return
+        told = (self.says[:, :, None] * worth[:, None, :]).reshape(len(worth), -1)
+        step = max(_CELLS_AT_ONCE // told.shape[1], 1)
+        for first in range(0, len(self.start), step):
+            yield first, (self.belief[first : first + step] @ told).reshape(-1, worth.shape[1])
+
+    def backup(self, values: FloatArray, payoff: Payoff) -> Backup:
+        """Return one Bellman backup."""
+        (_, signals, actions), (closed_query, closed) = self.shape, self._closed
+        worth, runs = self.ahead(values), []
+        if payoff.by_action is not None:
+            worth += payoff.by_action
+        for first, cells in self.by_cell(worth):
+            span = (first * signals * actions, first * signals * actions + cells.size)
+            if payoff.by_signal is not None:
+                cells += payoff.by_signal.reshape(-1)[slice(*span)].reshape(cells.shape)
+            cells.reshape(-1)[closed[slice(*np.searchsorted(closed, span))] - span[0]] = -np.inf
+            runs.append(best_columns(cells))
+        action, best = runs[0] if len(runs) == 1 else map(np.concatenate, zip(*runs, strict=True))
+        by_query = best.reshape(-1, signals) @ one_hot(self.signal_query, self.open_query.shape[1])
+        by_query += payoff.by_query
+        by_query.reshape(-1)[closed_query] = -np.inf
+        return Backup(by_query, action.reshape(-1, signals))
+
+    def used(self, strategy: Strategy) -> BoolArray:
+        """Return the (place, signal) cells that a strategy can come to."""
+        own = self.signal_query == np.arange(self.open_query.shape[1])[:, None]
+        return np.asarray(own.take(strategy.query, axis=0) & self.possible)
+
+    def differs(self, one: Strategy, other: Strategy) -> BoolArray:
+        """Return the places at which two strategies do not behave alike."""
+        apart = one.query != other.query
+        cells = np.flatnonzero((one.action != other.action) & self.used(one))
+        apart[cells // len(self.signal_query)] = True
+        return np.asarray(apart)
+
+    def course(self, strategy: Strategy) -> Course:
+        """Return what a strategy does."""
+        places, signals, actions = self.shape
+        cells = np.flatnonzero(self.used(strategy))
+        part = self.cell_weights[cells]
+        rows = part.indices * actions
+        rows += np.repeat(strategy.action.reshape(-1)[cells], np.diff(part.indptr))
+        first = np.append(0, np.cumsum(np.bincount(cells // signals, minlength=places)))
+        weights = sparse.csr_array(
+            (part.data, rows, part.indptr[first]), shape=(places, self.moves.shape[0])
+        )
+        if weights.nnz > self.belief.nnz:
+            weights.sum_duplicates()
+        return Course(strategy, cells, weights)
+
+    @cached_property
+    def graph(self) -> ChoiceGraph:
+        """The step as a graph, whose nodes are the places, then the cells, then the moves."""
+        (places, signals, actions), queries = self.shape, self.open_query.shape[1]
+        chance, cell = row_sums(self.cell_weights), np.arange(places * signals)
+        query = cell // signals * queries + self.signal_query[cell % signals]
+        hears = csr(chance, query, cell, (places * queries, len(cell)))
+        given = scale_rows(self.cell_weights, 1 / np.where(chance > 0, chance, 1))
+        acts = sparse.kron(given, sparse.eye_array(actions), format="csr")
+        successors = sparse.block_array(
+            [[None, hears, None], [None, None, acts], [self.moves, None, None]], format="csr"
+        )
+        successors.eliminate_zeros()
+        counts = np.repeat([queries, actions, 1], [places, len(cell), len(self.ending)])
+        ending = np.append(np.zeros(counts.sum() - len(self.ending)), self.ending)
+        return ChoiceGraph(np.repeat(np.arange(len(counts)), counts), successors, ending)
+
+    def split(self, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return an array over the graph's choices as its queries, actions and moves."""
+        queries, actions, moves = np.split(choices, [self.open_query.size, -len(self.ending)])
+        return queries.reshape(self.open_query.shape), actions.reshape(self.shape), moves
+
+    @cached_property
+    def usable(self) -> BoolArray:
+        """The graph's open choices."""
+        actions = self.possible[:, :, None] & (
+            True if self.open_action is None else self.open_action
+        )
+        parts = (
+            self.open_query,
+            np.broadcast_to(actions, self.shape),
+            np.ones(len(self.ending), bool),
+        )
+        return np.concatenate([part.ravel() for part in parts])
+
+    def narrowed(self, queries: BoolArray, actions: BoolArray) -> "Mdp":
+        """Return the MDP with only these choices, except where that would leave none."""
+        before = True if self.open_action is None else self.open_action
+        narrow = replace(
+            self,
+            open_query=np.where(queries.any(axis=1, keepdims=True), queries, self.open_query),
+            open_action=np.where(actions.any(axis=2, keepdims=True), actions, before),
+        )
+        for name in {"compact", "cell_weights", "possible", "graph"} & self.__dict__.keys():
+            narrow.__dict__[name] = self.__dict__[name]
+        return narrow
+
+    @cached_property
+    def ending_surely(self) -> tuple["Mdp", BoolArray, Strategy]:
+        """The MDP without choices that risk never ending, the places that it can reach, and a
+        strategy that heads for the end.
+        """
+        graph, places = self.graph, len(self.start)
+        usable = graph.surely_ending(self.usable)
+        sources = np.append(self.start > 0, np.zeros(graph.nodes - places, dtype=bool))
+        live = (reachable(graph.edges(usable), sources) & graph.owners(usable))[:places]
+        safe = self.narrowed(*self.split(usable)[:2])
+        queries, actions, _ = self.split(np.minimum(graph.distances(usable), 1e300))
+        heading = Strategy(
+            np.where(safe.open_query, queries, np.inf).argmin(axis=1),
+            np.where(np.asarray(safe.open_action), actions, np.inf).argmin(axis=2),
+        )
+        return safe, live, heading
