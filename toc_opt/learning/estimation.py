@@ -112,6 +112,7 @@ def estimate(
     problem = replace(factored(fitter.problem(discount, rules, name)), counts=counts.to_table())
     count = fitter.per_cell(counts.count)[~forbidden[fitter.pair_state]]
     notes = [
+        *log.notes,
         (
             "Advice is taken to be fresh: without episode and step, or successive asks, that "
             "cannot be tested."

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from toc_opt.arrays import FloatArray, IntArray
-from toc_opt.errors import InputError, unknown
+from toc_opt.errors import InputError, listing, unknown
 from toc_opt.problems.options import check_keys, label_list
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Labels, Schema, Table
@@ -18,11 +18,12 @@ LOG = Schema(
     ("state", "advice", "action", "next_state", "episode"),
     ("reward", "step", "probability"),
     optional=("episode", "step", "probability"),
-    blank=("advice",),
+    blank=("advice", "action", "next_state", "reward", "step", "probability"),  # for padding
     others=True,
 )
 BLOCKS = 100
 _FEWEST_EPISODES = 40
+_FEWEST_STARTS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,11 +104,12 @@ class Counts:
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """A log's counts, and what its columns allow."""
+    """A log's counts, what its columns allow, and notes on the rows that were set aside."""
 
     counts: Counts
     sequenced: bool
     has_probabilities: bool
+    notes: tuple[str, ...]
 
 
 def read_log(
@@ -121,8 +123,8 @@ def read_log(
     ends, arrivals = tuple(label_list("terminal", terminal).names), table.labels["next_state"].names
     for end in (end for end in ends if end not in arrivals):
         raise InputError(f"terminal: {unknown('next_state', end, arrivals)}")
+    table, ends, notes = _without_padding(table, ends)
     states, actions = table.labels["state"].used(), table.labels["action"].used()
-    table.refuse(table.labels["state"].positions(ends) >= 0, "a step is taken in a terminal state")
     advice = tuple(name for name in table.labels["advice"].used() if name)
     if not advice:
         raise InputError(f"{table.name}: no row has advice, so nothing can be said of asking")
@@ -139,7 +141,11 @@ def read_log(
         logged = table.numbers["probability"]
         table.refuse((logged <= 0) | (logged > 1), "is outside (0, 1]", "probability")
         weight = 1 / logged
-    block, then, first = _sequence(table, state, arrives, heard, len(states))
+    block, then, first, late = _sequence(table, state, arrives, heard, len(states))
+    if late:
+        notes.append(
+            f"{late:,} episodes lack their first rows, and are left out of the start distribution."
+        )
     codes = (block, state, heard, table.positions("action", actions), arrives, then)
     reward = table.numbers["reward"] if weight is None else weight * table.numbers["reward"]
     sequenced = "episode" in table or "step" in table
@@ -187,19 +193,91 @@ def read_log(
         earned,
         starts,
     )
-    return Log(counts, sequenced, weight is not None)
+    return Log(counts, sequenced, weight is not None, tuple(notes))
+
+
+def _without_padding(
+    table: Table, ends: tuple[str, ...]
+) -> tuple[Table, tuple[str, ...], list[str]]:
+    """Return the rows that are real steps, the terminal states, and notes on what was dropped.
+
+    Besides those named, a state is terminal if the log enters it and then never leaves it or
+    earns anything there. Counting such rows as steps would dilute the share of asks.
+    """
+    state, arrival = table.labels["state"], table.labels["next_state"]
+    earns = np.nan_to_num(table.numbers["reward"]) != 0
+    reached = arrival.positions(state.names)
+    moves = (reached != state.codes) & ~arrival.blank()
+
+    def having(rows: Any) -> Any:
+        return np.bincount(rows, minlength=len(state.names)) > 0
+
+    absorbing = having(reached[moves & (reached >= 0)]) & ~having(state.codes[moves])
+    earning = having(state.codes[earns])
+    idle, lasting = (
+        tuple(state.names[at] for at in np.flatnonzero(chosen) if state.names[at] not in ends)
+        for chosen in (absorbing & ~earning, absorbing & earning)
+    )
+    ends, notes = ends + idle, []
+    if idle:
+        notes.append(f"Taken as terminal, since nothing more happens there: {listing(idle)}.")
+    if lasting:
+        notes.append(
+            f"The log never leaves {listing(lasting)} but has rewards there, so those rows count "
+            "as steps. If they only pad episodes, set their reward to 0."
+        )
+    if (padding := state.positions(ends) >= 0).any():
+        table.refuse(
+            padding & moves & (arrival.positions(ends) < 0), "a step leaves a terminal state"
+        )
+        table.refuse(
+            padding & earns,
+            "is earned in a terminal state (add it to the step that ends the episode, or set it "
+            "to 0 if the row is padding)",
+            "reward",
+        )
+        notes.append(f"{np.count_nonzero(padding):,} rows in terminal states were passed over.")
+        table = table.take(~padding)
+    for name in ("action", "next_state"):
+        table.refuse(table.labels[name].blank(), f"{name} is blank")
+    for name, values in table.numbers.items():
+        table.refuse(np.isnan(values), f"{name} is blank or NaN")
+    return table, ends, notes
+
+
+def _late_starts(table: Table, openings: IntArray) -> IntArray:
+    """Return those of the episodes' first rows that come after the step where episodes begin.
+
+    That takes steps which count from 0 or 1 in each episode. Times, and numbers that run on
+    through the whole log, say nothing of missing rows.
+    """
+    step = table.numbers["step"]
+    origin = step[openings].min()
+    late = openings[step[openings] > origin]
+    if not len(late) or origin not in (0, 1) or len(np.unique(step)) == len(step):
+        return late[:0]
+    if (whole := len(openings) - len(late)) < min(_FEWEST_STARTS, len(openings) / 10):
+        raise InputError(
+            f"{table.name}: only {whole:,} of {len(openings):,} episodes have step {origin:g}, too "
+            "few to tell where episodes start; if no rows are missing, count each episode's "
+            f"steps from {origin:g}"
+        )
+    return late
 
 
 def _sequence(
     table: Table, state: IntArray, arrives: IntArray, heard: IntArray, states: int
-) -> tuple[Any, Any, Any]:
-    """Return each row's block, the next step's advice, and whether it began an episode."""
+) -> tuple[Any, Any, Any, int]:
+    """Return each row's block, the next step's advice and whether it began an episode, and the
+    number of episodes that lack their first rows.
+    """
     rows = len(table)
     if "episode" not in table and "step" not in table:
         return (
             np.random.default_rng(0).integers(0, BLOCKS, rows, np.int8),
             np.zeros(rows, np.int8),
             np.ones(rows, dtype=bool),
+            0,
         )
     episodes = table.labels.get("episode", Labels(np.zeros(rows, np.int32), ("",)))
     # Ranking episodes by a hash of their labels makes blocks independent of the order of rows.
@@ -246,8 +324,10 @@ def _sequence(
     )
     then[before[linked]] = heard[after[linked]]
     first[after] = ~same | (arrives[before] >= states)
+    late = order[:0] if step is None else _late_starts(table, order[np.append(True, ~same)])
+    first[late] = False
     if len(rank) >= _FEWEST_EPISODES:
         block[:] = episode % BLOCKS
     else:  # too few episodes to resample, so they are cut into stretches
         block[order] = np.arange(rows) * BLOCKS // rows
-    return block, then, first
+    return block, then, first, len(late)
