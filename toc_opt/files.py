@@ -1,11 +1,14 @@
-"""Reading text, and writing files so that none is ever left half-written."""
+"""Reading text, and writing files so that none is left half-written or replaced by mistake."""
 
 import json
 import os
 import shutil
+import stat
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,11 +20,49 @@ PICTURES = (".png", ".svg", ".pdf")
 TABLES = (".csv", ".parquet")
 MOST_TEXT_BYTES = 1_000_000_000
 
+unfinished: set[Path] = set()
+"""The scratch files that are being written."""
+
+
+@dataclass(frozen=True)
+class _Ledger:
+    """The existing files that a command reads and will write, by device and inode."""
+
+    inputs: dict[tuple[int, int], PathLike] = field(default_factory=dict)
+    outputs: dict[tuple[int, int], PathLike] = field(default_factory=dict)
+
+
+_ledger: ContextVar[_Ledger | None] = ContextVar("ledger", default=None)
+
+
+@contextmanager
+def protecting_inputs() -> Iterator[None]:
+    """Within the block, refuse any file that is both read and to be written, under any name."""
+    token = _ledger.set(_Ledger())
+    try:
+        yield
+    finally:
+        _ledger.reset(token)
+
+
+def _record(path: PathLike, *, output: bool) -> None:
+    if (ledger := _ledger.get()) is None:
+        return
+    status = Path(path).stat()
+    file = status.st_dev, status.st_ino
+    (ledger.outputs if output else ledger.inputs)[file] = path
+    if file in ledger.inputs and file in ledger.outputs:
+        raise InputError(
+            f"cannot write {ledger.outputs[file]}: it would replace the input "
+            f"{ledger.inputs[file]}; choose another name"
+        )
+
 
 @contextmanager
 def reading(path: PathLike) -> Iterator[Path]:
     """Turn a failure to read the file into an error that names it."""
     try:
+        _record(path, output=False)
         yield Path(path)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
@@ -38,23 +79,36 @@ def read_text(path: PathLike) -> str:
         return file.read_text(encoding="utf-8-sig")
 
 
+def _read_only(path: Path) -> bool:
+    """The mode counts as well as the access, since root has access to everything."""
+    return not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK))
+
+
 def check_writable(path: PathLike, suffixes: Collection[str] = ()) -> None:
     """Refuse, before any long work, a path that could not be written, or is of another format."""
     target = Path(path)
     if suffixes and target.suffix.lower() not in suffixes:
         raise InputError(f"cannot tell the format of {path}; end its name in {', '.join(suffixes)}")
-    if not target.parent.is_dir():
-        raise InputError(f"cannot write {path}: the folder {target.parent} does not exist")
-    if target.exists() and not target.is_file():
-        raise InputError(f"cannot write {path}: it is not a regular file")
+    if target.exists():
+        if not target.is_file():
+            raise InputError(f"cannot write {path}: it is not a regular file")
+        if _read_only(target):
+            raise InputError(f"cannot write {path}: it is read-only")
+        _record(path, output=True)
+    folder = (Path(os.path.realpath(target)) if target.is_symlink() else target).parent
+    if not folder.is_dir():
+        raise InputError(f"cannot write {path}: the folder {folder} does not exist")
+    if _read_only(folder):
+        raise InputError(f"cannot write {path}: the folder {folder.resolve()} is read-only")
 
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block has succeeded."""
     check_writable(path)
-    target = Path(path).resolve()
+    target = Path(os.path.realpath(path))
     scratch = target.with_name(f".{os.urandom(6).hex()}.partial{target.suffix}")
+    unfinished.add(scratch)
     try:
         yield scratch
         with scratch.open("r+b") as written:
@@ -66,6 +120,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
         scratch.unlink(missing_ok=True)
+        unfinished.discard(scratch)
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -1,12 +1,17 @@
 """The command line. Each command's module is imported only when it runs."""
 
+import os
 import signal
+import socket
 import sys
+import threading
+import time
 from importlib import import_module
 
 import click
 
 from toc_opt.errors import InputError
+from toc_opt.files import protecting_inputs, unfinished
 
 COMMANDS = {
     "solve": ("solving", "Find the best policy within a budget."),
@@ -44,7 +49,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            with protecting_inputs():
+                return super().invoke(ctx)
         except InputError as error:
             click.echo(f"error: {error}", err=True)
         except MemoryError:
@@ -65,7 +71,34 @@ def cli() -> None:
     """
 
 
+def _abort_when_stuck() -> None:
+    """End the process soon after a Ctrl-C that comes while there is no answer to keep.
+
+    Python raises KeyboardInterrupt only once compiled code returns, and sorting a large log, for
+    one, takes seconds. Work that keeps its best answer has its own handler, and is left alone.
+    """
+    listening, ringing = socket.socketpair()
+    ringing.setblocking(False)
+    signal.set_wakeup_fd(ringing.fileno(), warn_on_full_buffer=False)
+
+    def wait() -> None:
+        with listening, ringing:
+            while (
+                listening.recv(1)[0] != signal.SIGINT
+                or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+            ):
+                pass
+            time.sleep(1)
+            for scratch in list(unfinished):
+                scratch.unlink(missing_ok=True)
+            os.write(2, b"\nAborted!\n")
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
 def main() -> None:
+    _abort_when_stuck()
     # Leaving by an exception removes scratch files and stops workers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -33,21 +33,35 @@ class Export:
     readers: str
 
 
-def _writer(path: PathLike) -> Callable[[Program, Path, str], list[str] | None]:
-    check_writable(path, WRITERS)
-    return WRITERS[Path(path).suffix.lower()]
+def _order_file(model: Path) -> Path:
+    return model.with_suffix(".col")
+
+
+def _key_file(model: Path) -> Path:
+    return model.with_name(f"{model.name}.names.csv")
+
+
+def checked_writer(path: PathLike) -> Callable[[Program, Path, str], list[str] | None]:
+    """Return the writer for a file's name, once it and the files beside it may be written."""
+    model = Path(path)
+    check_writable(model, WRITERS)
+    check_writable(_key_file(model))
+    write = WRITERS[model.suffix.lower()]
+    if write is writers.write_nl:
+        check_writable(_order_file(model))
+    return write
 
 
 def write_program(program: Program, path: PathLike, title: str) -> tuple[Path, ...]:
     """Write a program in the format of the file's name, and return every file written."""
-    target = Path(path)
+    target, write = Path(path), checked_writer(path)
     with atomic(target) as scratch:
-        order = _writer(target)(program, scratch, plain(title) or "problem")
+        order = write(program, scratch, plain(title) or "problem")
     files = [target]
     if order is not None:
-        files.append(target.with_suffix(".col"))
+        files.append(_order_file(target))
         write_text(files[-1], "\n".join(order) + "\n")
-    changed, key = legend(program), target.with_name(f"{target.name}.names.csv")
+    changed, key = legend(program), _key_file(target)
     if len(changed) or key.exists():  # a key left by an earlier export would mislead
         files.append(key)
         write_table(changed, key)
@@ -58,7 +72,7 @@ def export(
     problem: Problem, path: PathLike, budget: float | None = None, formulation: str | None = None
 ) -> Export:
     """Write the problem's program to a ``.mps``, ``.lp``, ``.nl`` or ``.dat-s`` (SDPA) file."""
-    write = _writer(path)
+    write = checked_writer(path)
     semidefinite = write is writers.write_sdpa
     made = formulate(problem, budget, formulation or ("sdp" if semidefinite else None))
     program = made.program
