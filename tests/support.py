@@ -51,3 +51,16 @@ def following(problem, overrides=0.0, ask=1.0):
     return toc_opt.Policy(
         problem.states, problem.advice, problem.actions, np.full(len(alone), ask), alone, advised
     )
+
+
+def log_of(problem, rows, overrides=0.1, ask=1.0, seed=0):
+    """Return a synthetic log with rewards of 0 or 1, and no probabilities."""
+    frame = toc_opt.simulate(
+        problem, following(problem, overrides, ask), rows // 50, steps=50, seed=seed, log=True
+    ).log.to_frame()
+    frame["reward"] = (np.random.default_rng(seed).random(len(frame)) < frame["reward"]).astype(int)
+    return frame.drop(columns="probability")
+
+
+def fitted(frame, discount=0.99, **arguments):
+    return toc_opt.estimate(frame, discount, randomised=True, **arguments).problem

@@ -1,30 +1,15 @@
 """From logs to problems, and how far to trust them."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pandas as pd
 import pytest
 from oracle import dense
-from support import MEDICAL, case, following
+from support import MEDICAL, case, fitted, log_of
 
 import toc_opt
 from toc_opt.learning.estimation import UnidentifiedError
 
 TRUTH = 62.516
-
-
-def log_of(problem, rows, overrides=0.1, ask=1.0, seed=0):
-    """Return a synthetic log with rewards of 0 or 1, and no probabilities."""
-    frame = toc_opt.simulate(
-        problem, following(problem, overrides, ask), rows // 50, steps=50, seed=seed, log=True
-    ).log.to_frame()
-    frame["reward"] = (np.random.default_rng(seed).random(len(frame)) < frame["reward"]).astype(int)
-    return frame.drop(columns="probability")
-
-
-def fitted(frame, discount=0.99, **arguments):
-    return toc_opt.estimate(frame, discount, randomised=True, **arguments).problem
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +81,7 @@ def test_persistent_advice_is_found_and_estimated():
     truth = case("sticky-2x2")
     problem = fitted(log_of(truth, 100_000, overrides=0.4), 0.95)
     assert toc_opt.problem_class(problem) == "persistent advice"
-    solution = toc_opt.solve(problem, 0.3)
+    solution = toc_opt.solve(problem, 0.3, confidence=0.5)
     assert solution.value == pytest.approx(14.5305, abs=0.15)
     assert 14.5305 in toc_opt.uncertainty(solution).value
 
@@ -149,21 +134,13 @@ def test_no_gain_is_claimed_for_noise(seed):
     made = dense(seed, "fresh", 3)
     made.human[:] = 0.5
     doubt = toc_opt.uncertainty(
-        toc_opt.solve(fitted(log_of(made.problem(), 2000, 0.3, seed=seed), 0.9), 0.5), 40
+        toc_opt.solve(
+            fitted(log_of(made.problem(), 2000, 0.3, seed=seed), 0.9), 0.5, confidence=0.5
+        ),
+        40,
     )
     assert not doubt.gain_is_clear
     assert "cannot be told from zero" in doubt.sentences()[1]
-
-
-def test_confidence_tightens_the_budget(medical, small):
-    problem = fitted(small)
-    solution = toc_opt.solve_with_confidence(problem, 0.95, 0.3)
-    assert 0.27 < solution.budget < 0.3
-    assert toc_opt.evaluate(medical, solution.policy).ask_share <= 0.3
-    with ThreadPoolExecutor(2) as threads:
-        assert toc_opt.uncertainty(solution, 12, executor=threads) == toc_opt.uncertainty(
-            solution, 12
-        )
 
 
 def test_logs_as_people_save_them_give_the_clean_result(small, tmp_path):
@@ -181,7 +158,7 @@ def test_logs_as_people_save_them_give_the_clean_result(small, tmp_path):
     )
     frame.to_excel(tmp_path / "log.xlsx", index=False, startrow=2)
     values = [
-        toc_opt.solve(fitted(source), 0.3).value
+        toc_opt.solve(fitted(source), 0.3, confidence=0.5).value
         for source in (frame, tmp_path / "log.csv", tmp_path / "log.xlsx")
     ]
     assert values == pytest.approx([values[0]] * 3, rel=1e-12)
@@ -192,3 +169,72 @@ def test_rows_out_of_order_or_repeated_are_refused(small):
         fitted(small.drop(columns="step").sort_values(["state", "advice"]))
     with pytest.raises(toc_opt.InputError, match="twice"):
         fitted(pd.concat([small, small[:1]]))
+
+
+@pytest.fixture(scope="module")
+def episodes():
+    """Return a synthetic log whose episodes all begin in `new` and end in `done`."""
+    random, rows = np.random.default_rng(0), []
+    for episode in range(300):
+        state, step = "new", 0
+        while state != "done":
+            advice, action = random.choice(["a", "b"], 2)
+            then = "hard" if random.random() < (0.3 if state == "new" else 0.8) else "done"
+            rows.append((episode, step, state, advice, action, float(advice == action), then))
+            state, step = then, step + 1
+    columns = ["episode", "step", "state", "advice", "action", "reward", "next_state"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def padded(frame, **cells):
+    last = frame[frame.next_state == "done"]
+    padding = {"state": "done", "advice": None, "reward": 0.0} | cells
+    return pd.concat([frame, *(last.assign(step=last.step + n, **padding) for n in (1, 2))])
+
+
+def start_of(problem):
+    return dict(zip(problem.states, problem.by_state @ problem.initial, strict=True))
+
+
+@pytest.mark.parametrize("terminal", [[], ["done"]])
+@pytest.mark.parametrize(
+    "cells",
+    [{}, {"advice": "none", "action": "noop"}, dict.fromkeys(["action", "reward", "next_state"])],
+)
+def test_padding_changes_nothing(episodes, terminal, cells, tmp_path):
+    toc_opt.save(fitted(episodes, terminal=["done"]), tmp_path / "clean.toml")
+    toc_opt.save(fitted(padded(episodes, **cells), terminal=terminal), tmp_path / "padded.toml")
+    assert (tmp_path / "padded.toml").read_text() == (tmp_path / "clean.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [({"reward": 5.0}, "reward 5 is earned in a terminal"), ({"next_state": "new"}, "leaves a")],
+)
+def test_a_real_step_in_a_terminal_state_is_not_taken_for_padding(episodes, cells, cause):
+    with pytest.raises(toc_opt.InputError, match=cause):
+        fitted(padded(episodes, **cells), terminal=["done"])
+
+
+@pytest.mark.parametrize("column", ["action", "reward", "next_state", "step"])
+def test_only_padding_may_have_blank_cells(episodes, column):
+    with pytest.raises(toc_opt.InputError, match=f"{column} is blank"):
+        fitted(
+            episodes.assign(**{column: episodes[column].mask(episodes.index == 3)}),
+            terminal=["done"],
+        )
+
+
+@pytest.mark.parametrize("origin", [0, 1])
+def test_episodes_that_lack_their_first_rows_are_no_starts(episodes, origin):
+    late = episodes.query("step >= episode % 3").eval(f"step = step + {origin}")
+    assert start_of(fitted(late, terminal=["done"])) == pytest.approx({"new": 1, "hard": 0})
+    with pytest.raises(toc_opt.InputError, match="too few to tell where episodes start"):
+        fitted(episodes.query("step > 0 or episode < 2"), terminal=["done"])
+
+
+def test_times_and_running_numbers_are_not_missing_rows(episodes):
+    frame = episodes.query("step >= episode % 2")
+    firsts = frame.groupby("episode").state.first().value_counts(normalize=True).to_dict()
+    for step in (range(len(frame)), 1.7e9 + 500 * frame.episode + 60 * frame.step):
+        assert start_of(fitted(frame.assign(step=step), terminal=["done"])) == pytest.approx(firsts)

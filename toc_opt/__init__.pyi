@@ -1,10 +1,12 @@
 # The public names. `__init__.py` reads this file, whose imports must be relative.
-from .answers.comparison import Comparison as Comparison, compare as compare
-from .answers.curve import Frontier as Frontier, frontier as frontier
+from .answers.comparison import Comparison as Comparison
+from .answers.curve import Frontier as Frontier
 from .answers.own_solver import solution_from as solution_from
 from .answers.references import baselines as baselines
 from .answers.solution import Solution as Solution
-from .answers.solving import solve as solve
+from .api.comparison import compare as compare
+from .api.curve import frontier as frontier
+from .api.solving import solve as solve, solve_with_confidence as solve_with_confidence
 from .display.page import report as report
 from .elicitation.elicitation_file import load_elicitation as load_elicitation
 from .elicitation.model import Elicitation as Elicitation, Query as Query
@@ -17,10 +19,7 @@ from .errors import (
 from .learning.estimation import estimate as estimate
 from .learning.online import learn as learn
 from .learning.partial import value_range as value_range
-from .learning.resampling import (
-    solve_with_confidence as solve_with_confidence,
-    uncertainty as uncertainty,
-)
+from .learning.resampling import uncertainty as uncertainty
 from .models.catalogue import formulate as formulate
 from .models.cvxpy_model import to_cvxpy as to_cvxpy
 from .models.exporting import export as export

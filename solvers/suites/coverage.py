@@ -1,4 +1,4 @@
-"""How often intervals cover the truth and --confidence keeps the budget, on synthetic logs."""
+"""How often intervals cover the truth and margins keep the limits, on synthetic logs."""
 
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from toc_opt.parallel import workers
 from suites.measure import table
 
 BUDGET = 0.3
+TREATED = {"table": {"action": ["1"], "cost": [1]}, "at_most": 30}
 
 
 def medical_log(rows: int, seed: int, noise: bool = False) -> Any:
@@ -33,25 +34,38 @@ def medical_log(rows: int, seed: int, noise: bool = False) -> Any:
     return frame
 
 
-def _repeat(seed: int) -> dict[str, bool]:
+def _repeat(seed: int) -> dict[str, float]:
     truth, problem = medical(), toc_opt.estimate(medical_log(5000, seed), 0.99).problem
     best, silent = (toc_opt.solve(truth, budget).value for budget in (BUDGET, 0))
-    solution = toc_opt.solve(problem, BUDGET)
-    doubt, real = toc_opt.uncertainty(solution), toc_opt.evaluate(truth, solution.policy)
-    cautious = toc_opt.solve_with_confidence(problem, 0.95, BUDGET)
-    noise = toc_opt.solve(
-        toc_opt.estimate(medical_log(5000, seed, noise=True), 0.99).problem, BUDGET
-    )
+    plain = toc_opt.solve(problem, BUDGET, confidence=0.5)
+    doubt, real = toc_opt.uncertainty(plain), toc_opt.evaluate(truth, plain.policy)
+    noisy = toc_opt.estimate(medical_log(5000, seed, noise=True), 0.99).problem
+    noise = toc_opt.solve(noisy, BUDGET, confidence=0.5)
     return {
         "the value's interval covers the true optimum": best in doubt.value,
         "it covers the policy's true value": real.value in doubt.value,
         "the share's interval covers the policy's true share": real.ask_share in doubt.ask_share,
         "the gain's interval covers the true gain": best - silent in doubt.gain,
-        "the plain policy keeps the true budget": real.ask_share <= BUDGET,
-        "with confidence 0.95 it does": toc_opt.evaluate(truth, cautious.policy).ask_share
-        <= BUDGET,
         "a gain is claimed for advice that is noise": toc_opt.uncertainty(noise).gain_is_clear,
-    }
+    } | _margins(seed)
+
+
+def _margins(seed: int) -> dict[str, float]:
+    truth, problem = medical(), toc_opt.estimate(medical_log(5000, seed), 0.99).problem
+    limited = toc_opt.with_rules(problem, limits={"treated": TREATED})
+    events = {}
+    for confidence in (0.95, 0.5):
+        asking, treating = (
+            toc_opt.evaluate(truth, toc_opt.solve(fitted, BUDGET, confidence=confidence).policy)
+            for fitted in (problem, limited)
+        )
+        treated = treating.total(np.array([[0.0, 1.0]]), None)
+        events |= {
+            f"at confidence {confidence}, the true budget is kept": asking.ask_share <= BUDGET,
+            f"at {confidence}, so is a limit on treatments": treated <= TREATED["at_most"],
+            f"at {confidence}, the mean true share of asks": asking.ask_share,
+        }
+    return events
 
 
 def run(quick: bool, plots: Path) -> None:

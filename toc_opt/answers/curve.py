@@ -32,6 +32,7 @@ from toc_opt.wording import Listing, card, percent, shown
 _MOST_EXACT_STATES = 300
 _STATES_WORTH_THREADS = 5000
 _MOST_POLICY_CELLS = 400_000_000
+_LEAST_SECONDS = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,16 +55,19 @@ class Frontier:
         """Whether the points are all the breakpoints of the curve."""
         return self.accuracy is not None and self.accuracy <= 10 * PRECISION
 
-    def including(self, solution: Solution) -> "Frontier":
+    def including(self, solution: Solution, clock: Watch | None = None) -> "Frontier":
         """Return the frontier with a solution from a longer solve in the place of its own."""
         points = [point for point in self.points if point.budget != solution.budget]
         points = sorted([*points, solution], key=lambda point: point.budget)
-        return Frontier(self.problem, _monotone(self.problem, points, 1e-4, Watch(2.0)))
+        watch = (clock or Watch()).part(1.0, 2.0)
+        return Frontier(self.problem, _monotone(self.problem, points, 1e-4, watch))
 
-    def least_budget(self, value: float, time_limit: float | None = None) -> Solution | None:
+    def least_budget(
+        self, value: float, time_limit: float | None = None, clock: Watch | None = None
+    ) -> Solution | None:
         """Return the solution at the least budget found to reach a value, or None if none does."""
         problem, wanted = self.problem, self.problem.sign * checked_number("value", value)
-        watch = Watch(seconds_for(problem, time_limit))
+        watch = (clock or Watch()).part(1.0, seconds_for(problem, time_limit))
 
         def surplus(point: Solution) -> float:
             found = point.evaluation
@@ -154,6 +158,7 @@ def frontier(
     gap: float = 1e-4,
     *,
     executor: Executor | None = None,
+    clock: Watch | None = None,
 ) -> Frontier:
     """Return value against budget, with a checked solution at each point.
 
@@ -169,7 +174,7 @@ def frontier(
             f"the policies at so many budgets would have over {_MOST_POLICY_CELLS:,} cells; "
             "ask for fewer"
         )
-    watch = Watch(seconds_for(problem, time_limit))
+    watch = (clock or Watch()).part(1.0, seconds_for(problem, time_limit))
     simple = (
         core.draw is not None
         and core.loop_reward is None
@@ -188,8 +193,23 @@ def frontier(
             points = list(
                 results_in_order(partial(_point, problem, gap, each), wanted, watch, executor)
             )
-            points += [attempt(problem, budget, watch, gap) for budget in wanted[len(points) :]]
+            points += [
+                _unreached(problem, budget, watch) or attempt(problem, budget, watch, gap)
+                for budget in wanted[len(points) :]
+            ]
         return Frontier(problem, _monotone(problem, points, gap, watch))
+
+
+def _late(watch: Watch) -> bool:
+    """Return whether to give up even a quick answer at each budget that is left."""
+    return watch.over and watch.elapsed > _LEAST_SECONDS
+
+
+def _unreached(problem: Problem, budget: float, watch: Watch) -> Solution | None:
+    """Return an empty point if it is too late to solve one."""
+    if not _late(watch):
+        return None
+    return Solution(problem, budget, "auto", "", "unknown", watch.stop("time_limit"))
 
 
 def _point(problem: Problem, gap: float, seconds: float, budget: float, watch: Watch) -> Solution:
@@ -220,6 +240,9 @@ def _by_prices(
     def walk(search: PriceSearch, steps: Sequence[float]) -> list[Solution]:
         points = []
         for budget in steps:
+            if search.probes and (empty := _unreached(problem, budget, watch)):
+                points.append(empty)
+                continue
             row = _budget_row(core, budget)
             if row.per_step is not None and search.probes:
                 search = PriceSearch(core, row, watch, search.probes[-1])
@@ -335,6 +358,11 @@ def _monotone(
         )
         if point.status == "infeasible" or (point.status == "optimal" and not behind):
             improved.append(point)
+            continue
+        if _late(watch):  # a smaller budget's policy needs no new check
+            carried = replace(last, budget=point.budget, status="feasible", stop=point.stop)
+            unproved = replace(carried, bound=None, bound_source=None, gap=None, price=None)
+            improved.append(unproved if behind else point)
             continue
         best = Incumbent(core, point.budget)
         best.offer(point.policy)

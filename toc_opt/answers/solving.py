@@ -33,37 +33,24 @@ def solve(
     seed: int = 0,
     executor: Executor | None = None,
     progress: Callable[[Progress], None] | None = None,
+    clock: Watch | None = None,
 ) -> Solution:
-    """Return the best policy found within the budget, with its exact value and a valid bound.
-
-    Parameters
-    ----------
-    budget : float, optional
-        The largest share of steps with an ask. It defaults to the problem's, and else to 1.
-    time_limit : float, optional
-        Seconds; by default 60 for nonconvex and integer programs, and otherwise none. At the
-        limit, or on Ctrl-C, the best policy so far is returned.
-    gap : float
-        The relative gap at which a solution is optimal.
-    formulation : str, optional
-        For backends that take a program; by default the simplest exact one.
-    options : mapping, optional
-        The backend's own.
-    executor : concurrent.futures.Executor, optional
-        Runs the starts of a multistart.
-    progress : callable, optional
-        Called with a `Progress` as value and bound improve.
-    """
+    """Solve the problem just as it is stated. The arguments are those of `toc_opt.solve`."""
     budget, gap = budget_of(problem, budget), checked_number("gap", gap, 0)
-    watch = Watch(seconds_for(problem, time_limit, backend, formulation), progress, problem.sign)
+    clock, seconds = clock or Watch(), seconds_for(problem, time_limit, backend, formulation)
+    watch = Watch(min(seconds, clock.remaining), progress, problem.sign)
     settings = Settings(watch, gap, options or {}, int(checked_number("seed", seed, 0)), executor)
     with watch.catching_interrupt():
+        if clock.interrupted:
+            watch.interrupt()
         solution = solve_within(problem, budget, backend, settings, formulation)
         if solution.status == "infeasible":
             from toc_opt.answers.infeasibility import explained
 
             solution = explained(solution, watch, attempt)
-        return solution
+    if watch.interrupted:
+        clock.interrupt()
+    return solution
 
 
 def finite_seconds(time_limit: float | None) -> float:

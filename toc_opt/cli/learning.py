@@ -12,8 +12,10 @@ import toc_opt
 from toc_opt.cli import shared
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
+from toc_opt.files import check_writable
 from toc_opt.problems.structure import problem_class
 from toc_opt.tables.write import write_table
+from toc_opt.watch import Watch
 from toc_opt.wording import Listing, shown
 
 
@@ -129,14 +131,26 @@ def reproduce(
     from toc_opt.display import paper, plots
     from toc_opt.learning.experiments import run_experiments
 
+    pictures = [
+        {name: out / f"{name}{suffix}.png" for name in paper.FIGURES}
+        for suffix in ("", "-as-state-1")
+    ]
     out.mkdir(parents=True, exist_ok=True)
-    with progress("running the experiments"):
-        readings = [run_experiments(gives, seeds, episodes, executor) for gives in (0, 1)]
-        for results, suffix in zip(readings, ("", "-as-state-1"), strict=True):
+    for path in (out / "table.csv", *pictures[0].values(), *pictures[1].values()):
+        check_writable(path)
+    clock = Watch()
+    with progress("running the experiments"), clock.catching_interrupt():
+        readings = [run_experiments(gives, seeds, episodes, executor, clock) for gives in (0, 1)]
+        if readings[0] is None:
+            raise KeyboardInterrupt
+        table = paper.published_table(readings)
+        write_table(table, out / "table.csv")
+        for results, paths in zip(readings, pictures, strict=True):
+            if results is None or clock.interrupted:
+                break
             for name, figure in paper.figures(results).items():
-                plots.save_plot(figure, out / f"{name}{suffix}.png")
-    table = paper.published_table(readings)
-    write_table(table, out / "table.csv")
+                if not clock.interrupted:
+                    plots.save_plot(figure, paths[name])
     names = [*table.labels, *table.numbers]
     rows = [
         [
@@ -146,11 +160,16 @@ def reproduce(
         for row in range(len(table))
     ]
     saved = readings[0].settled("ctf") - readings[0].settled("ctf+")
+    seeds, mean = len(saved), float(saved.mean()) if len(saved) else None
     error = float(saved.std(ddof=1) / np.sqrt(seeds)) if seeds > 1 else None
     if as_json:
-        effect = {"episodes_saved": float(saved.mean()), "standard_error": error, "seeds": seeds}
+        effect = {"episodes_saved": mean, "standard_error": error, "seeds": seeds}
         shared.print_json(
-            {"rows": [dict(zip(names, row, strict=True)) for row in rows], "warm_start": effect}
+            {
+                "rows": [dict(zip(names, row, strict=True)) for row in rows],
+                "warm_start": effect,
+                "interrupted": clock.interrupted,
+            }
         )
         return
     say(
@@ -161,7 +180,9 @@ def reproduce(
         Listing([name.replace("_", " ") for name in names], [list(map(shown, row)) for row in rows])
     )
     say(
-        f"\nThe warm start saves {saved.mean():.2f} episodes (standard error "
+        f"\nThe warm start saves {shown(mean and round(mean, 2))} episodes (standard error "
         f"{shown(error and round(error, 2))}, {seeds} seeds).",
-        f"Wrote the figures and the table to {out}.",
+        f"Interrupted: the table in {out} has the seeds done so far, and figures were left undrawn."
+        if clock.interrupted
+        else f"Wrote the figures and the table to {out}.",
     )

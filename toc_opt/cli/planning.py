@@ -8,9 +8,11 @@ from typing import Any
 import click
 import numpy as np
 
+from toc_opt.answers.references import Baseline
 from toc_opt.answers.solving import attempt, finite_seconds
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
+from toc_opt.display.sentences import caveat
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
 from toc_opt.files import write_json
@@ -54,15 +56,17 @@ def planned_for(source: Source, saved: Mapping[str, Any]) -> Pomdp:
     return model if isinstance(model, Pomdp) else to_pomdp(model, str(saved.get("agent", "choose")))
 
 
-def _memoryless(problem: Problem, agent: str, watch: Watch) -> float | None:
+def _memoryless(problem: Problem, agent: str, watch: Watch) -> Baseline:
     everywhere = np.ones(len(problem.states), dtype=bool)
     asking: dict[str, dict[str, Any]] = {
         "never": {"never_ask": everywhere, "must_ask": None},
         "always": {"must_ask": everywhere, "never_ask": None},
     }
-    return attempt(
+    solution = attempt(
         replace(problem, rules=replace(problem.rules, **asking.get(agent, {}))), 1.0, watch
-    ).value
+    )
+    proved = solution.status in ("optimal", "infeasible")
+    return Baseline(solution.value, proved, cut_short=not proved)
 
 
 @click.command()
@@ -92,7 +96,7 @@ def plan(
     """
     seconds = finite_seconds(time_limit)
     plans: dict[str, Plan] = {}
-    plain: dict[str, float | None] = {}
+    plain: dict[str, Baseline] = {}
     with progress("planning") as listener:
         model = _model(source, discount)
         watch = Watch(seconds, listener, model.sign)
@@ -107,6 +111,10 @@ def plan(
                     [agent] if agent else [name for name in AGENTS if name != "always" or obeyable]
                 )
                 for left, name in enumerate(agents):
+                    if plans and watch.interrupted:
+                        break
+                    if watch.over and name != agents[-1]:  # the last is the one that is saved
+                        continue
                     part = watch.part(1 / (len(agents) - left))
                     plain[name] = _memoryless(model, name, part.part(0.25))
                     pomdp = to_pomdp(model, name)
@@ -116,7 +124,9 @@ def plan(
     if plans:
         facts |= {"agent": list(plans)[-1], "flags": [source.replaced, source.added]}
         facts["agents"] = {
-            name: found.to_dict() | {"memoryless": plain[name]} for name, found in plans.items()
+            name: found.to_dict()
+            | {"memoryless": plain[name].value, "memoryless_cut_short": plain[name].cut_short}
+            for name, found in plans.items()
         }
     if out is not None:
         best.policy.save(out, facts)
@@ -128,7 +138,7 @@ def plan(
         say(f"{model.name}: agents with memory, which pay for their asks and have no budget")
         rows = []
         for name, found in plans.items():
-            memoryless = plain[name]
+            memoryless = plain[name].value
             adds = None if memoryless is None else max(model.sign * (found.value - memoryless), 0.0)
             adds = 0.0 if adds is not None and adds <= 1e-7 * abs(found.value) else adds
             rows.append(
@@ -137,7 +147,7 @@ def plan(
                     shown(found.value),
                     shown(found.bound),
                     found.status,
-                    shown(memoryless),
+                    shown(memoryless) + f" ({caveat(plain[name])})" * plain[name].cut_short,
                     shown(adds),
                 ]
             )
@@ -158,7 +168,7 @@ def plan(
 @click.command()
 @click.argument("file", type=shared.PATH)
 @click.option("--budget", type=float, help="Most queries per step; needs noise-free queries.")
-@shared.time_flag("Seconds; by default 60.")
+@shared.time_flag("Seconds in all; by default 60.")
 @click.option(
     "--gap",
     type=float,
@@ -186,15 +196,18 @@ def elicit(
     """Plan when to ask about preferences, for an elicitation FILE."""
     import toc_opt
     from toc_opt.elicitation.belief_lp import belief_graph
+    from toc_opt.models.exporting import checked_writer, write_program
 
+    seconds = finite_seconds(time_limit)
+    if export is not None:
+        checked_writer(export)
     with progress("planning"):
         problem = toc_opt.load_elicitation(file)
+        clock = Watch(seconds)
         if export is not None:
-            from toc_opt.models.exporting import write_program
-
             limit = problem.budget if budget is None else checked_number("budget", budget, 0)
             write_program(belief_graph(problem).program(limit), export, problem.name)
-        found = toc_opt.elicit(problem, budget, time_limit, gap)
+        found = toc_opt.elicit(problem, budget, clock.remaining, gap)
     if out is not None and found.policy is not None:
         found.policy.save(out, found.to_dict() | {"agent": "elicit"})
     elif out is not None:

@@ -1,5 +1,8 @@
 """The commands evaluate and simulate."""
 
+import math
+import time
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,8 +19,21 @@ from toc_opt.policies.constraints import breaches, budget_of, constraints_of
 from toc_opt.policies.evaluation import aligned
 from toc_opt.policies.policy import Policy
 from toc_opt.policies.policy_file import FORMAT, load_policy, policy_from_document
+from toc_opt.policies.simulation import Simulation, check_log_size
+from toc_opt.problems.problem import Problem
+from toc_opt.sampling import steps_to_run
 from toc_opt.tables.write import write_table
+from toc_opt.watch import Stop, Watch
 from toc_opt.wording import percent, shown
+
+_STOPPED = {
+    "time_limit": "The time limit cut the simulation short.",
+    "interrupted": "Ctrl-C cut the simulation short.",
+}
+_FIRST_EPISODES = 5000
+_GROWTH = 5
+_LOG_WRITING = 0.5
+"""The share of a simulation's time that is left for writing its log."""
 
 _budget_flag = click.option(
     "--budget",
@@ -87,7 +103,8 @@ def evaluate(source: Source, policy: Path, budget: float | None, as_json: bool) 
     "--steps", type=int, help="Cut episodes here; by default once the discount leaves a millionth."
 )
 @shared.seed_flag
-@shared.time_flag("Seconds for the solve, where no POLICY is given.")
+@shared.time_flag("Seconds in all, with the solve where no POLICY is given.")
+@shared.confidence_flag
 @shared.out_flag("--log", "Write every step to a .csv or .parquet file.", *TABLES)
 @shared.json_flag
 @shared.takes_problem
@@ -97,31 +114,54 @@ def simulate(
     policy: Path | None,
     budget: float | None,
     time_limit: float | None,
+    confidence: float | None,
     log: Path | None,
     as_json: bool,
     **run: Any,
 ) -> None:
     """Run episodes of POLICY, which may be a controller, or else of the best policy."""
-    document = _document(policy)
+    from toc_opt.answers.solving import finite_seconds
+    from toc_opt.learning.margins import margin_of
+
+    began, document = time.perf_counter(), _document(policy)
+    seconds = math.inf if time_limit in (None, math.inf) else finite_seconds(time_limit)
+    if policy is not None and confidence is not None:
+        raise InputError("--confidence is for the solve, and a POLICY is given")
     if policy is not None and "controller" in document:
         if log is not None:
             raise InputError("--log is for memoryless policies, and this is a controller")
-        _simulate_controller(source, policy, document, run, as_json)
+        _simulate_controller(source, policy, document, run, seconds=seconds, as_json=as_json)
         return
     with progress("simulating") as listener:
-        problem = source.load()
+        problem, margin = source.load(), None
         budget = document.get("budget") if budget is None else budget
-        rules = (
-            _policy(policy, document)
-            if policy
-            else toc_opt.solve(problem, budget, time_limit=time_limit, progress=listener).policy
-        )
-        if rules is None:
-            raise click.ClickException("no policy within the rules was found; see toc-opt solve")
-        result = toc_opt.simulate(problem, rules, budget=budget, log=log is not None, **run)
-        if log is not None and result.log is not None:
-            write_table(result.log, log)
-    data = result.to_dict()
+        rules = _policy(policy, document) if policy else None
+        if log is not None:
+            check_log_size(problem, None, run["episodes"], run["steps"])
+        with shared.command_clock(seconds, began) as clock:
+            if rules is None:
+                solution = toc_opt.solve(
+                    problem,
+                    budget,
+                    time_limit=time_limit,
+                    confidence=confidence,
+                    progress=listener,
+                    clock=clock.part(0.6),
+                )
+                rules, margin = solution.policy, margin_of(solution) if solution.usage else None
+            if rules is None:
+                raise click.ClickException(
+                    "no policy within the rules was found; see toc-opt solve"
+                )
+            if log is not None:
+                check_log_size(problem, rules, run["episodes"], run["steps"], clock.part(0.2))
+            running = clock.part(1.0 if log is None else 1 - _LOG_WRITING)
+            result, stop = _simulation(problem, rules, running, budget=budget, log=bool(log), **run)
+            if log is not None and result.log is not None:
+                write_table(result.log, log)
+    data: dict[str, Any] = result.to_dict() | {"stop": stop}
+    if margin is not None:
+        data["margin"] = margin.to_dict()
     if as_json:
         shared.print_json(data)
         return
@@ -130,7 +170,7 @@ def simulate(
         if result.cut_short
         else ""
     )
-    say(f"{data['episodes']:,} episodes of {problem.name}{cut}.")
+    say(f"{data['episodes']:,} episodes of {problem.name}{cut}.", _STOPPED.get(stop, ""))
     levels = {"least": "0", "5%": "5", "median": "50", "95%": "95", "most": "100"}
     spread = ", ".join(
         f"{name} {data['ask_percentiles'][level]:,}" for name, level in levels.items()
@@ -147,28 +187,71 @@ def simulate(
                 f"{percent(result.over_budget)}; the budget of {percent(result.budget)} holds on "
                 "average only"
             ),
+            "margin": margin,
             "log": log,
         }
     )
 
 
+def _growing(episodes: int, first: int, clock: Watch) -> Iterator[int]:
+    """Yield ever larger numbers of episodes to run, for as long as the next should end in time.
+
+    Episodes run side by side, so a run that is cut has only their first steps. The last complete
+    run is the better answer at the time limit or Ctrl-C.
+    """
+    sizes, took = [episodes], [0.0, 0.0]
+    while sizes[0] > first:
+        sizes.insert(0, sizes[0] // _GROWTH)
+    for size in sizes:
+        if took[-1] + _GROWTH * max(took[-1] - took[-2], 0.0) > clock.remaining:
+            return
+        began = clock.elapsed
+        yield size
+        took.append(clock.elapsed - began)
+
+
+def _simulation(
+    problem: Problem, policy: Policy, clock: Watch, *, episodes: int, **run: Any
+) -> tuple[Simulation, Stop]:
+    """Return the largest simulation that the clock allows, and why it stopped."""
+    planned, best = steps_to_run(problem.discount, episodes, run["steps"]), None
+    for size in _growing(episodes, _FIRST_EPISODES, clock):
+        result = toc_opt.simulate(problem, policy, size, clock=clock, **run)
+        best = result if best is None or result.steps == planned else best
+    assert best is not None
+    whole = best.steps == planned and len(best.returns) == episodes
+    return best, "converged" if whole else clock.stop("time_limit")
+
+
 def _simulate_controller(
-    source: Source, path: Path, document: dict[str, Any], run: dict[str, Any], as_json: bool
+    source: Source,
+    path: Path,
+    document: dict[str, Any],
+    run: dict[str, Any],
+    *,
+    seconds: float,
+    as_json: bool,
 ) -> None:
     from toc_opt.cli.planning import planned_for
     from toc_opt.planning.controller import Controller, simulate_controller
 
     with progress("simulating"):
-        pomdp = planned_for(source, document)
-        value, _ = simulate_controller(pomdp, Controller.load(path), **run)
+        pomdp, controller = planned_for(source, document), Controller.load(path)
+        steps_to_run(pomdp.discount, run["episodes"], run["steps"])
+        value, episodes, first = None, 0, _FIRST_EPISODES if seconds == math.inf else 100
+        try:
+            for size in _growing(run["episodes"], first, Watch(seconds)):
+                value, _ = simulate_controller(pomdp, controller, **(run | {"episodes": size}))
+                episodes = size
+            stop = "converged" if episodes == run["episodes"] else "time_limit"
+        except KeyboardInterrupt:
+            if value is None:
+                raise
+            stop = "interrupted"
+    assert value is not None
     if as_json:
-        shared.print_json(
-            {
-                "value": asdict(value),
-                "episodes": run["episodes"],
-                "planned_value": document.get("value"),
-            }
-        )
+        facts = {"episodes": episodes, "stop": stop, "planned_value": document.get("value")}
+        shared.print_json({"value": asdict(value)} | facts)
     else:
-        say(f"{run['episodes']:,} episodes of the controller on {pomdp.name}.")
+        say(f"{episodes:,} episodes of the controller on {pomdp.name}.", _STOPPED.get(stop, ""))
         show_facts({"cost" if pomdp.minimise else "value": value, "planned": document.get("value")})

@@ -53,6 +53,9 @@ def export(
     source: Source, out: Path, budget: float | None, formulation: str | None, as_json: bool
 ) -> None:
     """Write the model to OUT: a .mps, .lp, .nl or .dat-s (SDPA) file."""
+    from toc_opt.models.exporting import checked_writer
+
+    checked_writer(out)
     with progress("exporting"):
         written = toc_opt.export(source.load(), out, budget, formulation)
     made, files = written.formulation, [str(file) for file in written.files]

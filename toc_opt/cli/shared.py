@@ -1,6 +1,8 @@
 """Arguments and flags that several commands share."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
@@ -15,6 +17,7 @@ from toc_opt.problems.problem import Problem
 from toc_opt.problems.problem_file import load
 from toc_opt.tables.document import read_toml
 from toc_opt.tables.write import write_table
+from toc_opt.watch import Watch
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -49,11 +52,28 @@ formulation_flag = click.option(
 options_flag = click.option(
     "--options", "preset", type=PATH, help="TOML file with a table of options for each backend."
 )
+confidence_flag = click.option(
+    "--confidence",
+    type=float,
+    help="For an estimated problem: the chance that each limit holds in truth; by default 0.95.",
+)
 out_argument = click.argument("out", type=PATH, callback=_writable)
 
 
 def time_flag(about: str) -> Callable[[Command], Command]:
     return click.option("--time-limit", type=float, help=about)
+
+
+@contextmanager
+def command_clock(seconds: float, began: float) -> Iterator[Watch]:
+    """Yield the one clock of a command that `began` at a reading of `time.perf_counter`.
+
+    Reading the input comes out of the time limit too, but leaves at least half of it. Within the
+    block, Ctrl-C asks the work to stop, so that what was found is still written and shown.
+    """
+    clock = Watch(max(seconds - (time.perf_counter() - began), seconds / 2))
+    with clock.catching_interrupt():
+        yield clock
 
 
 def out_flag(name: str, about: str, *suffixes: str) -> Callable[[Command], Command]:

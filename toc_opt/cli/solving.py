@@ -1,7 +1,8 @@
 """The commands solve, frontier, compare and report."""
 
+import math
 import time
-from concurrent.futures import Executor
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,19 @@ from typing import Any
 import click
 
 import toc_opt
-from toc_opt.answers.references import baselines
-from toc_opt.answers.solving import seconds_for
+from toc_opt.answers.references import Baseline, baselines
+from toc_opt.answers.solution import Solution
+from toc_opt.answers.solving import finite_seconds, seconds_for
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
 from toc_opt.display.sentences import baseline_rows, figures, verdict
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
+from toc_opt.learning.resampling import uncertainty_or_reason
+from toc_opt.policies.constraints import budget_of
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.policy_file import SUFFIXES, save_policy
 from toc_opt.problems.structure import problem_class
-from toc_opt.watch import Watch
 from toc_opt.wording import shown
 
 
@@ -39,6 +42,23 @@ def _backend_options(
     return backend, sections.get(backend, {})
 
 
+def _show_solution(solution: Solution, references: dict[str, Baseline], doubt: list[str]) -> None:
+    problem, policy = solution.problem, solution.policy
+    say(
+        f"{problem.name} ({problem_class(problem)}), by {solution.backend} in "
+        f"{solution.seconds:.2f} s",
+        verdict(solution),
+    )
+    show_facts(figures(solution))
+    if doubt:
+        print()
+        say(*doubt)
+    if references:
+        show(baseline_rows(references, problem.minimise))
+    if policy is not None and solution.evaluation is not None:
+        show(rule_rows(policy, solution.evaluation, 20 if len(policy.states) <= 20 else 8, 3))
+
+
 @click.command()
 @shared.budget_flag
 @click.option("--backend", default="auto", show_default=True, help="See: toc-opt backends.")
@@ -49,11 +69,7 @@ def _backend_options(
 @shared.formulation_flag
 @shared.options_flag
 @click.option("--order", type=click.IntRange(1, 2), help="Order of the backend sdp.")
-@click.option(
-    "--confidence",
-    type=float,
-    help="For an estimated problem: keep the budget with this probability.",
-)
+@shared.confidence_flag
 @click.option(
     "--resamples",
     type=click.IntRange(0),
@@ -70,65 +86,55 @@ def solve(
     as_json: bool,
     preset: Path | None,
     order: int | None,
-    confidence: float | None,
     resamples: int | None,
     **arguments: Any,
 ) -> None:
     """Find the best policy within a budget. Ctrl-C returns the best so far."""
     backend, options = _backend_options(backend, preset, order)
     began = time.perf_counter()
-    with progress("solving") as listener:
-        problem = source.load()
-        seconds = seconds_for(problem, time_limit, backend, arguments["formulation"])
-        # Loading and the baselines come out of the limit too, but the solve gets at least half.
-        clock = Watch(seconds - (time.perf_counter() - began))
-        aside = min(0.1 * seconds, 3.0)
-        arguments |= {
-            "backend": backend,
-            "time_limit": max(clock.remaining - aside, seconds / 2),
-            "options": options,
-            "progress": listener,
-        }
-        if confidence is None:
-            solution = toc_opt.solve(problem, **arguments)
-        else:
-            solution = toc_opt.solve_with_confidence(problem, confidence, **arguments)
-        about: dict[str, Any] = {"problem": problem.name}
-        references, doubt = {}, None
-        if solution.policy is not None and solution.stop != "interrupted":
-            references = baselines(problem, min(max(0.6 * clock.remaining, 0.05), 5.0))
-            about["baselines"] = {name: asdict(baseline) for name, baseline in references.items()}
-            if problem.counts is not None and resamples != 0:
-                doubt = toc_opt.uncertainty(
-                    solution, resamples, seed=arguments["seed"], executor=arguments["executor"]
-                )
-                about["uncertainty"] = doubt.to_dict()
-        if out is not None and solution.policy is not None:
-            save_policy(solution.policy, out, about | solution.to_dict(policy=False))
-    if as_json:
-        shared.print_json(about | solution.to_dict())
-    else:
-        say(
-            f"{problem.name} ({problem_class(problem)}), by {solution.backend} in "
-            f"{solution.seconds:.2f} s",
-            verdict(solution),
-        )
-        show_facts(figures(solution))
-        if doubt is not None:
-            print()
-            say(*doubt.sentences())
-        if references:
-            show(baseline_rows(references, problem.minimise))
-        if solution.policy is not None and solution.evaluation is not None:
-            show(
-                rule_rows(
-                    solution.policy,
-                    solution.evaluation,
-                    20 if len(solution.policy.states) <= 20 else 8,
-                    3,
-                )
+    references: dict[str, Baseline] = {}
+    doubt: list[str] = []
+    with ExitStack() as command:
+        with progress("solving") as listener:
+            problem = source.load()
+            seconds = seconds_for(problem, time_limit, backend, arguments["formulation"])
+            clock = command.enter_context(shared.command_clock(seconds, began))
+            resampled = problem.counts is not None and resamples != 0
+            aside = 0.3 * seconds if resampled else min(0.1 * seconds, 3.0)
+            solution = toc_opt.solve(
+                problem,
+                backend=backend,
+                time_limit=seconds,
+                options=options,
+                progress=listener,
+                clock=clock.part(1.0, clock.remaining - aside if seconds < math.inf else seconds),
+                **arguments,
             )
-            say(f"Wrote the policy to {out}." if out else "")
+            about: dict[str, Any] = {"problem": problem.name}
+            try:
+                if solution.policy is not None and not clock.interrupted:
+                    references = baselines(
+                        problem, 5.0, clock=clock.part(0.3 if resampled else 0.9)
+                    )
+                    about["baselines"] = {name: asdict(x) for name, x in references.items()}
+                if solution.policy is not None and resampled:
+                    intervals, doubt = uncertainty_or_reason(
+                        solution,
+                        resamples,
+                        seed=arguments["seed"],
+                        executor=arguments["executor"],
+                        clock=clock,
+                    )
+                    about["uncertainty"] = intervals and intervals.to_dict()
+                    about["notes"] = [] if intervals else doubt
+            finally:
+                if out is not None and solution.policy is not None:
+                    save_policy(solution.policy, out, about | solution.to_dict(policy=False))
+        if as_json:
+            shared.print_json(about | solution.to_dict())
+        else:
+            _show_solution(solution, references, doubt)
+            say(f"Wrote the policy to {out}." if out and solution.policy else "")
     shared.finish(solution.policy is not None)
 
 
@@ -147,7 +153,8 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[fl
     help="By default the breakpoints, or eleven even steps.",
 )
 @click.option("--target", type=float, help="Also find the least budget that reaches this value.")
-@shared.time_flag("Seconds for the whole curve; by default 60 for nonconvex problems.")
+@shared.time_flag("Seconds in all; by default 60 for nonconvex problems, and else none.")
+@shared.confidence_flag
 @shared.gap_flag
 @shared.out_flag(
     "--out",
@@ -161,21 +168,29 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[fl
 def frontier(
     source: Source,
     target: float | None,
+    time_limit: float | None,
     out: Path | None,
     plot: Path | None,
     as_json: bool,
     **arguments: Any,
 ) -> None:
     """Trace value against budget, with the break-even price of an ask at each point."""
+    if plot is not None:
+        from toc_opt.display import plots
+    began = time.perf_counter()
     with progress("tracing the frontier"):
         problem = source.load()
-        curve = toc_opt.frontier(problem, **arguments)
-        least = None if target is None else curve.least_budget(target, arguments["time_limit"])
-        shared.write_result(curve, out)
-        if plot is not None:
-            from toc_opt.display import plots
-
-            plots.save_plot(plots.frontier_plot(curve, baselines(problem)), plot)
+        seconds = seconds_for(problem, time_limit)
+        with shared.command_clock(seconds, began) as clock:
+            searches = clock.part(1.0 if plot is None else 0.8)
+            tracing = searches.part(1.0 if target is None else 0.6)
+            curve = toc_opt.frontier(problem, time_limit=seconds, clock=tracing, **arguments)
+            least = None if target is None else curve.least_budget(target, seconds, searches)
+            shared.write_result(curve, out)
+            if plot is not None:
+                spare = max(clock.remaining - plots.DRAWING_SECONDS, clock.remaining / 3)
+                references = baselines(problem, clock=clock.part(1.0, spare))
+                plots.save_plot(plots.frontier_plot(curve, references), plot)
     if as_json:
         reached = (
             {} if target is None else {"target": target, "least_budget": least and least.budget}
@@ -198,7 +213,8 @@ def frontier(
 @click.command()
 @shared.budget_flag
 @click.option("--backends", metavar="A,B", help="By default all that suit the problem.")
-@shared.time_flag("Seconds for each backend; by default 60.")
+@shared.time_flag("Seconds in all, shared evenly among the backends; by default 60 for each.")
+@shared.confidence_flag
 @shared.gap_flag
 @shared.formulation_flag
 @shared.options_flag
@@ -210,6 +226,7 @@ def frontier(
 def compare(
     source: Source,
     backends: str | None,
+    time_limit: float | None,
     preset: Path | None,
     out: Path | None,
     plot: Path | None,
@@ -220,14 +237,21 @@ def compare(
     names = (
         None if backends is None else [name.strip() for name in backends.split(",") if name.strip()]
     )
+    if plot is not None:
+        from toc_opt.display import plots
     with progress("comparing"):
+        problem, options = source.load(), shared.read_preset(preset)
+        if time_limit is not None:
+            from toc_opt.answers.comparison import suitable
+
+            running = set(names or suitable(problem, budget_of(problem, arguments["budget"])))
+            turns = len(running) + (problem.counts is not None)  # finding the margin takes one
+            time_limit = finite_seconds(time_limit) / turns
         comparison = toc_opt.compare(
-            source.load(), backends=names, options=shared.read_preset(preset), **arguments
+            problem, backends=names, time_limit=time_limit, options=options, **arguments
         )
     shared.write_result(comparison, out)
     if plot is not None:
-        from toc_opt.display import plots
-
         plots.save_plot(plots.comparison_plot(comparison), plot)
     if as_json:
         shared.print_json(comparison.to_dict())
@@ -242,39 +266,22 @@ def compare(
 
 @click.command()
 @shared.budget_flag
-@shared.time_flag(
-    "Seconds for the solve and the curve together; by default 60 for nonconvex problems."
-)
-@click.option(
-    "--confidence",
-    type=float,
-    help="For an estimated problem: keep the budget with this probability.",
-)
+@shared.time_flag("Seconds in all; by default 60 for nonconvex problems, and else none.")
+@shared.confidence_flag
 @shared.takes_problem
 @shared.out_argument
 @shared.takes_workers
-def report(
-    source: Source,
-    out: Path,
-    budget: float | None,
-    time_limit: float | None,
-    confidence: float | None,
-    executor: Executor | None,
-) -> None:
+def report(source: Source, out: Path, time_limit: float | None, **arguments: Any) -> None:
     """Write the answer as one HTML page, OUT, that works offline."""
+    from toc_opt.display import page
+
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report is a web page; end the name {out} in .html")
+    began = time.perf_counter()
     with progress("writing the report"):
         problem = source.load()
-        cautious = (
-            None
-            if confidence is None
-            else toc_opt.solve_with_confidence(
-                problem, confidence, budget=budget, time_limit=time_limit, executor=executor
-            )
-        )
-        solution = toc_opt.report(
-            problem, out, budget, time_limit, solution=cautious, executor=executor
-        )
+        seconds = seconds_for(problem, time_limit)
+        with shared.command_clock(seconds, began) as clock:
+            solution = page.report(problem, out, time_limit=seconds, clock=clock, **arguments)
     say(f"Wrote {out}. {verdict(solution)}")
     shared.finish(solution.policy is not None)

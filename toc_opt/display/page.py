@@ -9,19 +9,23 @@ import jinja2
 import matplotlib
 import numpy as np
 
-from toc_opt.answers.curve import frontier
+from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline, baselines
 from toc_opt.answers.solution import Solution
-from toc_opt.answers.solving import seconds_for, solve
-from toc_opt.display.plots import frontier_plot
+from toc_opt.answers.solving import seconds_for
+from toc_opt.api.curve import frontier
+from toc_opt.api.solving import solve
+from toc_opt.display.plots import DRAWING_SECONDS, frontier_plot
 from toc_opt.display.sentences import baseline_rows, figures, verdict
 from toc_opt.files import PathLike, check_writable, write_text
-from toc_opt.learning.resampling import uncertainty
+from toc_opt.learning.margins import margin_of
+from toc_opt.learning.resampling import uncertainty_or_reason
 from toc_opt.policies.describe import override_share, rule_rows
-from toc_opt.policies.evaluation import Evaluation
+from toc_opt.policies.evaluation import Evaluation, aligned
 from toc_opt.policies.gains import ask_gain
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.structure import problem_class
+from toc_opt.watch import Watch
 from toc_opt.wording import Listing, percent, shown
 
 _MOST_ROWS = 40
@@ -34,24 +38,51 @@ def report(
     time_limit: float | None = None,
     *,
     solution: Solution | None = None,
+    confidence: float | None = None,
     executor: Executor | None = None,
+    clock: Watch | None = None,
 ) -> Solution:
     """Solve the problem, unless a `solution` is given, and write its report.
 
-    `time_limit` is shared between the solve, the curve and the baselines.
+    `time_limit` covers all of it. At the limit, or on Ctrl-C, the page has what was found so far.
+    `confidence` and `clock` are as for `solve`.
     """
     check_writable(path)
-    seconds = seconds_for(problem, time_limit)
-    solution = solution or solve(problem, budget, time_limit=0.4 * seconds, executor=executor)
-    references = baselines(problem, min(0.1 * seconds, 10))
-    curve = frontier(
-        problem,
-        sorted(
-            {*np.linspace(0, 1, 6 if seconds < np.inf else 21).round(6).tolist(), solution.budget}
-        ),
-        0.5 * seconds,
-        executor=executor,
-    ).including(solution)
+    seconds = min(seconds_for(problem, time_limit), (clock or Watch()).remaining)
+    watch = (clock or Watch()).part(1.0, seconds - min(DRAWING_SECONDS, 0.3 * seconds))
+    with watch.catching_interrupt():
+        solution = solution or solve(
+            problem,
+            budget,
+            time_limit=time_limit,
+            confidence=confidence,
+            executor=executor,
+            clock=watch.part(0.45),
+        )
+        references = baselines(problem, clock=watch.part(0.2))
+        doubt: list[str] = []
+        if problem.counts is not None and solution.policy is not None:
+            _, doubt = uncertainty_or_reason(solution, executor=executor, clock=watch.part(0.4))
+        margin = margin_of(solution)
+        steps = np.linspace(0, 1, 6 if seconds < np.inf else 11 if margin else 21).round(6)
+        curve = Frontier(problem, (solution,))
+        if not watch.over:
+            curve = frontier(
+                problem,
+                sorted(set(steps.tolist()) - {solution.budget}),
+                time_limit,
+                confidence=margin.confidence if margin else confidence,
+                executor=executor,
+                clock=watch.part(0.9),
+            ).including(solution, watch)
+        write_text(path, _page(solution, curve, references, doubt))
+    return solution
+
+
+def _page(
+    solution: Solution, curve: Frontier, references: Mapping[str, Baseline], doubt: list[str]
+) -> str:
+    problem = solution.problem
     drawing = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "toc-opt"}):
         frontier_plot(curve, references, solution).savefig(
@@ -60,6 +91,7 @@ def report(
     parts: dict[str, Any] = {
         "name": problem.name,
         "answer": _answer(solution, references),
+        "doubt": doubt,
         "plot": "<svg" + drawing.getvalue().partition("<svg")[2],
         "curve": curve.listing(),
         "baselines": baseline_rows(references, problem.minimise),
@@ -75,18 +107,15 @@ def report(
     }
     if solution.policy is not None and solution.evaluation is not None:
         parts["asks"], parts["asks_note"] = _asks(solution.evaluation)
-        parts["override"] = override_share(solution.policy, solution.evaluation)
+        parts["override"] = override_share(aligned(problem, solution.policy), solution.evaluation)
         parts["policy"] = rule_rows(solution.policy, solution.evaluation, _MOST_ROWS, 6)
-        if problem.counts is not None:
-            parts["doubt"] = uncertainty(solution, executor=executor).sentences()
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("toc_opt.display", "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    write_text(path, environment.get_template("report.html").render(parts, percent=percent))
-    return solution
+    return environment.get_template("report.html").render(parts, percent=percent)
 
 
 def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]:
@@ -107,7 +136,9 @@ def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]
             f" Never asking {'costs' if minimise else 'earns'} {shown(never)} and always asking "
             f"{shown(always)}."
         )
-        if not (references["never ask"].proved and references["always ask"].proved):
+        if references["never ask"].cut_short or references["always ask"].cut_short:
+            text += " The search for those two was cut short."
+        elif not (references["never ask"].proved and references["always ask"].proved):
             text += " Those two are the best found, and not proved."
         part = (
             (solution.value - never) / (always - never)
@@ -127,7 +158,8 @@ def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]
                 f"about {abs(solution.marginal_value) / 100:.3g}, "
                 f"so a further ask is worth it if it costs under {solution.price:.3g}."
             )
-    return [text, verdict(solution), more]
+    margin = margin_of(solution) if solution.usage else None
+    return [text, f"Margin: {margin}." if margin else "", verdict(solution), more]
 
 
 def _asks(found: Evaluation) -> tuple[list[dict[str, Any]], str]:

@@ -9,17 +9,24 @@ from toc_opt.display.plots import canvas, legend
 from toc_opt.learning.experiments import HYBRIDS, LEARNERS, PUBLISHED, Results
 from toc_opt.tables.table import Labels, Table
 
+FIGURES = ("figure-1", "figure-3a", "figure-3b", "figure-3c")
 
-def published_table(readings: Sequence[Results]) -> Table:
+
+def published_table(readings: Sequence[Results | None]) -> Table:
     """Return each published figure beside ours under both readings, then the exact values."""
     rows = [
-        (measure, agent, figure, *(r.obtained(measure, agent) for r in readings))
+        (measure, agent, figure, *(r.obtained(measure, agent) if r else np.nan for r in readings))
         for measure, figures in PUBLISHED.items()
         for agent, figure in figures.items()
     ]
     average = PUBLISHED["2: average reward"]
     rows += [
-        ("exact value", agent, average.get(agent, np.nan), *(r.exact[agent] for r in readings))
+        (
+            "exact value",
+            agent,
+            average.get(agent, np.nan),
+            *(r.exact[agent] if r else np.nan for r in readings),
+        )
         for agent in ("human", "random", "exp", "exp2", "ctf")
     ]
     measure, agent, *numbers = zip(*rows, strict=True)
@@ -63,13 +70,10 @@ def figures(results: Results) -> dict[str, Figure]:
     axes.bar(list(HYBRIDS), alone, label="exp: alone")
     axes.bar(list(HYBRIDS), 1 - alone, bottom=alone, label="ctf: asking")
     legend(modes)
-    return {
-        "figure-1": _cumulative(
-            results, ("ctf", "exp", "exp2", "random", "human"), "Figure 1: offline planning"
-        ),
-        "figure-3a": online,
-        "figure-3b": _cumulative(
-            results, ("ctf", "hyb9", "hyb5", "hyb1", "exp"), "Figure 3(b): hybrid agents"
-        ),
-        "figure-3c": modes,
-    }
+    offline = _cumulative(
+        results, ("ctf", "exp", "exp2", "random", "human"), "Figure 1: offline planning"
+    )
+    hybrids = _cumulative(
+        results, ("ctf", "hyb9", "hyb5", "hyb1", "exp"), "Figure 3(b): hybrid agents"
+    )
+    return dict(zip(FIGURES, (offline, online, hybrids, modes), strict=True))

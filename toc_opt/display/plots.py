@@ -13,6 +13,9 @@ from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
 from toc_opt.files import PICTURES, PathLike, atomic, check_writable
 
+DRAWING_SECONDS = 0.4
+"""About how long a plot takes, which a time limit must leave for it."""
+
 _BLUE = "#1f5fa8"
 
 
@@ -71,7 +74,7 @@ def frontier_plot(
                 color=colour,
                 linestyle=dashes,
                 linewidth=1.2,
-                label=f"{name}: {baseline.value:.5g}",
+                label=f"{name}: {baseline.value:.5g}" + " (cut short)" * baseline.cut_short,
             )
     if chosen is not None and chosen.value is not None:
         axes.plot(

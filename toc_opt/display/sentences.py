@@ -5,6 +5,7 @@ from typing import Any
 
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
+from toc_opt.learning.margins import margin_of
 from toc_opt.wording import Listing, percent, shown
 
 _STOPS = {
@@ -58,10 +59,8 @@ def figures(solution: Solution) -> dict[str, Any]:
     for name, (used, limit) in solution.usage.items():
         if name != "budget":
             facts[name] = f"{shown(used)} (limit {shown(limit)})"
-    if "confidence" in solution.details:
-        facts["confidence"] = "{} that the true share is within {}".format(
-            *(percent(solution.details[key]) for key in ("confidence", "stated_budget"))
-        )
+    if solution.usage:
+        facts["margin"] = margin_of(solution)
     facts["given up to be deterministic"] = solution.given_up
     if "rank" in solution.details:
         flat = (
@@ -73,9 +72,13 @@ def figures(solution: Solution) -> dict[str, Any]:
     return facts
 
 
+def caveat(baseline: Baseline) -> str:
+    """Return the words that mark a baseline which is not the proved figure."""
+    if baseline.cut_short:
+        return "cut short"
+    return "" if baseline.proved or baseline.value is None else "best found"
+
+
 def baseline_rows(found: Mapping[str, Baseline], minimise: bool) -> Listing:
-    rows = [
-        [name, shown(b.value), "" if b.proved or b.value is None else "best found"]
-        for name, b in found.items()
-    ]
+    rows = [[name, shown(b.value), caveat(b)] for name, b in found.items()]
     return Listing(["baseline", "cost" if minimise else "value", ""], rows)

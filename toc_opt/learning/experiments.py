@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from toc_opt.answers.solving import solve
+from toc_opt.answers.solving import attempt
 from toc_opt.arrays import FloatArray, one_hot
 from toc_opt.learning.online import Learning, learn
 from toc_opt.parallel import results_in_order
 from toc_opt.planning.causal import CausalModel
 from toc_opt.planning.controller import simulate_controller
-from toc_opt.planning.planner import plan
+from toc_opt.planning.memory import to_pomdp
+from toc_opt.planning.planner import plan_within
 from toc_opt.policies.evaluation import policy_of
 from toc_opt.policies.policy import Policy
 from toc_opt.policies.simulation import simulate
@@ -93,7 +94,9 @@ class Results:
         )
 
     def obtained(self, measure: str, agent: str) -> float:
-        """Return our figure for an entry of `PUBLISHED`."""
+        """Return our figure for an entry of `PUBLISHED`, or NaN for a learner that has no runs."""
+        if measure.startswith("2") and agent in LEARNERS and not self.learning[agent]:
+            return np.nan
         if "cumulative" in measure:
             return float(self.returns[agent].mean() * EPISODES)
         if "alone" in measure:
@@ -107,7 +110,7 @@ class Results:
         return float(self.returns[agent].mean())
 
 
-def _learn(problem: Problem, episodes: int, run: tuple[str, int], _: Watch) -> Learning:
+def _learn(problem: Problem, episodes: int, run: tuple[str, int], watch: Watch) -> Learning:
     name, seed = run
     return learn(
         problem,
@@ -116,6 +119,7 @@ def _learn(problem: Problem, episodes: int, run: tuple[str, int], _: Watch) -> L
         warm_start=5000 * (name == "ctf+"),
         bernoulli=True,
         seed=seed,
+        clock=watch,
     )
 
 
@@ -124,30 +128,40 @@ def run_experiments(
     seeds: int = 20,
     episodes: int = EPISODES,
     executor: Executor | None = None,
-) -> Results:
-    """Run all three experiments under one reading."""
-    problem = medical(table_3_gives)
+    clock: Watch | None = None,
+) -> Results | None:
+    """Run all three experiments under one reading.
+
+    Once `clock` is interrupted, the learners keep only the seeds that all of them finished. If
+    that is before they begin, there are no results.
+    """
+    problem, clock = medical(table_3_gives), clock or Watch()
+    if clock.over:
+        return None
     anyhow = np.ones(problem.allowed.shape)
     following = np.broadcast_to(one_hot(problem.advice_action, len(problem.actions)), problem.shape)
     policies: dict[str, Policy | None] = {
-        name: solve(problem, budget).policy
+        name: attempt(problem, budget, Watch()).policy
         for name, budget in {"exp": 0, **HYBRIDS, "ctf": 1}.items()
     }
     policies["human"], policies["random"] = (
         policy_of(problem, np.full(len(anyhow), ask), anyhow, following) for ask in (1.0, 0.0)
     )
     runs = {
-        name: simulate(problem, policy, episodes, seed=seed)
+        name: simulate(problem, policy, episodes, seed=seed, clock=clock)
         for seed, (name, policy) in enumerate(policies.items())
         if policy
     }
-    memory = plan(problem, agent="never")
-    tasks = [(name, seed) for name in LEARNERS for seed in range(seeds)]
-    learnt = list(results_in_order(partial(_learn, problem, episodes), tasks, Watch(), executor))
+    memory = plan_within(to_pomdp(problem, "never"), clock.part(1.0, 60.0), 1e-4)
+    if clock.over:
+        return None
+    tasks = [(name, seed) for seed in range(seeds) for name in LEARNERS]
+    learnt = list(results_in_order(partial(_learn, problem, episodes), tasks, clock, executor))
+    whole = sum(len(run.returns) == episodes for run in learnt) // len(LEARNERS) * len(LEARNERS)
     return Results(
         {name: run.exact_value for name, run in runs.items()} | {"exp2": memory.value},
         {name: run.returns for name, run in runs.items()}
         | {"exp2": simulate_controller(memory.pomdp, memory.policy, episodes)[1]},
         {name: 1 - runs[name].undiscounted_share.estimate for name in HYBRIDS},
-        {name: learnt[at * seeds : (at + 1) * seeds] for at, name in enumerate(LEARNERS)},
+        {name: learnt[at : whole : len(LEARNERS)] for at, name in enumerate(LEARNERS)},
     )

@@ -215,7 +215,9 @@ def _without_padding(
     absorbing = having(reached[moves & (reached >= 0)]) & ~having(state.codes[moves])
     earning = having(state.codes[earns])
     idle, lasting = (
-        tuple(state.names[at] for at in np.flatnonzero(chosen) if state.names[at] not in ends)
+        tuple(
+            state.names[at] for at in np.flatnonzero(chosen).tolist() if state.names[at] not in ends
+        )
         for chosen in (absorbing & ~earning, absorbing & earning)
     )
     ends, notes = ends + idle, []
@@ -253,7 +255,7 @@ def _late_starts(table: Table, openings: IntArray) -> IntArray:
     """
     step = table.numbers["step"]
     origin = step[openings].min()
-    late = openings[step[openings] > origin]
+    late: IntArray = openings[step[openings] > origin]
     if not len(late) or origin not in (0, 1) or len(np.unique(step)) == len(step):
         return late[:0]
     if (whole := len(openings) - len(late)) < min(_FEWEST_STARTS, len(openings) / 10):

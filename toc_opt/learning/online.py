@@ -19,6 +19,7 @@ from toc_opt.policies.evaluation import evaluate, policy_of
 from toc_opt.policies.policy import Policy
 from toc_opt.problems.problem import Problem, check_size
 from toc_opt.problems.world import World
+from toc_opt.watch import Watch
 
 AGENTS = ("experimental", "counterfactual")
 
@@ -92,6 +93,7 @@ def learn(
     warm_start: int = 0,
     bernoulli: bool = False,
     seed: int = 0,
+    clock: Watch | None = None,
 ) -> Learning:
     """Learn by acting in the problem: never asking (experimental) or always (counterfactual).
 
@@ -106,6 +108,8 @@ def learn(
         cells where action equals advice (Eqs. 12-13).
     bernoulli : bool
         See each reward as a 0 or 1 with that mean.
+    clock : Watch, optional
+        At its deadline or Ctrl-C, the episodes so far are returned.
     """
     if agent not in AGENTS:
         raise unknown("agent", agent, AGENTS)
@@ -175,6 +179,8 @@ def learn(
         warm_start -= episode(min(warm_start, steps), True)[1]
     returns, values = np.zeros(episodes), np.zeros(episodes)
     for number in range(episodes):
+        if clock and clock.over:
+            return Learning(policy(), returns[:number], values[:number])
         before = learner.best
         returns[number] = problem.sign * episode(steps, False)[0]
         values[number] = (

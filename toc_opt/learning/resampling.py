@@ -12,21 +12,24 @@ from typing import Any
 import numpy as np
 
 from toc_opt.answers.solution import Solution
-from toc_opt.answers.solving import solve, solve_within
+from toc_opt.answers.solving import solve_within
 from toc_opt.arrays import FloatArray
 from toc_opt.errors import InputError
 from toc_opt.learning.fitting import Fitter
 from toc_opt.learning.log import Counts
+from toc_opt.learning.margins import margin_of, tightened
 from toc_opt.parallel import results_in_order
-from toc_opt.policies.constraints import budget_of
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.policies.policy import Policy
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import checked_number
+from toc_opt.problems.rules import Rules
 from toc_opt.sampling import Interval
 from toc_opt.solvers.interface import Settings
 from toc_opt.watch import Watch
 from toc_opt.wording import percent, shown
+
+RESAMPLING_FAILURES = (ValueError, ArithmeticError, RuntimeError, MemoryError, OSError)
+"""Bad counts, a singular system, a lost worker and the like. None may cost a solved policy."""
 
 _FEWEST = 10
 
@@ -36,6 +39,7 @@ class Uncertainty:
     """Held-out estimates, with 95% intervals, of value, ask share and the gain from asking.
 
     `over_budget` is the estimated chance that the policy's true share is above its budget.
+    `cut_short` is set where the time limit or Ctrl-C left fewer `resamples` than were wanted.
     """
 
     value: Interval
@@ -44,6 +48,7 @@ class Uncertainty:
     gain_is_clear: bool
     over_budget: float
     resamples: int
+    cut_short: bool
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -58,7 +63,7 @@ class Uncertainty:
         return [
             "This problem was estimated from a log, and figures from the fitted model "
             f"flatter it. On held-out data, with 95% intervals from {self.resamples} "
-            "resamples, "
+            f"resamples{' (cut short)' * self.cut_short}, "
             f"the value is {told(self.value, short)} and the ask share "
             f"{told(self.ask_share, percent)}.",
             f"The gain from asking is {told(self.gain, short)}"
@@ -71,13 +76,13 @@ class Uncertainty:
             ),
             (
                 "The chance that the true share is over the budget is about "
-                f"{percent(round(self.over_budget, 2))}; --confidence lowers it."
+                f"{percent(round(self.over_budget, 2))}; a higher --confidence lowers it."
             )
             * (self.over_budget > 0.1),
         ]
 
 
-class _Resampler:
+class Resampler:
     """Refits an estimated problem to resamples of its own counts."""
 
     def __init__(self, problem: Problem, seed: int) -> None:
@@ -108,9 +113,9 @@ class _Resampler:
     def usual_count(self) -> int:
         return 100 if self.problem.draw is not None and self.problem.transition.nnz < 20_000 else 30
 
-    def fitted(self, times: FloatArray | None) -> Problem:
+    def fitted(self, times: FloatArray | None, rules: Rules | None = None) -> Problem:
         return self.fitter.problem(
-            self.problem.discount, self.problem.rules, self.problem.name, times
+            self.problem.discount, rules or self.problem.rules, self.problem.name, times
         )
 
     def times(self, number: int) -> FloatArray:
@@ -119,22 +124,26 @@ class _Resampler:
         return np.bincount(drawn, minlength=self.blocks.max() + 1).astype(float)
 
 
-def _policy(problem: Problem, budget: float, watch: Watch) -> Policy | None:
+def quick_solution(problem: Problem, budget: float, watch: Watch) -> Solution:
+    """Return a good solution soon, with no attempt at a proof where that is hard."""
     climbs = problem.draw is None and not problem.rules.deterministic
     settings = Settings(
         watch.part(1.0, 10.0) if problem.rules.deterministic else watch,
         options={"starts": 2} if climbs else {},
     )
-    return solve_within(problem, budget, "local" if climbs else "auto", settings).policy
+    return solve_within(problem, budget, "local" if climbs else "auto", settings)
 
 
 def _scores(
-    resampler: _Resampler, budget: float, chosen: Policy, number: int, watch: Watch
+    resampler: Resampler, rules: Rules, budget: float, chosen: Policy, number: int, watch: Watch
 ) -> list[float]:
     times = resampler.times(number)
-    train, test = resampler.fitted(times), resampler.fitted(1.0 * (times == 0))
-    silent = replace(train.rules, must_ask=None, never_ask=np.ones(len(train.states), dtype=bool))
-    asking, alone = _policy(train, budget, watch), _policy(replace(train, rules=silent), 1.0, watch)
+    train, test = resampler.fitted(times, rules), resampler.fitted(1.0 * (times == 0))
+    silent = replace(rules, must_ask=None, never_ask=np.ones(len(train.states), dtype=bool))
+    asking = quick_solution(train, budget, watch).policy
+    if watch.over:
+        return []
+    alone = quick_solution(replace(train, rules=silent), 1.0, watch).policy
     if asking is None or alone is None or watch.over:
         return []
     found = evaluate(test, asking)
@@ -163,79 +172,57 @@ def uncertainty(
     *,
     seed: int = 0,
     executor: Executor | None = None,
+    clock: Watch | None = None,
 ) -> Uncertainty:
     """Return intervals for a solution of an estimated problem.
 
-    `resamples` defaults to 100, or 30 for a large or nonconvex problem.
+    `resamples` defaults to 100, or 30 for a large or nonconvex problem. On Ctrl-C, or at the
+    deadline of `clock`, those done so far are used.
     """
     if solution.policy is None:
         raise InputError("the solution has no policy")
-    resampler, watch = _Resampler(solution.problem, seed), Watch()
-    work = partial(_scores, resampler, solution.budget, solution.policy)
+    resampler, watch = Resampler(solution.problem, seed), clock or Watch()
+    margin = margin_of(solution)
+    tight, budget = tightened(solution.problem, solution.budget, margin.amounts if margin else {})
+    work = partial(_scores, resampler, tight.rules, budget, solution.policy)
+    wanted = resamples or resampler.usual_count
     with watch.catching_interrupt():
-        scores = [
-            row
-            for row in results_in_order(
-                work, range(resamples or resampler.usual_count), watch, executor
-            )
-            if row
-        ]
+        scores = [row for row in results_in_order(work, range(wanted), watch, executor) if row]
+    cut_short = watch.over and len(scores) < wanted
     if len(scores) < _FEWEST:
-        raise InputError(
-            f"only {len(scores)} resamples gave a policy within the rules; intervals need {_FEWEST}"
-        )
+        cause = "ended in time" if cut_short else "gave a policy within the rules"
+        raise InputError(f"intervals need {_FEWEST} resamples, and {len(scores)} {cause}")
     value, share, gain, own_share = np.array(scores).T
     gain = np.where(np.abs(gain) > 1e-9 * np.abs(value), gain, 0.0)
-    stated = solution.details.get("stated_budget", solution.budget)
     return Uncertainty(
-        _interval(value),
-        _interval(share, 0, 1),
-        _interval(gain),
-        _interval(gain).low > 0,
-        float(np.mean(own_share > stated + 1e-9)),
-        len(scores),
+        value=_interval(value),
+        ask_share=_interval(share, 0, 1),
+        gain=_interval(gain),
+        gain_is_clear=_interval(gain).low > 0,
+        over_budget=float(np.mean(own_share > solution.budget + 1e-9)),
+        resamples=len(scores),
+        cut_short=cut_short,
     )
 
 
-def _overshoots(
-    resampler: _Resampler, budget: float, chosen: Policy, number: int, watch: Watch
-) -> tuple[float, float]:
-    """Return the share of a resample's policy on the whole log, and of ours on the resample."""
-    train = resampler.fitted(resampler.times(number))
-    return evaluate(resampler.problem, _policy(train, budget, watch) or chosen).ask_share, evaluate(
-        train, chosen
-    ).ask_share
-
-
-def solve_with_confidence(
-    problem: Problem, confidence: float, budget: float | None = None, **arguments: Any
-) -> Solution:
-    """Return a policy whose true share keeps the budget with about this probability.
-
-    It is the solution at a tighter budget, found by resampling; `details` has the stated one.
-    Other arguments are as for `solve`.
-    """
-    from scipy.special import stdtrit
-
-    stated = budget = budget_of(problem, budget)
-    if not 0.5 <= checked_number("confidence", confidence) < 1:
-        raise InputError(f"confidence is {confidence!r}; expected at least 0.5 and below 1")
-    resampler, watch = _Resampler(problem, arguments.get("seed", 0)), Watch()
-    count = resampler.usual_count
-    solution = solve(problem, budget, **arguments)
-    for _ in range(6):
-        if solution.policy is None or stated == 1 or solution.stop == "interrupted":
-            break
-        work = partial(_overshoots, resampler, budget, solution.policy)
-        shares = np.array(
-            list(results_in_order(work, range(count), watch, arguments.get("executor")))
-        )
-        reach = shares.mean(axis=0) + stdtrit(count - 1, confidence) * shares.std(axis=0, ddof=1)
-        likely = max(*reach, *np.quantile(shares, confidence, axis=0))
-        if likely <= stated + 1e-12:
-            break
-        budget = min(budget, solution.ask_share or budget) * stated / likely * 0.998
-        solution = solve(problem, budget, **arguments)
-    return replace(
-        solution, details={**solution.details, "confidence": confidence, "stated_budget": stated}
-    )
+def uncertainty_or_reason(
+    solution: Solution,
+    resamples: int | None = None,
+    *,
+    seed: int = 0,
+    executor: Executor | None = None,
+    clock: Watch,
+) -> tuple[Uncertainty | None, list[str]]:
+    """Return the intervals and their sentences, or None and a sentence on why there are none."""
+    if clock.over:
+        cause = "the command was interrupted" if clock.interrupted else "the time ran out"
+    else:
+        try:
+            doubt = uncertainty(solution, resamples, seed=seed, executor=executor, clock=clock)
+            return doubt, doubt.sentences()
+        except RESAMPLING_FAILURES as error:
+            cause = str(error) or type(error).__name__
+    return None, [
+        "This problem was estimated from a log, and figures from the fitted model flatter it. "
+        f"There are no held-out intervals: {cause}."
+    ]

@@ -15,8 +15,10 @@ from toc_opt.problems.structure import staged
 from toc_opt.problems.world import World
 from toc_opt.sampling import Interval, Sampler, mean_interval, steps_to_run
 from toc_opt.tables.table import Labels, Table
+from toc_opt.watch import Watch
 
 MOST_LOG_ROWS = 50_000_000
+_TRIAL_EPISODES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,37 @@ class Simulation:
         }
 
 
+def _refuse_log_of(rows: float) -> None:
+    if rows > MOST_LOG_ROWS:
+        raise InputError(
+            f"the log would have over {MOST_LOG_ROWS:,} rows; use fewer episodes or steps"
+        )
+
+
+def check_log_size(
+    problem: Problem,
+    policy: Policy | None,
+    episodes: int,
+    steps: int | None,
+    clock: Watch | None = None,
+) -> None:
+    """Refuse an oversized log before it is simulated.
+
+    Where episodes can end, their length depends on the policy, and a few short trials tell it.
+    """
+    steps = min(steps_to_run(problem.discount, episodes, steps), problem.rules.horizon or 2**62)
+    if not problem.terminal:
+        _refuse_log_of(episodes * steps)
+    cut = MOST_LOG_ROWS // episodes
+    while policy is not None and cut < steps:
+        cut = min(4 * cut, steps)
+        trial = simulate(problem, policy, _TRIAL_EPISODES, steps=cut, clock=clock)
+        doubt = 2 * trial.lengths.std() / _TRIAL_EPISODES**0.5
+        _refuse_log_of(episodes * (trial.lengths.mean() - doubt))
+        if not trial.cut_short:
+            return
+
+
 def simulate(
     problem: Problem,
     policy: Policy,
@@ -84,12 +117,16 @@ def simulate(
     budget: float | None = None,
     seed: int = 0,
     log: bool = False,
+    clock: Watch | None = None,
 ) -> Simulation:
     """Run seeded episodes of a policy.
 
     Episodes are cut after `steps` steps, by default once the discount has left a millionth of
     the weight; the value's interval allows for what is cut. With `log`, every step is kept.
+    They are cut sooner at the deadline or Ctrl-C of `clock`.
     """
+    if log:
+        check_log_size(problem, policy, episodes, steps, clock)
     exact, policy = evaluate(problem, policy), aligned(problem, policy)
     timed, budget = staged(problem), budget_of(problem, budget)
     steps, random, world = (
@@ -107,6 +144,9 @@ def simulate(
         episode, pair = episode[pair < timed.pairs], pair[pair < timed.pairs]
         if not len(pair):
             break
+        if step and clock and clock.over:
+            steps = step
+            break
         state, weight = timed.pair_state[pair], problem.discount**step
         asked = random.random(len(pair)) < policy.ask[state]
         heard = (world.advice(pair, random) + 1) * asked
@@ -119,10 +159,7 @@ def simulate(
         lengths[episode] += 1
         weighted_lengths[episode] += weight
         if log:
-            if (rows := rows + len(pair)) > MOST_LOG_ROWS:
-                raise InputError(
-                    f"the log would have over {MOST_LOG_ROWS:,} rows; use fewer episodes or steps"
-                )
+            _refuse_log_of(rows := rows + len(pair))
             kept.append(
                 (
                     episode,

@@ -1,0 +1,1 @@
+"""`solve`, `frontier` and `compare` as users call them: with margins, on an estimated problem."""

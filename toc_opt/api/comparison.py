@@ -1,0 +1,81 @@
+"""Comparing backends on any problem."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from toc_opt.answers import comparison
+from toc_opt.answers.comparison import Comparison, Row
+from toc_opt.answers.solving import finite_seconds
+from toc_opt.learning.margin_search import MarginSearch
+from toc_opt.learning.margins import Margin, confidence_for, tightened
+from toc_opt.learning.unseen_advice import following_unseen_advice
+from toc_opt.policies.constraints import budget_of
+from toc_opt.problems.problem import Problem
+from toc_opt.watch import Watch
+from toc_opt.wording import Listing
+
+
+@dataclass(frozen=True, eq=False)
+class ComparisonWithMargin(Comparison):
+    """A comparison on an estimated problem. Every row is for the problem tightened by `margin`."""
+
+    margin: Margin
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"margin": self.margin.to_dict()}
+
+    def listing(self) -> Listing:
+        plain = super().listing()
+        note = f"Margin: {self.margin}."
+        note += " Bounds and statuses are for the tighter limits." * bool(self.margin.amounts)
+        return replace(plain, note=f"{plain.note}\n{note}".strip())
+
+
+def compare(
+    problem: Problem,
+    budget: float | None = None,
+    backends: Iterable[str] | None = None,
+    time_limit: float | None = None,
+    gap: float = 1e-4,
+    *,
+    formulation: str | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    confidence: float | None = None,
+    executor: Executor | None = None,
+) -> Comparison:
+    """Run backends on one problem, by default all that suit it, for `time_limit` seconds each.
+
+    `options` holds each backend's own under its name. A crash, an overrun or a missing install
+    becomes a row. Backends that run at the same time, through `executor`, slow one another.
+    `confidence` is as for `solve`. All backends get the same margin, and finding it takes up to
+    one more `time_limit`.
+    """
+
+    def compared(task: Problem, share: float) -> Comparison:
+        return comparison.compare(
+            task,
+            share,
+            backends,
+            time_limit,
+            gap,
+            formulation=formulation,
+            options=options,
+            executor=executor,
+        )
+
+    budget, confidence = budget_of(problem, budget), confidence_for(problem, confidence)
+    if confidence is None:
+        return compared(problem, budget)
+    watch = Watch(finite_seconds(time_limit))
+    with watch.catching_interrupt():
+        margin = MarginSearch(problem, confidence, executor=executor).margin(budget, watch)
+    if watch.interrupted:
+        names = comparison.suitable(problem, budget) if backends is None else backends
+        return ComparisonWithMargin(problem, budget, tuple(map(Row, names)), margin)
+    rows = tuple(
+        replace(row, policy=row.policy and following_unseen_advice(problem, row.policy))
+        for row in compared(*tightened(problem, budget, margin.amounts)).rows
+    )
+    return ComparisonWithMargin(problem, budget, rows, margin)

@@ -1,0 +1,88 @@
+"""Solving any problem."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+from toc_opt.answers import solving
+from toc_opt.answers.solution import Solution
+from toc_opt.learning.margin_search import MarginSearch
+from toc_opt.learning.margins import confidence_for
+from toc_opt.policies.constraints import budget_of
+from toc_opt.problems.problem import Problem
+from toc_opt.problems.rules import checked_number
+from toc_opt.watch import Progress, Watch
+
+
+def solve(
+    problem: Problem,
+    budget: float | None = None,
+    backend: str = "auto",
+    time_limit: float | None = None,
+    gap: float = 1e-4,
+    *,
+    formulation: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    confidence: float | None = None,
+    seed: int = 0,
+    executor: Executor | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    clock: Watch | None = None,
+) -> Solution:
+    """Return the best policy found within the budget, with its exact value and a valid bound.
+
+    Parameters
+    ----------
+    budget : float, optional
+        The largest share of steps with an ask. It defaults to the problem's, and else to 1.
+    time_limit : float, optional
+        Seconds; by default 60 for nonconvex and integer programs, and otherwise none. At the
+        limit, or on Ctrl-C, the best policy so far is returned.
+    gap : float
+        The relative gap at which a solution is optimal.
+    formulation : str, optional
+        For backends that take a program; by default the simplest exact one.
+    options : mapping, optional
+        The backend's own.
+    confidence : float, optional
+        For an estimated problem: the probability with which the budget, and each other limit,
+        holds in truth. It is 0.95 by default, and 0.5 leaves no margin. The solution's `margin`
+        says by how much each was tightened; status and bound are for the tightened problem.
+    executor : concurrent.futures.Executor, optional
+        Runs the starts of a multistart, and resamples.
+    progress : callable, optional
+        Called with a `Progress` as value and bound improve.
+    clock : Watch, optional
+        That of a larger task, whose deadline and Ctrl-C this solve shares.
+    """
+
+    def solver(task: Problem, share: float, watch: Watch | None) -> Solution:
+        return solving.solve(
+            task,
+            share,
+            backend,
+            time_limit,
+            gap,
+            formulation=formulation,
+            options=options,
+            seed=seed,
+            executor=executor,
+            progress=progress,
+            clock=watch,
+        )
+
+    budget, confidence = budget_of(problem, budget), confidence_for(problem, confidence)
+    if confidence is None:
+        return solver(problem, budget, clock)
+    search = MarginSearch(problem, confidence, int(checked_number("seed", seed, 0)), executor)
+    seconds = solving.seconds_for(problem, time_limit, backend, formulation)
+    watch = (clock or Watch()).part(1.0, seconds)
+    with watch.catching_interrupt():
+        return search.solution(budget, solver, watch)
+
+
+def solve_with_confidence(
+    problem: Problem, confidence: float, budget: float | None = None, **arguments: Any
+) -> Solution:
+    """Return ``solve(problem, budget, confidence=confidence, **arguments)``."""
+    return solve(problem, budget, confidence=confidence, **arguments)

@@ -1,0 +1,304 @@
+"""Finding the margins with which a policy fitted to a log keeps its true limits.
+
+What a policy truly uses of a constraint differs from the fitted figure in two ways. The *spread*
+is the sampling error for a fixed policy, found by evaluating it on resamples. The *optimism* comes
+from choosing the policy on the same data, and is found by solving resamples anew. A constraint is
+tightened until the fitted use, plus both, is within the stated limit.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from typing import TypeAlias
+
+import numpy as np
+
+from toc_opt.answers.solution import Solution, checked
+from toc_opt.arrays import FloatArray
+from toc_opt.learning.margins import NO_MARGIN, Margin, SolutionWithMargin, tightened
+from toc_opt.learning.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
+from toc_opt.learning.unseen_advice import following_unseen_advice
+from toc_opt.parallel import results_in_order
+from toc_opt.policies.constraints import Constraint, constraints_of
+from toc_opt.policies.evaluation import evaluate
+from toc_opt.policies.policy import Policy
+from toc_opt.problems.problem import Problem
+from toc_opt.problems.structure import staged
+from toc_opt.solvers.interface import Answer
+from toc_opt.watch import Watch
+from toc_opt.wording import percent
+
+Solver: TypeAlias = Callable[[Problem, float, Watch], Solution]
+
+_ROUNDS = 8
+_SPARE = 1.04
+"""Margins are this many times the least, so that a like policy needs no further round."""
+_OVERTIME = 0.6
+"""The most seconds spent past the time limit or Ctrl-C, to give a policy its margin."""
+_FEWEST_RESAMPLES = 5
+_RESAMPLES_SOLVED = 20
+_MOST_CELLS_KEPT = 5_000_000
+
+
+def _readings(problem: Problem, policy: Policy, constraints: Sequence[Constraint]) -> FloatArray:
+    """Return rows of the use and the limit of each constraint, signed so that less use is safer."""
+    worth = evaluate(problem, policy)
+    sides = [-1.0 if constraint.kind == "at_least" else 1.0 for constraint in constraints]
+    return np.asarray(np.transpose([c.reading(worth) for c in constraints]) * sides)
+
+
+def _optimism(
+    resampler: Resampler,
+    constraints: Sequence[Constraint],
+    chosen: Policy,
+    tight: tuple[Problem, float],
+    number: int,
+    watch: Watch,
+) -> FloatArray | None:
+    """Return how much a resample understates its own policy's use, beyond the chosen policy's."""
+    resample = resampler.fitted(resampler.times(number), tight[0].rules)
+    own = quick_solution(resample, tight[1], watch).policy
+    if own is None or watch.over:
+        return None
+    understated = [
+        (
+            _readings(resampler.problem, policy, constraints)
+            - _readings(resample, policy, constraints)
+        )[0]
+        for policy in (own, chosen)
+    ]
+    return np.asarray(understated[0] - understated[1])
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """A solution of a tightened problem. `needed` has any wider margins, once it is resampled."""
+
+    solution: Solution
+    amounts: Mapping[str, float]
+    needed: Mapping[str, float] | None = None
+    failure: str | None = None
+
+    @property
+    def safe(self) -> bool:
+        return self.needed == {}
+
+
+class MarginSearch:
+    """Solves an estimated problem, at any budget, with the margins that a confidence needs."""
+
+    def __init__(
+        self, problem: Problem, confidence: float, seed: int = 0, executor: Executor | None = None
+    ) -> None:
+        self.problem, self.confidence = problem, confidence
+        self._seed, self._executor = seed, executor
+        self._resamples: dict[int, Problem] = {}
+        self._optimism: dict[float, FloatArray] = {}
+
+    def margin(self, budget: float, watch: Watch) -> Margin:
+        """Return the margin of a quickly found policy."""
+        if not self._constraints(budget):
+            return Margin(self.confidence)
+        pilot = self._pilot(budget, watch)
+        return Margin(self.confidence, pilot.amounts, pilot.failure)
+
+    def solution(self, budget: float, solver: Solver, watch: Watch) -> SolutionWithMargin:
+        """Return the solver's solution within the margins. A quick pilot finds them first."""
+        if not self._constraints(budget):
+            return self._restated(_Trial(solver(self.problem, budget, watch), {}), budget, watch)
+        pilot = self._pilot(budget, watch.part(0.5))
+        if watch.interrupted:
+            return self._restated(pilot, budget, watch)
+        final = self._settled(budget, _within(0.85, solver), pilot.amounts, watch)
+        if pilot.safe and final.solution.policy is not None and not final.safe:
+            final = pilot
+        elif pilot.safe and final.solution.stop in ("time_limit", "interrupted"):
+            final = self._better(final, pilot, budget)
+        return self._restated(final, budget, watch)
+
+    def _better(self, final: _Trial, pilot: _Trial, budget: float) -> _Trial:
+        """Return the better of a solve that was cut short and the pilot, with a bound for it."""
+        ours, theirs = final.solution, pilot.solution
+        if ours.value is not None and self.problem.sign * (ours.value - (theirs.value or 0)) >= 0:
+            return final
+        proof = ours if final.amounts == pilot.amounts and ours.bound is not None else theirs
+        merged = replace(proof, policy=theirs.policy, stop=ours.stop)
+        return replace(pilot, solution=self._repaired(merged, budget, pilot.amounts))
+
+    def _repaired(
+        self, solution: Solution, budget: float, amounts: Mapping[str, float]
+    ) -> Solution:
+        """Return a solution moved within margins no narrower than its own, so its bound holds."""
+        answer = Answer(
+            solution.stop,
+            solution.formulation,
+            solution.policy,
+            None if solution.bound is None else self.problem.sign * solution.bound,
+            solution.bound_source,
+        )
+        gap = solution.gap if solution.status == "optimal" else 0.0
+        tight = tightened(self.problem, budget, amounts)
+        return checked(*tight, solution.backend, answer, gap or 0.0, Watch())
+
+    def _constraints(self, budget: float) -> list[Constraint]:
+        return [] if self.confidence == NO_MARGIN else constraints_of(staged(self.problem), budget)
+
+    def _pilot(self, budget: float, watch: Watch) -> _Trial:
+        return self._settled(budget, _within(0.3, quick_solution), {}, watch)
+
+    def _settled(
+        self, budget: float, solver: Solver, amounts: Mapping[str, float], watch: Watch
+    ) -> _Trial:
+        """Solve and tighten in turn, until the policy needs no more margin than it has."""
+        last: _Trial | None = None
+        too_tight: Mapping[str, float] | None = None
+        for turn in range(_ROUNDS):
+            solution = solver(*tightened(self.problem, budget, amounts), watch)
+            if solution.policy is not None:
+                last = self._judged(_Trial(solution, amounts), budget, _SPARE * 1.1**turn, watch)
+                if last.safe or last.failure:
+                    return last
+            elif last is None:
+                return _Trial(solution, amounts)
+            elif not watch.over:
+                too_tight = amounts
+            if watch.over:
+                return self._hurried(last, budget, watch)
+            amounts = {**last.amounts, **(last.needed or {})}
+            if too_tight is not None:
+                amounts = {
+                    name: (last.amounts.get(name, 0.0) + too_tight.get(name, amount)) / 2
+                    for name, amount in amounts.items()
+                }
+        assert last is not None
+        message = (
+            f"The fitted model can keep the rules, but no policy was found that keeps "
+            f"{' and '.join(last.needed or ())} with {percent(self.confidence)} confidence. Loosen "
+            "the rules, lower the confidence, or collect a longer log."
+        )
+        none = Solution(
+            problem=self.problem,
+            budget=budget,
+            backend=last.solution.backend,
+            formulation=last.solution.formulation,
+            status="unknown",
+            stop="limit",
+            message=message,
+        )
+        return _Trial(none, last.amounts, last.needed, "no policy leaves room for a larger margin")
+
+    def _hurried(self, trial: _Trial, budget: float, watch: Watch) -> _Trial:
+        """Return the trial moved within its margins, where no time is left to solve again."""
+        if trial.needed is None:
+            trial = self._judged(trial, budget, _SPARE, Watch(_OVERTIME), hurry=True)
+        if trial.safe or trial.failure:
+            return trial
+        if trial.needed is not None:
+            amounts = {**trial.amounts, **trial.needed}
+            stopped = replace(trial.solution, stop=watch.stop("time_limit"))
+            if (moved := self._repaired(stopped, budget, amounts)).policy is not None:
+                return _Trial(moved, amounts, needed={})
+        cause = "Ctrl-C" if watch.interrupted else "the time limit"
+        return replace(trial, failure=f"{cause} cut the search for a margin short")
+
+    def _judged(
+        self, trial: _Trial, budget: float, spare: float, watch: Watch, hurry: bool = False
+    ) -> _Trial:
+        """Return the trial with the margins that it needs, each `spare` times the least.
+
+        Without the time to tell, it is returned as it is.
+        """
+        policy, constraints = trial.solution.policy, self._constraints(budget)
+        assert policy is not None
+        used, limits = _readings(self.problem, policy, constraints)
+        try:
+            most = 2 * _FEWEST_RESAMPLES if hurry else self._resampler.usual_count
+            reach = self._spread(policy, constraints, used, most, watch)
+            if reach is None:
+                return trial
+            if not hurry and ((reach > 0) & (used + 5 * reach > limits)).any():
+                self._measure_optimism(budget, policy, trial.amounts, watch.part(0.4))
+            reach = reach + self._optimism.get(budget, 0.0)
+        except RESAMPLING_FAILURES as error:
+            return replace(
+                trial, failure=f"resampling failed: {str(error) or type(error).__name__}"
+            )
+        needed = {}
+        for constraint, use, limit, more in zip(constraints, used, limits, reach, strict=True):
+            likely = use + more if constraint.share is None else min(use + more, 1.0)
+            if likely - limit > 1e-7 * max(abs(limit), abs(use)):
+                # The error in a count of asks shrinks with the count.
+                aim = use + spare * more
+                within = limit * use / aim if constraint.per_ask is not None else limit - aim + use
+                needed[constraint.name] = float(limit - within)
+        return replace(trial, needed=needed)
+
+    @cached_property
+    def _resampler(self) -> Resampler:
+        return Resampler(self.problem, self._seed)
+
+    def _resample(self, number: int) -> Problem:
+        if number in self._resamples:
+            return self._resamples[number]
+        resample = self._resampler.fitted(self._resampler.times(number))
+        if (number + 1) * staged(resample).facts()["transitions"] <= _MOST_CELLS_KEPT:
+            self._resamples[number] = resample
+        return resample
+
+    def _spread(
+        self,
+        policy: Policy,
+        constraints: Sequence[Constraint],
+        used: FloatArray,
+        most: int,
+        watch: Watch,
+    ) -> FloatArray | None:
+        """Return how far above its fitted use a fixed policy may be, or None for want of time."""
+        from scipy.special import stdtrit
+
+        errors: list[FloatArray] = []
+        part = watch.part(0.4)
+        for number in range(most):
+            if watch.over or (part.over and number >= _FEWEST_RESAMPLES):
+                break
+            errors.append(_readings(self._resample(number), policy, constraints)[0] - used)
+        if len(errors) < _FEWEST_RESAMPLES:
+            return None
+        normal = stdtrit(len(errors) - 1, self.confidence) * np.std(errors, axis=0, ddof=1)
+        return np.asarray(np.maximum(normal, np.quantile(errors, self.confidence, axis=0)))
+
+    def _measure_optimism(
+        self, budget: float, policy: Policy, amounts: Mapping[str, float], watch: Watch
+    ) -> None:
+        if budget not in self._optimism:
+            constraints, tight = self._constraints(budget), tightened(self.problem, budget, amounts)
+            work = partial(_optimism, self._resampler, constraints, policy, tight)
+            results = results_in_order(work, range(_RESAMPLES_SOLVED), watch, self._executor)
+            if rows := [row for row in results if row is not None]:
+                self._optimism[budget] = np.maximum(np.mean(rows, axis=0), 0.0)
+
+    def _restated(self, trial: _Trial, budget: float, watch: Watch) -> SolutionWithMargin:
+        """Return the solution of a tightened problem, beside the problem and budget as stated."""
+        solution = trial.solution
+        if solution.policy is not None:
+            policy = following_unseen_advice(self.problem, solution.policy)
+            worth = evaluate(self.problem, policy).lightened()
+            solution = replace(solution, policy=policy, evaluation=worth)
+        solution = replace(
+            solution,
+            problem=self.problem,
+            budget=budget,
+            stop="interrupted" if watch.interrupted else solution.stop,
+            seconds=watch.elapsed,
+            details={**solution.details, "confidence": self.confidence, "stated_budget": budget},
+        )
+        return SolutionWithMargin(
+            **{part.name: getattr(solution, part.name) for part in fields(Solution)},
+            margin=Margin(self.confidence, trial.amounts, trial.failure),
+        )
+
+
+def _within(fraction: float, solver: Solver) -> Solver:
+    """Return the solver held to a fraction of the time left, so that its policy can be checked."""
+    return lambda problem, budget, watch: solver(problem, budget, watch.part(fraction))
