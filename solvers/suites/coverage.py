@@ -12,7 +12,7 @@ from toc_opt.parallel import workers
 from suites.measure import table
 
 BUDGET = 0.3
-TREATED = {"table": {"action": ["1"], "cost": [1]}, "at_most": 30}
+TREATED = {"table": {"action": ["1"], "cost": [1]}, "at_most": 10}
 
 
 def medical_log(rows: int, seed: int, noise: bool = False) -> Any:

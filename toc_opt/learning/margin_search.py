@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from toc_opt.answers.solution import Solution, checked
-from toc_opt.arrays import FloatArray
+from toc_opt.arrays import FloatArray, ratio
 from toc_opt.learning.margins import NO_MARGIN, Margin, SolutionWithMargin, tightened
 from toc_opt.learning.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
 from toc_opt.learning.unseen_advice import following_unseen_advice
@@ -122,9 +122,11 @@ class MarginSearch:
         ours, theirs = final.solution, pilot.solution
         if ours.value is not None and self.problem.sign * (ours.value - (theirs.value or 0)) >= 0:
             return final
-        proof = ours if final.amounts == pilot.amounts and ours.bound is not None else theirs
-        merged = replace(proof, policy=theirs.policy, stop=ours.stop)
-        return replace(pilot, solution=self._repaired(merged, budget, pilot.amounts))
+        if ours.bound is not None:
+            merged = self._repaired(replace(ours, policy=theirs.policy), budget, final.amounts)
+            if merged.policy is not None:
+                return _Trial(merged, final.amounts, needed={})
+        return replace(pilot, solution=replace(theirs, stop=ours.stop))
 
     def _repaired(
         self, solution: Solution, budget: float, amounts: Mapping[str, float]
@@ -266,6 +268,8 @@ class MarginSearch:
         if len(errors) < _FEWEST_RESAMPLES:
             return None
         normal = stdtrit(len(errors) - 1, self.confidence) * np.std(errors, axis=0, ddof=1)
+        # The error of a total grows with it, so a log that understates one understates its error.
+        normal *= 1 + np.clip(ratio(normal, np.maximum(used, 0.0)), 0.0, 0.5)
         return np.asarray(np.maximum(normal, np.quantile(errors, self.confidence, axis=0)))
 
     def _measure_optimism(
