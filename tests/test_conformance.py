@@ -98,7 +98,7 @@ def test_the_product_form_agrees_with_the_exact_lp(medical, backend):
 
 @pytest.mark.ipopt
 def test_the_derivatives_given_to_ipopt_match_finite_differences():
-    from toc_opt.solvers.ipopt import Derivatives
+    from toc_opt.solvers.adapters.ipopt import Derivatives
 
     program = toc_opt.formulate(case("latent-3x2"), 0.3).program
     callbacks, random = Derivatives(program, None), np.random.default_rng(0)

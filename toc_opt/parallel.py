@@ -2,13 +2,12 @@
 
 import math
 import os
-import signal
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
@@ -20,6 +19,13 @@ Item = TypeVar("Item")
 Found = TypeVar("Found")
 
 _IN_FLIGHT = 256
+
+
+def usable_cores() -> int:
+    """Return how many cores this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _until(work: Callable[[Item, Watch], Found], item: Item, deadline: float) -> Found:
@@ -58,23 +64,6 @@ def results_in_order(
             future.cancel()
 
 
-def follow_parent(parent: int) -> None:
-    """Make this worker leave Ctrl-C to its parent, and end when its parent does."""
-    import psutil
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def outlive() -> None:
-        try:
-            owner = psutil.Process(parent)
-            while owner.is_running() and owner.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.2)
-        finally:
-            os._exit(1)
-
-    threading.Thread(target=outlive, daemon=True).start()
-
-
 @cache
 def _thread_pools() -> Any:
     import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded to be found
@@ -83,15 +72,73 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Stop BLAS's idle threads from spinning on the cores that our own threads need."""
-    limits: AbstractContextManager[Any] = _thread_pools().limit(limits=1)
-    return limits
+class _BlasLimit:
+    """The limit belongs to the whole process: the first thread sets it, and the last lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limits = threading.Lock(), 0, ExitStack()
+
+    def hold(self, rescan: bool = False) -> None:
+        with self._lock:
+            if rescan:
+                _thread_pools.cache_clear()
+            if rescan or not self._holders:
+                self._limits.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            self._holders += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limits.close()
 
 
-def _start_worker(parent: int) -> None:
-    follow_parent(parent)
-    one_blas_thread()
+_BLAS_LIMIT = _BlasLimit()
+
+
+@contextmanager
+def one_blas_thread(rescan: bool = False) -> Iterator[None]:
+    """Stop BLAS's idle threads from spinning on the cores that our own threads need.
+
+    `rescan` also finds a BLAS that a solver has loaded since the first call.
+    """
+    _BLAS_LIMIT.hold(rescan)
+    try:
+        yield
+    finally:
+        _BLAS_LIMIT.release()
+
+
+def _start_worker() -> None:
+    """Give this worker one BLAS thread, and make it end when its parent does."""
+    from multiprocessing import parent_process
+
+    def follow() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()
+    _BLAS_LIMIT.hold()
+
+
+class _Processes(Executor):
+    """Local processes, whose work is killed when its future is cancelled or the pool shut down."""
+
+    def __init__(self, count: int) -> None:
+        from multiprocessing import get_context
+
+        from pebble import ProcessPool
+
+        self._pool = ProcessPool(count, initializer=_start_worker, context=get_context("spawn"))
+
+    def submit(self, work: Callable[..., Found], /, *args: Any, **kwargs: Any) -> Future[Found]:
+        future: Future[Found] = self._pool.schedule(work, args, kwargs)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.stop()
+        self._pool.join()
 
 
 @contextmanager
@@ -105,19 +152,8 @@ def workers(jobs: int | None = None, scheduler: str | None = None) -> Iterator[E
     elif jobs is None or jobs == 1:
         yield None
     else:
-        import multiprocessing
-        from concurrent.futures import ProcessPoolExecutor
-
-        before = set(multiprocessing.active_children())
-        pool = ProcessPoolExecutor(
-            jobs, multiprocessing.get_context("spawn"), _start_worker, (os.getpid(),)
-        )
-        try:
+        with _Processes(jobs) as pool:
             yield pool
-        finally:
-            for worker in set(multiprocessing.active_children()) - before:
-                worker.kill()
-            pool.shutdown(cancel_futures=True)
 
 
 def _client(address: str) -> Any:

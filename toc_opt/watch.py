@@ -90,10 +90,16 @@ class Watch:
         part._interrupt = self._interrupt
         return part
 
+    def relayed(self, listener: Callable[[Progress], None]) -> "Watch":
+        """Return this watch for a solver whose reports go to `listener`, to be translated."""
+        inner = self.part(1.0)
+        inner._listener = listener
+        return inner
+
     def scaled(self, unit: float) -> "Watch":
         """Return this watch for a solver whose numbers must be multiplied by `unit`."""
-        inner = self.part(1.0)
-        inner._sign, inner._listener = unit, lambda seen: self.report(seen.value, seen.bound)
+        inner = self.relayed(lambda seen: self.report(seen.value, seen.bound))
+        inner._sign = unit
         return inner
 
     def report(self, value: float | None, bound: float | None) -> None:
@@ -110,8 +116,12 @@ class Watch:
 
     @contextmanager
     def catching_interrupt(self) -> Iterator[None]:
-        """Make Ctrl-C a request to stop; a second one raises as usual."""
-        if threading.current_thread() is not threading.main_thread():
+        """Make Ctrl-C a request to stop; a second one raises as usual.
+
+        A handler that was set outside Python could not be put back, so it is left in place.
+        """
+        in_main = threading.current_thread() is threading.main_thread()
+        if not in_main or signal.getsignal(signal.SIGINT) is None:
             yield
             return
 

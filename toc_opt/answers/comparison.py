@@ -1,23 +1,16 @@
 """Comparing backends on one problem, each in a process of its own."""
 
-import os
-import pickle
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from pathlib import Path
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-import psutil
 
-from toc_opt.answers.solving import finite_seconds
+from toc_opt.answers.solving import finite_seconds, solve
 from toc_opt.errors import InputError
 from toc_opt.parallel import results_in_order
 from toc_opt.policies.constraints import budget_of
@@ -25,10 +18,12 @@ from toc_opt.policies.policy import Policy
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
 from toc_opt.problems.structure import reduced
+from toc_opt.solvers.adapters import load_adapter
 from toc_opt.solvers.table import BACKENDS, backend_named
 from toc_opt.tables.table import Labels, Table
 from toc_opt.watch import Progress, Watch
 from toc_opt.wording import Listing, card, percent, shown
+from toc_opt.worker import CrashedError, KilledError, Worker
 
 _RELAXATIONS = ("belief", "rlt", "sdp", "sdp2")
 _DISAGREEMENT = 1e-6
@@ -186,75 +181,40 @@ def compare(
 
 
 def _row(shared: dict[str, Any], options: Mapping[str, Any], name: str, watch: Watch) -> Row:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        (folder / "task").write_bytes(
-            pickle.dumps(shared | {"backend": name, "options": options.get(name)})
-        )
-        code, peak, overran = _supervise(folder, 1.1 * shared["time_limit"] + 3, watch)
-        if code:
-            last = (folder / "errors").read_text(errors="replace").strip().rpartition("\n")[2]
-            message = (
-                "stopped for overrunning its time limit"
-                if overran
-                else f"exit status {code}: {last}"
-            )
-            return Row(
-                name, stop="overran" if overran else "crashed", peak_megabytes=peak, message=message
-            )
-        outcome = pickle.loads((folder / "outcome").read_bytes())
-    if "refused" in outcome:
-        return Row(name, stop="refused", message=outcome["refused"])
-    facts = outcome["facts"] | {
-        "backend": name,
-        "policy": outcome["policy"],
-        "history": outcome["history"],
+    """Run one backend in a process of its own."""
+    arguments = shared | {"backend": name, "options": options.get(name)}
+    with closing(Worker()) as worker:
+        try:
+            worker.run(partial(_load, name), watch)  # before the clock starts
+            allowed = watch.part(1.0, at_most=1.1 * shared["time_limit"] + 3)
+            row = worker.run(partial(_contest, arguments), allowed, overtime=2, patience=1.5)
+        except InputError as error:
+            return Row(name, stop="refused", message=str(error))
+        except CrashedError as error:
+            row = Row(name, stop="crashed", message=str(error))
+        except KilledError:
+            late = Row(name, stop="overran", message="stopped for overrunning its time limit")
+            row = Row(name) if watch.interrupted else late
+        return replace(row, peak_megabytes=worker.peak_bytes / 1e6)
+
+
+def _load(name: str, watch: Watch) -> None:
+    if name != "auto" and (backend := backend_named(name)).available:
+        if adapter := backend.adapter or {"cvxpy": "through_cvxpy"}.get(backend.needs):
+            load_adapter(adapter, watch)
+        else:
+            import_module(backend.needs)
+
+
+def _contest(arguments: dict[str, Any], _: Watch) -> Row:
+    solution = solve(**arguments)
+    facts: dict[str, Any] = solution.to_dict(policy=False) | {
+        "backend": arguments["backend"],
+        "policy": solution.policy,
+        "history": solution.history,
+        "solve_seconds": solution.seconds - solution.build_seconds,
     }
-    known = {part.name: facts[part.name] for part in fields(Row) if part.name in facts}
-    return Row(
-        **known, solve_seconds=facts["seconds"] - facts["build_seconds"], peak_megabytes=peak
-    )
-
-
-def _supervise(folder: Path, seconds: float, watch: Watch) -> tuple[int, float, bool]:
-    """Run the contestant, and return its exit status, peak megabytes and whether it overran."""
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "toc_opt.answers.contestant",
-        str(folder),
-        str(os.getpid()),
-    ]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    peak, deadline, warned = 0, None, False
-    with (folder / "errors").open("wb") as errors:
-        child = psutil.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
-            env=environment,
-        )
-    try:
-        while child.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, child.memory_info().rss)
-            if deadline is None and (folder / "started").exists():
-                deadline = time.monotonic() + seconds
-            if watch.interrupted or (deadline is not None and time.monotonic() > deadline):
-                if warned and deadline is not None and time.monotonic() > deadline:
-                    break
-                if not warned:  # ask first, so that it can return its best policy
-                    child.terminate()
-                    warned, deadline = True, time.monotonic() + 2
-            time.sleep(0.01)
-    finally:
-        with suppress(psutil.Error):
-            for process in (*child.children(recursive=True), child):
-                process.kill()
-        child.wait()
-    return child.returncode, peak / 1e6, warned
+    return Row(**{part.name: facts[part.name] for part in fields(Row) if part.name in facts})
 
 
 def disproved(row: Row, rows: Iterable[Row], sign: float) -> tuple[str, ...]:

@@ -1,31 +1,81 @@
 """Turning what a user's own solver found back into an evaluated policy."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from toc_opt.answers.solution import Solution, checked
-from toc_opt.errors import InputError
+from toc_opt.arrays import FloatArray
+from toc_opt.errors import InputError, listing
 from toc_opt.models.occupation import Formulation
+from toc_opt.models.program import Program
 from toc_opt.solvers.interface import Answer
 from toc_opt.watch import Watch
 
+_LARGEST_MISS = 1e-2
+"""How far a point may miss an equation, relative to its terms, and pass for a solution."""
+
+
+def _by_name(program: Program, values: Mapping[Any, Any]) -> FloatArray:
+    """Return values keyed by the names in a model file as a point. Those left out are zero."""
+    from toc_opt.models.names import names
+
+    position = {
+        name: at
+        for brackets in ("[]", "()")
+        for at, name in enumerate(names(program.columns, brackets).to_pylist())
+    }
+    if strange := [str(name) for name in values if str(name) not in position]:
+        raise InputError(
+            f"the formulation has no variable {listing(strange, most=3)}; its names are like "
+            f"{next(iter(position))!r}"
+        )
+    point = np.zeros(len(program.objective))
+    point[[position[str(name)] for name in values]] = _numbers(list(values.values()))
+    return point
+
+
+def _numbers(values: Any) -> FloatArray:
+    try:
+        return np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError("expected a solved model, or a number for each variable") from None
+
+
+def _check_order(program: Program, point: FloatArray) -> None:
+    """Refuse a vector that is no solution, as one in a solver's own order of variables is not."""
+    terms = abs(program.matrix) @ np.abs(point) + np.abs(program.limit)
+    miss = np.abs(program.activity(point) - program.limit)[program.equal]
+    if (miss > _LARGEST_MISS * terms[program.equal] + 1e-4 * terms.max()).any():
+        raise InputError(
+            f"in the formulation's order these values miss an equation by {miss.max():.3g}. Some "
+            "solvers, such as SCIP, reorder variables; give a dict from names to values instead"
+        )
+
 
 def solution_from(formulation: Formulation, solved: Any) -> Solution:
-    """Return the checked solution in a solved Pyomo model, CVXPY model, or vector of values.
+    """Return the checked solution in a solved Pyomo or CVXPY model, or in a solver's values.
 
-    The policy is held to the problem's own rules and evaluated exactly. It has no bound, since
-    the model may have been changed.
+    Values are a dict or a pandas Series keyed by the names in the exported file, or a vector in
+    the formulation's order. The policy is held to the problem's own rules and evaluated exactly.
+    It has no bound, since the model may have been changed.
     """
-    program = formulation.program
+    program, ordered = formulation.program, False
     if hasattr(solved, "component"):
         from toc_opt.models.pyomo_model import point_of
 
         point = point_of(solved, program)
+    elif hasattr(solved, "point"):
+        point = solved.point()
+    elif hasattr(solved, "keys") and not all(isinstance(key, int) for key in solved.keys()):  # noqa: SIM118
+        point = _by_name(program, dict(solved))
     else:
-        point = solved.point() if hasattr(solved, "point") else np.asarray(solved, dtype=float)
+        point, ordered = _numbers(solved), True
     if point.shape != program.objective.shape or not np.isfinite(point).all():
         raise InputError(f"expected {len(program.objective)} finite values, one for each variable")
+    if ordered:
+        _check_order(program, point)
     answer = Answer(
         "converged",
         formulation.name,

@@ -17,7 +17,7 @@ from toc_opt.planning.controller import Controller
 from toc_opt.planning.planner import plan_within
 from toc_opt.problems.graph import reachable
 from toc_opt.problems.rules import checked_number
-from toc_opt.solvers import highs
+from toc_opt.solvers.adapters import highs
 from toc_opt.solvers.interface import Settings
 from toc_opt.watch import Watch
 

@@ -168,6 +168,11 @@ class Program:
         return len(self.products.row) > 0
 
     @property
+    def branching(self) -> bool:
+        """Whether a proof of its optimum takes branching, and not only multipliers."""
+        return self.nonconvex or bool(self.integer.any())
+
+    @property
     def linear(self) -> bool:
         """Whether this is a plain LP."""
         return not (self.nonconvex or self.cones or self.integer.any())
@@ -181,13 +186,14 @@ class Program:
         quadratic = terms.coefficient * point[terms.left] * point[terms.right]
         return np.asarray(self.matrix @ point + np.bincount(terms.row, quadratic, len(self.limit)))
 
-    def scaled(self) -> tuple["Program", float, FloatArray]:
+    def scaled(self, unit: float | None = None) -> tuple["Program", float, FloatArray]:
         """Return the program with coefficients near one, and the divisors of objective and rows.
 
         Solvers' tolerances are absolute, and users' rewards and costs come in any unit.
         """
-        sizes = np.abs(self.objective[(self.objective != 0) & (self.upper > 0)])
-        unit = float(max(np.median(sizes), sizes.max() * 1e-7)) if len(sizes) else 1.0
+        if unit is None:
+            sizes = np.abs(self.objective[(self.objective != 0) & (self.upper > 0)])
+            unit = float(max(np.median(sizes), sizes.max() * 1e-7)) if len(sizes) else 1.0
         rows, divisors = [], []
         for block in self.rows:
             largest = np.ones(len(block))
@@ -209,13 +215,14 @@ class Program:
 
     def most(self, reduced: FloatArray) -> float:
         """Return a bound on ``reduced @ x`` from what is known of the variables alone."""
+        if np.isnan(reduced).any():
+            return np.inf
         total = 0.0
         for block, at in spans(self.columns):
-            gains = np.maximum(reduced[at], 0) * (self.upper[at] > 0)
-            if gains.any():
-                total += min(
-                    gains @ np.minimum(self.upper[at], block.each), gains.max() * block.total
-                )
+            gaining = (reduced[at] > 0) & (self.upper[at] > 0)
+            if gaining.any():
+                gains, most = reduced[at][gaining], np.minimum(self.upper[at][gaining], block.each)
+                total += min(gains @ most, gains.max() * block.total)
         return total
 
     def dual_bound(

@@ -12,7 +12,7 @@ from scipy import sparse
 from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.planning.lower import Lower
 from toc_opt.planning.upper import most_steps
-from toc_opt.solvers import highs
+from toc_opt.solvers.adapters import highs
 from toc_opt.watch import Watch
 
 _MOST_VECTORS = 150

@@ -20,7 +20,7 @@ from toc_opt.policies.gains import by_choice
 from toc_opt.policies.policy import Policy
 from toc_opt.problems.problem import Problem, derived
 from toc_opt.problems.structure import typical_belief
-from toc_opt.solvers import highs
+from toc_opt.solvers.adapters import highs
 from toc_opt.watch import Watch
 
 _MOST_STEPS = 150

@@ -1,85 +1,33 @@
-"""From a problem to an outside solver and back: formulate, scale, solve, and derive the bound."""
+"""From a problem to an outside solver and back: formulate, solve, and read the policy."""
 
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 
 import numpy as np
 
 from toc_opt.arrays import FloatArray
-from toc_opt.errors import UnsuitableError
 from toc_opt.models.catalogue import formulate
 from toc_opt.models.occupation import Formulation
-from toc_opt.models.program import Program
-from toc_opt.parallel import results_in_order
+from toc_opt.parallel import one_blas_thread, results_in_order
 from toc_opt.policies.evaluation import evaluate
+from toc_opt.solvers.adapters import Settings, load_adapter, solve_program
 from toc_opt.solvers.incumbent import Incumbent
-from toc_opt.solvers.interface import Answer, Result, Settings, Task
-from toc_opt.solvers.silence import silenced
+from toc_opt.solvers.interface import Answer, Task
 from toc_opt.watch import Watch
-
-_REFUSES = {
-    "highs": ("nonconvex", "semidefinite"),
-    "scip": ("semidefinite",),
-    "ipopt": ("integer", "semidefinite"),
-    "through_pyomo": ("semidefinite",),
-    "through_cvxpy": ("nonconvex",),
-}
-
-
-def _run(adapter: str, program: Program, settings: Settings) -> Result:
-    with silenced(show=bool(settings.options)):
-        result: Result = import_module(f"toc_opt.solvers.{adapter}").solve(program, settings)
-    return result
-
-
-def _bound(program: Program, result: Result) -> tuple[float | None, str | None]:
-    """Return a valid bound on the scaled program, and what it rests on."""
-    if result.duals is not None and not program.nonconvex and np.isfinite(result.duals).all():
-        if result.stop != "infeasible":
-            return program.dual_bound(
-                result.duals, result.cone_duals
-            ), "the dual solution, corrected for its residuals"
-        if program.dual_bound(result.duals, result.cone_duals, 0 * program.objective) < 0:
-            return -np.inf, "a checked certificate of infeasibility"
-    if result.bound is None:
-        return None, None
-    # Solvers drop tiny coefficients. Allow for all that the flow they carry could have earned.
-    sizes, steps = np.abs(program.matrix.data), max(block.each for block in program.columns)
-    dropped = sizes[sizes <= 1e-9].sum() * steps**2 * np.abs(program.objective).max()
-    return result.bound + dropped, "the solver's own proof, within its tolerances"
 
 
 def solve_formulation(adapter: str, made: Formulation, settings: Settings) -> Answer:
     """Solve a formulation once."""
-    program, unit, divisors = made.program.scaled()
-    kinds = {
-        "nonconvex": program.nonconvex,
-        "integer": program.integer.any(),
-        "semidefinite": program.cones,
-    }
-    if refused := [kind for kind in _REFUSES[adapter] if kinds[kind]]:
-        name = adapter.removeprefix("through_")
-        raise UnsuitableError(
-            f"{name} cannot solve the formulation {made.name}, which is {refused[0]}"
-        )
     built = settings.watch.elapsed
-    result = _run(adapter, program, replace(settings, watch=settings.watch.scaled(unit)))
-    bound, source = _bound(program, result) if made.role != "restriction" else (None, None)
-    answer = Answer(
-        result.stop,
-        made.name,
-        None,
-        bound and bound * unit,
-        source,
-        message=result.message,
-        build_seconds=built,
-    )
-    if result.point is None or not np.isfinite(result.point).all():
+    result = solve_program(adapter, made.program, settings, called=f"the formulation {made.name}")
+    answer = Answer(result.stop, made.name, message=result.message, build_seconds=built)
+    if made.role != "restriction":
+        answer = replace(answer, bound=result.bound, bound_source=result.bound_source)
+    if result.point is None:
         return answer
-    price, row = None, program.row_span("budget")
+    price, row = None, made.program.row_span("budget")
     if made.name == "lp" and result.duals is not None and row is not None:
-        price = max(float(result.duals[row][0] * unit / divisors[row][0]), 0.0)
+        price = max(float(result.duals[row][0]), 0.0)
     return replace(
         answer,
         policy=made.policy(result.point),
@@ -143,15 +91,13 @@ def _without_idle_loops(adapter: str, made: Formulation, first: Answer, task: Ta
 
 
 def _from_start(adapter: str, task: Task, number: int, watch: Watch) -> Answer:
-    from threadpoolctl import threadpool_limits
-
     from toc_opt.solvers.local import starting_policy
 
     made = formulate(task.problem, task.budget, task.formulation)
     policy = starting_policy(task.problem, task.budget, task.settings.seed, number)
     start: FloatArray | None = made.point and made.point(policy, evaluate(task.problem, policy))
-    import_module(f"toc_opt.solvers.{adapter}")  # loads the BLAS that is to be limited
-    with threadpool_limits(1):
+    load_adapter(adapter, watch)  # and with it the BLAS that is to be limited
+    with one_blas_thread(rescan=True):
         return solve_formulation(adapter, made, replace(task.settings, watch=watch, start=start))
 
 

@@ -1,10 +1,12 @@
 """The `rlt` and `sdp` backends: a bound from a relaxation, and a policy rounded from it."""
 
+from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 
-from toc_opt.errors import InputError
+from toc_opt.errors import InputError, NotInstalledError
 from toc_opt.models.catalogue import formulate
 from toc_opt.models.moments import estimate
 from toc_opt.solvers.ascent import Ascent
@@ -16,8 +18,10 @@ from toc_opt.solvers.proof.informed import InformedBound
 from toc_opt.solvers.proof.pricing import priced
 from toc_opt.watch import Watch
 
-# Beyond these sizes a first-order method is quicker, and unlike Clarabel it keeps a time limit.
+# Beyond these sizes a first-order method is quicker.
 _MOST_DENSE = {"MOSEK": 3e7, "CLARABEL": 3e5}
+_LAST_SECONDS = 0.2
+"""What the policy and a crude bound are each given, even when time is up."""
 
 
 def _solve(adapter: str, name: str, task: Task, settings: Settings) -> Answer:
@@ -32,11 +36,12 @@ def _solve(adapter: str, name: str, task: Task, settings: Settings) -> Answer:
     best = Incumbent(problem, task.budget)
     start = answer.policy or starting_policy(problem, task.budget, 0, 0)
     best.offer(start)
-    best.offer(Ascent(problem, best.constraints, Watch(max(watch.remaining, 0.5))).climb(start))
+    climbing = Watch(_LAST_SECONDS) if watch.remaining < _LAST_SECONDS else watch.part(1.0)
+    best.offer(Ascent(problem, best.constraints, climbing).climb(start))
     answer = replace(answer, policy=best.policy, build_seconds=built)
     if answer.stop != "converged":  # the dual of a solve cut short can be far too weak, or absent
         free = priced(problem, [], np.zeros(0))
-        crude = next(InformedBound(problem).bounds(free, 0.0, Watch(1.0)))
+        crude = next(InformedBound(problem).bounds(free, 0.0, Watch(_LAST_SECONDS)))
         if answer.bound is None or crude < answer.bound:
             return replace(answer, bound=crude, bound_source="the fast informed bound")
     return answer
@@ -49,17 +54,21 @@ def solve_rlt(task: Task) -> Answer:
 
 def solve_sdp(task: Task) -> Answer:
     """Solve the moment relaxation. Options are `order`, `solver`, and the solver's own."""
-    from toc_opt.solvers.through_cvxpy import installed
-
     order = task.settings.count("order", 1)
     if order > 2:
         raise InputError(f"the option order is {order}; expected 1 or 2")
     dense = estimate(task.problem, order).dense if task.problem.draw is None else 0
-    usual = next(
-        (name for name, most in _MOST_DENSE.items() if dense <= most and name in installed()), "SCS"
-    )
     options = {key: value for key, value in task.settings.options.items() if key != "order"}
-    solver = str(options.pop("solver", usual))
-    settings = replace(task.settings, options=options, solver=solver)
-    answer = _solve("through_cvxpy", "sdp" if order == 1 else "sdp2", task, settings)
-    return replace(answer, details={**answer.details, "solver": solver.upper()})
+
+    def using(solver: str) -> Answer:
+        settings = replace(task.settings, options=options, solver=solver)
+        answer = _solve("through_cvxpy", "sdp" if order == 1 else "sdp2", task, settings)
+        return replace(answer, details={**answer.details, "solver": solver.upper()})
+
+    if "solver" in options:
+        return using(str(options.pop("solver")))
+    if dense <= _MOST_DENSE["MOSEK"] and find_spec("mosek"):
+        with suppress(NotInstalledError):  # it installs without a licence
+            if (answer := using("MOSEK")).stop != "failed":
+                return answer
+    return using("CLARABEL" if dense <= _MOST_DENSE["CLARABEL"] else "SCS")

@@ -11,7 +11,7 @@ from toc_opt.models.beliefs import WIDENING, Choices, belief_ranges
 from toc_opt.models.pairs import pair_layout
 from toc_opt.models.program import Program, Rows
 from toc_opt.problems.problem import Problem
-from toc_opt.solvers import highs
+from toc_opt.solvers.adapters import highs
 from toc_opt.tables.table import Labels
 from toc_opt.watch import Watch
 

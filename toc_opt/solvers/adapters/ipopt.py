@@ -1,5 +1,6 @@
 """Ipopt through cyipopt: a local solver, given exact sparse derivatives and one start."""
 
+from contextlib import suppress
 from typing import Any
 
 import cyipopt
@@ -8,7 +9,7 @@ import numpy as np
 from toc_opt.arrays import FloatArray, entry_rows
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
-from toc_opt.solvers.interface import Result, Settings
+from toc_opt.solvers.adapters.interface import Result, Settings
 from toc_opt.watch import Stop, Watch
 
 STOPS: dict[int, Stop] = {
@@ -77,6 +78,19 @@ class Derivatives:
         return not self.watch.over
 
 
+def _set_option(solver: Any, name: str, value: Any) -> None:
+    """Set an option. Ipopt takes no whole number where it wants a real one."""
+    spellings = [float(value) if isinstance(value, float) else value]
+    if type(value) is int:
+        # A wrong first try is harmless, but Ipopt prints a complaint.
+        spellings.insert(0 if name.endswith(("_time", "tol")) else 1, float(value))
+    for spelling in spellings:
+        with suppress(TypeError, OverflowError):
+            solver.add_option(name, spelling)
+            return
+    raise InputError(f"Ipopt rejects the option {name} = {value!r}")
+
+
 def solve(program: Program, settings: Settings) -> Result:
     """Return the local optimum reached from the start, or from a small interior point."""
     width = len(program.objective)
@@ -99,10 +113,7 @@ def solve(program: Program, settings: Settings) -> Result:
         np.where(idle, 1.0, program.limit),
     )
     for name, value in {**_DEFAULTS, **settings.options}.items():
-        try:
-            solver.add_option(name, float(value) if isinstance(value, float) else value)
-        except TypeError:
-            raise InputError(f"Ipopt rejects the option {name} = {value!r}") from None
+        _set_option(solver, name, value)
     point, info = solver.solve(
         np.minimum(program.upper, 0.1) if settings.start is None else settings.start
     )

@@ -8,7 +8,7 @@ from pyscipopt.scip import Expr, Term
 
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
-from toc_opt.solvers.interface import Result, Settings
+from toc_opt.solvers.adapters.interface import Result, Settings
 from toc_opt.watch import Stop, Watch
 
 STOPS: dict[str, Stop] = {
@@ -22,6 +22,10 @@ STOPS: dict[str, Stop] = {
     "stallnodelimit": "limit",
     "memlimit": "limit",
     "sollimit": "limit",
+    "bestsollimit": "limit",
+    "restartlimit": "limit",
+    "primallimit": "limit",
+    "duallimit": "limit",
 }
 
 
@@ -66,15 +70,12 @@ def solve(program: Program, settings: Settings) -> Result:
         "numerics/feastol": 1e-7,
         "randomization/randomseedshift": settings.seed % 2**31,
     }
-    for name, value in {
-        **chosen,
-        **settings.options,
-        "limits/time": min(watch.remaining, 1e20),
-    }.items():
+    for name, value in {**chosen, **settings.options}.items():
         try:
             model.setParam(name, value)
         except (KeyError, ValueError, TypeError, OverflowError):
             raise InputError(f"SCIP rejects the option {name} = {value!r}") from None
+    model.setParam("limits/time", min(watch.remaining, model.getParam("limits/time")))
 
     def bound() -> float:
         found = model.getDualbound()
@@ -82,6 +83,8 @@ def solve(program: Program, settings: Settings) -> Result:
 
     def report(*_: Any) -> None:
         watch.report(model.getSolObjVal(model.getBestSol()) if model.getNSols() else None, bound())
+        if watch.interrupted:
+            model.interruptSolve()
 
     events = pyscipopt.SCIP_EVENTTYPE
     model.attachEventHandlerCallback(report, [events.BESTSOLFOUND, events.DUALBOUNDIMPROVED])
@@ -100,4 +103,5 @@ def solve(program: Program, settings: Settings) -> Result:
         status,
         point,
         None if stop == "failed" else -np.inf if stop == "infeasible" else bound(),
+        tolerance=1e-7,
     )

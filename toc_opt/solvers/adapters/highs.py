@@ -8,7 +8,7 @@ import numpy as np
 from toc_opt.arrays import FloatArray, Sparse
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
-from toc_opt.solvers.interface import Result, Settings
+from toc_opt.solvers.adapters.interface import Result, Settings
 from toc_opt.watch import Stop, Watch
 
 STOPS: dict[str, Stop] = {
@@ -131,7 +131,7 @@ def solve(program: Program, settings: Settings) -> Result:
     )
     heed(highs, watch)
     highs.cbMipInterrupt.subscribe(lambda event: watch.report(None, event.data_out.mip_dual_bound))
-    stop = run(highs, watch.remaining)
+    stop = run(highs, min(watch.remaining, highs.getOptions().time_limit))
     message = highs.modelStatusToString(highs.getModelStatus())
     if stop == "infeasible":
         return Result(
@@ -141,7 +141,8 @@ def solve(program: Program, settings: Settings) -> Result:
     point = np.array(solution.col_value) if solution.value_valid else None
     if integer:
         proved = stop != "failed" and np.isfinite(highs.getInfo().mip_dual_bound)
-        return Result(stop, message, point, highs.getInfo().mip_dual_bound if proved else None)
+        bound = highs.getInfo().mip_dual_bound if proved else None
+        return Result(stop, message, point, bound, tolerance=1e-8)
     return Result(
         stop, message, point, duals=np.array(solution.row_dual) if solution.dual_valid else None
     )

@@ -1,0 +1,51 @@
+"""What each adapter takes, and where it runs. No solver is imported to find that out."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from toc_opt.models.program import Program
+
+Kind: TypeAlias = Literal["integer", "nonconvex", "semidefinite"]
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A module of this package with a function ``solve(program, settings) -> Result``.
+
+    Attributes
+    ----------
+    name : str
+        The package that it drives.
+    takes : tuple
+        The kinds of program that it solves, besides linear ones.
+    most_convex, most_branching : int
+        The most coefficients, in a convex program and in any other, at which the solver heeds the
+        clock and Ctrl-C promptly. A larger program is solved in a worker that can be killed.
+    """
+
+    name: str
+    takes: tuple[Kind, ...]
+    most_convex: int = 0
+    most_branching: int = 0
+
+    def refused_kind(self, program: Program) -> Kind | None:
+        """Return what puts the program beyond this adapter, if anything does."""
+        kinds: dict[Kind, bool] = {
+            "nonconvex": program.nonconvex,
+            "integer": bool(program.integer.any()),
+            "semidefinite": bool(program.cones),
+        }
+        return next((kind for kind in kinds if kinds[kind] and kind not in self.takes), None)
+
+    def needs_worker(self, program: Program) -> bool:
+        most = self.most_branching if program.branching else self.most_convex
+        return bool(program.matrix.nnz + len(program.products.row) >= most)
+
+
+ADAPTERS = {
+    "highs": Adapter("highs", ("integer",), most_convex=300_000, most_branching=5_000),
+    "scip": Adapter("scip", ("integer", "nonconvex"), most_convex=20_000, most_branching=2_000),
+    "ipopt": Adapter("ipopt", ("nonconvex",), most_convex=50_000, most_branching=50_000),
+    "through_pyomo": Adapter("pyomo", ("integer", "nonconvex")),
+    "through_cvxpy": Adapter("cvxpy", ("integer", "semidefinite")),
+}

@@ -1,0 +1,195 @@
+"""A process that runs work which may crash, overrun or ignore Ctrl-C.
+
+It is a plain interpreter and not one from `multiprocessing`. So it never runs the caller's script
+again, and it can be started from a notebook or from a daemonic worker of Dask's.
+"""
+
+import math
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import IO, Any, TypeVar
+
+import psutil
+
+from toc_opt.errors import InputError
+from toc_opt.watch import Watch
+
+Returned = TypeVar("Returned")
+
+
+class CrashedError(RuntimeError):
+    """The work raised an unexpected error, or its process died."""
+
+
+class KilledError(RuntimeError):
+    """The work did not stop when asked to."""
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _family(process: Any) -> list[Any]:
+    try:
+        return [*process.children(recursive=True), process]
+    except psutil.Error:
+        return []
+
+
+def _kill(process: Any) -> None:
+    for member in _family(process):
+        with suppress(psutil.Error):
+            member.kill()
+
+
+class Worker:
+    """Runs one piece of work at a time, and keeps its imports from one to the next.
+
+    Attributes
+    ----------
+    peak_bytes : int
+        The most memory seen in use by the worker, or by any one process that it started.
+    echo : bool
+        Whether what it prints is passed on to standard error.
+    """
+
+    def __init__(self) -> None:
+        self._process = psutil.Popen(
+            [sys.executable, "-P", "-u", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            start_new_session=True,  # Ctrl-C reaches it once, through `run`
+        )
+        self.peak_bytes, self.echo, self._last_line = 0, False, ""
+        self._replies: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+        self._printing = threading.Thread(target=self._read_output, daemon=True)
+        self._printing.start()
+        threading.Thread(target=self._read_replies, daemon=True).start()
+
+    def _read_output(self) -> None:
+        with self._process.stderr as lines:
+            for line in lines:
+                text = line.decode(errors="replace")
+                self._last_line = text.strip() or self._last_line
+                if self.echo and sys.stderr is not None:
+                    sys.stderr.write(text)
+
+    def _read_replies(self) -> None:
+        try:
+            with self._process.stdout as pipe, suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    self._replies.put(pickle.load(pipe))
+        finally:
+            self._replies.put(("ended", None))
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self) -> None:
+        """End the worker, and whatever it started."""
+        _kill(self._process)
+        with suppress(OSError):
+            self._process.stdin.close()
+        self._process.wait()
+
+    def run(
+        self,
+        work: Callable[[Watch], Returned],
+        watch: Watch,
+        *,
+        overtime: float = math.inf,
+        patience: float = 0.0,
+    ) -> Returned:
+        """Return ``work(watch)``, passing on its progress and any `InputError`.
+
+        When time is up, or on Ctrl-C, the work is sent Ctrl-C so that it can return what it has.
+        It is killed `overtime` seconds after the first, or `patience` seconds after the second.
+        """
+        surroundings = dict(os.environ), Path.cwd(), sys.path
+        job = surroundings, pickle.dumps((work, watch))
+        try:
+            with suppress(OSError):  # a dead worker is reported below
+                _send(self._process.stdin, job)
+            kind, content = self._outcome(watch, overtime, patience)
+        except BaseException:
+            self.close()
+            raise
+        if kind == "raised":
+            raise content
+        returned: Returned = content
+        return returned
+
+    def _outcome(self, watch: Watch, overtime: float, patience: float) -> tuple[str, Any]:
+        last_moment, family, counted = math.inf, [self._process], time.monotonic()
+        while True:
+            with suppress(Empty):
+                kind, content = self._replies.get(timeout=0.01)
+                if kind == "ended":
+                    _kill(self._process)
+                    self._printing.join(0.5)
+                    raise CrashedError(f"exit status {self._process.wait()}: {self._last_line}")
+                if kind != "progress":
+                    return kind, content
+                watch.report(content.value, content.bound)
+            if (now := time.monotonic()) > last_moment:
+                raise KilledError
+            if now > counted + 0.25:
+                family, counted = _family(self._process), now
+            for member in family:
+                with suppress(psutil.Error):
+                    self.peak_bytes = max(self.peak_bytes, member.memory_info().rss)
+            allowed = patience if watch.interrupted else overtime if watch.over else math.inf
+            if allowed < last_moment == math.inf and os.name == "posix":
+                with suppress(OSError):
+                    os.killpg(self._process.pid, signal.SIGINT)
+            last_moment = min(last_moment, now + allowed)
+
+
+def _do(job: bytes, replies: IO[bytes]) -> Any:
+    work, limit = pickle.loads(job)
+    watch = Watch(limit.remaining, lambda seen: _send(replies, ("progress", seen)))
+    signal.signal(signal.SIGINT, lambda *_: watch.interrupt())
+    return work(watch)
+
+
+def _serve() -> None:
+    """Do each job that comes on standard input, and end as soon as the parent does."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    jobs: SimpleQueue[Any] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                jobs.put(pickle.load(requests))
+        finally:
+            _kill(psutil.Process())
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        (environment, folder, sys.path[:]), job = jobs.get()
+        os.environ.update(environment)
+        os.chdir(folder)
+        try:
+            _send(replies, ("returned", _do(job, replies)))
+        except InputError as error:
+            _send(replies, ("raised", error))
+
+
+if __name__ == "__main__":
+    _serve()
