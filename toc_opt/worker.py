@@ -138,8 +138,8 @@ class Worker:
             with suppress(Empty):
                 kind, content = self._replies.get(timeout=0.01)
                 if kind == "ended":
-                    _kill(self._process)
                     self._printing.join(0.5)
+                    _kill(self._process)
                     raise CrashedError(f"exit status {self._process.wait()}: {self._last_line}")
                 if kind != "progress":
                     return kind, content

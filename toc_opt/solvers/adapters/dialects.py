@@ -34,9 +34,10 @@ CPLEX_STOPS: dict[int, Stop] = {
 XPRESS_STOPS: dict[int, Stop] = {
     1: "time_limit",
     2: "interrupted",
-    6: "converged",
+    5: "converged",
+    10: "converged",
     9: "interrupted",
-    **dict.fromkeys((3, 4, 5, 8, 14), "limit"),
+    **dict.fromkeys((3, 4, 6, 8, 14), "limit"),
 }
 """By STOPSTATUS, which is 0 for a solve that ran to its end."""
 
@@ -190,6 +191,11 @@ def failure(name: str, error: Exception, settings: Settings) -> Result:
         options = dict(settings.options)
         raise InputError(f"{name} failed with the options {options}: {text}") from None
     return Result(settings.watch.stop("failed"), f"{type(error).__name__}: {text}")
+
+
+def within_gap(value: float | None, gap: float) -> float | None:
+    """Return the bound that "optimal" implies, from a solver that gives none but was set a gap."""
+    return None if value is None or gap >= 1 else value + abs(value) * gap / (1 - gap)
 
 
 def own_bound(stop: Stop, bound: float | None) -> float | None:

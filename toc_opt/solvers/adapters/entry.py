@@ -38,12 +38,21 @@ def solve_program(
     """
     if kind := ADAPTERS[adapter].refused_kind(program):
         raise UnsuitableError(f"{ADAPTERS[adapter].name} cannot solve {called}, which is {kind}")
+    # Where the relaxation may be the only bound, it goes first, before the time is used up.
+    doubtful = (
+        ADAPTERS[adapter].proves
+        and program.branching
+        and trust.doubt(program.scaled()[0], settings.options)
+    )
+    relaxed = _relaxation(program, settings) if doubtful else None
     result = _in_fitting_units(adapter, program, settings)
     # HiGHS on an LP is its own relaxation, and a cone's bound is far tighter than a linear one.
     relaxable = not program.cones and not (adapter == "highs" and program.linear)
     finished = result.stop in ("converged", "infeasible")
     if relaxable and finished and not _closed(program, result, settings.gap):
-        result = _with_tighter_bound(result, _relaxation(program, settings))
+        relaxed = relaxed or _relaxation(program, settings)
+    if relaxed:
+        result = _with_tighter_bound(result, relaxed)
     if result.stop == "infeasible" and result.bound != -math.inf:
         return replace(result, stop="failed")
     return result
@@ -69,7 +78,7 @@ def _relaxation(program: Program, settings: Settings) -> Result:
     rows = [block for block in program.rows if not block.products]
     if not rows:
         return Result("failed", "no row is linear")
-    plain = Settings(settings.watch.part(1.0), settings.gap)
+    plain = Settings(settings.watch.part(0.5), settings.gap)
     result = _in_fitting_units("highs", Program(program.objective, columns, rows), plain)
     return replace(result, bound_source=f"the linear relaxation: {result.bound_source}")
 
@@ -115,7 +124,7 @@ def _once(adapter: str, scaled: Scaled, settings: Settings) -> Result:
     result = _with_checked_bound(program, scaled.unscaled(claim))
     if result.bound is not None or claim.bound is None or not claim.bound < math.inf:
         return result
-    if doubt := doubt or trust.doubt(scaled.program, settings.options):
+    if doubt := trust.doubt(scaled.program, settings.options, claim.tolerance):
         return replace(result, message=f"{claim.message}; the solver's claim is no proof: {doubt}")
     if claim.bound == -math.inf:
         proved = claim.stop == "infeasible"

@@ -82,16 +82,21 @@ def solve(program: Program, settings: Settings) -> Result:
         return float(found if abs(found) < 1e19 else np.sign(found) * np.inf)
 
     def report(*_: Any) -> None:
+        if not solving:  # SCIP also sends events while it frees its tree
+            return
         watch.report(model.getSolObjVal(model.getBestSol()) if model.getNSols() else None, bound())
         if watch.interrupted:
             model.interruptSolve()
 
     events = pyscipopt.SCIP_EVENTTYPE
     model.attachEventHandlerCallback(report, [events.BESTSOLFOUND, events.DUALBOUNDIMPROVED])
+    solving = True
     try:
         model.optimizeNogil()  # lets progress and the watch on a parent process run
     except Exception as error:  # PySCIPOpt raises nothing narrower for numerical trouble
         return Result("failed", str(error))
+    finally:
+        solving = False
     status = model.getStatus()
     if status == "userinterrupt":
         watch.interrupt()

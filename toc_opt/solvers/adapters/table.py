@@ -21,12 +21,15 @@ class Adapter:
     most_convex, most_branching : int
         The most coefficients, in a convex program and in any other, at which the solver heeds the
         clock and Ctrl-C promptly. A larger program is solved in a worker that can be killed.
+    proves : bool
+        Whether it can give a bound on a program that needs branching.
     """
 
     name: str
     takes: tuple[Kind, ...]
     most_convex: int = 0
     most_branching: int = 0
+    proves: bool = True
 
     def refused_kind(self, program: Program) -> Kind | None:
         """Return what puts the program beyond this adapter, if anything does."""
@@ -45,7 +48,9 @@ class Adapter:
 ADAPTERS = {
     "highs": Adapter("highs", ("integer",), most_convex=300_000, most_branching=5_000),
     "scip": Adapter("scip", ("integer", "nonconvex"), most_convex=20_000, most_branching=2_000),
-    "ipopt": Adapter("ipopt", ("nonconvex",), most_convex=50_000, most_branching=50_000),
+    "ipopt": Adapter(
+        "ipopt", ("nonconvex",), most_convex=50_000, most_branching=50_000, proves=False
+    ),
     "through_pyomo": Adapter("pyomo", ("integer", "nonconvex")),
     "through_cvxpy": Adapter("cvxpy", ("integer", "semidefinite")),
 }

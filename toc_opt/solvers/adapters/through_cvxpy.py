@@ -13,7 +13,7 @@ import numpy as np
 from toc_opt.errors import InputError, NotInstalledError
 from toc_opt.models.cvxpy_model import CvxpyModel, cvxpy_model
 from toc_opt.models.program import Program
-from toc_opt.solvers.adapters.dialects import DIALECTS, Dialect, failure, own_bound
+from toc_opt.solvers.adapters.dialects import DIALECTS, Dialect, failure, own_bound, within_gap
 from toc_opt.solvers.adapters.interface import Result, Settings
 from toc_opt.watch import Stop
 
@@ -56,17 +56,25 @@ def _xpress_controls(given: dict[str, Any]) -> dict[str, Any]:
     return {name.lower(): value for name, value in given.items()}
 
 
-def _outcome(name: str, raw: Any, status: str, program: Program) -> Result:
+def _outcome(name: str, raw: Any, model: CvxpyModel, settings: Settings) -> Result:
     """Return the solver's stop and message, and its own bound on an integer program."""
-    result = Result(STOPS.get(status, "failed"), status)
-    if read := DIALECTS.get(name.lower(), Dialect()).outcome:
-        result = read(raw["problem" if name == "XPRESS" else "model"])
+    status = model.problem.status or "solver_error"
+    result, least = Result(STOPS.get(status, "failed"), status), None
+    if name == "XPRESS":  # CVXPY keeps neither its model nor its bound
+        plain = result.stop == "converged" and not settings.options
+        most = within_gap(model.problem.value, settings.gap / 2) if plain else None
+        least = None if most is None else -most
+    elif read := DIALECTS.get(name.lower(), Dialect()).outcome:
+        result = read(raw["model"])
+        least = result.bound
     elif name == "HIGHS":
-        result = replace(result, bound=raw["info"].mip_dual_bound, tolerance=1e-8)
+        result, least = replace(result, tolerance=1e-8), raw["info"].mip_dual_bound
+    elif name == "SCIPY":
+        least = raw.get("mip_dual_bound")
     else:
         return result
     # CVXPY hands every solver a minimisation.
-    bound = -result.bound if program.branching and result.bound is not None else None
+    bound = -least if model.program.branching and least is not None else None
     return replace(result, bound=own_bound(result.stop, bound))
 
 
@@ -104,5 +112,4 @@ def solve(program: Program, settings: Settings) -> Result:
         # Without a point CVXPY may raise, though the solver has a reason to give and a bound.
         with suppress(cp.SolverError, ValueError, KeyError):
             model.problem.unpack_results(raw, chain, inverse)
-    result = _outcome(name, raw, model.problem.status or "solver_error", program)
-    return _with_solution(result, model)
+    return _with_solution(_outcome(name, raw, model, settings), model)

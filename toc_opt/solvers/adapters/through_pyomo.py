@@ -13,7 +13,7 @@ from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 from toc_opt.errors import NotInstalledError
 from toc_opt.models.program import Program
 from toc_opt.models.pyomo_model import point_of, pyomo_model, rows_of, variables_of
-from toc_opt.solvers.adapters.dialects import DIALECTS, Dialect, failure, own_bound
+from toc_opt.solvers.adapters.dialects import DIALECTS, Dialect, failure, own_bound, within_gap
 from toc_opt.solvers.adapters.interface import Result, Settings
 from toc_opt.watch import Stop
 
@@ -32,7 +32,7 @@ STOPS: dict[str, Stop] = {
 _GLOBAL = ("scip", "gurobi", "baron")
 """Solvers whose bound holds on a nonconvex program. The others are taken to be local there."""
 
-_REPORT_BOUNDS = ("highs", "scip", "gurobi", "baron")
+_REPORT_BOUNDS = ("highs", "scip", "gurobi", "xpress", "baron")
 """Solvers whose ``upper_bound`` is their bound. For others it may be just the objective."""
 
 _LOCAL = ("ipopt", "cyipopt", "knitro", "conopt", "snopt", "minos", "bonmin")
@@ -82,9 +82,8 @@ def _outcome(
         result = replace(result, bound=results.problem.upper_bound)
     elif family in ("glpk", "cbc") and result.stop == "converged" and not settings.options:
         # Their "optimal" is within the gap that we set, which is none for GLPK.
-        value, gap = results.problem.lower_bound, settings.gap / 2 * (family == "cbc")
-        known = value is not None and gap < 1
-        result = replace(result, bound=value + abs(value) * gap / (1 - gap) if known else None)
+        gap = settings.gap / 2 * (family == "cbc")
+        result = replace(result, bound=within_gap(results.problem.lower_bound, gap))
     return replace(result, bound=own_bound(result.stop, result.bound))
 
 

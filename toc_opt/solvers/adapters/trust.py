@@ -13,9 +13,6 @@ import numpy as np
 from toc_opt.arrays import FloatArray, entry_rows
 from toc_opt.models.program import Program, spans
 
-SMALLEST = 1e-5
-"""A solver is trusted with numbers down to this, relative to the largest in their row."""
-
 _DROPPED = 1e-13
 """Numbers below this are zero to every solver, and are allowed for."""
 
@@ -48,16 +45,21 @@ def _flattened(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         yield from _flattened(value) if isinstance(value, Mapping) else [(str(name), value)]
 
 
-def doubt(program: Program, options: Mapping[str, Any]) -> str | None:
-    """Return why a solver's own claims about a scaled program are no proof, or None if they are."""
+def doubt(program: Program, options: Mapping[str, Any], tolerance: float = 1e-7) -> str | None:
+    """Return why a solver's own claims about a scaled program are no proof, or None if they are.
+
+    It is trusted with numbers a thousand times its tolerance. SCIP, at 1e-7, has been seen to cut
+    off an optimum with a coefficient of 1.4e-5.
+    """
+    least = min(1e3 * tolerance, 1e-4)
     for name, value in _flattened(options):
         loose = isinstance(value, int | float) and value > 1e-6 and "gap" not in name.lower()
         if _CUTS_OFF.search(name) or (loose and _TOLERANCE.search(name)):
             return f"the option {name} lets it pass over solutions"
     sizes = _relative_sizes(program)
-    if (smallest := sizes.min(where=sizes > _DROPPED, initial=1.0)) < SMALLEST:
+    if (smallest := sizes.min(where=sizes > _DROPPED, initial=1.0)) < least:
         return f"the data hold numbers as small as {smallest:.1g}, too near its tolerances"
-    if (reach := _reach(program)) > 1 / SMALLEST:
+    if (reach := _reach(program)) > 1 / least:
         return f"variables can be as large as {reach:.1g}, too large for its tolerances"
     return None
 
