@@ -168,8 +168,9 @@ def test_the_gap_reaches_the_solver(backend):
     assert tight.bound - program.objective @ tight.point < 1e-5 * tight.bound
 
 
-def test_a_users_longer_time_option_does_not_lift_the_limit():
-    options = DIALECTS["gurobi"].options({"timelimit": 100}, Settings(Watch(5)), branching=False)
+def test_a_users_longer_time_option_does_not_lift_the_limit(medical):
+    program = toc_opt.formulate(medical).program
+    options = DIALECTS["gurobi"].options({"timelimit": 100}, Settings(Watch(5)), program)
     assert options["timelimit"] <= 5
     assert "TimeLimit" not in options
 

@@ -168,7 +168,7 @@ def test_ctrl_c_returns_the_best_policy_so_far(hard, backend):
 @pytest.mark.parametrize("words", [["frontier", "--jobs", "2"], ["compare", "--backends", "scip"]])
 def test_a_kill_leaves_no_worker(hard, words):
     parent = psutil.Popen([*COMMAND, *words, hard], stderr=subprocess.DEVNULL)
-    while not any(sum(child.cpu_times()[:2]) > 1.5 for child in parent.children()):
+    while not any(sum(child.cpu_times()[:2]) > 1.5 for child in parent.children(recursive=True)):
         assert parent.poll() is None
         time.sleep(0.1)
     children = parent.children(recursive=True)

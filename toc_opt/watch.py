@@ -42,6 +42,11 @@ class Watch:
         Called with each `Progress`.
     sign : float
         Multiplies reported numbers; -1 turns a maximised reward back into a cost.
+
+    Attributes
+    ----------
+    keep : callable, optional
+        Set where the work may be killed. It takes what should be returned in that case.
     """
 
     def __init__(
@@ -55,6 +60,7 @@ class Watch:
         self._listener, self._sign = listener, sign
         self._interrupt = threading.Event()
         self.history: list[Progress] = []
+        self.keep: Callable[[object], None] | None = None
 
     def __reduce__(self) -> tuple[type["Watch"], tuple[float]]:
         """In another process, a watch is the time that was left."""

@@ -61,6 +61,8 @@ class Worker:
         The most memory seen in use by the worker, or by any one process that it started.
     echo : bool
         Whether what it prints is passed on to standard error.
+    kept : object
+        What the latest work last passed to `Watch.keep`, or None.
     """
 
     def __init__(self) -> None:
@@ -73,6 +75,7 @@ class Worker:
             start_new_session=True,  # Ctrl-C reaches it once, through `run`
         )
         self.peak_bytes, self.echo, self._last_line = 0, False, ""
+        self.kept: Any = None
         self._replies: SimpleQueue[tuple[str, Any]] = SimpleQueue()
         self._printing = threading.Thread(target=self._read_output, daemon=True)
         self._printing.start()
@@ -119,7 +122,7 @@ class Worker:
         It is killed `overtime` seconds after the first, or `patience` seconds after the second.
         """
         surroundings = dict(os.environ), Path.cwd(), sys.path
-        job = surroundings, pickle.dumps((work, watch))
+        job, self.kept = (surroundings, pickle.dumps((work, watch))), None
         try:
             with suppress(OSError):  # a dead worker is reported below
                 _send(self._process.stdin, job)
@@ -141,9 +144,12 @@ class Worker:
                     self._printing.join(0.5)
                     _kill(self._process)
                     raise CrashedError(f"exit status {self._process.wait()}: {self._last_line}")
-                if kind != "progress":
+                if kind == "progress":
+                    watch.report(content.value, content.bound)
+                elif kind == "kept":
+                    self.kept = content
+                else:
                     return kind, content
-                watch.report(content.value, content.bound)
             if (now := time.monotonic()) > last_moment:
                 raise KilledError
             if now > counted + 0.25:
@@ -161,6 +167,7 @@ class Worker:
 def _do(job: bytes, replies: IO[bytes]) -> Any:
     work, limit = pickle.loads(job)
     watch = Watch(limit.remaining, lambda seen: _send(replies, ("progress", seen)))
+    watch.keep = lambda outcome: _send(replies, ("kept", outcome))
     signal.signal(signal.SIGINT, lambda *_: watch.interrupt())
     return work(watch)
 

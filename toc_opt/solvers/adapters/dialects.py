@@ -1,6 +1,6 @@
-"""How each solver behind Pyomo and CVXPY spells the shared options, and reports its outcome.
+"""How each solver spells the shared options, and reports its outcome.
 
-The two libraries translate statuses loosely, and may fill a bound with the objective. So both are
+Pyomo and CVXPY translate statuses loosely, and may fill a bound with the objective. So both are
 read from the solver's own model wherever that can be reached.
 """
 
@@ -10,9 +10,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toc_opt.errors import InputError, NotInstalledError
+from toc_opt.models.program import Program
 from toc_opt.solvers.adapters.interface import Result, Settings
+from toc_opt.solvers.adapters.trust import smallest_number
 from toc_opt.watch import Stop
 
+SCIP_STOPS: dict[str, Stop] = {
+    "optimal": "converged",
+    "gaplimit": "converged",
+    "infeasible": "infeasible",
+    "timelimit": "time_limit",
+    "userinterrupt": "interrupted",
+    "nodelimit": "limit",
+    "totalnodelimit": "limit",
+    "stallnodelimit": "limit",
+    "memlimit": "limit",
+    "sollimit": "limit",
+    "bestsollimit": "limit",
+    "restartlimit": "limit",
+    "primallimit": "limit",
+    "duallimit": "limit",
+}
 GUROBI_STOPS: dict[int, Stop] = {
     2: "converged",
     3: "infeasible",
@@ -70,10 +88,10 @@ def _xpress(problem: Any) -> Result:
 
 
 def _scip(model: Any) -> Result:
-    from toc_opt.solvers.adapters.scip import STOPS
-
     status = model.getStatus()
-    return Result(STOPS.get(status, "failed"), status, bound=model.getDualbound(), tolerance=1e-7)
+    return Result(
+        SCIP_STOPS.get(status, "failed"), status, bound=model.getDualbound(), tolerance=1e-7
+    )
 
 
 @dataclass(frozen=True)
@@ -90,15 +108,18 @@ class Dialect:
         Options without which its own bound would be looser or less safe than we take it to be.
     outcome : callable, optional
         Reads the stop, message and bound from its own model.
+    careful : mapping
+        Further options for programs with small coefficients.
     """
 
     seconds: tuple[str, ...] = ()
     gap: tuple[str, ...] = ()
     tight: Mapping[str, Any] = field(default_factory=dict)
     outcome: Callable[[Any], Result] | None = None
+    careful: Mapping[str, Any] = field(default_factory=dict)
 
     def options(
-        self, given: Mapping[str, Any], settings: Settings, branching: bool
+        self, given: Mapping[str, Any], settings: Settings, program: Program
     ) -> dict[str, Any]:
         """Return the user's options with ours. Theirs win, but never lengthen the time limit."""
 
@@ -106,7 +127,9 @@ class Dialect:
             return next((own for own in given if _plain(own) in map(_plain, names)), None)
 
         options = {name: value for name, value in self.tight.items() if not spelled(name)}
-        if self.gap and branching and not spelled(*self.gap):
+        if self.careful and smallest_number(program) < 1e-4:
+            options |= self.careful
+        if self.gap and program.branching and not spelled(*self.gap):
             options[self.gap[0]] = min(settings.gap / 2, 1.0)
         options |= given
         if self.seconds and (seconds := max(0.95 * settings.watch.remaining, 0.01)) < 1e9:
@@ -156,7 +179,15 @@ DIALECTS = {
         },
         _xpress,
     ),
-    "scip": Dialect(("limits/time",), ("limits/gap",), {"numerics/feastol": 1e-7}, _scip),
+    "scip": Dialect(
+        ("limits/time",),
+        ("limits/gap",),
+        # Its objective can overstate what its policy earns by this tolerance times the horizon.
+        {"numerics/feastol": 1e-7},
+        _scip,
+        # Aggregating through a coefficient of 1e-5 has been seen to cut off the optimum.
+        careful={"presolving/donotaggr": True, "presolving/donotmultaggr": True},
+    ),
     "highs": Dialect(
         ("time_limit",),
         ("mip_rel_gap",),

@@ -45,7 +45,13 @@ def solve_program(
         and trust.doubt(program.scaled()[0], settings.options)
     )
     relaxed = _relaxation(program, settings) if doubtful else None
-    result = _in_fitting_units(adapter, program, settings)
+    known = relaxed.bound if relaxed else None
+
+    def report(seen: Progress) -> None:
+        settings.watch.report(seen.value, known if seen.bound is None else seen.bound)
+
+    reporting = replace(settings, watch=settings.watch.relayed(report))
+    result = _in_fitting_units(adapter, program, reporting)
     # HiGHS on an LP is its own relaxation, and a cone's bound is far tighter than a linear one.
     relaxable = not program.cones and not (adapter == "highs" and program.linear)
     finished = result.stop in ("converged", "infeasible")

@@ -23,6 +23,7 @@ STOPS: dict[str, Stop] = {
     "kMemoryLimit": "limit",
 }
 _TIGHT = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
+_TOLERANCE = 1e-8
 
 
 def loaded(
@@ -112,6 +113,11 @@ def ray(highs: Any) -> FloatArray | None:
     return -np.asarray(values) if exists else None
 
 
+def _so_far(search: Any) -> Result:
+    point = np.array(search.mip_solution)
+    return Result("limit", "", point, search.mip_dual_bound, tolerance=_TOLERANCE)
+
+
 def solve(program: Program, settings: Settings) -> Result:
     """Solve an LP or a mixed-integer program."""
     highs, watch, integer = holding(program), settings.watch, bool(program.integer.any())
@@ -131,6 +137,8 @@ def solve(program: Program, settings: Settings) -> Result:
     )
     heed(highs, watch)
     highs.cbMipInterrupt.subscribe(lambda event: watch.report(None, event.data_out.mip_dual_bound))
+    if keep := watch.keep:
+        highs.cbMipImprovingSolution.subscribe(lambda event: keep(_so_far(event.data_out)))
     stop = run(highs, min(watch.remaining, highs.getOptions().time_limit))
     message = highs.modelStatusToString(highs.getModelStatus())
     if stop == "infeasible":
@@ -142,7 +150,7 @@ def solve(program: Program, settings: Settings) -> Result:
     if integer:
         proved = stop != "failed" and np.isfinite(highs.getInfo().mip_dual_bound)
         bound = highs.getInfo().mip_dual_bound if proved else None
-        return Result(stop, message, point, bound, tolerance=1e-8)
+        return Result(stop, message, point, bound, tolerance=_TOLERANCE)
     return Result(
         stop, message, point, duals=np.array(solution.row_dual) if solution.dual_valid else None
     )

@@ -101,15 +101,18 @@ def _in_worker(adapter: str, program: Program, settings: Settings) -> Result:
 
     watch = settings.watch
     work = partial(_solve, adapter, program, replace(settings, executor=None))
+    worker = None
     try:
         with _loaded_worker(adapter, watch) as worker:
             worker.echo = bool(settings.options)
             overtime = min(max(0.15 * watch.remaining, 0.3), 10.0)
             result = worker.run(work, watch, overtime=overtime, patience=_PATIENCE)
     except KilledError:
-        return Result(watch.stop("failed"), "the solver did not stop when asked, and was killed")
+        result = Result("failed", "the solver did not stop when asked, and was killed")
     except CrashedError as error:
-        return Result(watch.stop("failed"), f"the solver crashed with {error}")
+        result = Result("failed", f"the solver crashed with {error}")
+    if worker and worker.kept and not worker.alive:
+        result = replace(worker.kept, stop=result.stop, message=result.message)
     finished = result.stop in ("converged", "infeasible", "local_optimum")
     return result if finished else replace(result, stop=watch.stop(result.stop))
 

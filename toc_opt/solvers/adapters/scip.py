@@ -8,25 +8,9 @@ from pyscipopt.scip import Expr, Term
 
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
+from toc_opt.solvers.adapters.dialects import DIALECTS, SCIP_STOPS
 from toc_opt.solvers.adapters.interface import Result, Settings
 from toc_opt.watch import Stop, Watch
-
-STOPS: dict[str, Stop] = {
-    "optimal": "converged",
-    "gaplimit": "converged",
-    "infeasible": "infeasible",
-    "timelimit": "time_limit",
-    "userinterrupt": "interrupted",
-    "nodelimit": "limit",
-    "totalnodelimit": "limit",
-    "stallnodelimit": "limit",
-    "memlimit": "limit",
-    "sollimit": "limit",
-    "bestsollimit": "limit",
-    "restartlimit": "limit",
-    "primallimit": "limit",
-    "duallimit": "limit",
-}
 
 
 def _built(program: Program, watch: Watch) -> tuple[Any, list[Any]] | None:
@@ -64,26 +48,28 @@ def solve(program: Program, settings: Settings) -> Result:
     if (built := _built(program, watch)) is None:
         return Result(watch.stop("time_limit"), "the model was not yet built")
     model, x = built
-    # SCIP's objective can overstate what its policy earns by its tolerance times the horizon.
-    chosen = {
-        "limits/gap": min(settings.gap / 2, 1e9),
-        "numerics/feastol": 1e-7,
-        "randomization/randomseedshift": settings.seed % 2**31,
-    }
-    for name, value in {**chosen, **settings.options}.items():
+    options = DIALECTS["scip"].options(settings.options, settings, program)
+    for name, value in {"randomization/randomseedshift": settings.seed % 2**31, **options}.items():
         try:
             model.setParam(name, value)
         except (KeyError, ValueError, TypeError, OverflowError):
             raise InputError(f"SCIP rejects the option {name} = {value!r}") from None
-    model.setParam("limits/time", min(watch.remaining, model.getParam("limits/time")))
 
     def bound() -> float:
         found = model.getDualbound()
         return float(found if abs(found) < 1e19 else np.sign(found) * np.inf)
 
-    def report(*_: Any) -> None:
+    def result(stop: Stop, message: str) -> Result:
+        best = model.getBestSol() if model.getNSols() else None
+        point = None if best is None else np.array([best[variable] for variable in x])
+        own = None if stop == "failed" else -np.inf if stop == "infeasible" else bound()
+        return Result(stop, message, point, own, tolerance=1e-7)
+
+    def report(_: Any, event: Any) -> None:
         if not solving:  # SCIP also sends events while it frees its tree
             return
+        if watch.keep and event.getType() == events.BESTSOLFOUND:
+            watch.keep(result("limit", ""))
         watch.report(model.getSolObjVal(model.getBestSol()) if model.getNSols() else None, bound())
         if watch.interrupted:
             model.interruptSolve()
@@ -100,13 +86,4 @@ def solve(program: Program, settings: Settings) -> Result:
     status = model.getStatus()
     if status == "userinterrupt":
         watch.interrupt()
-    best = model.getBestSol() if model.getNSols() else None
-    point = None if best is None else np.array([best[variable] for variable in x])
-    stop = STOPS.get(status, "failed")
-    return Result(
-        stop,
-        status,
-        point,
-        None if stop == "failed" else -np.inf if stop == "infeasible" else bound(),
-        tolerance=1e-7,
-    )
+    return result(SCIP_STOPS.get(status, "failed"), status)

@@ -43,15 +43,15 @@ def _options(name: str, program: Program, settings: Settings) -> dict[str, Any]:
     if name == "XPRESS":
         given = _xpress_controls(given)
     if group is None or name in ("HIGHS", "SCIP"):
-        return dialect.options(given, settings, program.branching)
-    return given | {group: dialect.options(given.get(group, {}), settings, program.branching)}
+        return dialect.options(given, settings, program)
+    return given | {group: dialect.options(given.get(group, {}), settings, program)}
 
 
 def _xpress_controls(given: dict[str, Any]) -> dict[str, Any]:
     """Return options in lower case. CVXPY would silently skip any others, and unknown ones."""
-    controls = import_module("xpress").controls
+    controls = vars(import_module("xpress").controls)
     for name, value in given.items():
-        if name not in ("write_mps", "save_iis") and not hasattr(controls, name.lower()):
+        if name not in ("write_mps", "save_iis") and name.lower() not in controls:
             raise InputError(f"XPRESS rejects the option {name} = {value!r}")
     return {name.lower(): value for name, value in given.items()}
 

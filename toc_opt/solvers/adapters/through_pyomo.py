@@ -57,7 +57,7 @@ def _options(family: str, program: Program, settings: Settings) -> dict[str, Any
         if family != "mosek"
         else Dialect(("dparam.optimizer_max_time",))
     )
-    options = dialect.options(settings.options, settings, program.branching)
+    options = dialect.options(settings.options, settings, program)
     if family == "cplex":
         return {name.replace(".", "_"): value for name, value in options.items()}
     if family == "glpk" and "tmlim" in options:

@@ -16,6 +16,7 @@ from toc_opt.models.program import Program, spans
 _DROPPED = 1e-13
 """Numbers below this are zero to every solver, and are allowed for."""
 
+_MOST_REACH = 1e5
 _CUTS_OFF = re.compile("cutoff|objective_bound|obj_?diff|objlim|increment", re.I)
 _TOLERANCE = re.compile("tol|eps", re.I)
 
@@ -30,6 +31,12 @@ def _relative_sizes(program: Program) -> FloatArray:
     np.maximum.at(largest, rows, sizes)
     largest[largest == 0] = 1
     return np.concatenate([sizes / largest[rows], np.abs(program.limit) / largest])
+
+
+def smallest_number(program: Program) -> float:
+    """Return the least coefficient or limit that a solver sees, relative to its row."""
+    sizes = _relative_sizes(program)
+    return float(sizes.min(where=sizes > _DROPPED, initial=1.0))
 
 
 def _reach(program: Program) -> float:
@@ -48,18 +55,15 @@ def _flattened(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 def doubt(program: Program, options: Mapping[str, Any], tolerance: float = 1e-7) -> str | None:
     """Return why a solver's own claims about a scaled program are no proof, or None if they are.
 
-    It is trusted with numbers a thousand times its tolerance. SCIP, at 1e-7, has been seen to cut
-    off an optimum with a coefficient of 1.4e-5.
+    It is trusted with numbers down to ten times its tolerance, and always with 1e-6.
     """
-    least = min(1e3 * tolerance, 1e-4)
     for name, value in _flattened(options):
         loose = isinstance(value, int | float) and value > 1e-6 and "gap" not in name.lower()
         if _CUTS_OFF.search(name) or (loose and _TOLERANCE.search(name)):
             return f"the option {name} lets it pass over solutions"
-    sizes = _relative_sizes(program)
-    if (smallest := sizes.min(where=sizes > _DROPPED, initial=1.0)) < least:
+    if (smallest := smallest_number(program)) < min(10 * tolerance, 1e-6):
         return f"the data hold numbers as small as {smallest:.1g}, too near its tolerances"
-    if (reach := _reach(program)) > 1 / least:
+    if (reach := _reach(program)) > _MOST_REACH:
         return f"variables can be as large as {reach:.1g}, too large for its tolerances"
     return None
 
