@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import IO, Any, TypeVar
 
 import psutil
@@ -76,7 +76,8 @@ class Worker:
         )
         self.peak_bytes, self.echo, self._last_line = 0, False, ""
         self.kept: Any = None
-        self._replies: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+        # Not a SimpleQueue, whose timed wait can become endless when a signal lands in it.
+        self._replies: Queue[tuple[str, Any]] = Queue()
         self._printing = threading.Thread(target=self._read_output, daemon=True)
         self._printing.start()
         threading.Thread(target=self._read_replies, daemon=True).start()
@@ -118,8 +119,9 @@ class Worker:
     ) -> Returned:
         """Return ``work(watch)``, passing on its progress and any `InputError`.
 
-        When time is up, or on Ctrl-C, the work is sent Ctrl-C so that it can return what it has.
-        It is killed `overtime` seconds after the first, or `patience` seconds after the second.
+        The work is killed `patience` seconds after Ctrl-C, or `overtime` seconds after time is up.
+        First it is sent Ctrl-C, so that it can return what it has: at once, or halfway through its
+        overtime.
         """
         surroundings = dict(os.environ), Path.cwd(), sys.path
         job, self.kept = (surroundings, pickle.dumps((work, watch))), None
@@ -136,7 +138,9 @@ class Worker:
         return returned
 
     def _outcome(self, watch: Watch, overtime: float, patience: float) -> tuple[str, Any]:
-        last_moment, family, counted = math.inf, [self._process], time.monotonic()
+        family, counted = [self._process], time.monotonic()
+        deadline = math.inf if watch.interrupted else counted + watch.remaining
+        ask_at, kill_at, asked = deadline + overtime / 2, deadline + overtime, False
         while True:
             with suppress(Empty):
                 kind, content = self._replies.get(timeout=0.01)
@@ -150,18 +154,19 @@ class Worker:
                     self.kept = content
                 else:
                     return kind, content
-            if (now := time.monotonic()) > last_moment:
+            if (now := time.monotonic()) > kill_at:
                 raise KilledError
             if now > counted + 0.25:
                 family, counted = _family(self._process), now
             for member in family:
                 with suppress(psutil.Error):
                     self.peak_bytes = max(self.peak_bytes, member.memory_info().rss)
-            allowed = patience if watch.interrupted else overtime if watch.over else math.inf
-            if allowed < last_moment == math.inf and os.name == "posix":
+            if watch.interrupted:
+                ask_at, kill_at = now, min(kill_at, now + patience)
+            if now >= ask_at and not asked and os.name == "posix":
+                asked = True
                 with suppress(OSError):
                     os.killpg(self._process.pid, signal.SIGINT)
-            last_moment = min(last_moment, now + allowed)
 
 
 def _do(job: bytes, replies: IO[bytes]) -> Any:
@@ -178,7 +183,7 @@ def _serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    jobs: SimpleQueue[Any] = SimpleQueue()
+    jobs: Queue[Any] = Queue()
 
     def listen() -> None:
         try:

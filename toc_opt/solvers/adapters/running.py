@@ -99,7 +99,9 @@ def _here(adapter: str, program: Program, settings: Settings) -> Result:
 def _in_worker(adapter: str, program: Program, settings: Settings) -> Result:
     from toc_opt.worker import CrashedError, KilledError
 
-    watch = settings.watch
+    watch, allowed = settings.watch, settings.watch.remaining
+    if watch.interrupted:
+        return Result("interrupted", "the solver was not started")
     work = partial(_solve, adapter, program, replace(settings, executor=None))
     worker = None
     try:
@@ -110,9 +112,13 @@ def _in_worker(adapter: str, program: Program, settings: Settings) -> Result:
     except KilledError:
         result = Result("failed", "the solver did not stop when asked, and was killed")
     except CrashedError as error:
-        result = Result("failed", f"the solver crashed with {error}")
+        # Xpress, for one, ends its process on Ctrl-C.
+        ended = "the solver ended when asked to stop"
+        result = Result("failed", ended if watch.over else f"the solver crashed with {error}")
     if worker and worker.kept and not worker.alive:
         result = replace(worker.kept, stop=result.stop, message=result.message)
+    if result.stop == "limit" and watch.remaining < 0.1 * allowed:
+        return replace(result, stop=watch.stop("time_limit"))  # some do not say which limit
     finished = result.stop in ("converged", "infeasible", "local_optimum")
     return result if finished else replace(result, stop=watch.stop(result.stop))
 
