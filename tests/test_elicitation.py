@@ -3,9 +3,11 @@ from dataclasses import replace
 import highspy
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 from support import MODELS, edited
 
 import toc_opt
+from toc_opt.elicitation.belief_lp import belief_graph
 from toc_opt.elicitation.reductions import from_differences, from_reinforcement_learning
 
 TWO, THERMOSTAT = MODELS / "two-preferences.toml", MODELS / "thermostat.toml"
@@ -127,3 +129,69 @@ def test_differences_give_the_optimal_policy():
 )
 def test_bad_files_name_their_fault(run, tmp_path, old, new, cause):
     assert cause in run("elicit", edited(tmp_path, old, new, source=TWO), status=2)
+
+
+def with_poison(problem):
+    """Add an action like the first that costs a fortune."""
+    moves = problem.transition.toarray().reshape(len(problem.states), len(problem.actions), -1)
+    return replace(
+        problem,
+        actions=["poison", *problem.actions],
+        transition=np.concatenate([moves[:, :1], moves], axis=1),
+        reward=np.insert(problem.reward, 0, -1e11, axis=2),
+    )
+
+
+@pytest.mark.parametrize(("shift", "poison"), [(1e4, False), (1e9, False), (0, True), (-1e9, True)])
+@pytest.mark.parametrize(
+    ("right", "cost", "budget", "value"), [(0.8, 0.1, None, 9.361538), (1, 1, 0.05, 7)]
+)
+def test_scale_changes_no_claim(shift, poison, right, cost, budget, value):
+    problem = with_poison(two(cost, right)) if poison else two(cost, right)
+    found = toc_opt.elicit(replace(problem, reward=problem.reward + shift), budget)
+    assert (found.status, found.notes) == ("optimal", ())
+    figures = np.array([found.value, found.bound, found.no_queries, found.full_knowledge])
+    assert figures - shift / (1 - 0.9) == pytest.approx([value, value, 5, 10], abs=1e-5)
+
+
+def drawn(seed, states):
+    random = np.random.default_rng(seed)
+    return toc_opt.Elicitation(
+        discount=0.9,
+        states=[f"s{at}" for at in range(states)],
+        actions=["a", "b"],
+        hypotheses=list("wxyz"),
+        prior=random.dirichlet(np.ones(4)),
+        start=np.eye(states)[0],
+        transition=np.eye(states)[random.integers(states, size=(2, states, 2))].mean(axis=0),
+        reward=random.integers(4, size=(4, states, 2)),
+        queries=[
+            toc_opt.Query(f"is {at}", ["no", "yes"], 0.1 * at, np.eye(2)[1 * (np.arange(4) == at)])
+            for at in range(3)
+        ],
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_budget_gives_the_optimum_of_the_exported_lp(seed):
+    problem, budget = drawn(seed, 3), 0.02 * seed
+    program = belief_graph(problem).program(budget)
+    rows, equal = program.matrix.toarray(), program.equal
+    right = -linprog(
+        -program.objective, rows[~equal], program.limit[~equal], rows[equal], program.limit[equal]
+    ).fun
+    found = toc_opt.elicit(problem, budget)
+    assert found.status == "optimal"
+    assert [found.value, found.bound] == pytest.approx([right, right])
+    assert found.query_share <= budget
+
+
+@pytest.mark.parametrize("budget", [None, 0.1])
+def test_with_no_time_to_build_the_policy_makes_no_queries(budget):
+    problem = drawn(0, 40)
+    hurried, best = toc_opt.elicit(problem, budget, 0), toc_opt.elicit(problem, 1)
+    assert (hurried.status, hurried.asks) == ("feasible", ())
+    assert hurried.value <= best.no_queries + 1e-9 < best.value <= hurried.bound
+    if budget is None:
+        value, _ = toc_opt.simulate_controller(problem.pomdp, hurried.policy, 2000)
+        assert value.low <= hurried.value <= value.high

@@ -80,6 +80,43 @@ def test_every_form_of_entry(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("values: cost", "Values: Costs"),
+        ("T: 1:right:T 1", "T: 1:right:T: 1"),
+        ("T: 1 : left\n", "T: 1 : left :\n"),
+        ("T: 1 : left\n", "t: 1 : left : "),
+        ("T: 0 identity", "T: 0 :\nIdentity"),
+        ("T: 1 : 2 reset", "T: 1 : 2 : reset"),
+        ("O: 1\n", "O: 1 :\n"),
+        ("O: 1\n1 0  0.5 0.5\n", "O: 1 : 0 :\n1 0\nO: 1 : 1 : 0 .5\nO: 1 : 1 : 1 .5\nO: 1 : 2\n"),
+        ("R: * : * : * : * 1", "R: * : * : * : * : + 1"),
+        ("R: * : * : * : * 1", "R: * : * : * 1"),
+        ("R: * : * : * : * 1", "R: * : * : 1"),
+        ("-7 9e0", "- 7, 9;"),
+        ("-7", "\N{MINUS SIGN}7"),
+        ("left right T\n", "left, right, T\n"),
+        ("\n", "\r\n"),
+    ],
+)
+def test_other_spellings_read_the_same(tmp_path, old, new):
+    assert old in FORMS
+    plain, other = read(tmp_path, FORMS), read(tmp_path, FORMS.replace(old, new))
+    assert (other.states, other.minimise) == (plain.states, True)
+    assert (other.reward == plain.reward).all()
+    for one, two in zip(
+        plain.transition + plain.observe, other.transition + other.observe, strict=True
+    ):
+        assert not (one != two).nnz
+
+
+def test_the_start_may_come_first_and_unused_observation_rows_may_be_absent(tmp_path):
+    text = "start: b\ndiscount: .5\nstates: a b\nactions: 1\nobservations: 1\n"
+    pomdp = read(tmp_path, text + "T: 0 : * : a 1\nO: 0 : a : 0 1\nR: 0 : b 3")
+    assert toc_opt.plan(pomdp).value == 3
+
+
+@pytest.mark.parametrize(
     ("line", "start"),
     [
         ("", [1, 1, 1]),

@@ -13,7 +13,16 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot, row_sums
+from toc_opt.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Sparse,
+    csr,
+    entry_rows,
+    one_hot,
+    row_sums,
+)
 from toc_opt.core.linear import LostDigitsError, NoValueError
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import PRECISION, GainingLoopError, Optimum, optimise
@@ -28,6 +37,11 @@ _SWEEPS_BEFORE_SOLVING = 8
 _MOST_SOLVED_PLACES = 50_000
 _MOST_SOLVED_ENTRIES = 3_000_000
 _MOST_SWEEPS = 20_000
+
+
+def doomed(values: FloatArray | float) -> BoolArray:
+    """Return which values have some chance of `DOOMED` in them."""
+    return np.asarray(values < -math.sqrt(-DOOMED))
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,7 +228,7 @@ class InformedBound:
         for sweep in range(_MOST_SWEEPS):
             last, solved = values, False
             values = np.minimum(values, self._swept(values, reward, watch if sweep else Watch()))
-            values[values < -math.sqrt(-DOOMED)] = DOOMED
+            values[doomed(values)] = DOOMED
             settled = (last - values <= allowance / steps + 1e-14 * np.abs(values)).all()
             # Where a loop is free, sweeps can settle above the limit.
             if sweep and (settled or sweep == _SWEEPS_BEFORE_SOLVING) and not watch.over:

@@ -1,24 +1,31 @@
 """Solving an elicitation problem, and saying what to ask when."""
 
 import heapq
+import math
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 from toc_opt.answers.solution import Status
-from toc_opt.answers.solving import finite_seconds, solve
-from toc_opt.arrays import FloatArray, IntArray, csr
+from toc_opt.answers.solving import finite_seconds
+from toc_opt.arrays import FloatArray, IntArray, csr, ratio
+from toc_opt.core.criteria import Criterion
+from toc_opt.core.graph import reachable
+from toc_opt.core.mdp import Mdp
+from toc_opt.core.policy_iteration import optimise
+from toc_opt.core.streams import Stream
 from toc_opt.elicitation.belief_lp import belief_graph, context_of
 from toc_opt.elicitation.model import Elicitation
+from toc_opt.planning.blocks import OutOfTimeError
 from toc_opt.planning.controller import Controller
 from toc_opt.planning.planner import plan_within
-from toc_opt.problems.graph import reachable
+from toc_opt.planning.pomdp import Pomdp, joint_label
+from toc_opt.planning.verdict import Measure
 from toc_opt.problems.rules import checked_number
-from toc_opt.solvers.adapters import highs
-from toc_opt.solvers.interface import Settings
 from toc_opt.watch import Watch
 
 _SITUATIONS_WALKED = 1500
@@ -41,19 +48,21 @@ class Elicited:
 
     `policy` is a controller for ``problem.pomdp``; under a budget, the policy is randomised and
     is given by `rules`: a state, the hypotheses still possible, a choice and its probability.
+    A number that was not proved in time is None, and `notes` tells of any bound that was dropped.
     """
 
     status: Status
     method: str
     value: float
-    bound: float
-    no_queries: float
-    full_knowledge: float
+    bound: float | None
+    no_queries: float | None
+    full_knowledge: float | None
     asks: tuple[Ask, ...]
     policy: Controller | None = None
     budget: float | None = None
     query_share: float | None = None
     rules: tuple[tuple[str, str, str, float], ...] = ()
+    notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "policy"} | {
@@ -61,13 +70,80 @@ class Elicited:
         }
 
 
-def no_query_value(problem: Elicitation) -> float:
-    """Return the optimum without queries: that of the MDP with the expected reward (Obs. 2)."""
-    return _optimum(problem, np.tensordot(problem.prior, problem.reward, 1))
+class _Baselines:
+    """The MDPs with the expected reward (Obs. 2), and with each hypothesis known.
 
+    Attributes
+    ----------
+    value, gross, bound : float
+        Net, as `measure` takes them. The first two are of the policy `action`, with no queries.
+    """
 
-def _optimum(problem: Elicitation, reward: FloatArray) -> float:
-    return solve(problem.with_reward(reward), backend="dp").value or 0.0
+    def __init__(self, problem: Elicitation, watch: Watch) -> None:
+        self.problem, steps, held = problem, 1 / (1 - problem.discount), problem.prior > 0
+        self.measure = Measure(problem.reward[held], steps, True)
+        prior, rewards = problem.prior[held], problem.reward[held] - self.measure.offset
+        allowed = np.ones(rewards.shape[1:], dtype=bool)
+        self._mdp = Mdp.plain(
+            Criterion(problem.discount), problem.start, problem.transition, allowed
+        )
+        self.action, self.value, self.gross, bound = self._solved(
+            np.tensordot(prior, rewards, 1), watch
+        )
+        self.no_queries = self._if_proved(self.value, self.gross, bound)
+        self.bound, value, gross = 0.0, 0.0, 0.0
+        for at, (chance, reward) in enumerate(zip(prior.tolist(), rewards, strict=True)):
+            if watch.over and at > 20:
+                own = float(reward.min()) * steps, 0.0, float(reward.max()) * steps
+            else:
+                own = self._solved(reward, watch)[1:]
+            value, gross = value + chance * own[0], gross + chance * own[1]
+            self.bound += chance * own[2]
+        self.full_knowledge = self._if_proved(value, gross, self.bound)
+
+    def _solved(self, reward: FloatArray, watch: Watch) -> tuple[IntArray, float, float, float]:
+        best = optimise(self._mdp, Stream(reward), watch, 1e-12)
+        action, start = best.course.strategy.action[:, 0], self._mdp.start
+        earned = reward[np.arange(len(action)), action]
+        value, gross = (float(start @ best.chain.values(x)) for x in (earned, np.abs(earned)))
+        return action, value, gross, best.bound
+
+    def _if_proved(self, value: float, gross: float, bound: float) -> float | None:
+        verdict = self.measure.verdict(value, gross, [bound], 1e-7)
+        return verdict.value if verdict.status == "optimal" else None
+
+    def controller(self) -> Controller:
+        """Return the policy with no queries, which has a node for each state."""
+        problem, seen = self.problem, list(map(joint_label, self.problem.states))
+        moves = problem.transition[np.arange(len(seen)) * len(problem.actions) + self.action]
+        return Controller(
+            tuple(problem.actions[action] for action in self.action),
+            tuple(
+                {seen[then]: then for then in following.tolist()}
+                for following in np.split(moves.indices, moves.indptr[1:-1])
+            ),
+            {seen[state]: state for state in np.flatnonzero(problem.start).tolist()},
+        )
+
+    def answer(self, budget: float | None, gap: float) -> Elicited:
+        """Return the policy with no queries, for when there is no time to find a better one."""
+        problem = self.problem
+        verdict = self.measure.verdict(self.value, self.gross, [self.bound], gap)
+        answer = Elicited(
+            **vars(verdict),
+            method="the MDP with no queries",
+            no_queries=self.no_queries,
+            full_knowledge=self.full_knowledge,
+            asks=(),
+        )
+        if budget is None:
+            return replace(answer, policy=self.controller())
+        possible = " or ".join(np.array(problem.hypotheses)[problem.prior > 0])
+        rules = tuple(
+            (joint_label(state), possible, problem.actions[action], 1.0)
+            for state, action in zip(problem.states, self.action, strict=True)
+        )
+        return replace(answer, budget=budget, query_share=0.0, rules=rules)
 
 
 def elicit(
@@ -81,30 +157,34 @@ def elicit(
     A `budget` on queries per step, by default the problem's, needs noise-free queries.
     """
     budget = problem.budget if budget is None else checked_number("budget", budget, 0)
-    watch = Watch(finite_seconds(time_limit))
-    full = float(
-        sum(
-            p * _optimum(problem, reward)
-            for p, reward in zip(problem.prior, problem.reward, strict=True)
-            if p
-        )
-    )
-    references: dict[str, Any] = {"no_queries": no_query_value(problem), "full_knowledge": full}
+    watch, gap = Watch(finite_seconds(time_limit)), checked_number("gap", gap, 0)
     with watch.catching_interrupt():
-        if budget is not None:
-            return _within_budget(
-                problem, budget, references, Settings(watch, checked_number("gap", gap, 0))
-            )
-        plan = plan_within(problem.pomdp, watch, gap)
-    return Elicited(
-        plan.status,
-        plan.method,
-        plan.value,
-        plan.bound,
-        asks=_walk(problem, plan.policy),
-        policy=plan.policy,
-        **references,
-    )
+        baselines = _Baselines(problem, watch.part(0.3))
+        silent = baselines.answer(budget, gap)
+        with suppress(OutOfTimeError):
+            if budget is None:
+                return _by_planning(baselines, silent, watch, gap)
+            return _within_budget(baselines, silent, budget, watch, gap)
+    return silent
+
+
+def _by_planning(baselines: _Baselines, silent: Elicited, watch: Watch, gap: float) -> Elicited:
+    problem, measure = baselines.problem, baselines.measure
+    plan = plan_within(problem.pomdp_within(watch.part(0.7)), watch.part(0.95), gap)
+    answer = replace(silent, status=plan.status, bound=plan.bound, notes=plan.notes)
+    if plan.status == "optimal" or plan.value >= silent.value:
+        walk = Watch(min(0.1 * watch.elapsed + 0.1 + watch.remaining, 0.5 if watch.over else 5))
+        asks = _walk(problem, plan.pomdp, plan.policy, walk)
+        answer = replace(
+            answer, method=plan.method, value=plan.value, policy=plan.policy, asks=asks
+        )
+    if plan.status == "optimal":
+        return answer
+    value = answer.value - measure.constant
+    bounds = [baselines.bound, math.inf if plan.bound is None else plan.bound - measure.constant]
+    verdict = measure.verdict(value, abs(value), bounds, gap)
+    notes = plan.notes + verdict.notes
+    return replace(answer, status=verdict.status, bound=verdict.bound, notes=notes)
 
 
 def _belief(problem: Elicitation, states: IntArray, weights: FloatArray) -> dict[str, float]:
@@ -115,31 +195,23 @@ def _belief(problem: Elicitation, states: IntArray, weights: FloatArray) -> dict
 
 
 def _within_budget(
-    problem: Elicitation, budget: float, references: dict[str, Any], settings: Settings
+    baselines: _Baselines, silent: Elicited, budget: float, watch: Watch, gap: float
 ) -> Elicited:
-    graph, steps = belief_graph(problem), 1 / (1 - problem.discount)
-    program, unit, _ = graph.program(budget).scaled()
-    result = highs.solve(program, settings)
-    bound = (
-        references["full_knowledge"]
-        if result.duals is None
-        else min(unit * program.dual_bound(result.duals), references["full_knowledge"])
-    )
-    point = np.zeros(len(graph.node)) if result.point is None else np.maximum(result.point, 0)
-    policy, occupation = graph.evaluated(point)
-    if (
-        used := occupation @ graph.asks
-    ) > budget * steps:  # blend in the same policy without queries
-        part = budget * steps / used * (1 - 1e-12)
-        policy, occupation = graph.evaluated(
-            part * occupation + (1 - part) * graph.evaluated(point * (1 - graph.asks))[1]
-        )
-    value = float(occupation @ graph.reward)
+    problem = baselines.problem
+    graph = belief_graph(problem, watch.part(0.8))
+    occupation, bound = graph.solved(budget, watch.part(0.8))
+    bounds = [bound, baselines.bound + (baselines.measure.constant - graph.measure.constant)]
+    value, gross = (float(occupation @ x) for x in (graph.reward, np.abs(graph.reward)))
+    verdict = graph.measure.verdict(value, gross, bounds, gap)
+    if verdict.status != "optimal" and verdict.value < silent.value:
+        return silent
+    visits = np.bincount(graph.node, occupation)[graph.node]
+    policy = ratio(occupation, visits, graph.action == 0)
     asks = [
         Ask(
             graph.situation(graph.node[at])[0],
             _belief(problem, *graph.beliefs[graph.node[at]]),
-            problem.pomdp.actions[graph.action[at]],
+            graph.pomdp.actions[graph.action[at]],
             policy[at],
             occupation[at],
         )
@@ -148,30 +220,24 @@ def _within_budget(
     rules = tuple(
         (
             *graph.situation(graph.node[at]),
-            problem.pomdp.actions[graph.action[at]],
+            graph.pomdp.actions[graph.action[at]],
             float(policy[at]),
         )
         for at in np.flatnonzero(policy)
     )
-    closed = bound - value <= max(
-        settings.gap * abs(value), 1e-9 * float(occupation @ np.abs(graph.reward))
-    )
-    return Elicited(
-        "optimal" if closed else "feasible",
-        "LP over beliefs",
-        value,
-        max(bound, value),
+    return replace(
+        silent,
+        **vars(verdict),
+        method="LP over beliefs",
         asks=tuple(sorted(asks, key=lambda ask: -ask.frequency)),
-        budget=budget,
-        query_share=float(occupation @ graph.asks / steps),
+        query_share=float(occupation @ graph.asks) * (1 - problem.discount),
         rules=rules,
-        **references,
     )
 
 
-def _walk(problem: Elicitation, policy: Controller) -> tuple[Ask, ...]:
+def _walk(problem: Elicitation, pomdp: Pomdp, policy: Controller, watch: Watch) -> tuple[Ask, ...]:
     """Follow the controller's likeliest paths, and gather the situations in which it asks."""
-    pomdp, order = problem.pomdp, count()
+    order = count()
     moves, observe = (
         [move.T.tocsr() for move in pomdp.transition],
         [seen.tocsc() for seen in pomdp.observe],
@@ -202,7 +268,7 @@ def _walk(problem: Elicitation, policy: Controller) -> tuple[Ask, ...]:
     for _ in range(_SITUATIONS_WALKED):
         while waiting and waiting[0][2] not in asking:
             heapq.heappop(waiting)
-        if not waiting:
+        if not waiting or watch.over:
             break
         minus_mass, _, node, states, weights = heapq.heappop(waiting)
         action = pomdp.actions.index(policy.actions[node])
@@ -223,7 +289,7 @@ def _walk(problem: Elicitation, policy: Controller) -> tuple[Ask, ...]:
         states = np.frombuffer(states_key, dtype=int)
         asks.append(
             Ask(
-                context_of(problem, int(states[0])),
+                context_of(problem, pomdp, int(states[0])),
                 _belief(problem, states, np.frombuffer(belief_key)),
                 query,
                 1.0,

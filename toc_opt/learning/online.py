@@ -12,8 +12,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
 
 from toc_opt.arrays import FloatArray, normalised
+from toc_opt.core.criteria import Criterion
+from toc_opt.core.mdp import Mdp
+from toc_opt.core.policy_iteration import optimise
+from toc_opt.core.streams import Stream
 from toc_opt.errors import InputError, UnsuitableError, unknown
 from toc_opt.policies.evaluation import evaluate, policy_of
 from toc_opt.policies.policy import Policy
@@ -70,16 +75,16 @@ class _MoRMax:
             self._plan()
 
     def _plan(self) -> None:
-        rows, noise = np.arange(len(self.known)), 1e-10 * np.abs(self.worth).max()
-        while True:
-            choice = self.worth.argmax(axis=1)
-            values = np.linalg.solve(
-                np.eye(len(rows)) - self.discount * self.moves[rows, choice],
-                self.reward[rows, choice],
-            )
-            self.worth = self.reward + self.discount * self.moves @ values
-            if (self.worth.max(axis=1) <= values + noise).all():
-                break
+        states, actions = self.known.shape
+        mdp = Mdp.plain(
+            Criterion(self.discount),
+            np.full(states, 1 / states),
+            sparse.csr_array(self.moves.reshape(-1, states)),
+            np.ones((states, actions), dtype=bool),
+        )
+        values = optimise(mdp, Stream(self.reward), tolerance=1e-12, guess=self.worth.max(1)).values
+        self.worth = self.reward + mdp.ahead(values)
+        noise = 1e-11 * np.abs(self.worth.max(axis=1)).max()
         self.best = [np.flatnonzero(row >= row.max() - noise).tolist() for row in self.worth]
 
 

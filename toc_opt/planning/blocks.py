@@ -4,6 +4,7 @@ States fall into *blocks*: sets that can be in doubt together. A belief never sp
 vectors and beliefs are only as long as their block. For a problem, a block is one state's pairs.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,16 +12,21 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot, row_sums
-from toc_opt.core.linear import Resolvent
+from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot, ranges
+from toc_opt.core.graph import components
+from toc_opt.core.informed import Arrivals
 from toc_opt.errors import UnsuitableError
-from toc_opt.planning.pomdp import Pomdp
-from toc_opt.problems.graph import staying_rows
+from toc_opt.planning.dynamics import Dynamics
+from toc_opt.watch import Watch
 
 _MOST_OUTCOMES = 20_000_000
+_OUTCOMES_AT_ONCE = 1_000_000
 _MOST_DENSE = 500_000
+
+
+class OutOfTimeError(Exception):
+    """The time ran out in work that is of no use unfinished."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,75 +83,84 @@ class Block:
         return one_hot(self.action, len(self.barred))
 
 
-class Compiled:
-    """The blocks of a POMDP, and the weighted beliefs at which it starts."""
+@dataclass(frozen=True, eq=False)
+class _Outcomes:
+    """Rows of weights on the next state, each for a state and a branch. Zeros may be stored."""
 
-    def __init__(self, pomdp: Pomdp) -> None:
-        self.pomdp, size = pomdp, len(pomdp.states)
-        self.moves = _discounted_moves(pomdp)
-        if (
-            sum(
-                np.diff(seen.indptr)[move.indices].sum()
-                for move, seen in zip(self.moves, pomdp.observe, strict=True)
-            )
-            > _MOST_OUTCOMES
-        ):
+    source: IntArray
+    branch: IntArray
+    weights: Sparse
+
+
+class Compiled:
+    """The blocks of a POMDP, and the weighted beliefs at which it starts.
+
+    Raises `OutOfTimeError` if the watch runs out, unless the POMDP is small.
+    """
+
+    def __init__(self, dynamics: Dynamics, watch: Watch) -> None:
+        self.dynamics, self.pomdp = dynamics, dynamics.pomdp
+        pomdp, size = self.pomdp, len(self.pomdp.states)
+        count = sum(
+            np.diff(seen.indptr)[move.indices].sum()
+            for move, seen in zip(dynamics.moves, pomdp.observe, strict=True)
+        )
+        if count > _MOST_OUTCOMES:
             raise UnsuitableError(
                 f"the POMDP has over {_MOST_OUTCOMES:,} outcomes, which is the limit"
             )
-        parts = []
-        for action, (move, observe) in enumerate(zip(self.moves, pomdp.observe, strict=True)):
-            seen = observe[move.indices]
-            at = entry_rows(seen)
-            branch = action * np.int64(len(pomdp.observations)) + seen.indices
-            parts.append(
-                (entry_rows(move)[at], branch, move.indices[at], move.data[at] * seen.data)
-            )
-        source, branch, arrives, weight = map(np.concatenate, zip(*parts, strict=True))
-        opening = sparse.csr_array(np.ones((size, 1))) if pomdp.first is None else pomdp.first
-        opening = sparse.csc_array(opening.multiply(pomdp.start[:, None]))
-        opening.eliminate_zeros()
-        self.block_of = _partition(source, branch, arrives, opening)
-        order = np.argsort(self.block_of, kind="stable")
-        members = np.split(order, np.cumsum(np.bincount(self.block_of))[:-1])
-        self.place = np.empty(size, dtype=int)
-        self.place[order] = np.concatenate([np.arange(len(states)) for states in members])
-        rows = np.argsort(self.block_of[source], kind="stable")
-        owned = np.split(
-            rows, np.cumsum(np.bincount(self.block_of[source], minlength=len(members)))[:-1]
-        )
-        sizes = np.bincount(self.block_of)
-        self.blocks = [
-            self._block(states, sizes, source[own], branch[own], arrives[own], weight[own])
-            for states, own in zip(members, owned, strict=True)
-        ]
-        self.roots: list[tuple[int, int, FloatArray]] = []
-        for seen in np.flatnonzero(np.diff(opening.indptr)):
-            column = opening[:, [seen]]
-            block = int(self.block_of[column.indices[0]])
-            self.roots.append(
-                (
-                    int(seen),
-                    block,
-                    np.bincount(self.place[column.indices], column.data, sizes[block]).astype(
-                        float
-                    ),
-                )
-            )
 
-    def _block(
-        self,
-        states: IntArray,
-        sizes: IntArray,
-        source: IntArray,
-        branch: IntArray,
-        arrives: IntArray,
-        weight: FloatArray,
-    ) -> Block:
-        pomdp = self.pomdp
-        kinds = len(pomdp.actions) * len(pomdp.observations)
+        def check_time() -> None:
+            if (size > 200 or count > 100_000) and watch.over:
+                raise OutOfTimeError
+
+        parts = list(_outcomes(dynamics, check_time))
+        opening = sparse.csr_array(np.ones((size, 1))) if pomdp.first is None else pomdp.first
+        self._opening = sparse.csr_array(opening.multiply(pomdp.start[:, None]).T)
+        self._opening.eliminate_zeros()
+        self.block_of = _partition(parts, self._opening, check_time)
+        self._outcomes = _Outcomes(
+            np.concatenate([part.source for part in parts]),
+            np.concatenate([part.branch for part in parts]),
+            sparse.vstack([part.weights for part in parts], format="csr"),
+        )
+        sizes, order = np.bincount(self.block_of), np.argsort(self.block_of, kind="stable")
+        self.place = np.empty(size, dtype=int)
+        self.place[order] = ranges(0 * sizes, sizes)
+        owner = self.block_of[self._outcomes.source]
+        owned = np.argsort(owner, kind="stable")
+        last = np.append(0, np.cumsum(np.bincount(owner, minlength=len(sizes))))
+        self.blocks: list[Block] = []
+        for number, first in enumerate(np.cumsum(sizes) - sizes):
+            check_time()
+            states = order[first : first + sizes[number]]
+            self.blocks.append(self._block(states, sizes, owned[last[number] : last[number + 1]]))
+        self.roots: list[tuple[int, int, FloatArray]] = []
+        for seen in np.flatnonzero(np.diff(self._opening.indptr)).tolist():
+            entries = slice(*self._opening.indptr[seen : seen + 2])
+            states = self._opening.indices[entries]
+            belief = np.zeros(sizes[block := int(self.block_of[states[0]])])
+            belief[self.place[states]] = self._opening.data[entries]
+            self.roots.append((seen, block, belief))
+
+    def arrivals(self) -> Arrivals:
+        """Return the moves and the start, split by the observation that follows."""
+        outcomes, (states, actions) = self._outcomes, self.pomdp.reward.shape
+        weights = sparse.vstack([outcomes.weights, self._opening], format="csr")
+        weights.eliminate_zeros()
+        move = np.append(
+            outcomes.source * actions + outcomes.branch // len(self.pomdp.observations),
+            np.full(self._opening.shape[0], states * actions),
+        )
+        possible = np.diff(weights.indptr) > 0
+        return Arrivals(weights if possible.all() else weights[possible], move[possible])
+
+    def _block(self, states: IntArray, sizes: IntArray, rows: IntArray) -> Block:
+        pomdp, outcomes, weights = self.pomdp, self._outcomes, self._outcomes.weights
+        kinds, heads = len(pomdp.actions) * len(pomdp.observations), weights.indptr[rows]
         keys, which = np.unique(
-            self.block_of[arrives] * np.int64(kinds) + branch, return_inverse=True
+            self.block_of[weights.indices[heads]] * np.int64(kinds) + outcomes.branch[rows],
+            return_inverse=True,
         )
         target, (action, observation) = (
             keys // kinds,
@@ -156,8 +171,12 @@ class Compiled:
             raise UnsuitableError(
                 f"one belief's successors have over {_MOST_OUTCOMES:,} cells, which is the limit"
             )
+        entries = ranges(heads, counts := weights.indptr[rows + 1] - heads)
         onward = csr(
-            weight, self.place[source], first[which] + self.place[arrives], (len(states), first[-1])
+            weights.data[entries] * self.dynamics.full.criterion.discount,
+            np.repeat(self.place[outcomes.source[rows]], counts),
+            np.repeat(first[which], counts) + self.place[weights.indices[entries]],
+            (len(states), first[-1]),
         )
         edges = np.flatnonzero(np.diff(target, prepend=-1, append=-1))
         fans = [
@@ -172,90 +191,69 @@ class Compiled:
             fans,
             onward.toarray() if dense else onward,
             np.repeat(action, sizes[target]),
-            pomdp.reward[states],
+            self.dynamics.reward[states],
             np.where(pomdp.allowed[states].all(axis=0), 0, -np.inf),
         )
 
-    def values(self, choice: IntArray, reward: FloatArray) -> FloatArray:
-        """Return the worth from each state of always taking one action in it."""
-        size = len(choice)
-        chain = sparse.vstack(self.moves, format="csr")[choice * size + np.arange(size)]
-        return Resolvent(sparse.csr_array(chain), 1.0).values(reward[np.arange(size), choice])
 
-    def simple_choice(self, action: int) -> IntArray:
-        """Return the action where it is allowed, and elsewhere the first that is."""
-        allowed = self.pomdp.allowed
-        return np.where(allowed[:, action], action, allowed.argmax(axis=1))
-
-    def known_state(self, reward: FloatArray) -> tuple[FloatArray, float]:
-        """Return the optimum when the state is known, and by how much a step could still gain."""
-        choice, rows = self.simple_choice(0), np.arange(len(reward))
-        while True:
-            values = self.values(choice, reward)
-            worth = np.where(
-                self.pomdp.allowed,
-                reward + np.column_stack([move @ values for move in self.moves]),
-                -np.inf,
+def _outcomes(dynamics: Dynamics, check_time: Callable[[], None]) -> Iterator[_Outcomes]:
+    """Yield all outcomes, in parts that are each of one action and quick to work on."""
+    size, kinds = len(dynamics.pomdp.states), len(dynamics.pomdp.observations)
+    for action, (whole, observe) in enumerate(
+        zip(dynamics.moves, dynamics.pomdp.observe, strict=True)
+    ):
+        before = np.append(0, np.cumsum(np.diff(observe.indptr)[whole.indices]))[whole.indptr[:-1]]
+        cuts = np.flatnonzero(np.diff(before // _OUTCOMES_AT_ONCE, prepend=-1, append=-1))
+        for low, high in pairwise(cuts):
+            check_time()
+            move = whole[low:high]
+            seen = observe[move.indices]
+            seen.eliminate_zeros()
+            at = entry_rows(seen)
+            key = (entry_rows(move)[at] + np.int64(low)) * kinds + seen.indices
+            order = np.argsort(key, kind="stable")
+            first = np.flatnonzero(np.diff(key[order], prepend=-1))
+            source, observation = np.divmod(key[order[first]], kinds)
+            weights = (
+                (move.data[at] * seen.data)[order],
+                move.indices[at[order]],
+                np.append(first, len(key)).astype(move.indices.dtype),
             )
-            gain = worth.max(axis=1) - worth[rows, choice]
-            if not (better := gain > 1e-11 * np.abs(values).max()).any():
-                return values, float(gain.max() + 1e-13 * np.abs(values).max())
-            choice = np.where(better, worth.argmax(axis=1), choice)
-
-
-def _discounted_moves(pomdp: Pomdp) -> list[Sparse]:
-    """Return each action's allowed transitions times its discount; refuse endless episodes."""
-    moves = [
-        sparse.csr_array(move.multiply(pomdp.allowed[:, [a]] * pomdp.discounts[a]))
-        for a, move in enumerate(pomdp.transition)
-    ]
-    if pomdp.discount == 1:
-        size = len(pomdp.states)
-        resting = np.all(
-            [move.diagonal() == 1 for move in pomdp.transition], axis=0
-        ) & ~pomdp.reward.any(axis=1)
-        # Nothing is earned in a state that is never left, so discounting it changes no value.
-        moves = [
-            sparse.csr_array(move.multiply(np.where(resting, 0.5, 1.0)[:, None])) for move in moves
-        ]
-        stacked = sparse.vstack(moves, format="csr")
-        stacked.eliminate_zeros()
-        if staying_rows(
-            stacked,
-            np.tile(np.arange(size), len(moves)),
-            np.arange(size),
-            row_sums(stacked) > 1 - 1e-12,
-        ).any():
-            raise UnsuitableError(
-                "at discount 1 planning needs every policy to end, and some can go on for "
-                "ever; give a discount below 1"
+            yield _Outcomes(
+                source,
+                action * kinds + observation,
+                sparse.csr_array(weights, shape=(len(first), size)),
             )
-    for move in moves:
-        move.eliminate_zeros()
-    return moves
 
 
-def _partition(source: IntArray, branch: IntArray, arrives: IntArray, opening: Sparse) -> IntArray:
+def _partition(parts: list[_Outcomes], opening: Sparse, check_time: Callable[[], None]) -> IntArray:
     """Return the finest blocks such that the start, and each branch of a block, lie in one."""
-    size, kinds = opening.shape[0], branch.max(initial=0) + 1
-    block, count = np.arange(size), size + 1
-    start = opening.tocoo()
-    for turn in range(size + 1):
+    size = opening.shape[1]
+
+    def merged(block: IntArray, one: IntArray, other: IntArray) -> IntArray:
+        check_time()
+        apart = block[one] != block[other]
+        links = csr(1.0, block[one[apart]], block[other[apart]], (block.max() + 1,) * 2)
+        return np.asarray(components(links, "weak")[block])
+
+    block = np.arange(size)
+    for rows in (opening, *(part.weights for part in parts)):
+        block = merged(block, rows.indices, rows.indices[rows.indptr[entry_rows(rows)]])
+    kinds = max(part.branch.max(initial=0) for part in parts) + np.int64(1)
+    for turn in range(size):
+        count, keys, heads = block.max(), [], []
         # Long chains of merges are cut short by ignoring the source, which only coarsens blocks.
-        group = np.unique(
-            block[source] * (turn < 30) * np.int64(kinds) + branch, return_inverse=True
-        )[1]
-        nodes = size + opening.shape[1] + group.max(initial=0) + 1
-        links = csr(
-            1.0,
-            np.append(start.row, arrives),
-            size + np.append(start.col, opening.shape[1] + group),
-            (nodes, nodes),
-        )
-        block = np.unique(
-            connected_components(links, directed=False)[1][:size], return_inverse=True
-        )[1]
-        if block.max() + 1 == count:
+        origin = block * kinds * (turn < 30)
+        for part in parts:
+            head = part.weights.indices[part.weights.indptr[:-1]]
+            key, first, group = np.unique(
+                origin[part.source] + part.branch, return_index=True, return_inverse=True
+            )
+            block = merged(block, head, head[first[group]])
+            keys.append(key)
+            heads.append(head[first])
+        _, first, group = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
+        head = np.concatenate(heads)
+        if (block := merged(block, head, head[first[group]])).max() == count:
             break
-        count = block.max() + 1
     return block

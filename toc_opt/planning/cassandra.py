@@ -27,6 +27,11 @@ _FIELDS = {
     "R": ("actions", "states", "states", "observations"),
 }
 _EVERY = slice(None)
+_SPELLINGS = {word.lower(): word for word in _KEYWORDS}
+_MODES = ("include", "exclude")
+_SPECIAL = ("uniform", "identity", "reset")
+_LONE_SIGN = re.compile(r"(?<!\S)([+-])\s+(?=[\d.])")
+_SEPARATOR = re.compile(r"[,;](?!\S)")
 
 
 def load_pomdp(path: PathLike, discount: float | None = None) -> Pomdp:
@@ -40,7 +45,9 @@ class _Parser:
         self.words: list[str] = []
         self.lines: list[int] = []
         for number, line in enumerate(text.split("\n"), 1):
-            words = line.partition("#")[0].replace(":", " : ").split()
+            code = line.partition("#")[0].replace(":", " : ").replace("\N{MINUS SIGN}", "-")
+            code = _SEPARATOR.sub("", code) if "," in code or ";" in code else code
+            words = (_LONE_SIGN.sub(r"\1", code) if "- " in code or "+ " in code else code).split()
             self.words += words
             self.lines += [number] * len(words)
         self.settings: dict[str, Any] = {}
@@ -69,7 +76,7 @@ class _Parser:
         while (
             self.peek()
             and self.peek(1) != ":"
-            and not (self.peek() == "start" and self.peek(1) in ("include", "exclude"))
+            and not (self.peek().lower() == "start" and self.peek(1).lower() in _MODES)
         ):
             self.at += 1
         return self.words[first : self.at]
@@ -99,15 +106,15 @@ class _Parser:
 
     def statement(self) -> None:
         keyword = self.take("a statement")
+        keyword = _SPELLINGS.get(keyword.lower(), keyword)
         if keyword not in _KEYWORDS:
             raise self.error(
                 f"a number too many: {keyword}"
                 if _NUMBER.fullmatch(keyword)
                 else unknown("keyword", keyword, _KEYWORDS)
             )
-        mode = (
-            self.take("':'") if keyword == "start" and self.peek() in ("include", "exclude") else ""
-        )
+        listed = keyword == "start" and self.peek().lower() in _MODES
+        mode = self.take("':'").lower() if listed else ""
         if self.take("':'") != ":":
             raise self.error(f"expected ':' after {keyword}")
         if keyword in _FIELDS:
@@ -118,13 +125,14 @@ class _Parser:
         if keyword == "discount":
             self.settings[keyword] = min(float(self.numbers((), True)), 1.0)
         elif keyword == "values":
-            self.settings[keyword] = self.take("reward or cost")
+            self.settings[keyword] = (kind := self.take("reward or cost")).lower().removesuffix("s")
             if self.settings[keyword] not in ("reward", "cost"):
-                raise self.error(
-                    unknown("kind of values", self.settings[keyword], ("reward", "cost"))
-                )
+                raise self.error(unknown("kind of values", kind, ("reward", "cost")))
+        elif keyword == "start":  # it may come before the states, so it is read later
+            self.settings[keyword] = self.at, mode
+            self.rest()
         else:
-            self.settings[keyword] = self.start(mode) if keyword == "start" else self.axis(keyword)
+            self.settings[keyword] = self.axis(keyword)
 
     def axis(self, keyword: str) -> tuple[str, ...]:
         words = self.rest()
@@ -145,28 +153,31 @@ class _Parser:
                 raise self.error(f"'{keyword}:' must come before this point")
 
     def start(self, mode: str) -> FloatArray:
-        self.require("states")
         first, words, count = self.at, self.rest(), len(self.position["states"])
         numeric = all(map(_NUMBER.fullmatch, words))
         if not mode and numeric and (len(words) != 1 or (count == 1 and float(words[0]) > 0)):
             self.at = first
             weights = self.numbers((count,), True)
+            if len(words) > count:
+                raise self.error(f"the start has {len(words)} numbers for {count} states")
             if rescaling(weights.sum(keepdims=True))[0][0]:
                 raise self.error(f"the start sums to {weights.sum():.10g}; expected 1")
             return normalised(weights)
         chosen = np.zeros(count, dtype=bool)
+        uniform = not mode and [word.lower() for word in words] == ["uniform"]
         for word in words:
-            chosen[_EVERY if words == ["uniform"] and not mode else self.member("states", word)] = (
-                True
-            )
+            chosen[_EVERY if uniform else self.member("states", word)] = True
         chosen = ~chosen if mode == "exclude" else chosen
         if not chosen.any():
             raise self.error("the start has no states")
         return normalised(chosen.astype(float))
 
     def initial(self) -> FloatArray:
-        count = len(self.position["states"])
-        return np.asarray(self.settings.get("start", np.full(count, 1 / count)))
+        if "start" not in self.settings:
+            return normalised(np.ones(len(self.position["states"])))
+        resume, (self.at, mode) = self.at, self.settings["start"]
+        start, self.at = self.start(mode), resume
+        return start
 
     def allocate(self) -> None:
         self.require(*_AXES)
@@ -185,16 +196,44 @@ class _Parser:
                 f"the wildcards so far cover over {_MOST_WORK:,} cells, which is the limit"
             )
 
+    def numbers_ahead(self, skip: int = 0) -> int:
+        """Return how many numbers come next, after some words."""
+        count = 0
+        while _NUMBER.fullmatch(self.peek(skip + count)):
+            count += 1
+        return count
+
+    def names_next(self, axes: tuple[str, ...]) -> bool:
+        """Return whether the first of some axes is named next, after a colon.
+
+        Otherwise the colon only comes before the values. Where a row of whole numbers could be
+        either, it is a row if it starts on a new line.
+        """
+        if self.peek(1) == ":":
+            return True
+        if not _NUMBER.fullmatch(word := self.peek()):
+            return word in self.position[axes[0]] or word.lower() not in _SPECIAL
+        sizes, count = [len(self.position[axis]) for axis in axes], self.numbers_ahead()
+        if count not in (1, math.prod(sizes)) or self.peek(1).lower() in _SPECIAL:
+            return True
+        named = word.isdigit() or word in self.position[axes[0]]
+        same_line = self.lines[self.at] == self.lines[self.at - 1]
+        return named and same_line and count == 1 + math.prod(sizes[1:])
+
     def entry(self, key: str) -> None:
         if not self.tables:
             self.allocate()
         axes, line = _FIELDS[key], self.lines[self.at - 1]
         where = [self.member(axes[0], self.take("an action"))]
-        while self.peek() == ":" and len(where) < len(axes):
+        while self.peek() == ":":
             self.at += 1
+            if len(where) == len(axes) or not self.names_next(axes[len(where) :]):
+                break
             where.append(self.member(axes[len(where)], self.take("a name or a number")))
         shape = tuple(len(self.position[axis]) for axis in axes[len(where) :])
         if key == "R":
+            if shape and self.numbers_ahead() == 1:  # the same whatever follows
+                where, shape = where + [_EVERY] * len(shape), ()
             if len(where) < 2:
                 raise self.error("R needs an action and a state")
             self.rewards.append((where, self.numbers(shape, False)))
@@ -204,7 +243,7 @@ class _Parser:
             "identity": len(shape) == 2 and shape[0] == shape[1],
             "reset": key == "T" and len(shape) == 1,
         }
-        if special.get(word := self.peek()):
+        if special.get(word := self.peek().lower()):
             self.at += 1
             values: Any = (
                 1 / shape[-1]
@@ -220,6 +259,9 @@ class _Parser:
         self.last_line[key][tuple(where[:2])] = line
 
     def distributions(self, key: str) -> tuple[Any, ...]:
+        if key == "O":  # a state that an action never leads to needs no row
+            unused = ~self.tables["T"].any(axis=1) & ~self.tables["O"].any(axis=2)
+            self.tables["O"][unused, 0] = 1
         totals = self.tables[key].sum(axis=2)
         wrong, factors = rescaling(totals)
         if wrong.any():
@@ -256,7 +298,9 @@ class _Parser:
             for given, actual in zip(where[2:], outcome, strict=False):
                 hit &= True if given is _EVERY else actual == given
             reward[span][hit] = values[tuple(actual[hit] for actual in outcome[len(where) - 2 :])]
-        return np.bincount(state, weight * reward, move.shape[0]).astype(float)
+        # A reward that is the same for all outcomes is kept to its last digit.
+        low, high = (extreme.reduceat(reward, first[:-1]) for extreme in (np.minimum, np.maximum))
+        return np.where(low == high, low, np.bincount(state, weight * reward, move.shape[0]))
 
     def pomdp(self, discount: float | None) -> Pomdp:
         while self.peek():

@@ -1,5 +1,6 @@
 """Solving a POMDP: exactly where it is small, and otherwise with two bounds, anytime."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,27 +10,44 @@ import numpy as np
 
 from toc_opt.answers.solution import Status
 from toc_opt.answers.solving import finite_seconds
-from toc_opt.errors import UnsuitableError, unknown
+from toc_opt.arrays import FloatArray, one_hot
+from toc_opt.core.informed import doomed
+from toc_opt.core.linear import LostDigitsError, NoValueError
+from toc_opt.core.policy_iteration import GainingLoopError, optimise
+from toc_opt.core.streams import Stream
+from toc_opt.errors import UnsuitableError, listing, unknown
 from toc_opt.parallel import one_blas_thread
-from toc_opt.planning.blocks import Compiled
-from toc_opt.planning.controller import Controller
+from toc_opt.planning.belief_mdp import BeliefMdp
+from toc_opt.planning.blocks import Compiled, OutOfTimeError
+from toc_opt.planning.controller import Controller, reactive_controller
+from toc_opt.planning.dynamics import Dynamics
 from toc_opt.planning.lower import Lower
 from toc_opt.planning.memory import to_pomdp
 from toc_opt.planning.point_based import PointBased
 from toc_opt.planning.pomdp import Pomdp
 from toc_opt.planning.pruning import TooManyError, exact_bounds
 from toc_opt.planning.upper import Upper
+from toc_opt.planning.verdict import Verdict
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
 from toc_opt.watch import Progress, Stop, Watch
 
 METHODS = ("auto", "exact", "point-based")
 _MOST_EXACT_STATES = 16
+_FINE_GAP = 1e-7
+"""What "exact" means. The search goes on to this gap for as long as that is quick."""
+
+_STEPS_FOR_BELIEF_MDP = 1e3
+_QUICK_PLACES = 256
+_PLACES_TO_CLEAR_A_LOOP = 2048
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A controller with its exact worth, and a bound on every policy, with or without memory."""
+    """A controller with its exact worth, and a bound on every policy, with or without memory.
+
+    The bound is None where none was proved, and `notes` tells of any that was dropped.
+    """
 
     pomdp: Pomdp
     policy: Controller
@@ -37,8 +55,9 @@ class Plan:
     stop: Stop
     method: str
     value: float
-    bound: float
+    bound: float | None
     seconds: float
+    notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         facts = {
@@ -48,6 +67,7 @@ class Plan:
         return facts | {
             "sense": "minimise" if self.pomdp.minimise else "maximise",
             "nodes": len(self.policy.actions),
+            "notes": list(self.notes),
         }
 
 
@@ -86,50 +106,182 @@ def plan_within(
             "incremental pruning needs every action to be discounted; use point-based"
         )
     with one_blas_thread():
-        model = Compiled(pomdp)
-        lower, upper, bound, used = (
-            Lower(model),
-            Upper(model, watch.part(0.2)),
-            np.inf,
-            "point-based",
-        )
-        sizes = np.abs(pomdp.reward[pomdp.allowed])
-        floor = 1e-3 * max(gap, 1e-6) * float(sizes.min(where=sizes > 0, initial=sizes.max()))
+        dynamics = Dynamics(pomdp, watch.part(0.3))
+        policy, verdict, used = _planned(dynamics, watch, gap, method, seed)
+    return Plan(
+        pomdp=pomdp,
+        policy=policy,
+        status=verdict.status,
+        stop="converged" if verdict.status == "optimal" else _reason(watch),
+        method=used,
+        value=pomdp.sign * verdict.value + 0.0,
+        bound=None if verdict.bound is None else pomdp.sign * verdict.bound + 0.0,
+        seconds=watch.elapsed,
+        notes=verdict.notes,
+    )
 
-        def allowed() -> float:
-            return max(gap * abs(lower.at_start()), floor, 1e3 * lower.noise)
 
-        def closed() -> bool:
-            watch.report(lower.at_start(), min(bound, upper.at_start()))
-            return min(bound, upper.at_start()) - lower.at_start() <= allowed()
+def _reason(watch: Watch) -> Stop:
+    """Return why the gap is open. Some time is always kept back, to write the controller."""
+    return watch.stop("time_limit" if watch.remaining < watch.elapsed else "limit")
 
+
+def _refusal(pomdp: Pomdp, shares: FloatArray) -> UnsuitableError:
+    """Return the error for a loop that gains, given its share of each (state, action)."""
+    rows = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares > 0)]
+    steps = [
+        f"{pomdp.actions[action]} in {pomdp.states[state]}"
+        for state, action in zip(*np.divmod(rows, len(pomdp.actions)), strict=True)
+    ]
+    return UnsuitableError(
+        f"the loop of {listing(steps)} can go on for ever and gains each time, so the value "
+        "has no bound; " + ("give a discount below 1" if pomdp.discount == 1 else "make it cost")
+    )
+
+
+def _planned(
+    dynamics: Dynamics, watch: Watch, gap: float, method: str, seed: int
+) -> tuple[Controller, Verdict, str]:
+    """Return a controller that surely ends, what is proved of it, and the method."""
+    try:
+        try:
+            model = Compiled(dynamics, watch.part(0.7))
+        except OutOfTimeError:
+            if hurried := _hurried(dynamics, watch, gap, [dynamics.crude_bound]):
+                return hurried
+            model = Compiled(dynamics, Watch())
+        search = _Search(model, watch, gap)
+        used = search.run(method, seed)
+    except LostDigitsError:
+        raise
+    except NoValueError:
+        raise UnsuitableError(
+            "no policy is sure to end or to reach a goal, a state that is never left and earns "
+            "nothing; give a discount below 1"
+        ) from None
+    if not doomed(search.lower.at_start()[0]):
+        return Controller.of(search.lower), search.verdict(gap), used
+    if hurried := _hurried(dynamics, watch, gap, search.bounds()):
+        return hurried
+    raise _none_found(watch)
+
+
+def _hurried(
+    dynamics: Dynamics, watch: Watch, gap: float, bounds: list[float]
+) -> tuple[Controller, Verdict, str] | None:
+    """Return an answer that needs no blocks, if there is one."""
+    full, reward = dynamics.full, Stream(dynamics.reward)
+    ranks = np.broadcast_to(-1.0 * np.argsort(dynamics.liked), dynamics.reward.shape)
+    answer = reactive_controller(dynamics, ranks)
+    if answer and doomed(answer[1]):
+        heading = full.ending_surely[2].action[:, 0]
+        answer = reactive_controller(dynamics, one_hot(heading, ranks.shape[1]))
+    if answer is None:
+        return None
+    if not watch.over:
+        with suppress(GainingLoopError, LostDigitsError):
+            bounds = [*bounds, optimise(full, reward, watch).bound]
+    policy, value = answer
+    if doomed(value):
+        raise _none_found(watch)
+    verdict = dynamics.measure.verdict(value, abs(value), bounds, gap)
+    return policy, verdict, "a rule for each observation"
+
+
+def _none_found(watch: Watch) -> UnsuitableError:
+    remedy = "" if _reason(watch) == "limit" else "more time or "
+    return UnsuitableError(
+        f"no controller that is sure to end was found; give {remedy}a lower discount"
+    )
+
+
+class _Search:
+    """Both bounds of one POMDP, and the order in which the methods work on them."""
+
+    def __init__(self, model: Compiled, watch: Watch, gap: float) -> None:
+        self.model, self.measure, self.gap = model, model.dynamics.measure, gap
+        self.reports, self.watch = watch, watch.part(0.95)
+        self.lower = Lower(model, watch.part(0.3))
+        self.upper: Upper | None = None
+        self.beliefs: BeliefMdp | None = None
+        self.bound = math.inf
+
+    def bounds(self) -> list[float]:
+        bounds = [self.bound, self.model.dynamics.crude_bound]
+        bounds += [self.upper.at_start()] if self.upper else []
+        return bounds + ([self.beliefs.bound] if self.beliefs else [])
+
+    def verdict(self, gap: float) -> Verdict:
+        return self.measure.verdict(*self.lower.at_start(), self.bounds(), gap)
+
+    def allowed(self, gap: float = math.inf) -> float:
+        return self.measure.allowance(*self.lower.at_start(), min(gap, self.gap))
+
+    def closed(self, gap: float = math.inf) -> bool:
+        """Report progress, and return whether the gap asked for, and this one, are met."""
+        verdict = self.verdict(min(gap, self.gap))
+        ends = not doomed(verdict.value)
+        self.reports.report(verdict.value if ends else None, verdict.bound)
+        return ends and verdict.status == "optimal"
+
+    def run(self, method: str, seed: int) -> str:
+        """Improve the bounds until they meet or the time is up; return the method that did it."""
+        model, pomdp, watch = self.model, self.model.pomdp, self.watch
+        try:
+            with suppress(LostDigitsError):
+                self.upper = Upper.informed(model, watch)
+        except GainingLoopError as loop:
+            self._clear(loop)
+            return "the MDP over beliefs"
+        if pomdp.discount > 1 - 1 / _STEPS_FOR_BELIEF_MDP or not self.upper:
+            self.beliefs = BeliefMdp(self.lower, self.upper)
+            while not self.closed(_FINE_GAP) and len(self.beliefs.places) < _QUICK_PLACES:
+                if not self._grown():
+                    break
+            if self.closed(_FINE_GAP):
+                return "the MDP over beliefs"
         small = (
             max(len(block.states) for block in model.blocks) <= _MOST_EXACT_STATES
             and len(pomdp.states) <= 200
         )
         if method == "exact" or (method == "auto" and small and not pomdp.queries):
-            # "Exact" means to rounding: go on past the gap for as long as that is quick.
-            with suppress(TooManyError):
-                fine = max(min(gap, 1e-7) * abs(upper.at_start()), floor / 100, 1e3 * lower.noise)
-                for found in exact_bounds(
-                    lower, fine, watch.part(0.25, 2.0) if method == "auto" else watch.part(0.9)
-                ):
-                    bound = min(bound, found)
-                    if closed() and (bound - lower.at_start() <= fine or watch.elapsed > 1):
-                        break
-            used = "incremental pruning" if closed() else used
-        if not closed():
-            PointBased(lower, upper, allowed, seed).run(watch.part(0.95), closed)
-    value, optimal = lower.at_start(), closed()
-    bound = max(min(bound, upper.at_start()), value)
-    stop: Stop = "converged" if optimal else "interrupted" if watch.interrupted else "time_limit"
-    return Plan(
-        pomdp,
-        Controller.of(lower),
-        "optimal" if optimal else "feasible",
-        stop,
-        used,
-        pomdp.sign * value + 0.0,
-        pomdp.sign * bound + 0.0,
-        watch.elapsed,
-    )
+            self._prune(watch.part(0.25, 2.0) if method == "auto" else watch.part(0.9))
+            if self.closed():
+                return "incremental pruning"
+        points = self.upper and PointBased(self.lower, self.upper, self.allowed, seed)
+        while not self.closed() and not watch.over:
+            began, grown = watch.elapsed, self._grown()
+            if points and not self.closed() and not doomed(self.lower.at_start()[0]):
+                points.run(watch.part(1, watch.elapsed - began if grown else math.inf), self.closed)
+            if not grown:
+                break
+        return "point-based" if points else "the MDP over beliefs"
+
+    def _grown(self) -> bool:
+        """Improve the MDP over beliefs, if there is one and it can be."""
+        beliefs = self.beliefs
+        if not beliefs or (beliefs.places and (self.watch.over or not beliefs.can_grow)):
+            return False
+        try:
+            beliefs.improve(self.watch)
+        except GainingLoopError as loop:
+            raise _refusal(self.model.pomdp, beliefs.by_state(loop)) from None
+        return True
+
+    def _clear(self, loop: GainingLoopError) -> None:
+        """Solve despite a loop that gains if the state is known, or else raise it.
+
+        That takes a search of every belief, to show that no real agent can follow the loop.
+        """
+        self.beliefs = beliefs = BeliefMdp(self.lower, None)
+        while len(beliefs.places) < _PLACES_TO_CLEAR_A_LOOP and self._grown():
+            pass
+        if not beliefs.complete:
+            raise _refusal(self.model.pomdp, loop.course.weights.T @ loop.visits) from None
+
+    def _prune(self, watch: Watch) -> None:
+        with suppress(TooManyError):
+            for bound in exact_bounds(self.lower, lambda: self.allowed(_FINE_GAP), watch):
+                self.bound = min(self.bound, bound)
+                if self.closed(_FINE_GAP) or (self.closed() and self.watch.elapsed > 1):
+                    return

@@ -24,21 +24,28 @@ class PointBased:
 
     def __init__(self, lower: Lower, upper: Upper, allowed: Callable[[], float], seed: int) -> None:
         self.lower, self.upper, self.allowed, self.model = lower, upper, allowed, lower.model
-        self.random = np.random.default_rng(seed)
+        self.random, self.count = np.random.default_rng(seed), 50
+        # Beside a huge penalty, even a tiny probability sets one belief apart from another.
+        dynamics = self.model.dynamics
+        spread = np.abs(dynamics.reward).max(initial=dynamics.finest) / dynamics.finest
+        self.digits = int(np.clip(3 + np.log10(spread), 7, 30))
         self.beliefs: dict[int, dict[bytes, FloatArray]] = defaultdict(dict)
         for _, block, belief in self.model.roots:
             self._remember(block, belief / belief.sum())
 
     @property
     def gap(self) -> float:
-        return self.upper.at_start() - self.lower.at_start()
+        return self.upper.at_start() - self.lower.at_start()[0]
+
+    @property
+    def full(self) -> bool:
+        return len(self.lower.nodes) >= _MOST_NODES
 
     def run(self, watch: Watch, report: Callable[[], object]) -> None:
         """Work in rounds of doubling size, half on sweeps and half on trials."""
-        count = 50
-        while not watch.over and self.gap > self.allowed() and len(self.lower.nodes) < _MOST_NODES:
+        while not watch.over and self.gap > self.allowed() and not self.full:
             began = watch.elapsed
-            self._wander(count, watch)
+            self._wander(self.count, watch)
             for sweep in range(30):
                 if watch.over or self._sweep(watch) <= 1e-3 * self.allowed():
                     break
@@ -54,10 +61,10 @@ class PointBased:
             while not trials.over and self.gap > self.allowed():
                 self._trial(max(0.9 * self.allowed(), 0.3 * self.gap), watch.part(0.5))
                 report()
-            count = min(2 * count, 5000)
+            self.count = min(2 * self.count, 5000)
 
     def _remember(self, block: int, belief: FloatArray) -> None:
-        self.beliefs[block].setdefault(belief.round(7).tobytes(), belief)
+        self.beliefs[block].setdefault(belief.round(self.digits).tobytes(), belief)
 
     def _wander(self, count: int, watch: Watch) -> None:
         """Collect beliefs by following the best nodes, with now and then a random action."""
@@ -73,7 +80,7 @@ class PointBased:
             own, belief = model.blocks[block], belief / belief.sum()
             self._remember(block, belief)
             action = self.lower.nodes[
-                self.lower.numbers[block][(self.lower.vectors[block] @ belief).argmax()]
+                self.lower.numbers[block][self.lower.best(block, belief)]
             ].action
             if self.random.random() < (0.6 if count <= 50 else 0.2):
                 action = self.random.choice(np.flatnonzero(own.barred == 0))
@@ -106,9 +113,7 @@ class PointBased:
                 if watch.over:
                     return gained
                 gained = max(gained, self.lower.back_up(block, beliefs[first : first + step]).max())
-            self.lower.keep(
-                block, np.unique((beliefs @ self.lower.vectors[block].T).argmax(axis=1))
-            )
+            self.lower.keep(block, np.unique(self.lower.best(block, beliefs)))
         return gained
 
     def _trial(self, goal: float, watch: Watch) -> None:
@@ -132,11 +137,13 @@ class PointBased:
                 mass = beliefs.sum(axis=1)
                 hoped[fan.branches] -= lower.value(fan.block, beliefs) + goal * mass
             branch = int(np.where(own.action == action, hoped, -np.inf).argmax())
-            if own.action[branch] != action or hoped[branch] <= 0:
+            if own.action[branch] != action or not hoped[branch] > 0:
                 break
             block, belief = int(own.target[branch]), [row for part in parts for row in part][branch]
         for block, belief in reversed(path):
-            if lower.back_up(block, belief[None])[0] > lower.noise:
+            if watch.interrupted:
+                return
+            if lower.back_up(block, belief[None])[0] > 0:
                 self._remember(block, belief)
             if not watch.over:
                 upper.back_up(block, belief)

@@ -4,14 +4,14 @@ Between exact backups, cheap ones at the witness beliefs do most of the convergi
 backup then bounds the Bellman residual over all beliefs, which gives the upper bound.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray
+from toc_opt.arrays import BoolArray, FloatArray, IntArray
+from toc_opt.core.informed import doomed
 from toc_opt.planning.lower import Lower
-from toc_opt.planning.upper import most_steps
 from toc_opt.solvers.adapters import highs
 from toc_opt.watch import Watch
 
@@ -19,14 +19,18 @@ _MOST_VECTORS = 150
 
 
 class TooManyError(Exception):
-    """The exact backup has outgrown its size or its time."""
+    """The exact backup has outgrown its size or its time, or met a node that may never end."""
 
 
 class _Envelope:
-    """The upper envelope of a growing set of vectors over the simplex."""
+    """The upper envelope of a growing set of vectors over the simplex.
 
-    def __init__(self, size: int, unit: float) -> None:
-        self.vectors, self.unit = np.zeros((0, size)), unit
+    The LP is scaled to suit the vectors `like`. Its answers are checked on the vectors as given.
+    """
+
+    def __init__(self, like: FloatArray) -> None:
+        size, self.centre = like.shape[1], like.max(axis=0)
+        self.vectors, self.unit = np.zeros((0, size)), (self.centre - like).max() or 1.0
         self.columns, one = np.arange(size + 1, dtype=np.int32), np.ones(1)
         simplex = sparse.csr_array(np.append(np.ones(size), 0)[None, :])
         self.solver = highs.loaded(
@@ -39,25 +43,32 @@ class _Envelope:
         )
         highs.configure(self.solver, {"presolve": "off"})
 
+    def _scaled(self, vector: FloatArray) -> FloatArray:
+        return np.append((vector - self.centre) / self.unit, -1)
+
     def add(self, vector: FloatArray) -> None:
         self.vectors = np.vstack([self.vectors, vector])
-        self.solver.addRow(
-            -np.inf, 0.0, len(self.columns), self.columns, np.append(vector / self.unit, -1)
-        )
+        self.solver.addRow(-np.inf, 0.0, len(self.columns), self.columns, self._scaled(vector))
 
     def excess(self, vector: FloatArray, enough: float) -> tuple[float, FloatArray]:
         """Return a proved bound on how far a vector rises above the envelope, and where it does."""
         simple = float((vector - self.vectors).max(axis=1).min())
         if simple <= enough:
             return simple, vector
-        self.solver.changeColsCost(
-            len(self.columns), self.columns, np.append(vector / self.unit, -1)
-        )
+        self.solver.changeColsCost(len(self.columns), self.columns, self._scaled(vector))
         if highs.run(self.solver, np.inf) != "converged":
             raise TooManyError
         solution = self.solver.getSolution()
         blend, belief = np.abs(solution.row_dual[1:]), np.maximum(solution.col_value[:-1], 0)
-        return float((vector - blend @ self.vectors / blend.sum()).max()), belief / belief.sum()
+        rise = float((blend @ (vector - self.vectors)).max() / blend.sum())
+        return min(rise, simple), belief / belief.sum()
+
+
+def _undominated(vectors: FloatArray) -> BoolArray:
+    """Return the vectors that the best on average does not dominate, as it does a penalty."""
+    kept: BoolArray = (vectors > vectors[top := vectors.sum(axis=1).argmax()]).any(axis=1)
+    kept[top] = True
+    return kept
 
 
 def pruned(
@@ -65,14 +76,16 @@ def pruned(
 ) -> tuple[IntArray, FloatArray, float]:
     """Return the vectors that matter, a witness belief for each, and the most that was lost."""
     size = vectors.shape[1]
-    centred = vectors - vectors[0]
-    envelope, kept, witnesses, lost = _Envelope(size, np.abs(centred).max() or 1.0), [], [], 0.0
-    waiting = np.ones(len(vectors), dtype=bool)
+    waiting = _undominated(vectors)
+    if waiting.sum() == 1:
+        return np.flatnonzero(waiting), np.full((1, size), 1 / size), 0.0
+    envelope, kept, witnesses, lost = _Envelope(vectors[waiting]), [], [], 0.0
+    centred = vectors - envelope.centre
 
     def admit(belief: FloatArray) -> None:
         best = int(np.where(waiting, centred @ (belief + 1e-10), -np.inf).argmax())
-        envelope.add(centred[best])
-        waiting[(centred <= centred[best]).all(axis=1)] = False
+        envelope.add(vectors[best])
+        waiting[(vectors <= vectors[best]).all(axis=1)] = False
         kept.append(best)
         witnesses.append(belief)
 
@@ -81,7 +94,7 @@ def pruned(
         if watch.over or len(kept) > _MOST_VECTORS:
             raise TooManyError
         candidate = int(waiting.argmax())
-        excess, belief = envelope.excess(centred[candidate], tolerance)
+        excess, belief = envelope.excess(vectors[candidate], tolerance)
         if excess > tolerance:
             admit(belief)
         else:
@@ -94,6 +107,8 @@ def _exact_backup(
 ) -> tuple[IntArray, IntArray, FloatArray, float]:
     """Return the actions, choices by branch and witnesses of the backup, and the most lost."""
     own = lower.model.blocks[block]
+    if watch.over:
+        raise TooManyError
     onward = own.onward.toarray() if sparse.issparse(own.onward) else own.onward
     projected = [
         vectors
@@ -130,32 +145,52 @@ def _exact_backup(
     return actions[kept], choices[kept], witnesses, worst + lost
 
 
-def exact_bounds(lower: Lower, allowed: float, watch: Watch) -> Iterator[float]:
+def _ending(vectors: FloatArray) -> IntArray:
+    """Return the vectors but for those that may never end and that another dominates."""
+    lost = doomed(vectors).any(axis=1)
+    beaten = np.any((vectors[:, None] <= vectors[~lost]).all(axis=2), axis=1)
+    return np.flatnonzero(~(lost & beaten))
+
+
+def exact_bounds(lower: Lower, allowed: Callable[[], float], watch: Watch) -> Iterator[float]:
     """Improve `lower` by exact backups, and yield the upper bound at the start after each."""
-    model, steps = lower.model, most_steps(lower.model)
+    model, steps, last = lower.model, lower.model.dynamics.most_steps, np.inf
     blocks = range(len(model.blocks))
-    tolerance = max(allowed / steps / (4 * len(model.pomdp.observations) + 4), 10 * lower.noise)
     witnesses = {block: np.eye(len(model.blocks[block].states)) for block in blocks}
     while not watch.over:
+        share = allowed() / steps / (4 * len(model.pomdp.observations) + 4)
+        tolerance = max(share, 10 * lower.noise)
+        for block in blocks:
+            lower.keep(block, _ending(lower.vectors[block]))
+            if doomed(lower.vectors[block]).any():
+                raise TooManyError
         backups = [_exact_backup(lower, block, tolerance, watch) for block in blocks]
         built = [lower.built(block, *backups[block][:2]) for block in blocks]
         residual = 0.0
         for block, (vectors, _) in enumerate(built):
-            old = lower.vectors[block] - vectors[0]
-            envelope = _Envelope(vectors.shape[1], np.abs(old).max() or 1.0)
+            old = lower.vectors[block][_undominated(lower.vectors[block])]
+            envelope = _Envelope(old)
             for vector in old:
                 envelope.add(vector)
-            rise = max(envelope.excess(vector, 0.0)[0] for vector in vectors - vectors[0])
+            rise = max(envelope.excess(vector, 0.0)[0] for vector in vectors)
             residual = max(residual, rise + backups[block][3])
-        bound = lower.at_start() + (residual + lower.noise) * steps
+        bound = lower.at_start()[0]
+        if steps < np.inf:
+            bound += (residual + lower.noise) * steps
+        elif residual > 0.03 * lower.noise:  # with no limit on steps, only a fixed point is a proof
+            bound = np.inf
         for block in blocks:
             lower.add(block, *built[block])
-        yield bound
         witnesses = {
             b: np.vstack([backups[b][2], witnesses[b][: 2 * _MOST_VECTORS]]) for b in blocks
         }
-        for sweep in range(min(int(15 * steps), 3000)):
-            if sweep % 4 == 0:
+        lower.close_loops(witnesses)
+        yield bound
+        if last <= residual <= 100 * tolerance:
+            return
+        last = residual
+        for sweep in range(int(min(15 * steps, 3000))):
+            if sweep % 4 == 3:
                 lower.close_loops(witnesses)
             for block in blocks:
                 # Several vectors can tie at a witness, and be best on different sides of it.

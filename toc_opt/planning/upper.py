@@ -1,28 +1,26 @@
 """The upper bound: the fast informed bound, lowered at beliefs by sawtooth interpolation."""
 
+from collections import deque
+from contextlib import suppress
+
 import numpy as np
 
-from toc_opt.arrays import FloatArray
+from toc_opt.arrays import BoolArray, FloatArray
+from toc_opt.core.informed import DOOMED, InformedBound, doomed
+from toc_opt.core.policy_iteration import GainingLoopError, optimise
+from toc_opt.core.streams import Stream
 from toc_opt.planning.blocks import Compiled
 from toc_opt.watch import Watch
-
-
-def most_steps(model: Compiled) -> float:
-    """Return a bound on the discounted number of actions that are not queries."""
-    pomdp = model.pomdp
-    if pomdp.discount < 1:
-        return 1 / (1 - pomdp.discount)
-    steps, error = model.known_state(np.ones(pomdp.reward.shape))
-    return float(steps.max() / (1 - error))
 
 
 class _Points:
     """Beliefs in one block at which the bound is known to be below the plane of the corners."""
 
     def __init__(self, informed: FloatArray) -> None:
-        self.informed, self.corners = informed, informed.max(axis=1)
+        self.informed, corners = informed, informed.max(axis=1)
+        self.corners = np.where(doomed(corners), 0.0, corners)  # which would swamp the others
         self.beliefs, self.values = np.zeros((0, len(informed))), np.zeros(0)
-        self.inverse, self.absent = self.beliefs, self.beliefs
+        self.inverse = self.beliefs.T  # by state and belief; NaN where a state is ruled out
         self.known: dict[bytes, int] = {}
 
     def value(self, beliefs: FloatArray) -> FloatArray:
@@ -30,62 +28,56 @@ class _Points:
         if len(self.values):
             # How much of each known belief fits inside each of these.
             fits = np.full((len(beliefs), len(self.values)), np.inf)
-            for state in range(beliefs.shape[1]):
-                np.minimum(
-                    fits,
-                    np.outer(beliefs[:, state], self.inverse[:, state]) + self.absent[:, state],
-                    out=fits,
-                )
+            for chances, inverse in zip(beliefs.T, self.inverse, strict=True):
+                np.fmin(fits, chances[:, None] * inverse, out=fits)
             bound += np.minimum((fits * (self.values - self.beliefs @ self.corners)).min(axis=1), 0)
         return np.asarray(np.minimum(bound, (beliefs @ self.informed).max(axis=1)))
 
     def lower(self, belief: FloatArray, value: float) -> None:
-        if np.count_nonzero(belief) == 1:
+        if np.count_nonzero(belief) == 1 and not doomed(value):
             self.corners[belief.argmax()] = min(self.corners[belief.argmax()], value)
             return
         at = self.known.setdefault(belief.astype(np.float32).tobytes(), len(self.values))
         if at == len(self.values):
-            self.beliefs, self.inverse, self.absent = (
-                np.vstack([x, belief]) for x in (self.beliefs, self.inverse, self.absent)
-            )
+            self.beliefs = np.vstack([self.beliefs, belief])
+            self.inverse = np.ascontiguousarray(np.column_stack([self.inverse, belief]))
             self.values = np.append(self.values, value)
         self.beliefs[at], self.values[at] = belief, value
-        self.inverse[at], self.absent[at] = (
-            1 / np.maximum(belief, 1e-300) * (belief > 0),
-            np.where(belief > 0, 0, 1e30),
-        )
+        self.inverse[:, at] = np.where(belief > 0, 1 / np.maximum(belief, 1e-300), np.nan)
 
 
 class Upper:
     """A bound on the optimal value at every belief. Beliefs need not sum to one."""
 
-    def __init__(self, model: Compiled, watch: Watch) -> None:
-        self.model, pomdp = model, model.pomdp
-        values, error = model.known_state(pomdp.reward)
-        values = values + error * most_steps(model) * (1 + pomdp.queries)
-        worth = np.where(
-            pomdp.allowed,
-            pomdp.reward + np.column_stack([move @ values for move in model.moves]),
-            -np.inf,
+    def __init__(self, model: Compiled, ahead: FloatArray) -> None:
+        self.model = model
+        self.points = [
+            _Points(np.where(block.barred == 0, block.reward + ahead[block.states], DOOMED))
+            for block in model.blocks
+        ]
+
+    @classmethod
+    def informed(cls, model: Compiled, watch: Watch) -> "Upper | None":
+        """Return the fast informed bound, if a finite one can be proved in time.
+
+        Raises as `InformedBound.bounds` does.
+        """
+        dynamics, known = model.dynamics, None
+        full, reward = dynamics.full, Stream(dynamics.reward)
+        with suppress(GainingLoopError):  # the informed agent may not be able to follow it
+            known = optimise(full, reward, watch.part(0.6))
+        if known and known.ceiling is not None and watch.over and not full.criterion.open_ended:
+            return cls(model, full.ahead(known.ceiling))
+        bounds = InformedBound(full, model.arrivals()).bounds(
+            reward, watch.part(0.2), 1e-7 * dynamics.finest, known
         )
-        tables = [worth[block.states][:, block.barred == 0] for block in model.blocks]
-        for _ in range(2000):
-            change = 0.0
-            for number, block in enumerate(model.blocks):
-                if watch.over:
-                    break
-                branches = np.zeros((len(block.states), len(block.action)))
-                for fan in block.fans:
-                    branches[:, fan.branches] = _best_after(
-                        block.onward[:, fan.columns], tables[fan.block]
-                    )
-                better = np.minimum(
-                    (block.reward + block.by_action(branches))[:, block.barred == 0], tables[number]
-                )
-                change, tables[number] = max(change, (tables[number] - better).max()), better
-            if change <= 1e-9 * np.abs(values).max():
-                break
-        self.points = [_Points(table) for table in tables]
+        ahead = deque(bounds, maxlen=1)[0].ahead
+        return None if ahead is None else cls(model, ahead)
+
+    def lower(self, block: int, belief: FloatArray, value: float) -> None:
+        """Take in another bound at a belief."""
+        if value < self.value(block, belief[None])[0]:
+            self.points[block].lower(belief, value)
 
     def value(self, block: int, beliefs: FloatArray) -> FloatArray:
         return self.points[block].value(beliefs)
@@ -97,7 +89,7 @@ class Upper:
 
     def back_up(self, block: int, belief: FloatArray) -> tuple[int, FloatArray, list[FloatArray]]:
         """Lower the bound at a belief; return the best action, branches' worth and successors."""
-        own, pomdp = self.model.blocks[block], self.model.pomdp
+        own = self.model.blocks[block]
         following, branches = (
             [part[0] for part in own.successors(belief[None])],
             np.zeros(len(own.action)),
@@ -106,30 +98,24 @@ class Upper:
             possible = beliefs.any(axis=1)
             branches[fan.branches][possible] = self.value(fan.block, beliefs[possible])
         worth = own.worth(belief, branches)
-        if pomdp.queries:
-            worth[idle_queries(self.model, block, belief, following)] = -np.inf
-        self.points[block].lower(
-            belief, float(min(worth.max(), self.value(block, belief[None])[0]))
-        )
+        if self.model.dynamics.most_steps == np.inf:
+            worth[_idle(self.model, block, belief, following)] = -np.inf
+        most = max(worth.max(), DOOMED)
+        self.points[block].lower(belief, float(min(most, self.value(block, belief[None])[0])))
         return int(worth.argmax()), branches, following
 
 
-def idle_queries(
+def _idle(
     model: Compiled, block: int, belief: FloatArray, following: list[FloatArray]
-) -> np.ndarray:
-    """Return the queries that would leave the belief as it is. No optimal policy needs them."""
-    own, idle = model.blocks[block], model.pomdp.is_query.copy()
+) -> BoolArray:
+    """Return the undiscounted actions that leave the belief as it is, which no policy needs."""
+    own = model.blocks[block]
+    idle: BoolArray = belief @ model.dynamics.ending[own.states] == 0
     for fan, beliefs in zip(own.fans, following, strict=True):
         moved = beliefs.any(axis=1)
         if fan.block == block:
-            moved = (np.abs(beliefs - np.outer(beliefs.sum(axis=1), belief)) > 1e-12 * beliefs).any(
+            moved = (np.abs(beliefs - np.outer(beliefs.sum(axis=1), belief)) > 1e-14 * beliefs).any(
                 axis=1
             )
         idle[own.action[fan.branches][moved]] = False
     return idle
-
-
-def _best_after(onward: FloatArray, table: FloatArray) -> FloatArray:
-    """Return, for each state and branch, the best action's worth at the belief that follows."""
-    rows = onward.reshape((-1, len(table)))
-    return np.asarray((rows @ table).max(axis=1).reshape(onward.shape[0], -1))

@@ -1,0 +1,81 @@
+"""What may be claimed of a value and its bounds, whatever the scale of the rewards."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from toc_opt.arrays import FloatArray
+from toc_opt.core.gaps import RewardRange, Yardstick
+
+_FAR_FROM_ZERO = 100
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A value and its tightest sound bound, with a note on each bound that was dropped."""
+
+    status: Literal["optimal", "feasible"]
+    value: float
+    bound: float | None
+    notes: tuple[str, ...]
+
+
+class Measure:
+    """Judges gaps. Its arguments are *net*: they leave out `constant`, which every policy earns.
+
+    Parameters
+    ----------
+    rewards : ndarray
+        What each allowed step can earn.
+    steps : float
+        The most discounted steps from the start.
+    same_steps : bool
+        Whether every policy takes just those.
+
+    Attributes
+    ----------
+    offset : float
+        What to take off each step's reward, so that no digits are spent on `constant`.
+    """
+
+    def __init__(self, rewards: FloatArray, steps: float, same_steps: bool) -> None:
+        levels, bounded = np.unique(rewards if rewards.size else 0.0), 0 < steps < math.inf
+        high, middle = float(levels[-1]), float(levels[min(len(levels) // 2, len(levels) - 2)])
+        self.offset = high if same_steps and abs(high) > _FAR_FROM_ZERO * (high - middle) else 0.0
+        self._steps = steps if bounded else 1.0
+        self.constant = self.offset * steps if self.offset else 0.0
+        self._given = RewardRange.of(levels, bounded)
+        self._net = RewardRange.of(levels - self.offset, bounded)
+
+    def _yardsticks(self, value: float, gross: float) -> tuple[Yardstick, Yardstick]:
+        gross *= gross > 1e-14 * self._net.finest  # or else it is what rounding left of zero
+        whole = value + self.constant
+        return (
+            self._given.yardstick(whole, gross + abs(self.constant), self._steps),
+            self._net.yardstick(value, gross, self._steps),
+        )
+
+    def allowance(self, value: float, gross: float, gap: float) -> float:
+        """Return how far above a value a bound may be, within a relative gap."""
+        return min(yardstick.allowance(gap) for yardstick in self._yardsticks(value, gross))
+
+    def verdict(self, value: float, gross: float, bounds: Iterable[float], gap: float) -> Verdict:
+        """Return the claims, with `constant` put back. Infinite bounds are passed over."""
+        rounding = self._yardsticks(value, gross)[0].resolution
+        finite = [bound for bound in bounds if bound < math.inf]
+        notes = tuple(
+            f"a bound was dropped as unsound, since the policy beats it by {value - bound:.3g}"
+            for bound in finite
+            if bound < value - rounding
+        )
+        sound = [max(bound, value) for bound in finite if bound >= value - rounding]
+        closed = min(sound, default=math.inf) - value <= self.allowance(value, gross, gap)
+        return Verdict(
+            "optimal" if closed else "feasible",
+            value + self.constant,
+            min(sound) + self.constant if sound else None,
+            notes,
+        )
