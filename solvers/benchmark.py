@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import psutil
 
-SUITES = ("profiles", "proofs", "fresh", "million", "coverage", "logs")
+SUITES = ("profiles", "proofs", "fresh", "constraints", "million", "coverage", "logs")
 
 
 @click.command(help=__doc__)

@@ -1,18 +1,20 @@
 """No bound falls below a policy that brute force finds, however the solver ends."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import assume, given, settings, strategies as st
 from oracle import assert_honest, dense
 from support import case
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.policies.constraints import constraints_of
-from toc_opt.problems.structure import reduced
-from toc_opt.solvers.proof.copies import Copies
-from toc_opt.solvers.proof.informed import InformedBound
-from toc_opt.solvers.proof.pricing import priced
+from toc_opt.core.evaluation import Evaluation
+from toc_opt.core.informed import InformedBound
+from toc_opt.problems.problem import budgeted
+from toc_opt.solvers.bounds.informed import informed_bounds
+from toc_opt.solvers.bounds.rlt_dual import RltDual
 from toc_opt.watch import Watch
 
 
@@ -80,32 +82,25 @@ def test_any_multipliers_give_a_valid_bound(drawn, size, name):
 @given(awkward(), st.sampled_from([0, 0.1, 1]))
 def test_every_iterate_of_the_informed_bound_is_valid(drawn, price):
     made, budget = drawn
-    problem = reduced(made.problem())
-    constraints = constraints_of(problem, budget)
-    lagrangian = priced(problem, constraints, np.full(len(constraints), price))
-    bounds = [
-        b
-        for b, _ in zip(
-            InformedBound(problem).bounds(lagrangian, 0, Watch()), range(50), strict=False
-        )
-    ]
+    core = budgeted(made.problem().reduced.core, budget)
+    prices = np.full(len(core.rows), price)
+    bounds = list(islice(informed_bounds(InformedBound(core.mdp), core, prices, 0, Watch()), 50))
     assert covers(min(bounds), made.best_deterministic(budget), made)
 
 
 @given(awkward(kinds=("advice",)), st.sampled_from([0, 5, 150]))
 def test_the_decomposed_bound_and_its_cuts_hold_for_every_policy(drawn, iterations):
     made, budget = drawn
-    problem = reduced(made.problem())
-    start = toc_opt.solve(problem, budget, "local", options={"starts": 1})
-    constraints = constraints_of(problem, budget)
-    dual = Copies(constraints, start.policy, start.evaluation, np.zeros(len(constraints)))
+    core = budgeted(made.problem().reduced.core, budget)
+    assume(not core.fresh)
+    start = toc_opt.solve(made.problem(), budget, "local", options={"starts": 1})
+    evaluation = Evaluation(core, start.table)
+    dual = RltDual(evaluation, np.zeros(len(core.rows)))
     dual.improve(iterations, Watch(), None)
     proof = dual.certificate(Watch(), None)
     assert covers(proof.bound, max(made.best_deterministic(budget), start.value), made)
-    policy, visits = start.policy, start.evaluation.visits[:, None]
-    ask = policy.ask[problem.pair_state, None]
-    alone = visits * (1 - ask) * policy.alone[problem.pair_state]
-    advised = visits * ask * policy.advised[problem.heard]
+    joint, visits = start.table.joint(core)[core.pair_state], evaluation.visits[:, None]
+    alone, advised = visits * joint[:, 0], visits * joint[:, 1:][core.says[:, 1:] > 0]
     used = (proof.alone * alone + proof.advised * advised).sum(axis=(1, 2))
     assert (used <= proof.limit + 1e-7).all()
 
@@ -113,7 +108,7 @@ def test_the_decomposed_bound_and_its_cuts_hold_for_every_policy(drawn, iteratio
 def test_the_decomposed_bound_is_far_tighter_than_the_belief_lp():
     problem = synthetic.sticky(20)
     start = toc_opt.solve(problem, 0.3, "local", options={"starts": 4})
-    dual = Copies(constraints_of(problem, 0.3), start.policy, start.evaluation, np.array([0.1]))
+    dual = RltDual(Evaluation(budgeted(problem.reduced.core, 0.3), start.table), np.array([0.1]))
     dual.improve(600, Watch(), None)
     plain = toc_opt.solve(problem, 0.3, "highs", formulation="belief").bound
     assert 0 <= dual.certificate(Watch(), None).bound - start.value < (plain - start.value) / 5

@@ -9,8 +9,8 @@ from support import MEDICAL, PUMP, ROOT
 
 import toc_opt
 from toc_opt.answers import references, solving
+from toc_opt.core.world import World
 from toc_opt.learning import experiments, resampling
-from toc_opt.problems.world import World
 from toc_opt.watch import Watch
 
 ESTIMATED = ROOT / "tests" / "stored" / "estimated.toml"

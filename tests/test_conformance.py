@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from oracle import KINDS, assert_honest, dense
 from support import MEDICAL_VALUES, case, references
+from wide_oracle import wide
 
 import toc_opt
 from toc_opt.solvers.table import BACKENDS, backend_named
@@ -43,6 +44,37 @@ def test_answers_are_honest_or_refused_as_declared(backend, kind, discount):
         declared.proves or (kind == "fresh" and backend != "local")
     )
     assert (solution.status == "optimal") == (solution.gap is not None and solution.gap <= 1e-4)
+
+
+@backends
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("discount", "names"),
+    [
+        (0.9, ["own budget", "overrides"]),
+        (1, ["cap", "ask_cost"]),
+        (None, ["team", "share limit"]),
+        (None, ["cap_every"]),
+    ],
+)
+def test_teams_caps_and_the_average_are_kept_or_refused(backend, kind, discount, names):
+    made, declared = wide(4, kind, discount, names)[0], backend_named(backend)
+    if kind != "fresh" and not declared.nonconvex:
+        with pytest.raises(toc_opt.UnsuitableError, match="nonconvex"):
+            toc_opt.solve(made.problem(), 0.3, backend)
+        return
+    options = {"starts": 4} if backend in ("local", "ipopt") else None
+    solution = toc_opt.solve(made.problem(), 0.3, backend, 20, 1e-2, options=options)
+    judged, known = made.judge_policy(solution.policy, 0.3), made.best_deterministic(0.3, 40)
+    assert min(judged.slack.values()) >= -1e-9
+    assert (solution.value, solution.ask_share) == pytest.approx(
+        (judged.value, judged.share), rel=1e-9
+    )
+    assert known is None or solution.value >= 0.99 * known.value
+    assert (solution.bound is not None) == (
+        declared.proves or (kind == "fresh" and backend != "local")
+    )
+    assert known is None or solution.bound is None or solution.bound >= known.value - 1e-9
 
 
 @backends

@@ -67,7 +67,7 @@ def test_a_hand_edited_policy_is_judged(run, tmp_path):
             '{"low": {"ask": 0.5, "alone": {"wait": 1}}, "high": {"ask": 0, "alone": {"wait": 1}}}',
             "no rule for the advice",
         ),
-        ('{}, "format": 2', "newer"),
+        ('{}, "format": 3', "newer"),
     ],
 )
 def test_a_broken_policy_names_its_fault(run, tmp_path, rules, cause):

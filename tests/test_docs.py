@@ -49,7 +49,9 @@ def test_links_lead_somewhere_and_the_api_page_is_complete():
     assert set(dir(toc_opt)) <= set(listed)
 
 
-@pytest.mark.parametrize("suite", ["profiles", "proofs", "fresh", "million", "coverage", "logs"])
+@pytest.mark.parametrize(
+    "suite", ["profiles", "proofs", "fresh", "constraints", "million", "coverage", "logs"]
+)
 def test_each_benchmark_suite_runs(suite, tmp_path):
     command = [
         sys.executable,

@@ -102,10 +102,23 @@ def test_linear_solves_agree_with_dense_ones(chain, discount):
         assert np.abs(ours - exact).sum() <= 1e-8 * exact.sum()
 
 
-@pytest.mark.parametrize(("max_asks", "backend"), [(90, "dp"), (10, "dp"), (None, "highs")])
-def test_auto_needs_the_lp_only_when_two_constraints_bind(max_asks, backend):
-    groups = None if max_asks else {"some": {"states": list(range(50)), "budget": 0.1}}
-    problem = toc_opt.with_rules(synthetic.fresh(100), max_asks=max_asks, groups=groups)
-    solution = toc_opt.solve(problem, 0.3)
-    assert (solution.status, solution.backend) == ("optimal", backend)
-    assert solution.value == pytest.approx(toc_opt.solve(problem, 0.3, "scip").value, rel=1e-7)
+@pytest.mark.parametrize("states", [100, 400])
+@pytest.mark.parametrize("options", [{"max_asks": 90}, {"max_asks": 10}, {"average": True}, {}])
+def test_many_constraints_give_the_optimum_of_the_lp(states, options):
+    rules = {
+        "groups": {"some": {"states": list(range(50)), "budget": 0.1}},
+        "limits": {
+            f"action {a}": {
+                "table": {"action": [a], "cost": [1]},
+                "at_most": most,
+                "per_step": True,
+            }
+            for a, most in enumerate((0.25, 0.3))
+        },
+    }
+    problem = toc_opt.with_rules(synthetic.fresh(states, successors=2), **rules, **options)
+    ours, theirs = (toc_opt.solve(problem, 0.3, name) for name in ("auto", "highs"))
+    assert (ours.status, ours.backend) == ("optimal", "dp")
+    assert ours.value == pytest.approx(theirs.value, rel=1e-8 if states == 100 else 1e-4)
+    assert ours.bound >= theirs.value
+    assert sum(price > 0 for price in ours.prices.values()) >= 3

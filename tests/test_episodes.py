@@ -1,6 +1,9 @@
 """Terminal states and discount 1."""
 
+import numpy as np
+import pandas as pd
 import pytest
+from support import case
 
 import toc_opt
 
@@ -47,10 +50,76 @@ def test_neither_terminal_states_nor_unreachable_loops_pad_the_budget(backend, e
     assert solution.status == "optimal" or backend == "local"
 
 
-@pytest.mark.parametrize("reward", [0, 0.1])
-def test_a_loop_that_loses_nothing_is_refused_by_name(reward):
+def test_a_loop_that_gains_is_refused_by_name():
     with pytest.raises(toc_opt.InputError, match=r"for ever.*'loop'"):
-        guessing(reward, entry=-1)
+        toc_opt.solve(guessing(0.1, entry=-1))
+
+
+@pytest.mark.parametrize(
+    ("backend", "deterministic"),
+    [("auto", True), ("auto", False), ("highs", False), ("scip", False), ("cvxpy:CLARABEL", False)],
+)
+@pytest.mark.parametrize(
+    ("name", "right"), [("free-loop", 1), ("avoidable-trap", -4), ("room-wall", -12)]
+)
+def test_free_loops_dead_ends_and_walls_are_solved(backend, deterministic, name, right):
+    solution = toc_opt.solve(
+        toc_opt.with_rules(case(name), deterministic=deterministic), 0.3, backend
+    )
+    assert (solution.status, solution.value) == ("optimal", pytest.approx(right))
+
+
+def test_a_start_that_cannot_surely_end_names_the_trap():
+    with pytest.raises(toc_opt.InputError, match=r"sure to end.*'pit'"):
+        toc_opt.solve(toc_opt.with_rules(case("avoidable-trap"), forbidden={"s": ["safe"]}))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("Taxi", {}), ("FrozenLake", {}), ("FrozenLake", {"map_name": "8x8"}), ("CliffWalking", {})],
+)
+def test_gymnasiums_tasks_have_the_values_that_iteration_gives(name, arguments):
+    gymnasium = pytest.importorskip("gymnasium")
+    version = max(key for key in gymnasium.registry if key.startswith(f"{name}-"))
+    world = gymnasium.make(version, **arguments).unwrapped
+    steps = pd.DataFrame(
+        [
+            (s, a, -1 if over else t, p, p * r)
+            for s, row in world.P.items()
+            for a, outcomes in row.items()
+            for p, t, r, over in outcomes
+        ],
+        columns=["state", "action", "next_state", "probability", "reward"],
+    )
+    values = np.zeros(len(world.P) + 1)
+    cell, onward, chance, earned = (
+        steps.state * len(world.P[0]) + steps.action,
+        *(steps[c].to_numpy() for c in steps.columns[2:]),
+    )
+    for _ in range(3000):
+        values[:-1] = (
+            np.bincount(cell.to_numpy(), earned + chance * values[onward])
+            .reshape(len(world.P), -1)
+            .max(axis=1)
+        )
+    problem = toc_opt.from_frames(
+        discount=1,
+        terminal=[-1],
+        start={"state": list(world.P), "probability": world.initial_state_distrib},
+        human=[{"state": s, "advice": 0, "probability": 1} for s in world.P],
+        transition=steps.groupby(
+            ["state", "action", "next_state"], as_index=False
+        ).probability.sum(),
+        reward=steps.groupby(["state", "action"], as_index=False).reward.sum(),
+    )
+    solution = toc_opt.solve(problem, 0.3)
+    assert (solution.status, solution.ask_share) == ("optimal", 0)
+    assert solution.value == pytest.approx(world.initial_state_distrib @ values[:-1], rel=1e-7)
+
+
+def test_a_rare_exit_keeps_its_digits():
+    solution = toc_opt.solve(case("rare-exit"))
+    assert (solution.status, solution.value) == ("optimal", pytest.approx(-1e9, rel=1e-12))
 
 
 @pytest.mark.parametrize("backend", ["auto", "dp", "highs", "scip"])

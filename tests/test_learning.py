@@ -48,17 +48,9 @@ def test_the_environment_earns_the_exact_value(problem):
 
     env = TransferEnv(problem)
     checker.check_env(env, skip_render_check=True)
-    timed, returns = env.problem, []
-    advised = np.broadcast_to(np.eye(2), timed.shape)
-    policy = toc_opt.Policy(
-        timed.states,
-        timed.advice,
-        timed.actions,
-        np.ones(len(advised)),
-        advised[:, 0],
-        advised,
-        timed.steps,
-    )
+    advised, returns = np.broadcast_to(np.eye(2), problem.shape), []
+    labels = problem.states, problem.advice, problem.actions
+    policy = toc_opt.Policy(*labels, np.ones(len(advised)), advised[:, 0], advised)
     for seed in range(1500):
         env.reset(seed=seed)
         rewards, ended = [], False

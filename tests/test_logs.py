@@ -193,7 +193,7 @@ def padded(frame, **cells):
 
 
 def start_of(problem):
-    return dict(zip(problem.states, problem.by_state @ problem.initial, strict=True))
+    return dict(zip(problem.states, problem.core.by_state @ problem.initial, strict=True))
 
 
 @pytest.mark.parametrize("terminal", [[], ["done"]])

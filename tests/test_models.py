@@ -83,7 +83,7 @@ def test_a_policy_satisfies_the_nonconvex_forms(name, form):
     problem = case(name)
     solution, product = toc_opt.solve(problem, 0.2, "local"), toc_opt.formulate(problem, 0.2)
     program = toc_opt.formulate(problem, 0.2, form).program
-    point = product.point(solution.policy, solution.evaluation)[: len(program.objective)]
+    point = product.point(solution.evaluation)[: len(program.objective)]
     residual = program.activity(point) - program.limit
     assert np.where(program.equal, np.abs(residual), residual).max() < 1e-9
     assert program.objective @ point == pytest.approx(solution.value)

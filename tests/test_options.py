@@ -43,9 +43,7 @@ def test_options_are_kept_or_refused(names, kind):
             )
         except toc_opt.UnsuitableError:
             assert backend != "auto"
-            assert "deterministic" in names or (
-                backend == "dp" and {"max_asks", "limits", "groups"} & {*names}
-            )
+            assert "deterministic" in names
             continue
         if solution.policy is None:
             assert known == -np.inf
@@ -72,7 +70,7 @@ def test_a_horizon_equals_the_problem_unrolled_by_hand(kind, other):
     known = Dense(start, human, move, reward, made.discount, made.options).best_found(0.6, starts=3)
     solution = toc_opt.solve(toc_opt.with_rules(made.problem(), horizon=2), 0.6)
     assert solution.value == pytest.approx(known, rel=2e-4)
-    assert solution.policy.states == ("0@0", "1@0", "0@1", "1@1")
+    assert list(solution.policy.to_dict()) == ["0@0", "1@0", "0@1", "1@1"]
 
 
 def test_a_horizon_allows_discount_one_without_terminal_states(tmp_path):

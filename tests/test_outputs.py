@@ -6,7 +6,7 @@ import pytest
 from support import MEDICAL, MODELS, ROOT
 
 import toc_opt
-from toc_opt.problems.world import World
+from toc_opt.core.world import World
 
 REWARD = "state,action,reward\ns,a,1\n"
 PROBLEM = """format = 1

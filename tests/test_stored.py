@@ -1,4 +1,4 @@
-"""Files written by the release with format 1 still give that release's figures."""
+"""Stored files, of every format so far, still give the figures that they gave when written."""
 
 import csv
 from functools import reduce

@@ -7,6 +7,8 @@ from .answers.solution import Solution as Solution
 from .api.comparison import compare as compare
 from .api.curve import frontier as frontier
 from .api.solving import solve as solve, solve_with_confidence as solve_with_confidence
+from .core.evaluation import Evaluation as Evaluation
+from .core.policy import Policy as Policy
 from .display.page import report as report
 from .elicitation.elicitation_file import load_elicitation as load_elicitation
 from .elicitation.model import Elicitation as Elicitation, Query as Query
@@ -36,14 +38,12 @@ from .planning.diagnosis import diagnose as diagnose
 from .planning.memory import to_pomdp as to_pomdp
 from .planning.planner import plan as plan
 from .planning.pomdp import BeliefFilter as BeliefFilter, Pomdp as Pomdp
-from .policies.evaluation import Evaluation as Evaluation, evaluate as evaluate
-from .policies.policy import Policy as Policy
+from .policies.evaluation import evaluate as evaluate
 from .policies.policy_file import load_policy as load_policy, save_policy as save_policy
 from .policies.runtime import Agent as Agent
 from .policies.simulation import Simulation as Simulation, simulate as simulate
 from .problems.build import from_frames as from_frames
 from .problems.from_arrays import from_arrays as from_arrays
 from .problems.options import with_rules as with_rules
-from .problems.problem import Problem as Problem
+from .problems.problem import Problem as Problem, problem_class as problem_class
 from .problems.problem_file import load as load, save as save
-from .problems.structure import problem_class as problem_class

@@ -143,7 +143,7 @@ def check_format(path: PathLike, version: Any, newest: int) -> None:
     """Refuse a file whose format this release does not read."""
     if type(version) is int and version > newest:
         raise InputError(f"{path} has format {version}, newer than {newest}; upgrade toc-opt")
-    if type(version) is not int or version != newest:
+    if type(version) is not int or version < 1:
         raise InputError(f"{path}: format is {version!r}; expected {newest}")
 
 

@@ -59,7 +59,7 @@ def _margins(seed: int) -> dict[str, float]:
             toc_opt.evaluate(truth, toc_opt.solve(fitted, BUDGET, confidence=confidence).policy)
             for fitted in (problem, limited)
         )
-        treated = treating.total(np.array([[0.0, 1.0]]), None)
+        treated = treating.visits @ treating.acting[:, 1]
         events |= {
             f"at confidence {confidence}, the true budget is kept": asking.ask_share <= BUDGET,
             f"at {confidence}, so is a limit on treatments": treated <= TREATED["at_most"],

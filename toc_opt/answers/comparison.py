@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from toc_opt.answers.solving import finite_seconds, solve
+from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError
 from toc_opt.parallel import results_in_order
-from toc_opt.policies.constraints import budget_of
-from toc_opt.policies.policy import Policy
+from toc_opt.policies.policy_file import policy_document
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
-from toc_opt.problems.structure import reduced
 from toc_opt.solvers.adapters import load_adapter
 from toc_opt.solvers.table import BACKENDS, backend_named
 from toc_opt.tables.table import Labels, Table
@@ -66,7 +65,8 @@ class Comparison:
             data = {
                 part.name: getattr(row, part.name) for part in fields(row) if part.name != "history"
             }
-            return data | {"budget": self.budget, "policy": row.policy and row.policy.to_dict()}
+            policy = policy_document(row.policy) if row.policy else {}
+            return data | {"budget": self.budget} | policy
 
         return {"results": [plain(row) for row in self.rows]}
 
@@ -125,17 +125,16 @@ class Comparison:
 
 def suitable(problem: Problem, budget: float) -> list[str]:
     """Return the backends that suit a problem, with a solver from pip for Pyomo and CVXPY."""
-    core = reduced(problem)
-    linear = core.draw is not None or core.rules.deterministic
+    core = problem.reduced.core
+    linear = core.fresh or core.deterministic
     names = {
         "pyomo:NAME": "pyomo:highs" if linear else "pyomo:scip_direct",
-        "cvxpy:NAME": "cvxpy:HIGHS" if core.rules.deterministic else "cvxpy:CLARABEL",
+        "cvxpy:NAME": "cvxpy:HIGHS" if core.deterministic else "cvxpy:CLARABEL",
     }
     return [
         names.get(name, name)
         for name, backend in BACKENDS.items()
-        if backend.refusal(core, budget) is None
-        and not (linear and name in ("global", "rlt", "sdp"))
+        if backend.refusal(core) is None and not (linear and name in ("global", "rlt", "sdp"))
     ]
 
 
@@ -155,7 +154,7 @@ def compare(
     `options` holds each backend's own under its name. A crash, an overrun or a missing install
     becomes a row. Backends that run at the same time, through `executor`, slow one another.
     """
-    budget = budget_of(problem, budget)
+    budget = problem.budget_in_force(budget)
     names = suitable(problem, budget) if backends is None else list(dict.fromkeys(backends))
     if not names:
         raise InputError("backends is empty")
@@ -235,11 +234,11 @@ def disproved(row: Row, rows: Iterable[Row], sign: float) -> tuple[str, ...]:
     )
     flags = []
     if best is not None:
-        found = f"{best.backend} has a policy worth {best.value:.9g}"
+        rival = f"{best.backend} has a policy worth {best.value:.9g}"
         if row.status == "infeasible":
-            flags.append(f"calls the problem infeasible, but {found}")
+            flags.append(f"calls the problem infeasible, but {rival}")
         if beats(best.value, row.bound):
-            flags.append(f"claims the bound {row.bound:.9g}, but {found}")
+            flags.append(f"claims the bound {row.bound:.9g}, but {rival}")
     if row.formulation not in _RELAXATIONS and beats(row.claimed, row.value):
         for other in others:
             if beats(row.claimed, other.bound) and not beats(

@@ -1,38 +1,29 @@
 """The frontier: value against budget."""
 
 import math
-from collections.abc import Iterable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from copy import copy
+from collections.abc import Iterable
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.solution import Solution, checked
-from toc_opt.answers.solving import attempt, seconds_for
+from toc_opt.answers.solution import Solution
+from toc_opt.answers.solving import attempt, concluded, seconds_for
+from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, late, traceable, unreached
+from toc_opt.core.policy_iteration import PRECISION
 from toc_opt.errors import InputError
-from toc_opt.parallel import one_blas_thread, results_in_order
-from toc_opt.policies.constraints import Constraint, budget_of, constraints_of
-from toc_opt.problems.problem import Problem
+from toc_opt.parallel import results_in_order
+from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.problems.rules import checked_number
-from toc_opt.problems.structure import reduced
-from toc_opt.solvers.ascent import Ascent
-from toc_opt.solvers.dp import answer_of
+from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer
-from toc_opt.solvers.prices import Mix, PriceSearch
-from toc_opt.solvers.probes import PRECISION, Probe
+from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.tables.table import Labels, Table
 from toc_opt.watch import Watch
 from toc_opt.wording import Listing, card, percent, shown
-
-_MOST_EXACT_STATES = 300
-_STATES_WORTH_THREADS = 5000
-_MOST_POLICY_CELLS = 400_000_000
-_LEAST_SECONDS = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +61,9 @@ class Frontier:
         watch = (clock or Watch()).part(1.0, seconds_for(problem, time_limit))
 
         def surplus(point: Solution) -> float:
-            found = point.evaluation
-            return -math.inf if found is None else found.reward + 1e-3 * found.resolution - wanted
+            if (evaluation := point.evaluation) is None:
+                return -math.inf
+            return evaluation.reward + 0.1 * evaluation.yardstick.resolution - wanted
 
         points = list(self.points)
         if not any(surplus(point) >= 0 for point in points) and points[-1].budget < 1:
@@ -165,189 +157,46 @@ def frontier(
     Without `budgets`, a fresh problem that has no terminal states and no other constraint gives
     its breakpoints, and any other gives eleven even steps. `time_limit` is for the whole curve.
     """
-    core, gap = reduced(problem), checked_number("gap", gap, 0)
-    wanted = None if budgets is None else sorted({budget_of(problem, budget) for budget in budgets})
+    core, gap = problem.reduced.core, checked_number("gap", gap, 0)
+    wanted = (
+        None if budgets is None else sorted({problem.budget_in_force(budget) for budget in budgets})
+    )
     if wanted == []:
         raise InputError("budgets is empty")
-    if len(wanted or ()) * np.prod(core.shape, dtype=float) > _MOST_POLICY_CELLS:
+    if len(wanted or ()) * np.prod(core.shape, dtype=float) > MOST_POLICY_CELLS:
         raise InputError(
-            f"the policies at so many budgets would have over {_MOST_POLICY_CELLS:,} cells; "
+            f"the policies at so many budgets would have over {MOST_POLICY_CELLS:,} cells; "
             "ask for fewer"
         )
     watch = (clock or Watch()).part(1.0, seconds_for(problem, time_limit))
-    simple = (
-        core.draw is not None
-        and core.loop_reward is None
-        and not core.rules.deterministic
-        and not constraints_of(core, 1.0)
-    )
-    tolerance = PRECISION if len(core.states) <= _MOST_EXACT_STATES else max(0.98 * gap, PRECISION)
     with watch.catching_interrupt():
-        if simple and wanted is None and not core.ending.nnz:
-            return _corners(problem, tolerance, gap, watch)
+        tracer = Tracer(problem, Settings(watch, gap)) if traceable(core) else None
+        if tracer and wanted is None and core.criterion.steps is not None:
+            return Frontier(problem, *tracer.corners())
         wanted = wanted or [step / 10 for step in range(11)]
-        if simple:
-            points = _by_prices(problem, wanted, tolerance, gap, watch)
+        if tracer:
+            points = tracer.at_budgets(wanted)
         else:
             each = 0.9 * watch.remaining / len(wanted)
             points = list(
                 results_in_order(partial(_point, problem, gap, each), wanted, watch, executor)
             )
             points += [
-                _unreached(problem, budget, watch) or attempt(problem, budget, watch, gap)
+                unreached(problem, budget, watch) or attempt(problem, budget, watch, gap)
                 for budget in wanted[len(points) :]
             ]
         return Frontier(problem, _monotone(problem, points, gap, watch))
-
-
-def _late(watch: Watch) -> bool:
-    """Return whether to give up even a quick answer at each budget that is left."""
-    return watch.over and watch.elapsed > _LEAST_SECONDS
-
-
-def _unreached(problem: Problem, budget: float, watch: Watch) -> Solution | None:
-    """Return an empty point if it is too late to solve one."""
-    if not _late(watch):
-        return None
-    return Solution(problem, budget, "auto", "", "unknown", watch.stop("time_limit"))
 
 
 def _point(problem: Problem, gap: float, seconds: float, budget: float, watch: Watch) -> Solution:
     return attempt(problem, budget, watch.part(1.0, seconds), gap)
 
 
-def _budget_row(core: Problem, budget: float) -> Constraint:
-    """Return the budget as a constraint, even where it is 1."""
-    return constraints_of(core, min(budget, math.nextafter(1, 0)))[0]
-
-
-def _solution(
-    problem: Problem, search: PriceSearch, mix: Mix | None, budget: float, gap: float
-) -> Solution:
-    answer = answer_of(search, mix, _budget_row(search.problem, budget).limit, priced=True)
-    return checked(problem, budget, "dp", answer, gap, search.watch.part(1.0))
-
-
-def _by_prices(
-    problem: Problem, budgets: Sequence[float], tolerance: float, gap: float, watch: Watch
-) -> list[Solution]:
-    """Solve the middle budget, then work outwards both ways, each point warm from the last.
-
-    Without terminal states a probe holds for every budget, and all are kept.
-    """
-    core, middle = reduced(problem), len(budgets) // 2
-
-    def walk(search: PriceSearch, steps: Sequence[float]) -> list[Solution]:
-        points = []
-        for budget in steps:
-            if search.probes and (empty := _unreached(problem, budget, watch)):
-                points.append(empty)
-                continue
-            row = _budget_row(core, budget)
-            if row.per_step is not None and search.probes:
-                search = PriceSearch(core, row, watch, search.probes[-1])
-            points.append(
-                _solution(problem, search, search.solve(row.limit, tolerance), budget, gap)
-            )
-        return points
-
-    upward = PriceSearch(core, _budget_row(core, budgets[middle]), watch)
-    with (
-        ThreadPoolExecutor(1 + (len(core.states) >= _STATES_WORTH_THREADS)) as threads,
-        one_blas_thread(),
-    ):
-        centre, downward = walk(upward, [budgets[middle]]), copy(upward)
-        downward.probes = list(upward.probes)
-        below, above = threads.map(
-            walk, (downward, upward), (budgets[:middle][::-1], budgets[middle + 1 :])
-        )
-    return [*below[::-1], *centre, *above]
-
-
-def _corners(problem: Problem, tolerance: float, gap: float, watch: Watch) -> Frontier:
-    """Split the chord that may be furthest from the curve, until none is further than allowed."""
-    core = reduced(problem)
-    search, steps = PriceSearch(core, _budget_row(core, 1.0), watch), _budget_row(core, 1.0).limit
-    top = search.probe(0.0, tolerance / 4)
-    if core.must_ask.any():  # the curve begins at the least budget that is feasible
-        for _ in range(6):
-            search.probe(
-                30 * max(search.probes[-1].price, np.abs(core.reward).max()), tolerance / 4
-            )
-    else:
-        search.solve(0.0, tolerance)
-    size = np.prod(core.shape, dtype=float)
-    while True:
-        hull = _hull(search.probes)
-        errors = [_chord_error(search, *ends) for ends in pairwise(hull)]
-        errors.append((top.ceiling - hull[-1].reward) / (abs(hull[-1].reward) or 1.0))
-        tried = {probe.price for probe in search.probes}
-        slopes = [(b.reward - a.reward) / (b.use - a.use) for a, b in pairwise(hull)]
-        rough = [
-            slope
-            for slope, error in zip(slopes, errors, strict=False)
-            if error > tolerance and slope not in tried
-        ]
-        if not rough or watch.over or 2 * len(hull) * size > _MOST_POLICY_CELLS:
-            break
-        for slope in rough:
-            search.probe(slope, tolerance / 4)
-    ends = [*hull[1:], hull[-1]]
-    points = [
-        _solution(
-            problem, search, Mix(right, left, 0.0), min(left.use / steps * (1 + 1e-13), 1.0), gap
-        )
-        for left, right in zip(hull, ends, strict=True)
-    ]
-    if points[-1].budget < 1 - 1e-12:
-        points.append(_solution(problem, search, Mix(hull[-1], hull[-1], 0.0), 1.0, gap))
-    return Frontier(problem, tuple(points), max(*errors, 0.0))
-
-
-def _hull(probes: Sequence[Probe]) -> list[Probe]:
-    """Return the probes on the rising part of the upper concave hull, by use."""
-    hull: list[Probe] = []
-    noise = 1e-12 * max(abs(probe.reward) for probe in probes)
-    for probe in sorted(probes, key=lambda probe: (probe.use, -probe.reward)):
-        if hull and probe.reward <= hull[-1].reward + noise:
-            continue
-        while len(hull) > 1:
-            a, b = hull[-2:]
-            if (
-                b.reward
-                > a.reward
-                + (probe.reward - a.reward) * (b.use - a.use) / (probe.use - a.use)
-                + noise
-            ):
-                break
-            hull.pop()
-        hull.append(probe)
-    return hull
-
-
-def _chord_error(search: PriceSearch, left: Probe, right: Probe) -> float:
-    """Return a bound on how far, relatively, the curve rises above a chord."""
-    slope = (right.reward - left.reward) / (right.use - left.use)
-    # The lines nearest the chord's slope on either side blend into one that is parallel to it.
-    below = max((p for p in search.probes if p.price <= slope), key=lambda p: p.price)
-    above = min((p for p in search.probes if p.price >= slope), key=lambda p: p.price, default=None)
-    if above is None:
-        excess = max(below.ceiling + below.price * end.use - end.reward for end in (left, right))
-    else:
-        part = (slope - below.price) / (above.price - below.price or 1.0)
-        excess = (
-            below.ceiling
-            + part * (above.ceiling - below.ceiling)
-            - (left.reward - slope * left.use)
-        )
-    return excess / (min(abs(left.reward), abs(right.reward)) or abs(right.reward - left.reward))
-
-
 def _monotone(
     problem: Problem, points: list[Solution], gap: float, watch: Watch
 ) -> tuple[Solution, ...]:
     """Start each point again from its neighbour's policy, and cap it by larger budgets' bounds."""
-    core, sign = reduced(problem), problem.sign
+    core, sign = problem.reduced.core, problem.sign
     improved: list[Solution] = []
     for at, point in enumerate(points):
         bounded = [p for p in points[at:] if p.bound is not None]
@@ -359,30 +208,24 @@ def _monotone(
         if point.status == "infeasible" or (point.status == "optimal" and not behind):
             improved.append(point)
             continue
-        if _late(watch):  # a smaller budget's policy needs no new check
+        if late(watch):  # a smaller budget's policy needs no new check
             carried = replace(last, budget=point.budget, status="feasible", stop=point.stop)
-            unproved = replace(carried, bound=None, bound_source=None, gap=None, price=None)
+            unproved = replace(carried, bound=None, bound_source=None, gap=None, prices={})
             improved.append(unproved if behind else point)
             continue
-        best = Incumbent(core, point.budget)
-        best.offer(point.policy)
-        best.offer(last.policy)
-        if core.draw is None and last.policy and not core.rules.deterministic:
-            best.offer(Ascent(core, best.constraints, watch).climb(last.policy))
-        bound = None if tightest.bound is None else sign * tightest.bound
+        best = Incumbent(budgeted(core, point.budget))
+        best.offer(point.table)
+        best.offer(last.table)
+        if not core.fresh and last.table and not core.deterministic:
+            best.offer(Ascent(best.core, watch).climb(last.table))
         answer = Answer(
-            point.stop,
-            point.formulation,
-            best.policy,
-            bound,
-            tightest.bound_source,
-            price=point.price,
+            stop=point.stop,
+            formulation=point.formulation,
+            table=best.table,
+            bound=None if tightest.bound is None else sign * tightest.bound,
+            bound_source=tightest.bound_source,
             tidy=True,
         )
-        improved.append(
-            replace(
-                checked(problem, point.budget, point.backend, answer, gap, Watch()),
-                seconds=point.seconds,
-            )
-        )
+        again = concluded(problem, point.budget, point.backend, answer, Settings(Watch(), gap))
+        improved.append(replace(again, seconds=point.seconds, prices=point.prices))
     return tuple(improved)

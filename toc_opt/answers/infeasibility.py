@@ -1,60 +1,91 @@
 """Explaining infeasible rules: which are in conflict, and what budget would do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from toc_opt.answers.solution import Solution
+from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules
 from toc_opt.watch import Watch
 
 Attempt = Callable[[Problem, float, Watch, float], Solution]
 _ANY_POLICY = 1e30
+_BUDGET_ACCURACY = 1e-7
 
 
-def _removals(rules: Rules) -> dict[str, Callable[[Rules], Rules]]:
-    """Return, for each rule that can be lifted, the function that lifts it."""
-    removals: dict[str, Callable[[Rules], Rules]] = {}
+def _without(kind: str, member: object, rules: Rules) -> Rules:
+    kept: dict[str, Any] = {kind: tuple(x for x in getattr(rules, kind) if x is not member)}
+    return replace(rules, **kept)
 
-    def lift(name: str, **changes: Callable[[Rules], object]) -> None:
-        removals[name] = lambda old: replace(old, **{key: new(old) for key, new in changes.items()})  # type: ignore[arg-type]
 
-    def lift_member(name: str, kind: str, member: object) -> None:
-        lift(name, **{kind: lambda old: tuple(x for x in getattr(old, kind) if x is not member)})
+def _own_lifted(name: str, changes: dict[str, Any], rules: Rules) -> Rules:
+    return replace(
+        rules, humans=tuple(replace(x, **changes) if x.name == name else x for x in rules.humans)
+    )
 
-    def lift_option(name: str) -> None:
-        lift(name, **{name: lambda _: getattr(Rules(), name)})
 
-    for name in ("deterministic", "obey", "never_ask", "must_ask", "max_asks"):
-        if name in rules.in_force():
-            lift_option(name)
+def _removals(problem: Problem) -> Iterator[tuple[str, Callable[[Rules], Rules]]]:
+    """Yield each rule that can be lifted, with the function that lifts it."""
+    rules, uncapped = problem.rules, {"cap": None, "cap_every": None}
+    # An action that has no transitions stays forbidden.
+    undefined = problem.core.by_state @ ~problem.defined > 0
+    lifted: dict[str, dict[str, Any]] = {"cap": uncapped, "forbidden": {"forbidden": undefined}}
+    for name in ("deterministic", "obey", "never_ask", "must_ask", "max_asks", "cap", "forbidden"):
+        if name in rules.in_force() and not (
+            name == "forbidden" and np.array_equal(undefined, ~problem.allowed)
+        ):
+            yield name, partial(replace, **lifted.get(name, {name: getattr(Rules(), name)}))
+    for human in rules.humans:
+        if human.budget is not None:
+            yield f"human_budget[{human.name}]", partial(_own_lifted, human.name, {"budget": None})
+        if human.cap is not None:
+            yield f"cap[{human.name}]", partial(_own_lifted, human.name, uncapped)
     for group in rules.groups:
-        lift_member(f"group[{group.name}]", "groups", group)
+        yield f"group[{group.name}]", partial(_without, "groups", group)
     for limit in rules.limits:
-        lift_member(f"limit[{limit.name}]", "limits", limit)
-    return removals
+        yield f"limit[{limit.name}]", partial(_without, "limits", limit)
 
 
 def explained(solution: Solution, watch: Watch, attempt: Attempt) -> Solution:
-    """Return an infeasible solution with a conflict, minimal as far as the time allows."""
+    """Return an infeasible solution with rules that are proved to conflict.
+
+    They are as few as the time allows. The least budget is given only once it is proved.
+    """
     problem, budget = solution.problem, solution.budget
+
+    def infeasible(rules: Rules, share: float) -> bool:
+        with suppress(InputError):  # without the rule, a loop may gain for ever
+            trial = replace(problem, rules=rules)
+            return (
+                not watch.over
+                and attempt(trial, share, watch.part(0.2), _ANY_POLICY).status == "infeasible"
+            )
+        return False
+
     conflict, rules = [], problem.rules
-
-    def status(trial: Rules, share: float) -> Solution:
-        return attempt(replace(problem, rules=trial), share, watch.part(0.2), _ANY_POLICY)
-
-    for name, lifted in _removals(rules).items():
-        if not watch.over and status(lifted(rules), budget).status == "infeasible":
+    for name, lifted in _removals(problem):
+        if infeasible(lifted(rules), budget):
             rules = lifted(rules)
         else:
             conflict.append(name)
-    if budget < 1 and status(rules, 1.0).status != "infeasible":
+    if budget < 1 and not infeasible(rules, 1.0):
         conflict.insert(0, "budget")
-    if rules.forbidden is not None and (rules.limits or rules.obey):
-        conflict.append("forbidden")
-    low, high = budget, status(problem.rules, 1.0).ask_share if budget < 1 else None
-    while high is not None and high - low > 1e-7 and not watch.over:
-        middle = (low + high) / 2
-        share = status(problem.rules, middle).ask_share
-        low, high = (middle, high) if share is None else (low, share)
-    return replace(solution, conflict=tuple(conflict), least_budget=high, seconds=watch.elapsed)
+    least = _least_budget(problem, budget, watch, attempt) if "budget" in conflict else None
+    return replace(solution, conflict=tuple(conflict), least_budget=least, seconds=watch.elapsed)
+
+
+def _least_budget(problem: Problem, low: float, watch: Watch, attempt: Attempt) -> float | None:
+    """Bisect between a budget that is proved infeasible and the share of a policy."""
+    high = attempt(problem, 1.0, watch.part(0.2), _ANY_POLICY).ask_share
+    while high is not None and high - low > _BUDGET_ACCURACY and not watch.over:
+        trial = attempt(problem, (low + high) / 2, watch.part(0.2), _ANY_POLICY)
+        if trial.status == "unknown":
+            break
+        low, high = (trial.budget, high) if trial.ask_share is None else (low, trial.ask_share)
+    return high if high is not None and high - low <= 100 * _BUDGET_ACCURACY else None

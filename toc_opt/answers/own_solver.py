@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.solution import Solution, checked
+from toc_opt.answers.solution import Solution
+from toc_opt.answers.solving import concluded
 from toc_opt.arrays import FloatArray
 from toc_opt.errors import InputError, listing
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
+from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Answer
 from toc_opt.watch import Watch
 
@@ -76,10 +78,14 @@ def solution_from(formulation: Formulation, solved: Any) -> Solution:
         raise InputError(f"expected {len(program.objective)} finite values, one for each variable")
     if ordered:
         _check_order(program, point)
+    assert formulation.problem is not None
+    claimed = float(program.objective @ point)
     answer = Answer(
-        "converged",
-        formulation.name,
-        formulation.policy(point),
-        claimed=float(program.objective @ point),
+        stop="converged",
+        formulation=formulation.name,
+        table=formulation.table(point),
+        claimed=claimed,
     )
-    return checked(formulation.problem, formulation.budget, "own solver", answer, 0.0, Watch())
+    return concluded(
+        formulation.problem, formulation.budget, "own solver", answer, Settings(Watch(), 0.0)
+    )

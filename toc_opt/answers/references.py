@@ -1,17 +1,29 @@
 """The baselines that a budgeted policy is judged against."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from toc_opt.answers.solving import solve_within
-from toc_opt.arrays import one_hot
-from toc_opt.policies.evaluation import NeverEndsError, evaluate_acting
-from toc_opt.policies.full_information import best_values, from_start
+from toc_opt.arrays import FloatArray, normalised, one_hot
+from toc_opt.core.core import Core
+from toc_opt.core.linear import NoValueError
+from toc_opt.core.long_run import LongRun
+from toc_opt.core.mdp import Mdp
+from toc_opt.core.policy import Policy
+from toc_opt.core.policy_iteration import optimise
+from toc_opt.core.queries import NOBODY
+from toc_opt.core.streams import Stream
+from toc_opt.errors import InputError
+from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.structure import reduced, staged, uniform_acting
-from toc_opt.solvers.interface import Settings
+from toc_opt.reductions.counters import Counter
+from toc_opt.solvers.adapters import Settings
 from toc_opt.watch import Watch
 
 
@@ -34,69 +46,133 @@ _NOT_REACHED = Baseline(None, proved=False, cut_short=True)
 def baselines(
     problem: Problem, time_limit: float = 10.0, *, clock: Watch | None = None
 ) -> dict[str, Baseline]:
-    """Return the human alone, random, never ask, always ask and full information.
+    """Return each human alone, random, never ask, always ask and full information.
 
     Never ask and always ask are the best such agents: they keep the limits on costs and actions,
-    pay for their asks, and are free of the rules on when to ask. The other three keep no limits.
+    pay for their asks, and are free of the rules on when to ask. The others keep no limits.
     An estimated problem has no full information, since a log tells only what the advice reveals.
 
-    `time_limit` is for the two searches on a nonconvex problem. All five share the deadline and
-    Ctrl-C of `clock`; without one, Ctrl-C raises KeyboardInterrupt.
+    Parameters
+    ----------
+    problem : Problem
+    time_limit : float
+        For the two searches on a nonconvex problem.
+    clock : Watch, optional
+        Whose deadline and Ctrl-C all baselines share. Without one, Ctrl-C raises.
     """
-    core, watch = reduced(problem), clock or Watch()
-    everywhere = np.ones(len(core.states), dtype=bool)
-    free = replace(
-        core.rules, max_asks=None, groups=(), must_ask=None, never_ask=None, deterministic=False
-    )
-    may_ask = not core.rules.obey or replace(core, rules=free).may_ask.all()
-    names = ["human alone", "random", "never ask", "always ask"]
-    found = dict.fromkeys(names + ["full information"] * (problem.counts is None), _NOT_REACHED)
+    watch = clock or Watch()
+    results: dict[str, Baseline] = {}
+    searches = watch.part(0.8, math.inf if problem.reduced.core.fresh else time_limit)
+    work: dict[str, Callable[[], Baseline]] = {
+        f"{human} alone": partial(_following, problem, query)
+        for query, human in enumerate(problem.humans, 1)
+    }
+    work["random"] = partial(_following, problem, NOBODY)
+    work["never ask"] = lambda: _best(fixed_asking(problem, "never_ask"), searches.part(0.5))
+    work["always ask"] = lambda: _best(fixed_asking(problem, "must_ask"), searches)
+    if problem.counts is None:
+        work["full information"] = lambda: _full_information(problem, results["always ask"], watch)
     with watch.catching_interrupt():
-        if not watch.over:
-            found["human alone"] = _human(core)
-        if not watch.over:
-            found["random"] = Baseline(evaluate_acting(core, uniform_acting(core)).value)
-        searches = watch.part(0.8, time_limit if core.draw is None else math.inf)
-        if not watch.over:
-            never = replace(core, rules=replace(free, never_ask=everywhere))
-            found["never ask"] = _best(never, searches.part(0.5))
-        if not watch.over:
-            always = replace(core, rules=replace(free, must_ask=everywhere)) if may_ask else None
-            found["always ask"] = _best(always, searches)
-        if "full information" in found and not watch.over:
-            found["full information"] = _full_information(problem, found["always ask"], watch)
+        for name, baseline in work.items():
+            results[name] = _NOT_REACHED if watch.over else baseline()
     if clock is None and watch.interrupted:
         raise KeyboardInterrupt
-    return found
+    return results
+
+
+def fixed_asking(problem: Problem, rule: str) -> Problem | None:
+    """Return the problem with "never_ask" or "must_ask" everywhere, and no other rule on asking.
+
+    It is None if the advice to be obeyed could be a forbidden action, or that agent has no value.
+    """
+    rules = problem.rules
+    lifted: dict[str, Any] = dict.fromkeys(
+        ("max_asks", "must_ask", "never_ask", "cap", "cap_every")
+    )
+    lifted[rule] = np.ones(len(problem.states), dtype=bool)
+    free = replace(
+        rules,
+        groups=(),
+        deterministic=False,
+        limits=tuple(limit for limit in rules.limits if limit.cost.ndim == 2),
+        humans=tuple(replace(own, budget=None, cap=None, cap_every=None) for own in rules.humans),
+        **lifted,
+    )
+    with suppress(InputError):
+        if (fixed := replace(problem, rules=free)).reduced:
+            return fixed
+    return None
+
+
+def _following(problem: Problem, query: int) -> Baseline:
+    """Return the worth of doing as one human says, or with nobody of acting at random."""
+    own = problem.queries.of_signal == query
+    if query != NOBODY and (problem.signal_action[own] < 0).any():
+        return Baseline(None)
+    even: FloatArray = normalised(problem.allowed.astype(float))[:, None]
+    act = np.where(
+        (own & (query != NOBODY))[:, None],
+        one_hot(problem.signal_action, len(problem.actions)),
+        even,
+    )
+    ask = one_hot(np.full(len(act), query), len(problem.queries))
+    try:
+        evaluation = evaluate(
+            problem, Policy.table(problem.states, problem.queries, problem.actions, ask, act)
+        )
+        return Baseline(
+            problem.sign * evaluation.total(Stream(evaluation.core.reward.by_action)) + 0.0
+        )
+    except InputError:  # it never ends, or takes an action that has no transitions
+        return Baseline(None)
+
+
+def _seeing_all(core: Core) -> Mdp:
+    """Return the MDP of an agent that sees each hidden value as it comes."""
+    allowed = core.open_action[:, NOBODY]
+    if not core.fresh:
+        return Mdp.plain(
+            core.criterion,
+            core.start,
+            core.transition,
+            allowed[core.pair_state],
+            core.ending_chance.ravel(),
+        )
+    rank = np.arange(core.pairs) - core.first_pair[core.pair_state]
+    values = int(rank.max()) + 1
+    return replace(
+        core.mdp,
+        says=one_hot(rank, values),
+        signal_query=np.zeros(values, dtype=int),
+        open_query=np.ones((len(allowed), 1), dtype=bool),
+        open_action=None if allowed.all() else np.repeat(allowed[:, None], values, axis=1),
+    )
 
 
 def _full_information(problem: Problem, always_ask: Baseline, watch: Watch) -> Baseline:
-    core, timed = reduced(problem), staged(problem)
-    unhindered = not (core.rules.obey or core.rules.limits or core.ask_cost.any())
-    if timed is core and core.reveals and unhindered and always_ask.proved:
+    core, rules = problem.core, problem.rules
+    unhindered = not (rules.obey or rules.limits) and core.reward.by_query is None
+    if core.reveals and unhindered and always_ask.proved:
         return always_ask
-    values, _ = best_values(timed, timed.reward, watch)
-    # An unfinished figure is below the true one, and would pass for a ceiling.
-    return _NOT_REACHED if watch.over else Baseline(problem.sign * from_start(timed, values) + 0.0)
-
-
-def _human(problem: Problem) -> Baseline:
-    acting = problem.human @ one_hot(problem.advice_action, len(problem.actions))
-    if (problem.advice_action < 0).any() or (acting * ~problem.defined).any():
-        return Baseline(None)
+    if counter := Counter.of(core, rules.horizon, []):
+        core = counter.apply(core)
+    mdp, reward = _seeing_all(core), Stream(core.reward.by_action)
     try:
-        return Baseline(evaluate_acting(problem, acting).value)
-    except NeverEndsError:
+        best = optimise(mdp, reward, watch)
+    except NoValueError:
         return Baseline(None)
+    earned = best.course.earned(mdp.payoff(reward))
+    values = best.chain.gains(earned) if isinstance(best.chain, LongRun) else best.values
+    # An unfinished figure is below the true one, and would pass for a ceiling.
+    return _NOT_REACHED if watch.over else Baseline(problem.sign * float(mdp.start @ values) + 0.0)
 
 
 def _best(problem: Problem | None, watch: Watch) -> Baseline:
     if problem is None:
         return Baseline(None)
+    core = problem.reduced.core
     small = (
-        problem.draw is not None
-        or problem.pairs <= 30
-        or (problem.reveals and problem.must_ask.all())
+        core.fresh or core.pairs <= 30 or (core.reveals and not core.open_query[:, NOBODY].any())
     )
     settings = Settings(watch, 1e-6, {} if small else {"starts": 4})
     solution = solve_within(problem, 1.0, "auto" if small else "local", settings)

@@ -1,20 +1,19 @@
-"""A solution: a backend's answer, once its policy has been repaired and evaluated."""
+"""A solution: a backend's answer, once its policy has been evaluated on the problem as given."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
-from toc_opt.policies.constraints import constraints_of
+from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.linear import NoValueError
+from toc_opt.core.policy import Policy
+from toc_opt.policies.breaches import breaches, usage
 from toc_opt.policies.describe import rule_rows
-from toc_opt.policies.evaluation import Evaluation
-from toc_opt.policies.full_information import step_limit
-from toc_opt.policies.policy import Policy
+from toc_opt.policies.evaluation import evaluate
 from toc_opt.policies.policy_file import policy_document
-from toc_opt.problems.problem import Problem
-from toc_opt.problems.structure import problem_class, reduced, staged
-from toc_opt.solvers.incumbent import Incumbent
+from toc_opt.problems.constraints import caps_of
+from toc_opt.problems.problem import Problem, budgeted, problem_class
 from toc_opt.solvers.interface import Answer
 from toc_opt.watch import Progress, Stop, Watch
 from toc_opt.wording import card
@@ -22,7 +21,7 @@ from toc_opt.wording import card
 Status: TypeAlias = Literal["optimal", "feasible", "infeasible", "unknown"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution:
     """What was found and what was proved. An absent number is None.
 
@@ -37,15 +36,19 @@ class Solution:
     bound : float
         No policy in `scope` does better. Where costs are minimised it is a lower bound.
     gap : float
-        The distance from value to bound, relative to the value.
+        The distance from value to bound, relative to the smaller of the value and of the range
+        of rewards times the steps.
     claimed : float
         The solver's own objective, which is never shown as the value.
-    price : float
-        The break-even price of an ask. On a nonconvex problem it is the local slope.
+    prices : mapping
+        Each constraint's shadow price: the reward that one more unit of what it limits, such as
+        one more ask, would add. On a nonconvex problem they are local slopes.
     conflict, least_budget
-        When infeasible: constraints that cannot hold together, and the least budget that would do.
+        When infeasible: rules proved to conflict, and the least budget if one is proved to do.
     given_up : float
         For a deterministic policy, how much more the best randomised policy found is worth.
+    table : PolicyTable
+        The policy of the reduced problem, for another solve to start from.
     """
 
     problem: Problem
@@ -60,7 +63,7 @@ class Solution:
     bound_source: str | None = None
     gap: float | None = None
     claimed: float | None = None
-    price: float | None = None
+    prices: Mapping[str, float] = field(default_factory=dict)
     message: str = ""
     details: Mapping[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
@@ -69,6 +72,7 @@ class Solution:
     conflict: tuple[str, ...] = ()
     least_budget: float | None = None
     given_up: float | None = None
+    table: PolicyTable | None = None
 
     @property
     def value(self) -> float | None:
@@ -77,6 +81,11 @@ class Solution:
     @property
     def ask_share(self) -> float | None:
         return None if self.evaluation is None else self.evaluation.ask_share
+
+    @property
+    def price(self) -> float | None:
+        """The break-even price of an ask: that of the budget."""
+        return self.prices.get("budget")
 
     @property
     def marginal_value(self) -> float | None:
@@ -88,19 +97,19 @@ class Solution:
     @property
     def scope(self) -> str:
         """The policies that the bound covers."""
-        kind = "deterministic " * self.problem.rules.deterministic
-        if not kind and problem_class(self.problem) == "fresh":
-            return "all policies"
-        return f"{kind}{'' if self.problem.rules.horizon else 'stationary '}memoryless policies"
+        reduced, rules = self.problem.reduced, self.problem.rules
+        kind = "deterministic " * rules.deterministic
+        ending = " that end" * reduced.core.criterion.open_ended
+        if not kind and reduced.core.fresh:
+            return f"all policies{ending}"
+        if reduced.counter and caps_of(rules, self.problem.queries):
+            return f"{kind}policies{ending}, with no memory but the counts for the caps"
+        return f"{kind}{'' if rules.horizon else 'stationary '}memoryless policies{ending}"
 
     @property
     def usage(self) -> dict[str, tuple[float, float]]:
         """What the policy uses of each constraint, and what is allowed."""
-        if (found := self.evaluation) is None:
-            return {}
-        return {
-            c.name: c.reading(found) for c in constraints_of(found.process.problem, self.budget)
-        }
+        return {} if self.evaluation is None else usage(self.evaluation, self.budget)
 
     def __repr__(self) -> str:
         return (
@@ -150,56 +159,76 @@ class Solution:
         data["class"] = problem_class(self.problem)
         data["sense"] = "minimise" if self.problem.minimise else "maximise"
         data["constraints"] = {
-            name: {"used": used, "limit": limit} for name, (used, limit) in self.usage.items()
+            name: {"used": used, "limit": limit, "price": self.prices.get(name)}
+            for name, (used, limit) in self.usage.items()
         }
+        data["shares"] = self.evaluation and self.evaluation.shares
         data |= {"conflict": list(self.conflict), "details": dict(self.details)}
         return data | (policy_document(self.policy) if policy and self.policy else {"policy": None})
+
+
+def _evaluated(problem: Problem, budget: float, answer: Answer) -> tuple[Policy, Evaluation] | str:
+    """Return an answer's policy with its evaluation, or else why it is of no use."""
+    if answer.table is None:
+        return answer.message
+    reduced = problem.reduced
+    policy = reduced.policy(answer.table)
+    try:
+        evaluation = evaluate(problem, policy, answer.visits)
+        broken = breaches(problem, evaluation, budget)
+    except NoValueError as error:
+        broken = [str(error)]
+    return (
+        f"the solver's policy was dropped: {'; '.join(broken)}" if broken else (policy, evaluation)
+    )
 
 
 def checked(
     problem: Problem, budget: float, backend: str, answer: Answer, gap: float, watch: Watch
 ) -> Solution:
-    """Return the solution that an answer supports, judged on the problem as the user gave it."""
-    best = Incumbent(staged(problem), budget)
-    best.offer(answer.policy, answer.visits if reduced(problem) is best.problem else None)
-    if not answer.tidy:
-        best.tidy()
-    found, bound, message = best.found, answer.bound, answer.message
-    if bound is not None and bound < np.inf and reduced(problem).loop_reward is not None:
-        bound = max(bound, step_limit(reduced(problem))[1])
-    if bound is not None and found is not None and bound < found.reward:
-        if found.reward - bound <= 1e-5 * abs(found.reward) + 1e3 * found.resolution:
-            bound = found.reward
-        else:
+    """Return the solution that an answer supports. This only evaluates; it repairs nothing."""
+    outcome, bound = _evaluated(problem, budget, answer), answer.bound
+    policy, evaluation = (None, None) if isinstance(outcome, str) else outcome
+    message, distance = outcome if isinstance(outcome, str) else answer.message, None
+    status: Status = "feasible" if evaluation else "infeasible" if bound == -math.inf else "unknown"
+    if evaluation is not None and bound is not None:
+        if bound < evaluation.reward - evaluation.yardstick.resolution:
             bound, message = (
                 None,
-                "the solver's bound is below its own policy's value, so it was dropped",
+                "a checked policy beats the solver's bound, so the bound was dropped",
             )
-    status: Status = (
-        "infeasible" if bound == -np.inf else "unknown" if found is None else "feasible"
+        elif bound < math.inf:
+            bound = max(bound, evaluation.reward)  # they differ by rounding
+            distance = float(evaluation.gap(bound))
+            status = "optimal" if distance <= max(gap, 1e-9) else status
+    bound = bound if bound is not None and math.isfinite(bound) else None
+    watch.report(evaluation.reward if evaluation else None, bound)
+    names = [constraint.name for constraint in budgeted(problem.reduced.core, budget).constraints]
+    priced = (
+        evaluation is not None and answer.prices is not None and len(answer.prices) == len(names)
     )
-    bound = bound if bound is not None and np.isfinite(bound) else None
-    distance = None if found is None or bound is None else float(found.gap(bound))
-    if distance is not None and distance <= max(gap, 1e-9):
-        status = "optimal"
-    watch.report(best.reward, bound)
+    if evaluation is not None:
+        evaluation.lighten()
     return Solution(
-        problem,
-        budget,
-        backend,
-        answer.formulation,
-        status,
-        answer.stop,
-        best.policy,
-        found and found.lightened(),
-        None if bound is None else problem.sign * float(bound) + 0.0,
-        answer.bound_source if bound is not None or status == "infeasible" else None,
-        distance,
-        None if answer.claimed is None else problem.sign * float(answer.claimed),
-        answer.price if found is not None and answer.stop in ("converged", "limit") else None,
-        message,
-        answer.details,
-        watch.elapsed,
-        answer.build_seconds,
-        tuple(watch.history),
+        problem=problem,
+        budget=budget,
+        backend=backend,
+        formulation=answer.formulation,
+        status=status,
+        stop=answer.stop,
+        policy=policy,
+        evaluation=evaluation,
+        bound=None if bound is None else problem.sign * float(bound) + 0.0,
+        bound_source=answer.bound_source if bound is not None or status == "infeasible" else None,
+        gap=distance,
+        claimed=None if answer.claimed is None else problem.sign * float(answer.claimed),
+        prices=dict(zip(names, map(float, answer.prices), strict=True))
+        if priced and answer.prices is not None
+        else {},
+        message=message,
+        details=answer.details,
+        seconds=watch.elapsed,
+        build_seconds=answer.build_seconds,
+        history=tuple(watch.history),
+        table=answer.table if policy else None,
     )

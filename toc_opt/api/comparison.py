@@ -11,7 +11,6 @@ from toc_opt.answers.solving import finite_seconds
 from toc_opt.learning.margin_search import MarginSearch
 from toc_opt.learning.margins import Margin, confidence_for, tightened
 from toc_opt.learning.unseen_advice import following_unseen_advice
-from toc_opt.policies.constraints import budget_of
 from toc_opt.problems.problem import Problem
 from toc_opt.watch import Watch
 from toc_opt.wording import Listing
@@ -65,7 +64,7 @@ def compare(
             executor=executor,
         )
 
-    budget, confidence = budget_of(problem, budget), confidence_for(problem, confidence)
+    budget, confidence = problem.budget_in_force(budget), confidence_for(problem, confidence)
     if confidence is None:
         return compared(problem, budget)
     watch = Watch(finite_seconds(time_limit))

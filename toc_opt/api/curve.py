@@ -22,7 +22,6 @@ from toc_opt.learning.margins import (
     margin_of,
 )
 from toc_opt.learning.unseen_advice import following_unseen_advice
-from toc_opt.policies.constraints import budget_of
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
 from toc_opt.tables.table import Table
@@ -58,7 +57,7 @@ def frontier(
         plain = curve.frontier(problem, budgets, time_limit, gap, executor=executor, clock=clock)
         return replace(empty, points=tuple(map(_following, plain.points)), accuracy=plain.accuracy)
     wanted = [step / 10 for step in range(11)] if budgets is None else budgets
-    wanted = sorted({budget_of(problem, budget) for budget in wanted})
+    wanted = sorted({problem.budget_in_force(budget) for budget in wanted})
     if not wanted:
         raise InputError("budgets is empty")
     watch = (clock or Watch()).part(1.0, seconds_for(problem, time_limit))
@@ -114,7 +113,14 @@ def _carried(last: Solution, point: Solution) -> Solution:
     status: Status = (
         "optimal" if point.status == "optimal" and _reward(last) >= _reward(point) else "feasible"
     )
-    return replace(point, policy=last.policy, evaluation=last.evaluation, status=status, gap=gap)
+    return replace(
+        point,
+        policy=last.policy,
+        table=last.table,
+        evaluation=last.evaluation,
+        status=status,
+        gap=gap,
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,7 @@ from typing import Any
 
 from toc_opt.answers import solving
 from toc_opt.answers.solution import Solution
-from toc_opt.learning.margin_search import MarginSearch
 from toc_opt.learning.margins import confidence_for
-from toc_opt.policies.constraints import budget_of
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
 from toc_opt.watch import Progress, Watch
@@ -71,9 +69,11 @@ def solve(
             clock=watch,
         )
 
-    budget, confidence = budget_of(problem, budget), confidence_for(problem, confidence)
+    budget, confidence = problem.budget_in_force(budget), confidence_for(problem, confidence)
     if confidence is None:
         return solver(problem, budget, clock)
+    from toc_opt.learning.margin_search import MarginSearch
+
     search = MarginSearch(problem, confidence, int(checked_number("seed", seed, 0)), executor)
     seconds = solving.seconds_for(problem, time_limit, backend, formulation)
     watch = (clock or Watch()).part(1.0, seconds)

@@ -1,5 +1,7 @@
 """The command line. Each command's module is imported only when it runs."""
 
+import atexit
+import gc
 import os
 import signal
 import socket
@@ -98,6 +100,9 @@ def _abort_when_stuck() -> None:
 
 
 def main() -> None:
+    # Imports make many objects and no garbage. Searching them would be a tenth of a small solve.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     _abort_when_stuck()
     # Leaving by an exception removes scratch files and stops workers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))

@@ -13,7 +13,7 @@ from toc_opt.cli import shared
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
 from toc_opt.files import check_writable
-from toc_opt.problems.structure import problem_class
+from toc_opt.problems.problem import problem_class
 from toc_opt.tables.write import write_table
 from toc_opt.watch import Watch
 from toc_opt.wording import Listing, shown
@@ -84,25 +84,27 @@ def estimate(
     if out is None:
         raise InputError("name the problem file to write, as --out PROBLEM.toml")
     with progress("estimating"):
-        found = toc_opt.estimate(
+        estimated = toc_opt.estimate(
             log, discount, forbid_unseen=forbid_unseen, name=out.stem, **reading
         )
-        problem = replace(found.problem, rules=replace(found.problem.rules, budget=budget))
+        problem = replace(estimated.problem, rules=replace(estimated.problem.rules, budget=budget))
         toc_opt.save(
-            problem, out, "\n".join([f"Estimated from {found.rows:,} logged steps.", *found.notes])
+            problem,
+            out,
+            "\n".join([f"Estimated from {estimated.rows:,} logged steps.", *estimated.notes]),
         )
     if as_json:
         shared.print_json(
             {
                 "out": str(out),
-                "rows": found.rows,
+                "rows": estimated.rows,
                 "class": problem_class(problem),
-                "fresh_p_value": found.fresh_p_value,
-                "notes": found.notes,
+                "fresh_p_value": estimated.fresh_p_value,
+                "notes": estimated.notes,
             }
         )
     else:
-        say(f"Wrote {out}, from {found.rows:,} rows.", *found.notes)
+        say(f"Wrote {out}, from {estimated.rows:,} rows.", *estimated.notes)
         show_facts({"class": problem_class(problem)} | problem.facts())
 
 

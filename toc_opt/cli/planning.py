@@ -31,11 +31,12 @@ _NAMES = {"never": "never ask", "always": "always ask", "choose": "choose when t
 def _model(source: Source, discount: float | None) -> Pomdp | Problem:
     if source.path.suffix.lower() == ".toml":
         problem = source.load()
-        return (
-            problem
-            if discount in (None, problem.discount)
-            else replace(problem, discount=checked_number("discount", discount))
-        )
+        if discount is None:
+            return problem
+        if "average" in source.replaced:
+            raise InputError("--average takes the place of a discount; give one of them")
+        rules = replace(problem.rules, average=False)
+        return replace(problem, discount=checked_number("discount", discount), rules=rules)
     if flags := [*source.replaced, *source.added]:
         raise InputError(
             f"--{flags[0].replace('_', '-')} is for problem files, and {source.path} is a POMDP"
@@ -62,8 +63,11 @@ def _memoryless(problem: Problem, agent: str, watch: Watch) -> Baseline:
         "never": {"never_ask": everywhere, "must_ask": None},
         "always": {"must_ask": everywhere, "never_ask": None},
     }
+    own = tuple(replace(human, budget=None) for human in problem.rules.humans)
     solution = attempt(
-        replace(problem, rules=replace(problem.rules, **asking.get(agent, {}))), 1.0, watch
+        replace(problem, rules=replace(problem.rules, humans=own, **asking.get(agent, {}))),
+        1.0,
+        watch,
     )
     proved = solution.status in ("optimal", "infeasible")
     return Baseline(solution.value, proved, cut_short=not proved)
@@ -106,7 +110,7 @@ def plan(
                     raise InputError(f"--agent is for problem files, and {source.path} is a POMDP")
                 best = plan_within(model, watch, **how)
             else:
-                obeyable = not model.rules.obey or model.may_ask.all()
+                obeyable = not model.rules.obey or model.open_query[:, 1:].all()
                 agents = (
                     [agent] if agent else [name for name in AGENTS if name != "always" or obeyable]
                 )
@@ -116,17 +120,17 @@ def plan(
                     if watch.over and name != agents[-1]:  # the last is the one that is saved
                         continue
                     part = watch.part(1 / (len(agents) - left))
-                    plain[name] = _memoryless(model, name, part.part(0.25))
                     pomdp = to_pomdp(model, name)
+                    plain[name] = _memoryless(model, name, part.part(0.25))
                     method = "auto" if pomdp.queries and not agent else how["method"]
                     plans[name] = best = plan_within(pomdp, part, how["gap"], method, how["seed"])
     facts = best.to_dict() | {"discount": model.discount}
     if plans:
         facts |= {"agent": list(plans)[-1], "flags": [source.replaced, source.added]}
         facts["agents"] = {
-            name: found.to_dict()
+            name: outcome.to_dict()
             | {"memoryless": plain[name].value, "memoryless_cut_short": plain[name].cut_short}
-            for name, found in plans.items()
+            for name, outcome in plans.items()
         }
     if out is not None:
         best.policy.save(out, facts)
@@ -137,16 +141,18 @@ def plan(
     if plans:
         say(f"{model.name}: agents with memory, which pay for their asks and have no budget")
         rows = []
-        for name, found in plans.items():
+        for name, outcome in plans.items():
             memoryless = plain[name].value
-            adds = None if memoryless is None else max(model.sign * (found.value - memoryless), 0.0)
-            adds = 0.0 if adds is not None and adds <= 1e-7 * abs(found.value) else adds
+            adds = (
+                None if memoryless is None else max(model.sign * (outcome.value - memoryless), 0.0)
+            )
+            adds = 0.0 if adds is not None and adds <= 1e-7 * abs(outcome.value) else adds
             rows.append(
                 [
                     _NAMES[name],
-                    shown(found.value),
-                    shown(found.bound),
-                    found.status,
+                    shown(outcome.value),
+                    shown(outcome.bound),
+                    outcome.status,
                     shown(memoryless) + f" ({caveat(plain[name])})" * plain[name].cut_short,
                     shown(adds),
                 ]
@@ -207,28 +213,30 @@ def elicit(
         if export is not None:
             limit = problem.budget if budget is None else checked_number("budget", budget, 0)
             write_program(belief_graph(problem).program(limit), export, problem.name)
-        found = toc_opt.elicit(problem, budget, clock.remaining, gap)
-    if out is not None and found.policy is not None:
-        found.policy.save(out, found.to_dict() | {"agent": "elicit"})
+        outcome = toc_opt.elicit(problem, budget, clock.remaining, gap)
+    if out is not None and outcome.policy is not None:
+        outcome.policy.save(out, outcome.to_dict() | {"agent": "elicit"})
     elif out is not None:
-        write_json(out, {"format": 1} | found.to_dict())
+        write_json(out, {"format": 1} | outcome.to_dict())
     if as_json:
-        shared.print_json(found.to_dict())
+        shared.print_json(outcome.to_dict())
         return
-    say(f"{problem.name}, by {found.method}")
+    say(f"{problem.name}, by {outcome.method}")
     facts = {
-        "status": found.status,
-        "value": found.value,
-        "bound": found.bound,
-        "with no queries": found.no_queries,
-        "with full knowledge": found.full_knowledge,
+        "status": outcome.status,
+        "value": outcome.value,
+        "bound": outcome.bound,
+        "with no queries": outcome.no_queries,
+        "with full knowledge": outcome.full_knowledge,
     }
     show_facts(
         facts
         | (
             {}
-            if found.budget is None
-            else {"queries per step": f"{shown(found.query_share)} (budget {shown(found.budget)})"}
+            if outcome.budget is None
+            else {
+                "queries per step": f"{shown(outcome.query_share)} (budget {shown(outcome.budget)})"
+            }
         )
     )
     rows = [
@@ -238,15 +246,15 @@ def elicit(
             ask.query + f" ({percent(ask.probability)})" * (ask.probability < 1 - 1e-9),
             f"{ask.frequency:.3g}",
         ]
-        for ask in found.asks[:12]
+        for ask in outcome.asks[:12]
     ]
     if rows:
         show(
             Listing(
                 ["in state", "believing", "ask", "expected times"],
                 rows,
-                f"These are the commonest of {len(found.asks)} situations."
-                * (len(found.asks) > 12),
+                f"These are the commonest of {len(outcome.asks)} situations."
+                * (len(outcome.asks) > 12),
             )
         )
     else:

@@ -12,19 +12,20 @@ import click
 import toc_opt
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
+from toc_opt.core.policy import Policy
 from toc_opt.display.terminal import progress, say, show_facts
+from toc_opt.display.usage import limit_facts, on_averages, runs_of, share_facts, value_heading
 from toc_opt.errors import InputError
 from toc_opt.files import TABLES, read_json
-from toc_opt.policies.constraints import breaches, budget_of, constraints_of
-from toc_opt.policies.evaluation import aligned
-from toc_opt.policies.policy import Policy
+from toc_opt.policies.breaches import breaches, usage
+from toc_opt.policies.evaluation import long_run_share
 from toc_opt.policies.policy_file import FORMAT, load_policy, policy_from_document
-from toc_opt.policies.simulation import Simulation, check_log_size
+from toc_opt.policies.simulation import Simulation, check_log_size, planned_steps
 from toc_opt.problems.problem import Problem
 from toc_opt.sampling import steps_to_run
 from toc_opt.tables.write import write_table
 from toc_opt.watch import Stop, Watch
-from toc_opt.wording import percent, shown
+from toc_opt.wording import shown
 
 _STOPPED = {
     "time_limit": "The time limit cut the simulation short.",
@@ -58,49 +59,40 @@ def _policy(path: Path, document: dict[str, Any]) -> Policy:
 def evaluate(source: Source, policy: Path, budget: float | None, as_json: bool) -> None:
     """Give the exact worth of POLICY, a .json, .csv or .parquet file, and any rule it breaks."""
     problem, document = source.load(), _document(policy)
-    budget = budget_of(problem, document.get("budget") if budget is None else budget)
-    rules = aligned(problem, _policy(policy, document))
-    found = toc_opt.evaluate(problem, rules)
-    broken = breaches(rules, found, budget)
-    usage = {c.name: c.reading(found) for c in constraints_of(found.process.problem, budget)}
+    budget = problem.budget_in_force(document.get("budget") if budget is None else budget)
+    worth = toc_opt.evaluate(problem, _policy(policy, document))
+    broken, long_run = breaches(problem, worth, budget), long_run_share(worth)
     if as_json:
-        facts = {name: getattr(found, name) for name in ("value", "ask_share", "asks", "steps")}
+        names = ("value", "ask_share", "shares", "asks", "steps")
         constraints = {
-            name: {"used": used, "limit": limit} for name, (used, limit) in usage.items()
+            name: {"used": used, "limit": limit}
+            for name, (used, limit) in usage(worth, budget).items()
         }
         shared.print_json(
-            facts
-            | {
-                "budget": budget,
-                "constraints": constraints,
-                "feasible": not broken,
-                "breaches": broken,
-            }
+            {name: getattr(worth, name) for name in names}
+            | {"long_run_share": long_run, "budget": budget, "constraints": constraints}
+            | {"feasible": not broken, "breaches": broken}
         )
         return
     say(
         "The policy breaks these rules:" if broken else "The policy keeps every rule.",
         *(f"  {rule}" for rule in broken),
     )
-    show_facts(
-        {
-            "cost" if problem.minimise else "value": found.value,
-            "ask share": f"{percent(found.ask_share)} (budget {percent(budget)})",
-        }
-        | {"discounted asks": found.asks, "discounted steps": found.steps}
-        | {
-            name: f"{shown(used)} (limit {shown(limit)})"
-            for name, (used, limit) in usage.items()
-            if name != "budget"
-        }
-    )
+    facts = {value_heading(problem): worth.value} | share_facts(worth, budget, long_run)
+    if not problem.rules.average:
+        kind = "expected" if problem.discount == 1 else "discounted"
+        facts |= {f"{kind} asks": worth.asks, f"{kind} steps": worth.steps}
+    show_facts(facts | limit_facts(problem, worth, {}))
 
 
 @click.command()
 @_budget_flag
 @click.option("--episodes", type=int, default=5000, show_default=True)
 @click.option(
-    "--steps", type=int, help="Cut episodes here; by default once the discount leaves a millionth."
+    "--steps",
+    type=int,
+    help="Cut episodes here; by default once the discount leaves a millionth, "
+    "or under the average at 1,000.",
 )
 @shared.seed_flag
 @shared.time_flag("Seconds in all, with the solve where no POLICY is given.")
@@ -129,7 +121,7 @@ def simulate(
         raise InputError("--confidence is for the solve, and a POLICY is given")
     if policy is not None and "controller" in document:
         if log is not None:
-            raise InputError("--log is for memoryless policies, and this is a controller")
+            raise InputError("--log is for policies, and this is a controller")
         _simulate_controller(source, policy, document, run, seconds=seconds, as_json=as_json)
         return
     with progress("simulating") as listener:
@@ -165,32 +157,36 @@ def simulate(
     if as_json:
         shared.print_json(data)
         return
-    cut = (
-        f", {result.cut_short:,} of them cut after {result.steps:,} steps"
-        if result.cut_short
-        else ""
+    _show_simulation(problem, result, stop, {"margin": margin, "log": log})
+
+
+def _show_simulation(
+    problem: Problem, result: Simulation, stop: Stop, more: dict[str, Any]
+) -> None:
+    data, average = result.to_dict(), problem.rules.average
+    cut = f", {result.cut_short:,} of them cut after {result.steps:,} steps" * bool(
+        result.cut_short
     )
     say(f"{data['episodes']:,} episodes of {problem.name}{cut}.", _STOPPED.get(stop, ""))
     levels = {"least": "0", "5%": "5", "median": "50", "95%": "95", "most": "100"}
-    spread = ", ".join(
-        f"{name} {data['ask_percentiles'][level]:,}" for name, level in levels.items()
-    )
+    spread = ", ".join(f"{name} {data['ask_percentiles'][at]:,}" for name, at in levels.items())
+    discounted = problem.discount < 1 and not average
+    shares = ", ".join(f"{human} {shown(share)}" for human, share in result.exact_shares.items())
+    share = f"{result.ask_share}; exactly {shown(result.exact_share)}"
     show_facts(
         {
-            "cost"
-            if problem.minimise
-            else "value": f"{result.value}; exactly {shown(result.exact_value)}",
-            "discounted ask share": f"{result.ask_share}; exactly {shown(result.exact_share)}",
-            "undiscounted ask share": result.undiscounted_share,
+            value_heading(problem): f"{result.value}; exactly {shown(result.exact_value)}",
+            "discounted " * discounted + "ask share": share,
+            "by human": f"{shares} (exact)" if problem.queries.named else None,
+            "undiscounted ask share": result.undiscounted_share if discounted else None,
             "asks per episode": f"mean {shown(data['mean_asks'])}, {spread}",
-            "episodes over budget": (
-                f"{percent(result.over_budget)}; the budget of {percent(result.budget)} holds on "
-                "average only"
-            ),
-            "margin": margin,
-            "log": log,
         }
+        | more
     )
+    runs = f"these {runs_of(problem, result.steps, result.cut_short)}"
+    if sentences := on_averages(problem, result.overruns, runs):
+        print()
+        say(*sentences)
 
 
 def _growing(episodes: int, first: int, clock: Watch) -> Iterator[int]:
@@ -214,7 +210,7 @@ def _simulation(
     problem: Problem, policy: Policy, clock: Watch, *, episodes: int, **run: Any
 ) -> tuple[Simulation, Stop]:
     """Return the largest simulation that the clock allows, and why it stopped."""
-    planned, best = steps_to_run(problem.discount, episodes, run["steps"]), None
+    planned, best = planned_steps(problem, episodes, run["steps"]), None
     for size in _growing(episodes, _FIRST_EPISODES, clock):
         result = toc_opt.simulate(problem, policy, size, clock=clock, **run)
         best = result if best is None or result.steps == planned else best

@@ -10,13 +10,14 @@ import toc_opt
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
 from toc_opt.display.terminal import progress, say, show, show_facts
+from toc_opt.display.usage import value_heading
 from toc_opt.errors import InputError
 from toc_opt.files import write_text
-from toc_opt.problems.structure import problem_class
+from toc_opt.problems.problem import problem_class
 from toc_opt.solvers.table import BACKENDS
 from toc_opt.wording import Listing
 
-EXAMPLES = ("medical", "pump", "thermostat")
+EXAMPLES = ("medical", "pump", "team", "thermostat")
 
 
 @click.command()
@@ -26,20 +27,21 @@ def check(source: Source, as_json: bool) -> None:
     """Validate a problem, name its class, and diagnose its environment."""
     with progress("checking"):
         problem = source.load()
-        diagnosis = toc_opt.diagnose(problem)
+        kind, diagnosis = problem_class(problem), toc_opt.diagnose(problem)
     if as_json:
         sizes = dict(zip(("states", "advice", "actions"), problem.shape, strict=True))
         shared.print_json(
             {
                 "name": problem.name,
-                "class": problem_class(problem),
+                "class": kind,
                 **sizes,
+                "humans": problem.humans,
                 "diagnosis": asdict(diagnosis),
             }
         )
     else:
         say(f"{problem.name} is a valid problem.")
-        show_facts({"class": problem_class(problem)} | problem.facts())
+        show_facts({"class": kind} | problem.facts())
         show_facts(diagnosis.facts())
 
 
@@ -57,15 +59,16 @@ def export(
 
     checked_writer(out)
     with progress("exporting"):
-        written = toc_opt.export(source.load(), out, budget, formulation)
-    made, files = written.formulation, [str(file) for file in written.files]
-    rows, columns = made.program.matrix.shape
-    negated = written.minimises != made.problem.minimise
+        problem = source.load()
+        written = toc_opt.export(problem, out, budget, formulation)
+    model, files = written.formulation, [str(file) for file in written.files]
+    rows, columns = model.program.matrix.shape
+    negated = written.minimises != problem.minimise
     if as_json:
         facts = {
-            "formulation": made.name,
-            "role": made.role,
-            "budget": made.budget,
+            "formulation": model.name,
+            "role": model.role,
+            "budget": model.budget,
             "variables": columns,
             "rows": rows,
         }
@@ -73,10 +76,10 @@ def export(
         return
     objective = (
         f"{'minimises' if written.minimises else 'maximises'} {'minus ' * negated}the "
-        f"{'cost' if made.problem.minimise else 'value'}"
+        f"{value_heading(problem)}"
     )
     say(
-        f"Wrote {out}: the formulation {made.name} ({made.role}) at budget {made.budget:g}, "
+        f"Wrote {out}: the formulation {model.name} ({model.role}) at budget {model.budget:g}, "
         f"with {columns:,} variables and {rows:,} rows.",
         f"It {objective}. {written.readers}",
         f"The way back to your labels is in {' and '.join(files[1:])}." if files[1:] else "",
@@ -87,7 +90,10 @@ def export(
 @click.argument("name", type=click.Choice(EXAMPLES, case_sensitive=False))
 @shared.out_flag("--out", "Write to this new file instead of standard output.")
 def example(name: str, out: Path | None) -> None:
-    """Write out an example: medical is fresh, pump is nonconvex, and thermostat is for elicit."""
+    """Write out an example.
+
+    medical is fresh, pump is nonconvex, team has two humans and a cap; thermostat is for elicit.
+    """
     text = (resources.files("toc_opt") / "examples" / f"{name}.toml").read_text(encoding="utf-8")
     if out is None:
         click.echo(text, nl=False)
@@ -114,7 +120,7 @@ def backends(as_json: bool) -> None:
         ]
         shared.print_json({"backends": rows})
         return
-    table = [["auto", "yes", "dp or highs for fresh problems, and global for the rest"]]
+    table = [["auto", "yes", "dp for fresh problems, highs if deterministic, and else global"]]
     table += [[b.name, "yes" if b.available else "no", b.summary] for b in BACKENDS.values()]
     notes = [f"To get {b.name}: {b.install}" for b in BACKENDS.values() if not b.available]
     notes.append(

@@ -30,7 +30,9 @@ def _writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path 
 
 PATH = click.Path(path_type=Path)
 budget_flag = click.option(
-    "--budget", type=float, help="Largest share of steps with an ask; by default the file's, or 1."
+    "--budget",
+    type=float,
+    help="Share of steps with an ask, on average; by default the file's, or 1.",
 )
 gap_flag = click.option(
     "--gap",
@@ -133,8 +135,13 @@ def takes_problem(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the argument PROBLEM and the modelling flags, and pass it a `source`."""
 
     @click.argument("problem", type=PATH)
-    @click.option("--ask-cost", type=float, help="Cost of each ask.")
-    @click.option("--max-asks", type=float, help="Most expected (discounted) asks per episode.")
+    @click.option("--ask-cost", type=float, help="Cost of each ask, whichever human is asked.")
+    @click.option("--max-asks", type=float, help="Most (discounted) asks per episode, on average.")
+    @click.option("--cap", type=int, help="Most asks that any episode ever has.")
+    @click.option("--cap-every", type=int, help="Keep the cap in each block of this many steps.")
+    @click.option(
+        "--average", is_flag=True, help="Use the long-run average per step, and no discount."
+    )
     @click.option("--horizon", type=int, help="End every episode after this many steps.")
     @click.option("--obey/--no-obey", default=None, help="Asking hands control to the human.")
     @click.option(
@@ -153,8 +160,17 @@ def takes_problem(command: Callable[..., None]) -> Callable[..., None]:
     def with_problem(problem: Path, forbidden: tuple[tuple[str, str], ...], **rest: Any) -> None:
         single = {
             name: rest.pop(name)
-            for name in ("ask_cost", "max_asks", "horizon", "obey", "deterministic")
+            for name in (
+                "ask_cost",
+                "max_asks",
+                "cap",
+                "cap_every",
+                "horizon",
+                "obey",
+                "deterministic",
+            )
         }
+        single["average"] = rest.pop("average") or None
         added = {name: rest.pop(name) for name in ("must_ask", "never_ask")}
         added["forbidden"] = [{"state": state, "action": action} for state, action in forbidden]
         replaced = {name: value for name, value in single.items() if value is not None}

@@ -17,12 +17,11 @@ from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
 from toc_opt.display.sentences import baseline_rows, figures, verdict
 from toc_opt.display.terminal import progress, say, show, show_facts
+from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.errors import InputError
-from toc_opt.learning.resampling import uncertainty_or_reason
-from toc_opt.policies.constraints import budget_of
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.policy_file import SUFFIXES, save_policy
-from toc_opt.problems.structure import problem_class
+from toc_opt.problems.problem import problem_class
 from toc_opt.wording import shown
 
 
@@ -42,21 +41,26 @@ def _backend_options(
     return backend, sections.get(backend, {})
 
 
-def _show_solution(solution: Solution, references: dict[str, Baseline], doubt: list[str]) -> None:
+def _show_solution(
+    solution: Solution,
+    references: dict[str, Baseline],
+    long_run: float | None,
+    paragraphs: list[list[str]],
+) -> None:
     problem, policy = solution.problem, solution.policy
     say(
         f"{problem.name} ({problem_class(problem)}), by {solution.backend} in "
         f"{solution.seconds:.2f} s",
         verdict(solution),
     )
-    show_facts(figures(solution))
-    if doubt:
+    show_facts(figures(solution, long_run))
+    for sentences in filter(None, paragraphs):
         print()
-        say(*doubt)
+        say(*sentences)
     if references:
-        show(baseline_rows(references, problem.minimise))
+        show(baseline_rows(references, problem))
     if policy is not None and solution.evaluation is not None:
-        show(rule_rows(policy, solution.evaluation, 20 if len(policy.states) <= 20 else 8, 3))
+        show(rule_rows(policy, solution.evaluation, 20 if len(policy.asks) <= 20 else 8, 3))
 
 
 @click.command()
@@ -94,6 +98,7 @@ def solve(
     began = time.perf_counter()
     references: dict[str, Baseline] = {}
     doubt: list[str] = []
+    averages: list[str] = []
     with ExitStack() as command:
         with progress("solving") as listener:
             problem = source.load()
@@ -112,12 +117,17 @@ def solve(
             )
             about: dict[str, Any] = {"problem": problem.name}
             try:
+                about["long_run_share"] = quick_long_run_share(solution, clock)
+                if not as_json:
+                    averages = on_typical_averages(solution, clock.part(0.2))
                 if solution.policy is not None and not clock.interrupted:
                     references = baselines(
                         problem, 5.0, clock=clock.part(0.3 if resampled else 0.9)
                     )
                     about["baselines"] = {name: asdict(x) for name, x in references.items()}
                 if solution.policy is not None and resampled:
+                    from toc_opt.learning.resampling import uncertainty_or_reason
+
                     intervals, doubt = uncertainty_or_reason(
                         solution,
                         resamples,
@@ -133,7 +143,7 @@ def solve(
         if as_json:
             shared.print_json(about | solution.to_dict())
         else:
-            _show_solution(solution, references, doubt)
+            _show_solution(solution, references, about["long_run_share"], [averages, doubt])
             say(f"Wrote the policy to {out}." if out and solution.policy else "")
     shared.finish(solution.policy is not None)
 
@@ -197,7 +207,7 @@ def frontier(
         )
         shared.print_json(curve.to_dict() | reached)
     else:
-        say(f"{problem.name} ({problem_class(problem)})")
+        say(f"{problem.name} ({problem_class(problem)})" + ", per step" * problem.rules.average)
         show(curve.listing())
         if target is not None:
             say(
@@ -244,7 +254,7 @@ def compare(
         if time_limit is not None:
             from toc_opt.answers.comparison import suitable
 
-            running = set(names or suitable(problem, budget_of(problem, arguments["budget"])))
+            running = set(names or suitable(problem, problem.budget_in_force(arguments["budget"])))
             turns = len(running) + (problem.counts is not None)  # finding the margin takes one
             time_limit = finite_seconds(time_limit) / turns
         comparison = toc_opt.compare(
@@ -258,7 +268,7 @@ def compare(
     else:
         say(
             f"{comparison.problem.name} ({problem_class(comparison.problem)}) at budget "
-            f"{shown(comparison.budget)}"
+            f"{shown(comparison.budget)}" + ", per step" * problem.rules.average
         )
         show(comparison.listing())
     shared.finish(any(row.policy for row in comparison.rows))

@@ -10,13 +10,16 @@ from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_r
 
 
 def reachable(edges: Sparse, sources: BoolArray) -> BoolArray:
-    """Return the nodes that a path of positive entries leads to from any source."""
+    """Return the nodes that a path of positive entries leads to from any source.
+
+    Comparing sorts a matrix in place, and its arrays may be shared, so it is copied first.
+    """
     if sources.all():
         return sources
     from scipy.sparse.csgraph import breadth_first_order
 
     size = edges.shape[0]
-    rooted = sparse.vstack([edges > 0, sparse.csr_array(sources[None, :])], format="csr")
+    rooted = sparse.vstack([edges.copy() > 0, sparse.csr_array(sources[None, :])], format="csr")
     rooted.resize(size + 1, size + 1)
     seen = np.zeros(size + 1, dtype=bool)
     seen[breadth_first_order(rooted, size, return_predecessors=False)] = True
@@ -25,9 +28,14 @@ def reachable(edges: Sparse, sources: BoolArray) -> BoolArray:
 
 def components(edges: Sparse, connection: str = "strong") -> IntArray:
     """Return the component of each node."""
+    if edges.shape[0] <= 64 and connection == "strong":  # spares small problems a slow import
+        leads = np.eye(edges.shape[0]) + (edges.toarray() > 0)
+        for _ in range(6):
+            leads = np.sign(leads @ leads)
+        return np.unique((leads * leads.T).argmax(axis=1), return_inverse=True)[1]
     from scipy.sparse.csgraph import connected_components
 
-    return np.asarray(connected_components(edges > 0, connection=connection)[1])
+    return np.asarray(connected_components(edges.copy() > 0, connection=connection)[1])
 
 
 def closed_classes(chain: Sparse) -> IntArray:

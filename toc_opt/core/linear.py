@@ -156,7 +156,7 @@ class Resolvent:
             point = point + step
             if (np.abs(step) <= 1e-14 * np.abs(point)).all():
                 return point
-        if np.abs(step).max() > 1e-9 * np.abs(point).max():
+        if np.abs(step).max() > 1e-9 * np.abs(point).max() + self.visit_error * np.abs(right).max():
             raise LostDigitsError
         return point
 
@@ -251,7 +251,7 @@ class Resolvent:
         return lambda b, flip: np.asarray(dgetrs(factors, pivots, b, trans=int(not flip))[0])
 
     def _banded(self) -> Direct | None:
-        """Factorise the system if it is triangular, or narrow in some order of its points."""
+        """Factorise the system if it is triangular, or fairly narrow in some order of its points."""
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         rows, columns = entry_rows(self.chain), self.chain.indices
@@ -265,8 +265,10 @@ class Resolvent:
         if (place := self._order) is not None:
             rows = place[rows]
             offset = place[columns] - rows
-        if np.abs(offset).max() > _WIDEST_BAND:
-            return None
+        if (
+            width := np.abs(offset).max()
+        ) > _WIDEST_BAND:  # a plane, such as a grid, fills in little
+            return self._factorised("COLAMD") if width**2 <= 9 * self.size else None
         direct = _band_solver(rows, offset, self.discount * self.chain.data, self.size)
         if direct is None or place is None:
             return direct

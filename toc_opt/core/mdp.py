@@ -24,7 +24,7 @@ from toc_opt.arrays import (
     row_sums,
     scale_rows,
 )
-from toc_opt.core.criteria import Criterion
+from toc_opt.core.criteria import Chain, Criterion
 from toc_opt.core.graph import ChoiceGraph, reachable
 from toc_opt.core.linear import Halves
 from toc_opt.core.streams import Stream
@@ -280,6 +280,11 @@ class Mdp:
         if weights.nnz > self.belief.nnz:
             weights.sum_duplicates()
         return Course(strategy, cells, weights)
+
+    def chain(self, course: Course, like: Chain | None = None) -> Chain:
+        """Return the chain of a strategy that ends, reusing what is known of one `like` it."""
+        moves = mixed_rows(course.weights, self.moves)
+        return self.criterion.chain(moves, lambda: course.weights @ self.ending, like)
 
     @cached_property
     def graph(self) -> ChoiceGraph:

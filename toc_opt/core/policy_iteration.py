@@ -124,22 +124,17 @@ class _Solver:
     def _live(self, amounts: FloatArray) -> FloatArray:
         return amounts if self.live is None else np.where(self.live, amounts, 0.0)
 
-    def _moves(self, course: Course) -> tuple[Sparse, FloatArray | None]:
-        """Return the chain, and if episodes can be endless its chances of ending."""
-        moves = mixed_rows(course.weights, self.mdp.moves)
-        if self.live is None:
-            return moves, None
-        return scale_rows(moves, self.live.astype(float)), np.where(
-            self.live, course.weights @ self.mdp.ending, 1
-        )
+    def _moves(self, course: Course) -> tuple[Sparse, FloatArray]:
+        """Return the chain and its chances of ending, cut off at the places that do not matter."""
+        assert self.live is not None
+        moves = scale_rows(mixed_rows(course.weights, self.mdp.moves), self.live.astype(float))
+        return moves, np.where(self.live, course.weights @ self.mdp.ending, 1)
 
     def _chain(self, course: Course, like: Optimum | None) -> Chain:
+        if self.live is None:
+            return self.mdp.chain(course, like.chain if like else None)
         moves, ending = self._moves(course)
-        return self.mdp.criterion.chain(
-            moves,
-            lambda: course.weights @ self.mdp.ending if ending is None else ending,
-            like.chain if like else None,
-        )
+        return self.mdp.criterion.chain(moves, lambda: ending, like.chain if like else None)
 
     def evaluated(self, strategy: Strategy, payoff: Payoff, near: Optimum | None) -> Optimum:
         if near is not None and strategy is near.course.strategy:
@@ -168,8 +163,11 @@ class _Solver:
             assert last  # steps on its factorisation cost far less than a new one
             values = values + last.chain.values(worth - values, None, 0.3)
             strategy, worth = mdp.backup(values, payoff).greedy()
-        course, residual, lowest, idle = mdp.course(strategy), worth - values, math.inf, 0
-        chain = self._chain(course, last)
+        residual, lowest, idle = worth - values, math.inf, 0
+        if last and not mdp.differs(strategy, last.course.strategy).any():
+            course, chain = last.course, last.chain
+        else:
+            chain = self._chain(course := mdp.course(strategy), last)
         while True:
             earned = course.earned(payoff)
             error = 0.01 * np.abs(residual - residual.mean()).sum() / (np.abs(earned).sum() or 1.0)
@@ -245,7 +243,7 @@ class _Solver:
         """Return the new strategy, kept out of loops that earn nothing; raise if one gains."""
         while True:
             moves, ending = self._moves(course := self.mdp.course(new))
-            if ending is None or not (stuck := ~reachable(moves.T, ending > 0)).any():
+            if not (stuck := ~reachable(moves.T, ending > 0)).any():
                 return new
             limit, earned = LongRun.among(moves, stuck.astype(float)), course.earned(payoff) * stuck
             looping = stuck & limit.recurrent

@@ -1,7 +1,7 @@
 """Amounts that accrue at each step, and linear constraints on their totals."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ STEPS = Stream(by_query=np.ones((1, 1)))
 
 @dataclass(frozen=True, eq=False)
 class Constraint:
-    """A limit on the total of `amount`, or with `per` on its ratio to that stream's total.
+    """A limit on the total of `amount`, or with `per` on its ratio to some of the steps.
 
     Attributes
     ----------
@@ -99,11 +99,15 @@ class Constraint:
     def name(self) -> str:
         return f"{self.kind}[{self.label}]" if self.label else self.kind
 
+    def mapped(self, change: Callable[[Stream], Stream]) -> "Constraint":
+        """Return the constraint over the streams that a reduction makes of its own."""
+        return replace(self, amount=change(self.amount), per=self.per and change(self.per))
+
     def row(self, steps: float | None) -> "Row":
         """Return it as a row, given the total steps if every policy takes the same."""
         if self.per is None:
             return Row(self.amount * self.side, self.side * self.limit)
-        if steps is not None and self.per.by_query is STEPS.by_query:
+        if steps is not None and self.per.by_query is not None and self.per.by_query.size == 1:
             return Row(self.amount * self.side, self.side * self.limit * steps)
         return Row((self.amount + self.per * -self.limit) * self.side, 0.0)
 

@@ -15,16 +15,18 @@ from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import seconds_for
 from toc_opt.api.curve import frontier
 from toc_opt.api.solving import solve
+from toc_opt.core.evaluation import Evaluation
+from toc_opt.core.gains import ask_gain
+from toc_opt.core.policy import Policy
+from toc_opt.core.queries import NOBODY
 from toc_opt.display.plots import DRAWING_SECONDS, frontier_plot
 from toc_opt.display.sentences import baseline_rows, figures, verdict
+from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.files import PathLike, check_writable, write_text
 from toc_opt.learning.margins import margin_of
 from toc_opt.learning.resampling import uncertainty_or_reason
 from toc_opt.policies.describe import override_share, rule_rows
-from toc_opt.policies.evaluation import Evaluation, aligned
-from toc_opt.policies.gains import ask_gain
-from toc_opt.problems.problem import Problem
-from toc_opt.problems.structure import problem_class
+from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.watch import Watch
 from toc_opt.wording import Listing, percent, shown
 
@@ -59,6 +61,8 @@ def report(
             executor=executor,
             clock=watch.part(0.45),
         )
+        long_run = quick_long_run_share(solution, watch)
+        averages = on_typical_averages(solution, watch.part(0.1))
         references = baselines(problem, clock=watch.part(0.2))
         doubt: list[str] = []
         if problem.counts is not None and solution.policy is not None:
@@ -75,12 +79,21 @@ def report(
                 executor=executor,
                 clock=watch.part(0.9),
             ).including(solution, watch)
-        write_text(path, _page(solution, curve, references, doubt))
+        write_text(
+            path,
+            _page(solution, curve, references, long_run=long_run, averages=averages, doubt=doubt),
+        )
     return solution
 
 
 def _page(
-    solution: Solution, curve: Frontier, references: Mapping[str, Baseline], doubt: list[str]
+    solution: Solution,
+    curve: Frontier,
+    references: Mapping[str, Baseline],
+    *,
+    long_run: float | None,
+    averages: list[str],
+    doubt: list[str],
 ) -> str:
     problem = solution.problem
     drawing = io.StringIO()
@@ -90,12 +103,12 @@ def _page(
         )
     parts: dict[str, Any] = {
         "name": problem.name,
-        "answer": _answer(solution, references),
+        "answer": [*_answer(solution, references), " ".join(averages)],
         "doubt": doubt,
         "plot": "<svg" + drawing.getvalue().partition("<svg")[2],
         "curve": curve.listing(),
-        "baselines": baseline_rows(references, problem.minimise),
-        "proof": _proof(solution),
+        "baselines": baseline_rows(references, problem),
+        "proof": _proof(solution, long_run),
         "facts": Listing(
             [],
             [
@@ -106,8 +119,9 @@ def _page(
         ),
     }
     if solution.policy is not None and solution.evaluation is not None:
-        parts["asks"], parts["asks_note"] = _asks(solution.evaluation)
-        parts["override"] = override_share(aligned(problem, solution.policy), solution.evaluation)
+        parts["asks"], parts["asks_note"] = _asks(solution.policy, solution.evaluation)
+        parts["named"], parts["remembers"] = problem.queries.named, solution.policy.remembers
+        parts["override"] = override_share(problem, solution.evaluation)
         parts["policy"] = rule_rows(solution.policy, solution.evaluation, _MOST_ROWS, 6)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("toc_opt.display", "."),
@@ -119,16 +133,19 @@ def _page(
 
 
 def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]:
-    if solution.value is None:
+    if solution.value is None or solution.evaluation is None:
         return [
             f"With a budget of {percent(solution.budget)} of steps there is no policy to report.",
             verdict(solution),
         ]
-    minimise = solution.problem.minimise
+    problem, minimise = solution.problem, solution.problem.minimise
+    shares = (f"{human} {percent(x)}" for human, x in solution.evaluation.shares.items())
+    whom = f" ({', '.join(shares)})" * problem.queries.named
+    sense = "per step in the long run" if problem.rules.average else "in expectation"
     text = (
         f"Allowed to ask on {percent(solution.budget)} of steps, the agent asks on "
-        f"{percent(solution.ask_share)} "
-        f"and {'costs' if minimise else 'earns'} {shown(solution.value)} in expectation."
+        f"{percent(solution.ask_share)}{whom} "
+        f"and {'costs' if minimise else 'earns'} {shown(solution.value)} {sense}."
     )
     never, always = references["never ask"].value, references["always ask"].value
     if never is not None and always is not None:
@@ -149,45 +166,49 @@ def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]
             text += (
                 f" So this budget buys {percent(round(part, 3))} of what always asking would add."
             )
-    more = ""
+    more, unit = "", " per step" * problem.rules.average
     if solution.marginal_value is not None:
         more = "More budget would add nothing."
         if abs(solution.marginal_value) > 1e-9 * abs(solution.value):
             more = (
                 f"One more percentage point of budget would {'save' if minimise else 'add'} "
-                f"about {abs(solution.marginal_value) / 100:.3g}, "
+                f"about {abs(solution.marginal_value) / 100:.3g}{unit}, "
                 f"so a further ask is worth it if it costs under {solution.price:.3g}."
             )
     margin = margin_of(solution) if solution.usage else None
     return [text, f"Margin: {margin}." if margin else "", verdict(solution), more]
 
 
-def _asks(found: Evaluation) -> tuple[list[dict[str, Any]], str]:
-    """Return the states that take most of the asks, with what one ask there gains."""
-    gain, states = ask_gain(found), found.process.problem.states
-    asking = np.flatnonzero(found.state_asks > 0)
-    top = asking[np.argsort(-found.state_asks[asking], kind="stable")[:15]]
+def _asks(policy: Policy, evaluation: Evaluation) -> tuple[list[dict[str, Any]], str]:
+    """Return the rules that take most of the asks, with what one ask there gains."""
+    queries = evaluation.core.queries
+    chances = evaluation.table.ask * (np.arange(len(queries)) != NOBODY)
+    rule, query = np.nonzero(evaluation.state_visits[:, None] * chances > 0)
+    if not len(rule):
+        return [], "The agent never asks."
+    asks = evaluation.state_visits[rule] * chances[rule, query]
+    gain = ask_gain(evaluation)[rule, query]
+    top = np.argsort(-asks, kind="stable")[:15]
     rows = [
         {
-            "state": states[s],
-            "ask": percent(found.ask[s]),
-            "share": percent(found.state_asks[s] / found.asks),
-            "width": 100 * found.state_asks[s] / found.state_asks[top[0]],
-            "gain": f"{gain[s]:.3g}",
+            "state": label,
+            "human": queries.humans[query[at] - 1],
+            "ask": percent(chances[rule[at], query[at]]),
+            "share": percent(asks[at] / asks.sum()),
+            "width": 100 * asks[at] / asks[top[0]],
+            "gain": f"{gain[at]:.3g}",
         }
-        for s in top
+        for at, label in zip(top, policy.rule_labels(rule[top]), strict=True)
     ]
-    if not rows:
-        return rows, "The agent never asks."
     note = (
-        f"The agent asks in {len(asking):,} of {len(states):,} states, where an ask gains "
-        f"{found.state_asks @ gain / found.asks:.3g} on average."
+        f"The agent asks in {len(np.unique(policy.rule_state[rule])):,} of {len(policy.states):,} "
+        f"states, where an ask gains {asks @ gain / asks.sum():.3g} on average."
     )
-    return rows, note + f" The {len(top)} with most asks follow." * (len(top) < len(asking))
+    return rows, note + f" The {len(top)} rules with most asks follow." * (len(top) < len(rule))
 
 
-def _proof(solution: Solution) -> Listing:
-    facts = figures(solution) | {
+def _proof(solution: Solution, long_run: float | None) -> Listing:
+    facts = figures(solution, long_run) | {
         "class": problem_class(solution.problem),
         "backend": f"{solution.backend}, on the formulation: {solution.formulation}",
         "value checked by": solution.policy and "an exact linear solve for this policy",

@@ -1,6 +1,7 @@
 """Plots. Figures are made without pyplot, so they need no screen and leave no global state."""
 
 from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,20 @@ from toc_opt.answers.comparison import Comparison
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
+from toc_opt.display.usage import value_heading
 from toc_opt.files import PICTURES, PathLike, atomic, check_writable
 
 DRAWING_SECONDS = 0.4
 """About how long a plot takes, which a time limit must leave for it."""
 
 _BLUE = "#1f5fa8"
+_HUMAN_COLOURS = ("#b3402a", "#1b9aaa", "#d45d9b", "#6b4f2a")
+_BASELINE_STYLES = {
+    "random": ("#777777", ":"),
+    "never ask": ("#b57800", "--"),
+    "always ask": ("#2a7f4f", "--"),
+    "full information": ("#7a4fa3", "-."),
+}
 
 
 def canvas(x: str, y: str, title: str = "") -> tuple[Figure, Any]:
@@ -33,6 +42,11 @@ def legend(figure: Figure) -> None:
     figure.legend(loc="outside right upper", frameon=False)
 
 
+def _plain(label: str) -> str:
+    """Return a user's label as a legend shows it unchanged: not as mathematics, and not hidden."""
+    return "\N{ZERO WIDTH SPACE}" * label.startswith("_") + label.replace("$", r"\$")
+
+
 def save_plot(figure: Figure, path: PathLike) -> None:
     check_writable(path, PICTURES)
     with atomic(path) as scratch:
@@ -43,9 +57,7 @@ def frontier_plot(
     curve: Frontier, baselines: Mapping[str, Baseline] | None = None, chosen: Solution | None = None
 ) -> Figure:
     """Return value against budget, with the baselines and any gap shaded."""
-    figure, axes = canvas(
-        "budget: share of steps with an ask", "cost" if curve.problem.minimise else "value"
-    )
+    figure, axes = canvas("budget: share of steps with an ask", value_heading(curve.problem))
     numbers = curve.to_table().numbers
     budget, value, bound = numbers["budget"], numbers["value"], numbers["bound"]
     axes.plot(
@@ -60,21 +72,16 @@ def frontier_plot(
         axes.fill_between(
             budget, value, bound, color=_BLUE, alpha=0.15, linewidth=0, label="gap up to the bound"
         )
-    styles = [
-        ("#b3402a", ":"),
-        ("#777777", ":"),
-        ("#b57800", "--"),
-        ("#2a7f4f", "--"),
-        ("#7a4fa3", "-."),
-    ]
-    for (name, baseline), (colour, dashes) in zip((baselines or {}).items(), styles, strict=False):
+    humans = cycle(_HUMAN_COLOURS)
+    for name, baseline in (baselines or {}).items():
+        colour, dashes = _BASELINE_STYLES.get(name) or (next(humans), ":")
         if baseline.value is not None:
             axes.axhline(
                 baseline.value,
                 color=colour,
                 linestyle=dashes,
                 linewidth=1.2,
-                label=f"{name}: {baseline.value:.5g}" + " (cut short)" * baseline.cut_short,
+                label=f"{_plain(name)}: {baseline.value:.5g}" + " (cut short)" * baseline.cut_short,
             )
     if chosen is not None and chosen.value is not None:
         axes.plot(

@@ -5,7 +5,9 @@ from typing import Any
 
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
+from toc_opt.display.usage import limit_facts, share_facts, value_heading
 from toc_opt.learning.margins import margin_of
+from toc_opt.problems.problem import Problem
 from toc_opt.wording import Listing, percent, shown
 
 _STOPS = {
@@ -42,23 +44,32 @@ def verdict(solution: Solution) -> str:
     ).strip()
 
 
-def figures(solution: Solution) -> dict[str, Any]:
+def _note(solution: Solution) -> str:
+    """Return the message where it explains a lack of proof, or a policy worth less than claimed."""
+    if (evaluation := solution.evaluation) is None:
+        return ""  # the verdict has it
+    claimed = solution.claimed
+    short = claimed is not None and evaluation.gap(solution.problem.sign * claimed) > 1e-7
+    return solution.message if short or solution.status != "optimal" else ""
+
+
+def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]:
     """Return the solution's numbers under the names a person reads."""
+    evaluation = solution.evaluation
     facts: dict[str, Any] = {
         "status": solution.status,
-        "cost" if solution.problem.minimise else "value": solution.value,
+        value_heading(solution.problem): solution.value,
         "bound": solution.bound,
     }
-    if solution.ask_share is not None:
-        facts["ask share"] = f"{percent(solution.ask_share)} (budget {percent(solution.budget)})"
+    if evaluation is not None:
+        facts |= share_facts(evaluation, solution.budget, long_run)
     if solution.marginal_value is not None:
         facts["marginal value"] = (
             f"{shown(solution.marginal_value / 100)} for one more point of budget "
             f"(break-even price {shown(solution.price)} an ask)"
         )
-    for name, (used, limit) in solution.usage.items():
-        if name != "budget":
-            facts[name] = f"{shown(used)} (limit {shown(limit)})"
+    if evaluation is not None:
+        facts |= limit_facts(solution.problem, evaluation, solution.prices)
     if solution.usage:
         facts["margin"] = margin_of(solution)
     facts["given up to be deterministic"] = solution.given_up
@@ -69,6 +80,7 @@ def figures(solution: Solution) -> dict[str, Any]:
             else "not flat: the policy was rounded"
         )
         facts["moment matrix"] = f"rank {solution.details['rank']}, {flat}"
+    facts["note"] = _note(solution) or None
     return facts
 
 
@@ -79,6 +91,8 @@ def caveat(baseline: Baseline) -> str:
     return "" if baseline.proved or baseline.value is None else "best found"
 
 
-def baseline_rows(found: Mapping[str, Baseline], minimise: bool) -> Listing:
-    rows = [[name, shown(b.value), caveat(b)] for name, b in found.items()]
-    return Listing(["baseline", "cost" if minimise else "value", ""], rows)
+def baseline_rows(references: Mapping[str, Baseline], problem: Problem) -> Listing:
+    rows = [[name, shown(b.value), caveat(b)] for name, b in references.items()]
+    note = "Baselines keep no cap or budget, and a human alone has no ask cost."
+    unlike = problem.rules.cap is not None or bool(problem.rules.humans)
+    return Listing(["baseline", value_heading(problem), ""], rows, note * unlike)

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.core.queries import NOBODY
+from toc_opt.core.world import World
 from toc_opt.errors import InputError, missing_extra
+from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.structure import staged
-from toc_opt.problems.world import World
+from toc_opt.reductions.counters import Counter, held_to
 
 try:
     import gymnasium
@@ -18,69 +20,72 @@ except ImportError:
 class TransferEnv(gymnasium.Env[int, Any]):
     """The observation is a position in `labels`: a state, or a terminal state.
 
+    Under a horizon or a cap, a label also holds the step and the asks so far, after ``@``.
+
     An action is ``[ask, action alone, action on the first advice, on the second, ...]``, so that
-    asking takes no step of its own. Rules on where to ask, and obeying, override it; a forbidden
-    action raises, and ``info["action_mask"]`` marks the allowed ones. The reward is net of the ask
-    cost. Limits in expectation, such as the budget, are the learner's to keep from
-    ``info["asked"]``. Wrap it in ``TimeLimit`` if episodes never end.
+    asking takes no step of its own. `ask` is 0 for nobody, 1 for the first human and so on, and
+    each human's advice follows in turn. Caps, rules on where to ask, and obeying override it; a
+    forbidden action raises, and ``info["action_mask"]`` marks the allowed ones. The reward is net
+    of the ask cost. Limits in expectation, such as the budget, are the learner's to keep from
+    ``info["asked"]`` and ``info["human"]``. Wrap it in ``TimeLimit`` if episodes never end.
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = timed = staged(problem)
-        self.labels = timed.states + timed.terminal
+        core, caps = problem.core, caps_of(problem.rules, problem.queries)
+        for cap in (cap for cap in caps if cap.most == 0):
+            core = held_to(core, ~cap.counted)
+        if counter := Counter.of(core, problem.rules.horizon, caps):
+            core = counter.apply(core)
+        self.problem, self.labels = problem, (*core.states.tolist(), *core.terminal)
         self.observation_space: Any = gymnasium.spaces.Discrete(len(self.labels))
         self.action_space: Any = gymnasium.spaces.MultiDiscrete(
-            [2] + [len(timed.actions)] * (1 + len(timed.advice))
+            [len(core.queries)] + [len(core.actions)] * core.shape[1]
         )
-        self._world, self._pair = World(timed), timed.pairs
+        self._core, self._world, self._pair = core, World(core), core.pairs
+        self._signals = core.queries.signals()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        self._pair = int(
-            self.np_random.choice(
-                self.problem.pairs, p=self.problem.initial / self.problem.initial.sum()
-            )
-        )
+        initial = self._core.initial
+        self._pair = int(self.np_random.choice(len(initial), p=initial / initial.sum()))
         return self._observed({})
 
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        problem, pair = self.problem, self._pair
-        if pair >= problem.pairs:
+        problem, core, pair = self.problem, self._core, self._pair
+        if pair >= core.pairs:
             raise gymnasium.error.ResetNeeded("the episode is over; call reset")
         if not self.action_space.contains(np.asarray(action)):
             raise InputError(f"the action {action!r} is not in {self.action_space}")
-        state, taken, advice = problem.pair_state[pair], int(action[1]), None
-        asked = bool(problem.must_ask[state] or (action[0] and problem.may_ask[state]))
-        if asked:
-            heard = self._world.advice_once(pair, self.np_random.random)
-            advice, taken = (
-                problem.advice[heard],
-                int(problem.advice_action[heard] if problem.rules.obey else action[2 + heard]),
-            )
-        if not problem.allowed[state, taken]:
+        state = core.pair_state[pair]
+        open_query = core.open_query[state]
+        query = int(action[0] if open_query[int(action[0])] else open_query.argmax())
+        asked = query != NOBODY
+        signal = self._world.signal_once(pair, query, self.np_random.random) if asked else NOBODY
+        obeys = asked and problem.rules.obey
+        taken = int(problem.signal_action[signal] if obeys else action[1 + signal])
+        if not self._allowed(state)[taken]:
             raise InputError(
-                f"the action {problem.actions[taken]!r} is forbidden in state "
-                f"{problem.states[state]!r}"
+                f"the action {core.actions[taken]!r} is forbidden in state {self.labels[state]!r}"
             )
-        self._pair = self._world.move_once(pair, taken, self.np_random.random)
+        layer = 0 if core.signal_layer is None else int(core.signal_layer[signal])
+        move = layer * len(core.actions) + taken
+        self._pair = self._world.move_once(pair, move, self.np_random.random)
+        reward = core.reward.at(*map(np.asarray, (pair, state, query, signal, move)))
+        human, advice = self._signals[signal] if asked else (None, None)
         seen, info = self._observed(
-            {"asked": asked, "advice": advice, "action": problem.actions[taken]}
+            {"asked": asked, "human": human, "advice": advice, "action": core.actions[taken]}
         )
-        return (
-            seen,
-            float(problem.reward[pair, taken] - asked * problem.ask_cost[state]),
-            self._pair >= problem.pairs,
-            False,
-            info,
-        )
+        return seen, float(reward), self._pair >= core.pairs, False, info
+
+    def _allowed(self, state: int) -> Any:
+        return self.problem.allowed[state % len(self.problem.states)]
 
     def _observed(self, info: dict[str, Any]) -> tuple[int, dict[str, Any]]:
-        problem = self.problem
-        if self._pair >= problem.pairs:
-            return len(problem.states) + self._pair - problem.pairs, info | {
-                "action_mask": np.zeros(len(problem.actions), np.int8)
-            }
-        state = int(problem.pair_state[self._pair])
-        return state, info | {"action_mask": problem.allowed[state].astype(np.int8)}
+        core = self._core
+        if self._pair >= core.pairs:
+            nothing = np.zeros(len(core.actions), np.int8)
+            return len(core.states) + self._pair - core.pairs, info | {"action_mask": nothing}
+        state = int(core.pair_state[self._pair])
+        return state, info | {"action_mask": self._allowed(state).astype(np.int8)}

@@ -12,7 +12,6 @@ from toc_opt.learning.fitting import NOT_ASKED, Fitter, freshness
 from toc_opt.learning.log import Log, read_log
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules, checked_number
-from toc_opt.problems.structure import factored
 from toc_opt.tables.table import Labels
 
 OVERRIDES_PER_CELL = 100
@@ -49,7 +48,7 @@ def fitter_for(log: Log, persistent: bool = False) -> Fitter:
     if heard[:, -1].any():
         counts = replace(counts, advice_labels=(*counts.advice_labels, NOT_ASKED))
     state, advice = np.nonzero(heard)
-    return Fitter(counts, state, advice, persistent)
+    return Fitter(counts=counts, pair_state=state, pair_advice=advice, persistent=persistent)
 
 
 def identified(fitter: Fitter, experiments: bool) -> FloatArray:
@@ -109,7 +108,7 @@ def estimate(
     rules = Rules(
         forbidden=forbidden if lacking.any() else None, never_ask=silent if silent.any() else None
     )
-    problem = replace(factored(fitter.problem(discount, rules, name)), counts=counts.to_table())
+    problem = replace(fitter.problem(discount, rules, name), counts=counts.to_table())
     count = fitter.per_cell(counts.count)[~forbidden[fitter.pair_state]]
     notes = [
         *log.notes,
@@ -137,7 +136,12 @@ def estimate(
         )
         * bool(silent.any()),
     ]
-    return Estimate(problem, int(counts.count.sum()), p_value, tuple(filter(None, notes)))
+    return Estimate(
+        problem=problem,
+        rows=int(counts.count.sum()),
+        fresh_p_value=p_value,
+        notes=tuple(filter(None, notes)),
+    )
 
 
 def _refusal(

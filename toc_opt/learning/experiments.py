@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 
 from toc_opt.answers.solving import attempt
-from toc_opt.arrays import FloatArray, one_hot
+from toc_opt.arrays import FloatArray
+from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.policy import Policy
 from toc_opt.learning.online import Learning, learn
 from toc_opt.parallel import results_in_order
 from toc_opt.planning.causal import CausalModel
 from toc_opt.planning.controller import simulate_controller
 from toc_opt.planning.memory import to_pomdp
 from toc_opt.planning.planner import plan_within
-from toc_opt.policies.evaluation import policy_of
-from toc_opt.policies.policy import Policy
 from toc_opt.policies.simulation import simulate
 from toc_opt.problems.problem import Problem
 from toc_opt.watch import Watch
@@ -138,14 +138,14 @@ def run_experiments(
     problem, clock = medical(table_3_gives), clock or Watch()
     if clock.over:
         return None
-    anyhow = np.ones(problem.allowed.shape)
-    following = np.broadcast_to(one_hot(problem.advice_action, len(problem.actions)), problem.shape)
+    following = problem.signal_action[:, None] == np.arange(len(problem.actions))
     policies: dict[str, Policy | None] = {
         name: attempt(problem, budget, Watch()).policy
         for name, budget in {"exp": 0, **HYBRIDS, "ctf": 1}.items()
     }
     policies["human"], policies["random"] = (
-        policy_of(problem, np.full(len(anyhow), ask), anyhow, following) for ask in (1.0, 0.0)
+        problem.reduced.policy(PolicyTable.of(problem.core, ask, following))
+        for ask in ([0, 1], [1, 0])
     )
     runs = {
         name: simulate(problem, policy, episodes, seed=seed, clock=clock)

@@ -18,8 +18,10 @@ from toc_opt.arrays import (
     row_sums,
     scale_rows,
 )
+from toc_opt.core.dynamics import check_size
+from toc_opt.core.queries import SOLE_HUMAN, Queries
 from toc_opt.learning.log import Counts
-from toc_opt.problems.problem import Problem, check_size
+from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules
 
 NOT_ASKED = "(not asked)"
@@ -32,7 +34,7 @@ def _shares(matrix: Sparse) -> Sparse:
     return scale_rows(sparse.csr_array(matrix), ratio(1.0, row_sums(matrix)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Fitter:
     """Fits problems with fixed labels and pairs to the counts, or to resamples of them."""
 
@@ -40,6 +42,7 @@ class Fitter:
     pair_state: IntArray
     pair_advice: IntArray
     persistent: bool
+    human: str = SOLE_HUMAN
 
     @cached_property
     def lookup(self) -> IntArray:
@@ -165,7 +168,8 @@ class Fitter:
         counts = self.counts if times is None else self.counts.weighted(times)
         states, state = len(counts.states), self.pair_state
         draw, moves, reward = self.cells(counts)
-        if times is not None and discount == 1:  # a trace of every ending keeps episodes finite
+        if times is not None and (discount == 1 or rules.average):
+            # A trace of every move keeps a resample from trapping the process.
             moves = _shares(moves + _TRACE * self._whole)
         starts = counts.starts if counts.starts.any() else self.counts.starts
         start = (np.bincount(counts.state, starts, states) / starts.sum())[state]
@@ -177,22 +181,22 @@ class Fitter:
             )
             opening = np.where(np.bincount(state, heard)[state] > 0, heard, draw)
         return Problem(
-            name,
-            discount,
-            counts.states,
-            counts.terminal,
-            counts.advice_labels,
-            counts.advice_labels,
-            counts.actions,
-            state,
-            self.pair_advice,
-            start * opening,
-            None if self.persistent else draw,
-            transition,
-            moves[:, states:],
-            np.eye(len(counts.advice_labels))[self.pair_advice],
-            reward,
-            rules,
+            name=name,
+            discount=discount,
+            states=counts.states,
+            terminal=counts.terminal,
+            hidden=counts.advice_labels,
+            queries=Queries((self.human,), (counts.advice_labels,)),
+            actions=counts.actions,
+            pair_state=state,
+            pair_hidden=self.pair_advice,
+            initial=start * opening,
+            draw=None if self.persistent else draw,
+            transition=transition,
+            ending=moves[:, states:],
+            says=np.eye(len(counts.advice_labels))[self.pair_advice],
+            reward=reward,
+            rules=rules,
         )
 
     @cached_property
@@ -228,7 +232,7 @@ def freshness(counts: Counts) -> float | None:
     column_total = np.bincount(column, weight)[column]
     least = np.full(len(counts.states), np.inf)
     np.minimum.at(least, arrives, column_total / total)
-    found = []
+    p_values = []
     for before in (counts.advice[rows].astype(np.int64), step):
         row = merged(before, arrives, 5 / least[arrives])
         _, some, cell = np.unique(
@@ -238,5 +242,5 @@ def freshness(counts: Counts) -> float | None:
         statistic = (np.bincount(cell, weight) ** 2 / expected).sum() - weight.sum()
         sizes = [np.bincount(arrives[np.unique(x, return_index=True)[1]]) for x in (row, column)]
         freedom = (np.maximum(sizes[0] - 1, 0) * np.maximum(sizes[1] - 1, 0)).sum()
-        found.append(float(chdtrc(freedom, max(statistic, 0))) if freedom else 1.0)
-    return min(2 * min(found), 1.0)
+        p_values.append(float(chdtrc(freedom, max(statistic, 0))) if freedom else 1.0)
+    return min(2 * min(p_values), 1.0)

@@ -6,7 +6,7 @@ from choosing the policy on the same data, and is found by solving resamples ane
 tightened until the fitted use, plus both, is within the stated limit.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
@@ -14,17 +14,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from toc_opt.answers.solution import Solution, checked
+from toc_opt.answers.solution import Solution
+from toc_opt.answers.solving import concluded
 from toc_opt.arrays import FloatArray, ratio
+from toc_opt.core.policy import Policy
+from toc_opt.core.streams import Constraint
 from toc_opt.learning.margins import NO_MARGIN, Margin, SolutionWithMargin, tightened
 from toc_opt.learning.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
 from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.parallel import results_in_order
-from toc_opt.policies.constraints import Constraint, constraints_of
 from toc_opt.policies.evaluation import evaluate
-from toc_opt.policies.policy import Policy
-from toc_opt.problems.problem import Problem
-from toc_opt.problems.structure import staged
+from toc_opt.problems.problem import Problem, budgeted
+from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Answer
 from toc_opt.watch import Watch
 from toc_opt.wording import percent
@@ -41,16 +42,16 @@ _RESAMPLES_SOLVED = 20
 _MOST_CELLS_KEPT = 5_000_000
 
 
-def _readings(problem: Problem, policy: Policy, constraints: Sequence[Constraint]) -> FloatArray:
+def _readings(problem: Problem, policy: Policy, budget: float) -> FloatArray:
     """Return rows of the use and the limit of each constraint, signed so that less use is safer."""
     worth = evaluate(problem, policy)
-    sides = [-1.0 if constraint.kind == "at_least" else 1.0 for constraint in constraints]
-    return np.asarray(np.transpose([c.reading(worth) for c in constraints]) * sides)
+    constraints = budgeted(worth.core, budget).constraints
+    return np.transpose([(c.side * worth.reading(c), c.side * c.limit) for c in constraints])
 
 
 def _optimism(
     resampler: Resampler,
-    constraints: Sequence[Constraint],
+    budget: float,
     chosen: Policy,
     tight: tuple[Problem, float],
     number: int,
@@ -62,10 +63,7 @@ def _optimism(
     if own is None or watch.over:
         return None
     understated = [
-        (
-            _readings(resampler.problem, policy, constraints)
-            - _readings(resample, policy, constraints)
-        )[0]
+        (_readings(resampler.problem, policy, budget) - _readings(resample, policy, budget))[0]
         for policy in (own, chosen)
     ]
     return np.asarray(understated[0] - understated[1])
@@ -123,7 +121,7 @@ class MarginSearch:
         if ours.value is not None and self.problem.sign * (ours.value - (theirs.value or 0)) >= 0:
             return final
         if ours.bound is not None:
-            merged = self._repaired(replace(ours, policy=theirs.policy), budget, final.amounts)
+            merged = self._repaired(replace(ours, table=theirs.table), budget, final.amounts)
             if merged.policy is not None:
                 return _Trial(merged, final.amounts, needed={})
         return replace(pilot, solution=replace(theirs, stop=ours.stop))
@@ -133,18 +131,20 @@ class MarginSearch:
     ) -> Solution:
         """Return a solution moved within margins no narrower than its own, so its bound holds."""
         answer = Answer(
-            solution.stop,
-            solution.formulation,
-            solution.policy,
-            None if solution.bound is None else self.problem.sign * solution.bound,
-            solution.bound_source,
+            stop=solution.stop,
+            formulation=solution.formulation,
+            table=solution.table,
+            bound=None if solution.bound is None else self.problem.sign * solution.bound,
+            bound_source=solution.bound_source,
         )
         gap = solution.gap if solution.status == "optimal" else 0.0
         tight = tightened(self.problem, budget, amounts)
-        return checked(*tight, solution.backend, answer, gap or 0.0, Watch())
+        return concluded(*tight, solution.backend, answer, Settings(Watch(), gap or 0.0))
 
-    def _constraints(self, budget: float) -> list[Constraint]:
-        return [] if self.confidence == NO_MARGIN else constraints_of(staged(self.problem), budget)
+    def _constraints(self, budget: float) -> tuple[Constraint, ...]:
+        if self.confidence == NO_MARGIN:
+            return ()
+        return budgeted(self.problem.core, budget).constraints
 
     def _pilot(self, budget: float, watch: Watch) -> _Trial:
         return self._settled(budget, _within(0.3, quick_solution), {}, watch)
@@ -213,10 +213,10 @@ class MarginSearch:
         """
         policy, constraints = trial.solution.policy, self._constraints(budget)
         assert policy is not None
-        used, limits = _readings(self.problem, policy, constraints)
+        used, limits = _readings(self.problem, policy, budget)
         try:
             most = 2 * _FEWEST_RESAMPLES if hurry else self._resampler.usual_count
-            reach = self._spread(policy, constraints, used, most, watch)
+            reach = self._spread(policy, budget, used, most, watch)
             if reach is None:
                 return trial
             if not hurry and ((reach > 0) & (used + 5 * reach > limits)).any():
@@ -228,11 +228,12 @@ class MarginSearch:
             )
         needed = {}
         for constraint, use, limit, more in zip(constraints, used, limits, reach, strict=True):
-            likely = use + more if constraint.share is None else min(use + more, 1.0)
+            of_asks = constraint.amount.by_query is not None
+            likely = min(use + more, 1.0) if of_asks and constraint.per else use + more
             if likely - limit > 1e-7 * max(abs(limit), abs(use)):
                 # The error in a count of asks shrinks with the count.
                 aim = use + spare * more
-                within = limit * use / aim if constraint.per_ask is not None else limit - aim + use
+                within = limit * use / aim if of_asks else limit - aim + use
                 needed[constraint.name] = float(limit - within)
         return replace(trial, needed=needed)
 
@@ -244,14 +245,14 @@ class MarginSearch:
         if number in self._resamples:
             return self._resamples[number]
         resample = self._resampler.fitted(self._resampler.times(number))
-        if (number + 1) * staged(resample).facts()["transitions"] <= _MOST_CELLS_KEPT:
+        if (number + 1) * resample.transition.nnz <= _MOST_CELLS_KEPT:
             self._resamples[number] = resample
         return resample
 
     def _spread(
         self,
         policy: Policy,
-        constraints: Sequence[Constraint],
+        budget: float,
         used: FloatArray,
         most: int,
         watch: Watch,
@@ -264,7 +265,7 @@ class MarginSearch:
         for number in range(most):
             if watch.over or (part.over and number >= _FEWEST_RESAMPLES):
                 break
-            errors.append(_readings(self._resample(number), policy, constraints)[0] - used)
+            errors.append(_readings(self._resample(number), policy, budget)[0] - used)
         if len(errors) < _FEWEST_RESAMPLES:
             return None
         normal = stdtrit(len(errors) - 1, self.confidence) * np.std(errors, axis=0, ddof=1)
@@ -276,8 +277,8 @@ class MarginSearch:
         self, budget: float, policy: Policy, amounts: Mapping[str, float], watch: Watch
     ) -> None:
         if budget not in self._optimism:
-            constraints, tight = self._constraints(budget), tightened(self.problem, budget, amounts)
-            work = partial(_optimism, self._resampler, constraints, policy, tight)
+            tight = tightened(self.problem, budget, amounts)
+            work = partial(_optimism, self._resampler, budget, policy, tight)
             results = results_in_order(work, range(_RESAMPLES_SOLVED), watch, self._executor)
             if rows := [row for row in results if row is not None]:
                 self._optimism[budget] = np.maximum(np.mean(rows, axis=0), 0.0)
@@ -287,7 +288,8 @@ class MarginSearch:
         solution = trial.solution
         if solution.policy is not None:
             policy = following_unseen_advice(self.problem, solution.policy)
-            worth = evaluate(self.problem, policy).lightened()
+            worth = evaluate(self.problem, policy)
+            worth.lighten()
             solution = replace(solution, policy=policy, evaluation=worth)
         solution = replace(
             solution,

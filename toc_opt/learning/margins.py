@@ -31,7 +31,7 @@ def tightened(
 ) -> tuple[Problem, float]:
     """Return the problem and budget with each named constraint tighter by so much.
 
-    An amount is in the units of the constraint's `reading`.
+    An amount is in the units of the constraint's limit. Caps hold whatever is true, and need none.
     """
 
     def moved(limit: float | None, name: str, direction: int) -> float | None:
@@ -45,6 +45,10 @@ def tightened(
         rules = replace(
             rules,
             max_asks=rules.max_asks and fewer(rules.max_asks, "max_asks"),
+            humans=tuple(
+                replace(own, budget=own.budget and fewer(own.budget, f"human_budget[{own.name}]"))
+                for own in rules.humans
+            ),
             groups=tuple(
                 replace(group, budget=fewer(group.budget, f"group[{group.name}]"))
                 for group in rules.groups

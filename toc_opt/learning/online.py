@@ -14,16 +14,17 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, normalised
+from toc_opt.arrays import FloatArray, normalised, one_hot
 from toc_opt.core.criteria import Criterion
+from toc_opt.core.dynamics import check_size
 from toc_opt.core.mdp import Mdp
+from toc_opt.core.policy import Policy
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.streams import Stream
+from toc_opt.core.world import World
 from toc_opt.errors import InputError, UnsuitableError, unknown
-from toc_opt.policies.evaluation import evaluate, policy_of
-from toc_opt.policies.policy import Policy
-from toc_opt.problems.problem import Problem, check_size
-from toc_opt.problems.world import World
+from toc_opt.policies.evaluation import evaluate
+from toc_opt.problems.problem import Problem
 from toc_opt.watch import Watch
 
 AGENTS = ("experimental", "counterfactual")
@@ -121,13 +122,15 @@ def learn(
     hears = agent == "counterfactual"
     if problem.discount == 1 or problem.rules.in_force():
         raise UnsuitableError("MoRMax needs a discount below 1, and keeps no modelling options")
+    if len(problem.humans) > 1:
+        raise UnsuitableError("MoRMax learns with one human, and this problem has several")
     if min(episodes, steps, samples) < 1 or (
         bernoulli and not 0 <= problem.reward.min() <= problem.reward.max() <= 1
     ):
         raise InputError(
             "episodes, steps and samples must be positive, and Bernoulli rewards in [0, 1]"
         )
-    if warm_start and (not hears or (problem.advice_action < 0).any()):
+    if warm_start and (not hears or (problem.signal_action[1:] < 0).any()):
         raise UnsuitableError(
             "watching the human informs only a counterfactual agent, and only if advice "
             "names actions"
@@ -140,20 +143,20 @@ def learn(
     most = max(problem.reward.max(), float(bernoulli), 0) / (1 - problem.discount)
     learner, world = (
         _MoRMax(states * kinds, actions, problem.discount, most, samples),
-        World(problem),
+        World(problem.core),
     )
     chance, starts = random.Random(seed), np.random.default_rng(seed)
     state_of, rewards, followed = (
         problem.pair_state.tolist(),
         problem.reward.tolist(),
-        problem.advice_action.tolist(),
+        problem.signal_action[1:].tolist(),
     )
 
     def sight(pair: int) -> int:
         if pair >= problem.pairs:
             return -1
         return int(
-            state_of[pair] * kinds + (world.advice_once(pair, chance.random) if hears else 0)
+            state_of[pair] * kinds + (world.signal_once(pair, 1, chance.random) - 1 if hears else 0)
         )
 
     def episode(length: int, watching: bool) -> tuple[float, int]:
@@ -178,7 +181,9 @@ def learn(
         for row, best in zip(greedy, learner.best, strict=True):
             row[best] = 1
         greedy = np.broadcast_to(normalised(greedy).reshape(states, kinds, actions), problem.shape)
-        return policy_of(problem, np.full(states, float(hears)), greedy.mean(axis=1), greedy)
+        act = np.hstack([greedy.mean(axis=1, keepdims=True), greedy])
+        ask = one_hot(np.full(states, int(hears)), 2)
+        return Policy.table(problem.states, problem.queries, problem.actions, ask, act)
 
     while warm_start > 0:
         warm_start -= episode(min(warm_start, steps), True)[1]

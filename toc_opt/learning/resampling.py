@@ -5,26 +5,27 @@ on the blocks left out. So the intervals include what is lost by fitting noise.
 """
 
 from concurrent.futures import Executor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.references import fixed_asking
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import solve_within
 from toc_opt.arrays import FloatArray
+from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError
 from toc_opt.learning.fitting import Fitter
 from toc_opt.learning.log import Counts
 from toc_opt.learning.margins import margin_of, tightened
 from toc_opt.parallel import results_in_order
 from toc_opt.policies.evaluation import evaluate
-from toc_opt.policies.policy import Policy
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules
 from toc_opt.sampling import Interval
-from toc_opt.solvers.interface import Settings
+from toc_opt.solvers.adapters import Settings
 from toc_opt.watch import Watch
 from toc_opt.wording import percent, shown
 
@@ -86,14 +87,18 @@ class Resampler:
     """Refits an estimated problem to resamples of its own counts."""
 
     def __init__(self, problem: Problem, seed: int) -> None:
-        if problem.counts is None or not problem.reveals:
+        if problem.counts is None or len(problem.humans) > 1 or not problem.core.reveals:
             raise InputError("this needs a problem from toc-opt estimate, which keeps its counts")
         counts = Counts.of(
             problem.counts, problem.states, problem.terminal, problem.advice, problem.actions
         )
         self.problem, self.seed, self.blocks = problem, seed, np.unique(counts.block)
         self.fitter = Fitter(
-            counts, problem.pair_state, problem.human.argmax(axis=1), problem.draw is None
+            counts=counts,
+            pair_state=problem.pair_state,
+            pair_advice=problem.says.argmax(axis=1),
+            persistent=problem.draw is None,
+            human=problem.humans[0],
         )
         refit = self.fitted(None)
         alike = np.allclose(refit.reward, problem.reward, rtol=1e-6) and np.allclose(
@@ -126,7 +131,7 @@ class Resampler:
 
 def quick_solution(problem: Problem, budget: float, watch: Watch) -> Solution:
     """Return a good solution soon, with no attempt at a proof where that is hard."""
-    climbs = problem.draw is None and not problem.rules.deterministic
+    climbs = not problem.reduced.core.fresh and not problem.rules.deterministic
     settings = Settings(
         watch.part(1.0, 10.0) if problem.rules.deterministic else watch,
         options={"starts": 2} if climbs else {},
@@ -139,18 +144,17 @@ def _scores(
 ) -> list[float]:
     times = resampler.times(number)
     train, test = resampler.fitted(times, rules), resampler.fitted(1.0 * (times == 0))
-    silent = replace(rules, must_ask=None, never_ask=np.ones(len(train.states), dtype=bool))
     asking = quick_solution(train, budget, watch).policy
-    if watch.over:
+    if watch.over or (silent := fixed_asking(train, "never_ask")) is None:
         return []
-    alone = quick_solution(replace(train, rules=silent), 1.0, watch).policy
+    alone = quick_solution(silent, 1.0, watch).policy
     if asking is None or alone is None or watch.over:
         return []
-    found = evaluate(test, asking)
+    held_out = evaluate(test, asking)
     return [
-        found.value,
-        found.ask_share,
-        found.reward - evaluate(test, alone).reward,
+        held_out.value,
+        held_out.ask_share,
+        held_out.reward - evaluate(test, alone).reward,
         evaluate(train, chosen).ask_share,
     ]
 

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import one_hot
+from toc_opt.arrays import csr, entry_rows
+from toc_opt.core.policy import Policy
+from toc_opt.core.queries import NOBODY
 from toc_opt.learning.fitting import NOT_ASKED
-from toc_opt.policies.policy import Policy
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.structure import staged
-from toc_opt.tables.table import Labels
 
 
 def following_unseen_advice(problem: Problem, policy: Policy) -> Policy:
@@ -18,13 +17,26 @@ def following_unseen_advice(problem: Problem, policy: Policy) -> Policy:
     The log gives no ground to override such advice, and the fitted value does not depend on it.
     Where all advice names actions, an action that was never advised at all gains a rule too.
     """
-    timed, advice = staged(problem), policy.advice
+    advice, actions, known = policy.advice, len(policy.actions), len(policy.queries.of_signal)
+    if len(policy.queries.humans) > 1:
+        return policy
     if set(advice) <= {*policy.actions, NOT_ASKED}:
         advice += tuple(action for action in policy.actions if action not in advice)
-    added = len(advice) - len(policy.advice)
-    advised = np.hstack([policy.advised, np.repeat(policy.alone[:, None], added, axis=1)])
-    named = Labels.of(advice).positions(policy.actions)
-    unseen = np.pad(~timed.heard, ((0, 0), (0, added)), constant_values=True)
-    state, heard = np.nonzero(unseen & (named >= 0) & timed.allowed[:, named])
-    advised[state, heard] = one_hot(named[heard], len(policy.actions))
-    return replace(policy, advice=advice, advised=advised)
+    queries = replace(policy.queries, advice=(advice,))
+    signal = np.arange(len(queries.of_signal))
+    named = queries.signal_advice.positions(policy.actions)
+    unseen = np.pad(
+        ~problem.core.possible, ((0, 0), (0, len(signal) - known)), constant_values=True
+    )
+    follows = (unseen & (named >= 0) & problem.allowed[:, named])[policy.rule_state].ravel()
+    # Added advice starts from acting alone, and moves the memory as any other advice does.
+    first = np.arange(len(policy.asks))[:, None] * known
+    rows = policy.choices[(first + np.where(signal < known, signal, NOBODY)).ravel()]
+    after_ask = policy.choices.indices[policy.choices.indptr[first[:, 0] + NOBODY + 1]] // actions
+    row, (memory, action) = entry_rows(rows), np.divmod(rows.indices, actions)
+    rule, heard = np.divmod(row, len(signal))
+    memory = np.where(heard < known, memory, after_ask[rule])
+    action = np.where(follows[row], named[heard], action)
+    choices = csr(rows.data, row, memory * actions + action, rows.shape)
+    choices.data[np.repeat(np.diff(choices.indptr) == 1, np.diff(choices.indptr))] = 1.0
+    return policy.but(queries=queries, choices=choices)

@@ -20,52 +20,43 @@ from toc_opt.arrays import (
     row_sums,
     scale_rows,
 )
-from toc_opt.models.occupation import Formulation, open_advised, open_alone
-from toc_opt.models.pairs import PairLayout, pair_layout, shared_cells
+from toc_opt.core.core import Core
+from toc_opt.core.informed import Arrivals
+from toc_opt.models.choices import taken
+from toc_opt.models.occupation import Formulation
+from toc_opt.models.pairs import PairLayout, doubtful_cells, pair_layout
 from toc_opt.models.program import Rows
-from toc_opt.problems.problem import Problem, derived
 from toc_opt.tables.table import Labels
 
 WIDENING = 1e-8
 """Added to each side of a range. Much less, and solvers call feasible programs infeasible."""
 
 
-def posteriors(problem: Problem, arrivals: Sparse) -> tuple[Sparse, IntArray, IntArray]:
-    """Split rows over pairs by state; return the parts, and the row and the state of each."""
-    arrivals = sparse.csr_array(arrivals).sorted_indices()
-    row, state = entry_rows(arrivals), problem.pair_state[arrivals.indices]
-    first = np.flatnonzero(
-        np.append(True, (row[1:] != row[:-1]) | (state[1:] != state[:-1]))[: len(row)]
-    )
-    parts = (arrivals.data, arrivals.indices, np.append(first, arrivals.nnz))
-    return sparse.csr_array(parts, shape=(len(first), problem.pairs)), row[first], state[first]
-
-
-@derived
-def belief_ranges(problem: Problem) -> tuple[FloatArray, FloatArray]:
+def belief_ranges(core: Core) -> tuple[FloatArray, FloatArray]:
     """Return the least and the most probability of each pair given its state, under any policy.
 
     The belief is a mixture of what the start and each move into the state would give.
     """
-    if problem.draw is not None:
-        return np.maximum(problem.draw - WIDENING, 0), np.minimum(problem.draw + WIDENING, 1)
-    moves = np.flatnonzero((problem.allowed[problem.pair_state] & problem.live[:, None]).ravel())
-    moves = moves if problem.discount > 0 else moves[:0]
-    parts, _, state = posteriors(
-        problem, sparse.vstack([problem.initial[None, :], problem.transition[moves]])
+    if core.draw is not None:
+        return np.maximum(core.draw - WIDENING, 0), np.minimum(core.draw + WIDENING, 1)
+    made = (core.open_move & core.live[:, None]).ravel() & (core.criterion.discount > 0)
+    arrivals = Arrivals.by_state(core.mdp)
+    parts = arrivals.weights[np.flatnonzero(np.append(made, True)[arrivals.move])]
+    parts, state = (
+        scale_rows(parts, 1 / row_sums(parts)),
+        core.pair_state[parts.indices[parts.indptr[:-1]]],
     )
-    parts = scale_rows(parts, 1 / row_sums(parts))
-    low, high = np.ones(problem.pairs), np.zeros(problem.pairs)
+    low, high = np.ones(core.pairs), np.zeros(core.pairs)
     np.minimum.at(low, parts.indices, parts.data)
     np.maximum.at(high, parts.indices, parts.data)
-    ways = np.bincount(state, minlength=len(problem.states))[problem.pair_state]
-    low[(np.bincount(parts.indices, minlength=problem.pairs) < ways) | (ways == 0)] = 0
+    ways = np.bincount(state, minlength=len(core.states))[core.pair_state]
+    low[(np.bincount(parts.indices, minlength=core.pairs) < ways) | (ways == 0)] = 0
     high[ways == 0] = 1
     return np.maximum(low - WIDENING, 0), np.minimum(high + WIDENING, 1)
 
 
 @dataclass(frozen=True, eq=False)
-class Choices:
+class ChoiceSpread:
     """The occupation of each choice at each pair of its state.
 
     Attributes
@@ -77,37 +68,34 @@ class Choices:
     spread : sparse array of shape (rows, variables)
     """
 
-    problem: Problem
+    core: Core
     state: IntArray
     first: IntArray
     spread: Sparse
 
     @classmethod
-    def of(cls, layout: PairLayout) -> "Choices":
-        problem = layout.occupation.problem
-        actions, size = len(problem.actions), np.diff(problem.first_pair)
-        stacked = sparse.vstack([layout.x["alone"], layout.asks, layout.x["advised"]], format="csr")
-        # Each choice as (state, row of its first pair in `stacked`); later pairs are looked up.
-        alone_state, action = np.nonzero(open_alone(problem))
-        ask_state = np.flatnonzero(problem.may_ask)
-        cells = shared_cells(problem)
-        cell, advised_action = np.nonzero(open_advised(problem)[cells])
-        state = np.concatenate([alone_state, ask_state, cells[cell] // len(problem.advice)])
-        choice = np.repeat(np.arange(len(state)), size[state])
-        pair = ranges(problem.first_pair[state], size[state])
-        kind = np.searchsorted(
-            [len(alone_state), len(alone_state) + len(ask_state)], choice, "right"
+    def of(cls, layout: PairLayout) -> "ChoiceSpread":
+        core, runs = layout.runs.core, layout.runs
+        (_, _, actions), humans, size = (
+            core.shape,
+            len(core.queries.humans),
+            np.diff(core.first_pair),
         )
-        row = np.empty(len(pair), dtype=np.int64)
-        row[kind == 0] = pair[kind == 0] * actions + action[choice[kind == 0]]
-        row[kind == 1] = problem.reward.size + pair[kind == 1]
-        own = choice[kind == 2] - len(alone_state) - len(ask_state)
-        keys = layout.pair.astype(np.int64) * problem.heard.size + layout.cell
-        run = np.searchsorted(keys, pair[kind == 2] * problem.heard.size + cells[cell[own]])
-        row[kind == 2] = problem.reward.size + problem.pairs + run * actions + advised_action[own]
-        order = np.argsort(state[choice], kind="stable")
+        state, signal, action = np.nonzero(core.open_choice & doubtful_cells(core)[:, :, None])
+        pair, choice = (
+            ranges(core.first_pair[state], size[state]),
+            np.repeat(np.arange(len(state)), size[state]),
+        )
+        acts = runs.find(pair, signal[choice]) * actions + action[choice]
+        asking, human = np.nonzero(core.open_query[:, 1:])
+        asks = ranges(core.first_pair[asking], size[asking]) * humans + np.repeat(
+            human, size[asking]
+        )
+        state = np.append(state, asking)
+        order = np.argsort(np.repeat(state, size[state]), kind="stable")
+        spread = sparse.vstack([layout.chosen[acts], layout.asks[asks]], format="csr")[order]
         state = np.sort(state)
-        return cls(problem, state, np.append(0, np.cumsum(size[state])), stacked[row[order]])
+        return cls(core, state, np.append(0, np.cumsum(size[state])), spread)
 
     def cuts(self, normals: Sparse, state: IntArray) -> tuple[Sparse, IntArray, IntArray]:
         """Return ``normal @ occupation`` for each normal over pairs and each choice in its state.
@@ -118,48 +106,47 @@ class Choices:
         counts = np.searchsorted(self.state, state, "right") - begin
         normal, choice = np.repeat(np.arange(len(state)), counts), ranges(begin, counts)
         rows = normals[normal]
-        shift = (self.first[choice] - self.problem.first_pair[state[normal]])[entry_rows(rows)]
+        shift = (self.first[choice] - self.core.first_pair[state[normal]])[entry_rows(rows)]
         placed = csr(
             rows.data, entry_rows(rows), rows.indices + shift, (len(choice), self.spread.shape[0])
         )
         return placed @ self.spread, normal, choice
 
 
-def range_normals(problem: Problem, pair: IntArray, edge: FloatArray, side: float) -> Sparse:
+def range_normals(core: Core, pair: IntArray, edge: FloatArray, side: float) -> Sparse:
     """Return normals over pairs for ``side * (belief[pair] - edge) <= 0``."""
-    own = csr(1.0, np.arange(len(pair)), pair, (len(pair), problem.pairs))
-    return sparse.csr_array(
-        side * (own - scale_rows(problem.by_state[problem.pair_state[pair]], edge))
-    )
+    own = csr(1.0, np.arange(len(pair)), pair, (len(pair), core.pairs))
+    return sparse.csr_array(side * (own - scale_rows(core.by_state[core.pair_state[pair]], edge)))
 
 
 def belief_rows(layout: PairLayout, low: FloatArray, high: FloatArray) -> list[Rows]:
     """Return the cuts that hold each choice's occupation to the belief ranges."""
-    problem, choices, blocks = layout.occupation.problem, Choices.of(layout), []
+    core, choices, blocks = layout.runs.core, ChoiceSpread.of(layout), []
     for name, edge, side, useful in (
         ("belief_low", low, -1, low > 0),
         ("belief_high", high, 1, high < 1),
     ):
-        pair = np.flatnonzero(useful & (np.diff(problem.first_pair) > 1)[problem.pair_state])
-        state = problem.pair_state[pair]
-        matrix, normal, choice = choices.cuts(range_normals(problem, pair, edge[pair], side), state)
+        pair = np.flatnonzero(useful & (np.diff(core.first_pair) > 1)[core.pair_state])
+        state = core.pair_state[pair]
+        matrix, normal, choice = choices.cuts(range_normals(core, pair, edge[pair], side), state)
         number = choice - np.searchsorted(choices.state, state[normal])
-        index = {key: axis[pair[normal]] for key, axis in problem.pair_labels().items()}
+        index = taken(core.pair_labels(), pair[normal])
         index["choice"] = Labels(number, tuple(map(str, range(number.max(initial=0) + 1))))
         blocks.append(Rows(name, index, matrix, 0.0, False))
     return blocks
 
 
-def belief_size(problem: Problem) -> float:
+def belief_size(core: Core) -> float:
     """Return about how many nonzeros the belief LP has."""
-    pairs, actions = np.diff(problem.first_pair).astype(float), len(problem.actions)
-    shared = np.bincount(shared_cells(problem) // len(problem.advice), minlength=len(pairs))
-    return float(2 * pairs**2 @ (actions * (2 + shared)) + 2 * problem.transition.nnz)
+    pairs, choices = (
+        np.diff(core.first_pair).astype(float),
+        len(core.actions) * (1 + doubtful_cells(core).sum(axis=1)),
+    )
+    return float(2 * pairs**2 @ choices + 2 * core.transition.nnz)
 
 
-def belief_lp(problem: Problem, budget: float) -> Formulation:
+def belief_lp(core: Core) -> Formulation:
     """Return the relaxation that keeps, of Eqs. 10-11, only the belief cuts."""
-    layout = pair_layout(problem, [], every_advice=True)
-    rows = [*layout.rows, *belief_rows(layout, *belief_ranges(problem))]
-    program = layout.occupation.program(budget, layout.columns, rows)
-    return Formulation("belief", "relaxation", problem, budget, program, layout.occupation.policy)
+    layout = pair_layout(core, every_advice=True)
+    rows = [*layout.rows, *belief_rows(layout, *belief_ranges(core))]
+    return layout.occupation.formulation("belief", "relaxation", layout.columns, rows)

@@ -3,61 +3,60 @@
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, Sparse, one_hot
+from toc_opt.arrays import FloatArray, IntArray
+from toc_opt.core.core import Core
+from toc_opt.core.evaluation import PolicyTable
 from toc_opt.models.beliefs import belief_ranges, belief_rows
-from toc_opt.models.linear_forms import fresh_parts
-from toc_opt.models.occupation import Formulation, Index, cell_index, state_index, with_actions
+from toc_opt.models.choices import Runs, ask_index, per_action, summing
+from toc_opt.models.linear_forms import FreshLayout
+from toc_opt.models.occupation import Formulation, counting_steps, exact_unless_average
 from toc_opt.models.pairs import pair_layout
-from toc_opt.models.product_forms import action_rows, choice_columns, choice_rows
+from toc_opt.models.policy_space import PolicySpace
 from toc_opt.models.program import Rows, selectors
-from toc_opt.policies.evaluation import policy_of
-from toc_opt.policies.full_information import step_limit
-from toc_opt.policies.policy import Policy
-from toc_opt.problems.problem import Problem
+
+_STEPS_WITHOUT_LIMIT = 1e3
+"""For each pair, where a free loop leaves the steps without a limit."""
 
 
-def integer_form(problem: Problem, budget: float) -> Formulation:
+def integer_form(core: Core) -> Formulation:
     """Return the program in which only the one chosen action of each rule may carry occupation.
 
     A binary choice times the visits is linear, so Eqs. 10-11 need no products. It is exact for
-    deterministic stationary memoryless policies.
+    deterministic stationary memoryless policies. Where a loop costs nothing, it covers only those
+    that take at most a thousand steps for each pair, and so is a restriction.
     """
-    cells, actions = np.flatnonzero(problem.heard), len(problem.actions)
-    choices = choice_columns(problem, cells, integer=True)
-    if problem.draw is not None:
-        columns, occupation, rows = fresh_parts(problem, choices)
+    cells = Runs.of_cells(core, core.possible)
+    space = PolicySpace(cells)
+    if core.fresh:
+        fresh = FreshLayout.of(core)
+        columns = [*fresh.columns(counting_steps(core)), *space.columns(integer=True)]
+        x = selectors(columns)
+        occupation, asks = fresh.occupation(x), x["asks"]
+        rows = [*occupation.flow_rows(by_landing=True), fresh.hears(x)]
     else:
-        layout = pair_layout(problem, choices, every_advice=True)
-        columns, occupation = layout.columns, layout.occupation
-        rows = [*layout.rows, *belief_rows(layout, *belief_ranges(problem))]
-    x, steps, states = selectors(columns), step_limit(problem)[0], state_index(problem)
-
-    def only_if(name: str, index: Index, used: Sparse) -> Rows:
-        return Rows(
-            f"only_{name}", index, sparse.csr_array(used - steps * x[f"p_{name}"]), 0.0, False
-        )
-
-    rows += [
-        *choice_rows(problem, cells, x),
-        only_if("alone", with_actions(problem, states), occupation.alone),
-        only_if("ask", states, occupation.asks),
-        only_if(
-            "advised",
-            with_actions(problem, cell_index(problem, cells)),
-            occupation.advised[action_rows(problem, cells)],
-        ),
-    ]
-
-    def policy(point: FloatArray) -> Policy:
-        alone = (x["p_alone"] @ point).reshape(-1, actions)
-        advised = np.zeros(problem.shape)
-        advised[problem.heard] = (x["p_advised"] @ point).reshape(-1, actions)
-        picks = [
-            one_hot(np.where(allowed, weights, -1).argmax(axis=-1), actions)
-            for weights, allowed in ((alone, problem.allowed), (advised, problem.allowed_advised))
-        ]
-        return policy_of(problem, np.round(x["p_ask"] @ point), *picks)
-
-    return Formulation(
-        "mip", "exact", problem, budget, occupation.program(budget, columns, rows), policy
+        layout = pair_layout(core, space.columns(integer=True), every_advice=True)
+        columns, occupation, x = layout.columns, layout.occupation, layout.x
+        rows = [*layout.rows, *belief_rows(layout, *belief_ranges(core))]
+        asks = sparse.kron(core.by_state, sparse.eye_array(len(core.queries.humans))) @ layout.asks
+    limited = core.step_limit.steps < np.inf
+    steps = core.step_limit.steps if limited else _STEPS_WITHOUT_LIMIT * core.pairs
+    runs = occupation.runs
+    by_cell = (
+        per_action(core, summing(runs.cell, core.possible.size)[cells.cell]) @ occupation.heard
     )
+    excess = sparse.csr_array(by_cell - steps * cells.variables("p_", x))
+
+    def only_if(at: IntArray) -> Rows:
+        return Rows("", {}, excess[at], 0.0, False)
+
+    def table(point: FloatArray) -> PolicyTable:
+        return space.table(x, point).likeliest()
+
+    states = ask_index(core, {"state": core.states})
+    rows += [
+        *space.rows(x),
+        *cells.rows("only_", only_if),
+        Rows("only_ask", states, sparse.csr_array(asks - steps * x["p_ask"]), 0.0, False),
+    ]
+    role = exact_unless_average(core) if limited else "restriction"
+    return occupation.formulation("mip", role, columns, rows, table=table)

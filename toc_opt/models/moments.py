@@ -9,7 +9,7 @@ Order d has monomials up to degree 2d. Both relaxations multiply the flow equati
 and the constraints and belief cuts by probabilities. The SDP adds moment matrices.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from math import comb
 from typing import Any
@@ -17,14 +17,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, ranges
+from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, ranges, scale_rows
+from toc_opt.core.core import Core
+from toc_opt.core.queries import NOBODY
+from toc_opt.core.streams import Stream
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.beliefs import belief_lp, belief_ranges, range_normals
-from toc_opt.models.occupation import Formulation, Occupation, open_advised, open_alone, per_action
-from toc_opt.models.program import Columns, Program, Rows
-from toc_opt.policies.constraints import constraints_of
-from toc_opt.policies.full_information import step_limit
-from toc_opt.problems.problem import Problem
+from toc_opt.models.choices import Runs, action_rows, per_action, summing
+from toc_opt.models.occupation import Formulation, Occupation, flows
+from toc_opt.models.program import Columns, Rows
 from toc_opt.tables.table import Labels
 
 _MOST_RLT_TERMS = 600_000
@@ -33,12 +34,10 @@ _MOST_BYTES = 4e9
 _MOST_CONES = 20_000
 
 
-def _free_counts(problem: Problem) -> IntArray:
+def _free_counts(core: Core) -> IntArray:
     """Return how many of each state's probabilities are free."""
-    advised = (open_advised(problem).sum(axis=1) - 1).clip(0).reshape(problem.heard.shape)
-    return np.asarray(
-        open_alone(problem).sum(1) + problem.may_ask - 1 + (advised * problem.heard).sum(1)
-    )
+    after = (core.open_choice.sum(axis=2) - 1).clip(0) * core.possible
+    return np.asarray(core.open_query.sum(axis=1) - 1 + after.sum(axis=1))
 
 
 @dataclass(frozen=True)
@@ -51,13 +50,13 @@ class Size:
     """The entries of the dense blocks that an interior-point method factorises."""
 
 
-def estimate(problem: Problem, order: int) -> Size:
+def estimate(core: Core, order: int) -> Size:
     """Return the size of the relaxation; order 0 stands for RLT."""
-    own, states, pairs = int(_free_counts(problem).max()), len(problem.states), problem.pairs
+    own, states, pairs = int(_free_counts(core).max()), len(core.states), core.pairs
     group, groups = (own * states, 1) if states <= 2 else (own, states)
     monomials = groups * comb(group + max(2 * order - 1, 1), group)
-    moves = problem.transition.nnz * (1 if problem.draw is None else pairs / states)
-    factors = own + len(problem.advice) + 1
+    moves = core.transition.nnz * (1 if core.draw is None else pairs / states)
+    factors = own + core.shape[1]
     terms = monomials * moves * (own + 1) / 2 + 4.0 * pairs**2 * factors**2 * 2
     if order == 0:
         return Size(terms, 0, 0)
@@ -68,30 +67,38 @@ def estimate(problem: Problem, order: int) -> Size:
     )
 
 
-def _coordinates(problem: Problem) -> tuple[Sparse, Sparse, Sparse, IntArray]:
-    """Return alone, ask and advised probabilities as forms in (1, free ones), and their states."""
-    states, advice, actions = problem.shape
-    owner = np.append(-1, np.repeat(np.arange(states), _free_counts(problem)))
-    forms = np.zeros((states, actions + 1 + advice * actions, len(owner)))
-    free = iter(range(1, len(owner)))
+def _coordinates(core: Core) -> tuple[Sparse, IntArray]:
+    """Return each (state, signal, action)'s joint probability as a form in (1, the free ones).
 
-    def share_out(rows: Any, allowed: Any, total: Any) -> None:
-        first, *others = np.flatnonzero(allowed)
-        for row in others:
-            rows[row, next(free)] = 1
-        rows[first] = total - rows.sum(axis=0)
+    Also returns the state of each of those coordinates.
+    """
+    (states, signals, actions), counts = core.shape, _free_counts(core)
+    owner, blocks = np.append(-1, np.repeat(np.arange(states), counts)), []
+    for state, first in enumerate((np.cumsum(counts) - counts).tolist()):
+        forms = np.zeros((signals, actions, counts[state] + 1))
+        free, open_ = iter(range(1, counts[state] + 1)), core.open_choice[state]
 
-    alone, advised = open_alone(problem), open_advised(problem).reshape(problem.shape)
-    for state, rows in enumerate(forms):
-        share_out(rows[: actions + 1], [*alone[state], problem.may_ask[state]], owner < 0)
-        for heard in np.flatnonzero(problem.heard[state] & problem.may_ask[state]):
-            after = rows[actions + 1 :].reshape(advice, actions, -1)[heard]
-            share_out(after, advised[state, heard], rows[actions])
-    alone, ask, advised = (
-        sparse.csr_array(part.reshape(-1, len(owner)))
-        for part in np.split(forms, [actions, actions + 1], axis=1)
-    )
-    return alone, ask, advised, owner
+        def share_out(allowed: Any, total: FloatArray, free: Any = free) -> FloatArray:
+            rows = np.zeros((len(allowed), len(total)))
+            last, *others = np.flatnonzero(allowed)
+            for row in others:
+                rows[row, next(free)] = 1
+            rows[last] = total - rows.sum(axis=0)
+            return rows
+
+        whole = share_out(
+            [*open_[NOBODY], *core.open_query[state, 1:]], np.eye(1, forms.shape[2])[0]
+        )
+        forms[NOBODY] = whole[:actions]
+        for signal in np.flatnonzero(core.possible[state, 1:] & open_[1:].any(axis=1)) + 1:
+            forms[signal] = share_out(
+                open_[signal], whole[actions - 1 + core.queries.of_signal[signal]]
+            )
+        row, column = np.nonzero(flat := forms.reshape(signals * actions, -1))
+        blocks.append(
+            csr(flat[row, column], row, column + first * (column > 0), (len(flat), len(owner)))
+        )
+    return sparse.vstack(blocks, format="csr"), owner
 
 
 class _Moments:
@@ -143,57 +150,62 @@ def _numbered(name: str, matrix: Sparse, limit: float = 0.0, equal: bool = False
 class _Hierarchy:
     """The relaxation of one order. Measure `pairs` is the distribution of the policy itself."""
 
-    def __init__(self, problem: Problem, order: int) -> None:
-        self.problem, self.order = problem, max(order, 1)
-        self.alone, self.ask, self.advised, self.owner = _coordinates(problem)
-        self.moments = _Moments(problem.pairs + 1, len(self.owner), 2 * self.order)
+    def __init__(self, core: Core, order: int) -> None:
+        self.core, self.order = core, max(order, 1)
+        self.joint, self.owner = _coordinates(core)
+        self.moments = _Moments(core.pairs + 1, len(self.owner), 2 * self.order)
         self.unit = sparse.eye_array(len(self.owner), format="csr")
-        self.measure = sparse.eye_array(problem.pairs + 1, format="csr")
-        self.acting = (
-            per_action(problem, problem.by_state.T) @ self.alone
-            + per_action(problem, problem.hearing) @ self.advised
-        )
-        states, advice, actions = problem.shape
-        every = sparse.vstack([self.alone, self.advised], format="csr")
-        state = np.append(
-            np.repeat(np.arange(states), actions), np.repeat(np.arange(states), advice * actions)
-        )
-        used = np.diff(every.indptr) > 0
-        self.factors, self.factor_state = every[used], state[used]
+        self.measure = sparse.eye_array(core.pairs + 1, format="csr")
+        states, signals, actions = core.shape
+        self.acting = per_action(core, core.signal_matrix) @ self.joint
+        self.runs = Runs.of_pairs(core, core.says > 0)
+        self.likely = core.says[self.runs.pair, self.runs.signal]
+        used = np.flatnonzero(np.diff(self.joint.indptr))
+        self.factors, self.factor_state = self.joint[used], used // (signals * actions)
         self.groups = [list(range(states))] if states <= 2 else [[s] for s in range(states)]
-        low, high = belief_ranges(problem)
+        low, high = belief_ranges(core)
         pair, tight = (
-            np.arange(problem.pairs),
-            np.flatnonzero((high < 1) & (np.diff(problem.first_pair) > 2)[problem.pair_state]),
+            np.arange(core.pairs),
+            np.flatnonzero((high < 1) & (np.diff(core.first_pair) > 2)[core.pair_state]),
         )
         low = low * (1 - 1e-4)  # keeps the corners of a range apart, for interior-point methods
         cuts = -sparse.vstack(
-            [range_normals(problem, pair, low, -1), range_normals(problem, tight, high[tight], 1)]
+            [range_normals(core, pair, low, -1), range_normals(core, tight, high[tight], 1)]
         )
         self.cuts = sparse.csr_array(
             sparse.hstack([cuts, sparse.csr_array((cuts.shape[0], 1))], format="csr")
         )
-        self.cut_state = problem.pair_state[np.append(pair, tight)]
+        self.cut_state = core.pair_state[np.append(pair, tight)]
 
     def monomials(self, states: list[int], degree: int) -> IntArray:
         own = np.flatnonzero(np.isin(self.owner, [-1, *states]))
         return np.array(list(combinations_with_replacement(own, degree)))
 
-    def totals(self, *multiplier: Sparse) -> tuple[int, int, int, int]:
-        """Add acts, visits, asks and one, each times every row of a product of forms."""
-        problem, count, expect = self.problem, multiplier[0].shape[0], self.moments.expect
-        cell, by = _grid(problem.reward.size, count)
-        acts = expect(
-            self.measure[cell // len(problem.actions)],
-            self.acting[cell],
-            *(f[by] for f in multiplier),
+    def by_pair(self, forms: Sparse, *multiplier: Sparse) -> int:
+        """Add the visits to each pair times its own forms, times each row of a product."""
+        row, by = _grid(forms.shape[0], multiplier[0].shape[0])
+        pair = row // (forms.shape[0] // self.core.pairs)
+        return self.moments.expect(self.measure[pair], forms[row], *(f[by] for f in multiplier))
+
+    def alone(self, *multiplier: Sparse) -> int:
+        """Add the plain expectation of every row of a product of forms."""
+        return self.moments.expect(self.measure[np.full(multiplier[0].shape[0], -1)], *multiplier)
+
+    def earned(self, stream: Stream) -> Sparse:
+        """Return the expected amount of one step from each pair, as a form."""
+        core, runs, actions = self.core, self.runs, np.arange(self.core.shape[2])
+        assert runs.pair is not None
+        pair, state, query, signal = (
+            x[:, None] for x in (runs.pair, runs.state, runs.query, runs.signal)
         )
-        pair, by = _grid(problem.pairs, count)
-        visits = expect(self.measure[pair], *(f[by] for f in multiplier))
-        asks = expect(
-            self.measure[pair], self.ask[problem.pair_state[pair]], *(f[by] for f in multiplier)
+        amounts = (self.likely[:, None] * stream.at(pair, state, query, signal, actions)).ravel()
+        forms = (
+            summing(np.repeat(runs.pair, len(actions)), core.pairs, amounts)
+            @ self.joint[action_rows(core, runs.cell)]
         )
-        return acts, visits, asks, expect(self.measure[np.full(count, problem.pairs)], *multiplier)
+        forms.data[np.abs(forms.data) < 1e-14 * np.abs(amounts).max()] = 0  # amounts that cancel
+        forms.eliminate_zeros()
+        return forms
 
     def matrix(self, weights: Sparse, states: list[int], degree: int, *factor: Sparse) -> int:
         """Add the moment matrix over monomials in some states, or its localisation at a factor."""
@@ -205,7 +217,7 @@ class _Hierarchy:
 
     def cones(self) -> list[int]:
         places = [(self.measure[[-1]], group) for group in self.groups]
-        for pair, state in enumerate(self.problem.pair_state):
+        for pair, state in enumerate(self.core.pair_state):
             others = [g for g in self.groups if g != [state]] or self.groups
             places += [(self.cuts[[pair]], sorted({state, *group})) for group in others]
         cones = [self.matrix(weights, states, self.order) for weights, states in places]
@@ -228,95 +240,83 @@ class _Hierarchy:
             self.moments.expect(self.measure[np.full(len(self.factor_state), -1)], self.factors),
         ]
 
-    def build(self, budget: float, semidefinite: bool) -> tuple[Program, Occupation, list[Sparse]]:
-        problem, expect = self.problem, self.moments.expect
+    def build(self, name: str, semidefinite: bool) -> tuple[Formulation, list[Sparse]]:
+        """Return the relaxation, and each state's own moment matrix."""
+        core, runs, expect = self.core, self.runs, self.moments.expect
         monomials = np.unique(
             np.vstack([self.monomials(g, 2 * self.order - 1) for g in self.groups]), axis=0
         )
-        flows = self.totals(*(self.unit[column] for column in monomials.T))
-        plain, limited = self.totals(self.unit[[0]]), [self.totals(self.factors)]
+        times, ones = (
+            [self.unit[column] for column in monomials.T],
+            self.unit[np.zeros(core.pairs, dtype=int)],
+        )
+        moved = self.by_pair(self.acting, *times), self.by_pair(ones, *times), self.alone(*times)
+        multipliers = [[self.factors]]
         if self.order > 1:
             group = np.zeros_like(self.factor_state) if len(self.groups) == 1 else self.factor_state
             one, other = np.nonzero(np.triu(group[:, None] == group))
-            limited.append(self.totals(self.factors[one], self.factors[other]))
-        in_state = sparse.csr_array(problem.by_state @ self.measure[: problem.pairs])
-        heard = sparse.csr_array(problem.hearing.T @ self.measure[: problem.pairs])
-        actions = len(problem.actions)
-        alone = expect(in_state[np.arange(self.alone.shape[0]) // actions], self.alone)
-        advised = expect(heard[np.arange(self.advised.shape[0]) // actions], self.advised)
-        products = self.products()
-        cones = self.cones() if semidefinite else []
-        own = [
-            self.matrix(in_state[[s]], [s], 1) for s in range(len(problem.states))
-        ] * semidefinite
-        keys, found = self.moments.matrices()
+            multipliers.append([self.factors[one], self.factors[other]])
+        limited = [
+            (row.limit, self.by_pair(self.earned(row.stream), *multiplier), self.alone(*multiplier))
+            for row in core.rows
+            for multiplier in multipliers
+        ]
+        weights = scale_rows(self.measure[runs.pair], self.likely)[
+            np.repeat(np.arange(len(runs)), core.shape[2])
+        ]
+        heard, certain = (
+            expect(weights, self.joint[action_rows(core, runs.cell)]),
+            self.alone(self.unit[[0]]),
+        )
+        products, cones = self.products(), self.cones() if semidefinite else []
+        in_state = sparse.csr_array(core.by_state @ self.measure[: core.pairs])
+        own = [self.matrix(in_state[[s]], [s], 1) for s in range(len(core.states) * semidefinite)]
+        keys, matrices = self.moments.matrices()
 
-        def over(weights: Any, rows: Sparse) -> Sparse:
+        def over(weights: Any, handle: int) -> Sparse:
             """Combine rows indexed by (member, multiplier) over their members."""
-            weights = sparse.csr_array(weights)
+            weights, rows = sparse.csr_array(weights), matrices[handle]
             return (
-                sparse.kron(
-                    weights, sparse.eye_array(rows.shape[0] // weights.shape[1]), format="csr"
-                )
+                sparse.kron(weights, sparse.eye_array(rows.shape[0] // weights.shape[1]), "csr")
                 @ rows
             )
 
-        acts, visits, _, one = (found[handle] for handle in flows)
-        inflow = over(problem.discount * (problem.transition @ problem.arrival).T, acts)
-        rows = [
-            _numbered("one", found[plain[3]], 1.0, True),
-            _numbered("flow", visits - inflow - over(problem.initial[:, None], one), equal=True),
-            _numbered("product", -sparse.vstack([found[handle] for handle in products])),
-        ]
-        times = []
-        for constraint in constraints_of(problem, budget):
-            for acts, _, asks, one in (
-                [found[handle] for handle in handles] for handles in limited
-            ):
-                used = -constraint.limit * one
-                if constraint.per_step is not None:
-                    used += over(
-                        np.broadcast_to(constraint.per_step, problem.reward.shape).reshape(1, -1),
-                        acts,
-                    )
-                if constraint.per_ask is not None:
-                    used += over(constraint.per_ask[None, problem.pair_state], asks)
-                times.append(used)
-        if times:
-            rows.append(_numbered("limit_product", sparse.vstack(times)))
-        occupation = Occupation(
-            problem,
-            found[plain[0]],
-            problem.by_state @ found[plain[2]],
-            found[alone],
-            found[advised],
-        )
+        acts, visits, plain = moved
+        rows = [_numbered("one", matrices[certain], 1.0, True)]
+        for flow in flows(core):
+            balance = (
+                over(flow.on_visits, visits)
+                - over(flow.on_acts, acts)
+                - over(flow.inflow[:, None], plain)
+            )
+            rows.append(_numbered(flow.name, balance, equal=True))
+        rows.append(_numbered("product", -sparse.vstack([matrices[handle] for handle in products])))
+        if limited:
+            used = [
+                over(np.ones((1, core.pairs)), by) - limit * matrices[one]
+                for limit, by, one in limited
+            ]
+            rows.append(_numbered("limit_product", sparse.vstack(used)))
         names = {"number": Labels(np.arange(len(keys)), tuple(map(str, range(len(keys)))))}
-        columns = [Columns("moment", names, each=max(step_limit(problem)[0], 1.0))]
-        program = occupation.program(budget, columns, rows)
-        return (
-            Program(
-                program.objective,
-                columns,
-                program.rows,
-                sorted((found[h] for h in cones), key=lambda cone: cone.shape[0]),
-            ),
-            occupation,
-            [found[h] for h in own],
+        columns = [Columns("moment", names, each=max(core.step_limit.steps, 1.0))]
+        relaxation = Occupation.of(runs, matrices[heard]).formulation(
+            name, "relaxation", columns, rows
         )
+        ordered = sorted((matrices[handle] for handle in cones), key=lambda cone: cone.shape[0])
+        program = replace(relaxation.program, cones=ordered)
+        return replace(relaxation, program=program), [matrices[handle] for handle in own]
 
 
-def rlt_form(problem: Problem, budget: float) -> Formulation:
+def rlt_form(core: Core) -> Formulation:
     """Return the RLT relaxation with belief cuts; if that is too large, its one-state products."""
-    if estimate(problem, 0).terms > _MOST_RLT_TERMS:
-        return belief_lp(problem, budget)
-    program, occupation, _ = _Hierarchy(problem, 0).build(budget, semidefinite=False)
-    return Formulation("rlt", "relaxation", problem, budget, program, occupation.policy)
+    if estimate(core, 0).terms > _MOST_RLT_TERMS:
+        return belief_lp(core)
+    return _Hierarchy(core, 0).build("rlt", semidefinite=False)[0]
 
 
-def check_moment_size(problem: Problem, order: int) -> None:
+def check_moment_size(core: Core, order: int) -> None:
     """Refuse at once a relaxation that cannot fit in memory."""
-    size = estimate(problem, order)
+    size = estimate(core, order)
     if size.terms * _BYTES_PER_TERM > _MOST_BYTES or size.cones > _MOST_CONES:
         raise UnsuitableError(
             f"the order-{order} SDP would take about {size.terms * _BYTES_PER_TERM / 1e9:.3g} GB "
@@ -325,10 +325,11 @@ def check_moment_size(problem: Problem, order: int) -> None:
         )
 
 
-def moment_form(problem: Problem, budget: float, order: int = 1) -> Formulation:
+def moment_form(core: Core, order: int = 1) -> Formulation:
     """Return the moment relaxation of an order, with the RLT products and belief cuts."""
-    check_moment_size(problem, order)
-    program, occupation, own = _Hierarchy(problem, order).build(budget, semidefinite=True)
+    check_moment_size(core, order)
+    name = "sdp" if order == 1 else f"sdp{order}"
+    relaxation, own = _Hierarchy(core, order).build(name, semidefinite=True)
 
     def describe(point: FloatArray) -> dict[str, Any]:
         """Return the largest rank of a state's moment matrix. At rank one it is flat."""
@@ -337,7 +338,4 @@ def moment_form(problem: Problem, budget: float, order: int = 1) -> Formulation:
         rank = max(int((np.linalg.eigvalsh(matrix) > noise).sum()) for matrix in matrices)
         return {"order": order, "rank": rank, "flat": rank == 1}
 
-    name = "sdp" if order == 1 else f"sdp{order}"
-    return Formulation(
-        name, "relaxation", problem, budget, program, occupation.policy, describe=describe
-    )
+    return replace(relaxation, describe=describe)

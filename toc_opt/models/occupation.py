@@ -3,25 +3,25 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, ratio
+from toc_opt.arrays import FloatArray, Sparse
+from toc_opt.core.core import Core
+from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.graph import components
+from toc_opt.core.streams import Stream
+from toc_opt.models.choices import Index, MakeColumns, Runs, over_actions, per_action, summing
 from toc_opt.models.program import Columns, Program, Rows
-from toc_opt.policies.constraints import Constraint, constraints_of
-from toc_opt.policies.evaluation import Evaluation, policy_of
-from toc_opt.policies.full_information import step_limit
-from toc_opt.policies.policy import Policy
 from toc_opt.problems.problem import Problem
 from toc_opt.tables.table import Labels
 
-Index = dict[str, Labels]
+Role: TypeAlias = Literal["exact", "relaxation", "restriction"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Formulation:
     """A program, with the way back from its points to policies.
 
@@ -29,81 +29,100 @@ class Formulation:
     ----------
     role : {"exact", "relaxation", "restriction"}
         A bound on an exact program or a relaxation is a bound on the problem.
-    problem : Problem
+    core : Core
         The reduced problem that the program states.
-    policy : callable
+    table : callable
         The policy that a point stands for, or is rounded to.
     point : callable, optional
-        The point of a policy, given its evaluation.
+        The point of an evaluated policy.
     describe : callable, optional
         Facts about a point that are worth reporting.
+    problem, budget
+        What `toc_opt.formulate` was given.
     """
 
     name: str
-    role: Literal["exact", "relaxation", "restriction"]
-    problem: Problem
-    budget: float
+    role: Role
+    core: Core
     program: Program
-    policy: Callable[[FloatArray], Policy]
-    point: Callable[[Policy, Evaluation], FloatArray] | None = None
+    occupation: "Occupation"
+    table: Callable[[FloatArray], PolicyTable]
+    point: Callable[[Evaluation], FloatArray] | None = None
     describe: Callable[[FloatArray], dict[str, Any]] | None = None
+    problem: Problem | None = None
+    budget: float = 1.0
 
     def __repr__(self) -> str:
         rows, columns = self.program.matrix.shape
         return f"<Formulation {self.name!r} ({self.role}): {columns:,} variables, {rows:,} rows>"
 
-
-def state_index(problem: Problem, state: IntArray | None = None) -> Index:
-    return {
-        "state": Labels(np.arange(len(problem.states)) if state is None else state, problem.states)
-    }
-
-
-def cell_index(problem: Problem, cell: IntArray) -> Index:
-    """Return the labels of (state, advice) cells, numbered in C order."""
-    state, advice = np.divmod(cell, len(problem.advice))
-    return state_index(problem, state) | {"advice": Labels(advice, problem.advice)}
+    def prices(self, multipliers: FloatArray) -> FloatArray:
+        """Return the multiplier of each of the core's constraints, given those of all rows."""
+        prices, seen = [], {constraint.kind: 0 for constraint in self.core.constraints}
+        for constraint in self.core.constraints:
+            span = self.program.row_span(constraint.kind)
+            prices.append(0.0 if span is None else multipliers[span][seen[constraint.kind]])
+            seen[constraint.kind] += 1
+        return np.maximum(prices, 0.0)
 
 
-def with_actions(problem: Problem, index: Index) -> Index:
-    """Return the index with each member repeated for each action."""
-    count, actions = len(next(iter(index.values()))), len(problem.actions)
-    member, action = np.divmod(np.arange(count * actions, dtype=np.int32), actions)
-    repeated = {name: axis[member] for name, axis in index.items()}
-    return repeated | {"action": Labels(action, problem.actions)}
+def counting_steps(core: Core, overlap: int = 1) -> MakeColumns:
+    """Return the maker of variables that count steps; each step counts in at most `overlap`."""
+    steps = core.step_limit.steps
+
+    def make(name: str, index: Index, allowed: Any) -> Columns:
+        return Columns(
+            name, index, np.where(np.ravel(allowed), np.inf, 0.0), steps, steps * overlap
+        )
+
+    return make
 
 
-def per_action(problem: Problem, matrix: Sparse) -> Sparse:
-    """Return the matrix applied to each action separately."""
-    return sparse.csr_array(
-        sparse.kron(matrix, sparse.eye_array(len(problem.actions)), format="csr")
-    )
+def exact_unless_average(core: Core) -> Role:
+    """Under the average, a policy's flow can also lie in states that its start never reaches."""
+    return "relaxation" if core.criterion.average else "exact"
 
 
-def over_actions(problem: Problem, rows: Sparse) -> Sparse:
-    """Return the sums of each run of rows that differ only in action."""
-    count, actions = rows.shape[0], len(problem.actions)
-    return csr(1.0, np.arange(count) // actions, np.arange(count), (count // actions, count)) @ rows
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """Eq. 6 as ``on_visits @ visits - on_acts @ acts == inflow``, under a name and labels."""
+
+    name: str
+    index: Index
+    on_visits: Sparse
+    on_acts: Sparse
+    inflow: FloatArray
 
 
-def occupation_columns(
-    problem: Problem, name: str, index: Index, allowed: np.ndarray | bool = True, overlap: int = 1
-) -> Columns:
-    """Return variables that count discounted steps; each step counts in at most `overlap`."""
-    steps = step_limit(problem)[0]
-    upper = np.where(np.ravel(allowed), np.inf, 0.0)
-    return Columns(name, index, upper, steps, steps * overlap)
+def flows(core: Core, by_landing: bool = False) -> list[Flow]:
+    """Return the flow equations for each pair or each landing, under the core's criterion.
 
-
-def open_alone(problem: Problem) -> np.ndarray:
-    """Return the (states, actions) choices that may be made without an ask."""
-    return problem.allowed & ~problem.must_ask[:, None]
-
-
-def open_advised(problem: Problem) -> np.ndarray:
-    """Return the (states * advice, actions) choices that may be made after an ask."""
-    allowed = problem.allowed_advised & problem.may_ask[:, None, None]
-    return np.asarray(allowed.reshape(-1, len(problem.actions)))
+    Under the average they lose the start, and each part of the process that is cut off from the
+    rest keeps the share that starts in it.
+    """
+    leaving = summing(core.landing, len(core.start))
+    arriving = core.criterion.discount * sparse.csr_array(core.transition.T)
+    if by_landing:
+        flow = Flow(
+            "flow",
+            {"state": core.states} if core.fresh else core.pair_labels(),
+            leaving,
+            arriving,
+            core.start,
+        )
+    else:
+        identity = sparse.eye_array(core.pairs, format="csr")
+        flow = Flow("flow", core.pair_labels(), identity, core.arrival.T @ arriving, core.initial)
+    if not core.criterion.average:
+        return [flow]
+    part = components(core.chain(core.open_move.astype(float)), "weak")
+    within = summing(part, part.max() + 1)
+    parts = {"part": Labels.of(range(within.shape[0]))} if part.any() else {}
+    nothing = sparse.csr_array((within.shape[0], arriving.shape[1]))
+    return [
+        Flow("flow", flow.index, flow.on_visits, flow.on_acts, 0 * flow.inflow),
+        Flow("total", parts, within @ leaving, nothing, within @ core.start),
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,75 +131,89 @@ class Occupation:
 
     Attributes
     ----------
+    runs : Runs
+        Of pairs.
+    heard : sparse array of shape (runs * actions, variables)
+        The occupation of each pair, signal and action.
     acts : sparse array of shape (pairs * actions, variables)
-    asks : sparse array of shape (states, variables)
-    alone : sparse array of shape (states * actions, variables)
-    advised : sparse array of shape (states * advice * actions, variables)
+        Its sum over signals.
     """
 
-    problem: Problem
+    runs: Runs
+    heard: Sparse
     acts: Sparse
-    asks: Sparse
-    alone: Sparse
-    advised: Sparse
+
+    @classmethod
+    def of(cls, runs: Runs, heard: Sparse) -> "Occupation":
+        assert runs.pair is not None
+        return cls(runs, heard, per_action(runs.core, summing(runs.pair, runs.core.pairs)) @ heard)
+
+    @property
+    def core(self) -> Core:
+        return self.runs.core
 
     @cached_property
     def visits(self) -> Sparse:
-        return over_actions(self.problem, self.acts)
+        return over_actions(self.core, self.acts)
 
-    def total(self, per_step: FloatArray | None, per_ask: FloatArray | None) -> FloatArray:
-        """Return the coefficients of a total, as in `Evaluation.total`."""
-        total = np.zeros(self.acts.shape[1])
-        if per_step is not None:
-            total += np.broadcast_to(per_step, self.problem.reward.shape).ravel() @ self.acts
-        return total if per_ask is None else total + per_ask @ self.asks
-
-    def state_flow(self) -> Rows:
-        """Eq. 6 summed over each state's hidden values, for fresh problems."""
-        problem = self.problem
-        matrix = (
-            problem.by_state @ self.visits - problem.discount * (self.acts.T @ problem.transition).T
+    def total(self, stream: Stream) -> FloatArray:
+        """Return the coefficients of a stream's total."""
+        runs, actions = self.runs, np.arange(self.core.shape[2])
+        assert runs.pair is not None
+        places = (x[:, None] for x in (runs.pair, runs.state, runs.query, runs.signal))
+        pair, state, query, signal = places
+        rest = Stream(None, stream.by_query, stream.by_signal).at(
+            pair, state, query, signal, actions
         )
-        return Rows(
-            "flow",
-            state_index(problem),
-            sparse.csr_array(matrix),
-            problem.by_state @ problem.initial,
-        )
+        by_action = 0.0 if stream.by_action is None else stream.by_action
+        moves = np.broadcast_to(by_action, (self.core.pairs, len(actions)))
+        return np.asarray(moves.ravel() @ self.acts + rest.ravel() @ self.heard)
 
-    def pair_flow(self) -> Rows:
-        """Eq. 6: visits to a pair are the starts there plus the discounted arrivals."""
-        problem = self.problem
-        arrivals = (self.acts.T @ problem.transition @ problem.arrival).T
-        matrix = sparse.csr_array(self.visits - problem.discount * arrivals)
-        return Rows("flow", problem.pair_labels(), matrix, problem.initial)
+    def flow_rows(self, by_landing: bool = False) -> list[Rows]:
+        """Eq. 6: visits are the starts plus the discounted arrivals."""
+        return [
+            Rows(
+                f.name,
+                f.index,
+                sparse.csr_array(f.on_visits @ self.visits - f.on_acts @ self.acts),
+                f.inflow,
+            )
+            for f in flows(self.core, by_landing)
+        ]
 
-    def constraint_rows(self, constraints: Sequence[Constraint]) -> list[Rows]:
+    def constraint_rows(self) -> list[Rows]:
         """Eq. 9 and the user's other limits, a block for each kind."""
-        blocks = []
-        for kind, members in groupby(sorted(constraints, key=lambda c: c.kind), lambda c: c.kind):
-            same = list(members)
-            named = kind not in ("budget", "max_asks")
-            index = {"name": Labels.of(c.label for c in same)} if named else {}
-            rows = [sparse.csr_array(self.total(c.per_step, c.per_ask)[None, :]) for c in same]
-            limits = np.array([c.limit for c in same])
-            blocks.append(Rows(kind, index, sparse.vstack(rows, format="csr"), limits, False))
+        core, blocks = self.core, []
+        for kind in sorted({constraint.kind for constraint in core.constraints}):
+            same = [at for at, constraint in enumerate(core.constraints) if constraint.kind == kind]
+            names = Labels.of(core.constraints[at].label for at in same)
+            matrix = sparse.vstack(
+                [sparse.csr_array(self.total(core.rows[at].stream)[None, :]) for at in same],
+                format="csr",
+            )
+            limits = np.array([core.rows[at].limit for at in same])
+            blocks.append(
+                Rows(kind, {"name": names} if any(names.names) else {}, matrix, limits, False)
+            )
         return blocks
 
-    def program(self, budget: float, columns: Sequence[Columns], rows: Sequence[Rows]) -> Program:
-        """Return the program with these rows, the problem's constraints and its objective."""
-        problem = self.problem
-        limits = self.constraint_rows(constraints_of(problem, budget))
-        return Program(self.total(problem.reward, -problem.ask_cost), columns, [*rows, *limits])
+    def program(self, columns: Sequence[Columns], rows: Sequence[Rows]) -> Program:
+        """Return the program with these rows, the core's constraints and its objective."""
+        return Program(self.total(self.core.reward), columns, [*rows, *self.constraint_rows()])
 
-    def policy(self, point: FloatArray) -> Policy:
+    def formulation(
+        self, name: str, role: Role, columns: Sequence[Columns], rows: Sequence[Rows], **rest: Any
+    ) -> Formulation:
+        """Return the formulation of `program`, whose policy by default follows the occupation."""
+        parts: dict[str, Any] = {"program": self.program(columns, rows), "table": self.table} | rest
+        return Formulation(name=name, role=role, core=self.core, occupation=self, **parts)
+
+    def by_cell(self, point: FloatArray) -> FloatArray:
+        """Return a point's occupation by state, signal and action."""
+        core = self.core
+        heard = (self.heard @ np.maximum(point, 0)).reshape(len(self.runs), -1)
+        return np.asarray(summing(self.runs.cell, core.possible.size) @ heard).reshape(core.shape)
+
+    def table(self, point: FloatArray) -> PolicyTable:
         """Return the policy that divides each state's occupation as the point does."""
-        problem, point = self.problem, np.maximum(point, 0)
-        alone, asks = (self.alone @ point).reshape(problem.allowed.shape), self.asks @ point
-        ask = ratio(asks, asks + alone.sum(axis=1))
-        return policy_of(problem, ask, alone, (self.advised @ point).reshape(problem.shape))
-
-
-def pair_cells(problem: Problem) -> Sparse:
-    """Return the (states * advice, pairs) matrix that places pairs which the advice reveals."""
-    return sparse.csr_array(problem.hearing.T)
+        return PolicyTable.following(self.core, self.by_cell(point))

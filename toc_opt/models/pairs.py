@@ -1,30 +1,22 @@
 """Occupation variables for each pair: the linear part of every nonconvex formulation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import IntArray, Sparse, csr, entry_rows
-from toc_opt.models.occupation import (
-    Index,
-    Occupation,
-    cell_index,
-    occupation_columns,
-    open_advised,
-    open_alone,
-    over_actions,
-    per_action,
-    with_actions,
-)
+from toc_opt.arrays import BoolArray, Sparse, scale_rows
+from toc_opt.core.core import Core
+from toc_opt.core.queries import NOBODY
+from toc_opt.models.choices import Runs, ask_index, move_index, over_actions, summing
+from toc_opt.models.occupation import Occupation, counting_steps
 from toc_opt.models.program import Columns, Rows, selectors
-from toc_opt.problems.problem import Problem, check_size
-from toc_opt.tables.table import Labels
 
 
-def shared_cells(problem: Problem) -> IntArray:
-    """Return the (state, advice) cells in which the advice leaves the hidden value in doubt."""
-    return np.flatnonzero(np.bincount(problem.hearing.indices, minlength=problem.heard.size) > 1)
+def doubtful_cells(core: Core) -> BoolArray:
+    """Return the (state, signal) cells that leave the hidden value in doubt, and all of silence."""
+    return np.asarray((core.cell_pairs > 1) | (np.arange(core.shape[1]) == NOBODY))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,86 +29,57 @@ class PairLayout:
 
     Attributes
     ----------
-    pair, cell : ndarray
-        The pair and the (state, advice) cell of each run of `advised` variables.
     x : dict
         The selector of each block of variables.
-    asks : sparse array of shape (pairs, variables)
+    chosen : sparse array of shape (runs * actions, variables)
+    asks : sparse array of shape (pairs * humans, variables)
     """
 
     columns: list[Columns]
     rows: list[Rows]
     occupation: Occupation
-    pair: IntArray
-    cell: IntArray
     x: dict[str, Sparse]
+    chosen: Sparse
     asks: Sparse
 
     @property
-    def index(self) -> Index:
-        return _hearing_index(self.occupation.problem, self.pair, self.cell)
+    def runs(self) -> Runs:
+        return self.occupation.runs
 
 
-def _hearing_index(problem: Problem, pair: IntArray, cell: IntArray) -> Index:
-    if problem.reveals:
-        return cell_index(problem, cell)
-    state, advice = cell_index(problem, cell).values()
-    return {
-        "state": state,
-        "hidden": Labels(problem.pair_hidden[pair], problem.hidden),
-        "advice": advice,
-    }
-
-
-def pair_layout(problem: Problem, extra: list[Columns], every_advice: bool = False) -> PairLayout:
+def pair_layout(
+    core: Core, extra: Sequence[Columns] = (), every_advice: bool = False
+) -> PairLayout:
     """Return the layout, with the variables `extra` at its end.
 
     With `every_advice`, a pair has variables even for advice it never gives, so that belief cuts
     can be stated on them.
     """
-    pair, cell = entry_rows(problem.hearing), problem.hearing.indices
-    if every_advice:
-        shared = np.isin(np.arange(problem.heard.size), shared_cells(problem))
-        pair, advice = np.nonzero(
-            (problem.human > 0) | shared.reshape(problem.heard.shape)[problem.pair_state]
-        )
-        cell = problem.pair_state[pair] * len(problem.advice) + advice
-    check_size("variables", len(pair) * len(problem.actions))
-    pairs, hearings = problem.pair_labels(), _hearing_index(problem, pair, cell)
-    columns = [
-        occupation_columns(
-            problem, "alone", with_actions(problem, pairs), open_alone(problem)[problem.pair_state]
-        ),
-        occupation_columns(
-            problem,
-            "advised",
-            with_actions(problem, hearings),
-            open_advised(problem)[cell],
-            1 if problem.reveals else len(problem.advice),
-        ),
-    ]
-    if not problem.reveals:
+    runs = Runs.of_pairs(
+        core, (core.says > 0) | (every_advice & doubtful_cells(core)[core.pair_state])
+    )
+    assert runs.pair is not None
+    columns, make = (
+        runs.columns("", counting_steps(core, 1 if core.reveals else core.shape[1])),
+        counting_steps(core),
+    )
+    if not core.reveals:
         columns.append(
-            occupation_columns(problem, "asks", pairs, problem.may_ask[problem.pair_state])
+            make("asks", ask_index(core, core.pair_labels()), core.open_query[core.pair_state, 1:])
         )
-        columns.append(occupation_columns(problem, "acts", with_actions(problem, pairs)))
+        columns.append(make("acts", move_index(core), True))
     columns += extra
     x = selectors(columns)
-    likely, run = problem.human[pair, cell % len(problem.advice)], np.arange(len(pair))
-    acts = (
-        x["alone"]
-        + per_action(problem, csr(likely, pair, run, (problem.pairs, len(run)))) @ x["advised"]
-    )
-    asks, rows = over_actions(problem, x["advised"]), []
-    if not problem.reveals:
-        rows = [
-            Rows("hears", hearings, sparse.csr_array(asks - x["asks"][pair])),
-            Rows("adds_up", with_actions(problem, pairs), sparse.csr_array(acts - x["acts"])),
-        ]
-        acts, asks = x["acts"], x["asks"]
-    advised = (
-        per_action(problem, csr(likely, cell, run, (problem.heard.size, len(run)))) @ x["advised"]
-    )
-    alone = per_action(problem, problem.by_state) @ x["alone"]
-    occupation = Occupation(problem, acts, problem.by_state @ asks, alone, advised)
-    return PairLayout(columns, [occupation.pair_flow(), *rows], occupation, pair, cell, x, asks)
+    chosen = runs.variables("", x)
+    likely = np.repeat(core.says[runs.pair, runs.signal], core.shape[2])
+    occupation = Occupation.of(runs, scale_rows(chosen, likely))
+    heard = over_actions(core, chosen)[np.flatnonzero(runs.advised)]
+    if core.reveals:
+        asks = summing(runs.ask, core.pairs * len(core.queries.humans)) @ heard
+        return PairLayout(columns, occupation.flow_rows(), occupation, x, chosen, asks)
+    rows = [
+        Rows("hears", runs.index(True), sparse.csr_array(heard - x["asks"][runs.ask])),
+        Rows("adds_up", move_index(core), sparse.csr_array(occupation.acts - x["acts"])),
+    ]
+    occupation = Occupation(runs, occupation.heard, x["acts"])
+    return PairLayout(columns, [*occupation.flow_rows(), *rows], occupation, x, chosen, x["asks"])

@@ -18,7 +18,7 @@ def to_pyomo(formulation: Formulation) -> Any:
     Variables and constraints are indexed by labels: ``model.asks["low"]``, ``model.flow["low"]``,
     ``model.budget``. Add to it, solve it, and pass it to `toc_opt.solution_from`.
     """
-    return pyomo_model(formulation.program, formulation.problem.name)
+    return pyomo_model(formulation.program, formulation.problem.name if formulation.problem else "")
 
 
 def _keys(block: Block) -> list[Any]:

@@ -135,17 +135,17 @@ class _Expansion:
             name: defaultdict(float) for name in ("start", "human", "reward", "transition")
         }
         pairs: list[tuple[Hashable, Hashable]] = []
-        found: dict[tuple[Hashable, Hashable], tuple[str, str]] = {}
+        labelled: dict[tuple[Hashable, Hashable], tuple[str, str]] = {}
 
         def reach(state: Hashable, hidden: Hashable) -> tuple[str, str]:
-            if (state, hidden) not in found:
+            if (state, hidden) not in labelled:
                 ended = state in model.terminal
-                found[state, hidden] = (
+                labelled[state, hidden] = (
                     self._label("state", state),
                     "" if ended else self._label("hidden", hidden),
                 )
                 pairs.extend([] if ended else [(state, hidden)])
-            return found[state, hidden]
+            return labelled[state, hidden]
 
         for noise, p in self._draws("first_hidden", "first_state"):
             hidden = self._call("first_hidden", noise)
@@ -153,7 +153,7 @@ class _Expansion:
                 reach(self._call("first_state", noise | {"hidden": hidden}), hidden)
             ] += p
         for state, hidden in pairs:  # grows as pairs are reached
-            here, seen = found[state, hidden], {"state": state, "hidden": hidden}
+            here, seen = labelled[state, hidden], {"state": state, "hidden": hidden}
             for noise, p in self._draws("human"):
                 tables["human"][
                     *here, self._label("action", self._call("human", noise | seen))

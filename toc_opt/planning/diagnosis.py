@@ -1,6 +1,7 @@
 """Where an environment stands in Table 1, judged from its numbers."""
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,8 @@ from scipy import sparse
 
 from toc_opt.answers.references import baselines
 from toc_opt.arrays import FloatArray, csr, entry_rows, row_sums, scale_rows
+from toc_opt.core.queries import NOBODY
+from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules
 from toc_opt.wording import shown
@@ -61,24 +64,30 @@ class Diagnosis:
 
 
 def diagnose(problem: Problem) -> Diagnosis:
-    """Return the diagnosis of a problem's environment. Its rules play no part."""
+    """Return the diagnosis of a problem's environment. Its rules play no part.
+
+    With several humans, the counterfactual agent is one that asks any of them at each step.
+    """
+    rules = problem.rules
+    plain = Rules(forbidden=rules.forbidden, horizon=rules.horizon, average=rules.average)
+    problem = replace(problem, rules=plain)
     fresh = problem.draw is not None
     experimental, counterfactual = (
         Markov(True) if fresh else _markov(problem, hears) for hears in (False, True)
     )
-    live = np.flatnonzero(problem.live)
+    live = np.flatnonzero(problem.core.live)
     some = np.zeros(len(problem.states), dtype=int)
     some[problem.pair_state[live]] = live
     informed = (
-        np.abs(problem.human[live] - problem.human[some[problem.pair_state[live]]]).max() > 1e-12
+        np.abs(problem.says[live] - problem.says[some[problem.pair_state[live]]]).max() > 1e-12
     )
     if not informed:
         return Diagnosis(
-            "MDPUC-" if fresh else "DSCM-",
-            experimental,
-            counterfactual,
-            True,
-            "the advice depends on the state alone (Thm. 7)",
+            environment="MDPUC-" if fresh else "DSCM-",
+            experimental=experimental,
+            counterfactual=counterfactual,
+            human_dispensable=True,
+            reason="the advice depends on the state alone (Thm. 7)",
         )
     environment = (
         "MDPUC"
@@ -93,21 +102,26 @@ def diagnose(problem: Problem) -> Diagnosis:
         "it is worth",
     )
     if fresh and len(problem.states) <= _MOST_STATES_TO_SOLVE:
-        found = baselines(
-            replace(
-                problem,
-                rules=Rules(forbidden=problem.rules.forbidden, horizon=problem.rules.horizon),
-            )
-        )
-        never, always = found["never ask"].value or 0.0, found["always ask"].value or 0.0
-        dispensable = abs(always - never) <= 1e-9 * abs(never)
-        reason = f"never asking is worth {shown(never)}, and always asking {shown(always)}"
-    return Diagnosis(environment, experimental, counterfactual, dispensable, reason)
+        with suppress(InputError):  # without the rules, a loop may gain for ever
+            references = baselines(problem)
+            never, always = references["never ask"].value, references["always ask"].value
+            if never is not None and always is not None:
+                dispensable = abs(always - never) <= 1e-9 * abs(never)
+                reason = f"never asking is worth {shown(never)}, and always asking {shown(always)}"
+    return Diagnosis(
+        environment=environment,
+        experimental=experimental,
+        counterfactual=counterfactual,
+        human_dispensable=dispensable,
+        reason=reason,
+    )
 
 
 def _drawn_before_the_state(problem: Problem) -> bool:
     """Return whether the next hidden value, whatever state it leads to, ignores the past."""
-    rows = problem.transition[np.flatnonzero((problem.defined & problem.live[:, None]).ravel())]
+    rows = problem.transition[
+        np.flatnonzero((problem.defined & problem.core.live[:, None]).ravel())
+    ]
     rows = rows[np.flatnonzero(row_sums(rows))]
     drawn = scale_rows(rows, 1 / row_sums(rows)) @ csr(
         1.0, np.arange(problem.pairs), problem.pair_hidden, (problem.pairs, len(problem.hidden))
@@ -122,15 +136,19 @@ def _markov(problem: Problem, hears: bool) -> Markov:
     Predictions are linear in the belief, so once the beliefs that end in an observation span all
     that can, agreement among them is a proof.
     """
-    actions, kinds = len(problem.actions), len(problem.advice) if hears else 1
-    observe = problem.hearing if hears else sparse.csr_array(problem.by_state.T)
+    signals = problem.queries.signals()
+    used = (np.arange(len(signals)) != NOBODY) == hears
+    actions, kinds = len(problem.actions), int(used.sum())
+    observe = problem.core.signal_matrix[:, np.flatnonzero(np.tile(used, len(problem.states)))]
     bases: dict[int, list[FloatArray]] = {}
     firsts: dict[int, tuple[str, FloatArray, Any]] = {}
     waiting: deque[tuple[int, FloatArray, str, int]] = deque()
     scale = np.abs(problem.reward).max() or 1.0
 
     def name(seen: int) -> str:
-        return problem.states[seen // kinds] + f" advised {problem.advice[seen % kinds]}" * hears
+        human, advice = signals[seen % kinds + hears]
+        told = f" advised {advice}" + f" by {human}" * problem.queries.named
+        return problem.states[seen // kinds] + told * hears
 
     def split(arrived: Any, history: str, depth: int) -> None:
         joint = observe[arrived.indices]
@@ -139,7 +157,7 @@ def _markov(problem: Problem, hears: bool) -> Markov:
             arrived.data[entry_rows(joint)] * joint.data,
         )
         for seen in np.unique(joint.indices).tolist():
-            first, last = problem.first_pair[seen // kinds : seen // kinds + 2]
+            first, last = problem.core.first_pair[seen // kinds : seen // kinds + 2]
             own = joint.indices == seen
             belief = np.bincount(
                 pair[own] - first, weight[own] / weight[own].sum(), last - first
@@ -157,7 +175,7 @@ def _markov(problem: Problem, hears: bool) -> Markov:
         if not waiting:
             return Markov(True)
         seen, belief, history, depth = waiting.popleft()
-        state, first = seen // kinds, problem.first_pair[seen // kinds]
+        state, first = seen // kinds, problem.core.first_pair[seen // kinds]
         open_ = np.flatnonzero(problem.allowed[state])
         pairs = first + np.arange(len(belief))
         mixing = csr(

@@ -1,248 +1,209 @@
-"""The exact worth of a policy. This knows no solver, which makes it an independent check."""
+"""Evaluating any policy on a problem as the user gave it: its memory goes into the state."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, normalised, row_sums, scale_rows
-from toc_opt.core.linear import EXACT, Resolvent
-from toc_opt.errors import InputError, listing, suggestion
-from toc_opt.policies.policy import Policy
-from toc_opt.problems.graph import reachable
+from toc_opt.arrays import BoolArray, FloatArray, csr, entry_rows, one_hot, row_sums
+from toc_opt.core.core import Core
+from toc_opt.core.criteria import Criterion
+from toc_opt.core.dynamics import check_size
+from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.graph import reachable
+from toc_opt.core.linear import LostDigitsError
+from toc_opt.core.policy import Policy
+from toc_opt.errors import InputError, suggestion, unknown
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.structure import staged
+from toc_opt.reductions.counters import timed
+from toc_opt.reductions.memory import OVER, Product, with_memory
 from toc_opt.tables.table import Labels
 
 
-class NeverEndsError(InputError):
-    """At discount 1, the policy may go on for ever, so it has no finite value."""
-
-
-class Process:
-    """The Markov process in which each pair acts as in `acting`, of shape (pairs, actions)."""
-
-    def __init__(self, problem: Problem, acting: FloatArray, like: "Process | None" = None) -> None:
-        self.problem, self.acting, self._like = problem, acting, like._solver if like else None
-        self._solver: Resolvent | None = None
-        self.start = np.bincount(problem.landing, problem.initial).astype(float)
-        self.ends_everywhere = True
-
-    @property
-    def solver(self) -> Resolvent:
-        if self._solver is None:
-            problem = self.problem
-            chain = problem.chain(self.acting)
-            if (
-                problem.discount == 1
-                and problem.steps is None
-                and (
-                    problem.loop_reward is not None
-                    or problem.rules.forbidden is not None
-                    or not problem.live.all()
-                )
-            ):
-                ends = (self.acting * row_sums(problem.ending).reshape(self.acting.shape)).sum(1)
-                stuck = ~reachable(chain.T, problem.arrival @ ends > 0)
-                if stuck.any():
-                    self._refuse(
-                        np.flatnonzero((stuck & reachable(chain, self.start > 0))[problem.landing])
-                    )
-                    chain, self.ends_everywhere = scale_rows(chain, (~stuck).astype(float)), False
-            self._solver, self._like = Resolvent(chain, problem.discount, self._like), None
-        return self._solver
-
-    def _refuse(self, pairs: IntArray) -> None:
-        if len(pairs):
-            states = [self.problem.states[s] for s in np.unique(self.problem.pair_state[pairs])]
-            raise NeverEndsError(
-                f"the policy never ends once it is in the states {listing(states)}"
-            )
-
-    def visits(self, guess: FloatArray | None = None) -> FloatArray:
-        """Return the discounted visits to each pair. A guess is used only if it checks out."""
-        problem = self.problem
-        if guess is not None:
-            occupation = (guess[:, None] * self.acting).ravel()
-            inflow = problem.arrival.T @ (problem.transition.T @ occupation)
-            error = np.abs(problem.initial + problem.discount * inflow - guess).sum()
-            if problem.discount < 1 and error <= 100 * EXACT:
-                return guess
-            guess = np.bincount(problem.landing, guess).astype(float)
-        return np.asarray(problem.arrival.T @ self.solver.visits(self.start, guess))
-
-    def action_values(
-        self, per_step: FloatArray, per_visit: FloatArray | float = 0.0
-    ) -> FloatArray:
-        """Return the worth of each (pair, action), earning `per_visit` at each later pair too."""
-        earned = row_sums(self.acting * per_step) + per_visit
-        values = self.solver.values(self.problem.arrival @ earned)
-        return per_step + self.problem.expected_next(values)
-
-
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """What a policy does, in expected discounted totals.
-
-    Attributes
-    ----------
-    visits : ndarray of shape (pairs,)
-    ask : ndarray of shape (states,)
-        The policy's probability of asking.
-    """
-
-    process: Process
-    visits: FloatArray
-    ask: FloatArray
-
-    @cached_property
-    def state_visits(self) -> FloatArray:
-        return np.asarray(self.process.problem.by_state @ self.visits)
-
-    @cached_property
-    def state_asks(self) -> FloatArray:
-        return self.state_visits * self.ask
-
-    @property
-    def steps(self) -> float:
-        return float(self.state_visits.sum())
-
-    @property
-    def asks(self) -> float:
-        return float(self.state_asks.sum())
-
-    @property
-    def ask_share(self) -> float:
-        return self.asks / self.steps
-
-    def total(self, per_step: FloatArray | None, per_ask: FloatArray | None) -> float:
-        """Return the total of an amount per (pair, action) and another per ask in each state."""
-        total = 0.0 if per_ask is None else self.state_asks @ per_ask
-        if per_step is not None:
-            total += self.visits @ row_sums(self.process.acting * per_step)
-        return float(total)
-
-    @cached_property
-    def reward(self) -> float:
-        """What is maximised: reward less the cost of asks."""
-        return self.total(self.process.problem.reward, -self.process.problem.ask_cost)
-
-    @property
-    def value(self) -> float:
-        """The reward in the user's terms: a cost, where the problem has costs."""
-        return self.process.problem.sign * self.reward + 0.0
-
-    @cached_property
-    def resolution(self) -> float:
-        """The difference in reward that rounding could explain, which matters near zero."""
-        problem = self.process.problem
-        sizes = np.abs(problem.reward)
-        gross = self.total(sizes, problem.ask_cost)
-        return 1e-9 * (gross or float(sizes.min(where=sizes > 0, initial=sizes.max() or 1.0)))
-
-    def lightened(self) -> "Evaluation":
-        """Return the same without its factorisation, which is large and cannot be pickled."""
-        return Evaluation(Process(self.process.problem, self.process.acting), self.visits, self.ask)
-
-    def gap(self, bound: float) -> float:
-        """Return how far a bound on the reward is above it, relative to it."""
-        excess = bound - self.reward
-        if excess <= self.resolution and self.resolution > 1e-8 * abs(self.reward):
-            return 0.0
-        return max(excess, 0.0) / max(abs(self.reward), self.resolution)
-
-
-def acting_of(
-    problem: Problem, ask: FloatArray, alone: FloatArray, advised: FloatArray
-) -> FloatArray:
-    """Return the probability of each action at each pair."""
-    heard = problem.hearing @ advised.reshape(-1, alone.shape[1])
-    heard *= ask[problem.pair_state, None]
-    heard += (alone * (1 - ask)[:, None]).take(problem.pair_state, axis=0)
-    return np.asarray(heard)
-
-
-def policy_of(problem: Problem, ask: FloatArray, alone: FloatArray, advised: FloatArray) -> Policy:
-    """Return the policy with these weights, held to the problem's allowed choices."""
-
-    def within(weights: FloatArray, allowed: np.ndarray) -> FloatArray:
-        kept = np.maximum(weights, 0) * allowed
-        return normalised(kept + allowed * ~kept.any(axis=-1, keepdims=True))
-
-    return Policy(
-        problem.states,
-        problem.advice,
-        problem.actions,
-        np.clip(ask, problem.must_ask, problem.may_ask),
-        within(alone, problem.allowed),
-        within(advised, problem.allowed_advised),
-        problem.steps,
-    )
+def _no_rule(policy: Policy, state: str, memory: int) -> InputError:
+    if len(policy.memories) == 1:
+        return InputError(f"policy: no rule for state {state!r}{suggestion(state, policy.states)}")
+    kind = "memory" if policy.remembers else "step"
+    return InputError(f"policy: no rule for state {state!r} at {kind} {policy.memories[memory]!r}")
 
 
 def aligned(problem: Problem, policy: Policy) -> Policy:
-    """Return the policy in the order of the problem's labels, and for each of its steps."""
-    timed = staged(problem)
-    wanted = (timed.states, timed.advice, timed.actions)
-    if (policy.states, policy.advice, policy.actions) == wanted:
-        return policy
-    if policy.horizon not in (None, timed.steps):
+    """Return the policy in the order of the problem's labels. Advice it lacks has empty rows."""
+    if policy.horizon not in (None, problem.rules.horizon):
         raise InputError(f"the policy is for a horizon of {policy.horizon}, and the problem is not")
-    states = timed.states if policy.horizon else problem.states
-    state = Labels(np.arange(len(states)), states).positions(policy.states)
-    if state.min() < 0:
-        lacking = states[int(state.argmin())]
-        raise InputError(
-            f"policy: no rule for state {lacking!r}{suggestion(lacking, policy.states)}"
+    wanted = {"states": problem.states, "queries": problem.queries, "actions": problem.actions}
+    if all(getattr(policy, name) == labels for name, labels in wanted.items()):
+        return policy
+    if (
+        len(policy.memories) == 1
+        and (lacking := Labels.of(problem.states).positions(policy.states) < 0).any()
+    ):
+        raise _no_rule(policy, problem.states[int(lacking.argmax())], 0)
+    humans = policy.queries.humans
+    if not policy.queries.named and (len(problem.humans) == 1 or not policy.ask.any()):
+        humans = problem.humans[:1]
+    state, action, query = (
+        _positions(what, own, known)
+        for what, own, known in (
+            ("state", policy.states, problem.states + problem.terminal),
+            ("action", policy.actions, problem.actions),
+            ("human", ("", *humans), ("", *problem.humans)),
         )
-    if len(policy.states) > len(states):
-        known = {*states, *problem.terminal}
-        for odd in (label for label in policy.states if label not in known):
-            raise InputError(f"policy: unknown state {odd!r}{suggestion(odd, states)}")
-    state = np.tile(state, len(timed.states) // len(states))
-    action = Labels.of(policy.actions).positions(timed.actions)
-    if action.min() < 0:
-        odd = policy.actions[int(action.argmin())]
-        raise InputError(f"policy: unknown action {odd!r}{suggestion(odd, timed.actions)}")
-    advice = Labels.of(timed.advice).positions(policy.advice)
-    ask = policy.ask[state]
-    if (unready := timed.heard & (advice < 0) & (ask > 0)[:, None]).any():
-        where, what = np.argwhere(unready)[0]
+    )
+    state = state[policy.rule_state]
+    rules = np.flatnonzero(state < len(problem.states))
+    rules = rules[np.lexsort((state[rules], policy.rule_memory[rules]))]
+    own = {signal: at for at, signal in enumerate(replace(policy.queries, humans=humans).signals())}
+    signal = np.array([own.get(signal, -1) for signal in problem.queries.signals()])
+    rows = policy.choices[(rules[:, None] * len(own) + np.maximum(signal, 0)).ravel()]
+    memory, taken = np.divmod(rows.indices, len(policy.actions))
+    row, actions = entry_rows(rows), len(problem.actions)
+    weights = rows.data * (signal >= 0)[row % len(signal)]
+    return policy.but(
+        **wanted,
+        rule_memory=policy.rule_memory[rules],
+        rule_state=state[rules],
+        asks=policy.asks[rules] @ one_hot(query, len(problem.queries)),
+        choices=csr(
+            weights,
+            row,
+            memory * actions + action[taken],
+            (rows.shape[0], len(policy.memories) * actions),
+        ),
+    )
+
+
+def _positions(what: str, labels: tuple[str, ...], known: tuple[str, ...]) -> np.ndarray:
+    positions = Labels(np.arange(len(labels)), labels).positions(known)
+    if positions.min() < 0:
         raise InputError(
-            f"policy: no rule for the advice {timed.advice[what]!r} in state "
-            f"{timed.states[where]!r}"
+            f"policy: {unknown(what, labels[int(positions.argmin())], [*filter(None, known)])}"
         )
-    alone, advised = np.zeros(timed.allowed.shape), np.zeros(timed.shape)
-    alone[:, action] = policy.alone[state]
-    if policy.advice:
-        advised[:, :, action] = policy.advised[state][:, advice]
-    advised[:, advice < 0] = alone[:, None, :]
-    return Policy(*wanted, ask, alone, advised, timed.steps)
+    return positions
+
+
+def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
+    """Return the core whose states are the policy's rules, and its actions there on each signal.
+
+    Each next memory that a rule can set is a layer of actions.
+    """
+    (_, signals, actions), rows, rules = core.shape, policy.choices, len(policy.asks)
+    if len(policy.memories) == 1:
+        none = np.zeros(0, dtype=int)
+        return Product(core, none, none, none), rows.toarray().reshape(rules, signals, actions)
+    row, (memory, action) = entry_rows(rows), np.divmod(rows.indices, actions)
+    links, link = np.unique(
+        row // signals * np.int64(len(policy.memories)) + memory, return_inverse=True
+    )
+    rule, then = np.divmod(links, len(policy.memories))
+    layer = np.arange(len(links)) - np.searchsorted(rule, rule)
+    layers = int(layer.max()) + 1
+    check_size("the policy's rules times advice times choices", rules * signals * layers * actions)
+    after = np.repeat(policy.rule_memory[:, None], layers, axis=1)
+    after[rule, layer] = np.where(
+        bool(policy.horizon) & (then == len(policy.memories) - 1), OVER, then
+    )
+    act: FloatArray = np.zeros((rules * signals, layers * actions))
+    act[row, layer[link] * actions + action] = rows.data
+    act = act.reshape(rules, signals, -1)
+    # The other actions of a layer serve only to say what an ask gains, which is for small memories.
+    kept = act > 0
+    if layers <= len(core.queries):
+        kept = np.repeat(kept.reshape(rules, signals, layers, actions).any(axis=3), actions, axis=2)
+    kept |= ~kept.any(axis=2, keepdims=True) & kept.any(axis=1, keepdims=True)
+    product = with_memory(
+        core,
+        policy.rule_memory,
+        policy.rule_state,
+        after,
+        policy.start,
+        np.asarray(kept.any(axis=1)),
+    )
+    narrowed = replace(product.core, open_action=product.core.open_action & kept)
+    return replace(
+        product, core=timed(narrowed, core, policy.horizon) if policy.horizon else narrowed
+    ), act
+
+
+def _refuse_gaps(problem: Problem, policy: Policy, product: Product, table: PolicyTable) -> None:
+    """Refuse a policy that can come to a point at which it, or the problem, says nothing."""
+    core, (_, signals, actions) = product.core, product.core.shape
+    starts = sparse.csr_array((problem.core.by_state @ problem.initial > 0)[None, :])
+    if len(policy.memories) > 1:
+        ruled = csr(
+            1.0, policy.rule_memory, policy.rule_state, (len(policy.memories), len(problem.states))
+        )
+        for memory in np.flatnonzero(policy.start).tolist():
+            if (lacking := (starts > ruled[[memory]]).indices).size:
+                raise _no_rule(policy, problem.states[lacking[0]], memory)
+    unruled = (row_sums(policy.choices) == 0).reshape(-1, signals) & core.possible
+    unruled &= table.ask[:, core.queries.of_signal] > 0
+    if not unruled.any() and not len(product.stray_row) and problem.defined.all():
+        return
+    acting = core.signal_matrix @ table.joint(core).reshape(-1, actions)
+    reached: BoolArray = core.arrival.T @ reachable(core.chain(acting), core.start > 0) > 0
+    taken = ((acting > 0) & reached[:, None]).ravel()
+    for rule, signal in np.argwhere(
+        unruled & (core.signal_matrix.T @ reached > 0).reshape(-1, signals)
+    ):
+        human, advice = core.queries.signals()[signal]
+        what = (
+            f"the advice {advice!r}" + f" of {human!r}" * core.queries.named
+            if human
+            else "acting alone"
+        )
+        raise InputError(f"policy: no rule for {what} in state {policy.rule_labels([rule])[0]!r}")
+    for at in np.flatnonzero(taken[product.stray_row]):
+        raise _no_rule(policy, problem.states[product.stray_state[at]], product.stray_memory[at])
+    for row in np.flatnonzero(
+        taken & (row_sums(core.transition) + core.ending_chance.ravel() == 0)
+    ):
+        raise InputError(
+            f"the policy takes {core.actions[row % len(core.actions)]!r} in state "
+            f"{core.named([core.pair_state[row // actions]])}, where it is forbidden and has no "
+            "transitions"
+        )
 
 
 def evaluate(problem: Problem, policy: Policy, guess: FloatArray | None = None) -> Evaluation:
     """Return the exact worth of any policy, by one linear solve.
 
-    `guess` at the visits to each pair saves time and cannot change the result.
+    The states of the evaluation's core are the policy's rules.
+
+    Parameters
+    ----------
+    problem : Problem
+    policy : Policy
+    guess : ndarray, optional
+        The visits to each pair. It saves time and cannot change the result.
     """
-    policy, problem = aligned(problem, policy), staged(problem)
-    acting = acting_of(problem, policy.ask, policy.alone, policy.advised)
-    process = Process(problem, acting)
-    visits = process.visits(guess)
-    if (
-        not problem.defined.all()
-        and (blind := (visits[:, None] * acting > 0) & ~problem.defined).any()
-    ):
-        pair, action = np.argwhere(blind)[0]
-        raise InputError(
-            f"the policy takes {problem.actions[action]!r} in state "
-            f"{problem.states[problem.pair_state[pair]]!r}, where it is forbidden and has no "
-            "transitions"
+    policy, horizon = aligned(problem, policy), problem.rules.horizon
+    product, act = _as_table(problem.core, policy)
+    core, table = product.core, PolicyTable(policy.asks, act)
+    _refuse_gaps(problem, policy, product, table)
+    if horizon and not policy.horizon:
+        check_size("rules times the horizon, at 20 cells each,", 20 * horizon * len(act))
+        step, rule = np.divmod(np.arange(horizon * len(act)), len(act))
+        after = np.where(step + 1 < horizon, step + 1, OVER)[:, None]
+        core = timed(
+            with_memory(core, step, rule, after, np.eye(1, horizon)[0]).core, core, horizon
         )
-    return Evaluation(process, visits, policy.ask)
+        table = PolicyTable(table.ask[rule], table.act[rule])
+    return Evaluation(
+        core, table, guess if guess is not None and len(guess) == core.pairs else None
+    )
 
 
-def evaluate_acting(problem: Problem, acting: FloatArray) -> Evaluation:
-    """Return the worth of acting without asks, by (pair, action) probabilities."""
-    process = Process(problem, acting)
-    return Evaluation(process, process.visits(), np.zeros(len(problem.states)))
+def long_run_share(evaluation: Evaluation) -> float | None:
+    """Return the undiscounted share of asks of a discounted process that never ends.
+
+    It is None for any other process, and where the chain mixes too slowly to compute it.
+    """
+    core = evaluation.core
+    if core.criterion.average or core.ending.nnz:
+        return None
+    try:
+        forever = replace(core, criterion=Criterion(1.0, average=True, steps=1.0))
+        return Evaluation(forever, evaluation.table).ask_share
+    except LostDigitsError:
+        return None

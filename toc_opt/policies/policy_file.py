@@ -1,36 +1,30 @@
 """Policies on disk: versioned JSON, or a table in CSV or Parquet."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, unknown
 from toc_opt.files import TABLES, PathLike, check_writable, read_json, write_json
-from toc_opt.policies.policy import Policy
-from toc_opt.problems.indexing import repeated, rescaling
-from toc_opt.problems.problem import check_size
+from toc_opt.policies.policy_table import DECISIONS, SCHEMA, policy_from_table
 from toc_opt.tables.read import from_rows, read_table
-from toc_opt.tables.table import Labels, Schema, Table
+from toc_opt.tables.table import Labels
 from toc_opt.tables.write import write_table
 
-FORMAT = 1
+FORMAT = 2
 SUFFIXES = (".json", *TABLES)
-_DECISIONS = ("ask", "alone", "advised")
-_SCHEMA = Schema(
-    "policy",
-    ("state", "step", "decision", "advice", "action"),
-    ("probability",),
-    ("step",),
-    ("advice", "action"),
-)
+_FORMS = {
+    1: '{"ask": p, "alone": {action: p}, "advised": {advice: {action: p}}}',
+    2: '{"ask": {human: p}, "alone": [[action, next memory, p]], '
+    '"advised": {human: {advice: [...]}}}',
+}
 
 
 def policy_document(policy: Policy) -> dict[str, Any]:
     """Return the keys that make a JSON document a policy file."""
     return {
-        "format": FORMAT,
+        "format": policy.format,
         "horizon": policy.horizon,
         "actions": list(policy.actions),
         "policy": policy.to_dict(),
@@ -38,7 +32,16 @@ def policy_document(policy: Policy) -> dict[str, Any]:
 
 
 def save_policy(policy: Policy, path: PathLike, about: Mapping[str, Any] | None = None) -> None:
-    """Write a policy as .json, with any further keys in `about`, or as a .csv or .parquet table."""
+    """Write a policy.
+
+    Parameters
+    ----------
+    policy : Policy
+    path : path
+        A .json file, or a .csv or .parquet table.
+    about : mapping, optional
+        Further keys for a JSON file.
+    """
     check_writable(path, SUFFIXES)
     if Path(path).suffix.lower() == ".json":
         write_json(path, {**(about or {}), **policy_document(policy)})
@@ -47,105 +50,91 @@ def save_policy(policy: Policy, path: PathLike, about: Mapping[str, Any] | None 
 
 
 def load_policy(source: Any) -> Policy:
-    """Read a policy from a JSON, CSV, Parquet or Excel file, or from a data frame."""
+    """Read a policy.
+
+    Parameters
+    ----------
+    source : path or data frame
+        A JSON, CSV, Parquet or Excel file.
+    """
     if isinstance(source, str | Path) and Path(source).suffix.lower() == ".json":
         return policy_from_document(read_json(source, FORMAT), str(source))
-    table = read_table(source, _SCHEMA)
-    if "step" not in table:
-        return _from_table(table, None, ())
-    steps = table.labels["step"]
-    table.refuse(
-        np.array([not name.isdecimal() for name in steps.names])[steps.codes],
-        "the step is not a whole number",
-    )
-    timed = Labels.of(
-        f"{state}@{int(step)}"
-        for state, step in zip(table.labels["state"].tolist(), steps.tolist(), strict=True)
-    )
-    labels = {name: column for name, column in table.labels.items() if name != "step"}
-    return _from_table(
-        Table(table.name, labels | {"state": timed}, table.numbers),
-        max(map(int, steps.used()), default=0) + 1,
-        (),
-    )
+    return policy_from_table(read_table(source, SCHEMA))
 
 
 def policy_from_document(document: Mapping[str, Any], name: str) -> Policy:
     """Return the policy in a JSON document."""
-    rules, horizon, actions = (
-        document.get("policy"),
-        document.get("horizon"),
-        document.get("actions", []),
-    )
-    if (
-        not isinstance(rules, dict)
-        or not isinstance(actions, list)
-        or not (horizon is None or (type(horizon) is int and horizon > 0))
-    ):
+    rules, horizon = document.get("policy"), document.get("horizon")
+    actions, version = document.get("actions", []), document.get("format", 1)
+    timed = horizon is None or (type(horizon) is int and horizon > 0)
+    if not (isinstance(rules, dict) and isinstance(actions, list) and timed):
         raise InputError(
             f"{name} holds no policy: expected the key 'policy', with a rule for each state"
         )
-    rows = []
-    for state, rule in rules.items():
-        try:
-            for key in rule.keys() - set(_DECISIONS):
-                raise InputError(f"{name}: in state {state!r}: {unknown('key', key, _DECISIONS)}")
-            rows.append([state, "ask", "", "", rule["ask"]])
-            rows += [[state, "alone", "", action, p] for action, p in rule.get("alone", {}).items()]
-            for advice, choice in rule.get("advised", {}).items():
-                rows += [[state, "advised", advice, action, p] for action, p in choice.items()]
-        except (AttributeError, KeyError):
+    columns = ["state", "decision", "advice", "action", "probability"]
+    if version == 1:
+        if (
+            rules.keys() == {"start", "rules"}
+            and isinstance(first := rules["start"], dict)
+            and "ask" not in first
+        ):
+            raise InputError(f'{name}: a policy with start and rules needs "format": 2')
+        rows = [row for state, rule in rules.items() for row in _rows(name, 1, state, rule)]
+    else:
+        start, by_memory = rules.get("start"), rules.get("rules")
+        if not (
+            isinstance(start, dict)
+            and isinstance(by_memory, dict)
+            and all(isinstance(x, dict) for x in by_memory.values())
+        ):
             raise InputError(
-                f'{name}: the rule for state {state!r} is not of the form {{"ask": p, '
-                '"alone": {action: p}, "advised": {advice: {action: p}}}'
-            ) from None
-    table = from_rows(["state", "decision", "advice", "action", "probability"], rows, _SCHEMA)
-    return _from_table(table, horizon, tuple(Labels.of(actions).names))
+                f"{name}: a policy of format 2 has 'start', and 'rules' by memory and state"
+            )
+        columns += ["human", "next_memory", "memory"]
+        rows = [["", "start", "", "", p, "", "", memory] for memory, p in start.items()]
+        for memory, by_state in by_memory.items():
+            rows += [
+                [*row, memory]
+                for state, rule in by_state.items()
+                for row in _rows(name, 2, state, rule)
+            ]
+    policy = policy_from_table(from_rows(columns, rows, SCHEMA), tuple(Labels.of(actions).names))
+    if version == 1:
+        return policy if horizon is None else policy.by_step(horizon)
+    if horizon not in (None, policy.horizon):
+        raise InputError(
+            f"{name}: the horizon is {horizon}, and the memory does not run out just then"
+        )
+    return policy
 
 
-def _from_table(table: Table, horizon: int | None, actions: tuple[str, ...]) -> Policy:
-    named = {
-        name: tuple(x for x in table.labels[name].used() if x)
-        for name in ("state", "advice", "action")
-    }
-    states, advice, actions = named["state"], named["advice"], actions or named["action"]
-    if not states or not actions:
-        raise InputError(f"{table.name}: there are no rules")
-    check_size("states times advice times actions", len(states) * (len(advice) + 1) * len(actions))
-    state, decision = table.positions("state", states), table.positions("decision", _DECISIONS)
-    heard, action = (
-        table.positions("advice", ("", *advice)),
-        table.positions("action", ("", *actions)),
-    )
-    table.refuse(
-        (heard > 0) != (decision == 2),
-        "advice belongs with the decision 'advised', and only there,",
-    )
-    table.refuse(
-        (action > 0) != (decision > 0),
-        "an action belongs with 'alone' and 'advised', and only there,",
-    )
-    probability = table.numbers["probability"]
-    table.refuse((probability < 0) | (probability > 1), "is outside [0, 1]", "probability")
-    cells = np.full((len(states), len(advice) + 1, len(actions) + 1), 0.0)
-    cells[:, 0, 0] = np.nan
-    table.refuse(repeated(np.ravel_multi_index((state, heard, action), cells.shape)), "a duplicate")
-    cells[state, heard, action] = probability
-    ask, rules = cells[:, 0, 0], cells[:, :, 1:]
-    if np.isnan(ask).any():
+def _rows(name: str, version: int, state: str, rule: Any) -> Iterator[list[Any]]:
+    """Yield the rows of a policy table that one rule stands for."""
+    try:
+        for key in rule.keys() - set(DECISIONS[:3]):
+            raise InputError(f"{name}: in state {state!r}: {unknown('key', key, DECISIONS[:3])}")
+        if version == 1:
+            yield [state, "ask", "", "", rule["ask"]]
+            yield from (
+                [state, "alone", "", action, p] for action, p in rule.get("alone", {}).items()
+            )
+            for advice, choice in rule.get("advised", {}).items():
+                yield from ([state, "advised", advice, action, p] for action, p in choice.items())
+            return
+        for human, p in rule.get("ask", {}).items():
+            yield [state, "ask", "", "", p, human, ""]
+        parts = [("alone", "", "", rule.get("alone", []))] + [
+            ("advised", human, advice, choices)
+            for human, by_advice in rule.get("advised", {}).items()
+            for advice, choices in by_advice.items()
+        ]
+        for decision, human, advice, choices in parts:
+            for choice in choices:
+                action, then, p = choice if isinstance(choice, list) else []
+                yield [state, decision, advice, action, p, human, then]
+    except InputError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError):
         raise InputError(
-            f"{table.name}: no probability of asking for state "
-            f"{states[int(np.isnan(ask).argmax())]!r}"
-        )
-    totals = rules.sum(axis=2)
-    wrong, factors = rescaling(totals)
-    unused = (totals == 0) & (ask[:, None] == (np.arange(len(advice) + 1) == 0))
-    if (wrong & ~unused).any():
-        at, column = np.argwhere(wrong & ~unused)[0]
-        when = f"after the advice {advice[column - 1]!r}" if column else "alone"
-        raise InputError(
-            f"{table.name}: the actions {when} in state {states[at]!r} sum to "
-            f"{totals[at, column]:.10g}; expected 1"
-        )
-    rules = np.where(unused[:, :, None], 1 / len(actions), rules * factors[:, :, None])
-    return Policy(states, advice, actions, ask, rules[:, 0], rules[:, 1:], horizon)
+            f"{name}: the rule for state {state!r} is not of the form {_FORMS[version]}"
+        ) from None

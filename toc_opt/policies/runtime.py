@@ -2,11 +2,14 @@
 
 import random
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from toc_opt.errors import InputError, unknown
+import numpy as np
+
+from toc_opt.core.policy import Policy
+from toc_opt.core.queries import NOBODY
+from toc_opt.errors import InputError, listing, unknown
 from toc_opt.files import PathLike
-from toc_opt.policies.policy import Policy
 from toc_opt.policies.policy_file import load_policy
 from toc_opt.tables.table import label
 
@@ -15,10 +18,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Decision(Generic[T]):
-    """A choice, and the probability with which it was made, for the log."""
+    """A choice, and the probability with which it was made, for the log.
+
+    A decision to ask names the `human`.
+    """
 
     choice: T
     probability: float
+    human: str | None = None
 
     def __bool__(self) -> bool:
         return bool(self.choice)
@@ -26,6 +33,10 @@ class Decision(Generic[T]):
 
 class Agent:
     """Decides at each step whether to ask, and then how to act.
+
+    A policy with memory, such as one that keeps a cap, moves on a step with each `act`, which must
+    follow every ask. Call `reset` when an episode begins. An ask counts against a cap even if no
+    advice comes back.
 
     Parameters
     ----------
@@ -35,33 +46,125 @@ class Agent:
     """
 
     def __init__(self, policy: Policy | PathLike, seed: int | None = None) -> None:
-        self.policy = policy if isinstance(policy, Policy) else load_policy(policy)
+        self.policy = policy = policy if isinstance(policy, Policy) else load_policy(policy)
         self._random = random.Random(seed)
-        self._row = {state: row for row, state in enumerate(self.policy.states)}
+        self._state = {state: at for at, state in enumerate(policy.states)}
+        self._signal = {signal: at for at, signal in enumerate(policy.queries.signals())}
+        self._keys = policy.rule_memory * np.int64(len(policy.states)) + policy.rule_state
+        self.reset()
+
+    def reset(self) -> None:
+        """Begin a new episode."""
+        first = np.flatnonzero(self.policy.start)
+        self._memory = int(first[self._draw(self.policy.start[first]) if len(first) > 1 else 0])
+        self._asked: str | None = None
+        self._steps: int | None = 0
+
+    @property
+    def memory(self) -> str:
+        """The memory between steps. Store it, and set it to carry on in another process."""
+        return self.policy.memories[self._memory]
+
+    @memory.setter
+    def memory(self, value: str) -> None:
+        if value not in self.policy.memories:
+            raise unknown("memory", str(value), self.policy.memories)
+        self._memory, self._asked, self._steps = self.policy.memories.index(value), None, None
 
     def ask(self, state: object, step: int | None = None) -> Decision[bool]:
-        """Return whether to ask. A policy with a horizon needs the step, counted from 0."""
-        probability = float(self.policy.ask[self._rule(state, step)])
-        asks = self._random.random() < probability
-        return Decision(asks, probability if asks else 1 - probability)
+        """Return whether to ask, and whom.
 
-    def act(self, state: object, advice: object = None, step: int | None = None) -> Decision[str]:
-        """Return the action: on the advice if there is any, and otherwise alone."""
-        policy, row = self.policy, self._rule(state, step)
-        if advice is None:
-            weights = policy.alone[row]
-        elif label(advice) in policy.advice:
-            weights = policy.advised[row, policy.advice.index(label(advice))]
-        else:
-            raise unknown("advice", label(advice), policy.advice)
-        (action,) = self._random.choices(range(len(weights)), weights.tolist())
-        return Decision(policy.actions[action], float(weights[action]))
+        Parameters
+        ----------
+        state : label
+        step : int, optional
+            Counted from 0. A policy with a horizon and no other memory needs it. One with other
+            memory counts its own steps, and refuses a step that disagrees.
+        """
+        weights = self.policy.asks[self._rule(state, step)]
+        if self._asked and self.policy.remembers:
+            raise InputError("the last ask has had no act; call act, with no advice if none came")
+        query = len(weights) - 1 - self._draw(weights[::-1])
+        self._asked = None if query == NOBODY else self.policy.queries.humans[query - 1]
+        return Decision(query != NOBODY, float(weights[query]), self._asked)
+
+    def act(
+        self,
+        state: object,
+        advice: object = None,
+        step: int | None = None,
+        human: str | None = None,
+    ) -> Decision[str]:
+        """Return the action: on the advice if there is any, and otherwise alone.
+
+        Parameters
+        ----------
+        state, advice : label
+        step : int, optional
+            As for `ask`.
+        human : str, optional
+            Who gave the advice; by default whoever `ask` has just named.
+        """
+        policy, rule, asked = self.policy, self._rule(state, step), self._asked
+        if policy.remembers and asked and human not in (None, asked):
+            raise InputError(f"the advice is said to be of {human!r}, and {asked!r} was asked")
+        signal = NOBODY if advice is None else self._heard(human or asked, label(advice))
+        query, actions = policy.queries.of_signal[signal], len(policy.actions)
+        columns, weights = self._choices(rule, query, signal)
+        memory, action = divmod(int(columns[self._draw(weights)]), actions)
+        if asked and advice is None:  # the ask was made, so the memory moves as if it were answered
+            answered = self._choices(rule, 1 + policy.queries.humans.index(asked))[0]
+            memory = int(answered[0]) // actions
+        self._memory, self._asked = memory, None
+        self._steps = None if self._steps is None else self._steps + 1
+        return Decision(policy.actions[action], float(weights[columns % actions == action].sum()))
+
+    def _draw(self, weights: np.ndarray) -> int:
+        return self._random.choices(range(len(weights)), weights.tolist())[0]
+
+    def _choices(self, rule: int, query: int, signal: int | None = None) -> tuple[Any, Any]:
+        """Return a rule's choices on a signal, or else on another: of the query, if it has any."""
+        rows, of_signal = self.policy.choices, self.policy.queries.of_signal
+        first = rows.indptr[rule * len(of_signal) :][: len(of_signal) + 1]
+        if signal is None or first[signal] == first[signal + 1]:
+            signal = int(((first[1:] > first[:-1]) * (1 + (of_signal == query))).argmax())
+        entries = slice(first[signal], first[signal + 1])
+        return rows.indices[entries], rows.data[entries]
+
+    def _heard(self, human: str | None, advice: str) -> int:
+        queries = self.policy.queries
+        if human is None and len(queries.humans) > 1:
+            raise InputError(
+                f"nobody was asked; say whose advice this is: {listing(queries.humans)}"
+            )
+        if (human := human or queries.humans[0]) not in queries.humans:
+            raise unknown("human", human, queries.humans)
+        if (human, advice) not in self._signal:
+            raise unknown("advice", advice, queries.advice[queries.humans.index(human)])
+        return self._signal[human, advice]
 
     def _rule(self, state: object, step: int | None) -> int:
-        horizon = self.policy.horizon
-        if horizon and (step is None or not 0 <= step < horizon):
-            raise InputError(f"step is {step}; this policy needs one from 0 to {horizon - 1}")
-        key = f"{label(state)}@{step}" if horizon else label(state)
-        if key not in self._row:
-            raise unknown("state", key, self.policy.states)
-        return self._row[key]
+        policy, memory = self.policy, self._memory
+        if policy.remembers and None not in (step, self._steps) and step != self._steps:
+            raise InputError(
+                f"step is {step}, and the agent is at step {self._steps}; call act at every step, "
+                "and reset when an episode begins"
+            )
+        if policy.horizon and not policy.remembers:
+            if step is None or not 0 <= step < policy.horizon:
+                raise InputError(
+                    f"step is {step}; this policy needs one from 0 to {policy.horizon - 1}"
+                )
+            memory = step
+        elif policy.horizon and memory == len(policy.memories) - 1:
+            raise InputError(f"the horizon of {policy.horizon} steps is over; call reset")
+        if label(state) not in self._state:
+            raise unknown("state", label(state), policy.states)
+        key = memory * len(policy.states) + self._state[label(state)]
+        rule = min(int(np.searchsorted(self._keys, key)), len(self._keys) - 1)
+        if self._keys[rule] != key:
+            raise InputError(
+                f"the policy has no rule for state {label(state)!r} "
+                f"at memory {policy.memories[memory]!r}"
+            )
+        return rule

@@ -1,4 +1,4 @@
-"""Simulating a policy: many episodes side by side."""
+"""Simulating a policy: estimates with intervals, beside its exact figures."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from toc_opt.arrays import FloatArray
-from toc_opt.errors import InputError
-from toc_opt.policies.constraints import budget_of
-from toc_opt.policies.evaluation import aligned, evaluate
-from toc_opt.policies.policy import Policy
+from toc_opt.core.evaluation import Evaluation
+from toc_opt.core.long_run import LongRun
+from toc_opt.core.policy import Policy
+from toc_opt.core.streams import Stream
+from toc_opt.policies.episodes import MOST_LOG_ROWS, Episodes, refuse_log_of, run_episodes
+from toc_opt.policies.evaluation import evaluate
+from toc_opt.problems.constraints import asks
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.structure import staged
-from toc_opt.problems.world import World
-from toc_opt.sampling import Interval, Sampler, mean_interval, steps_to_run
-from toc_opt.tables.table import Labels, Table
+from toc_opt.sampling import Interval, mean_interval, steps_to_run
+from toc_opt.tables.table import Table
 from toc_opt.watch import Watch
 
-MOST_LOG_ROWS = 50_000_000
 _TRIAL_EPISODES = 200
+_LONG_RUN_STEPS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +30,12 @@ class Simulation:
     ----------
     ask_share, undiscounted_share : Interval
         The budget caps the first. The second counts every simulated step alike.
+    exact_shares : dict
+        Each human's part of `exact_share`.
     returns, asks, lengths : ndarray of shape (episodes,)
-        Each episode's discounted value, and its plain counts of asks and steps.
-    over_budget : float
-        The share of episodes whose own undiscounted share is above the budget.
+        Each episode's value under the criterion, and its plain counts of asks and steps.
+    overruns : dict
+        For each constraint, the share of episodes that break it on their own.
     cut_short : int
         The episodes still running after `steps` steps.
     """
@@ -42,14 +45,20 @@ class Simulation:
     undiscounted_share: Interval
     exact_value: float
     exact_share: float
+    exact_shares: dict[str, float]
     returns: FloatArray
     asks: FloatArray
     lengths: FloatArray
     budget: float
-    over_budget: float
+    overruns: dict[str, float]
     steps: int
     cut_short: int
     log: Table | None
+
+    @property
+    def over_budget(self) -> float:
+        """The share of episodes whose own undiscounted share is above the budget."""
+        return self.overruns.get("budget", 0.0)
 
     def to_dict(self) -> dict[str, Any]:
         levels = (0, 5, 25, 50, 75, 95, 100)
@@ -63,8 +72,10 @@ class Simulation:
             for name in (
                 "exact_value",
                 "exact_share",
+                "exact_shares",
                 "budget",
                 "over_budget",
+                "overruns",
                 "steps",
                 "cut_short",
             )
@@ -77,11 +88,10 @@ class Simulation:
         }
 
 
-def _refuse_log_of(rows: float) -> None:
-    if rows > MOST_LOG_ROWS:
-        raise InputError(
-            f"the log would have over {MOST_LOG_ROWS:,} rows; use fewer episodes or steps"
-        )
+def planned_steps(problem: Problem, episodes: int, steps: int | None) -> int:
+    """Return the steps after which episodes are cut."""
+    usual = _LONG_RUN_STEPS if problem.rules.average and steps is None else steps
+    return steps_to_run(problem.discount, episodes, usual)
 
 
 def check_log_size(
@@ -95,15 +105,15 @@ def check_log_size(
 
     Where episodes can end, their length depends on the policy, and a few short trials tell it.
     """
-    steps = min(steps_to_run(problem.discount, episodes, steps), problem.rules.horizon or 2**62)
+    steps = min(planned_steps(problem, episodes, steps), problem.rules.horizon or 2**62)
     if not problem.terminal:
-        _refuse_log_of(episodes * steps)
+        refuse_log_of(episodes * steps)
     cut = MOST_LOG_ROWS // episodes
     while policy is not None and cut < steps:
         cut = min(4 * cut, steps)
         trial = simulate(problem, policy, _TRIAL_EPISODES, steps=cut, clock=clock)
         doubt = 2 * trial.lengths.std() / _TRIAL_EPISODES**0.5
-        _refuse_log_of(episodes * (trial.lengths.mean() - doubt))
+        refuse_log_of(episodes * (trial.lengths.mean() - doubt))
         if not trial.cut_short:
             return
 
@@ -121,103 +131,55 @@ def simulate(
 ) -> Simulation:
     """Run seeded episodes of a policy.
 
-    Episodes are cut after `steps` steps, by default once the discount has left a millionth of
-    the weight; the value's interval allows for what is cut. With `log`, every step is kept.
-    They are cut sooner at the deadline or Ctrl-C of `clock`.
+    Parameters
+    ----------
+    problem : Problem
+    policy : Policy
+    episodes, seed : int
+    steps : int, optional
+        Where to cut episodes: by default once the discount has left a millionth of the weight, and
+        under the average after 1,000. The intervals allow for what is cut.
+    budget : float, optional
+        To judge episodes by; by default the problem's.
+    log : bool
+        Keep every step.
+    clock : Watch, optional
+        Episodes are cut sooner at its deadline, or on Ctrl-C.
     """
     if log:
         check_log_size(problem, policy, episodes, steps, clock)
-    exact, policy = evaluate(problem, policy), aligned(problem, policy)
-    timed, budget = staged(problem), budget_of(problem, budget)
-    steps, random, world = (
-        steps_to_run(problem.discount, episodes, steps),
-        np.random.default_rng(seed),
-        World(timed),
+    exact, budget = evaluate(problem, policy), problem.budget_in_force(budget)
+    steps = planned_steps(problem, episodes, steps)
+    run = run_episodes(exact, budget, count=episodes, steps=steps, seed=seed, log=log, clock=clock)
+    reward_bias, ask_bias = (
+        _cut_off(exact, run, x) for x in (exact.core.reward, asks(problem.queries))
     )
-    rules = np.concatenate([policy.alone[:, None], policy.advised], axis=1).reshape(
-        -1, len(timed.actions)
-    )
-    chooser, pair = Sampler(rules), world.start(episodes, random)
-    episode, kept, rows = np.arange(episodes), [], 0
-    reward, asks, weighted_asks, lengths, weighted_lengths = np.zeros((5, episodes))
-    for step in range(steps):
-        episode, pair = episode[pair < timed.pairs], pair[pair < timed.pairs]
-        if not len(pair):
-            break
-        if step and clock and clock.over:
-            steps = step
-            break
-        state, weight = timed.pair_state[pair], problem.discount**step
-        asked = random.random(len(pair)) < policy.ask[state]
-        heard = (world.advice(pair, random) + 1) * asked
-        rule = state * (len(timed.advice) + 1) + heard
-        action = chooser.draw(rule, random)
-        earned, pair = timed.reward[pair, action], world.move(pair, action, random)
-        reward[episode] += weight * (earned - asked * timed.ask_cost[state])
-        asks[episode] += asked
-        weighted_asks[episode] += weight * asked
-        lengths[episode] += 1
-        weighted_lengths[episode] += weight
-        if log:
-            _refuse_log_of(rows := rows + len(pair))
-            kept.append(
-                (
-                    episode,
-                    np.full(len(pair), step),
-                    state,
-                    heard,
-                    action,
-                    pair,
-                    earned,
-                    rules[rule, action],
-                )
-            )
-    if not lengths.any():
-        raise InputError("every simulated episode started in a terminal state; use more episodes")
-    running = int(np.count_nonzero(pair < timed.pairs))
-    # What is cut off is at most the expected steps still to come, times the largest reward.
-    to_come = (
-        problem.discount**steps
-        * running
-        / episodes
-        * (
-            1 / (1 - problem.discount)
-            if problem.discount < 1
-            else exact.process.solver.values(np.ones(len(exact.process.start))).max()
-        )
-    )
-    largest = np.abs(timed.reward).max() + timed.ask_cost.max()
     return Simulation(
-        mean_interval(problem.sign * reward, bias=to_come * largest),
-        mean_interval(weighted_asks, weighted_lengths, to_come / exact.steps),
-        mean_interval(asks, lengths),
-        exact.value,
-        exact.ask_share,
-        problem.sign * reward,
-        asks,
-        lengths,
-        budget,
-        float(np.mean(asks > budget * lengths + 1e-9)),
-        steps,
-        running,
-        _log(problem, kept) if log else None,
+        value=mean_interval(problem.sign * run.reward, bias=reward_bias),
+        ask_share=mean_interval(run.weighted_asks, run.weighted_steps, ask_bias / exact.steps),
+        undiscounted_share=mean_interval(run.asks, run.lengths),
+        exact_value=exact.value,
+        exact_share=exact.ask_share,
+        exact_shares=exact.shares,
+        returns=problem.sign * run.reward,
+        asks=run.asks,
+        lengths=run.lengths,
+        budget=budget,
+        overruns=run.overruns,
+        steps=run.steps,
+        cut_short=run.cut_short,
+        log=run.log,
     )
 
 
-def _log(problem: Problem, kept: list[tuple[Any, ...]]) -> Table:
-    columns = [np.concatenate(column) for column in zip(*kept, strict=True)]
-    order = np.argsort(columns[0], kind="stable")
-    episode, step, state, heard, action, reached, reward, probability = (
-        column[order] for column in columns
-    )
-    timed, count = staged(problem), len(problem.states)
-    arrived = np.append(timed.pair_state % count, count + np.arange(len(timed.terminal)))[reached]
-    labels = {
-        "episode": Labels(episode, tuple(map(str, range(episode.max() + 1)))),
-        "step": Labels(step, tuple(map(str, range(step.max() + 1)))),
-        "state": Labels(state % count, problem.states),
-        "advice": Labels(heard, ("", *problem.advice)),
-        "action": Labels(action, problem.actions),
-        "next_state": Labels(arrived, problem.states + timed.terminal),
-    }
-    return Table("log", labels, {"reward": reward, "probability": probability})
+def _cut_off(exact: Evaluation, run: Episodes, stream: Stream) -> float:
+    """Return a bound on how far cutting the episodes moves the mean total of a stream."""
+    criterion, earned = exact.core.criterion, exact.earned(stream)
+    if isinstance(chain := exact.chain if criterion.average else None, LongRun):
+        return float(np.ptp(chain.values(earned)) / run.steps)
+    steps = criterion.most_steps
+    if criterion.open_ended:
+        steps = exact.chain.values(np.ones(len(earned))).max()
+    left = criterion.discount**run.steps * run.cut_short / len(run.reward)
+    largest = np.abs(earned).max() if stream.by_action is not None else 1.0
+    return float(left * steps * largest)

@@ -1,20 +1,24 @@
 """Building a problem from its tables, and refusing tables that do not make one."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, row_sums
+from toc_opt.core.dynamics import check_size
+from toc_opt.core.queries import SOLE_HUMAN
 from toc_opt.errors import InputError, suggestion
-from toc_opt.problems.indexing import PairIndex, repeated, rescaling
-from toc_opt.problems.options import label_list, read_rules
-from toc_opt.problems.problem import Problem, check_size
+from toc_opt.problems.indexing import repeated, rescaling
+from toc_opt.problems.layout import Layout
+from toc_opt.problems.options import HUMAN_KEYS, check_keys, label_list, read_rules
+from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules, checked_number
-from toc_opt.problems.structure import factored
+from toc_opt.reductions.summing import common_draw
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Labels, Schema, Table
+from toc_opt.tables.table import Schema, Table, label
 
 _SEEN = ("hidden", "advice")
 _NEXT = ("next_hidden", "next_advice")
@@ -39,10 +43,11 @@ SCHEMAS = {
 
 def from_frames(
     *,
-    discount: float,
+    discount: float | None = None,
     start: Any,
     transition: Any,
     human: Any = None,
+    humans: Mapping[str, Any] | None = None,
     hidden: Any = None,
     reward: Any = None,
     cost: Any = None,
@@ -53,128 +58,69 @@ def from_frames(
     """Build a problem from tables with the columns of a problem file.
 
     Each table is a data frame, a mapping from column to values, a list of records or a path.
-    Give `reward` to maximise or `cost` to minimise. `options` are those of `with_rules`.
+
+    Parameters
+    ----------
+    discount : float
+        Give it, or the option ``average=True``.
+    start, transition, human, hidden : table
+    humans : mapping from name to a table, or to ``{"table": table, "budget": x, ...}``
+        In place of `human`. The other keys are `budget`, `ask_cost`, `cap` and `cap_every`.
+    reward, cost : table
+        One of them: to maximise, or to minimise.
+    terminal : list of states
+    name : str
+    **options
+        Those of `with_rules`.
     """
-    discount = checked_number("discount", discount, 0, 1)
+    if (discount is None) != bool(options.get("average")):
+        both = "average takes the place of discount; give one of them"
+        raise InputError("give a discount, or average = true" if discount is None else both)
+    discount = 1.0 if discount is None else checked_number("discount", discount, 0, 1)
     if (reward is None) == (cost is None):
         raise InputError("a problem needs either a reward table or a cost table")
     given = {"start": start, "hidden": hidden, "human": human, "transition": transition}
     given |= {"reward": reward, "cost": cost}
     tables = {key: read_table(x, SCHEMAS[key]) for key, x in given.items() if x is not None}
+    keys = {SOLE_HUMAN: "human"}
+    if humans is not None:
+        if human is not None:
+            raise InputError("humans takes the place of human; give one of them")
+        said, options["humans"] = _read_humans(humans)
+        keys = {who: "human" if len(said) == 1 else f"humans.{who}" for who in said}
+        tables |= {keys[who]: table for who, table in said.items()}
     for table in tables.values():
         if not len(table):
             raise InputError(f"{table.name}: the table has no rows")
         if "probability" in table:
             table.refuse(table.numbers["probability"] < 0, "is negative", "probability")
     ends = tuple(label_list("terminal", terminal).names)
-    return _Builder(tables, ends).problem(name, discount, options)
+    return _Builder(tables, ends, keys).problem(name, discount, options)
 
 
-def _in_order(columns: Sequence[Labels], without: Sequence[str] = ()) -> tuple[str, ...]:
-    """Return the labels of some columns in order of first appearance."""
-    found: tuple[str, ...] = tuple(without)
-    for column in columns:
-        if found[len(without) :] != column.names and (new := column.positions(found) < 0).any():
-            found += column[new].used()
-    return found[len(without) :]
+def human_schema(name: str) -> Schema:
+    return replace(SCHEMAS["human"], name=f"humans.{name}")
 
 
-class _Builder:
-    """The steps from checked tables to a problem."""
+def _read_humans(humans: Any) -> tuple[dict[str, Table], dict[str, Any]]:
+    """Return each human's table, and each one's own rules."""
+    if (
+        not isinstance(humans, Mapping)
+        or not humans
+        or len({*map(label, humans)} - {""}) < len(humans)
+    ):
+        raise InputError("humans needs a name of its own for each, as humans.NAME")
+    tables, rules = {}, {}
+    for name, entry in zip(map(label, humans), humans.values(), strict=True):
+        entry = entry if isinstance(entry, Mapping) and "state" not in entry else {"table": entry}
+        check_keys(f"humans.{name}", entry, ("table", *HUMAN_KEYS), ("table",))
+        tables[name] = read_table(entry["table"], human_schema(name))
+        rules[name] = {key: value for key, value in entry.items() if key != "table"}
+    return tables, rules
 
-    def __init__(self, tables: dict[str, Table], terminal: tuple[str, ...]) -> None:
-        self.tables, self.terminal = tables, terminal
-        self.payoff = "reward" if "reward" in tables else "cost"
-        self.column = self._hidden_column()
-        self.fresh = "hidden" if self.column == "hidden" else "human"
-        self._drop_terminal_rows()
-        self.states = self._states()
-        self.state = {
-            key: table.positions("state", self.states + terminal) for key, table in tables.items()
-        }
-        self.index = self._index()
 
-    def _hidden_column(self) -> str:
-        """Return whether hidden values are listed as such, or the advice stands for them."""
-        named = any("hidden" in t or "next_hidden" in t for t in self.tables.values())
-        for key, table in self.tables.items():
-            if named and key != "human" and ("advice" in table or "next_advice" in table):
-                raise InputError(
-                    f"{table.name}: advice columns stand in for hidden values, and this problem "
-                    "has hidden values too; use one or the other"
-                )
-        if named and "human" not in self.tables:
-            raise InputError("the table 'human' is missing")
-        return "hidden" if named else "advice"
-
-    def _drop_terminal_rows(self) -> None:
-        """Pass over the self-loops that many tools give terminal states; refuse anything more."""
-        for key, table in self.tables.items():
-            ended = table.labels["state"].positions(self.terminal) >= 0
-            if key == "start" or not ended.any():
-                continue
-            if key == self.payoff:
-                paid = ended & (table.numbers[key] != 0)
-                table.refuse(
-                    paid,
-                    "cannot be earned in a terminal state; give it to the step that arrives there,",
-                    key,
-                )
-            if key == "transition":
-                leaves = table.labels["next_state"].positions(self.terminal) < 0
-                leaves &= table.numbers["probability"] > 0
-                table.refuse(ended & leaves, "a terminal state is left")
-            self.tables[key] = table.take(~ended)
-
-    def _states(self) -> tuple[str, ...]:
-        """Return the states that have transitions, after checking that all others agree."""
-        moves, payoff = self.tables["transition"], self.tables[self.payoff]
-        acting = moves.labels["state"].used()
-        paid = payoff.labels["state"].used()
-        if not acting:
-            raise InputError(f"{moves.name}: every state is terminal")
-        if (
-            acting != paid
-            and (lone := Labels(np.arange(len(acting)), acting).positions(paid) < 0).any()
-        ):
-            state = acting[int(lone.argmax())]
-            hint = suggestion(state, (s for s in paid if s != state))
-            raise InputError(f"{payoff.name}: no row for the state {state!r} of {moves.name}{hint}")
-        order = _in_order([t.labels["state"] for t in self.tables.values()], self.terminal)
-        if len(order) > len(acting):
-            for table in self.tables.values():
-                table.positions(
-                    "state", acting + self.terminal, f" (it has no rows in {moves.name})"
-                )
-        return order
-
-    def _index(self) -> PairIndex:
-        """Return the pairs: those that can be drawn, and those with rows of their own."""
-        own = [key for key, table in self.tables.items() if self.column in table and key != "start"]
-        if not own:
-            raise InputError(f"the table {self.fresh!r} is missing")
-        if self.fresh in own and f"next_{self.column}" not in self.tables["transition"]:
-            declared = [self.fresh] + ["start"] * (self.column in self.tables["start"])
-        else:
-            declared = own
-        hidden = _in_order([self.tables[key].labels[self.column] for key in declared], [""])
-        keys = np.zeros(0, dtype=np.int64)
-        for key in own:
-            table = self.tables[key]
-            found = self.state[key] * np.int64(len(hidden)) + table.positions(self.column, hidden)
-            if key == self.fresh and len(own) > 1:
-                found = found[table.numbers["probability"] > 0]
-            found = found[np.append(True, found[1:] != found[:-1])[: len(found)]]
-            if not np.array_equal(keys, found):
-                keys = np.sort(np.append(keys, found))
-                keys = keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
-        state, value = np.divmod(keys, len(hidden))
-        if (bare := np.bincount(state, minlength=len(self.states)) == 0).any():
-            name = self.tables[own[0]].name
-            raise InputError(f"{name}: no row for state {self.states[int(bare.argmax())]!r}")
-        actions = self.tables["transition"].labels["action"].used()
-        check_size("pairs times actions", len(keys) * len(actions))
-        return PairIndex(self.states, hidden, actions, state, value, self.column)
+class _Builder(Layout):
+    """Fills a layout with the tables' numbers."""
 
     def problem(self, name: str, discount: float, options: Mapping[str, Any]) -> Problem:
         index = self.index
@@ -182,7 +128,7 @@ class _Builder:
         needed = np.ones((len(index.pair_state), len(index.actions)), dtype=bool)
         if rules.forbidden is not None:
             needed = ~rules.forbidden[index.pair_state]
-        advice, human = self._human()
+        says = np.hstack(list(map(self._says, self.humans.values(), index.queries.advice)))
         reward = self._reward(needed)
         draw = self._draw()
         initial = self._initial(draw)
@@ -191,26 +137,33 @@ class _Builder:
             start = np.bincount(index.pair_state, initial)[index.pair_state] * draw
             if not np.allclose(initial, start, rtol=1e-11, atol=0):
                 transition, by_state = self._drawn(transition, draw), False
-        problem = Problem(
-            name,
-            discount,
-            self.states,
-            self.terminal,
-            index.hidden,
-            advice,
-            index.actions,
-            index.pair_state,
-            index.pair_hidden,
-            initial,
-            self._completed(draw) if by_state else None,
-            transition,
-            ending,
-            human,
-            reward,
-            rules,
-            self.payoff == "cost",
+        if not by_state:
+            arrivals = sparse.vstack([initial[None, :], transition], format="csr")
+            if (common := common_draw(arrivals, index.pair_state, len(self.states))) is not None:
+                to_state = csr(
+                    1.0, np.arange(len(draw)), index.pair_state, (len(draw), len(self.states))
+                )
+                initial = np.bincount(index.pair_state, initial)[index.pair_state] * common
+                draw, transition, by_state = common, transition @ to_state, True
+        return Problem(
+            name=name,
+            discount=discount,
+            states=self.states,
+            terminal=self.terminal,
+            hidden=index.hidden,
+            queries=index.queries,
+            actions=index.actions,
+            pair_state=index.pair_state,
+            pair_hidden=index.pair_hidden,
+            initial=initial,
+            draw=self._completed(draw) if by_state else None,
+            transition=transition,
+            ending=ending,
+            says=says,
+            reward=reward,
+            rules=rules,
+            minimise=self.payoff == "cost",
         )
-        return factored(problem)
 
     def _sums_to_one(self, table: Table, totals: FloatArray, where: Any, needed: Any) -> FloatArray:
         """Return the factors that rescale `totals` to one; refuse any that are far from it."""
@@ -225,35 +178,31 @@ class _Builder:
             )
         return factors
 
-    def _human(self) -> tuple[tuple[str, ...], FloatArray]:
+    def _says(self, key: str, advice: tuple[str, ...]) -> FloatArray:
+        """Return the probability of each piece of one human's advice at each pair."""
         index = self.index
-        table = self.tables.get("human")
-        by_advice = self.column == "advice" or table is None
-        advice = index.hidden if by_advice or table is None else table.labels["advice"].used()
-        check_size("pairs times advice", len(index.pair_state) * len(advice))
-        human = np.zeros((len(index.pair_state), len(advice)))
-        if by_advice or table is None:
-            human[np.arange(len(human)), index.pair_hidden] = 1
-            return advice, human
-        rows, pair = index.spread(table, self.state["human"])
+        says = np.zeros((len(index.pair_state), len(advice)))
+        if self.column == "advice":
+            says[np.arange(len(says)), index.pair_hidden] = 1
+            return says
+        table = self.tables[key]
+        rows, pair = index.spread(table, self.state[key])
         cell = pair.astype(np.int64) * len(advice) + table.positions("advice", advice)[rows]
         table.take(rows).refuse(repeated(cell), "a duplicate")
-        human.ravel()[cell] = table.numbers["probability"][rows]
-        factors = self._sums_to_one(
-            table, row_sums(human), lambda p: index.describe(p, table), True
-        )
-        return advice, human * factors[:, None]
+        says.ravel()[cell] = table.numbers["probability"][rows]
+        factors = self._sums_to_one(table, row_sums(says), lambda p: index.describe(p, table), True)
+        return says * factors[:, None]
 
     def _reward(self, needed: BoolArray) -> FloatArray:
         table = self.tables[self.payoff]
         reward = self.index.by_action(table, self.payoff, self.state[self.payoff])
         if (missing := np.isnan(reward) & needed).any():
             pair, action = np.argwhere(missing)[0]
-            label = self.index.actions[action]
+            name = self.index.actions[action]
             used = table.labels["action"].used()
             raise InputError(
-                f"{table.name}: no row for {self.index.describe(pair, table)}, action {label!r}"
-                + ("" if label in used else suggestion(label, used))
+                f"{table.name}: no row for {self.index.describe(pair, table)}, action {name!r}"
+                + ("" if name in used else suggestion(name, used))
             )
         return np.nan_to_num(reward if self.payoff == "reward" else -reward, copy=False)
 

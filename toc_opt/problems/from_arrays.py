@@ -17,7 +17,7 @@ _USUAL_AXES = {"start": "state", "hidden": "state hidden", "human": "state advic
 
 def from_arrays(
     *,
-    discount: float,
+    discount: float | None = None,
     axes: Mapping[str, str],
     labels: Mapping[str, Sequence[Any]] | None = None,
     **parts: Any,
@@ -26,6 +26,8 @@ def from_arrays(
 
     Parameters
     ----------
+    discount : float
+        Give it, or the option ``average=True``.
     axes : mapping
         For each array, the table's columns in the order of its axes, such as
         ``{"transition": "state advice action next_state", "reward": "state advice action"}``.
@@ -36,7 +38,8 @@ def from_arrays(
     **parts
         The arrays `start`, `hidden`, `human`, `transition` and `reward` or `cost`, and the other
         arguments of `from_frames`. A sparse matrix has the last axis as its columns and all the
-        others, flattened in C order, as its rows. It stays sparse.
+        others, flattened in C order, as its rows. It stays sparse. In `humans`, each table is an
+        array with the axes of `human`.
     """
     check_keys("axes", axes, list(SCHEMAS))
     check_keys("labels", labels or {}, ("state", "hidden", "advice", "action"))
@@ -47,6 +50,13 @@ def from_arrays(
             raise InputError(f"labels: a {axis} label appears twice")
     arrays = {key: _array(key, parts[key]) for key in SCHEMAS if parts.get(key) is not None}
     columns = {key: _columns(key, axes) for key in arrays}
+    humans = {
+        name: entry if isinstance(entry, Mapping) else {"table": entry}
+        for name, entry in (parts.get("humans") or {}).items()
+    }
+    for name, entry in humans.items():
+        key = f"humans.{name}"
+        arrays[key], columns[key] = _array(key, entry.get("table")), _columns("human", axes)
     for key, array in arrays.items():
         known = zip(columns[key], array.shape, strict=False)
         if array.ndim != len(columns[key]):
@@ -54,6 +64,10 @@ def from_arrays(
         for column, size in known:
             names.setdefault(column.removeprefix("next_"), tuple(map(str, range(size))))
     tables = {key: _table(key, array, columns[key], names) for key, array in arrays.items()}
+    if humans:
+        parts["humans"] = {
+            name: {**entry, "table": tables.pop(f"humans.{name}")} for name, entry in humans.items()
+        }
     parts.update(tables)
     return from_frames(discount=discount, **parts)
 
@@ -102,7 +116,7 @@ def _table(key: str, array: Any, columns: list[str], names: Mapping[str, Sequenc
         column: Labels(code.astype(np.int32), known)
         for column, code, known in zip(columns, codes, along, strict=True)
     }
-    (number,) = SCHEMAS[key].numbers
+    number = key if key in ("reward", "cost") else "probability"
     table = Table(key, labels, {number: values})
     table.refuse(~np.isfinite(values), "is not finite", number)
     return table

@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray, ranges
+from toc_opt.core.dynamics import check_size
+from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError
-from toc_opt.problems.problem import Problem, check_size
+from toc_opt.problems.problem import Problem
 from toc_opt.tables.table import Table
 
 TOLERANCE = 1e-5
@@ -42,17 +44,18 @@ class PairIndex:
     pair_state: IntArray
     pair_hidden: IntArray
     column: str
+    queries: Queries
 
     @classmethod
     def of(cls, problem: Problem) -> "PairIndex":
-        column = list(problem.pair_labels())[1]
         return cls(
-            problem.states,
-            problem.hidden,
-            problem.actions,
-            problem.pair_state,
-            problem.pair_hidden,
-            column,
+            states=problem.states,
+            hidden=problem.hidden,
+            actions=problem.actions,
+            pair_state=problem.pair_state,
+            pair_hidden=problem.pair_hidden,
+            column=problem.hidden_column,
+            queries=problem.queries,
         )
 
     @cached_property
@@ -69,8 +72,8 @@ class PairIndex:
         keys = self.pair_state.astype(np.int64) * width + self.pair_hidden
         wanted = state.astype(np.int64) * width + hidden
         order = np.argsort(keys)
-        found = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), count - 1)]
-        return np.where(keys[found] == wanted, found, -1)
+        nearest = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), count - 1)]
+        return np.where(keys[nearest] == wanted, nearest, -1)
 
     def named_pair(self, table: Table, state: IntArray, column: str) -> IntArray:
         """Return the pair of each row's state and its label in `column`; refuse unknown ones."""

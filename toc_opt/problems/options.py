@@ -10,19 +10,17 @@ import numpy as np
 from toc_opt.arrays import BoolArray, FloatArray
 from toc_opt.errors import InputError, unknown
 from toc_opt.problems.indexing import PairIndex, repeated
+from toc_opt.problems.limits import limit_cost, limit_schema
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import CostLimit, Group, Rules, checked_number
+from toc_opt.problems.rules import CostLimit, Group, HumanRules, Rules, checked_number
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Labels, Schema, Table
 
 OPTIONS = tuple(option.name for option in fields(Rules))
+HUMAN_KEYS = tuple(option.name for option in fields(HumanRules)[1:])
+LIMIT_KEYS = ("at_most", "at_least", "per_step")
 ASK_COST = Schema("ask_cost", ("state",), ("cost",))
 FORBIDDEN = Schema("forbidden", ("state", "action"), ())
-
-
-def limit_schema(name: str) -> Schema:
-    labels = ("state", "hidden", "advice", "action")
-    return Schema(f"limits.{name}", labels, ("cost",), optional=labels[:3])
 
 
 def check_keys(where: str, given: Any, known: Sequence[str], required: Sequence[str] = ()) -> None:
@@ -42,19 +40,27 @@ def with_rules(problem: Problem, **options: Any) -> Problem:
 
     Parameters
     ----------
+    problem : Problem
     budget : float
         The largest share of steps with an ask.
     ask_cost : float, mapping from state to cost, or table (state, cost)
-        States left out cost nothing.
+        States left out cost nothing. It replaces the humans' own costs, unless `humans` sets them.
     max_asks : float
         The most expected discounted asks per episode.
     limits : mapping from name to ``{"table": table, "at_most": x, "at_least": y}``
-        The table has the columns [state], [hidden], action, cost; rows left out cost nothing.
+        The table has the columns [state], [hidden], [human], [advice], action, cost; rows left
+        out cost nothing. With ``"per_step": True`` the limits are on the mean over the steps.
     groups : mapping from name to ``{"states": [...], "budget": share}``
     forbidden : mapping from state to actions, or table (state, action)
     must_ask, never_ask : list of states
     obey, deterministic : bool
     horizon : int
+    cap, cap_every : int
+        The most asks that an episode ever has, or with `cap_every` each block of so many steps.
+    average : bool
+        Judge by the long-run average per step, in place of the discounted total.
+    humans : mapping from name to ``{"budget": x, "ask_cost": y, "cap": n, "cap_every": m}``
+        Each human's own rules. Those left out stay as they are.
     """
     if not options:
         return problem
@@ -64,10 +70,16 @@ def with_rules(problem: Problem, **options: Any) -> Problem:
 def read_rules(index: PairIndex, rules: Rules, options: Mapping[str, Any]) -> Rules:
     """Return `rules` with the given options read against a problem's labels."""
     check_keys("options", options, OPTIONS)
-    changes = {}
+    changes: dict[str, Any] = {}
+    if "cap" in options and options["cap"] is None:
+        changes["cap_every"] = None
+    if "ask_cost" in options:
+        rules = replace(rules, humans=tuple(replace(own, ask_cost=None) for own in rules.humans))
     for name, value in options.items():
         if value is None:
             value = getattr(Rules(), name)
+        elif name == "humans":
+            value = _humans(index, rules.humans, value)
         elif name == "ask_cost":
             value = _ask_cost(index, value)
         elif name == "forbidden":
@@ -127,15 +139,15 @@ def _group(index: PairIndex, name: str, entry: Any) -> Group:
 
 
 def _limit(index: PairIndex, name: str, entry: Any) -> CostLimit:
-    check_keys(f"limits.{name}", entry, ("table", "at_most", "at_least"), ("table",))
-    table = read_table(entry["table"], limit_schema(name))
-    if "state" in table:
-        cost = np.nan_to_num(index.by_action(table, "cost"))
-    elif len(table.labels) > 1:
-        raise InputError(f"{table.name}: a {index.column} column needs a state column beside it")
-    else:
-        action = table.positions("action", index.actions)
-        table.refuse(repeated(action), "a duplicate")
-        each = np.bincount(action, table.numbers["cost"], len(index.actions)).astype(float)
-        cost = np.tile(each, (len(index.pair_state), 1))
-    return CostLimit(name, cost, entry.get("at_most"), entry.get("at_least"))
+    check_keys(f"limits.{name}", entry, ("table", *LIMIT_KEYS), ("table",))
+    cost = limit_cost(index, read_table(entry["table"], limit_schema(name)))
+    return CostLimit(name, cost, **{key: entry[key] for key in LIMIT_KEYS if key in entry})
+
+
+def _humans(index: PairIndex, before: Sequence[HumanRules], changes: Any) -> tuple[HumanRules, ...]:
+    rules = {human.name: human for human in before}
+    check_keys("humans", changes, index.queries.humans)
+    for name, entry in changes.items():
+        check_keys(f"humans.{name}", entry, HUMAN_KEYS)
+        rules[name] = replace(rules.get(name, HumanRules(name)), **entry)
+    return tuple(human for human in rules.values() if human != HumanRules(human.name))

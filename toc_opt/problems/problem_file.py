@@ -7,8 +7,17 @@ from typing import Any
 
 from toc_opt.errors import InputError
 from toc_opt.files import PathLike
-from toc_opt.problems.build import SCHEMAS, from_frames
-from toc_opt.problems.options import ASK_COST, FORBIDDEN, OPTIONS, check_keys, limit_schema
+from toc_opt.problems.build import SCHEMAS, from_frames, human_schema
+from toc_opt.problems.limits import limit_schema
+from toc_opt.problems.options import (
+    ASK_COST,
+    FORBIDDEN,
+    HUMAN_KEYS,
+    LIMIT_KEYS,
+    OPTIONS,
+    check_keys,
+    with_rules,
+)
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.to_tables import to_tables
 from toc_opt.tables.document import TABLE_KEYS, read_document, table_in, write_document
@@ -28,7 +37,7 @@ _KEYS = ("name", "discount", "terminal", *SCHEMAS, *OPTIONS, "counts")
 def load(path: PathLike, **options: Any) -> Problem:
     """Read a problem file. `options`, as for `with_rules`, take the place of the file's."""
     document = read_document(path)
-    check_keys(str(path), document, _KEYS, ("discount", "start", "transition"))
+    check_keys(str(path), document, _KEYS, ("start", "transition"))
     document["name"] = label(document.get("name", Path(path).stem))
     for schema in (*SCHEMAS.values(), FORBIDDEN, COUNTS):
         if schema.name in document:
@@ -37,13 +46,21 @@ def load(path: PathLike, **options: Any) -> Problem:
         document["ask_cost"] = table_in(document["ask_cost"], ASK_COST, path)
     elif isinstance(document.get("ask_cost"), str | list):
         raise InputError(f"ask_cost is {document['ask_cost']!r}; expected a number or a table")
-    if isinstance(document.get("limits"), Mapping):
-        for name, entry in document["limits"].items():
-            check_keys(f"limits.{name}", entry, (*TABLE_KEYS, "at_most", "at_least"))
+    for group, schema_of, keys in (
+        ("limits", limit_schema, LIMIT_KEYS),
+        ("humans", human_schema, HUMAN_KEYS),
+    ):
+        for name, entry in (
+            document[group].items() if isinstance(document.get(group), Mapping) else ()
+        ):
+            check_keys(f"{group}.{name}", entry, (*TABLE_KEYS, *keys))
             stored = {key: entry.pop(key) for key in TABLE_KEYS if key in entry}
-            entry["table"] = table_in(stored, limit_schema(name), path)
+            entry["table"] = table_in(stored, schema_of(name), path)
+    if options.get("average") and not document.get("average"):
+        document.pop("discount", None)
     counts = document.pop("counts", None)
-    problem = from_frames(**(document | options))
+    later = {name: options.pop(name) for name in ("ask_cost", "humans") if name in options}
+    problem = with_rules(from_frames(**(document | options)), **later)
     return problem if counts is None else replace(problem, counts=counts)
 
 

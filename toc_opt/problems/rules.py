@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from toc_opt.arrays import BoolArray, FloatArray, freeze
@@ -19,21 +19,64 @@ def checked_number(name: str, value: Any, low: float = -math.inf, high: float = 
     return float(value)
 
 
+def _check_count(name: str, value: Any, least: int) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if value is not None and not (whole and value >= least):
+        raise InputError(f"{name} is {value!r}; expected a whole number, at least {least}")
+
+
+def _check_switch(name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} is {value!r}; expected true or false")
+
+
+def _check_cap(where: str, cap: Any, every: Any) -> None:
+    _check_count(f"{where}cap", cap, 0)
+    _check_count(f"{where}cap_every", every, 1)
+    if cap is None and every is not None:
+        raise InputError(
+            f"{where}cap_every needs cap, the most asks in each block of {every} steps"
+        )
+
+
+@dataclass(frozen=True)
+class HumanRules:
+    """One human's own budget, cost per ask and hard cap."""
+
+    name: str
+    budget: float | None = None
+    ask_cost: float | None = None
+    cap: int | None = None
+    cap_every: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, most in (("budget", 1), ("ask_cost", math.inf)):
+            if getattr(self, name) is not None:
+                checked_number(f"humans.{self.name}.{name}", getattr(self, name), 0, most)
+        _check_cap(f"humans.{self.name}.", self.cap, self.cap_every)
+
+
 @dataclass(frozen=True, eq=False)
 class CostLimit:
-    """Limits on the expected discounted total of `cost`, of shape (pairs, actions)."""
+    """Limits on the expected total of `cost`, or with `per_step` on its mean over the steps.
+
+    `cost` is by (pair, action), or by (pair, signal, action), where one pair may stand for all.
+    """
 
     name: str
     cost: FloatArray
     at_most: float | None = None
     at_least: float | None = None
+    per_step: bool = False
 
     def __post_init__(self) -> None:
-        given = [limit for limit in (self.at_most, self.at_least) if limit is not None]
+        given = [side for side in ("at_most", "at_least") if getattr(self, side) is not None]
         if not given:
             raise InputError(f"the limit {self.name!r} needs at_most or at_least")
-        for limit in given:
-            checked_number(f"the limit {self.name!r}", limit)
+        for side in given:
+            level = checked_number(f"the limit {self.name!r}", getattr(self, side))
+            object.__setattr__(self, side, level)
+        _check_switch(f"per_step of the limit {self.name!r}", self.per_step)
         freeze(self.cost)
 
 
@@ -67,6 +110,10 @@ class Rules:
         Whether an ask hands control to the human.
     horizon : int, optional
         The number of steps after which every episode ends.
+    cap, cap_every : int, optional
+        The most asks that any episode ever has, or any block of `cap_every` steps.
+    average : bool
+        Whether totals are long-run averages per step, in place of discounted sums.
     """
 
     budget: float | None = None
@@ -80,22 +127,34 @@ class Rules:
     obey: bool = False
     deterministic: bool = False
     horizon: int | None = None
+    cap: int | None = None
+    cap_every: int | None = None
+    average: bool = False
+    humans: tuple[HumanRules, ...] = ()
 
     def __post_init__(self) -> None:
         if self.budget is not None:
             checked_number("budget", self.budget, 0, 1)
         if self.max_asks is not None:
             checked_number("max_asks", self.max_asks, 0)
-        if self.horizon is not None and (type(self.horizon) is not int or self.horizon < 1):
-            raise InputError(f"horizon is {self.horizon!r}; expected a whole number, at least 1")
-        for name in ("obey", "deterministic"):
-            if not isinstance(getattr(self, name), bool):
-                raise InputError(f"{name} is {getattr(self, name)!r}; expected true or false")
+        _check_count("horizon", self.horizon, 1)
+        _check_cap("", self.cap, self.cap_every)
+        for name in ("obey", "deterministic", "average"):
+            _check_switch(name, getattr(self, name))
+        if self.average and self.horizon is not None:
+            raise InputError("average is for a process that never ends; it contradicts horizon")
+        if self.average and self.max_asks is not None:
+            raise InputError(
+                "max_asks limits a total, and under average the steps never end; use budget or cap"
+            )
         freeze(self.ask_cost, self.forbidden, self.must_ask, self.never_ask)
 
     def in_force(self) -> list[str]:
         """Return the names of the options that are set, other than the budget."""
         values = {option.name: getattr(self, option.name) for option in fields(self)[1:]}
+        for human in values.pop("humans"):
+            own = {option.name: getattr(human, option.name) for option in fields(human)[1:]}
+            values |= {f"humans.{human.name}.{key}": x for key, x in own.items()}
         return [
             name
             for name, x in values.items()

@@ -1,11 +1,14 @@
 """A problem as the tables and settings from which it can be built again."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray, entry_rows
+from toc_opt.core.queries import SOLE_HUMAN
+from toc_opt.problems.options import LIMIT_KEYS
 from toc_opt.problems.problem import Problem
 from toc_opt.tables.table import Labels, Table
 
@@ -13,23 +16,59 @@ from toc_opt.tables.table import Labels, Table
 def to_tables(problem: Problem) -> dict[str, Any]:
     """Return the arguments with which `from_frames` gives this problem."""
     pairs = problem.pair_labels()
-    parts: dict[str, Any] = {"name": problem.name, "discount": problem.discount}
+    parts: dict[str, Any] = {"name": problem.name}
+    if not problem.rules.average:
+        parts["discount"] = problem.discount
     if problem.terminal:
         parts["terminal"] = list(problem.terminal)
     parts |= _options(problem)
     parts["start"] = _start(problem)
-    if problem.draw is not None:
-        key = "hidden" if "hidden" in pairs else "human"
-        parts[key] = Table(key, pairs, {"probability": problem.draw})
-    if "hidden" in pairs:
-        pair, advice = np.nonzero(problem.human)
-        labels = _of_pairs(problem, pair) | {"advice": Labels(advice, problem.advice)}
-        parts["human"] = Table("human", labels, {"probability": problem.human[pair, advice]})
+    if problem.draw is not None and "hidden" in pairs:
+        parts["hidden"] = Table("hidden", pairs, {"probability": problem.draw})
+    parts |= _humans(problem)
     parts["transition"] = _transition(problem)
     key = "cost" if problem.minimise else "reward"
     everywhere = np.ones(problem.reward.shape, dtype=bool)
     parts[key] = _by_action(problem, key, problem.sign * problem.reward + 0.0, everywhere)
     return parts
+
+
+def _humans(problem: Problem) -> dict[str, Any]:
+    queries, rules = problem.queries, {own.name: asdict(own) for own in problem.rules.humans}
+    humans = {}
+    for query, (name, advice) in enumerate(zip(queries.humans, queries.advice, strict=True), 1):
+        says = problem.says[:, queries.of_signal[1:] == query]
+        pair, word = np.nonzero(says)
+        labels, chance = _of_pairs(problem, pair), says[pair, word]
+        if problem.hidden_column == "hidden":
+            labels["advice"] = Labels(word, advice)
+        else:  # the table is the fresh draw, which plays no part where advice persists
+            chance = problem.core.usual_belief
+        own = {key: x for key, x in rules.get(name, {}).items() if key != "name" and x is not None}
+        humans[name] = own | {"table": Table("human", labels, {"probability": chance})}
+    if queries.named or rules:
+        return {"humans": humans}
+    unused = problem.hidden_column == "advice" and problem.draw is None
+    return {} if unused else {"human": humans[SOLE_HUMAN]["table"]}
+
+
+def _limit_table(problem: Problem, cost: FloatArray) -> Table:
+    if cost.ndim == 2:
+        return _by_action(problem, "cost", cost, cost != 0)
+    queries, hidden = problem.queries, problem.hidden_column == "hidden"
+    listed = hidden | (np.diff(problem.pair_state, prepend=-1) > 0)[: len(cost)]
+    pair, signal, action = np.nonzero(cost * listed[:, None, None])
+    labels = {
+        name: x
+        for name, x in _of_pairs(problem, pair).items()
+        if name != "advice" and len(cost) > 1
+    }
+    labels |= {
+        "human": Labels(queries.of_signal[signal], ("", *queries.humans)),
+        "advice": queries.signal_advice[signal],
+        "action": Labels(action, problem.actions),
+    }
+    return Table("cost", labels, {"cost": cost[pair, signal, action]})
 
 
 def _of_pairs(problem: Problem, pair: IntArray) -> dict[str, Labels]:
@@ -50,12 +89,12 @@ def _landings(problem: Problem, landing: IntArray, prefix: str) -> dict[str, Lab
     ends = len(problem.states) + np.arange(len(problem.terminal))
     state = np.append(problem.pair_state, ends)[landing]
     hidden = np.append(problem.pair_hidden, np.full(len(ends), len(problem.hidden)))[landing]
-    column = prefix + list(problem.pair_labels())[1]
+    column = prefix + problem.hidden_column
     return {f"{prefix}state": Labels(state, names), column: Labels(hidden, (*problem.hidden, ""))}
 
 
 def _start(problem: Problem) -> Table:
-    mass = np.bincount(problem.landing, problem.initial).astype(float)
+    mass = problem.core.start
     if problem.terminal and mass.sum() < 1 - 1e-12:
         mass = np.append(mass, 1 - mass.sum())
     return Table("start", _landings(problem, np.arange(len(mass)), ""), {"probability": mass})
@@ -79,7 +118,16 @@ def _options(problem: Problem) -> dict[str, Any]:
 
     options: dict[str, Any] = {
         name: value
-        for name in ("budget", "max_asks", "obey", "deterministic", "horizon")
+        for name in (
+            "budget",
+            "max_asks",
+            "obey",
+            "deterministic",
+            "horizon",
+            "cap",
+            "cap_every",
+            "average",
+        )
         if (value := getattr(rules, name)) is not None and value is not False
     }
     for name in ("must_ask", "never_ask"):
@@ -98,9 +146,12 @@ def _options(problem: Problem) -> dict[str, Any]:
         entry = {"states": members(group.members), "budget": group.budget}
         options.setdefault("groups", {})[group.name] = entry
     for limit in rules.limits:
-        sides = {"at_most": limit.at_most, "at_least": limit.at_least}
-        options.setdefault("limits", {})[limit.name] = {
-            **{side: float(value) for side, value in sides.items() if value is not None},
-            "table": _by_action(problem, "cost", limit.cost, limit.cost != 0),
+        settings = {
+            key: x
+            for key in LIMIT_KEYS
+            if (x := getattr(limit, key)) is not None and x is not False
+        }
+        options.setdefault("limits", {})[limit.name] = settings | {
+            "table": _limit_table(problem, limit.cost)
         }
     return options

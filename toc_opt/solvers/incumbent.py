@@ -1,146 +1,231 @@
-"""The best checked policy so far. Whatever a solver offers is repaired and evaluated first."""
+"""The best policy so far. Whatever a solver offers is evaluated, and repaired if need be."""
 
-from dataclasses import replace
+from contextlib import suppress
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, normalised, one_hot
-from toc_opt.policies.constraints import ROUNDING, constraints_of
-from toc_opt.policies.evaluation import Evaluation, NeverEndsError, evaluate
-from toc_opt.policies.gains import ask_gain, completed
-from toc_opt.policies.policy import Policy
-from toc_opt.problems.problem import Problem
+from toc_opt.arrays import BoolArray, FloatArray, normalised, one_hot
+from toc_opt.core.core import Core
+from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.gains import ask_gain, choice_values, completed
+from toc_opt.core.linear import NoValueError
+from toc_opt.core.policy_iteration import optimise
+from toc_opt.core.queries import NOBODY
+from toc_opt.core.streams import Constraint, Stream
+from toc_opt.solvers.local.starts import as_if_fresh
 from toc_opt.watch import Watch
 
-Checked = tuple[Policy, Evaluation]
 _NOISE = 1e-7
+_ROUNDING = 1e-12
 
 
-def _noisy(policy: Policy) -> bool:
-    parts = (policy.ask, 1 - policy.ask, policy.alone, policy.advised)
-    return any(((part > 0) & (part < _NOISE)).any() for part in parts)
+def _noisy(table: PolicyTable) -> bool:
+    return any(((part > 0) & (part < _NOISE)).any() for part in (table.ask, table.act))
 
 
-def _denoised(policy: Policy) -> Policy:
-    whole = policy.ask.round()
-    alone, advised = (normalised(x * (x >= _NOISE)) for x in (policy.alone, policy.advised))
-    ask = np.where(np.abs(policy.ask - whole) < _NOISE, whole, policy.ask)
-    return replace(policy, ask=ask, alone=alone, advised=advised)
+def _denoised(table: PolicyTable) -> PolicyTable:
+    return PolicyTable(*(normalised(part * (part >= _NOISE)) for part in (table.ask, table.act)))
+
+
+def _fewer_asks(table: PolicyTable, where: BoolArray, factor: float) -> PolicyTable:
+    """Return the table with the asks in some states multiplied by a factor."""
+    ask = table.ask.copy()
+    ask[where, NOBODY + 1 :] *= factor
+    ask[where, NOBODY] = 1 - ask[where, NOBODY + 1 :].sum(axis=1)
+    return PolicyTable(np.maximum(ask, 0), table.act)
+
+
+def _limits_asks(constraint: Constraint) -> bool:
+    return constraint.side > 0 and constraint.amount.by_query is not None
 
 
 class Incumbent:
-    """Keeps the best policy that is within every constraint of a problem without a horizon."""
+    """Keeps the best table that is within every constraint of a core."""
 
-    def __init__(self, problem: Problem, budget: float) -> None:
-        self.problem, self.constraints = problem, constraints_of(problem, budget)
-        self.policy: Policy | None = None
-        self.found: Evaluation | None = None
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.evaluation: Evaluation | None = None
+
+    @property
+    def table(self) -> PolicyTable | None:
+        return self.evaluation.table if self.evaluation else None
 
     @property
     def reward(self) -> float:
-        return -np.inf if self.found is None else self.found.reward
+        return -np.inf if self.evaluation is None else self.evaluation.reward
 
     def gap(self, bound: float) -> float:
-        return np.inf if self.found is None else self.found.gap(bound)
+        return np.inf if self.evaluation is None else self.evaluation.gap(bound)
 
     def offer(
-        self, policy: Policy | None, visits: FloatArray | None = None, allowance: float = 0.0
+        self, table: PolicyTable | None, visits: FloatArray | None = None, allowance: float = 0.0
     ) -> bool:
-        """Keep the policy, repaired if need be, if it is the best or within `allowance` of it."""
-        try:
-            checked = self._repaired(policy, visits) if policy else None
-        except (NeverEndsError, np.linalg.LinAlgError):
-            # A solver's noise may be all that leads into an endless loop.
-            return policy is not None and _noisy(policy) and self.offer(_denoised(policy))
-        if checked is None or not checked[1].reward + allowance > self.reward:
+        """Keep the table, repaired if need be, if it is the best or within `allowance` of it."""
+        if table is None:
             return False
-        self.policy, self.found = checked
-        return True
+        try:
+            candidate = self._repaired(table, visits)
+            better = candidate is not None and candidate.reward + allowance > self.reward
+        except NoValueError:
+            candidate, better = None, False
+        if better:
+            self.evaluation = candidate
+        # A solver's noise may be all that leads into an endless loop, a penalty or a breach.
+        return (_noisy(table) and self.offer(_denoised(table), allowance=allowance)) or better
 
     def tidy(self) -> None:
-        """Remove solver noise where that costs nothing, and give unused rules the best action."""
-        if self.policy is None or self.found is None:
+        """Remove noise and idle asks where that costs nothing, and complete the unused rules."""
+        if self.evaluation is None:
             return
-        allowance = 10 * self.found.resolution
-        if _noisy(self.policy):
-            self.offer(_denoised(self.policy), allowance=allowance)
-        self.offer(completed(self.policy, self.found), self.found.visits, allowance)
+        allowance = self.evaluation.yardstick.resolution / 10
+        if _noisy(self.evaluation.table):
+            self.offer(_denoised(self.evaluation.table), allowance=100 * allowance)
+        with suppress(NoValueError):
+            for change in (
+                completed,
+                self._without_ignored_asks,
+                self._without_idle_asks,
+                self._thriftiest,
+            ):
+                if (table := change(self.evaluation)) is not None:
+                    self._try(table, allowance)
 
-    def _excess(self, found: Evaluation) -> float:
-        """Return the worst excess. The budget is granted no rounding error."""
-        return max(
-            (c.excess(found) - ROUNDING * (c.kind != "budget") for c in self.constraints),
-            default=0.0,
+    def _try(self, table: PolicyTable, allowance: float) -> None:
+        assert self.evaluation
+        with suppress(NoValueError):
+            candidate = Evaluation(self.core, table, self.evaluation.visits)
+            within = self._excess(candidate) <= max(self._excess(self.evaluation), 0)
+            if within and candidate.reward + allowance >= self.reward:
+                self.evaluation = candidate
+
+    def _optional_asks(self, table: PolicyTable) -> BoolArray:
+        return self.core.open_query[:, NOBODY] & (table.ask[:, NOBODY] < 1)
+
+    def _without_ignored_asks(self, evaluation: Evaluation) -> PolicyTable | None:
+        """Return the table that acts alone, in just the same way, where advice changes nothing."""
+        core, table = self.core, evaluation.table
+        used = (
+            core.possible
+            & (table.ask[:, core.queries.of_signal] > 0)
+            & (core.queries.of_signal != NOBODY)
+        )
+        spread = np.where(used[:, :, None], table.act, 0).max(axis=1) - np.where(
+            used[:, :, None], table.act, 1
+        ).min(axis=1)
+        ignored = self._optional_asks(table) & (spread.max(axis=1) < _NOISE)
+        if not ignored.any() or core.signal_layer is not None:
+            return None
+        act = table.act.copy()
+        act[ignored, NOBODY] = normalised((core.by_state @ evaluation.acting)[ignored])
+        return _fewer_asks(PolicyTable(table.ask, act), ignored, 0.0)
+
+    def _without_idle_asks(self, evaluation: Evaluation) -> PolicyTable | None:
+        """Return the table that takes the best action alone, where an ask gains nothing over it."""
+        table = evaluation.table
+        if not (optional := self._optional_asks(table)).any():
+            return None
+        gain = (ask_gain(evaluation) * table.ask).sum(axis=1)
+        idle = optional & (gain <= 1e-3 * evaluation.yardstick.resolution / evaluation.steps)
+        if not idle.any():
+            return None
+        act = table.act.copy()
+        act[idle, NOBODY] = one_hot(
+            choice_values(evaluation)[1][idle, NOBODY].argmax(axis=1), act.shape[2]
+        )
+        return _fewer_asks(PolicyTable(table.ask, act), idle, 0.0)
+
+    def _thriftiest(self, evaluation: Evaluation) -> PolicyTable | None:
+        """Return the optimum under a trace of a cost per ask, if idle asks are left.
+
+        Dropping them all at once can close a loop, which this never does.
+        """
+        core = self.core
+        if not core.criterion.open_ended or self._without_idle_asks(evaluation) is None:
+            return None
+        costs = (np.arange(len(core.queries)) != NOBODY)[None, :] * (
+            evaluation.yardstick.resolution / 20 / evaluation.steps
+        )
+        plan = optimise(
+            as_if_fresh(core).mdp, core.reward + Stream(by_query=-costs), Watch(1.0), 0.0
+        ).course.strategy
+        return PolicyTable(
+            one_hot(plan.query, len(core.queries)), one_hot(plan.action, core.shape[2])
         )
 
-    def _repaired(self, policy: Policy, visits: FloatArray | None) -> Checked | None:
-        if self.problem.rules.deterministic:
-            return self._made_deterministic(policy)
-        found = evaluate(self.problem, policy, visits)
-        if self._excess(found) <= 0:
-            return policy, found
-        optional = ~self.problem.must_ask & (policy.ask > 0)
-        if all(c.per_ask is not None for c in self.constraints if c.excess(found) > ROUNDING):
-            for where in (optional & (policy.ask < 1), optional):
-                if where.any() and (fewer := self._with_fewer_asks((policy, found), where)):
-                    return fewer
-        if self._excess(found) <= ROUNDING:
-            return policy, found
-        from toc_opt.solvers.ascent import Ascent
+    def _excess(self, evaluation: Evaluation) -> float:
+        """Return the worst excess. Asks are kept a hair inside their limits, so rounding is too."""
 
-        radius = min(1.0, 1e3 * self._excess(found))
-        moved = Ascent(self.problem, self.constraints, Watch(2.0)).climb(policy, radius, np.inf)
-        found = evaluate(self.problem, moved or policy)
-        return (moved or policy, found) if self._excess(found) <= ROUNDING else None
+        def excess(constraint: Constraint) -> float:
+            hair = 1e-14 * (constraint.limit > 0) if _limits_asks(constraint) else -_ROUNDING
+            return evaluation.excess(constraint) + hair
 
-    def _with_fewer_asks(self, over: Checked, where: np.ndarray) -> Checked | None:
+        return max(map(excess, self.core.constraints), default=0.0)
+
+    def _repaired(self, table: PolicyTable, visits: FloatArray | None) -> Evaluation | None:
+        core = self.core
+        if core.deterministic:
+            return self._made_deterministic(table.likeliest())
+        evaluation = Evaluation(core, table, visits)
+        if (excess := self._excess(evaluation)) <= 0:
+            return evaluation
+        optional = self._optional_asks(table)
+        if all(_limits_asks(c) for c in core.constraints if evaluation.excess(c) > _ROUNDING):
+            busiest = np.arange(len(optional)) == (evaluation.state_asks * optional).argmax()
+            for where in (
+                optional & (table.ask[:, NOBODY] > 0),
+                optional & busiest & (excess < 1e-10),
+                optional,
+            ):
+                with suppress(NoValueError):
+                    if where.any() and (fewer := self._with_fewer_asks(evaluation, where)):
+                        return fewer
+        if excess <= _ROUNDING:
+            return evaluation
+        from toc_opt.solvers.local.ascent import Ascent
+
+        moved = Ascent(core, Watch(1.0)).climb(table, min(1.0, 1e3 * excess), np.inf)
+        evaluation = Evaluation(core, moved or table)
+        return evaluation if self._excess(evaluation) <= _ROUNDING else None
+
+    def _with_fewer_asks(self, over: Evaluation, where: BoolArray) -> Evaluation | None:
         """Scale down the asks in some states until the constraints just hold (regula falsi)."""
-        policy, visits = over[0], over[1].visits
 
-        def scaled(factor: float) -> Checked:
-            fewer = replace(policy, ask=np.where(where, factor * policy.ask, policy.ask))
-            return fewer, evaluate(self.problem, fewer, visits if factor else None)
+        def scaled(factor: float) -> Evaluation:
+            return Evaluation(self.core, _fewer_asks(over.table, where, factor), like=over)
 
-        high, above = 1.0, self._excess(over[1])
+        high, above = 1.0, self._excess(over)
         if above < 1e-10:  # rounding: aim a little further than it takes, and be done at once
-            weight = over[1].state_asks[where].sum() / over[1].steps
+            weight = over.state_asks[where].sum() / (over.asks or 1.0)
             near = scaled(max(1 - (4 * above + 1e-13) / max(weight, 1e-300), 0.0))
-            if self._excess(near[1]) <= 0:
+            if self._excess(near) <= 0:
                 return near
         low, best = 0.0, scaled(0.0)
-        if (below := self._excess(best[1])) > 0:
+        if (below := self._excess(best)) > 0:
             return None
         for _ in range(40):
-            if self._excess(best[1]) > -1e-11 * above or high - low < 1e-12:
+            if self._excess(best) > -1e-11 or high - low < 1e-12:
                 break
             middle = low + (high - low) * below / (below - above) * (1 - 1e-12)
-            trial = scaled(middle)
-            if (excess := self._excess(trial[1])) <= 0:
+            if (excess := self._excess(trial := scaled(middle))) <= 0:
                 low, below, best, above = middle, excess, trial, above / 2
             else:
                 high, above, below = middle, excess, below / 2
         return best
 
-    def _made_deterministic(self, policy: Policy) -> Checked | None:
-        """Take each likeliest choice, then give up the least useful asks until all is well."""
-        actions = len(policy.actions)
-        alone, advised = (
-            one_hot(x.argmax(axis=-1), actions) for x in (policy.alone, policy.advised)
-        )
-        policy = replace(policy, ask=policy.ask.round(), alone=alone, advised=advised)
-        found = evaluate(self.problem, policy)
-        if self._excess(found) <= ROUNDING:
-            return policy, found
-        policy, best = completed(policy, found), None
-        optional = np.flatnonzero(~self.problem.must_ask & (policy.ask > 0))
-        optional = optional[np.argsort(ask_gain(found)[optional])]
+    def _made_deterministic(self, table: PolicyTable) -> Evaluation | None:
+        """Give up the least useful asks until all is well."""
+        evaluation = Evaluation(self.core, table)
+        if self._excess(evaluation) <= _ROUNDING:
+            return evaluation
+        table, best = completed(evaluation), None
+        optional = np.flatnonzero(self._optional_asks(table))
+        optional = optional[np.argsort((ask_gain(evaluation) * table.ask).sum(axis=1)[optional])]
         few, many = 0, len(optional) + 1
         while many - few > 1:
-            dropped, ask = (few + many) // 2, policy.ask.copy()
-            ask[optional[:dropped]] = 0
-            fewer = replace(policy, ask=ask)
-            if self._excess(found := evaluate(self.problem, fewer)) <= ROUNDING:
-                many, best = dropped, (fewer, found)
-            else:
-                few = dropped
+            dropped = (few + many) // 2
+            fewer = _fewer_asks(table, np.isin(np.arange(len(table.ask)), optional[:dropped]), 0.0)
+            few, before = dropped, few
+            with suppress(NoValueError):
+                if self._excess(evaluation := Evaluation(self.core, fewer)) <= _ROUNDING:
+                    few, many, best = before, dropped, evaluation
         return best

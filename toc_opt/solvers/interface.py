@@ -5,25 +5,24 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toc_opt.arrays import FloatArray
-from toc_opt.policies.policy import Policy
-from toc_opt.problems.problem import Problem
-from toc_opt.solvers.adapters import Settings as Settings
+from toc_opt.core.core import Core
+from toc_opt.core.evaluation import PolicyTable
+from toc_opt.solvers.adapters import Settings
 from toc_opt.watch import Stop
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A reduced problem to solve, within a budget."""
+    """A reduced problem to solve."""
 
-    problem: Problem
-    budget: float
+    core: Core
     settings: Settings
     formulation: str | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Answer:
-    """A backend's claim about a problem, in maximised reward. Nothing here is checked yet.
+    """A backend's claim about a reduced problem, in maximised reward. Nothing is checked yet.
 
     Attributes
     ----------
@@ -31,23 +30,26 @@ class Answer:
         Minus infinity where the problem is proved infeasible.
     claimed : float, optional
         The solver's own objective.
-    price : float, optional
-        The multiplier of the budget: the break-even price of an ask.
-    visits : ndarray, optional
-        The policy's visits to each pair, to speed up the check.
+    prices : ndarray of shape (constraints,), optional
+        The multiplier of each constraint's row.
+    visits : ndarray of shape (pairs,), optional
+        Those of `table`, to speed up the check.
+    occupation : ndarray of shape (states, signals, actions), optional
+        The flow behind `claimed`, where it may circulate apart from the start.
     tidy : bool
-        Whether the policy is already free of solver noise, with a sound rule everywhere.
+        Whether the table is within the constraints, free of noise and sound in every rule.
     """
 
     stop: Stop
     formulation: str
-    policy: Policy | None = None
+    table: PolicyTable | None = None
     bound: float | None = None
     bound_source: str | None = None
     claimed: float | None = None
-    price: float | None = None
+    prices: FloatArray | None = None
     message: str = ""
     details: Mapping[str, Any] = field(default_factory=dict)
     build_seconds: float = 0.0
     visits: FloatArray | None = None
+    occupation: FloatArray | None = None
     tidy: bool = False

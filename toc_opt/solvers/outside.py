@@ -1,126 +1,152 @@
 """From a problem to an outside solver and back: formulate, solve, and read the policy."""
 
+import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
-from toc_opt.models.catalogue import formulate
+from toc_opt.core.core import Core
+from toc_opt.core.evaluation import Evaluation
+from toc_opt.core.linear import NoValueError
+from toc_opt.models.catalogue import formulation_of
 from toc_opt.models.occupation import Formulation
 from toc_opt.parallel import one_blas_thread, results_in_order
-from toc_opt.policies.evaluation import evaluate
-from toc_opt.solvers.adapters import Settings, load_adapter, solve_program
+from toc_opt.solvers.adapters import Result, Settings, load_adapter, solve_program
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.local.starts import starting_table
+from toc_opt.solvers.priced import dp
 from toc_opt.watch import Watch
 
 
-def solve_formulation(adapter: str, made: Formulation, settings: Settings) -> Answer:
+def _bound(
+    formulation: Formulation, result: Result, watch: Watch
+) -> tuple[float | None, str | None]:
+    """Return the bound on the problem that a result proves, and what it rests on."""
+    core, bound = formulation.core, math.inf if result.bound is None else result.bound
+    if formulation.role == "restriction":
+        return None, None
+    if formulation.name != "lp" or bound > -math.inf:  # an LP's dual ray knows no limit on steps
+        bound = max(bound, core.step_limit.floor)
+    claimed = -math.inf if result.point is None else formulation.program.objective @ result.point
+    weak = not bound - claimed <= 1e-7 * abs(bound) or bound == math.inf
+    if formulation.name == "lp" and weak and bound > -math.inf and not watch.over:
+        # Residuals in the LP's dual count for every step, however many. The MDP needs only prices.
+        prices = (
+            np.zeros(len(core.rows)) if result.duals is None else formulation.prices(result.duals)
+        )
+        if (
+            result.stop in ("converged", "infeasible")
+            and (priced := dp.bound_at(core, prices, watch, result.stop == "infeasible")) < bound
+        ):
+            return priced, dp.SOURCE
+    return (None, None) if bound == math.inf else (bound, result.bound_source)
+
+
+def solve_formulation(adapter: str, formulation: Formulation, settings: Settings) -> Answer:
     """Solve a formulation once."""
-    built = settings.watch.elapsed
-    result = solve_program(adapter, made.program, settings, called=f"the formulation {made.name}")
-    answer = Answer(result.stop, made.name, message=result.message, build_seconds=built)
-    if made.role != "restriction":
-        answer = replace(answer, bound=result.bound, bound_source=result.bound_source)
+    built, name, criterion = settings.watch.elapsed, formulation.name, formulation.core.criterion
+    result = solve_program(adapter, formulation.program, settings, called=f"the formulation {name}")
+    bound, source = _bound(formulation, result, settings.watch)
+    answer = Answer(
+        stop=result.stop,
+        formulation=name,
+        bound=bound,
+        bound_source=source,
+        message=result.message,
+        build_seconds=built,
+    )
     if result.point is None:
         return answer
-    price, row = None, made.program.row_span("budget")
-    if made.name == "lp" and result.duals is not None and row is not None:
-        price = max(float(result.duals[row][0]), 0.0)
+    exact = name == "lp" and result.stop in ("converged", "limit")
+    circulates = (
+        criterion.open_ended
+        if name == "mip"
+        else name == "lp" and (criterion.average or criterion.open_ended)
+    )
     return replace(
         answer,
-        policy=made.policy(result.point),
-        claimed=float(made.program.objective @ result.point),
-        price=price,
-        details=made.describe(result.point) if made.describe else {},
+        table=formulation.table(result.point),
+        claimed=float(formulation.program.objective @ result.point),
+        prices=formulation.prices(result.duals) if exact and result.duals is not None else None,
+        occupation=formulation.occupation.by_cell(result.point) if circulates else None,
+        details=formulation.describe(result.point) if formulation.describe else {},
     )
 
 
 def solve_with(adapter: str, task: Task) -> Answer:
     """Solve the task's formulation, or the simplest exact one, with an adapter."""
-    made = formulate(task.problem, task.budget, task.formulation)
-    answer = solve_formulation(adapter, made, task.settings)
-    if made.name == "lp" and task.problem.loop_reward is not None:
-        answer = _without_idle_loops(adapter, made, answer, task)
-    if (
-        answer.price
-        and answer.policy
-        and np.abs(answer.policy.ask - answer.policy.ask.round()).max() < 1e-5
-    ):
-        # At a kink the multiplier is anything between two slopes. The one to the right is wanted.
-        beyond = formulate(task.problem, min(task.budget + 1e-5, (1 + task.budget) / 2), "lp")
-        return replace(answer, price=solve_formulation(adapter, beyond, task.settings).price)
-    return answer
-
-
-def _without_idle_loops(adapter: str, made: Formulation, first: Answer, task: Task) -> Answer:
-    """Solve again without the states whose occupation only circulates, to pad the budget.
-
-    The first bound stands: a policy that enters such a loop ever more rarely, and stays ever
-    longer, comes as near to it as one likes.
-    """
-    answer, problem = first, task.problem
-    closed = np.zeros(len(problem.states), dtype=bool)
-    best = Incumbent(problem, task.budget)
-    best.offer(answer.policy)
-    while answer.policy and answer.claimed is not None and best.gap(answer.claimed) > 1e-7:
-        try:
-            unvisited = evaluate(problem, answer.policy).state_visits <= 0
-        except ValueError:
-            break
-        if not (unvisited & ~closed).any():
-            break
-        closed |= unvisited
-        columns = [
-            replace(b, upper=np.where(closed[b.index["state"].codes], 0.0, b.upper))
-            for b in made.program.columns
-        ]
-        answer = solve_formulation(
-            adapter, replace(made, program=replace(made.program, columns=columns)), task.settings
-        )
-        best.offer(answer.policy)
-    if not closed.any():
-        return first
+    core = task.core
+    answer = solve_formulation(adapter, formulation_of(core, task.formulation), task.settings)
+    if answer.prices is None or answer.table is None or not (answer.prices > 0).any():
+        return answer
+    mixed = (answer.table.ask.max(axis=1) < 1 - 1e-5).any()
+    if mixed or any(c.amount.by_query is None for c in core.constraints):
+        return answer
+    # At a kink a multiplier is anything between two slopes. The one to the right is wanted.
+    beyond = core.constrained([replace(c, limit=c.limit + 1e-5 * c.side) for c in core.constraints])
     return replace(
-        first,
-        policy=best.policy,
-        price=None,
-        message="a loop that the policy never enters was kept from padding the budget",
+        answer,
+        prices=solve_formulation(adapter, formulation_of(beyond, "lp"), task.settings).prices,
     )
 
 
-def _from_start(adapter: str, task: Task, number: int, watch: Watch) -> Answer:
-    from toc_opt.solvers.local import starting_policy
+def _with_interior(core: Core) -> Core:
+    """Close the queries that a limit of zero rules out; as a row, it would leave no interior."""
+    open_query, kept = core.open_query, []
+    for constraint in core.constraints:
+        amounts = constraint.amount.by_query
+        if (
+            constraint.limit == 0
+            and amounts is not None
+            and (open_query & (amounts == 0)).any(axis=1).all()
+        ):
+            open_query = open_query & (amounts == 0)
+        else:
+            kept.append(constraint)
+    return replace(core, open_query=open_query, constraints=tuple(kept))
 
-    made = formulate(task.problem, task.budget, task.formulation)
-    policy = starting_policy(task.problem, task.budget, task.settings.seed, number)
-    start: FloatArray | None = made.point and made.point(policy, evaluate(task.problem, policy))
+
+def _from_start(
+    adapter: str, task: Task, formulation: Formulation | None, number: int, watch: Watch
+) -> Answer:
+    formulation, start = formulation or formulation_of(task.core, task.formulation), None
+    with suppress(NoValueError):
+        if formulation.point:
+            start = formulation.point(
+                Evaluation(task.core, starting_table(task.core, task.settings.seed, number))
+            )
     load_adapter(adapter, watch)  # and with it the BLAS that is to be limited
     with one_blas_thread(rescan=True):
-        return solve_formulation(adapter, made, replace(task.settings, watch=watch, start=start))
+        return solve_formulation(
+            adapter, formulation, replace(task.settings, watch=watch, start=start)
+        )
 
 
 def solve_from_starts(adapter: str, task: Task) -> Answer:
     """Run a local solver from seeded starts, and return the answer whose policy is worth most."""
-    settings, best = task.settings, Incumbent(task.problem, task.budget)
-    if task.budget == 0 and task.problem.draw is None and not task.problem.must_ask.any():
-        # As a constraint this would leave no interior; as a rule it fixes variables.
-        rules = replace(task.problem.rules, never_ask=np.ones(len(task.problem.states), dtype=bool))
-        task = replace(task, problem=replace(task.problem, rules=rules), budget=1.0)
-    convex = task.formulation not in (None, "product") or (
-        task.formulation is None and task.problem.draw is not None
-    )
+    settings, best, core = task.settings, Incumbent(task.core), task.core
+    convex = task.formulation not in (None, "product") or (task.formulation is None and core.fresh)
     starts = settings.count("starts", 1 if convex else 24)
     options = {name: value for name, value in settings.options.items() if name != "starts"}
-    portable = replace(task, settings=replace(settings, options=options, executor=None))
+    portable = Task(
+        core if convex else _with_interior(core),
+        replace(settings, options=options, executor=None),
+        task.formulation,
+    )
+    shared = None if settings.executor else formulation_of(portable.core, task.formulation)
     chosen = None
     for answer in results_in_order(
-        partial(_from_start, adapter, portable), range(starts), settings.watch, settings.executor
+        partial(_from_start, adapter, portable, shared),
+        range(starts),
+        settings.watch,
+        settings.executor,
     ):
-        if best.offer(answer.policy) or chosen is None:
+        if best.offer(answer.table) or chosen is None:
             chosen = answer
             settings.watch.report(best.reward, None)
     if chosen is None:
-        return Answer(settings.watch.stop("failed"), task.formulation or "product")
+        return Answer(stop=settings.watch.stop("failed"), formulation=task.formulation or "product")
     return replace(chosen, stop=settings.watch.stop(chosen.stop))

@@ -6,16 +6,17 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from toc_opt.core.informed import InformedBound
 from toc_opt.errors import InputError, NotInstalledError
-from toc_opt.models.catalogue import formulate
+from toc_opt.models.catalogue import formulation_of
 from toc_opt.models.moments import estimate
-from toc_opt.solvers.ascent import Ascent
+from toc_opt.solvers.adapters import Settings
+from toc_opt.solvers.bounds.informed import SOURCE, informed_bounds
 from toc_opt.solvers.incumbent import Incumbent
-from toc_opt.solvers.interface import Answer, Settings, Task
-from toc_opt.solvers.local import starting_policy
+from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.local.ascent import Ascent
+from toc_opt.solvers.local.starts import starting_table
 from toc_opt.solvers.outside import solve_formulation
-from toc_opt.solvers.proof.informed import InformedBound
-from toc_opt.solvers.proof.pricing import priced
 from toc_opt.watch import Watch
 
 # Beyond these sizes a first-order method is quicker.
@@ -29,21 +30,24 @@ def _solve(adapter: str, name: str, task: Task, settings: Settings) -> Answer:
 
     A fresh problem needs no relaxing, so its exact LP is solved instead.
     """
-    problem, watch = task.problem, settings.watch
-    made = formulate(problem, task.budget, name if problem.draw is None else "lp")
-    built = watch.elapsed
-    answer = solve_formulation(adapter, made, replace(settings, watch=watch.part(0.9)))
-    best = Incumbent(problem, task.budget)
-    start = answer.policy or starting_policy(problem, task.budget, 0, 0)
-    best.offer(start)
+    core, watch = task.core, settings.watch
+    formulation = formulation_of(core, "lp" if core.fresh else name)
+    built, best = watch.elapsed, Incumbent(core)
+    answer = solve_formulation(adapter, formulation, replace(settings, watch=watch.part(0.9)))
+    best.offer(answer.table)
+    start = answer.table if answer.table and best.table else starting_table(core)
     climbing = Watch(_LAST_SECONDS) if watch.remaining < _LAST_SECONDS else watch.part(1.0)
-    best.offer(Ascent(problem, best.constraints, climbing).climb(start))
-    answer = replace(answer, policy=best.policy, build_seconds=built)
-    if answer.stop != "converged":  # the dual of a solve cut short can be far too weak, or absent
-        free = priced(problem, [], np.zeros(0))
-        crude = next(InformedBound(problem).bounds(free, 0.0, Watch(_LAST_SECONDS)))
-        if answer.bound is None or crude < answer.bound:
-            return replace(answer, bound=crude, bound_source="the fast informed bound")
+    best.offer(start)
+    best.offer(Ascent(core, climbing).climb(start))
+    answer = replace(answer, table=best.table, build_seconds=built)
+    # The dual of a solve cut short can be far too weak, or absent.
+    if (answer.stop != "converged" or answer.bound is None) and not core.fresh:
+        free = np.zeros(len(core.rows))
+        crude = next(
+            informed_bounds(InformedBound(core.mdp), core, free, 0, Watch(_LAST_SECONDS)), np.inf
+        )
+        if crude < (np.inf if answer.bound is None else answer.bound):
+            return replace(answer, bound=crude, bound_source=SOURCE)
     return answer
 
 
@@ -57,7 +61,7 @@ def solve_sdp(task: Task) -> Answer:
     order = task.settings.count("order", 1)
     if order > 2:
         raise InputError(f"the option order is {order}; expected 1 or 2")
-    dense = estimate(task.problem, order).dense if task.problem.draw is None else 0
+    dense = 0 if task.core.fresh else estimate(task.core, order).dense
     options = {key: value for key, value in task.settings.options.items() if key != "order"}
 
     def using(solver: str) -> Answer:

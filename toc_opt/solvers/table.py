@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 
+from toc_opt.core.core import Core
 from toc_opt.errors import NotInstalledError, UnsuitableError, unknown
-from toc_opt.policies.constraints import constraints_of
-from toc_opt.problems.problem import Problem
 from toc_opt.solvers.interface import Answer, Task
-
-_CELLS_WORTH_DP = 500
 
 
 @dataclass(frozen=True)
@@ -40,33 +38,25 @@ class Backend:
     nonconvex: bool = True
     deterministic: bool = False
     proves: bool = True
-    one_constraint: bool = False
 
     @property
     def available(self) -> bool:
         return find_spec(self.needs) is not None
 
-    def refusal(
-        self, problem: Problem, budget: float, formulation: str | None = None
-    ) -> str | None:
+    def refusal(self, core: Core, formulation: str | None = None) -> str | None:
         """Return why this backend cannot take a reduced problem, or None if it can."""
         if formulation and self.adapter is None:
             return f"{self.name} is a method of its own and takes no formulation"
-        if problem.rules.deterministic:
+        if core.deterministic:
             return (
                 None
                 if self.deterministic
                 else f"{self.name} cannot keep a policy deterministic; use highs or scip"
             )
-        if problem.draw is None and not self.nonconvex and not formulation:
+        if not core.fresh and not self.nonconvex and not formulation:
             return (
                 f"{self.name} needs fresh advice, and this problem is nonconvex; use global, or "
                 "rlt for a bound"
-            )
-        if self.one_constraint and len(limits := constraints_of(problem, budget)) > 1:
-            return (
-                f"{self.name} takes one constraint, and this problem has "
-                f"{', '.join(c.name for c in limits)}; use highs"
             )
         return None
 
@@ -77,9 +67,8 @@ BACKENDS = {
         Backend(
             "dp",
             "exact dynamic programming for fresh problems of any size",
-            "dp:solve",
+            "priced.dp:solve",
             nonconvex=False,
-            one_constraint=True,
         ),
         Backend(
             "highs",
@@ -94,7 +83,9 @@ BACKENDS = {
             "multistart, then bounds and branching until the gap closes",
             "global_search:solve",
         ),
-        Backend("local", "multistart ascent in policy space", "local:solve", proves=False),
+        Backend(
+            "local", "multistart ascent in policy space", "local.multistart:solve", proves=False
+        ),
         Backend(
             "ipopt",
             "Ipopt from seeded starts, on the product form",
@@ -154,25 +145,6 @@ def backend_named(name: str) -> Backend:
     return replace(BACKENDS[key], name=name)
 
 
-def worth_dp(problem: Problem) -> bool:
-    """Return whether a fresh problem is large enough for `dp` to be quicker than its LP."""
-    return problem.reward.size >= _CELLS_WORTH_DP
-
-
-def automatic(problem: Problem, budget: float, formulation: str | None = None) -> str:
-    """Return the backend that suits a reduced problem best."""
-    if formulation in ("product", "printed"):
-        return "scip"
-    if formulation in ("sdp", "sdp2"):
-        return "cvxpy:CLARABEL"
-    if formulation or problem.rules.deterministic:
-        return "highs"
-    if problem.draw is None:
-        return "global"
-    suits = worth_dp(problem) and BACKENDS["dp"].refusal(problem, budget) is None
-    return "dp" if suits else "highs"
-
-
 def check(name: str, task: Task) -> Backend:
     """Return a backend that can take the task, or raise the reason why it cannot."""
     backend = backend_named(name)
@@ -180,7 +152,7 @@ def check(name: str, task: Task) -> Backend:
         raise NotInstalledError(
             f"{name} needs {backend.needs}, which is not installed; run: {backend.install}"
         )
-    if reason := backend.refusal(task.problem, task.budget, task.formulation):
+    if reason := backend.refusal(task.core, task.formulation):
         raise UnsuitableError(reason)
     return backend
 
@@ -191,4 +163,9 @@ def run(name: str, task: Task) -> Answer:
     module, function = backend.entry.split(":")
     entry: Callable[..., Answer] = getattr(import_module(f"toc_opt.solvers.{module}"), function)
     task = replace(task, settings=replace(task.settings, solver=name.partition(":")[2]))
-    return entry(backend.adapter, task) if backend.adapter else entry(task)
+    solve = partial(entry, backend.adapter) if backend.adapter else entry
+    if (answer := solve(task)).occupation is None:
+        return answer
+    from toc_opt.solvers.circulation import realised
+
+    return realised(task, answer, solve)

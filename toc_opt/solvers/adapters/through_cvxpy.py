@@ -10,7 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from toc_opt.errors import InputError, NotInstalledError
+from toc_opt.errors import InputError, NotInstalledError, UnsuitableError
 from toc_opt.models.cvxpy_model import CvxpyModel, cvxpy_model
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters.dialects import DIALECTS, Dialect, failure, own_bound, within_gap
@@ -104,7 +104,7 @@ def solve(program: Program, settings: Settings) -> Result:
         try:
             data, chain, inverse = model.problem.get_problem_data(name, solver_opts=options())
         except cp.SolverError as error:
-            raise InputError(f"cvxpy:{name} cannot take this program: {error}") from None
+            raise UnsuitableError(f"cvxpy:{name} cannot take this program: {error}") from None
         try:
             raw = chain.solve_via_data(model.problem, data, solver_opts=options())
         except Exception as error:  # each solver raises its own kinds

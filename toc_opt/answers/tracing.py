@@ -1,0 +1,194 @@
+"""The frontier of a fresh problem whose only constraint is the budget, by a search of prices."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from dataclasses import replace
+from itertools import pairwise, takewhile
+
+import numpy as np
+
+from toc_opt.answers.solution import Solution
+from toc_opt.answers.solving import attempt, concluded
+from toc_opt.core.core import Core
+from toc_opt.core.policy_iteration import PRECISION
+from toc_opt.core.queries import NOBODY
+from toc_opt.parallel import one_blas_thread, usable_cores
+from toc_opt.problems.problem import Problem, budgeted
+from toc_opt.reductions.centring import centred
+from toc_opt.solvers.adapters import Settings
+from toc_opt.solvers.priced.columns import Column
+from toc_opt.solvers.priced.dp import MOST_EXACT_STATES, answer_of
+from toc_opt.solvers.priced.generation import Outcome
+from toc_opt.solvers.priced.price_search import PriceSearch, Straddle
+from toc_opt.watch import Watch
+
+MOST_POLICY_CELLS = 400_000_000
+_STATES_WORTH_THREADS = 5000
+_LEAST_SECONDS = 0.3
+_FEW_POINTS = 6
+
+
+def late(watch: Watch) -> bool:
+    """Return whether to give up even a quick answer at each budget that is left."""
+    return watch.over and watch.elapsed > _LEAST_SECONDS
+
+
+def unreached(problem: Problem, budget: float, watch: Watch) -> Solution | None:
+    """Return an empty point if it is too late to solve one."""
+    if not late(watch):
+        return None
+    stop = watch.stop("time_limit")
+    return Solution(
+        problem=problem, budget=budget, backend="auto", formulation="", status="unknown", stop=stop
+    )
+
+
+def traceable(core: Core) -> bool:
+    awkward = core.deterministic or core.criterion.open_ended or core.criterion.average
+    return core.fresh and not core.constraints and not awkward
+
+
+class Tracer:
+    """Where all policies take the same steps, a column holds for every budget, and is kept."""
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.problem, self.settings, self.watch = problem, settings, settings.watch
+        self.core, self.offset = centred(problem.reduced.core)
+        exact = len(self.core.states) <= MOST_EXACT_STATES
+        # A large shift of the rewards leaves the value far above the scale that gaps are judged on.
+        rewards = self.core.reward_range
+        spread = (rewards.high - rewards.low) / (max(abs(rewards.high), abs(rewards.low)) or 1.0)
+        share = min(spread, 1.0) if rewards.shiftable else 1.0
+        self.tolerance = PRECISION if exact else max(0.98 * settings.gap * share, PRECISION)
+
+    def _within(self, budget: float) -> Core:
+        """Return the core with the budget as its row, even where it is 1."""
+        return budgeted(self.core, min(budget, math.nextafter(1, 0)))
+
+    def _solution(self, search: PriceSearch, mix: Straddle | None, budget: float) -> Solution:
+        if mix is None:
+            return attempt(self.problem, budget, self.watch.part(1.0), self.settings.gap)
+        bound = search.bound_at(self._within(budget).rows[0].limit) + self.offset
+        answer = answer_of(
+            search, Outcome(mix.mixture, np.array([mix.slope]), bound), "price search"
+        )
+        answer = replace(answer, claimed=mix.mixture.reward + self.offset)
+        point = concluded(
+            self.problem, budget, "dp", answer, replace(self.settings, watch=self.watch.part(1.0))
+        )
+        return replace(point, prices={"budget": mix.slope})
+
+    def at_budgets(self, budgets: Sequence[float]) -> list[Solution]:
+        """Solve the middle budget, then work outwards both ways, each point warm from the last."""
+
+        def walk(search: PriceSearch, steps: Sequence[float]) -> list[Solution]:
+            points = []
+            for budget in steps:
+                if search.columns and (empty := unreached(self.problem, budget, self.watch)):
+                    points.append(empty)
+                    continue
+                core = self._within(budget)
+                if core.criterion.steps is None and search.columns:
+                    last, search = search.last, PriceSearch(core, self.watch)
+                    search.last = last
+                points.append(
+                    self._solution(search, search.solve(core.rows[0].limit, self.tolerance), budget)
+                )
+            return points
+
+        middle = len(budgets) // 2
+        upward = PriceSearch(self._within(budgets[middle]), self.watch)
+        lanes = min(2, usable_cores()) if len(self.core.states) >= _STATES_WORTH_THREADS else 1
+        with ThreadPoolExecutor(lanes) as threads, one_blas_thread():
+            centre, downward = walk(upward, [budgets[middle]]), copy(upward)
+            downward.columns = list(upward.columns)
+            below, above = threads.map(
+                walk, (downward, upward), (budgets[:middle][::-1], budgets[middle + 1 :])
+            )
+        return [*below[::-1], *centre, *above]
+
+    def corners(self) -> tuple[tuple[Solution, ...], float]:
+        """Return the breakpoints, and how far the curve can be above straight lines between them.
+
+        Each chord that may be too far from the curve is split, until none is.
+        """
+        core, tolerance = self._within(1.0), self.tolerance
+        search, steps = PriceSearch(core, self.watch), core.rows[0].limit
+        top = search.at_price(0.0, tolerance / 4)
+        if core.open_query[:, NOBODY].all():
+            search.solve(0.0, tolerance)
+        else:  # the curve begins at the least budget that is feasible
+            for power in range(1, 7):
+                search.at_price(30.0**power * (top.gross[0] / steps or 1.0), tolerance / 4)
+        while True:
+            hull = _hull(search.columns)
+            errors = [_chord_error(search.columns, *ends) for ends in pairwise(hull)]
+            errors.append((top.ceiling - hull[-1].reward) / (abs(hull[-1].reward) or 1.0))
+            tried = {column.prices[0] for column in search.columns}
+            slopes = [Straddle(right, left, 0.0).slope for left, right in pairwise(hull)]
+            rough = [
+                slope
+                for slope, error in zip(slopes, errors, strict=False)
+                if error > tolerance and slope not in tried
+            ]
+            if (
+                not rough
+                or self.watch.over
+                or 2 * len(hull) * math.prod(core.shape) > MOST_POLICY_CELLS
+            ):
+                break
+            for slope in takewhile(lambda _: not self.watch.over, rough):
+                search.at_price(slope, tolerance / 4)
+        if self.watch.over and len(hull) > _FEW_POINTS:  # each point takes a check
+            kept = np.linspace(0, len(hull) - 1, _FEW_POINTS).round().astype(int)
+            hull = [hull[at] for at in kept]
+            errors = [errors[-1], *(_chord_error(search.columns, *ends) for ends in pairwise(hull))]
+        points = [
+            self._solution(
+                search,
+                Straddle(right, left, 0.0),
+                min(float(left.use[0]) / steps * (1 + 1e-11), 1.0),
+            )
+            for left, right in zip(hull, [*hull[1:], hull[-1]], strict=True)
+        ]
+        if points[-1].budget < 1 - 1e-12:
+            points.append(self._solution(search, Straddle(hull[-1], hull[-1], 0.0), 1.0))
+        return tuple(points), float(max(*errors, 0.0))
+
+
+def _hull(columns: Sequence[Column]) -> list[Column]:
+    """Return the columns on the rising part of the upper concave hull, by use."""
+    hull: list[Column] = []
+    noise = 1e-12 * min(column.gross[0] for column in columns)
+    for column in sorted(columns, key=lambda column: (column.use[0], -column.reward)):
+        if hull and column.reward <= hull[-1].reward + noise:
+            continue
+        while len(hull) > 1:
+            (reward, use), (next_reward, next_use) = (
+                c.totals - hull[-2].totals for c in (hull[-1], column)
+            )
+            if next_use > 0 and reward > next_reward * use / next_use + noise:
+                break
+            hull.pop()
+        hull.append(column)
+    return hull
+
+
+def _chord_error(columns: Sequence[Column], left: Column, right: Column) -> float:
+    """Return a bound on how far, relatively, the curve rises above a chord."""
+    slope, lines = (
+        Straddle(right, left, 0.0).slope,
+        [(float(c.prices[0]), c.ceiling) for c in columns],
+    )
+    # The lines nearest the chord's slope on either side blend into one that is parallel to it.
+    price, ceiling = max(line for line in lines if line[0] <= slope)
+    if above := min((line for line in lines if line[0] >= slope), default=None):
+        blend = ceiling + (slope - price) / (above[0] - price or 1.0) * (above[1] - ceiling)
+        excess = blend - (left.reward - slope * left.use[0])
+    else:
+        excess = max(ceiling + price * end.use[0] - end.reward for end in (left, right))
+    return float(
+        excess / (min(abs(left.reward), abs(right.reward)) or abs(right.reward - left.reward))
+    )

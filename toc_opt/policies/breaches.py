@@ -1,0 +1,83 @@
+"""Which of a problem's rules a policy breaks."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from toc_opt.arrays import entry_rows
+from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.queries import NOBODY
+from toc_opt.problems.constraints import caps_of
+from toc_opt.problems.problem import Problem, budgeted
+from toc_opt.reductions.counters import Cap
+
+_ROUNDING = 1e-10
+"""The relative excess over a limit that two linear solves can differ by."""
+
+
+def usage(evaluation: Evaluation, budget: float) -> dict[str, tuple[float, float]]:
+    """Return what a policy uses of each constraint, and what is allowed."""
+    constraints = budgeted(evaluation.core, budget).constraints
+    return {c.name: (evaluation.reading(c), c.limit) for c in constraints}
+
+
+def breaches(problem: Problem, evaluation: Evaluation, budget: float) -> list[str]:
+    """Return a sentence for each rule that an evaluated policy breaks."""
+    broken = [
+        f"{constraint.name} is {evaluation.reading(constraint):.6g}, against {constraint.limit:.6g}"
+        for constraint in budgeted(evaluation.core, budget).constraints
+        if evaluation.excess(constraint) > _ROUNDING
+    ]
+    for cap in caps_of(problem.rules, problem.queries):
+        if _can_exceed(evaluation, cap):
+            span = "an episode" if cap.every is None else f"a block of {cap.every} steps"
+            broken.append(f"{cap.name} is {cap.most}, and the policy can ask more often in {span}")
+    return broken + list(_closed_choices(evaluation))
+
+
+def _closed_choices(evaluation: Evaluation) -> Iterator[str]:
+    core, table = evaluation.core, evaluation.table
+    if not core.deterministic and core.open_query.all() and core.open_action.all():
+        return
+    asking = (table.ask > 0) & ~core.open_query
+    used = (table.ask[:, core.queries.of_signal] > 0) & core.possible
+    acting = used & ((table.act > 0) & ~core.open_action).any(axis=2)
+    mixes = (table.ask.max(axis=1) < 1) | (used & (table.act.max(axis=2) < 1)).any(axis=1)
+    faults = {
+        "does not always ask where it must": asking[:, NOBODY],
+        "asks where it may not": asking[:, NOBODY + 1 :].any(axis=1),
+        "takes a forbidden action": acting[:, NOBODY],
+        "does not act as allowed after an ask": acting[:, NOBODY + 1 :].any(axis=1),
+        "is not deterministic": mixes & core.deterministic,
+    }
+    for fault, where in faults.items():
+        if where.any() and (where := where & (core.by_state @ evaluation.reached > 0)).any():
+            yield f"the policy {fault}: {core.named(where)}"
+
+
+def _can_exceed(evaluation: Evaluation, cap: Cap) -> bool:
+    """Follow the most asks with which each landing can be reached, whatever the probabilities."""
+    core, table, edges = evaluation.core, evaluation.table, []
+    for counted in (~cap.counted, cap.counted):
+        joint = PolicyTable(table.ask * counted, table.act).joint(core)
+        edges.append(core.chain(core.signal_matrix @ (joint > 0).reshape(-1, core.shape[2])))
+    source = np.concatenate([entry_rows(chain) for chain in edges])
+    target = np.concatenate([chain.indices for chain in edges])
+    adds = np.repeat([0, 1], [chain.nnz for chain in edges])
+    asking, starts = (table.ask @ cap.counted > 0)[core.mdp.state], core.start > 0
+    # More asks than landings can only come from a loop, which can be repeated.
+    most = cap.most if cap.every else min(cap.most, len(starts) + 1)
+    while True:
+        asks = np.where(starts, 0, -np.inf)
+        for _ in range(cap.every) if cap.every else count():
+            if (asks[asking] >= most).any():
+                return True
+            later = np.full(len(asks), -np.inf) if cap.every else asks.copy()
+            np.maximum.at(later, target, asks[source] + adds)
+            if np.array_equal(later, asks):
+                break
+            asks = later
+        if not cap.every or starts[asks >= 0].all():
+            return False
+        starts = starts | (asks >= 0)

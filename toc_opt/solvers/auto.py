@@ -1,0 +1,125 @@
+"""Running a backend to a finished answer, and choosing one where the user has not."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from toc_opt.core.queries import NOBODY
+from toc_opt.solvers import table
+from toc_opt.solvers.adapters import Settings
+from toc_opt.solvers.incumbent import Incumbent
+from toc_opt.solvers.interface import Answer, Task
+
+_MOST_INTEGER_CELLS = 200_000
+
+
+def finished(task: Task, *answers: Answer) -> tuple[Answer, Incumbent]:
+    """Return the first answer with the best repaired policy and the best bound of them all."""
+    best = Incumbent(task.core)
+    for answer in answers:
+        best.offer(answer.table, answer.visits)
+    best.tidy()
+    # A bound that a policy beats is left for the checker to drop, unless there is a sound one.
+    beaten = best.reward - (best.evaluation.yardstick.resolution if best.evaluation else 0)
+    tightest = min(
+        answers,
+        key=lambda a: (
+            a.bound is None or a.bound < beaten,
+            math.inf if a.bound is None else a.bound,
+        ),
+    )
+    visits = best.evaluation.visits if best.evaluation else None
+    merged = replace(
+        answers[0],
+        table=best.table,
+        visits=visits,
+        bound=tightest.bound,
+        bound_source=tightest.bound_source,
+        tidy=True,
+    )
+    return merged, best
+
+
+def _settled(task: Task, answer: Answer, best: Incumbent) -> bool:
+    return answer.bound is not None and (
+        answer.bound == -math.inf
+        or (best.table is not None and best.gap(answer.bound) <= task.settings.gap)
+    )
+
+
+def automatic(task: Task) -> str:
+    """Return the backend that suits a task best."""
+    if task.formulation in ("product", "printed"):
+        return "scip"
+    if task.formulation in ("sdp", "sdp2"):
+        return "cvxpy:CLARABEL"
+    if task.formulation or task.core.deterministic:
+        return "highs"
+    return "dp" if task.core.fresh else "global"
+
+
+def answered(backend: str, task: Task) -> tuple[str, Answer, float | None]:
+    """Return the backend that was used, its answer, and what a deterministic policy gives up."""
+    name = automatic(task) if backend == "auto" else backend
+    if task.core.deterministic:
+        return _deterministic(name, task, backend == "auto")
+    answer = table.run(name, task)
+    if answer.tidy:
+        return name, answer, None
+    answer, best = finished(task, answer)
+    for other in ("highs", "local") if backend == "auto" and name == "dp" else ():
+        stalled = best.table is None or (other == "highs" and answer.stop in ("failed", "limit"))
+        if stalled and not _settled(task, answer, best) and not task.settings.watch.over:
+            name, (answer, best) = other, finished(task, table.run(other, task), answer)
+    return name, answer, None
+
+
+def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answer, float | None]:
+    """Solve the integer program, beside the randomised problem that shows the value given up."""
+    settings, core = task.settings, task.core
+    table.check(name, task)
+    relaxed = Task(
+        replace(core, deterministic=False), Settings(settings.watch.part(0.3), settings.gap)
+    )
+    loose, randomised = finished(relaxed, table.run(automatic(relaxed), relaxed))
+    answer, best = finished(task, loose)
+    if (
+        chosen_here
+        and not task.formulation
+        and (answer.bound == -math.inf or best.reward >= randomised.reward > -math.inf)
+        and _settled(task, answer, best)
+    ):
+        name = automatic(relaxed)
+    elif chosen_here and core.says.size * core.shape[2] > 2 * _MOST_INTEGER_CELLS:
+        message = (
+            "the integer program is too large; this policy keeps the most useful asks of the "
+            "randomised one"
+        )
+        answer = replace(answer, stop="limit", message=message)
+    else:
+        answer, best = finished(
+            task,
+            table.run(name, task),
+            *[loose if chosen_here else replace(loose, bound=None)]
+            * (chosen_here or settings.watch.over),
+        )
+    if (
+        chosen_here
+        and best.table is None
+        and answer.bound != -math.inf
+        and core.open_query[:, NOBODY].all()
+    ):
+        silent = core.open_query & (np.arange(len(core.queries)) == NOBODY)
+        alone = replace(
+            relaxed,
+            core=replace(relaxed.core, open_query=silent),
+            settings=Settings(settings.watch.part(0.5)),
+        )
+        answer, best = finished(
+            task, answer, replace(table.run(automatic(alone), alone), bound=None)
+        )
+    given_up = (
+        max(randomised.reward - best.reward, 0.0) if best.table and randomised.table else None
+    )
+    return name, replace(answer, prices=None), given_up

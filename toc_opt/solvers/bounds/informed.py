@@ -1,0 +1,23 @@
+"""The fast informed bound on a problem whose constraints have been given prices."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from toc_opt.arrays import FloatArray
+from toc_opt.core.core import Core
+from toc_opt.core.informed import InformedBound
+from toc_opt.core.linear import NoValueError
+from toc_opt.core.streams import priced
+from toc_opt.watch import Watch
+
+SOURCE = "the fast informed bound"
+
+
+def informed_bounds(
+    informed: InformedBound, core: Core, prices: FloatArray, allowance: float, watch: Watch
+) -> Iterator[float]:
+    """Yield ever tighter bounds on all policies, or none if at these prices a loop gains."""
+    reward, constant = priced(core.reward, core.rows, prices)
+    with suppress(NoValueError):
+        for ceiling in informed.bounds(reward, watch, allowance):
+            yield ceiling.bound + constant

@@ -1,0 +1,1 @@
+"""Fresh problems by pricing their constraints, which leaves an ordinary MDP."""

@@ -1,0 +1,195 @@
+"""Columns: the best strategies at given prices, each with its totals."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from toc_opt.arrays import FloatArray, normalised, one_hot
+from toc_opt.core.core import Core
+from toc_opt.core.criteria import Chain
+from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.linear import EXACT
+from toc_opt.core.long_run import LongRun
+from toc_opt.core.mdp import Course, Strategy
+from toc_opt.core.policy_iteration import GainingLoopError, Optimum, optimise
+from toc_opt.core.streams import Stream, priced
+from toc_opt.watch import Watch
+
+MARGIN = 2e-11
+"""How far inside a limit to aim, as a share of the amounts in play, to allow for rounding."""
+
+_VISITS_TOLERANCE = 50 * EXACT
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Column:
+    """A strategy, with the totals of the reward and then of each row's stream.
+
+    Attributes
+    ----------
+    gross : ndarray
+        The totals if every amount counted as positive.
+    prices, ceiling
+        No policy has ``reward - prices @ use`` above the ceiling.
+    values, worth
+        Of the places, and of their queries, at those prices.
+    loop : bool
+        Whether this is a flow round a loop, of which any amount can be added.
+    passing : ndarray, optional
+        Under the average, the visits before the long run.
+    """
+
+    strategy: Strategy
+    visits: FloatArray
+    totals: FloatArray
+    gross: FloatArray
+    prices: FloatArray
+    ceiling: float = math.inf
+    values: FloatArray | None = None
+    worth: FloatArray | None = None
+    loop: bool = False
+    passing: FloatArray | None = None
+
+    @property
+    def reward(self) -> float:
+        return float(self.totals[0])
+
+    @property
+    def use(self) -> FloatArray:
+        return self.totals[1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """The policy whose occupation is a weighted sum of the columns'."""
+
+    columns: Sequence[Column]
+    weights: FloatArray
+
+    @property
+    def reward(self) -> float:
+        return float(self.weights @ [column.reward for column in self.columns])
+
+    @property
+    def visits(self) -> FloatArray:
+        return np.asarray(
+            sum(w * c.visits for w, c in zip(self.weights, self.columns, strict=True))
+        )
+
+    def table(self, core: Core) -> PolicyTable:
+        """Return the stationary policy with this occupation, if the start leads to all of it."""
+        queries, (_, signals, actions) = len(core.queries), core.shape
+        parts = [(w, c) for w, c in zip(self.weights.tolist(), self.columns, strict=True) if w > 0]
+        main = max(parts, key=lambda part: part[0] * (not part[1].loop))[1].strategy
+        table = PolicyTable(one_hot(main.query, queries), one_hot(main.action, actions))
+        if len(parts) == 1:
+            return table
+        apart = [core.mdp.differs(c.strategy, main) for _, c in parts if c.strategy is not main]
+        states = np.flatnonzero(np.any(apart, axis=0) if apart else [])
+        ask, act = np.zeros((len(states), queries)), np.zeros((len(states), signals, actions))
+        settled = self.visits[states] > 0
+        for weight, column in parts:
+            visits = column.visits[states]
+            flow = weight * (
+                visits
+                if column.passing is None
+                else np.where(settled, visits, column.passing[states])
+            )
+            asked = flow[:, None] * one_hot(column.strategy.query[states], queries)
+            ask += asked
+            act += asked[:, core.queries.of_signal, None] * one_hot(
+                column.strategy.action[states], actions
+            )
+        table.ask[states], table.act[states] = (
+            normalised(ask, table.ask[states]),
+            normalised(act, table.act[states]),
+        )
+        return table
+
+    def occupation(self, core: Core) -> FloatArray:
+        """Return the occupation by state, signal and action."""
+        chance = self.visits[:, None] * (core.arrival @ core.says)
+        return np.asarray(chance[:, :, None] * self.table(core).joint(core))
+
+
+class Pricing:
+    """Solves a fresh problem at any prices of its rows, warm from the last solve."""
+
+    def __init__(self, core: Core, watch: Watch) -> None:
+        self.core, self.mdp, self.watch = core, core.mdp, watch
+        self.payoffs = [
+            self.mdp.payoff(stream) for stream in (core.reward, *(row.stream for row in core.rows))
+        ]
+        self.columns: list[Column] = []
+        self.last: Optimum | None = None
+
+    def bound(self, limits: FloatArray) -> float:
+        """Return the least of the bounds that the columns' prices give."""
+        return min((c.ceiling + float(c.prices @ limits) for c in self.columns), default=math.inf)
+
+    def measured(self, course: Course, chain: Chain, near: FloatArray | None) -> Column:
+        """Return a strategy's column, given visits that are `near` its own."""
+        visits = chain.visits(self.mdp.start, near, _VISITS_TOLERANCE)
+        passing = chain.passing(self.mdp.start) if isinstance(chain, LongRun) else None
+        return replace(self._totalled(course, visits), passing=passing)
+
+    def _totalled(self, course: Course, visits: FloatArray) -> Column:
+        earned = np.array([course.earned(payoff) for payoff in self.payoffs])
+        return Column(
+            strategy=course.strategy,
+            visits=visits,
+            totals=earned @ visits,
+            gross=np.abs(earned) @ visits,
+            prices=np.zeros(len(self.core.rows)),
+        )
+
+    def column_at(
+        self,
+        prices: FloatArray,
+        tolerance: float,
+        values: FloatArray | None = None,
+        visits: FloatArray | None = None,
+    ) -> Column:
+        """Add the best strategy at some prices, or a loop that gains at them, from any guesses."""
+        reward = priced(self.core.reward, self.core.rows, prices)[0]
+        try:
+            self.last = best = optimise(
+                self.mdp, reward, self.watch, tolerance, guess=values, last=self.last
+            )
+        except GainingLoopError as loop:
+            return self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
+        if visits is None and self.columns and not self.columns[-1].loop:
+            visits = self.columns[-1].visits
+        column = self.measured(best.course, best.chain, visits)
+        # The parts of the strategy that it does not use take the latest best actions.
+        action = np.where(
+            self.mdp.used(column.strategy), column.strategy.action, best.backup.action
+        )
+        strategy = Strategy(column.strategy.query, action)
+        return self._added(
+            replace(
+                column,
+                strategy=strategy,
+                prices=prices,
+                ceiling=best.bound,
+                values=best.values,
+                worth=best.backup.worth,
+            )
+        )
+
+    def rules_out(self, prices: FloatArray) -> bool:
+        """Return whether every policy breaks the rows' sum at these weights (Farkas's lemma)."""
+        slack, constant = priced(Stream(), self.core.rows, prices)
+        try:
+            best = optimise(self.mdp, slack, self.watch, last=self.last)
+        except GainingLoopError as loop:
+            self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
+            return False
+        column = self._added(self.measured(best.course, best.chain, None))
+        return bool(best.bound + constant < -1e-10 * (prices @ column.gross[1:] + abs(constant)))
+
+    def _added(self, column: Column) -> Column:
+        self.columns.append(column)
+        return column
