@@ -15,9 +15,9 @@ from oracle import dense
 from support import MEDICAL, PUMP, case, tool
 
 import toc_opt
+from toc_opt.deadline import Deadline
 from toc_opt.solvers.adapters import Settings, solve_program
 from toc_opt.solvers.adapters.dialects import DIALECTS
-from toc_opt.watch import Watch
 
 COMMERCIAL = [
     "pyomo:gurobi_direct",
@@ -52,7 +52,7 @@ def solved(backend, program, **settings):
     require(backend)
     family, _, solver = backend.partition(":")
     adapter = f"through_{family}" if solver else family
-    return solve_program(adapter, program, Settings(Watch(20), solver=solver, **settings))
+    return solve_program(adapter, program, Settings(Deadline(20), solver=solver, **settings))
 
 
 def program_of(made, budget):
@@ -170,7 +170,7 @@ def test_the_gap_reaches_the_solver(backend):
 
 def test_a_users_longer_time_option_does_not_lift_the_limit(medical):
     program = toc_opt.formulate(medical).program
-    options = DIALECTS["gurobi"].options({"timelimit": 100}, Settings(Watch(5)), program)
+    options = DIALECTS["gurobi"].options({"timelimit": 100}, Settings(Deadline(5)), program)
     assert options["timelimit"] <= 5
     assert "TimeLimit" not in options
 
@@ -270,17 +270,17 @@ def test_a_solver_that_will_not_stop_is_killed(medical, deaf_solver, stop):
     from toc_opt.solvers.adapters import load_adapter, running
 
     running._close_idle()  # Pyomo remembers where it found a program
-    load_adapter("through_pyomo", Watch())
-    watch, done = Watch(1 if stop == "time_limit" else 60), threading.Event()
+    load_adapter("through_pyomo", Deadline())
+    deadline, done = Deadline(1 if stop == "time_limit" else 60), threading.Event()
 
     def interrupt():
         while not done.wait(0.02):
             if stop == "interrupted" and deaf_solver.exists():
-                watch.interrupt()
+                deadline.interrupt()
 
     threading.Thread(target=interrupt, daemon=True).start()
     program = toc_opt.formulate(medical, 0.5).program
-    result = solve_program("through_pyomo", program, Settings(watch, solver="glpk"))
+    result = solve_program("through_pyomo", program, Settings(deadline, solver="glpk"))
     done.set()
     assert (result.stop, result.point, result.bound) == (stop, None, None)
     assert "killed" in result.message

@@ -7,11 +7,11 @@ from oracle import KINDS
 from wide_oracle import FAMILIES, OPTIONS, TEAM_OPTIONS, wide
 
 import toc_opt
+from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import budgeted
 from toc_opt.solvers import table
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Task
-from toc_opt.watch import Watch
 
 BACKENDS = ["dp", "highs", "global", "scip", "rlt", "sdp", "cvxpy:CLARABEL", "local"]
 
@@ -48,7 +48,8 @@ def check_claims(made, budget, backends, seconds=1.0):
             bound = table.run(
                 name,
                 Task(
-                    core, Settings(Watch(seconds), options={"starts": 2} if name == "local" else {})
+                    core,
+                    Settings(Deadline(seconds), options={"starts": 2} if name == "local" else {}),
                 ),
             ).bound
         except toc_opt.UnsuitableError:

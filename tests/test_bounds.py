@@ -12,10 +12,10 @@ import toc_opt
 from toc_opt import synthetic
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.informed import InformedBound
+from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import budgeted
 from toc_opt.solvers.bounds.informed import informed_bounds
 from toc_opt.solvers.bounds.rlt_dual import RltDual
-from toc_opt.watch import Watch
 
 
 @st.composite
@@ -84,7 +84,7 @@ def test_every_iterate_of_the_informed_bound_is_valid(drawn, price):
     made, budget = drawn
     core = budgeted(made.problem().reduced.core, budget)
     prices = np.full(len(core.rows), price)
-    bounds = list(islice(informed_bounds(InformedBound(core.mdp), core, prices, 0, Watch()), 50))
+    bounds = list(islice(informed_bounds(InformedBound(core.mdp), core, prices, 0, Deadline()), 50))
     assert covers(min(bounds), made.best_deterministic(budget), made)
 
 
@@ -96,8 +96,8 @@ def test_the_decomposed_bound_and_its_cuts_hold_for_every_policy(drawn, iteratio
     start = toc_opt.solve(made.problem(), budget, "local", options={"starts": 1})
     evaluation = Evaluation(core, start.table)
     dual = RltDual(evaluation, np.zeros(len(core.rows)))
-    dual.improve(iterations, Watch(), None)
-    proof = dual.certificate(Watch(), None)
+    dual.improve(iterations, Deadline(), None)
+    proof = dual.certificate(Deadline(), None)
     assert covers(proof.bound, max(made.best_deterministic(budget), start.value), made)
     joint, visits = start.table.joint(core)[core.pair_state], evaluation.visits[:, None]
     alone, advised = visits * joint[:, 0], visits * joint[:, 1:][core.says[:, 1:] > 0]
@@ -109,9 +109,9 @@ def test_the_decomposed_bound_is_far_tighter_than_the_belief_lp():
     problem = synthetic.sticky(20)
     start = toc_opt.solve(problem, 0.3, "local", options={"starts": 4})
     dual = RltDual(Evaluation(budgeted(problem.reduced.core, 0.3), start.table), np.array([0.1]))
-    dual.improve(600, Watch(), None)
+    dual.improve(600, Deadline(), None)
     plain = toc_opt.solve(problem, 0.3, "highs", formulation="belief").bound
-    assert 0 <= dual.certificate(Watch(), None).bound - start.value < (plain - start.value) / 5
+    assert 0 <= dual.certificate(Deadline(), None).bound - start.value < (plain - start.value) / 5
 
 
 @pytest.mark.parametrize("backend", ["rlt", "sdp"])

@@ -10,8 +10,8 @@ from support import MEDICAL, PUMP, ROOT
 import toc_opt
 from toc_opt.answers import references, solving
 from toc_opt.core.world import World
+from toc_opt.deadline import Deadline
 from toc_opt.learning import experiments, resampling
-from toc_opt.watch import Watch
 
 ESTIMATED = ROOT / "tests" / "stored" / "estimated.toml"
 
@@ -91,7 +91,7 @@ def test_no_resample_or_baseline_begins_once_the_time_is_up(run, monkeypatch):
 
 
 def test_a_simulation_that_is_cut_still_covers_the_exact_value(medical):
-    result = toc_opt.simulate(medical, toc_opt.solve(medical).policy, clock=Watch(0))
+    result = toc_opt.simulate(medical, toc_opt.solve(medical).policy, clock=Deadline(0))
     assert result.steps == 1
     assert 68.2963 in result.value
 

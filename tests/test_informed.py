@@ -11,7 +11,7 @@ from toc_opt.core.linear import NoValueError
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import GainingLoopError, optimise
 from toc_opt.core.streams import Stream
-from toc_opt.watch import Watch
+from toc_opt.deadline import Deadline
 
 STATE, QUERY = np.array([0, 1, 0, 2, 1, 0]), np.array([0, 1, 1])
 
@@ -69,11 +69,11 @@ def by_definition(full, reward):
 def test_bounds_fall_from_full_information_to_the_definition(seed, criterion, route):
     full, reward = drawn(seed, criterion)
     bound, right = InformedBound(full), by_definition(full, reward)
-    found = [ceiling.bound for ceiling in bound.bounds(reward, Watch())]
+    found = [ceiling.bound for ceiling in bound.bounds(reward, Deadline())]
     assert found == sorted(found, reverse=True)
     assert found[0] <= optimise(full, reward).bound
     assert found[-1] == pytest.approx(right, abs=1e-8)
-    (hurried,) = bound.bounds(reward, Watch(0))
+    (hurried,) = bound.bounds(reward, Deadline(0))
     assert hurried.bound >= right - 1e-12
 
 
@@ -87,7 +87,7 @@ def guessing(move, ending):
 
 
 def last(bound, reward):
-    return list(bound.bounds(Stream(np.array(reward, dtype=float)), Watch()))[-1].bound
+    return list(bound.bounds(Stream(np.array(reward, dtype=float)), Deadline()))[-1].bound
 
 
 def test_a_guess_that_risks_a_dead_end_is_ruled_out(route):

@@ -10,9 +10,9 @@ from scipy.optimize import linprog
 from support import MODELS
 
 import toc_opt
+from toc_opt.deadline import Deadline
 from toc_opt.planning import upper
 from toc_opt.planning.planner import plan_within
-from toc_opt.watch import Watch
 
 
 def made(move, see, reward, start, discount=1.0):
@@ -231,8 +231,8 @@ def test_with_no_time_to_build_the_controller_is_still_worth_its_value():
     move = np.eye(size)[random.integers(size, size=(2, size))]
     see = np.eye(2)[random.integers(2, size=(2, size))]
     pomdp = made(move, see, random.random((size, 2)), np.eye(size)[0], 0.5)
-    (watch := Watch()).interrupt()
-    found, best = plan_within(pomdp, watch, 1e-4), toc_opt.plan(pomdp)
+    (deadline := Deadline()).interrupt()
+    found, best = plan_within(pomdp, deadline, 1e-4), toc_opt.plan(pomdp)
     assert (found.status, found.stop) == ("feasible", "interrupted")
     assert found.value == pytest.approx(worth(pomdp, found.policy))
     assert found.value <= best.value <= found.bound

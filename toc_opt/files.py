@@ -151,11 +151,11 @@ def read_json(path: PathLike, newest: int) -> dict[str, Any]:
     """Return a JSON object whose format, if it states one, is known."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) < len(pairs):
+        if len(mapping := dict(pairs)) < len(pairs):
             raise ValueError(
                 f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice"
             )
-        return found
+        return mapping
 
     text = read_text(path)
     try:

@@ -12,8 +12,8 @@ from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
 
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, missing_extra
-from toc_opt.watch import Watch
 
 Item = TypeVar("Item")
 Found = TypeVar("Found")
@@ -28,36 +28,36 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def _until(work: Callable[[Item, Watch], Found], item: Item, deadline: float) -> Found:
-    return work(item, Watch(None if deadline == math.inf else max(deadline - time.time(), 0)))
+def _until(work: Callable[[Item, Deadline], Found], item: Item, end: float) -> Found:
+    return work(item, Deadline(None if end == math.inf else max(end - time.time(), 0)))
 
 
 def results_in_order(
-    work: Callable[[Item, Watch], Found],
+    work: Callable[[Item, Deadline], Found],
     items: Iterable[Item],
-    watch: Watch,
+    deadline: Deadline,
     executor: Executor | None,
 ) -> Iterator[Found]:
-    """Yield ``work(item, watch)`` for each item in turn, until time is up.
+    """Yield ``work(item, deadline)`` for each item in turn, until time is up.
 
     The order is that of the items, so what is made of the results cannot depend on the workers.
     """
     if executor is None:
         for item in items:
-            if watch.over:
+            if deadline.passed:
                 return
-            yield work(item, watch)
+            yield work(item, deadline)
         return
-    deadline = time.time() + watch.remaining
-    submitted = (executor.submit(_until, work, item, deadline) for item in items)
+    end = time.time() + deadline.remaining
+    submitted = (executor.submit(_until, work, item, end) for item in items)
     pending: deque[Future[Found]] = deque(islice(submitted, _IN_FLIGHT))
     try:
-        while pending and not watch.interrupted:
+        while pending and not deadline.interrupted:
             if wait([pending[0]], timeout=0.1).done:
                 yield pending.popleft().result()
-                if not watch.over:
+                if not deadline.passed:
                     pending.extend(islice(submitted, 1))
-            elif time.time() > deadline + 2:
+            elif time.time() > end + 2:
                 return
     finally:
         for future in pending:

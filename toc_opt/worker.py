@@ -20,8 +20,8 @@ from typing import IO, Any, TypeVar
 
 import psutil
 
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
-from toc_opt.watch import Watch
 
 Returned = TypeVar("Returned")
 
@@ -62,7 +62,7 @@ class Worker:
     echo : bool
         Whether what it prints is passed on to standard error.
     kept : object
-        What the latest work last passed to `Watch.keep`, or None.
+        What the latest work last passed to `Deadline.keep`, or None.
     """
 
     def __init__(self) -> None:
@@ -111,24 +111,24 @@ class Worker:
 
     def run(
         self,
-        work: Callable[[Watch], Returned],
-        watch: Watch,
+        work: Callable[[Deadline], Returned],
+        deadline: Deadline,
         *,
         overtime: float = math.inf,
         patience: float = 0.0,
     ) -> Returned:
-        """Return ``work(watch)``, passing on its progress and any `InputError`.
+        """Return ``work(deadline)``, passing on its progress and any `InputError`.
 
         The work is killed `patience` seconds after Ctrl-C, or `overtime` seconds after time is up.
         First it is sent Ctrl-C, so that it can return what it has: at once, or halfway through its
         overtime.
         """
         surroundings = dict(os.environ), Path.cwd(), sys.path
-        job, self.kept = (surroundings, pickle.dumps((work, watch))), None
+        job, self.kept = (surroundings, pickle.dumps((work, deadline))), None
         try:
             with suppress(OSError):  # a dead worker is reported below
                 _send(self._process.stdin, job)
-            kind, content = self._outcome(watch, overtime, patience)
+            kind, content = self._outcome(deadline, overtime, patience)
         except BaseException:
             self.close()
             raise
@@ -137,10 +137,10 @@ class Worker:
         returned: Returned = content
         return returned
 
-    def _outcome(self, watch: Watch, overtime: float, patience: float) -> tuple[str, Any]:
+    def _outcome(self, deadline: Deadline, overtime: float, patience: float) -> tuple[str, Any]:
         family, counted = [self._process], time.monotonic()
-        deadline = math.inf if watch.interrupted else counted + watch.remaining
-        ask_at, kill_at, asked = deadline + overtime / 2, deadline + overtime, False
+        end = math.inf if deadline.interrupted else counted + deadline.remaining
+        ask_at, kill_at, asked = end + overtime / 2, end + overtime, False
         while True:
             with suppress(Empty):
                 kind, content = self._replies.get(timeout=0.01)
@@ -149,7 +149,7 @@ class Worker:
                     _kill(self._process)
                     raise CrashedError(f"exit status {self._process.wait()}: {self._last_line}")
                 if kind == "progress":
-                    watch.report(content.value, content.bound)
+                    deadline.report(content.value, content.bound)
                 elif kind == "kept":
                     self.kept = content
                 else:
@@ -161,7 +161,7 @@ class Worker:
             for member in family:
                 with suppress(psutil.Error):
                     self.peak_bytes = max(self.peak_bytes, member.memory_info().rss)
-            if watch.interrupted:
+            if deadline.interrupted:
                 ask_at, kill_at = now, min(kill_at, now + patience)
             if now >= ask_at and not asked and os.name == "posix":
                 asked = True
@@ -171,10 +171,10 @@ class Worker:
 
 def _do(job: bytes, replies: IO[bytes]) -> Any:
     work, limit = pickle.loads(job)
-    watch = Watch(limit.remaining, lambda seen: _send(replies, ("progress", seen)))
-    watch.keep = lambda outcome: _send(replies, ("kept", outcome))
-    signal.signal(signal.SIGINT, lambda *_: watch.interrupt())
-    return work(watch)
+    deadline = Deadline(limit.remaining, lambda seen: _send(replies, ("progress", seen)))
+    deadline.keep = lambda outcome: _send(replies, ("kept", outcome))
+    signal.signal(signal.SIGINT, lambda *_: deadline.interrupt())
+    return work(deadline)
 
 
 def _serve() -> None:

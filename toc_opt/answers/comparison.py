@@ -12,6 +12,7 @@ import numpy as np
 
 from toc_opt.answers.solving import finite_seconds, solve
 from toc_opt.core.policy import Policy
+from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
 from toc_opt.parallel import results_in_order
 from toc_opt.policies.policy_file import policy_document
@@ -20,7 +21,6 @@ from toc_opt.problems.rules import checked_number
 from toc_opt.solvers.adapters import load_adapter
 from toc_opt.solvers.table import BACKENDS, backend_named
 from toc_opt.tables.table import Labels, Table
-from toc_opt.watch import Progress, Watch
 from toc_opt.wording import Listing, card, percent, shown
 from toc_opt.worker import CrashedError, KilledError, Worker
 
@@ -168,9 +168,11 @@ def compare(
         "gap": checked_number("gap", gap, 0),
         "formulation": formulation,
     }
-    watch = Watch()
-    with watch.catching_interrupt():
-        rows = list(results_in_order(partial(_row, shared, options or {}), names, watch, executor))
+    deadline = Deadline()
+    with deadline.catching_interrupt():
+        rows = list(
+            results_in_order(partial(_row, shared, options or {}), names, deadline, executor)
+        )
     rows += [Row(name) for name in names[len(rows) :]]
     return Comparison(
         problem,
@@ -179,13 +181,13 @@ def compare(
     )
 
 
-def _row(shared: dict[str, Any], options: Mapping[str, Any], name: str, watch: Watch) -> Row:
+def _row(shared: dict[str, Any], options: Mapping[str, Any], name: str, deadline: Deadline) -> Row:
     """Run one backend in a process of its own."""
     arguments = shared | {"backend": name, "options": options.get(name)}
     with closing(Worker()) as worker:
         try:
-            worker.run(partial(_load, name), watch)  # before the clock starts
-            allowed = watch.part(1.0, at_most=1.1 * shared["time_limit"] + 3)
+            worker.run(partial(_load, name), deadline)  # before the clock starts
+            allowed = deadline.part(1.0, at_most=1.1 * shared["time_limit"] + 3)
             row = worker.run(partial(_contest, arguments), allowed, overtime=2, patience=1.5)
         except InputError as error:
             return Row(name, stop="refused", message=str(error))
@@ -193,19 +195,19 @@ def _row(shared: dict[str, Any], options: Mapping[str, Any], name: str, watch: W
             row = Row(name, stop="crashed", message=str(error))
         except KilledError:
             late = Row(name, stop="overran", message="stopped for overrunning its time limit")
-            row = Row(name) if watch.interrupted else late
+            row = Row(name) if deadline.interrupted else late
         return replace(row, peak_megabytes=worker.peak_bytes / 1e6)
 
 
-def _load(name: str, watch: Watch) -> None:
+def _load(name: str, deadline: Deadline) -> None:
     if name != "auto" and (backend := backend_named(name)).available:
         if adapter := backend.adapter or {"cvxpy": "through_cvxpy"}.get(backend.needs):
-            load_adapter(adapter, watch)
+            load_adapter(adapter, deadline)
         else:
             import_module(backend.needs)
 
 
-def _contest(arguments: dict[str, Any], _: Watch) -> Row:
+def _contest(arguments: dict[str, Any], _: Deadline) -> Row:
     solution = solve(**arguments)
     facts: dict[str, Any] = solution.to_dict(policy=False) | {
         "backend": arguments["backend"],

@@ -13,6 +13,7 @@ from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import attempt, concluded, seconds_for
 from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, late, traceable, unreached
 from toc_opt.core.policy_iteration import PRECISION
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.parallel import results_in_order
 from toc_opt.problems.problem import Problem, budgeted
@@ -22,7 +23,6 @@ from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.tables.table import Labels, Table
-from toc_opt.watch import Watch
 from toc_opt.wording import Listing, card, percent, shown
 
 
@@ -46,19 +46,19 @@ class Frontier:
         """Whether the points are all the breakpoints of the curve."""
         return self.accuracy is not None and self.accuracy <= 10 * PRECISION
 
-    def including(self, solution: Solution, clock: Watch | None = None) -> "Frontier":
+    def including(self, solution: Solution, clock: Deadline | None = None) -> "Frontier":
         """Return the frontier with a solution from a longer solve in the place of its own."""
         points = [point for point in self.points if point.budget != solution.budget]
         points = sorted([*points, solution], key=lambda point: point.budget)
-        watch = (clock or Watch()).part(1.0, 2.0)
-        return Frontier(self.problem, _monotone(self.problem, points, 1e-4, watch))
+        deadline = (clock or Deadline()).part(1.0, 2.0)
+        return Frontier(self.problem, _monotone(self.problem, points, 1e-4, deadline))
 
     def least_budget(
-        self, value: float, time_limit: float | None = None, clock: Watch | None = None
+        self, value: float, time_limit: float | None = None, clock: Deadline | None = None
     ) -> Solution | None:
         """Return the solution at the least budget found to reach a value, or None if none does."""
         problem, wanted = self.problem, self.problem.sign * checked_number("value", value)
-        watch = (clock or Watch()).part(1.0, seconds_for(problem, time_limit))
+        deadline = (clock or Deadline()).part(1.0, seconds_for(problem, time_limit))
 
         def surplus(point: Solution) -> float:
             if (evaluation := point.evaluation) is None:
@@ -67,16 +67,16 @@ class Frontier:
 
         points = list(self.points)
         if not any(surplus(point) >= 0 for point in points) and points[-1].budget < 1:
-            points.append(attempt(problem, 1.0, watch.part(0.2)))
+            points.append(attempt(problem, 1.0, deadline.part(0.2)))
         if surplus(points[0]) >= 0 and points[0].budget > 0:
-            points.insert(0, attempt(problem, 0.0, watch.part(0.2)))
+            points.insert(0, attempt(problem, 0.0, deadline.part(0.2)))
         at = next((i for i, point in enumerate(points) if surplus(point) >= 0), None)
         if not at:
             return None if at is None else points[0]
         low, high = points[at - 1], points[at]
         for turn in range(60):
             if (
-                watch.over
+                deadline.passed
                 or high.budget - low.budget < 1e-7
                 or (surplus(high) <= 1e-8 * abs(wanted) and high.price)
             ):
@@ -89,7 +89,7 @@ class Frontier:
             middle = attempt(
                 problem,
                 high.budget - min(max(part, 1e-3), 1 - 1e-3) * (high.budget - low.budget),
-                watch.part(0.1),
+                deadline.part(0.1),
             )
             low, high = (low, middle) if surplus(middle) >= 0 else (middle, high)
         return high
@@ -150,7 +150,7 @@ def frontier(
     gap: float = 1e-4,
     *,
     executor: Executor | None = None,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> Frontier:
     """Return value against budget, with a checked solution at each point.
 
@@ -168,32 +168,34 @@ def frontier(
             f"the policies at so many budgets would have over {MOST_POLICY_CELLS:,} cells; "
             "ask for fewer"
         )
-    watch = (clock or Watch()).part(1.0, seconds_for(problem, time_limit))
-    with watch.catching_interrupt():
-        tracer = Tracer(problem, Settings(watch, gap)) if traceable(core) else None
+    deadline = (clock or Deadline()).part(1.0, seconds_for(problem, time_limit))
+    with deadline.catching_interrupt():
+        tracer = Tracer(problem, Settings(deadline, gap)) if traceable(core) else None
         if tracer and wanted is None and core.criterion.steps is not None:
             return Frontier(problem, *tracer.corners())
         wanted = wanted or [step / 10 for step in range(11)]
         if tracer:
             points = tracer.at_budgets(wanted)
         else:
-            each = 0.9 * watch.remaining / len(wanted)
+            each = 0.9 * deadline.remaining / len(wanted)
             points = list(
-                results_in_order(partial(_point, problem, gap, each), wanted, watch, executor)
+                results_in_order(partial(_point, problem, gap, each), wanted, deadline, executor)
             )
             points += [
-                unreached(problem, budget, watch) or attempt(problem, budget, watch, gap)
+                unreached(problem, budget, deadline) or attempt(problem, budget, deadline, gap)
                 for budget in wanted[len(points) :]
             ]
-        return Frontier(problem, _monotone(problem, points, gap, watch))
+        return Frontier(problem, _monotone(problem, points, gap, deadline))
 
 
-def _point(problem: Problem, gap: float, seconds: float, budget: float, watch: Watch) -> Solution:
-    return attempt(problem, budget, watch.part(1.0, seconds), gap)
+def _point(
+    problem: Problem, gap: float, seconds: float, budget: float, deadline: Deadline
+) -> Solution:
+    return attempt(problem, budget, deadline.part(1.0, seconds), gap)
 
 
 def _monotone(
-    problem: Problem, points: list[Solution], gap: float, watch: Watch
+    problem: Problem, points: list[Solution], gap: float, deadline: Deadline
 ) -> tuple[Solution, ...]:
     """Start each point again from its neighbour's policy, and cap it by larger budgets' bounds."""
     core, sign = problem.reduced.core, problem.sign
@@ -208,7 +210,7 @@ def _monotone(
         if point.status == "infeasible" or (point.status == "optimal" and not behind):
             improved.append(point)
             continue
-        if late(watch):  # a smaller budget's policy needs no new check
+        if late(deadline):  # a smaller budget's policy needs no new check
             carried = replace(last, budget=point.budget, status="feasible", stop=point.stop)
             unproved = replace(carried, bound=None, bound_source=None, gap=None, prices={})
             improved.append(unproved if behind else point)
@@ -217,7 +219,7 @@ def _monotone(
         best.offer(point.table)
         best.offer(last.table)
         if not core.fresh and last.table and not core.deterministic:
-            best.offer(Ascent(best.core, watch).climb(last.table))
+            best.offer(Ascent(best.core, deadline).climb(last.table))
         answer = Answer(
             stop=point.stop,
             formulation=point.formulation,
@@ -226,6 +228,6 @@ def _monotone(
             bound_source=tightest.bound_source,
             tidy=True,
         )
-        again = concluded(problem, point.budget, point.backend, answer, Settings(Watch(), gap))
+        again = concluded(problem, point.budget, point.backend, answer, Settings(Deadline(), gap))
         improved.append(replace(again, seconds=point.seconds, prices=point.prices))
     return tuple(improved)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from toc_opt.answers.solution import Solution
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules
-from toc_opt.watch import Watch
 
-Attempt = Callable[[Problem, float, Watch, float], Solution]
+Attempt = Callable[[Problem, float, Deadline, float], Solution]
 _ANY_POLICY = 1e30
 _BUDGET_ACCURACY = 1e-7
 
@@ -52,7 +52,7 @@ def _removals(problem: Problem) -> Iterator[tuple[str, Callable[[Rules], Rules]]
         yield f"limit[{limit.name}]", partial(_without, "limits", limit)
 
 
-def explained(solution: Solution, watch: Watch, attempt: Attempt) -> Solution:
+def explained(solution: Solution, deadline: Deadline, attempt: Attempt) -> Solution:
     """Return an infeasible solution with rules that are proved to conflict.
 
     They are as few as the time allows. The least budget is given only once it is proved.
@@ -63,8 +63,8 @@ def explained(solution: Solution, watch: Watch, attempt: Attempt) -> Solution:
         with suppress(InputError):  # without the rule, a loop may gain for ever
             trial = replace(problem, rules=rules)
             return (
-                not watch.over
-                and attempt(trial, share, watch.part(0.2), _ANY_POLICY).status == "infeasible"
+                not deadline.passed
+                and attempt(trial, share, deadline.part(0.2), _ANY_POLICY).status == "infeasible"
             )
         return False
 
@@ -76,15 +76,17 @@ def explained(solution: Solution, watch: Watch, attempt: Attempt) -> Solution:
             conflict.append(name)
     if budget < 1 and not infeasible(rules, 1.0):
         conflict.insert(0, "budget")
-    least = _least_budget(problem, budget, watch, attempt) if "budget" in conflict else None
-    return replace(solution, conflict=tuple(conflict), least_budget=least, seconds=watch.elapsed)
+    least = _least_budget(problem, budget, deadline, attempt) if "budget" in conflict else None
+    return replace(solution, conflict=tuple(conflict), least_budget=least, seconds=deadline.elapsed)
 
 
-def _least_budget(problem: Problem, low: float, watch: Watch, attempt: Attempt) -> float | None:
+def _least_budget(
+    problem: Problem, low: float, deadline: Deadline, attempt: Attempt
+) -> float | None:
     """Bisect between a budget that is proved infeasible and the share of a policy."""
-    high = attempt(problem, 1.0, watch.part(0.2), _ANY_POLICY).ask_share
-    while high is not None and high - low > _BUDGET_ACCURACY and not watch.over:
-        trial = attempt(problem, (low + high) / 2, watch.part(0.2), _ANY_POLICY)
+    high = attempt(problem, 1.0, deadline.part(0.2), _ANY_POLICY).ask_share
+    while high is not None and high - low > _BUDGET_ACCURACY and not deadline.passed:
+        trial = attempt(problem, (low + high) / 2, deadline.part(0.2), _ANY_POLICY)
         if trial.status == "unknown":
             break
         low, high = (trial.budget, high) if trial.ask_share is None else (low, trial.ask_share)

@@ -8,12 +8,12 @@ import numpy as np
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import concluded
 from toc_opt.arrays import FloatArray
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, listing
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Answer
-from toc_opt.watch import Watch
 
 _LARGEST_MISS = 1e-2
 """How far a point may miss an equation, relative to its terms, and pass for a solution."""
@@ -87,5 +87,5 @@ def solution_from(formulation: Formulation, solved: Any) -> Solution:
         claimed=claimed,
     )
     return concluded(
-        formulation.problem, formulation.budget, "own solver", answer, Settings(Watch(), 0.0)
+        formulation.problem, formulation.budget, "own solver", answer, Settings(Deadline(), 0.0)
     )

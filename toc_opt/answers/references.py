@@ -19,12 +19,12 @@ from toc_opt.core.policy import Policy
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import Counter
 from toc_opt.solvers.adapters import Settings
-from toc_opt.watch import Watch
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ _NOT_REACHED = Baseline(None, proved=False, cut_short=True)
 
 
 def baselines(
-    problem: Problem, time_limit: float = 10.0, *, clock: Watch | None = None
+    problem: Problem, time_limit: float = 10.0, *, clock: Deadline | None = None
 ) -> dict[str, Baseline]:
     """Return each human alone, random, never ask, always ask and full information.
 
@@ -57,12 +57,12 @@ def baselines(
     problem : Problem
     time_limit : float
         For the two searches on a nonconvex problem.
-    clock : Watch, optional
+    clock : Deadline, optional
         Whose deadline and Ctrl-C all baselines share. Without one, Ctrl-C raises.
     """
-    watch = clock or Watch()
+    deadline = clock or Deadline()
     results: dict[str, Baseline] = {}
-    searches = watch.part(0.8, math.inf if problem.reduced.core.fresh else time_limit)
+    searches = deadline.part(0.8, math.inf if problem.reduced.core.fresh else time_limit)
     work: dict[str, Callable[[], Baseline]] = {
         f"{human} alone": partial(_following, problem, query)
         for query, human in enumerate(problem.humans, 1)
@@ -71,11 +71,13 @@ def baselines(
     work["never ask"] = lambda: _best(fixed_asking(problem, "never_ask"), searches.part(0.5))
     work["always ask"] = lambda: _best(fixed_asking(problem, "must_ask"), searches)
     if problem.counts is None:
-        work["full information"] = lambda: _full_information(problem, results["always ask"], watch)
-    with watch.catching_interrupt():
+        work["full information"] = lambda: _full_information(
+            problem, results["always ask"], deadline
+        )
+    with deadline.catching_interrupt():
         for name, baseline in work.items():
-            results[name] = _NOT_REACHED if watch.over else baseline()
-    if clock is None and watch.interrupted:
+            results[name] = _NOT_REACHED if deadline.passed else baseline()
+    if clock is None and deadline.interrupted:
         raise KeyboardInterrupt
     return results
 
@@ -149,7 +151,7 @@ def _seeing_all(core: Core) -> Mdp:
     )
 
 
-def _full_information(problem: Problem, always_ask: Baseline, watch: Watch) -> Baseline:
+def _full_information(problem: Problem, always_ask: Baseline, deadline: Deadline) -> Baseline:
     core, rules = problem.core, problem.rules
     unhindered = not (rules.obey or rules.limits) and core.reward.by_query is None
     if core.reveals and unhindered and always_ask.proved:
@@ -158,25 +160,29 @@ def _full_information(problem: Problem, always_ask: Baseline, watch: Watch) -> B
         core = counter.apply(core)
     mdp, reward = _seeing_all(core), Stream(core.reward.by_action)
     try:
-        best = optimise(mdp, reward, watch)
+        best = optimise(mdp, reward, deadline)
     except NoValueError:
         return Baseline(None)
     earned = best.course.earned(mdp.payoff(reward))
     values = best.chain.gains(earned) if isinstance(best.chain, LongRun) else best.values
     # An unfinished figure is below the true one, and would pass for a ceiling.
-    return _NOT_REACHED if watch.over else Baseline(problem.sign * float(mdp.start @ values) + 0.0)
+    return (
+        _NOT_REACHED
+        if deadline.passed
+        else Baseline(problem.sign * float(mdp.start @ values) + 0.0)
+    )
 
 
-def _best(problem: Problem | None, watch: Watch) -> Baseline:
+def _best(problem: Problem | None, deadline: Deadline) -> Baseline:
     if problem is None:
         return Baseline(None)
     core = problem.reduced.core
     small = (
         core.fresh or core.pairs <= 30 or (core.reveals and not core.open_query[:, NOBODY].any())
     )
-    settings = Settings(watch, 1e-6, {} if small else {"starts": 4})
+    settings = Settings(deadline, 1e-6, {} if small else {"starts": 4})
     solution = solve_within(problem, 1.0, "auto" if small else "local", settings)
     proved = solution.status in ("optimal", "infeasible")
     # The proof search plans by its clock, so it can give up for want of time before the deadline.
-    hurried = watch.over or solution.stop in ("time_limit", "limit")
+    hurried = deadline.passed or solution.stop in ("time_limit", "limit")
     return Baseline(solution.value, proved, cut_short=hurried and not proved)

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.linear import NoValueError
 from toc_opt.core.policy import Policy
+from toc_opt.deadline import Deadline, Progress, Stop
 from toc_opt.policies.breaches import breaches, usage
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.evaluation import evaluate
@@ -15,7 +16,6 @@ from toc_opt.policies.policy_file import policy_document
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem, budgeted, problem_class
 from toc_opt.solvers.interface import Answer
-from toc_opt.watch import Progress, Stop, Watch
 from toc_opt.wording import card
 
 Status: TypeAlias = Literal["optimal", "feasible", "infeasible", "unknown"]
@@ -184,7 +184,7 @@ def _evaluated(problem: Problem, budget: float, answer: Answer) -> tuple[Policy,
 
 
 def checked(
-    problem: Problem, budget: float, backend: str, answer: Answer, gap: float, watch: Watch
+    problem: Problem, budget: float, backend: str, answer: Answer, gap: float, deadline: Deadline
 ) -> Solution:
     """Return the solution that an answer supports. This only evaluates; it repairs nothing."""
     outcome, bound = _evaluated(problem, budget, answer), answer.bound
@@ -202,7 +202,7 @@ def checked(
             distance = float(evaluation.gap(bound))
             status = "optimal" if distance <= max(gap, 1e-9) else status
     bound = bound if bound is not None and math.isfinite(bound) else None
-    watch.report(evaluation.reward if evaluation else None, bound)
+    deadline.report(evaluation.reward if evaluation else None, bound)
     names = [constraint.name for constraint in budgeted(problem.reduced.core, budget).constraints]
     priced = (
         evaluation is not None and answer.prices is not None and len(answer.prices) == len(names)
@@ -227,8 +227,8 @@ def checked(
         else {},
         message=message,
         details=answer.details,
-        seconds=watch.elapsed,
+        seconds=deadline.elapsed,
         build_seconds=answer.build_seconds,
-        history=tuple(watch.history),
+        history=tuple(deadline.history),
         table=answer.table if policy else None,
     )

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from toc_opt.answers.solution import Solution, checked
+from toc_opt.deadline import Deadline, Progress
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.problems.rules import checked_number
 from toc_opt.reductions.centring import centred
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.auto import answered, finished
 from toc_opt.solvers.interface import Answer, Task
-from toc_opt.watch import Progress, Watch
 
 NONCONVEX_SECONDS = 60.0
 
@@ -30,22 +30,24 @@ def solve(
     seed: int = 0,
     executor: Executor | None = None,
     progress: Callable[[Progress], None] | None = None,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> Solution:
     """Solve the problem just as it is stated. The arguments are those of `toc_opt.solve`."""
     budget, gap = problem.budget_in_force(budget), checked_number("gap", gap, 0)
-    clock, seconds = clock or Watch(), seconds_for(problem, time_limit, backend, formulation)
-    watch = Watch(min(seconds, clock.remaining), progress, problem.sign)
-    settings = Settings(watch, gap, options or {}, int(checked_number("seed", seed, 0)), executor)
-    with watch.catching_interrupt():
+    clock, seconds = clock or Deadline(), seconds_for(problem, time_limit, backend, formulation)
+    deadline = Deadline(min(seconds, clock.remaining), progress, problem.sign)
+    settings = Settings(
+        deadline, gap, options or {}, int(checked_number("seed", seed, 0)), executor
+    )
+    with deadline.catching_interrupt():
         if clock.interrupted:
-            watch.interrupt()
+            deadline.interrupt()
         solution = solve_within(problem, budget, backend, settings, formulation)
         if solution.status == "infeasible":
             from toc_opt.answers.infeasibility import explained
 
-            solution = explained(solution, watch, attempt)
-    if watch.interrupted:
+            solution = explained(solution, deadline, attempt)
+    if deadline.interrupted:
         clock.interrupt()
     return solution
 
@@ -69,9 +71,9 @@ def seconds_for(
     return NONCONVEX_SECONDS if hard else math.inf
 
 
-def attempt(problem: Problem, budget: float, watch: Watch, gap: float = 1e-4) -> Solution:
-    """Solve automatically within a watch, as a step of some larger task."""
-    return solve_within(problem, budget, "auto", Settings(watch, gap))
+def attempt(problem: Problem, budget: float, deadline: Deadline, gap: float = 1e-4) -> Solution:
+    """Solve automatically within a deadline, as a step of some larger task."""
+    return solve_within(problem, budget, "auto", Settings(deadline, gap))
 
 
 def solve_within(
@@ -82,18 +84,21 @@ def solve_within(
     formulation: str | None = None,
 ) -> Solution:
     """Solve with settings that are already checked."""
-    watch, (core, offset) = settings.watch, centred(problem.reduced.core)
+    deadline, (core, offset) = settings.deadline, centred(problem.reduced.core)
 
     def shifted(number: float | None) -> float | None:
         return None if number is None else number + offset
 
     if offset:
-        inner = watch.relayed(lambda seen: watch.report(shifted(seen.value), shifted(seen.bound)))
-        settings = replace(settings, watch=inner)
+        inner = deadline.relayed(
+            lambda seen: deadline.report(shifted(seen.value), shifted(seen.bound))
+        )
+        settings = replace(settings, deadline=inner)
     name, answer, given_up = answered(backend, Task(budgeted(core, budget), settings, formulation))
     answer = replace(answer, bound=shifted(answer.bound), claimed=shifted(answer.claimed))
     return replace(
-        concluded(problem, budget, name, answer, replace(settings, watch=watch)), given_up=given_up
+        concluded(problem, budget, name, answer, replace(settings, deadline=deadline)),
+        given_up=given_up,
     )
 
 
@@ -102,8 +107,8 @@ def concluded(
 ) -> Solution:
     """Return the checked solution of an answer, which is repaired first unless it needs none."""
     if answer.tidy:
-        solution = checked(problem, budget, backend, answer, settings.gap, settings.watch)
+        solution = checked(problem, budget, backend, answer, settings.gap, settings.deadline)
         if solution.policy or not answer.table:
             return solution
     answer = finished(Task(budgeted(problem.reduced.core, budget), settings), answer)[0]
-    return checked(problem, budget, backend, answer, settings.gap, settings.watch)
+    return checked(problem, budget, backend, answer, settings.gap, settings.deadline)

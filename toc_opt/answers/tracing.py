@@ -14,6 +14,7 @@ from toc_opt.answers.solving import attempt, concluded
 from toc_opt.core.core import Core
 from toc_opt.core.policy_iteration import PRECISION
 from toc_opt.core.queries import NOBODY
+from toc_opt.deadline import Deadline
 from toc_opt.parallel import one_blas_thread, usable_cores
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
@@ -22,7 +23,6 @@ from toc_opt.solvers.priced.columns import Column
 from toc_opt.solvers.priced.dp import MOST_EXACT_STATES, answer_of
 from toc_opt.solvers.priced.generation import Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, Straddle
-from toc_opt.watch import Watch
 
 MOST_POLICY_CELLS = 400_000_000
 _STATES_WORTH_THREADS = 5000
@@ -30,16 +30,16 @@ _LEAST_SECONDS = 0.3
 _FEW_POINTS = 6
 
 
-def late(watch: Watch) -> bool:
+def late(deadline: Deadline) -> bool:
     """Return whether to give up even a quick answer at each budget that is left."""
-    return watch.over and watch.elapsed > _LEAST_SECONDS
+    return deadline.passed and deadline.elapsed > _LEAST_SECONDS
 
 
-def unreached(problem: Problem, budget: float, watch: Watch) -> Solution | None:
+def unreached(problem: Problem, budget: float, deadline: Deadline) -> Solution | None:
     """Return an empty point if it is too late to solve one."""
-    if not late(watch):
+    if not late(deadline):
         return None
-    stop = watch.stop("time_limit")
+    stop = deadline.stop("time_limit")
     return Solution(
         problem=problem, budget=budget, backend="auto", formulation="", status="unknown", stop=stop
     )
@@ -54,7 +54,7 @@ class Tracer:
     """Where all policies take the same steps, a column holds for every budget, and is kept."""
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
-        self.problem, self.settings, self.watch = problem, settings, settings.watch
+        self.problem, self.settings, self.deadline = problem, settings, settings.deadline
         self.core, self.offset = centred(problem.reduced.core)
         exact = len(self.core.states) <= MOST_EXACT_STATES
         # A large shift of the rewards leaves the value far above the scale that gaps are judged on.
@@ -69,14 +69,18 @@ class Tracer:
 
     def _solution(self, search: PriceSearch, mix: Straddle | None, budget: float) -> Solution:
         if mix is None:
-            return attempt(self.problem, budget, self.watch.part(1.0), self.settings.gap)
+            return attempt(self.problem, budget, self.deadline.part(1.0), self.settings.gap)
         bound = search.bound_at(self._within(budget).rows[0].limit) + self.offset
         answer = answer_of(
             search, Outcome(mix.mixture, np.array([mix.slope]), bound), "price search"
         )
         answer = replace(answer, claimed=mix.mixture.reward + self.offset)
         point = concluded(
-            self.problem, budget, "dp", answer, replace(self.settings, watch=self.watch.part(1.0))
+            self.problem,
+            budget,
+            "dp",
+            answer,
+            replace(self.settings, deadline=self.deadline.part(1.0)),
         )
         return replace(point, prices={"budget": mix.slope})
 
@@ -86,12 +90,12 @@ class Tracer:
         def walk(search: PriceSearch, steps: Sequence[float]) -> list[Solution]:
             points = []
             for budget in steps:
-                if search.columns and (empty := unreached(self.problem, budget, self.watch)):
+                if search.columns and (empty := unreached(self.problem, budget, self.deadline)):
                     points.append(empty)
                     continue
                 core = self._within(budget)
                 if core.criterion.steps is None and search.columns:
-                    last, search = search.last, PriceSearch(core, self.watch)
+                    last, search = search.last, PriceSearch(core, self.deadline)
                     search.last = last
                 points.append(
                     self._solution(search, search.solve(core.rows[0].limit, self.tolerance), budget)
@@ -99,7 +103,7 @@ class Tracer:
             return points
 
         middle = len(budgets) // 2
-        upward = PriceSearch(self._within(budgets[middle]), self.watch)
+        upward = PriceSearch(self._within(budgets[middle]), self.deadline)
         lanes = min(2, usable_cores()) if len(self.core.states) >= _STATES_WORTH_THREADS else 1
         with ThreadPoolExecutor(lanes) as threads, one_blas_thread():
             centre, downward = walk(upward, [budgets[middle]]), copy(upward)
@@ -115,7 +119,7 @@ class Tracer:
         Each chord that may be too far from the curve is split, until none is.
         """
         core, tolerance = self._within(1.0), self.tolerance
-        search, steps = PriceSearch(core, self.watch), core.rows[0].limit
+        search, steps = PriceSearch(core, self.deadline), core.rows[0].limit
         top = search.at_price(0.0, tolerance / 4)
         if core.open_query[:, NOBODY].all():
             search.solve(0.0, tolerance)
@@ -135,13 +139,13 @@ class Tracer:
             ]
             if (
                 not rough
-                or self.watch.over
+                or self.deadline.passed
                 or 2 * len(hull) * math.prod(core.shape) > MOST_POLICY_CELLS
             ):
                 break
-            for slope in takewhile(lambda _: not self.watch.over, rough):
+            for slope in takewhile(lambda _: not self.deadline.passed, rough):
                 search.at_price(slope, tolerance / 4)
-        if self.watch.over and len(hull) > _FEW_POINTS:  # each point takes a check
+        if self.deadline.passed and len(hull) > _FEW_POINTS:  # each point takes a check
             kept = np.linspace(0, len(hull) - 1, _FEW_POINTS).round().astype(int)
             hull = [hull[at] for at in kept]
             errors = [errors[-1], *(_chord_error(search.columns, *ends) for ends in pairwise(hull))]

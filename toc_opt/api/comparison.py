@@ -8,11 +8,11 @@ from typing import Any
 from toc_opt.answers import comparison
 from toc_opt.answers.comparison import Comparison, Row
 from toc_opt.answers.solving import finite_seconds
+from toc_opt.deadline import Deadline
 from toc_opt.learning.margin_search import MarginSearch
 from toc_opt.learning.margins import Margin, confidence_for, tightened
 from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.problems.problem import Problem
-from toc_opt.watch import Watch
 from toc_opt.wording import Listing
 
 
@@ -67,10 +67,10 @@ def compare(
     budget, confidence = problem.budget_in_force(budget), confidence_for(problem, confidence)
     if confidence is None:
         return compared(problem, budget)
-    watch = Watch(finite_seconds(time_limit))
-    with watch.catching_interrupt():
-        margin = MarginSearch(problem, confidence, executor=executor).margin(budget, watch)
-    if watch.interrupted:
+    deadline = Deadline(finite_seconds(time_limit))
+    with deadline.catching_interrupt():
+        margin = MarginSearch(problem, confidence, executor=executor).margin(budget, deadline)
+    if deadline.interrupted:
         names = comparison.suitable(problem, budget) if backends is None else backends
         return ComparisonWithMargin(problem, budget, tuple(map(Row, names)), margin)
     rows = tuple(

@@ -12,6 +12,7 @@ from toc_opt.answers import curve
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.solution import Solution, Status
 from toc_opt.answers.solving import attempt, seconds_for
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.learning.margin_search import MarginSearch
 from toc_opt.learning.margins import (
@@ -25,7 +26,6 @@ from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
 from toc_opt.tables.table import Table
-from toc_opt.watch import Watch
 from toc_opt.wording import Listing, percent, shown
 
 _BUDGET_RESOLUTION = 1e-4
@@ -40,7 +40,7 @@ def frontier(
     *,
     confidence: float | None = None,
     executor: Executor | None = None,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> Frontier:
     """Return value against budget, with a checked solution at each point.
 
@@ -60,11 +60,11 @@ def frontier(
     wanted = sorted({problem.budget_in_force(budget) for budget in wanted})
     if not wanted:
         raise InputError("budgets is empty")
-    watch = (clock or Watch()).part(1.0, seconds_for(problem, time_limit))
+    deadline = (clock or Deadline()).part(1.0, seconds_for(problem, time_limit))
     points: list[Solution] = []
-    with watch.catching_interrupt():
+    with deadline.catching_interrupt():
         for done, budget in enumerate(wanted):
-            points.append(empty.solved_at(budget, watch.part(1 / (len(wanted) - done))))
+            points.append(empty.solved_at(budget, deadline.part(1 / (len(wanted) - done))))
     return replace(empty, points=_rising(points))
 
 
@@ -130,42 +130,42 @@ class FrontierWithMargins(Frontier):
     search: MarginSearch = field(kw_only=True, repr=False)
     gap: float = field(kw_only=True)
 
-    def solved_at(self, budget: float, watch: Watch) -> Solution:
+    def solved_at(self, budget: float, deadline: Deadline) -> Solution:
         """Return a new solution at a budget, or one with no policy if the time is up."""
-        if watch.over:
+        if deadline.passed:
             return SolutionWithMargin(
                 problem=self.problem,
                 budget=budget,
                 backend="auto",
                 formulation="",
                 status="unknown",
-                stop=watch.stop("time_limit"),
+                stop=deadline.stop("time_limit"),
                 margin=Margin(self.search.confidence),
             )
-        return self.search.solution(budget, partial(attempt, gap=self.gap), watch)
+        return self.search.solution(budget, partial(attempt, gap=self.gap), deadline)
 
-    def including(self, solution: Solution, clock: Watch | None = None) -> Frontier:
+    def including(self, solution: Solution, clock: Deadline | None = None) -> Frontier:
         points = [point for point in self.points if point.budget != solution.budget]
         points = sorted([*points, solution], key=lambda point: point.budget)
         return replace(self, points=_rising(points), accuracy=None)
 
     def least_budget(
-        self, value: float, time_limit: float | None = None, clock: Watch | None = None
+        self, value: float, time_limit: float | None = None, clock: Deadline | None = None
     ) -> Solution | None:
         wanted = self.problem.sign * checked_number("value", value)
-        watch = (clock or Watch()).part(1.0, seconds_for(self.problem, time_limit))
+        deadline = (clock or Deadline()).part(1.0, seconds_for(self.problem, time_limit))
 
         def reaches(point: Solution) -> bool:
             return _assured(point) and _reward(point) >= wanted - 1e-12 * abs(wanted)
 
-        best = next(filter(reaches, self.points), None) or self.solved_at(1.0, watch.part(0.2))
+        best = next(filter(reaches, self.points), None) or self.solved_at(1.0, deadline.part(0.2))
         if not reaches(best):
             return None
         low = max((point.budget for point in self.points if point.budget < best.budget), default=0)
         if best.budget > 0 and self.points[0].budget >= best.budget:
-            best = silent if reaches(silent := self.solved_at(0.0, watch.part(0.2))) else best
-        while best.budget - low > _BUDGET_RESOLUTION and not watch.over:
-            middle = self.solved_at((low + best.budget) / 2, watch.part(0.2))
+            best = silent if reaches(silent := self.solved_at(0.0, deadline.part(0.2))) else best
+        while best.budget - low > _BUDGET_RESOLUTION and not deadline.passed:
+            middle = self.solved_at((low + best.budget) / 2, deadline.part(0.2))
             low, best = (low, middle) if reaches(middle) else (middle.budget, best)
         return best
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from toc_opt.answers import solving
 from toc_opt.answers.solution import Solution
+from toc_opt.deadline import Deadline, Progress
 from toc_opt.learning.margins import confidence_for
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
-from toc_opt.watch import Progress, Watch
 
 
 def solve(
@@ -25,7 +25,7 @@ def solve(
     seed: int = 0,
     executor: Executor | None = None,
     progress: Callable[[Progress], None] | None = None,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> Solution:
     """Return the best policy found within the budget, with its exact value and a valid bound.
 
@@ -50,11 +50,11 @@ def solve(
         Runs the starts of a multistart, and resamples.
     progress : callable, optional
         Called with a `Progress` as value and bound improve.
-    clock : Watch, optional
+    clock : Deadline, optional
         That of a larger task, whose deadline and Ctrl-C this solve shares.
     """
 
-    def solver(task: Problem, share: float, watch: Watch | None) -> Solution:
+    def solver(task: Problem, share: float, deadline: Deadline | None) -> Solution:
         return solving.solve(
             task,
             share,
@@ -66,7 +66,7 @@ def solve(
             seed=seed,
             executor=executor,
             progress=progress,
-            clock=watch,
+            clock=deadline,
         )
 
     budget, confidence = problem.budget_in_force(budget), confidence_for(problem, confidence)
@@ -76,9 +76,9 @@ def solve(
 
     search = MarginSearch(problem, confidence, int(checked_number("seed", seed, 0)), executor)
     seconds = solving.seconds_for(problem, time_limit, backend, formulation)
-    watch = (clock or Watch()).part(1.0, seconds)
-    with watch.catching_interrupt():
-        return search.solution(budget, solver, watch)
+    deadline = (clock or Deadline()).part(1.0, seconds)
+    with deadline.catching_interrupt():
+        return search.solution(budget, solver, deadline)
 
 
 def solve_with_confidence(

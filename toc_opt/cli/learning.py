@@ -10,12 +10,12 @@ import numpy as np
 
 import toc_opt
 from toc_opt.cli import shared
+from toc_opt.deadline import Deadline
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
 from toc_opt.files import check_writable
 from toc_opt.problems.problem import problem_class
 from toc_opt.tables.write import write_table
-from toc_opt.watch import Watch
 from toc_opt.wording import Listing, shown
 
 
@@ -140,7 +140,7 @@ def reproduce(
     out.mkdir(parents=True, exist_ok=True)
     for path in (out / "table.csv", *pictures[0].values(), *pictures[1].values()):
         check_writable(path)
-    clock = Watch()
+    clock = Deadline()
     with progress("running the experiments"), clock.catching_interrupt():
         readings = [run_experiments(gives, seeds, episodes, executor, clock) for gives in (0, 1)]
         if readings[0] is None:

@@ -12,6 +12,7 @@ from toc_opt.answers.references import Baseline
 from toc_opt.answers.solving import attempt, finite_seconds
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
+from toc_opt.deadline import Deadline
 from toc_opt.display.sentences import caveat
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
@@ -22,7 +23,6 @@ from toc_opt.planning.planner import METHODS, Plan, plan_within
 from toc_opt.planning.pomdp import Pomdp
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
-from toc_opt.watch import Watch
 from toc_opt.wording import Listing, percent, shown
 
 _NAMES = {"never": "never ask", "always": "always ask", "choose": "choose when to ask"}
@@ -57,7 +57,7 @@ def planned_for(source: Source, saved: Mapping[str, Any]) -> Pomdp:
     return model if isinstance(model, Pomdp) else to_pomdp(model, str(saved.get("agent", "choose")))
 
 
-def _memoryless(problem: Problem, agent: str, watch: Watch) -> Baseline:
+def _memoryless(problem: Problem, agent: str, deadline: Deadline) -> Baseline:
     everywhere = np.ones(len(problem.states), dtype=bool)
     asking: dict[str, dict[str, Any]] = {
         "never": {"never_ask": everywhere, "must_ask": None},
@@ -67,7 +67,7 @@ def _memoryless(problem: Problem, agent: str, watch: Watch) -> Baseline:
     solution = attempt(
         replace(problem, rules=replace(problem.rules, humans=own, **asking.get(agent, {}))),
         1.0,
-        watch,
+        deadline,
     )
     proved = solution.status in ("optimal", "infeasible")
     return Baseline(solution.value, proved, cut_short=not proved)
@@ -103,23 +103,23 @@ def plan(
     plain: dict[str, Baseline] = {}
     with progress("planning") as listener:
         model = _model(source, discount)
-        watch = Watch(seconds, listener, model.sign)
-        with watch.catching_interrupt():
+        deadline = Deadline(seconds, listener, model.sign)
+        with deadline.catching_interrupt():
             if isinstance(model, Pomdp):
                 if agent:
                     raise InputError(f"--agent is for problem files, and {source.path} is a POMDP")
-                best = plan_within(model, watch, **how)
+                best = plan_within(model, deadline, **how)
             else:
                 obeyable = not model.rules.obey or model.open_query[:, 1:].all()
                 agents = (
                     [agent] if agent else [name for name in AGENTS if name != "always" or obeyable]
                 )
                 for left, name in enumerate(agents):
-                    if plans and watch.interrupted:
+                    if plans and deadline.interrupted:
                         break
-                    if watch.over and name != agents[-1]:  # the last is the one that is saved
+                    if deadline.passed and name != agents[-1]:  # the last is the one that is saved
                         continue
-                    part = watch.part(1 / (len(agents) - left))
+                    part = deadline.part(1 / (len(agents) - left))
                     pomdp = to_pomdp(model, name)
                     plain[name] = _memoryless(model, name, part.part(0.25))
                     method = "auto" if pomdp.queries and not agent else how["method"]
@@ -209,7 +209,7 @@ def elicit(
         checked_writer(export)
     with progress("planning"):
         problem = toc_opt.load_elicitation(file)
-        clock = Watch(seconds)
+        clock = Deadline(seconds)
         if export is not None:
             limit = problem.budget if budget is None else checked_number("budget", budget, 0)
             write_program(belief_graph(problem).program(limit), export, problem.name)

@@ -13,6 +13,7 @@ import toc_opt
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
 from toc_opt.core.policy import Policy
+from toc_opt.deadline import Deadline, Stop
 from toc_opt.display.terminal import progress, say, show_facts
 from toc_opt.display.usage import limit_facts, on_averages, runs_of, share_facts, value_heading
 from toc_opt.errors import InputError
@@ -24,7 +25,6 @@ from toc_opt.policies.simulation import Simulation, check_log_size, planned_step
 from toc_opt.problems.problem import Problem
 from toc_opt.sampling import steps_to_run
 from toc_opt.tables.write import write_table
-from toc_opt.watch import Stop, Watch
 from toc_opt.wording import shown
 
 _STOPPED = {
@@ -189,7 +189,7 @@ def _show_simulation(
         say(*sentences)
 
 
-def _growing(episodes: int, first: int, clock: Watch) -> Iterator[int]:
+def _growing(episodes: int, first: int, clock: Deadline) -> Iterator[int]:
     """Yield ever larger numbers of episodes to run, for as long as the next should end in time.
 
     Episodes run side by side, so a run that is cut has only their first steps. The last complete
@@ -207,7 +207,7 @@ def _growing(episodes: int, first: int, clock: Watch) -> Iterator[int]:
 
 
 def _simulation(
-    problem: Problem, policy: Policy, clock: Watch, *, episodes: int, **run: Any
+    problem: Problem, policy: Policy, clock: Deadline, *, episodes: int, **run: Any
 ) -> tuple[Simulation, Stop]:
     """Return the largest simulation that the clock allows, and why it stopped."""
     planned, best = planned_steps(problem, episodes, run["steps"]), None
@@ -236,7 +236,7 @@ def _simulate_controller(
         steps_to_run(pomdp.discount, run["episodes"], run["steps"])
         value, episodes, first = None, 0, _FIRST_EPISODES if seconds == math.inf else 100
         try:
-            for size in _growing(run["episodes"], first, Watch(seconds)):
+            for size in _growing(run["episodes"], first, Deadline(seconds)):
                 value, _ = simulate_controller(pomdp, controller, **(run | {"episodes": size}))
                 episodes = size
             stop = "converged" if episodes == run["episodes"] else "time_limit"

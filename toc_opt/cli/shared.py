@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.files import PICTURES, check_writable, json_text, write_json
 from toc_opt.problems.options import with_rules
@@ -17,7 +18,6 @@ from toc_opt.problems.problem import Problem
 from toc_opt.problems.problem_file import load
 from toc_opt.tables.document import read_toml
 from toc_opt.tables.write import write_table
-from toc_opt.watch import Watch
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -67,13 +67,13 @@ def time_flag(about: str) -> Callable[[Command], Command]:
 
 
 @contextmanager
-def command_clock(seconds: float, began: float) -> Iterator[Watch]:
+def command_clock(seconds: float, began: float) -> Iterator[Deadline]:
     """Yield the one clock of a command that `began` at a reading of `time.perf_counter`.
 
     Reading the input comes out of the time limit too, but leaves at least half of it. Within the
     block, Ctrl-C asks the work to stop, so that what was found is still written and shown.
     """
-    clock = Watch(max(seconds - (time.perf_counter() - began), seconds / 2))
+    clock = Deadline(max(seconds - (time.perf_counter() - began), seconds / 2))
     with clock.catching_interrupt():
         yield clock
 

@@ -27,7 +27,7 @@ from toc_opt.core.linear import LostDigitsError, NoValueError
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import PRECISION, GainingLoopError, Optimum, optimise
 from toc_opt.core.streams import Stream
-from toc_opt.watch import Watch
+from toc_opt.deadline import Deadline
 
 DOOMED = -1e200
 """Stands for minus infinity, the worth of a place from which no policy surely ends."""
@@ -146,7 +146,11 @@ class InformedBound:
         )
 
     def bounds(
-        self, reward: Stream, watch: Watch, allowance: float = 0.0, known: Optimum | None = None
+        self,
+        reward: Stream,
+        deadline: Deadline,
+        allowance: float = 0.0,
+        known: Optimum | None = None,
     ) -> Iterator[Ceiling]:
         """Yield ever tighter bounds until they settle; the first comes even if time is up.
 
@@ -166,18 +170,18 @@ class InformedBound:
             If not even that agent has a policy that surely ends.
         """
         try:
-            known = known or optimise(self.full, reward, watch)
+            known = known or optimise(self.full, reward, deadline)
         except GainingLoopError:
             if self.mdp is None:
                 raise
         if known and self.full.criterion.average:
-            yield from self._long_run(reward, watch, allowance, known)
+            yield from self._long_run(reward, deadline, allowance, known)
         elif known and known.ceiling is not None:
-            yield from self._totals(reward, watch, allowance, known)
+            yield from self._totals(reward, deadline, allowance, known)
         elif self.mdp is None:
             yield Ceiling(math.inf)
         else:
-            best = optimise(self.mdp, reward, watch)
+            best = optimise(self.mdp, reward, deadline)
             values = _ceiling(self.mdp, best)
             yield Ceiling(best.bound, None if best.ceiling is None else self._ahead(values))
 
@@ -185,7 +189,7 @@ class InformedBound:
         ahead = self.moves @ (self.full.criterion.discount * values)
         return np.asarray(ahead).reshape(len(self.full.start), -1)
 
-    def _swept(self, values: FloatArray, reward: Stream, watch: Watch) -> FloatArray:
+    def _swept(self, values: FloatArray, reward: Stream, deadline: Deadline) -> FloatArray:
         """Return one backup, which is infinite at the places that there was no time for.
 
         Unlike `Mdp.backup`, it holds nothing by place and signal, which may not fit in memory.
@@ -200,7 +204,7 @@ class InformedBound:
         owner = one_hot(full.signal_query, by_query.shape[1])
         best, step = np.full(len(values), np.inf), max(_CELLS_AT_ONCE // (signals * actions), 1)
         for first in range(0, len(values), step):
-            if watch.over:
+            if deadline.passed:
                 break
             run = slice(first, first + step)
             member, belief = self._member[run], self.belief[run]
@@ -211,51 +215,55 @@ class InformedBound:
         return best
 
     def _solved(
-        self, reward: Stream, watch: Watch, guess: FloatArray, tolerance: float
+        self, reward: Stream, deadline: Deadline, guess: FloatArray, tolerance: float
     ) -> Optimum | None:
         if self.mdp is None:
             return None
         try:
-            return optimise(self.mdp, reward, watch, min(tolerance, PRECISION), guess=guess)
+            return optimise(self.mdp, reward, deadline, min(tolerance, PRECISION), guess=guess)
         except LostDigitsError:
             return None
 
     def _totals(
-        self, reward: Stream, watch: Watch, allowance: float, known: Optimum
+        self, reward: Stream, deadline: Deadline, allowance: float, known: Optimum
     ) -> Iterator[Ceiling]:
         values, bound = self.belief @ _ceiling(self.full, known), known.bound
         steps = min(self.full.criterion.most_steps, 1e3)
         for sweep in range(_MOST_SWEEPS):
             last, solved = values, False
-            values = np.minimum(values, self._swept(values, reward, watch if sweep else Watch()))
+            values = np.minimum(
+                values, self._swept(values, reward, deadline if sweep else Deadline())
+            )
             values[doomed(values)] = DOOMED
             settled = (last - values <= allowance / steps + 1e-14 * np.abs(values)).all()
             # Where a loop is free, sweeps can settle above the limit.
-            if sweep and (settled or sweep == _SWEEPS_BEFORE_SOLVING) and not watch.over:
+            if sweep and (settled or sweep == _SWEEPS_BEFORE_SOLVING) and not deadline.passed:
                 tolerance = max(allowance / (abs(bound) or 1.0), 1e-13)
-                best = self._solved(reward, watch, np.where(values > DOOMED, values, 0), tolerance)
+                best = self._solved(
+                    reward, deadline, np.where(values > DOOMED, values, 0), tolerance
+                )
                 if self.mdp and best and best.ceiling is not None:
                     values, solved = np.minimum(values, _ceiling(self.mdp, best)), True
             if (values[self.start > 0] == DOOMED).any():
                 raise NoValueError("no policy is sure to end")
             bound = min(bound, float(self.start @ values))
             yield Ceiling(bound, self._ahead(values))
-            if solved or (sweep and settled) or watch.over:
+            if solved or (sweep and settled) or deadline.passed:
                 return
 
     def _long_run(
-        self, reward: Stream, watch: Watch, allowance: float, known: Optimum
+        self, reward: Stream, deadline: Deadline, allowance: float, known: Optimum
     ) -> Iterator[Ceiling]:
         """No policy earns more a step than the largest residual, whatever the values."""
         values, bound, last = self.belief @ known.values, known.bound, np.inf
         for sweep in range(_MOST_SWEEPS):
-            residual = self._swept(values, reward, watch if sweep else Watch()) - values
+            residual = self._swept(values, reward, deadline if sweep else Deadline()) - values
             noise = 4e-16 * np.abs(values)
             bound = min(bound, float((residual + noise).max() * self.start.sum()))
             yield Ceiling(bound)
-            if watch.over:
+            if deadline.passed:
                 return
-            if not sweep and (best := self._solved(reward, watch, values, PRECISION)):
+            if not sweep and (best := self._solved(reward, deadline, values, PRECISION)):
                 yield Ceiling(min(bound, best.bound))
                 return
             if (np.abs(residual - last) <= 1e-3 * allowance + 10 * noise).all():

@@ -18,7 +18,7 @@ from toc_opt.core.linear import EXACT, LostDigitsError, NoValueError
 from toc_opt.core.long_run import LongRun
 from toc_opt.core.mdp import Backup, Course, Mdp, Payoff, Strategy, mixed_rows
 from toc_opt.core.streams import Stream
-from toc_opt.watch import Watch
+from toc_opt.deadline import Deadline
 
 PRECISION = 1e-9
 """The relative gap that counts as exact."""
@@ -63,7 +63,7 @@ class GainingLoopError(NoValueError):
 def optimise(
     mdp: Mdp,
     reward: Stream,
-    watch: Watch | None = None,
+    deadline: Deadline | None = None,
     tolerance: float = PRECISION,
     *,
     guess: FloatArray | None = None,
@@ -85,7 +85,7 @@ def optimise(
     NoValueError
         If no policy surely ends, or even the first takes too many steps to evaluate.
     """
-    criterion, solver = mdp.criterion, _Solver(mdp, watch or Watch(), tolerance)
+    criterion, solver = mdp.criterion, _Solver(mdp, deadline or Deadline(), tolerance)
     payoff = mdp.payoff(reward)
     guess = guess if guess is not None else last.values if last else np.zeros(len(mdp.start))
     if criterion.open_ended or criterion.average:
@@ -93,15 +93,15 @@ def optimise(
         best = solver.settled(payoff, solver.evaluated(first, payoff, last))
     else:
         best = solver.approached(payoff, guess, last)
-        if solver.close_enough(best) or solver.watch.over:
+        if solver.close_enough(best) or solver.deadline.passed:
             return best
         best = solver.settled(payoff, solver.evaluated(best.course.strategy, payoff, best))
     return solver.long_run_bound(payoff, best) if criterion.average else solver.proved(payoff, best)
 
 
 class _Solver:
-    def __init__(self, mdp: Mdp, watch: Watch, tolerance: float) -> None:
-        self.mdp, self.watch, self.tolerance = mdp, watch, tolerance
+    def __init__(self, mdp: Mdp, deadline: Deadline, tolerance: float) -> None:
+        self.mdp, self.deadline, self.tolerance = mdp, deadline, tolerance
         self.live: BoolArray | None = None
         self.heading: Strategy | None = None
         self.spread = math.inf
@@ -182,7 +182,7 @@ class _Solver:
             if rough and self.allowance(values) < self.spread:
                 best, residual = self._polished(payoff, best, residual)
             lowest, idle = min(lowest, self.spread), 0 if self.spread < 0.9 * lowest else idle + 1
-            if self.close_enough(best) or self.watch.over or idle > 3:
+            if self.close_enough(best) or self.deadline.passed or idle > 3:
                 return self._bounded(best, residual)
             values = best.values
             if mdp.differs(strategy := best.backup.greedy()[0], course.strategy).any():
@@ -255,7 +255,7 @@ class _Solver:
     def settled(self, payoff: Payoff, best: Optimum) -> Optimum:
         """Change choices only where that surely gains, so that no strategy comes up twice."""
         seen, record = set(), best.values
-        while not self.watch.over:
+        while not self.deadline.passed:
             greedy, better, noise = self._improvement(payoff, best)
             if not better.any():
                 break
@@ -326,7 +326,7 @@ class _Solver:
             idle = np.concatenate([x.ravel() == 0 for x in (payoff.by_query, by_signal, rewards)])
             free = mdp.split(mdp.graph.end_components(mdp.usable & idle))[2]
         bonus, raised = 4 * _ROUNDING, best
-        while bonus < 1e-7 and not self.watch.over:
+        while bonus < 1e-7 and not self.deadline.passed:
             richer = replace(payoff, by_action=rewards + bonus * sizes * ~free.reshape(sizes.shape))
             try:
                 raised = self.settled(

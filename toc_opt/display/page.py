@@ -19,6 +19,7 @@ from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.gains import ask_gain
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
+from toc_opt.deadline import Deadline
 from toc_opt.display.plots import DRAWING_SECONDS, frontier_plot
 from toc_opt.display.sentences import baseline_rows, figures, verdict
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
@@ -27,7 +28,6 @@ from toc_opt.learning.margins import margin_of
 from toc_opt.learning.resampling import uncertainty_or_reason
 from toc_opt.policies.describe import override_share, rule_rows
 from toc_opt.problems.problem import Problem, problem_class
-from toc_opt.watch import Watch
 from toc_opt.wording import Listing, percent, shown
 
 _MOST_ROWS = 40
@@ -42,7 +42,7 @@ def report(
     solution: Solution | None = None,
     confidence: float | None = None,
     executor: Executor | None = None,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> Solution:
     """Solve the problem, unless a `solution` is given, and write its report.
 
@@ -50,35 +50,35 @@ def report(
     `confidence` and `clock` are as for `solve`.
     """
     check_writable(path)
-    seconds = min(seconds_for(problem, time_limit), (clock or Watch()).remaining)
-    watch = (clock or Watch()).part(1.0, seconds - min(DRAWING_SECONDS, 0.3 * seconds))
-    with watch.catching_interrupt():
+    seconds = min(seconds_for(problem, time_limit), (clock or Deadline()).remaining)
+    deadline = (clock or Deadline()).part(1.0, seconds - min(DRAWING_SECONDS, 0.3 * seconds))
+    with deadline.catching_interrupt():
         solution = solution or solve(
             problem,
             budget,
             time_limit=time_limit,
             confidence=confidence,
             executor=executor,
-            clock=watch.part(0.45),
+            clock=deadline.part(0.45),
         )
-        long_run = quick_long_run_share(solution, watch)
-        averages = on_typical_averages(solution, watch.part(0.1))
-        references = baselines(problem, clock=watch.part(0.2))
+        long_run = quick_long_run_share(solution, deadline)
+        averages = on_typical_averages(solution, deadline.part(0.1))
+        references = baselines(problem, clock=deadline.part(0.2))
         doubt: list[str] = []
         if problem.counts is not None and solution.policy is not None:
-            _, doubt = uncertainty_or_reason(solution, executor=executor, clock=watch.part(0.4))
+            _, doubt = uncertainty_or_reason(solution, executor=executor, clock=deadline.part(0.4))
         margin = margin_of(solution)
         steps = np.linspace(0, 1, 6 if seconds < np.inf else 11 if margin else 21).round(6)
         curve = Frontier(problem, (solution,))
-        if not watch.over:
+        if not deadline.passed:
             curve = frontier(
                 problem,
                 sorted(set(steps.tolist()) - {solution.budget}),
                 time_limit,
                 confidence=margin.confidence if margin else confidence,
                 executor=executor,
-                clock=watch.part(0.9),
-            ).including(solution, watch)
+                clock=deadline.part(0.9),
+            ).including(solution, deadline)
         write_text(
             path,
             _page(solution, curve, references, long_run=long_run, averages=averages, doubt=doubt),

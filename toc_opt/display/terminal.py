@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from toc_opt.watch import Progress
+from toc_opt.deadline import Progress
 from toc_opt.wording import Listing, percent, shown
 
 

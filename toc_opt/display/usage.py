@@ -5,20 +5,24 @@ from typing import Any
 
 from toc_opt.answers.solution import Solution
 from toc_opt.core.evaluation import Evaluation
+from toc_opt.deadline import Deadline
 from toc_opt.policies.episodes import typical_overruns
 from toc_opt.policies.evaluation import long_run_share
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem
-from toc_opt.watch import Watch
 from toc_opt.wording import percent, shown
 
 _MOST_LANDINGS = 50_000
 
 
-def quick_long_run_share(solution: Solution, clock: Watch | None = None) -> float | None:
+def quick_long_run_share(solution: Solution, clock: Deadline | None = None) -> float | None:
     """Return the long-run share of a solution's asks, unless it would be long in coming."""
     evaluation = solution.evaluation
-    if evaluation is None or len(evaluation.core.start) > _MOST_LANDINGS or (clock and clock.over):
+    if (
+        evaluation is None
+        or len(evaluation.core.start) > _MOST_LANDINGS
+        or (clock and clock.passed)
+    ):
         return None
     return long_run_share(evaluation)
 
@@ -84,12 +88,12 @@ def runs_of(problem: Problem, steps: int, cut_short: int) -> str:
     return "episodes" + f" (cut at {steps:,} steps)" * bool(cut_short)
 
 
-def on_typical_averages(solution: Solution, clock: Watch | None = None) -> list[str]:
+def on_typical_averages(solution: Solution, clock: Deadline | None = None) -> list[str]:
     """Return `on_averages` for a solution, from a short simulation if there is time for one."""
     problem, evaluation = solution.problem, solution.evaluation
     if evaluation is None or not solution.usage:
         return []
-    if (clock and clock.over) or problem.initial.sum() < 0.05:  # most episodes have no steps
+    if (clock and clock.passed) or problem.initial.sum() < 0.05:  # most episodes have no steps
         return on_averages(problem, dict.fromkeys(solution.usage), "")
     run = typical_overruns(evaluation, solution.budget, clock)
     runs = f"{len(run.asks):,} simulated {runs_of(problem, run.steps, run.cut_short)}"

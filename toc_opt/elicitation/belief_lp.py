@@ -11,6 +11,7 @@ from toc_opt.core.criteria import Criterion
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.streams import Stream
+from toc_opt.deadline import Deadline
 from toc_opt.elicitation.model import Elicitation
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.program import Columns, Program, Rows
@@ -19,7 +20,6 @@ from toc_opt.planning.dynamics import Dynamics
 from toc_opt.planning.pomdp import Pomdp, joint_label
 from toc_opt.planning.verdict import Measure
 from toc_opt.tables.table import Labels
-from toc_opt.watch import Watch
 
 MOST_BELIEFS = 50_000
 _MOST_PRICES = 200
@@ -91,15 +91,15 @@ class BeliefGraph:
         ending[~allowed.ravel()] = 1
         return Mdp.plain(Criterion(1, longest=self._longest), self.start, moves, allowed, ending)
 
-    def _priced(self, mdp: Mdp, price: float, watch: Watch) -> tuple[FloatArray, float]:
+    def _priced(self, mdp: Mdp, price: float, deadline: Deadline) -> tuple[FloatArray, float]:
         """Return the occupation of the best policy at a price per query, and a bound."""
         reward = np.zeros((len(self.beliefs), len(self.pomdp.actions)))
         reward[self.node, self.action] = self.reward - price * self.asks
-        best = optimise(mdp, Stream(reward), watch, 1e-12)
+        best = optimise(mdp, Stream(reward), deadline, 1e-12)
         chosen = best.course.strategy.action[self.node, 0] == self.action
         return best.chain.visits(self.start)[self.node] * chosen, best.bound
 
-    def solved(self, budget: float, watch: Watch) -> tuple[FloatArray, float]:
+    def solved(self, budget: float, deadline: Deadline) -> tuple[FloatArray, float]:
         """Return the best occupation of the choices within a budget, and a bound on its reward.
 
         The LP has one row beside the flows, so its optimum mixes two policies that are both best
@@ -107,17 +107,17 @@ class BeliefGraph:
         """
         limit, asks = budget / (1 - self.problem.discount), self.asks
         mdp = self._mdp(asks >= 0)
-        over, bound = self._priced(mdp, 0.0, watch)
+        over, bound = self._priced(mdp, 0.0, deadline)
         if over @ asks <= limit:
             return over, bound
-        under, silent = self._priced(self._mdp(asks == 0), 0.0, watch)
+        under, silent = self._priced(self._mdp(asks == 0), 0.0, deadline)
         if limit == 0:
             return under, silent
         for _ in range(_MOST_PRICES):
             price = float((over - under) @ self.reward / ((over - under) @ asks))
-            if watch.over or not 0 < price < math.inf:
+            if deadline.passed or not 0 < price < math.inf:
                 break
-            occupation, most = self._priced(mdp, price, watch)
+            occupation, most = self._priced(mdp, price, deadline)
             bound, net = min(bound, most + price * limit), self.reward - price * asks
             if (occupation - under) @ net <= 1e-13 * (occupation + under) @ np.abs(net):
                 break
@@ -132,18 +132,18 @@ def context_of(problem: Elicitation, pomdp: Pomdp, state: int) -> str:
     return pomdp.states[state][: -len(hypothesis) - 1]
 
 
-def belief_graph(problem: Elicitation, watch: Watch | None = None) -> BeliefGraph:
+def belief_graph(problem: Elicitation, deadline: Deadline | None = None) -> BeliefGraph:
     """Return the reachable beliefs of a problem whose queries are noise-free.
 
-    Raises `OutOfTimeError` if they are many and the watch runs out.
+    Raises `OutOfTimeError` if they are many and the deadline runs out.
     """
-    pomdp = problem.pomdp_within(watch := watch or Watch())
+    pomdp = problem.pomdp_within(deadline := deadline or Deadline())
     if not all((observe.data == 1).all() for observe in pomdp.observe):
         raise UnsuitableError(
             "a budget and the LP need noise-free queries, and these are noisy; raise their "
             "cost instead"
         )
-    model = Compiled(Dynamics(pomdp, watch), watch)
+    model = Compiled(Dynamics(pomdp, deadline), deadline)
     beliefs: list[tuple[int, FloatArray]] = []
     number: dict[tuple[int, bytes], int] = {}
 
@@ -162,7 +162,7 @@ def belief_graph(problem: Elicitation, watch: Watch | None = None) -> BeliefGrap
     choices: list[tuple[int, int, float]] = []
     links = []
     for node, (block, belief) in enumerate(beliefs):  # grows as beliefs are reached
-        if node > 100 and watch.over:
+        if node > 100 and deadline.passed:
             raise OutOfTimeError
         own = model.blocks[block]
         parts = [part[0] for part in own.successors(belief[None])]

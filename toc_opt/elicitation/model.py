@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import FloatArray, Sparse, csr, freeze, row_sums, scale_rows
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.planning.blocks import OutOfTimeError
 from toc_opt.planning.pomdp import Pomdp, joint_label
@@ -16,7 +17,6 @@ from toc_opt.problems.from_arrays import from_arrays
 from toc_opt.problems.indexing import rescaling
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
-from toc_opt.watch import Watch
 
 MOST_STATES = 50_000
 MOST_WINDOW = 1000
@@ -158,10 +158,10 @@ class Elicitation:
         Its states are a context times a hypothesis. A context is a history, with the queries
         that have been used up in this step.
         """
-        return self.pomdp_within(Watch())
+        return self.pomdp_within(Deadline())
 
-    def pomdp_within(self, watch: Watch) -> Pomdp:
-        """Return `pomdp`; raise `OutOfTimeError` if it is large and the watch runs out."""
+    def pomdp_within(self, deadline: Deadline) -> Pomdp:
+        """Return `pomdp`; raise `OutOfTimeError` if it is large and the deadline runs out."""
         count, actions = len(self.hypotheses), len(self.actions)
         contexts: list[tuple[tuple[int, ...], frozenset[int]]] = []
         number: dict[tuple[tuple[int, ...], frozenset[int]], int] = {}
@@ -183,7 +183,7 @@ class Elicitation:
         answers: list[dict[int, FloatArray]] = [{} for _ in self.queries]
         costs = []
         for at, (history, used) in enumerate(contexts):  # grows as contexts are reached
-            if at > 20 and watch.over:
+            if at > 20 and deadline.passed:
                 raise OutOfTimeError
             for action in range(actions):
                 entries = slice(*self.transition.indptr[history[-1] * actions + action :][:2])

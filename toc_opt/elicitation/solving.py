@@ -18,6 +18,7 @@ from toc_opt.core.graph import reachable
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.streams import Stream
+from toc_opt.deadline import Deadline
 from toc_opt.elicitation.belief_lp import belief_graph, context_of
 from toc_opt.elicitation.model import Elicitation
 from toc_opt.planning.blocks import OutOfTimeError
@@ -26,7 +27,6 @@ from toc_opt.planning.planner import plan_within
 from toc_opt.planning.pomdp import Pomdp, joint_label
 from toc_opt.planning.verdict import Measure
 from toc_opt.problems.rules import checked_number
-from toc_opt.watch import Watch
 
 _SITUATIONS_WALKED = 1500
 
@@ -79,7 +79,7 @@ class _Baselines:
         Net, as `measure` takes them. The first two are of the policy `action`, with no queries.
     """
 
-    def __init__(self, problem: Elicitation, watch: Watch) -> None:
+    def __init__(self, problem: Elicitation, deadline: Deadline) -> None:
         self.problem, steps, held = problem, 1 / (1 - problem.discount), problem.prior > 0
         self.measure = Measure(problem.reward[held], steps, True)
         prior, rewards = problem.prior[held], problem.reward[held] - self.measure.offset
@@ -88,21 +88,23 @@ class _Baselines:
             Criterion(problem.discount), problem.start, problem.transition, allowed
         )
         self.action, self.value, self.gross, bound = self._solved(
-            np.tensordot(prior, rewards, 1), watch
+            np.tensordot(prior, rewards, 1), deadline
         )
         self.no_queries = self._if_proved(self.value, self.gross, bound)
         self.bound, value, gross = 0.0, 0.0, 0.0
         for at, (chance, reward) in enumerate(zip(prior.tolist(), rewards, strict=True)):
-            if watch.over and at > 20:
+            if deadline.passed and at > 20:
                 own = float(reward.min()) * steps, 0.0, float(reward.max()) * steps
             else:
-                own = self._solved(reward, watch)[1:]
+                own = self._solved(reward, deadline)[1:]
             value, gross = value + chance * own[0], gross + chance * own[1]
             self.bound += chance * own[2]
         self.full_knowledge = self._if_proved(value, gross, self.bound)
 
-    def _solved(self, reward: FloatArray, watch: Watch) -> tuple[IntArray, float, float, float]:
-        best = optimise(self._mdp, Stream(reward), watch, 1e-12)
+    def _solved(
+        self, reward: FloatArray, deadline: Deadline
+    ) -> tuple[IntArray, float, float, float]:
+        best = optimise(self._mdp, Stream(reward), deadline, 1e-12)
         action, start = best.course.strategy.action[:, 0], self._mdp.start
         earned = reward[np.arange(len(action)), action]
         value, gross = (float(start @ best.chain.values(x)) for x in (earned, np.abs(earned)))
@@ -157,23 +159,27 @@ def elicit(
     A `budget` on queries per step, by default the problem's, needs noise-free queries.
     """
     budget = problem.budget if budget is None else checked_number("budget", budget, 0)
-    watch, gap = Watch(finite_seconds(time_limit)), checked_number("gap", gap, 0)
-    with watch.catching_interrupt():
-        baselines = _Baselines(problem, watch.part(0.3))
+    deadline, gap = Deadline(finite_seconds(time_limit)), checked_number("gap", gap, 0)
+    with deadline.catching_interrupt():
+        baselines = _Baselines(problem, deadline.part(0.3))
         silent = baselines.answer(budget, gap)
         with suppress(OutOfTimeError):
             if budget is None:
-                return _by_planning(baselines, silent, watch, gap)
-            return _within_budget(baselines, silent, budget, watch, gap)
+                return _by_planning(baselines, silent, deadline, gap)
+            return _within_budget(baselines, silent, budget, deadline, gap)
     return silent
 
 
-def _by_planning(baselines: _Baselines, silent: Elicited, watch: Watch, gap: float) -> Elicited:
+def _by_planning(
+    baselines: _Baselines, silent: Elicited, deadline: Deadline, gap: float
+) -> Elicited:
     problem, measure = baselines.problem, baselines.measure
-    plan = plan_within(problem.pomdp_within(watch.part(0.7)), watch.part(0.95), gap)
+    plan = plan_within(problem.pomdp_within(deadline.part(0.7)), deadline.part(0.95), gap)
     answer = replace(silent, status=plan.status, bound=plan.bound, notes=plan.notes)
     if plan.status == "optimal" or plan.value >= silent.value:
-        walk = Watch(min(0.1 * watch.elapsed + 0.1 + watch.remaining, 0.5 if watch.over else 5))
+        walk = Deadline(
+            min(0.1 * deadline.elapsed + 0.1 + deadline.remaining, 0.5 if deadline.passed else 5)
+        )
         asks = _walk(problem, plan.pomdp, plan.policy, walk)
         answer = replace(
             answer, method=plan.method, value=plan.value, policy=plan.policy, asks=asks
@@ -195,11 +201,11 @@ def _belief(problem: Elicitation, states: IntArray, weights: FloatArray) -> dict
 
 
 def _within_budget(
-    baselines: _Baselines, silent: Elicited, budget: float, watch: Watch, gap: float
+    baselines: _Baselines, silent: Elicited, budget: float, deadline: Deadline, gap: float
 ) -> Elicited:
     problem = baselines.problem
-    graph = belief_graph(problem, watch.part(0.8))
-    occupation, bound = graph.solved(budget, watch.part(0.8))
+    graph = belief_graph(problem, deadline.part(0.8))
+    occupation, bound = graph.solved(budget, deadline.part(0.8))
     bounds = [bound, baselines.bound + (baselines.measure.constant - graph.measure.constant)]
     value, gross = (float(occupation @ x) for x in (graph.reward, np.abs(graph.reward)))
     verdict = graph.measure.verdict(value, gross, bounds, gap)
@@ -235,7 +241,9 @@ def _within_budget(
     )
 
 
-def _walk(problem: Elicitation, pomdp: Pomdp, policy: Controller, watch: Watch) -> tuple[Ask, ...]:
+def _walk(
+    problem: Elicitation, pomdp: Pomdp, policy: Controller, deadline: Deadline
+) -> tuple[Ask, ...]:
     """Follow the controller's likeliest paths, and gather the situations in which it asks."""
     order = count()
     moves, observe = (
@@ -244,7 +252,7 @@ def _walk(problem: Elicitation, pomdp: Pomdp, policy: Controller, watch: Watch) 
     )
     seen_at = {name: at for at, name in enumerate(pomdp.observations)}
     waiting: list[tuple[float, int, int, IntArray, FloatArray]] = []
-    found: dict[tuple[bytes, bytes, str], float] = defaultdict(float)
+    frequency: dict[tuple[bytes, bytes, str], float] = defaultdict(float)
 
     def branch(weights: FloatArray, matrix: Any, links: Any) -> None:
         for name, node in links.items():
@@ -268,12 +276,12 @@ def _walk(problem: Elicitation, pomdp: Pomdp, policy: Controller, watch: Watch) 
     for _ in range(_SITUATIONS_WALKED):
         while waiting and waiting[0][2] not in asking:
             heapq.heappop(waiting)
-        if not waiting or watch.over:
+        if not waiting or deadline.passed:
             break
         minus_mass, _, node, states, weights = heapq.heappop(waiting)
         action = pomdp.actions.index(policy.actions[node])
         if pomdp.is_query[action]:
-            found[
+            frequency[
                 states.astype(int).tobytes(),
                 (weights / -minus_mass).round(6).tobytes(),
                 policy.actions[node],
@@ -284,7 +292,7 @@ def _walk(problem: Elicitation, pomdp: Pomdp, policy: Controller, watch: Watch) 
         branch(arrived, observe[action], policy.onward[node])
     asks = []
     for (states_key, belief_key, query), frequency in sorted(
-        found.items(), key=lambda item: -item[1]
+        frequency.items(), key=lambda item: -item[1]
     ):
         states = np.frombuffer(states_key, dtype=int)
         asks.append(

@@ -10,6 +10,7 @@ from toc_opt.answers.solving import attempt
 from toc_opt.arrays import FloatArray
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.policy import Policy
+from toc_opt.deadline import Deadline
 from toc_opt.learning.online import Learning, learn
 from toc_opt.parallel import results_in_order
 from toc_opt.planning.causal import CausalModel
@@ -18,7 +19,6 @@ from toc_opt.planning.memory import to_pomdp
 from toc_opt.planning.planner import plan_within
 from toc_opt.policies.simulation import simulate
 from toc_opt.problems.problem import Problem
-from toc_opt.watch import Watch
 
 EPISODES = 250
 """The paper does not say. Its cumulative rewards are about this many times its averages."""
@@ -110,7 +110,7 @@ class Results:
         return float(self.returns[agent].mean())
 
 
-def _learn(problem: Problem, episodes: int, run: tuple[str, int], watch: Watch) -> Learning:
+def _learn(problem: Problem, episodes: int, run: tuple[str, int], deadline: Deadline) -> Learning:
     name, seed = run
     return learn(
         problem,
@@ -119,7 +119,7 @@ def _learn(problem: Problem, episodes: int, run: tuple[str, int], watch: Watch) 
         warm_start=5000 * (name == "ctf+"),
         bernoulli=True,
         seed=seed,
-        clock=watch,
+        clock=deadline,
     )
 
 
@@ -128,19 +128,19 @@ def run_experiments(
     seeds: int = 20,
     episodes: int = EPISODES,
     executor: Executor | None = None,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> Results | None:
     """Run all three experiments under one reading.
 
     Once `clock` is interrupted, the learners keep only the seeds that all of them finished. If
     that is before they begin, there are no results.
     """
-    problem, clock = medical(table_3_gives), clock or Watch()
-    if clock.over:
+    problem, clock = medical(table_3_gives), clock or Deadline()
+    if clock.passed:
         return None
     following = problem.signal_action[:, None] == np.arange(len(problem.actions))
     policies: dict[str, Policy | None] = {
-        name: attempt(problem, budget, Watch()).policy
+        name: attempt(problem, budget, Deadline()).policy
         for name, budget in {"exp": 0, **HYBRIDS, "ctf": 1}.items()
     }
     policies["human"], policies["random"] = (
@@ -153,7 +153,7 @@ def run_experiments(
         if policy
     }
     memory = plan_within(to_pomdp(problem, "never"), clock.part(1.0, 60.0), 1e-4)
-    if clock.over:
+    if clock.passed:
         return None
     tasks = [(name, seed) for seed in range(seeds) for name in LEARNERS]
     learnt = list(results_in_order(partial(_learn, problem, episodes), tasks, clock, executor))

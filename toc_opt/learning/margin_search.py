@@ -19,6 +19,7 @@ from toc_opt.answers.solving import concluded
 from toc_opt.arrays import FloatArray, ratio
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Constraint
+from toc_opt.deadline import Deadline
 from toc_opt.learning.margins import NO_MARGIN, Margin, SolutionWithMargin, tightened
 from toc_opt.learning.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
 from toc_opt.learning.unseen_advice import following_unseen_advice
@@ -27,10 +28,9 @@ from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Answer
-from toc_opt.watch import Watch
 from toc_opt.wording import percent
 
-Solver: TypeAlias = Callable[[Problem, float, Watch], Solution]
+Solver: TypeAlias = Callable[[Problem, float, Deadline], Solution]
 
 _ROUNDS = 8
 _SPARE = 1.04
@@ -55,12 +55,12 @@ def _optimism(
     chosen: Policy,
     tight: tuple[Problem, float],
     number: int,
-    watch: Watch,
+    deadline: Deadline,
 ) -> FloatArray | None:
     """Return how much a resample understates its own policy's use, beyond the chosen policy's."""
     resample = resampler.fitted(resampler.times(number), tight[0].rules)
-    own = quick_solution(resample, tight[1], watch).policy
-    if own is None or watch.over:
+    own = quick_solution(resample, tight[1], deadline).policy
+    if own is None or deadline.passed:
         return None
     understated = [
         (_readings(resampler.problem, policy, budget) - _readings(resample, policy, budget))[0]
@@ -94,26 +94,28 @@ class MarginSearch:
         self._resamples: dict[int, Problem] = {}
         self._optimism: dict[float, FloatArray] = {}
 
-    def margin(self, budget: float, watch: Watch) -> Margin:
+    def margin(self, budget: float, deadline: Deadline) -> Margin:
         """Return the margin of a quickly found policy."""
         if not self._constraints(budget):
             return Margin(self.confidence)
-        pilot = self._pilot(budget, watch)
+        pilot = self._pilot(budget, deadline)
         return Margin(self.confidence, pilot.amounts, pilot.failure)
 
-    def solution(self, budget: float, solver: Solver, watch: Watch) -> SolutionWithMargin:
+    def solution(self, budget: float, solver: Solver, deadline: Deadline) -> SolutionWithMargin:
         """Return the solver's solution within the margins. A quick pilot finds them first."""
         if not self._constraints(budget):
-            return self._restated(_Trial(solver(self.problem, budget, watch), {}), budget, watch)
-        pilot = self._pilot(budget, watch.part(0.5))
-        if watch.interrupted:
-            return self._restated(pilot, budget, watch)
-        final = self._settled(budget, _within(0.85, solver), pilot.amounts, watch)
+            return self._restated(
+                _Trial(solver(self.problem, budget, deadline), {}), budget, deadline
+            )
+        pilot = self._pilot(budget, deadline.part(0.5))
+        if deadline.interrupted:
+            return self._restated(pilot, budget, deadline)
+        final = self._settled(budget, _within(0.85, solver), pilot.amounts, deadline)
         if pilot.safe and final.solution.policy is not None and not final.safe:
             final = pilot
         elif pilot.safe and final.solution.stop in ("time_limit", "interrupted"):
             final = self._better(final, pilot, budget)
-        return self._restated(final, budget, watch)
+        return self._restated(final, budget, deadline)
 
     def _better(self, final: _Trial, pilot: _Trial, budget: float) -> _Trial:
         """Return the better of a solve that was cut short and the pilot, with a bound for it."""
@@ -139,34 +141,34 @@ class MarginSearch:
         )
         gap = solution.gap if solution.status == "optimal" else 0.0
         tight = tightened(self.problem, budget, amounts)
-        return concluded(*tight, solution.backend, answer, Settings(Watch(), gap or 0.0))
+        return concluded(*tight, solution.backend, answer, Settings(Deadline(), gap or 0.0))
 
     def _constraints(self, budget: float) -> tuple[Constraint, ...]:
         if self.confidence == NO_MARGIN:
             return ()
         return budgeted(self.problem.core, budget).constraints
 
-    def _pilot(self, budget: float, watch: Watch) -> _Trial:
-        return self._settled(budget, _within(0.3, quick_solution), {}, watch)
+    def _pilot(self, budget: float, deadline: Deadline) -> _Trial:
+        return self._settled(budget, _within(0.3, quick_solution), {}, deadline)
 
     def _settled(
-        self, budget: float, solver: Solver, amounts: Mapping[str, float], watch: Watch
+        self, budget: float, solver: Solver, amounts: Mapping[str, float], deadline: Deadline
     ) -> _Trial:
         """Solve and tighten in turn, until the policy needs no more margin than it has."""
         last: _Trial | None = None
         too_tight: Mapping[str, float] | None = None
         for turn in range(_ROUNDS):
-            solution = solver(*tightened(self.problem, budget, amounts), watch)
+            solution = solver(*tightened(self.problem, budget, amounts), deadline)
             if solution.policy is not None:
-                last = self._judged(_Trial(solution, amounts), budget, _SPARE * 1.1**turn, watch)
+                last = self._judged(_Trial(solution, amounts), budget, _SPARE * 1.1**turn, deadline)
                 if last.safe or last.failure:
                     return last
             elif last is None:
                 return _Trial(solution, amounts)
-            elif not watch.over:
+            elif not deadline.passed:
                 too_tight = amounts
-            if watch.over:
-                return self._hurried(last, budget, watch)
+            if deadline.passed:
+                return self._hurried(last, budget, deadline)
             amounts = {**last.amounts, **(last.needed or {})}
             if too_tight is not None:
                 amounts = {
@@ -190,22 +192,22 @@ class MarginSearch:
         )
         return _Trial(none, last.amounts, last.needed, "no policy leaves room for a larger margin")
 
-    def _hurried(self, trial: _Trial, budget: float, watch: Watch) -> _Trial:
+    def _hurried(self, trial: _Trial, budget: float, deadline: Deadline) -> _Trial:
         """Return the trial moved within its margins, where no time is left to solve again."""
         if trial.needed is None:
-            trial = self._judged(trial, budget, _SPARE, Watch(_OVERTIME), hurry=True)
+            trial = self._judged(trial, budget, _SPARE, Deadline(_OVERTIME), hurry=True)
         if trial.safe or trial.failure:
             return trial
         if trial.needed is not None:
             amounts = {**trial.amounts, **trial.needed}
-            stopped = replace(trial.solution, stop=watch.stop("time_limit"))
+            stopped = replace(trial.solution, stop=deadline.stop("time_limit"))
             if (moved := self._repaired(stopped, budget, amounts)).policy is not None:
                 return _Trial(moved, amounts, needed={})
-        cause = "Ctrl-C" if watch.interrupted else "the time limit"
+        cause = "Ctrl-C" if deadline.interrupted else "the time limit"
         return replace(trial, failure=f"{cause} cut the search for a margin short")
 
     def _judged(
-        self, trial: _Trial, budget: float, spare: float, watch: Watch, hurry: bool = False
+        self, trial: _Trial, budget: float, spare: float, deadline: Deadline, hurry: bool = False
     ) -> _Trial:
         """Return the trial with the margins that it needs, each `spare` times the least.
 
@@ -216,11 +218,11 @@ class MarginSearch:
         used, limits = _readings(self.problem, policy, budget)
         try:
             most = 2 * _FEWEST_RESAMPLES if hurry else self._resampler.usual_count
-            reach = self._spread(policy, budget, used, most, watch)
+            reach = self._spread(policy, budget, used, most, deadline)
             if reach is None:
                 return trial
             if not hurry and ((reach > 0) & (used + 5 * reach > limits)).any():
-                self._measure_optimism(budget, policy, trial.amounts, watch.part(0.4))
+                self._measure_optimism(budget, policy, trial.amounts, deadline.part(0.4))
             reach = reach + self._optimism.get(budget, 0.0)
         except RESAMPLING_FAILURES as error:
             return replace(
@@ -255,15 +257,15 @@ class MarginSearch:
         budget: float,
         used: FloatArray,
         most: int,
-        watch: Watch,
+        deadline: Deadline,
     ) -> FloatArray | None:
         """Return how far above its fitted use a fixed policy may be, or None for want of time."""
         from scipy.special import stdtrit
 
         errors: list[FloatArray] = []
-        part = watch.part(0.4)
+        part = deadline.part(0.4)
         for number in range(most):
-            if watch.over or (part.over and number >= _FEWEST_RESAMPLES):
+            if deadline.passed or (part.passed and number >= _FEWEST_RESAMPLES):
                 break
             errors.append(_readings(self._resample(number), policy, budget)[0] - used)
         if len(errors) < _FEWEST_RESAMPLES:
@@ -274,16 +276,16 @@ class MarginSearch:
         return np.asarray(np.maximum(normal, np.quantile(errors, self.confidence, axis=0)))
 
     def _measure_optimism(
-        self, budget: float, policy: Policy, amounts: Mapping[str, float], watch: Watch
+        self, budget: float, policy: Policy, amounts: Mapping[str, float], deadline: Deadline
     ) -> None:
         if budget not in self._optimism:
             tight = tightened(self.problem, budget, amounts)
             work = partial(_optimism, self._resampler, budget, policy, tight)
-            results = results_in_order(work, range(_RESAMPLES_SOLVED), watch, self._executor)
+            results = results_in_order(work, range(_RESAMPLES_SOLVED), deadline, self._executor)
             if rows := [row for row in results if row is not None]:
                 self._optimism[budget] = np.maximum(np.mean(rows, axis=0), 0.0)
 
-    def _restated(self, trial: _Trial, budget: float, watch: Watch) -> SolutionWithMargin:
+    def _restated(self, trial: _Trial, budget: float, deadline: Deadline) -> SolutionWithMargin:
         """Return the solution of a tightened problem, beside the problem and budget as stated."""
         solution = trial.solution
         if solution.policy is not None:
@@ -295,8 +297,8 @@ class MarginSearch:
             solution,
             problem=self.problem,
             budget=budget,
-            stop="interrupted" if watch.interrupted else solution.stop,
-            seconds=watch.elapsed,
+            stop="interrupted" if deadline.interrupted else solution.stop,
+            seconds=deadline.elapsed,
             details={**solution.details, "confidence": self.confidence, "stated_budget": budget},
         )
         return SolutionWithMargin(
@@ -307,4 +309,4 @@ class MarginSearch:
 
 def _within(fraction: float, solver: Solver) -> Solver:
     """Return the solver held to a fraction of the time left, so that its policy can be checked."""
-    return lambda problem, budget, watch: solver(problem, budget, watch.part(fraction))
+    return lambda problem, budget, deadline: solver(problem, budget, deadline.part(fraction))

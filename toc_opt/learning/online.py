@@ -22,10 +22,10 @@ from toc_opt.core.policy import Policy
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.streams import Stream
 from toc_opt.core.world import World
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, UnsuitableError, unknown
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
-from toc_opt.watch import Watch
 
 AGENTS = ("experimental", "counterfactual")
 
@@ -99,7 +99,7 @@ def learn(
     warm_start: int = 0,
     bernoulli: bool = False,
     seed: int = 0,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> Learning:
     """Learn by acting in the problem: never asking (experimental) or always (counterfactual).
 
@@ -114,7 +114,7 @@ def learn(
         cells where action equals advice (Eqs. 12-13).
     bernoulli : bool
         See each reward as a 0 or 1 with that mean.
-    clock : Watch, optional
+    clock : Deadline, optional
         At its deadline or Ctrl-C, the episodes so far are returned.
     """
     if agent not in AGENTS:
@@ -189,7 +189,7 @@ def learn(
         warm_start -= episode(min(warm_start, steps), True)[1]
     returns, values = np.zeros(episodes), np.zeros(episodes)
     for number in range(episodes):
-        if clock and clock.over:
+        if clock and clock.passed:
             return Learning(policy(), returns[:number], values[:number])
         before = learner.best
         returns[number] = problem.sign * episode(steps, False)[0]

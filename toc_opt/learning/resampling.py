@@ -16,6 +16,7 @@ from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import solve_within
 from toc_opt.arrays import FloatArray
 from toc_opt.core.policy import Policy
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.learning.fitting import Fitter
 from toc_opt.learning.log import Counts
@@ -26,7 +27,6 @@ from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules
 from toc_opt.sampling import Interval
 from toc_opt.solvers.adapters import Settings
-from toc_opt.watch import Watch
 from toc_opt.wording import percent, shown
 
 RESAMPLING_FAILURES = (ValueError, ArithmeticError, RuntimeError, MemoryError, OSError)
@@ -129,26 +129,31 @@ class Resampler:
         return np.bincount(drawn, minlength=self.blocks.max() + 1).astype(float)
 
 
-def quick_solution(problem: Problem, budget: float, watch: Watch) -> Solution:
+def quick_solution(problem: Problem, budget: float, deadline: Deadline) -> Solution:
     """Return a good solution soon, with no attempt at a proof where that is hard."""
     climbs = not problem.reduced.core.fresh and not problem.rules.deterministic
     settings = Settings(
-        watch.part(1.0, 10.0) if problem.rules.deterministic else watch,
+        deadline.part(1.0, 10.0) if problem.rules.deterministic else deadline,
         options={"starts": 2} if climbs else {},
     )
     return solve_within(problem, budget, "local" if climbs else "auto", settings)
 
 
 def _scores(
-    resampler: Resampler, rules: Rules, budget: float, chosen: Policy, number: int, watch: Watch
+    resampler: Resampler,
+    rules: Rules,
+    budget: float,
+    chosen: Policy,
+    number: int,
+    deadline: Deadline,
 ) -> list[float]:
     times = resampler.times(number)
     train, test = resampler.fitted(times, rules), resampler.fitted(1.0 * (times == 0))
-    asking = quick_solution(train, budget, watch).policy
-    if watch.over or (silent := fixed_asking(train, "never_ask")) is None:
+    asking = quick_solution(train, budget, deadline).policy
+    if deadline.passed or (silent := fixed_asking(train, "never_ask")) is None:
         return []
-    alone = quick_solution(silent, 1.0, watch).policy
-    if asking is None or alone is None or watch.over:
+    alone = quick_solution(silent, 1.0, deadline).policy
+    if asking is None or alone is None or deadline.passed:
         return []
     held_out = evaluate(test, asking)
     return [
@@ -176,7 +181,7 @@ def uncertainty(
     *,
     seed: int = 0,
     executor: Executor | None = None,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> Uncertainty:
     """Return intervals for a solution of an estimated problem.
 
@@ -185,14 +190,14 @@ def uncertainty(
     """
     if solution.policy is None:
         raise InputError("the solution has no policy")
-    resampler, watch = Resampler(solution.problem, seed), clock or Watch()
+    resampler, deadline = Resampler(solution.problem, seed), clock or Deadline()
     margin = margin_of(solution)
     tight, budget = tightened(solution.problem, solution.budget, margin.amounts if margin else {})
     work = partial(_scores, resampler, tight.rules, budget, solution.policy)
     wanted = resamples or resampler.usual_count
-    with watch.catching_interrupt():
-        scores = [row for row in results_in_order(work, range(wanted), watch, executor) if row]
-    cut_short = watch.over and len(scores) < wanted
+    with deadline.catching_interrupt():
+        scores = [row for row in results_in_order(work, range(wanted), deadline, executor) if row]
+    cut_short = deadline.passed and len(scores) < wanted
     if len(scores) < _FEWEST:
         cause = "ended in time" if cut_short else "gave a policy within the rules"
         raise InputError(f"intervals need {_FEWEST} resamples, and {len(scores)} {cause}")
@@ -215,10 +220,10 @@ def uncertainty_or_reason(
     *,
     seed: int = 0,
     executor: Executor | None = None,
-    clock: Watch,
+    clock: Deadline,
 ) -> tuple[Uncertainty | None, list[str]]:
     """Return the intervals and their sentences, or None and a sentence on why there are none."""
-    if clock.over:
+    if clock.passed:
         cause = "the command was interrupted" if clock.interrupted else "the time ran out"
     else:
         try:

@@ -39,9 +39,9 @@ def belief_ranges(core: Core) -> tuple[FloatArray, FloatArray]:
     """
     if core.draw is not None:
         return np.maximum(core.draw - WIDENING, 0), np.minimum(core.draw + WIDENING, 1)
-    made = (core.open_move & core.live[:, None]).ravel() & (core.criterion.discount > 0)
+    taken_moves = (core.open_move & core.live[:, None]).ravel() & (core.criterion.discount > 0)
     arrivals = Arrivals.by_state(core.mdp)
-    parts = arrivals.weights[np.flatnonzero(np.append(made, True)[arrivals.move])]
+    parts = arrivals.weights[np.flatnonzero(np.append(taken_moves, True)[arrivals.move])]
     parts, state = (
         scale_rows(parts, 1 / row_sums(parts)),
         core.pair_state[parts.indices[parts.indptr[:-1]]],

@@ -74,15 +74,15 @@ def export(
     """Write the problem's program to a ``.mps``, ``.lp``, ``.nl`` or ``.dat-s`` (SDPA) file."""
     write = checked_writer(path)
     semidefinite = write is writers.write_sdpa
-    made = formulate(problem, budget, formulation or ("sdp" if semidefinite else None))
-    program = made.program
+    chosen = formulate(problem, budget, formulation or ("sdp" if semidefinite else None))
+    program = chosen.program
     if program.cones and not semidefinite:
         raise UnsuitableError(
-            f"only SDPA's format holds the formulation {made.name}; write a .dat-s file"
+            f"only SDPA's format holds the formulation {chosen.name}; write a .dat-s file"
         )
     if semidefinite and (program.nonconvex or program.integer.any()):
         raise UnsuitableError(
-            f"SDPA's format cannot hold the formulation {made.name}; write a .mps file"
+            f"SDPA's format cannot hold the formulation {chosen.name}; write a .mps file"
         )
     files = write_program(program, path, problem.name)
     if semidefinite:
@@ -96,4 +96,4 @@ def export(
         )
     else:
         readers = "HiGHS, SCIP, GLPK, CBC and other linear solvers read it."
-    return Export(made, files, write in (writers.write_mps, writers.write_sdpa), readers)
+    return Export(chosen, files, write in (writers.write_mps, writers.write_sdpa), readers)

@@ -67,10 +67,10 @@ def legend(program: Program) -> Table:
     }
     rows = []
     for axis, labels in axes.items():
-        made = tokens(labels)
+        safe = tokens(labels)
         rows += [
-            (made[at].as_py(), axis, labels[at])
-            for at in np.flatnonzero(pc.match_substring(made, "~")).tolist()
+            (safe[at].as_py(), axis, labels[at])
+            for at in np.flatnonzero(pc.match_substring(safe, "~")).tolist()
         ]
     columns = {
         name: Labels.of(row[at] for row in rows)

@@ -21,10 +21,10 @@ from toc_opt.core.linear import LostDigitsError, NoValueError
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import GainingLoopError, Optimum, optimise
 from toc_opt.core.streams import Stream
+from toc_opt.deadline import Deadline
 from toc_opt.planning.blocks import OutOfTimeError
 from toc_opt.planning.lower import Lower
 from toc_opt.planning.upper import Upper
-from toc_opt.watch import Watch
 
 _FIRST_PLACES = 32
 _MOST_LINKS = 400_000
@@ -101,19 +101,19 @@ class BeliefMdp:
                 then = self._reach(fan.block, following[at], shares[action] * masses[at])
                 self._links.append((first + action, branch, masses[at], then))
 
-    def grow(self, watch: Watch) -> None:
+    def grow(self, deadline: Deadline) -> None:
         """Double the places, likeliest first. The start and a few more come even if time is up."""
         least = max(_FIRST_PLACES, len(self._roots))
         goal = max(2 * len(self.places), least)
         while not self.complete and (
             len(self.places) < least
-            or (len(self.places) < goal and self.can_grow and not watch.over)
+            or (len(self.places) < goal and self.can_grow and not deadline.passed)
         ):
             priority, number = heapq.heappop(self._waiting)
             if number not in self.places:
                 self._expand(number, min(-priority, 1.0))
 
-    def improve(self, watch: Watch) -> None:
+    def improve(self, deadline: Deadline) -> None:
         """Grow, then solve for a controller and for a bound.
 
         Raises
@@ -123,8 +123,8 @@ class BeliefMdp:
         NoValueError
             If it is proved that no policy surely ends.
         """
-        clock = watch if self.places or watch.remaining > 0.1 else Watch(0.1)
-        self.grow(watch)
+        clock = deadline if self.places or deadline.remaining > 0.1 else Deadline(0.1)
+        self.grow(deadline)
         row, branch, weight, belief = np.array(self._links).reshape(-1, 4).T
         links = _Links(row.astype(int), branch.astype(int), weight, belief.astype(int))
         place = np.full(len(self.beliefs), -1)
@@ -154,20 +154,20 @@ class BeliefMdp:
         return np.array([self.beliefs[number][1] for number in numbers])
 
     def _at(
-        self, where: np.ndarray, find: Callable[[int, FloatArray], np.ndarray], watch: Watch
+        self, where: np.ndarray, find: Callable[[int, FloatArray], np.ndarray], deadline: Deadline
     ) -> FloatArray:
         """Return a number for some of the beliefs, given a function of a block and its beliefs."""
         results = np.zeros(len(self.beliefs))
         for block, numbers in self._by_block(np.flatnonzero(where)).items():
             for first in range(0, len(numbers), _BELIEFS_AT_ONCE):
-                if watch.over:
+                if deadline.passed:
                     raise OutOfTimeError
                 run = numbers[first : first + _BELIEFS_AT_ONCE]
                 results[run] = find(block, self._stacked(run))
         return results
 
     def _solved(
-        self, links: _Links, place: IntArray, worth: FloatArray, watch: Watch
+        self, links: _Links, place: IntArray, worth: FloatArray, deadline: Deadline
     ) -> tuple[Mdp, Optimum]:
         """Solve with each belief at its place or, if it has none, ending with its worth."""
         size = len(self.places) + 1  # the last place is a dead end
@@ -186,13 +186,13 @@ class BeliefMdp:
         start = np.bincount([place[n] for n, _ in self._roots], [p for _, p in self._roots], size)
         ending = ending.ravel() + np.bincount(links.row[leaves], links.weight[leaves], rows)
         mdp = Mdp.plain(Criterion(1), start.astype(float), moves, barred == 0, ending)
-        return mdp, optimise(mdp, Stream(reward), watch, 1e-12)
+        return mdp, optimise(mdp, Stream(reward), deadline, 1e-12)
 
-    def _lower_upper(self, links: _Links, place: IntArray, watch: Watch) -> None:
+    def _lower_upper(self, links: _Links, place: IntArray, deadline: Deadline) -> None:
         """Solve with the frontier at its upper bound, and go next where that policy goes."""
         upper = self.upper
-        worth = self._at(place < 0, upper.value, watch) if upper else np.zeros(len(place))
-        _, best = self._solved(links, place, worth, watch)
+        worth = self._at(place < 0, upper.value, deadline) if upper else np.zeros(len(place))
+        _, best = self._solved(links, place, worth, deadline)
         self.bound = min(self.bound, best.bound)
         start = np.bincount([place[n] for n, _ in self._roots], minlength=len(best.values))
         visits = best.chain.visits(start.astype(float), None, 1e-6)
@@ -200,28 +200,28 @@ class BeliefMdp:
         flow = np.bincount(links.belief, flow, len(place)) * (place < 0)
         for number in np.flatnonzero(flow > 0).tolist():
             heapq.heappush(self._waiting, (-flow[number] / flow.max(), number))
-        if upper and best.ceiling is not None and not watch.over:
+        if upper and best.ceiling is not None and not deadline.passed:
             numbers, used = list(self.places), reachable(best.chain.chain, start > 0)
             for at in np.argsort(-visits)[:_POINTS_PASSED_ON]:
                 if used[at]:
                     block, belief = self.beliefs[numbers[at]]
                     upper.lower(block, belief, float(best.ceiling[at]))
 
-    def _raise_lower(self, links: _Links, place: IntArray, watch: Watch) -> None:
+    def _raise_lower(self, links: _Links, place: IntArray, deadline: Deadline) -> None:
         """Solve with the frontier at its best nodes, and add the policy as a controller."""
         lower = self.lower
-        worth = self._at(place < 0, lower.value, watch)
-        rows = self._at(place < 0, lower.best, watch).astype(int)
+        worth = self._at(place < 0, lower.value, deadline)
+        rows = self._at(place < 0, lower.best, deadline).astype(int)
         plans, trials = [], [place]
         if (lost := doomed(worth)).any():
             # With no node that ends from there, a belief can stand in for one that is like it.
             places = self._by_block(np.flatnonzero(place >= 0))
-            like = self._at(lost, lambda b, some: self._nearest(places[b], some), watch)
+            like = self._at(lost, lambda b, some: self._nearest(places[b], some), deadline)
             trials.append(np.where(lost, like.astype(int), place))
         for trial in trials:
             try:
                 plans.append(
-                    self._plans(links, trial, rows, *self._solved(links, trial, worth, watch))
+                    self._plans(links, trial, rows, *self._solved(links, trial, worth, deadline))
                 )
             except GainingLoopError:
                 if trial is place:

@@ -16,9 +16,9 @@ from scipy import sparse
 from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot, ranges
 from toc_opt.core.graph import components
 from toc_opt.core.informed import Arrivals
+from toc_opt.deadline import Deadline
 from toc_opt.errors import UnsuitableError
 from toc_opt.planning.dynamics import Dynamics
-from toc_opt.watch import Watch
 
 _MOST_OUTCOMES = 20_000_000
 _OUTCOMES_AT_ONCE = 1_000_000
@@ -95,10 +95,10 @@ class _Outcomes:
 class Compiled:
     """The blocks of a POMDP, and the weighted beliefs at which it starts.
 
-    Raises `OutOfTimeError` if the watch runs out, unless the POMDP is small.
+    Raises `OutOfTimeError` if the deadline runs out, unless the POMDP is small.
     """
 
-    def __init__(self, dynamics: Dynamics, watch: Watch) -> None:
+    def __init__(self, dynamics: Dynamics, deadline: Deadline) -> None:
         self.dynamics, self.pomdp = dynamics, dynamics.pomdp
         pomdp, size = self.pomdp, len(self.pomdp.states)
         count = sum(
@@ -111,7 +111,7 @@ class Compiled:
             )
 
         def check_time() -> None:
-            if (size > 200 or count > 100_000) and watch.over:
+            if (size > 200 or count > 100_000) and deadline.passed:
                 raise OutOfTimeError
 
         parts = list(_outcomes(dynamics, check_time))

@@ -82,18 +82,18 @@ class Controller:
         document = read_json(path, FORMAT)
         try:
             start, nodes = dict(document["controller"]["start"]), document["controller"]["nodes"]
-            made = cls(
+            controller = cls(
                 tuple(str(node["action"]) for node in nodes),
                 tuple(dict(node["next"]) for node in nodes),
                 start,
             )
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{path} holds no controller, with a start and nodes") from None
-        for links in (start, *made.onward):
+        for links in (start, *controller.onward):
             for node in links.values():
                 if type(node) is not int or not 0 <= node < len(nodes):
                     raise InputError(f"{path}: there is no node {node!r}")
-        return made
+        return controller
 
 
 def reactive_controller(dynamics: Dynamics, votes: FloatArray) -> tuple[Controller, float] | None:

@@ -20,9 +20,9 @@ from toc_opt.core.linear import LostDigitsError, Resolvent
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.streams import Stream
+from toc_opt.deadline import Deadline
 from toc_opt.planning.pomdp import Pomdp
 from toc_opt.planning.verdict import Measure
-from toc_opt.watch import Watch
 
 
 class Dynamics:
@@ -43,7 +43,7 @@ class Dynamics:
         The size of the smallest of those that is not zero.
     """
 
-    def __init__(self, pomdp: Pomdp, watch: Watch) -> None:
+    def __init__(self, pomdp: Pomdp, deadline: Deadline) -> None:
         self.pomdp, (size, count), allowed = pomdp, pomdp.reward.shape, pomdp.allowed
         moves = [_rows(move, allowed[:, a]) for a, move in enumerate(pomdp.transition)]
         short = 1 - np.column_stack([row_sums(move) for move in moves])
@@ -71,7 +71,7 @@ class Dynamics:
         if pomdp.discount < 1 and not short[going].any():
             steps, same = float(pomdp.start.sum()) / (1 - pomdp.discount), True
         else:
-            steps, same = self._count_steps(counted, watch)
+            steps, same = self._count_steps(counted, deadline)
         self.measure = Measure(pomdp.reward[counted], steps, same)
         self.reward = np.where(taken, pomdp.reward - self.measure.offset * counted, 0.0)
         sizes = np.abs(self.reward[self.reward != 0])
@@ -97,7 +97,7 @@ class Dynamics:
                 return (in_a_row + 1) / (1 - pomdp.discount)
         return math.inf
 
-    def _count_steps(self, counted: BoolArray, watch: Watch) -> tuple[float, bool]:
+    def _count_steps(self, counted: BoolArray, deadline: Deadline) -> tuple[float, bool]:
         """Return the most steps from the start, and whether every policy takes as many."""
         full, (size, count) = self.full, counted.shape
         if full.criterion.open_ended:
@@ -105,18 +105,18 @@ class Dynamics:
             if graph.end_components(np.ones(size * count, dtype=bool)).any():
                 return math.inf, False
         try:
-            if full.criterion.open_ended and not watch.over:
+            if full.criterion.open_ended and not deadline.passed:
                 anywhere = replace(full, start=np.ones(size))
-                ceiling = optimise(anywhere, Stream(np.ones((1, 1))), watch).ceiling
+                ceiling = optimise(anywhere, Stream(np.ones((1, 1))), deadline).ceiling
                 longest = math.inf if ceiling is None else float(ceiling.max())
                 self.full = full = replace(full, criterion=replace(full.criterion, longest=longest))
             totals = []
-            for sign in (1, -1) if not watch.over else ():
-                best = optimise(full, Stream(np.where(counted, float(sign), 0.0)), watch, 1e-13)
+            for sign in (1, -1) if not deadline.passed else ():
+                best = optimise(full, Stream(np.where(counted, float(sign), 0.0)), deadline, 1e-13)
                 totals.append(sign * float(full.start @ best.values))
         except LostDigitsError:
             return math.inf, False
-        if watch.over:
+        if deadline.passed:
             return 1.0, False  # the fewest there could be, which makes no gap look small
         return totals[0], totals[0] - totals[1] <= 1e-13 * totals[0]
 

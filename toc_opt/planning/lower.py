@@ -8,8 +8,8 @@ from scipy import sparse
 
 from toc_opt.arrays import FloatArray, IntArray, csr, ranges, row_sums
 from toc_opt.core.informed import DOOMED, doomed
+from toc_opt.deadline import Deadline
 from toc_opt.planning.blocks import Compiled
-from toc_opt.watch import Watch
 
 _MOST_LINKS = 1_000_000
 _MOST_COMPARED = 5_000_000
@@ -37,7 +37,7 @@ class Lower:
         which the policy avoids has no part in it.
     """
 
-    def __init__(self, model: Compiled, watch: Watch) -> None:
+    def __init__(self, model: Compiled, deadline: Deadline) -> None:
         self.model, pomdp, count = model, model.pomdp, len(model.blocks)
         self.nodes: list[Node] = []
         blind = []
@@ -49,7 +49,7 @@ class Lower:
                 self.nodes.append(
                     Node(number, taken, at * count + block.target[block.action == taken])
                 )
-            if watch.over and len(self.nodes) + len(blind) * len(values) > 2000:
+            if deadline.passed and len(self.nodes) + len(blind) * len(values) > 2000:
                 break
         table = np.array(blind)
         self.vectors = [table[:, block.states] for block in model.blocks]

@@ -15,6 +15,7 @@ from toc_opt.core.informed import doomed
 from toc_opt.core.linear import LostDigitsError, NoValueError
 from toc_opt.core.policy_iteration import GainingLoopError, optimise
 from toc_opt.core.streams import Stream
+from toc_opt.deadline import Deadline, Progress, Stop
 from toc_opt.errors import UnsuitableError, listing, unknown
 from toc_opt.parallel import one_blas_thread
 from toc_opt.planning.belief_mdp import BeliefMdp
@@ -30,7 +31,6 @@ from toc_opt.planning.upper import Upper
 from toc_opt.planning.verdict import Verdict
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
-from toc_opt.watch import Progress, Stop, Watch
 
 METHODS = ("auto", "exact", "point-based")
 _MOST_EXACT_STATES = 16
@@ -87,17 +87,21 @@ def plan(
     "exact" (incremental pruning), "point-based", or "auto", which tries the first if small.
     """
     seconds = finite_seconds(time_limit)
-    watch = Watch(seconds, progress, model.sign)
-    with watch.catching_interrupt():
+    deadline = Deadline(seconds, progress, model.sign)
+    with deadline.catching_interrupt():
         return plan_within(
-            model if isinstance(model, Pomdp) else to_pomdp(model, agent), watch, gap, method, seed
+            model if isinstance(model, Pomdp) else to_pomdp(model, agent),
+            deadline,
+            gap,
+            method,
+            seed,
         )
 
 
 def plan_within(
-    pomdp: Pomdp, watch: Watch, gap: float, method: str = "auto", seed: int = 0
+    pomdp: Pomdp, deadline: Deadline, gap: float, method: str = "auto", seed: int = 0
 ) -> Plan:
-    """Plan against a running watch."""
+    """Plan until a deadline."""
     gap = checked_number("gap", gap, 0)
     if method not in METHODS:
         raise unknown("method", method, METHODS)
@@ -106,24 +110,24 @@ def plan_within(
             "incremental pruning needs every action to be discounted; use point-based"
         )
     with one_blas_thread():
-        dynamics = Dynamics(pomdp, watch.part(0.3))
-        policy, verdict, used = _planned(dynamics, watch, gap, method, seed)
+        dynamics = Dynamics(pomdp, deadline.part(0.3))
+        policy, verdict, used = _planned(dynamics, deadline, gap, method, seed)
     return Plan(
         pomdp=pomdp,
         policy=policy,
         status=verdict.status,
-        stop="converged" if verdict.status == "optimal" else _reason(watch),
+        stop="converged" if verdict.status == "optimal" else _reason(deadline),
         method=used,
         value=pomdp.sign * verdict.value + 0.0,
         bound=None if verdict.bound is None else pomdp.sign * verdict.bound + 0.0,
-        seconds=watch.elapsed,
+        seconds=deadline.elapsed,
         notes=verdict.notes,
     )
 
 
-def _reason(watch: Watch) -> Stop:
+def _reason(deadline: Deadline) -> Stop:
     """Return why the gap is open. Some time is always kept back, to write the controller."""
-    return watch.stop("time_limit" if watch.remaining < watch.elapsed else "limit")
+    return deadline.stop("time_limit" if deadline.remaining < deadline.elapsed else "limit")
 
 
 def _refusal(pomdp: Pomdp, shares: FloatArray) -> UnsuitableError:
@@ -140,17 +144,17 @@ def _refusal(pomdp: Pomdp, shares: FloatArray) -> UnsuitableError:
 
 
 def _planned(
-    dynamics: Dynamics, watch: Watch, gap: float, method: str, seed: int
+    dynamics: Dynamics, deadline: Deadline, gap: float, method: str, seed: int
 ) -> tuple[Controller, Verdict, str]:
     """Return a controller that surely ends, what is proved of it, and the method."""
     try:
         try:
-            model = Compiled(dynamics, watch.part(0.7))
+            model = Compiled(dynamics, deadline.part(0.7))
         except OutOfTimeError:
-            if hurried := _hurried(dynamics, watch, gap, [dynamics.crude_bound]):
+            if hurried := _hurried(dynamics, deadline, gap, [dynamics.crude_bound]):
                 return hurried
-            model = Compiled(dynamics, Watch())
-        search = _Search(model, watch, gap)
+            model = Compiled(dynamics, Deadline())
+        search = _Search(model, deadline, gap)
         used = search.run(method, seed)
     except LostDigitsError:
         raise
@@ -161,13 +165,13 @@ def _planned(
         ) from None
     if not doomed(search.lower.at_start()[0]):
         return Controller.of(search.lower), search.verdict(gap), used
-    if hurried := _hurried(dynamics, watch, gap, search.bounds()):
+    if hurried := _hurried(dynamics, deadline, gap, search.bounds()):
         return hurried
-    raise _none_found(watch)
+    raise _none_found(deadline)
 
 
 def _hurried(
-    dynamics: Dynamics, watch: Watch, gap: float, bounds: list[float]
+    dynamics: Dynamics, deadline: Deadline, gap: float, bounds: list[float]
 ) -> tuple[Controller, Verdict, str] | None:
     """Return an answer that needs no blocks, if there is one."""
     full, reward = dynamics.full, Stream(dynamics.reward)
@@ -178,18 +182,18 @@ def _hurried(
         answer = reactive_controller(dynamics, one_hot(heading, ranks.shape[1]))
     if answer is None:
         return None
-    if not watch.over:
+    if not deadline.passed:
         with suppress(GainingLoopError, LostDigitsError):
-            bounds = [*bounds, optimise(full, reward, watch).bound]
+            bounds = [*bounds, optimise(full, reward, deadline).bound]
     policy, value = answer
     if doomed(value):
-        raise _none_found(watch)
+        raise _none_found(deadline)
     verdict = dynamics.measure.verdict(value, abs(value), bounds, gap)
     return policy, verdict, "a rule for each observation"
 
 
-def _none_found(watch: Watch) -> UnsuitableError:
-    remedy = "" if _reason(watch) == "limit" else "more time or "
+def _none_found(deadline: Deadline) -> UnsuitableError:
+    remedy = "" if _reason(deadline) == "limit" else "more time or "
     return UnsuitableError(
         f"no controller that is sure to end was found; give {remedy}a lower discount"
     )
@@ -198,10 +202,10 @@ def _none_found(watch: Watch) -> UnsuitableError:
 class _Search:
     """Both bounds of one POMDP, and the order in which the methods work on them."""
 
-    def __init__(self, model: Compiled, watch: Watch, gap: float) -> None:
+    def __init__(self, model: Compiled, deadline: Deadline, gap: float) -> None:
         self.model, self.measure, self.gap = model, model.dynamics.measure, gap
-        self.reports, self.watch = watch, watch.part(0.95)
-        self.lower = Lower(model, watch.part(0.3))
+        self.reports, self.deadline = deadline, deadline.part(0.95)
+        self.lower = Lower(model, deadline.part(0.3))
         self.upper: Upper | None = None
         self.beliefs: BeliefMdp | None = None
         self.bound = math.inf
@@ -226,10 +230,10 @@ class _Search:
 
     def run(self, method: str, seed: int) -> str:
         """Improve the bounds until they meet or the time is up; return the method that did it."""
-        model, pomdp, watch = self.model, self.model.pomdp, self.watch
+        model, pomdp, deadline = self.model, self.model.pomdp, self.deadline
         try:
             with suppress(LostDigitsError):
-                self.upper = Upper.informed(model, watch)
+                self.upper = Upper.informed(model, deadline)
         except GainingLoopError as loop:
             self._clear(loop)
             return "the MDP over beliefs"
@@ -245,14 +249,16 @@ class _Search:
             and len(pomdp.states) <= 200
         )
         if method == "exact" or (method == "auto" and small and not pomdp.queries):
-            self._prune(watch.part(0.25, 2.0) if method == "auto" else watch.part(0.9))
+            self._prune(deadline.part(0.25, 2.0) if method == "auto" else deadline.part(0.9))
             if self.closed():
                 return "incremental pruning"
         points = self.upper and PointBased(self.lower, self.upper, self.allowed, seed)
-        while not self.closed() and not watch.over:
-            began, grown = watch.elapsed, self._grown()
+        while not self.closed() and not deadline.passed:
+            began, grown = deadline.elapsed, self._grown()
             if points and not self.closed() and not doomed(self.lower.at_start()[0]):
-                points.run(watch.part(1, watch.elapsed - began if grown else math.inf), self.closed)
+                points.run(
+                    deadline.part(1, deadline.elapsed - began if grown else math.inf), self.closed
+                )
             if not grown:
                 break
         return "point-based" if points else "the MDP over beliefs"
@@ -260,10 +266,10 @@ class _Search:
     def _grown(self) -> bool:
         """Improve the MDP over beliefs, if there is one and it can be."""
         beliefs = self.beliefs
-        if not beliefs or (beliefs.places and (self.watch.over or not beliefs.can_grow)):
+        if not beliefs or (beliefs.places and (self.deadline.passed or not beliefs.can_grow)):
             return False
         try:
-            beliefs.improve(self.watch)
+            beliefs.improve(self.deadline)
         except GainingLoopError as loop:
             raise _refusal(self.model.pomdp, beliefs.by_state(loop)) from None
         return True
@@ -279,9 +285,9 @@ class _Search:
         if not beliefs.complete:
             raise _refusal(self.model.pomdp, loop.course.weights.T @ loop.visits) from None
 
-    def _prune(self, watch: Watch) -> None:
+    def _prune(self, deadline: Deadline) -> None:
         with suppress(TooManyError):
-            for bound in exact_bounds(self.lower, lambda: self.allowed(_FINE_GAP), watch):
+            for bound in exact_bounds(self.lower, lambda: self.allowed(_FINE_GAP), deadline):
                 self.bound = min(self.bound, bound)
-                if self.closed(_FINE_GAP) or (self.closed() and self.watch.elapsed > 1):
+                if self.closed(_FINE_GAP) or (self.closed() and self.deadline.elapsed > 1):
                     return

@@ -10,9 +10,9 @@ from collections.abc import Callable
 import numpy as np
 
 from toc_opt.arrays import FloatArray
+from toc_opt.deadline import Deadline
 from toc_opt.planning.lower import Lower
 from toc_opt.planning.upper import Upper
-from toc_opt.watch import Watch
 
 _DEEPEST = 600
 _BELIEFS_AT_ONCE = 64
@@ -41,13 +41,13 @@ class PointBased:
     def full(self) -> bool:
         return len(self.lower.nodes) >= _MOST_NODES
 
-    def run(self, watch: Watch, report: Callable[[], object]) -> None:
+    def run(self, deadline: Deadline, report: Callable[[], object]) -> None:
         """Work in rounds of doubling size, half on sweeps and half on trials."""
-        while not watch.over and self.gap > self.allowed() and not self.full:
-            began = watch.elapsed
-            self._wander(self.count, watch)
+        while not deadline.passed and self.gap > self.allowed() and not self.full:
+            began = deadline.elapsed
+            self._wander(self.count, deadline)
             for sweep in range(30):
-                if watch.over or self._sweep(watch) <= 1e-3 * self.allowed():
+                if deadline.passed or self._sweep(deadline) <= 1e-3 * self.allowed():
                     break
                 if sweep % 8 == 5 and sum(map(len, self.lower.vectors)) <= 300:
                     self.lower.close_loops(
@@ -57,20 +57,20 @@ class PointBased:
                         }
                     )
             report()
-            trials = watch.part(0.5, max(watch.elapsed - began, 0.1))
-            while not trials.over and self.gap > self.allowed():
-                self._trial(max(0.9 * self.allowed(), 0.3 * self.gap), watch.part(0.5))
+            trials = deadline.part(0.5, max(deadline.elapsed - began, 0.1))
+            while not trials.passed and self.gap > self.allowed():
+                self._trial(max(0.9 * self.allowed(), 0.3 * self.gap), deadline.part(0.5))
                 report()
             self.count = min(2 * self.count, 5000)
 
     def _remember(self, block: int, belief: FloatArray) -> None:
         self.beliefs[block].setdefault(belief.round(self.digits).tobytes(), belief)
 
-    def _wander(self, count: int, watch: Watch) -> None:
+    def _wander(self, count: int, deadline: Deadline) -> None:
         """Collect beliefs by following the best nodes, with now and then a random action."""
         model, block, belief = self.model, -1, np.zeros(0)
         for _ in range(count):
-            if watch.over:
+            if deadline.passed:
                 return
             if block < 0:
                 weights = np.array([weighted.sum() for _, _, weighted in model.roots])
@@ -98,7 +98,7 @@ class PointBased:
                 else (-1, belief)
             )
 
-    def _sweep(self, watch: Watch) -> float:
+    def _sweep(self, deadline: Deadline) -> float:
         """Back up every remembered belief, latest first, and drop the vectors that none uses."""
         gained = 0.0
         for block, known in self.beliefs.items():
@@ -110,13 +110,13 @@ class PointBased:
                 1,
             )
             for first in range(0, len(beliefs), step):
-                if watch.over:
+                if deadline.passed:
                     return gained
                 gained = max(gained, self.lower.back_up(block, beliefs[first : first + step]).max())
             self.lower.keep(block, np.unique(self.lower.best(block, beliefs)))
         return gained
 
-    def _trial(self, goal: float, watch: Watch) -> None:
+    def _trial(self, goal: float, deadline: Deadline) -> None:
         """Follow the hopeful action and the most doubtful observation, then back up the path."""
         model, lower, upper = self.model, self.lower, self.upper
         _, block, belief = max(
@@ -126,7 +126,7 @@ class PointBased:
             ),
         )
         path: list[tuple[int, FloatArray]] = []
-        while len(path) < _DEEPEST and not watch.over:
+        while len(path) < _DEEPEST and not deadline.passed:
             own, belief = model.blocks[block], belief / belief.sum()
             path.append((block, belief))
             action, hoped, parts = upper.back_up(block, belief)
@@ -141,9 +141,9 @@ class PointBased:
                 break
             block, belief = int(own.target[branch]), [row for part in parts for row in part][branch]
         for block, belief in reversed(path):
-            if watch.interrupted:
+            if deadline.interrupted:
                 return
             if lower.back_up(block, belief[None])[0] > 0:
                 self._remember(block, belief)
-            if not watch.over:
+            if not deadline.passed:
                 upper.back_up(block, belief)

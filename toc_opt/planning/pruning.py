@@ -11,9 +11,9 @@ from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.core.informed import doomed
+from toc_opt.deadline import Deadline
 from toc_opt.planning.lower import Lower
 from toc_opt.solvers.adapters import highs
-from toc_opt.watch import Watch
 
 _MOST_VECTORS = 150
 
@@ -72,7 +72,7 @@ def _undominated(vectors: FloatArray) -> BoolArray:
 
 
 def pruned(
-    vectors: FloatArray, tolerance: float, watch: Watch
+    vectors: FloatArray, tolerance: float, deadline: Deadline
 ) -> tuple[IntArray, FloatArray, float]:
     """Return the vectors that matter, a witness belief for each, and the most that was lost."""
     size = vectors.shape[1]
@@ -91,7 +91,7 @@ def pruned(
 
     admit(np.full(size, 1 / size))
     while waiting.any():
-        if watch.over or len(kept) > _MOST_VECTORS:
+        if deadline.passed or len(kept) > _MOST_VECTORS:
             raise TooManyError
         candidate = int(waiting.argmax())
         excess, belief = envelope.excess(vectors[candidate], tolerance)
@@ -103,11 +103,11 @@ def pruned(
 
 
 def _exact_backup(
-    lower: Lower, block: int, tolerance: float, watch: Watch
+    lower: Lower, block: int, tolerance: float, deadline: Deadline
 ) -> tuple[IntArray, IntArray, FloatArray, float]:
     """Return the actions, choices by branch and witnesses of the backup, and the most lost."""
     own = lower.model.blocks[block]
-    if watch.over:
+    if deadline.passed:
         raise TooManyError
     onward = own.onward.toarray() if sparse.issparse(own.onward) else own.onward
     projected = [
@@ -119,7 +119,7 @@ def _exact_backup(
             lower.vectors[fan.block],
         )
     ]
-    found, worst = [], 0.0
+    by_action, worst = [], 0.0
     for action in np.flatnonzero(own.barred == 0):
         sums, choices, lost = (
             own.reward[None, :, action],
@@ -127,21 +127,21 @@ def _exact_backup(
             0.0,
         )
         for branch in np.flatnonzero(own.action == action):
-            useful, _, first_loss = pruned(projected[branch], tolerance, watch)
+            useful, _, first_loss = pruned(projected[branch], tolerance, deadline)
             crossed = (sums[:, None] + projected[branch][useful]).reshape(-1, sums.shape[1])
             kept, loss = np.arange(len(crossed)), 0.0
             if min(len(sums), len(useful)) > 1:
-                kept, _, loss = pruned(crossed, tolerance, watch)
+                kept, _, loss = pruned(crossed, tolerance, deadline)
             sums, choices, lost = (
                 crossed[kept],
                 choices[kept // len(useful)],
                 lost + first_loss + loss,
             )
             choices[:, branch] = useful[kept % len(useful)]
-        found.append((sums, np.full(len(sums), action), choices))
+        by_action.append((sums, np.full(len(sums), action), choices))
         worst = max(worst, lost)
-    vectors, actions, choices = map(np.concatenate, zip(*found, strict=True))
-    kept, witnesses, lost = pruned(vectors, tolerance, watch)
+    vectors, actions, choices = map(np.concatenate, zip(*by_action, strict=True))
+    kept, witnesses, lost = pruned(vectors, tolerance, deadline)
     return actions[kept], choices[kept], witnesses, worst + lost
 
 
@@ -152,19 +152,19 @@ def _ending(vectors: FloatArray) -> IntArray:
     return np.flatnonzero(~(lost & beaten))
 
 
-def exact_bounds(lower: Lower, allowed: Callable[[], float], watch: Watch) -> Iterator[float]:
+def exact_bounds(lower: Lower, allowed: Callable[[], float], deadline: Deadline) -> Iterator[float]:
     """Improve `lower` by exact backups, and yield the upper bound at the start after each."""
     model, steps, last = lower.model, lower.model.dynamics.most_steps, np.inf
     blocks = range(len(model.blocks))
     witnesses = {block: np.eye(len(model.blocks[block].states)) for block in blocks}
-    while not watch.over:
+    while not deadline.passed:
         share = allowed() / steps / (4 * len(model.pomdp.observations) + 4)
         tolerance = max(share, 10 * lower.noise)
         for block in blocks:
             lower.keep(block, _ending(lower.vectors[block]))
             if doomed(lower.vectors[block]).any():
                 raise TooManyError
-        backups = [_exact_backup(lower, block, tolerance, watch) for block in blocks]
+        backups = [_exact_backup(lower, block, tolerance, deadline) for block in blocks]
         built = [lower.built(block, *backups[block][:2]) for block in blocks]
         residual = 0.0
         for block, (vectors, _) in enumerate(built):
@@ -198,7 +198,7 @@ def exact_bounds(lower: Lower, allowed: Callable[[], float], watch: Watch) -> It
                 tied = worth >= worth.max(axis=1, keepdims=True) - tolerance
                 lower.keep(block, np.flatnonzero(tied.any(axis=0)))
             if (
-                watch.over
+                deadline.passed
                 or max(lower.back_up(block, witnesses[block]).max() for block in blocks)
                 <= tolerance / 10
             ):

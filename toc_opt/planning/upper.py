@@ -9,8 +9,8 @@ from toc_opt.arrays import BoolArray, FloatArray
 from toc_opt.core.informed import DOOMED, InformedBound, doomed
 from toc_opt.core.policy_iteration import GainingLoopError, optimise
 from toc_opt.core.streams import Stream
+from toc_opt.deadline import Deadline
 from toc_opt.planning.blocks import Compiled
-from toc_opt.watch import Watch
 
 
 class _Points:
@@ -57,7 +57,7 @@ class Upper:
         ]
 
     @classmethod
-    def informed(cls, model: Compiled, watch: Watch) -> "Upper | None":
+    def informed(cls, model: Compiled, deadline: Deadline) -> "Upper | None":
         """Return the fast informed bound, if a finite one can be proved in time.
 
         Raises as `InformedBound.bounds` does.
@@ -65,11 +65,16 @@ class Upper:
         dynamics, known = model.dynamics, None
         full, reward = dynamics.full, Stream(dynamics.reward)
         with suppress(GainingLoopError):  # the informed agent may not be able to follow it
-            known = optimise(full, reward, watch.part(0.6))
-        if known and known.ceiling is not None and watch.over and not full.criterion.open_ended:
+            known = optimise(full, reward, deadline.part(0.6))
+        if (
+            known
+            and known.ceiling is not None
+            and deadline.passed
+            and not full.criterion.open_ended
+        ):
             return cls(model, full.ahead(known.ceiling))
         bounds = InformedBound(full, model.arrivals()).bounds(
-            reward, watch.part(0.2), 1e-7 * dynamics.finest, known
+            reward, deadline.part(0.2), 1e-7 * dynamics.finest, known
         )
         ahead = deque(bounds, maxlen=1)[0].ahead
         return None if ahead is None else cls(model, ahead)

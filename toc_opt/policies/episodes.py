@@ -10,12 +10,12 @@ from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import STEPS, Constraint, Stream
 from toc_opt.core.world import World
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.problems.constraints import asks
 from toc_opt.problems.problem import budgeted
 from toc_opt.sampling import Sampler
 from toc_opt.tables.table import Labels, Table
-from toc_opt.watch import Watch
 
 MOST_LOG_ROWS = 50_000_000
 
@@ -63,7 +63,7 @@ def run_episodes(
     steps: int,
     seed: int = 0,
     log: bool = False,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> Episodes:
     """Run seeded episodes, for so many steps at most or until the clock runs out."""
     core, table, random = exact.core, exact.table, np.random.default_rng(seed)
@@ -76,7 +76,7 @@ def run_episodes(
         episode, pair = episode[pair < core.pairs], pair[pair < core.pairs]
         if not len(pair):
             break
-        if step and clock and clock.over:
+        if step and clock and clock.passed:
             steps = step
             break
         state = core.pair_state[pair]
@@ -138,7 +138,7 @@ def _log(exact: Evaluation, *columns: np.ndarray) -> Table:
     )
 
 
-def typical_overruns(exact: Evaluation, budget: float, clock: Watch | None = None) -> Episodes:
+def typical_overruns(exact: Evaluation, budget: float, clock: Deadline | None = None) -> Episodes:
     """Return a short run that shows how often the averages are exceeded.
 
     Where episodes never end, it lasts as many steps as the discount makes them worth, or 100.

@@ -10,13 +10,13 @@ from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.long_run import LongRun
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Stream
+from toc_opt.deadline import Deadline
 from toc_opt.policies.episodes import MOST_LOG_ROWS, Episodes, refuse_log_of, run_episodes
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.constraints import asks
 from toc_opt.problems.problem import Problem
 from toc_opt.sampling import Interval, mean_interval, steps_to_run
 from toc_opt.tables.table import Table
-from toc_opt.watch import Watch
 
 _TRIAL_EPISODES = 200
 _LONG_RUN_STEPS = 1000
@@ -99,7 +99,7 @@ def check_log_size(
     policy: Policy | None,
     episodes: int,
     steps: int | None,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> None:
     """Refuse an oversized log before it is simulated.
 
@@ -127,7 +127,7 @@ def simulate(
     budget: float | None = None,
     seed: int = 0,
     log: bool = False,
-    clock: Watch | None = None,
+    clock: Deadline | None = None,
 ) -> Simulation:
     """Run seeded episodes of a policy.
 
@@ -143,7 +143,7 @@ def simulate(
         To judge episodes by; by default the problem's.
     log : bool
         Keep every step.
-    clock : Watch, optional
+    clock : Deadline, optional
         Episodes are cut sooner at its deadline, or on Ctrl-C.
     """
     if log:

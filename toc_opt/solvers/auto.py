@@ -70,7 +70,7 @@ def answered(backend: str, task: Task) -> tuple[str, Answer, float | None]:
     answer, best = finished(task, answer)
     for other in ("highs", "local") if backend == "auto" and name == "dp" else ():
         stalled = best.table is None or (other == "highs" and answer.stop in ("failed", "limit"))
-        if stalled and not _settled(task, answer, best) and not task.settings.watch.over:
+        if stalled and not _settled(task, answer, best) and not task.settings.deadline.passed:
             name, (answer, best) = other, finished(task, table.run(other, task), answer)
     return name, answer, None
 
@@ -80,7 +80,7 @@ def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answe
     settings, core = task.settings, task.core
     table.check(name, task)
     relaxed = Task(
-        replace(core, deterministic=False), Settings(settings.watch.part(0.3), settings.gap)
+        replace(core, deterministic=False), Settings(settings.deadline.part(0.3), settings.gap)
     )
     loose, randomised = finished(relaxed, table.run(automatic(relaxed), relaxed))
     answer, best = finished(task, loose)
@@ -102,7 +102,7 @@ def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answe
             task,
             table.run(name, task),
             *[loose if chosen_here else replace(loose, bound=None)]
-            * (chosen_here or settings.watch.over),
+            * (chosen_here or settings.deadline.passed),
         )
     if (
         chosen_here
@@ -114,7 +114,7 @@ def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answe
         alone = replace(
             relaxed,
             core=replace(relaxed.core, open_query=silent),
-            settings=Settings(settings.watch.part(0.5)),
+            settings=Settings(settings.deadline.part(0.5)),
         )
         answer, best = finished(
             task, answer, replace(table.run(automatic(alone), alone), bound=None)

@@ -77,7 +77,7 @@ def _without_idle_loops(
         except NoValueError:
             return
         idle = unvisited & (answer.occupation.sum(axis=(1, 2)) > 1e-9) & ~closed
-        if not idle.any() or task.settings.watch.over:
+        if not idle.any() or task.settings.deadline.passed:
             return
         closed = closed | idle
         outside = Constraint("closed", "", Stream(by_query=closed[:, None].astype(float)), 0.0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray
 from toc_opt.core.informed import InformedBound
+from toc_opt.deadline import Deadline, Stop
 from toc_opt.models.beliefs import belief_size
 from toc_opt.parallel import one_blas_thread, usable_cores
 from toc_opt.solvers.bounds import informed, rlt_dual
@@ -19,7 +20,6 @@ from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.multistart import multistart
 from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.solvers.priced import dp
-from toc_opt.watch import Stop, Watch
 
 _MOST_LP_NONZEROS = 1_000_000
 _MOST_COPY_CELLS = 60_000_000
@@ -33,7 +33,7 @@ class _Run:
     """The state of one solve: the incumbent, and the best bound with its source."""
 
     def __init__(self, task: Task, threads: Executor | None) -> None:
-        self.task, self.threads, self.watch = task, threads, task.settings.watch
+        self.task, self.threads, self.deadline = task, threads, task.settings.deadline
         self.core, self.best = task.core, Incumbent(task.core)
         self.bound, self.source, self.nodes = np.inf, "", 0
         self._prices: tuple[float, FloatArray] | None = None
@@ -44,21 +44,21 @@ class _Run:
 
     @property
     def done(self) -> bool:
-        return self.closed or self.bound <= self.core.step_limit.floor or self.watch.over
+        return self.closed or self.bound <= self.core.step_limit.floor or self.deadline.passed
 
     def record(self, bound: float, source: str) -> None:
         if bound < self.bound:
             self.bound, self.source = bound, source
-        self.watch.report(self.best.reward, max(self.bound, self.best.reward))
+        self.deadline.report(self.best.reward, max(self.bound, self.best.reward))
 
     def prices(self) -> FloatArray:
         """Return the multipliers of the constraints at the incumbent."""
         if self._prices is None or self._prices[0] != self.best.reward:
             ascent = Ascent(
                 self.core,
-                Watch(max(0.1 * self.watch.remaining, 0.2))
-                if self.watch.remaining < 2
-                else self.watch.part(0.1),
+                Deadline(max(0.1 * self.deadline.remaining, 0.2))
+                if self.deadline.remaining < 2
+                else self.deadline.part(0.1),
             )
             if self.best.table and self.core.rows:
                 self.best.offer(ascent.climb(self.best.table))
@@ -67,13 +67,13 @@ class _Run:
 
     def climb(self, numbers: range, fraction: float) -> None:
         if not self.done:
-            multistart(self.task, self.best, numbers, self.watch.part(fraction), self.bound)
+            multistart(self.task, self.best, numbers, self.deadline.part(fraction), self.bound)
 
     @cached_property
     def _informed(self) -> InformedBound:
         return InformedBound(self.core.mdp)
 
-    def informed(self, watch: Watch, sweeps: float = np.inf) -> None:
+    def informed(self, deadline: Deadline, sweeps: float = np.inf) -> None:
         """Record the cheap bound, without prices and then, if time is left, with them."""
         evaluation = self.best.evaluation
         allowance = (
@@ -86,29 +86,29 @@ class _Run:
             before, bound = self.bound, np.inf
             for sweep, bound in enumerate(
                 informed.informed_bounds(
-                    self._informed, self.core, factor * prices, allowance, watch
+                    self._informed, self.core, factor * prices, allowance, deadline
                 ),
                 1,
             ):
                 self.record(bound, informed.SOURCE)
                 if sweep >= sweeps:
                     return
-            if watch.over or self.closed or before <= bound < np.inf:
+            if deadline.passed or self.closed or before <= bound < np.inf:
                 return
 
-    def rlt(self, iterations: int, watch: Watch) -> rlt_dual.Certificate | None:
+    def rlt(self, iterations: int, deadline: Deadline) -> rlt_dual.Certificate | None:
         """Record the RLT bound, in runs of growing length that start with `iterations`."""
         prices = self.prices()
         if self.done or self.best.evaluation is None:
             return None
         dual = rlt_dual.RltDual(self.best.evaluation, prices)
         while True:
-            dual.improve(iterations, watch.part(0.97), self.threads)
-            certificate = dual.certificate(self.watch, self.threads)
+            dual.improve(iterations, deadline.part(0.97), self.threads)
+            certificate = dual.certificate(self.deadline, self.threads)
             self.record(certificate.bound, "the RLT dual, certified by Bellman residuals")
             if (
                 self.done
-                or watch.remaining < 0.1 * watch.elapsed
+                or deadline.remaining < 0.1 * deadline.elapsed
                 or iterations > 20_000
                 or self.rounds_fit
             ):
@@ -117,13 +117,13 @@ class _Run:
 
     @property
     def rounds_fit(self) -> bool:
-        return bool(_SECONDS_PER_ROUND * self.core.pairs**3 < self.watch.remaining / 2)
+        return bool(_SECONDS_PER_ROUND * self.core.pairs**3 < self.deadline.remaining / 2)
 
     def prove(self, starts: int) -> None:
-        core, watch = self.core, self.watch
+        core, deadline = self.core, self.deadline
         self.best.offer(starting_table(cautious(core)))
         # Even with no time left, a moment is spent on a bound that is worth having.
-        self.informed(Watch(max(min(watch.remaining / 3, 10.0), 1.0)), sweeps=1)
+        self.informed(Deadline(max(min(deadline.remaining / 3, 10.0), 1.0)), sweeps=1)
         few = min(3, starts)
         self.climb(range(few), 0.4)
         search = None
@@ -141,7 +141,7 @@ class _Run:
                     max(bound, core.step_limit.floor), "LP duals over belief ranges"
                 ),
             )
-            search.start(watch.part(0.3), tighten=self.rounds_fit)
+            search.start(deadline.part(0.3), tighten=self.rounds_fit)
         self.climb(range(few, starts), 0.05 if search else 0.3)
         if not self.done and (
             search is None
@@ -149,17 +149,17 @@ class _Run:
             or core.criterion.average
             or core.criterion.open_ended
         ):
-            self.informed(watch.part(0.5 if rlt_dual.size(core) <= _MOST_COPY_CELLS else 0.9))
+            self.informed(deadline.part(0.5 if rlt_dual.size(core) <= _MOST_COPY_CELLS else 0.9))
         if (
             not self.done
             and core.pairs >= _PAIRS_WORTH_COPIES
             and rlt_dual.size(core) <= _MOST_COPY_CELLS
         ):
-            certificate = self.rlt(500, watch.part(1.0))
+            certificate = self.rlt(500, deadline.part(1.0))
             if search and certificate and not self.done:
                 search.add(certificate)
         if search and not self.done:
-            search.run(watch, lambda: self.done)
+            search.run(deadline, lambda: self.done)
         self.nodes = search.nodes if search else 0
 
 
@@ -171,11 +171,11 @@ def solve(task: Task) -> Answer:
     with ThreadPoolExecutor(usable_cores()) as threads, one_blas_thread():
         run = _Run(task, threads if task.core.pairs >= _PAIRS_WORTH_THREADS else None)
         run.prove(starts)
-        prices = run.prices() if run.best.table and not run.watch.interrupted else None
+        prices = run.prices() if run.best.table and not run.deadline.interrupted else None
     stop: Stop = "infeasible" if run.bound == -np.inf else "converged"
     if not run.closed and stop == "converged":  # the last step leaves a little time to certify
-        late = run.watch.remaining < run.watch.elapsed / 5
-        stop = run.watch.stop("time_limit" if late else "limit")
+        late = run.deadline.remaining < run.deadline.elapsed / 5
+        stop = run.deadline.stop("time_limit" if late else "limit")
     return Answer(
         stop=stop,
         formulation="policy space",

@@ -12,8 +12,8 @@ from toc_opt.core.linear import NoValueError
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
+from toc_opt.deadline import Deadline
 from toc_opt.solvers.local.starts import as_if_fresh
-from toc_opt.watch import Watch
 
 _NOISE = 1e-7
 _ROUNDING = 1e-12
@@ -146,7 +146,7 @@ class Incumbent:
             evaluation.yardstick.resolution / 20 / evaluation.steps
         )
         plan = optimise(
-            as_if_fresh(core).mdp, core.reward + Stream(by_query=-costs), Watch(1.0), 0.0
+            as_if_fresh(core).mdp, core.reward + Stream(by_query=-costs), Deadline(1.0), 0.0
         ).course.strategy
         return PolicyTable(
             one_hot(plan.query, len(core.queries)), one_hot(plan.action, core.shape[2])
@@ -183,7 +183,7 @@ class Incumbent:
             return evaluation
         from toc_opt.solvers.local.ascent import Ascent
 
-        moved = Ascent(core, Watch(1.0)).climb(table, min(1.0, 1e3 * excess), np.inf)
+        moved = Ascent(core, Deadline(1.0)).climb(table, min(1.0, 1e3 * excess), np.inf)
         evaluation = Evaluation(core, moved or table)
         return evaluation if self._excess(evaluation) <= _ROUNDING else None
 

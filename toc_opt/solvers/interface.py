@@ -7,8 +7,8 @@ from typing import Any
 from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
+from toc_opt.deadline import Stop
 from toc_opt.solvers.adapters import Settings
-from toc_opt.watch import Stop
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ import numpy as np
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.linear import NoValueError
+from toc_opt.deadline import Deadline
 from toc_opt.models.catalogue import formulation_of
 from toc_opt.models.occupation import Formulation
 from toc_opt.parallel import one_blas_thread, results_in_order
@@ -18,11 +19,10 @@ from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.starts import starting_table
 from toc_opt.solvers.priced import dp
-from toc_opt.watch import Watch
 
 
 def _bound(
-    formulation: Formulation, result: Result, watch: Watch
+    formulation: Formulation, result: Result, deadline: Deadline
 ) -> tuple[float | None, str | None]:
     """Return the bound on the problem that a result proves, and what it rests on."""
     core, bound = formulation.core, math.inf if result.bound is None else result.bound
@@ -32,14 +32,14 @@ def _bound(
         bound = max(bound, core.step_limit.floor)
     claimed = -math.inf if result.point is None else formulation.program.objective @ result.point
     weak = not bound - claimed <= 1e-7 * abs(bound) or bound == math.inf
-    if formulation.name == "lp" and weak and bound > -math.inf and not watch.over:
+    if formulation.name == "lp" and weak and bound > -math.inf and not deadline.passed:
         # Residuals in the LP's dual count for every step, however many. The MDP needs only prices.
         prices = (
             np.zeros(len(core.rows)) if result.duals is None else formulation.prices(result.duals)
         )
         if (
             result.stop in ("converged", "infeasible")
-            and (priced := dp.bound_at(core, prices, watch, result.stop == "infeasible")) < bound
+            and (priced := dp.bound_at(core, prices, deadline, result.stop == "infeasible")) < bound
         ):
             return priced, dp.SOURCE
     return (None, None) if bound == math.inf else (bound, result.bound_source)
@@ -47,9 +47,9 @@ def _bound(
 
 def solve_formulation(adapter: str, formulation: Formulation, settings: Settings) -> Answer:
     """Solve a formulation once."""
-    built, name, criterion = settings.watch.elapsed, formulation.name, formulation.core.criterion
+    built, name, criterion = settings.deadline.elapsed, formulation.name, formulation.core.criterion
     result = solve_program(adapter, formulation.program, settings, called=f"the formulation {name}")
-    bound, source = _bound(formulation, result, settings.watch)
+    bound, source = _bound(formulation, result, settings.deadline)
     answer = Answer(
         stop=result.stop,
         formulation=name,
@@ -110,7 +110,7 @@ def _with_interior(core: Core) -> Core:
 
 
 def _from_start(
-    adapter: str, task: Task, formulation: Formulation | None, number: int, watch: Watch
+    adapter: str, task: Task, formulation: Formulation | None, number: int, deadline: Deadline
 ) -> Answer:
     formulation, start = formulation or formulation_of(task.core, task.formulation), None
     with suppress(NoValueError):
@@ -118,10 +118,10 @@ def _from_start(
             start = formulation.point(
                 Evaluation(task.core, starting_table(task.core, task.settings.seed, number))
             )
-    load_adapter(adapter, watch)  # and with it the BLAS that is to be limited
+    load_adapter(adapter, deadline)  # and with it the BLAS that is to be limited
     with one_blas_thread(rescan=True):
         return solve_formulation(
-            adapter, formulation, replace(task.settings, watch=watch, start=start)
+            adapter, formulation, replace(task.settings, deadline=deadline, start=start)
         )
 
 
@@ -141,12 +141,14 @@ def solve_from_starts(adapter: str, task: Task) -> Answer:
     for answer in results_in_order(
         partial(_from_start, adapter, portable, shared),
         range(starts),
-        settings.watch,
+        settings.deadline,
         settings.executor,
     ):
         if best.offer(answer.table) or chosen is None:
             chosen = answer
-            settings.watch.report(best.reward, None)
+            settings.deadline.report(best.reward, None)
     if chosen is None:
-        return Answer(stop=settings.watch.stop("failed"), formulation=task.formulation or "product")
-    return replace(chosen, stop=settings.watch.stop(chosen.stop))
+        return Answer(
+            stop=settings.deadline.stop("failed"), formulation=task.formulation or "product"
+        )
+    return replace(chosen, stop=settings.deadline.stop(chosen.stop))

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from toc_opt.core.informed import InformedBound
+from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, NotInstalledError
 from toc_opt.models.catalogue import formulation_of
 from toc_opt.models.moments import estimate
@@ -17,7 +18,6 @@ from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.starts import starting_table
 from toc_opt.solvers.outside import solve_formulation
-from toc_opt.watch import Watch
 
 # Beyond these sizes a first-order method is quicker.
 _MOST_DENSE = {"MOSEK": 3e7, "CLARABEL": 3e5}
@@ -30,13 +30,13 @@ def _solve(adapter: str, name: str, task: Task, settings: Settings) -> Answer:
 
     A fresh problem needs no relaxing, so its exact LP is solved instead.
     """
-    core, watch = task.core, settings.watch
+    core, deadline = task.core, settings.deadline
     formulation = formulation_of(core, "lp" if core.fresh else name)
-    built, best = watch.elapsed, Incumbent(core)
-    answer = solve_formulation(adapter, formulation, replace(settings, watch=watch.part(0.9)))
+    built, best = deadline.elapsed, Incumbent(core)
+    answer = solve_formulation(adapter, formulation, replace(settings, deadline=deadline.part(0.9)))
     best.offer(answer.table)
     start = answer.table if answer.table and best.table else starting_table(core)
-    climbing = Watch(_LAST_SECONDS) if watch.remaining < _LAST_SECONDS else watch.part(1.0)
+    climbing = Deadline(_LAST_SECONDS) if deadline.remaining < _LAST_SECONDS else deadline.part(1.0)
     best.offer(start)
     best.offer(Ascent(core, climbing).climb(start))
     answer = replace(answer, table=best.table, build_seconds=built)
@@ -44,7 +44,7 @@ def _solve(adapter: str, name: str, task: Task, settings: Settings) -> Answer:
     if (answer.stop != "converged" or answer.bound is None) and not core.fresh:
         free = np.zeros(len(core.rows))
         crude = next(
-            informed_bounds(InformedBound(core.mdp), core, free, 0, Watch(_LAST_SECONDS)), np.inf
+            informed_bounds(InformedBound(core.mdp), core, free, 0, Deadline(_LAST_SECONDS)), np.inf
         )
         if crude < (np.inf if answer.bound is None else answer.bound):
             return replace(answer, bound=crude, bound_source=SOURCE)

@@ -100,8 +100,8 @@ def _settle_commas(table: str, columns: dict[str, Any]) -> None:
     import pyarrow.compute as pc
 
     def having(mark: str) -> list[Any]:
-        found = (c.filter(pc.match_substring(c, mark)) for c in texts.values())
-        return [pc.utf8_trim_whitespace(cells) for cells in found if len(cells)]
+        marked = (c.filter(pc.match_substring(c, mark)) for c in texts.values())
+        return [pc.utf8_trim_whitespace(cells) for cells in marked if len(cells)]
 
     if not (commas := having(",")):
         return

@@ -40,15 +40,15 @@ def read_table(source: Any, schema: Schema) -> Table:
             if isinstance(source, Mapping)
             else getattr(source, "column_names", source.columns)
         )
-        found = schema.locate(header)
-        columns_ = {name: partial(_column, source[header[at]]) for name, at in found.items()}
+        located = schema.locate(header)
+        columns_ = {name: partial(_column, source[header[at]]) for name, at in located.items()}
         return assemble(schema, columns_, escaped=False)
     raise InputError(f"{schema.name}: expected a data frame or a path, not {type(source).__name__}")
 
 
 def from_rows(header: Sequence[Any], rows: Sequence[Any], schema: Schema) -> Table:
     """Return the table with this header and these rows."""
-    found = schema.locate(header)
+    located = schema.locate(header)
     rows = [row for row in rows if row != []]
     for row in rows:
         if (
@@ -57,7 +57,7 @@ def from_rows(header: Sequence[Any], rows: Sequence[Any], schema: Schema) -> Tab
             or any(isinstance(cell, list | dict) for cell in row)
         ):
             raise InputError(f"{schema.name}: the row {row!r} does not fit the columns {header}")
-    columns = {name: partial(_cells, rows, at) for name, at in found.items()}
+    columns = {name: partial(_cells, rows, at) for name, at in located.items()}
     return assemble(schema, columns, escaped=False)
 
 
@@ -97,7 +97,7 @@ def _csv(path: Path, schema: Schema) -> Table:
         if line.strip()
     ]
     header, at, separator = max(readings, key=lambda reading: _recognised(reading[0], schema))
-    found = schema.locate(header)
+    located = schema.locate(header)
     ragged: list[str] = []
 
     def uneven(row: Any) -> str:
@@ -122,7 +122,7 @@ def _csv(path: Path, schema: Schema) -> Table:
                 ),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=[str(position) for position in found.values()],
+                    include_columns=[str(position) for position in located.values()],
                 ),
             )
         except pa.ArrowException as error:
@@ -139,7 +139,7 @@ def _csv(path: Path, schema: Schema) -> Table:
     _check_rows(len(data), schema)
     columns = dict(zip(data.column_names, data.columns, strict=True))
     del data
-    return assemble(schema, {n: partial(columns.pop, str(at)) for n, at in found.items()}, True)
+    return assemble(schema, {n: partial(columns.pop, str(at)) for n, at in located.items()}, True)
 
 
 def _parquet(path: Path, schema: Schema) -> Table:
@@ -156,8 +156,8 @@ def _parquet(path: Path, schema: Schema) -> Table:
                 with pq.ParquetFile(path) as own:  # one reader cannot serve two threads
                     return own.read([header[at]]).column(0)
 
-            found = schema.locate(header)
-            return assemble(schema, {n: partial(column, at) for n, at in found.items()}, False)
+            located = schema.locate(header)
+            return assemble(schema, {n: partial(column, at) for n, at in located.items()}, False)
     except pa.ArrowInvalid as error:
         raise InputError(f"{schema.name}: not a readable Parquet file: {error}") from None
 
@@ -181,7 +181,7 @@ def _excel(path: Path, schema: Schema) -> Table:
                 headers.append((_recognised(best[1], schema), sheet, *best))
         if not headers:
             raise InputError(f"{schema.name}: the workbook is empty")
-        score, sheet, at, header = max(headers, key=lambda found: found[0])
+        score, sheet, at, header = max(headers, key=lambda candidate: candidate[0])
         schema.locate(header)
         if len(rivals := [other.title for fit, other, *_ in headers if fit == score]) > 1:
             raise InputError(f"{schema.name}: the sheets {rivals} all hold such a table; keep one")

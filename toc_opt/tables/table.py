@@ -90,11 +90,11 @@ class Labels:
             import pyarrow.compute as pc
 
             names, known = (pa.array(texts, pa.large_string()) for texts in (self.names, known))
-            found = pc.index_in(names, value_set=known).fill_null(-1).to_numpy()
+            positions = pc.index_in(names, value_set=known).fill_null(-1).to_numpy()
         else:
             position = {name: i for i, name in enumerate(known)}
-            found = [position.get(name, -1) for name in self.names]
-        return np.asarray(found, dtype=np.int32)[self.codes]
+            positions = [position.get(name, -1) for name in self.names]
+        return np.asarray(positions, dtype=np.int32)[self.codes]
 
 
 @dataclass(frozen=True)
@@ -130,20 +130,20 @@ class Schema:
     def locate(self, header: Sequence[Any]) -> dict[str, int]:
         """Return the position of each column in a header row."""
         headings = self.headings()
-        found: dict[str, int] = {}
+        positions: dict[str, int] = {}
         for position, cell in enumerate(header):
             name = headings.get(fold(cell))
-            if name in found:
+            if name in positions:
                 raise InputError(f"{self.name}: the column {name!r} appears twice")
             if name is not None:
-                found[name] = position
+                positions[name] = position
             elif fold(cell) and not self.others:
                 raise InputError(f"{self.name}: {unknown('column', label(cell), list(headings))}")
         for heading, name in headings.items():
-            if name not in found and (name not in self.optional or name in self.renamed):
+            if name not in positions and (name not in self.optional or name in self.renamed):
                 present = ", ".join(filter(None, map(label, header)))[:300]
                 raise InputError(f"{self.name}: no column {heading!r} among: {present}")
-        return found
+        return positions
 
 
 def fold(heading: Any) -> str:
@@ -184,12 +184,12 @@ class Table:
 
     def positions(self, column: str, known: Sequence[str], hint: str = "") -> IntArray:
         """Return where each label of a column stands in `known`; refuse any other label."""
-        found = self.labels[column].positions(known)
-        if len(found) and found.min() < 0:
-            row = int(found.argmin())
+        positions = self.labels[column].positions(known)
+        if len(positions) and positions.min() < 0:
+            row = int(positions.argmin())
             error = unknown(column, self.labels[column].at(row), known)
             raise InputError(f"{self.name}: in the row {self.describe(row)}: {error}{hint}")
-        return found
+        return positions
 
     def to_frame(self) -> Any:
         """Return a pandas data frame."""

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from toc_opt.deadline import Stop
 from toc_opt.errors import InputError, NotInstalledError
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters.interface import Result, Settings
 from toc_opt.solvers.adapters.trust import smallest_number
-from toc_opt.watch import Stop
 
 SCIP_STOPS: dict[str, Stop] = {
     "optimal": "converged",
@@ -132,7 +132,7 @@ class Dialect:
         if self.gap and program.branching and not spelled(*self.gap):
             options[self.gap[0]] = min(settings.gap / 2, 1.0)
         options |= given
-        if self.seconds and (seconds := max(0.95 * settings.watch.remaining, 0.01)) < 1e9:
+        if self.seconds and (seconds := max(0.95 * settings.deadline.remaining, 0.01)) < 1e9:
             name = spelled(*self.seconds) or self.seconds[0]
             try:
                 if not 0 < float(options.get(name, math.inf)) < seconds:
@@ -218,10 +218,10 @@ def failure(name: str, error: Exception, settings: Settings) -> Result:
     text = " ".join(str(error).split())
     if any(word in text.lower() for word in ("licens", "licenc", "community edition")):
         raise NotInstalledError(f"{name} has no licence for this program: {text}") from None
-    if settings.options and not settings.watch.over:
+    if settings.options and not settings.deadline.passed:
         options = dict(settings.options)
         raise InputError(f"{name} failed with the options {options}: {text}") from None
-    return Result(settings.watch.stop("failed"), f"{type(error).__name__}: {text}")
+    return Result(settings.deadline.stop("failed"), f"{type(error).__name__}: {text}")
 
 
 def within_gap(value: float | None, gap: float) -> float | None:

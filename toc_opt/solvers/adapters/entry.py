@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from toc_opt.deadline import Progress
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters import trust
@@ -12,7 +13,6 @@ from toc_opt.solvers.adapters.interface import Result, Settings
 from toc_opt.solvers.adapters.running import run
 from toc_opt.solvers.adapters.scaling import Centred, Scaled
 from toc_opt.solvers.adapters.table import ADAPTERS
-from toc_opt.watch import Progress
 
 _MOST_UNITS = 4
 _OWN_PROOF = "the solver's own proof, with an allowance for its tolerances"
@@ -48,9 +48,9 @@ def solve_program(
     known = relaxed.bound if relaxed else None
 
     def report(seen: Progress) -> None:
-        settings.watch.report(seen.value, known if seen.bound is None else seen.bound)
+        settings.deadline.report(seen.value, known if seen.bound is None else seen.bound)
 
-    reporting = replace(settings, watch=settings.watch.relayed(report))
+    reporting = replace(settings, deadline=settings.deadline.relayed(report))
     result = _in_fitting_units(adapter, program, reporting)
     # HiGHS on an LP is its own relaxation, and a cone's bound is far tighter than a linear one.
     relaxable = not program.cones and not (adapter == "highs" and program.linear)
@@ -84,7 +84,7 @@ def _relaxation(program: Program, settings: Settings) -> Result:
     rows = [block for block in program.rows if not block.products]
     if not rows:
         return Result("failed", "no row is linear")
-    plain = Settings(settings.watch.part(0.5), settings.gap)
+    plain = Settings(settings.deadline.part(0.5), settings.gap)
     result = _in_fitting_units("highs", Program(program.objective, columns, rows), plain)
     return replace(result, bound_source=f"the linear relaxation: {result.bound_source}")
 
@@ -103,7 +103,7 @@ def _in_fitting_units(adapter: str, program: Program, settings: Settings) -> Res
 
     units = [centred.first_unit()]
     best = latest = _once(adapter, scaled := centred.in_units_of(units[0]), settings)
-    while len(units) < _MOST_UNITS and latest.point is not None and not settings.watch.over:
+    while len(units) < _MOST_UNITS and latest.point is not None and not settings.deadline.passed:
         unit, incurred = centred.unit_at(latest.point), latest.point[scaled.capped].any()
         repeated = any(1 / 1.5 < unit / tried < 1.5 for tried in units)
         misfit = incurred or unit < units[-1] / 100
@@ -121,12 +121,14 @@ def _once(adapter: str, scaled: Scaled, settings: Settings) -> Result:
     doubt = trust.doubt(scaled.program, settings.options) if program.branching else None
 
     def report(seen: Progress) -> None:
-        settings.watch.report(
+        settings.deadline.report(
             None if seen.value is None else scaled.value(seen.value),
             None if seen.bound is None or doubt else scaled.value(seen.bound),
         )
 
-    claim = run(adapter, scaled.program, replace(settings, watch=settings.watch.relayed(report)))
+    claim = run(
+        adapter, scaled.program, replace(settings, deadline=settings.deadline.relayed(report))
+    )
     result = _with_checked_bound(program, scaled.unscaled(claim))
     if result.bound is not None or claim.bound is None or not claim.bound < math.inf:
         return result

@@ -6,10 +6,10 @@ import highspy
 import numpy as np
 
 from toc_opt.arrays import FloatArray, Sparse
+from toc_opt.deadline import Deadline, Stop
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters.interface import Result, Settings
-from toc_opt.watch import Stop, Watch
 
 STOPS: dict[str, Stop] = {
     "kOptimal": "converged",
@@ -96,11 +96,11 @@ def best_method(program: Program) -> str:
     return "ipm" if program.matrix.nnz > 20_000 and program.linear else "choose"
 
 
-def heed(highs: Any, watch: Watch) -> None:
+def heed(highs: Any, deadline: Deadline) -> None:
     """Make a run stop on Ctrl-C, which HiGHS would otherwise put off until its end."""
 
     def check(event: Any) -> None:
-        if watch.interrupted:
+        if deadline.interrupted:
             event.interrupt()
 
     for callback in (highs.cbSimplexInterrupt, highs.cbIpmInterrupt, highs.cbMipInterrupt):
@@ -120,7 +120,7 @@ def _so_far(search: Any) -> Result:
 
 def solve(program: Program, settings: Settings) -> Result:
     """Solve an LP or a mixed-integer program."""
-    highs, watch, integer = holding(program), settings.watch, bool(program.integer.any())
+    highs, deadline, integer = holding(program), settings.deadline, bool(program.integer.any())
     chosen = {
         "mip_rel_gap": min(settings.gap / 2, 1e9),
         "mip_abs_gap": 0.0,
@@ -135,11 +135,13 @@ def solve(program: Program, settings: Settings) -> Result:
             **settings.options,
         },
     )
-    heed(highs, watch)
-    highs.cbMipInterrupt.subscribe(lambda event: watch.report(None, event.data_out.mip_dual_bound))
-    if keep := watch.keep:
+    heed(highs, deadline)
+    highs.cbMipInterrupt.subscribe(
+        lambda event: deadline.report(None, event.data_out.mip_dual_bound)
+    )
+    if keep := deadline.keep:
         highs.cbMipImprovingSolution.subscribe(lambda event: keep(_so_far(event.data_out)))
-    stop = run(highs, min(watch.remaining, highs.getOptions().time_limit))
+    stop = run(highs, min(deadline.remaining, highs.getOptions().time_limit))
     message = highs.modelStatusToString(highs.getModelStatus())
     if stop == "infeasible":
         return Result(

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toc_opt.arrays import FloatArray
+from toc_opt.deadline import Deadline, Stop
 from toc_opt.errors import InputError, unknown
-from toc_opt.watch import Stop, Watch
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Settings:
         A point for a local solver to start from.
     """
 
-    watch: Watch
+    deadline: Deadline
     gap: float = 1e-4
     options: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0

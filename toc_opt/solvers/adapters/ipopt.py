@@ -7,10 +7,10 @@ import cyipopt
 import numpy as np
 
 from toc_opt.arrays import FloatArray, entry_rows
+from toc_opt.deadline import Deadline, Stop
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters.interface import Result, Settings
-from toc_opt.watch import Stop, Watch
 
 STOPS: dict[int, Stop] = {
     0: "local_optimum",
@@ -33,8 +33,8 @@ _DEFAULTS = {
 class Derivatives:
     """The callbacks of cyipopt, which minimises. Rows are quadratic, so all are closed forms."""
 
-    def __init__(self, program: Program, watch: Watch) -> None:
-        self.program, self.watch, self.terms = program, watch, program.products
+    def __init__(self, program: Program, deadline: Deadline) -> None:
+        self.program, self.deadline, self.terms = program, deadline, program.products
         matrix, terms, width = program.matrix, self.terms, len(program.objective)
         rows = np.concatenate([entry_rows(matrix), terms.row, terms.row]).astype(np.int64)
         cells, self._cell = np.unique(
@@ -75,7 +75,7 @@ class Derivatives:
 
     def intermediate(self, *_: Any) -> bool:
         """Stop on time or Ctrl-C; this works on Ipopt versions without a wall-clock option."""
-        return not self.watch.over
+        return not self.deadline.passed
 
 
 def _set_option(solver: Any, name: str, value: Any) -> None:
@@ -106,7 +106,7 @@ def solve(program: Program, settings: Settings) -> Result:
     solver = cyipopt.Problem(
         width,
         len(program.limit),
-        Derivatives(program, settings.watch),
+        Derivatives(program, settings.deadline),
         np.zeros(width),
         np.minimum(program.upper, 1e20),
         np.where(program.equal & ~idle, program.limit, -1e20),
@@ -117,7 +117,7 @@ def solve(program: Program, settings: Settings) -> Result:
     point, info = solver.solve(
         np.minimum(program.upper, 0.1) if settings.start is None else settings.start
     )
-    stop = settings.watch.stop(STOPS.get(info["status"], "failed"))
+    stop = settings.deadline.stop(STOPS.get(info["status"], "failed"))
     return Result(
         stop,
         info["status_msg"].decode(),

@@ -11,12 +11,12 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import NotInstalledError
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters.interface import Result, Settings
 from toc_opt.solvers.adapters.silence import silenced
 from toc_opt.solvers.adapters.table import ADAPTERS
-from toc_opt.watch import Progress, Watch
 
 if TYPE_CHECKING:
     from toc_opt.worker import Worker
@@ -37,12 +37,12 @@ def _close_idle() -> None:
         _idle.pop().close()
 
 
-def _import(adapter: str, _: Watch) -> None:
+def _import(adapter: str, _: Deadline) -> None:
     import_module(f"{__package__}.{adapter}")
 
 
 @contextmanager
-def _loaded_worker(adapter: str, watch: Watch) -> Iterator["Worker"]:
+def _loaded_worker(adapter: str, deadline: Deadline) -> Iterator["Worker"]:
     from toc_opt.worker import Worker
 
     worker = None
@@ -52,19 +52,19 @@ def _loaded_worker(adapter: str, watch: Watch) -> Iterator["Worker"]:
     if worker is None or not worker.alive:
         worker = Worker()
     try:
-        worker.run(partial(_import, adapter), watch)
+        worker.run(partial(_import, adapter), deadline)
         yield worker
     finally:
         if worker.alive:
             _idle.append(worker)
 
 
-def load_adapter(adapter: str, watch: Watch) -> None:
+def load_adapter(adapter: str, deadline: Deadline) -> None:
     """Import an adapter where it will run, so that a solve's time does not include that."""
     if ADAPTERS[adapter].most_convex:
-        _import(adapter, watch)
+        _import(adapter, deadline)
     else:
-        with _loaded_worker(adapter, watch):
+        with _loaded_worker(adapter, deadline):
             pass
 
 
@@ -74,12 +74,12 @@ def _free_highs_threads() -> None:
         highspy.Highs.resetGlobalScheduler(True)
 
 
-def _solve(adapter: str, program: Program, settings: Settings, watch: Watch) -> Result:
+def _solve(adapter: str, program: Program, settings: Settings, deadline: Deadline) -> Result:
     solve = import_module(f"{__package__}.{adapter}").solve
     if settings.options:
         _free_highs_threads()
     try:
-        result: Result = solve(program, replace(settings, watch=watch))
+        result: Result = solve(program, replace(settings, deadline=deadline))
     finally:
         if settings.options:
             _free_highs_threads()
@@ -91,36 +91,36 @@ def _here(adapter: str, program: Program, settings: Settings) -> Result:
 
         def report(seen: Progress) -> None:
             with aloud():
-                settings.watch.report(seen.value, seen.bound)
+                settings.deadline.report(seen.value, seen.bound)
 
-        return _solve(adapter, program, settings, settings.watch.relayed(report))
+        return _solve(adapter, program, settings, settings.deadline.relayed(report))
 
 
 def _in_worker(adapter: str, program: Program, settings: Settings) -> Result:
     from toc_opt.worker import CrashedError, KilledError
 
-    watch, allowed = settings.watch, settings.watch.remaining
-    if watch.interrupted:
+    deadline, allowed = settings.deadline, settings.deadline.remaining
+    if deadline.interrupted:
         return Result("interrupted", "the solver was not started")
     work = partial(_solve, adapter, program, replace(settings, executor=None))
     worker = None
     try:
-        with _loaded_worker(adapter, watch) as worker:
+        with _loaded_worker(adapter, deadline) as worker:
             worker.echo = bool(settings.options)
-            overtime = min(max(0.15 * watch.remaining, 0.3), 10.0)
-            result = worker.run(work, watch, overtime=overtime, patience=_PATIENCE)
+            overtime = min(max(0.15 * deadline.remaining, 0.3), 10.0)
+            result = worker.run(work, deadline, overtime=overtime, patience=_PATIENCE)
     except KilledError:
         result = Result("failed", "the solver did not stop when asked, and was killed")
     except CrashedError as error:
         # Xpress, for one, ends its process on Ctrl-C.
         ended = "the solver ended when asked to stop"
-        result = Result("failed", ended if watch.over else f"the solver crashed with {error}")
+        result = Result("failed", ended if deadline.passed else f"the solver crashed with {error}")
     if worker and worker.kept and not worker.alive:
         result = replace(worker.kept, stop=result.stop, message=result.message)
-    if result.stop == "limit" and watch.remaining < 0.1 * allowed:
-        return replace(result, stop=watch.stop("time_limit"))  # some do not say which limit
+    if result.stop == "limit" and deadline.remaining < 0.1 * allowed:
+        return replace(result, stop=deadline.stop("time_limit"))  # some do not say which limit
     finished = result.stop in ("converged", "infeasible", "local_optimum")
-    return result if finished else replace(result, stop=watch.stop(result.stop))
+    return result if finished else replace(result, stop=deadline.stop(result.stop))
 
 
 def _portable(settings: Settings) -> bool:

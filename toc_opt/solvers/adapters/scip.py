@@ -6,14 +6,14 @@ import numpy as np
 import pyscipopt
 from pyscipopt.scip import Expr, Term
 
+from toc_opt.deadline import Deadline, Stop
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters.dialects import DIALECTS, SCIP_STOPS
 from toc_opt.solvers.adapters.interface import Result, Settings
-from toc_opt.watch import Stop, Watch
 
 
-def _built(program: Program, watch: Watch) -> tuple[Any, list[Any]] | None:
+def _built(program: Program, deadline: Deadline) -> tuple[Any, list[Any]] | None:
     """Return the model and its variables, or None if time runs out first."""
     model = pyscipopt.Model()
     model.hideOutput()
@@ -27,7 +27,7 @@ def _built(program: Program, watch: Watch) -> tuple[Any, list[Any]] | None:
     matrix, terms = program.matrix, program.products
     quadratic = np.searchsorted(terms.row, np.arange(len(program.limit) + 1))
     for row, limit in enumerate(program.limit.tolist()):
-        if watch.over:
+        if deadline.passed:
             return None
         entries = slice(*matrix.indptr[row : row + 2])
         body = {
@@ -44,9 +44,9 @@ def _built(program: Program, watch: Watch) -> tuple[Any, list[Any]] | None:
 
 def solve(program: Program, settings: Settings) -> Result:
     """Solve to the gap, and return SCIP's best point and its own bound."""
-    watch = settings.watch
-    if (built := _built(program, watch)) is None:
-        return Result(watch.stop("time_limit"), "the model was not yet built")
+    deadline = settings.deadline
+    if (built := _built(program, deadline)) is None:
+        return Result(deadline.stop("time_limit"), "the model was not yet built")
     model, x = built
     options = DIALECTS["scip"].options(settings.options, settings, program)
     for name, value in {"randomization/randomseedshift": settings.seed % 2**31, **options}.items():
@@ -56,8 +56,8 @@ def solve(program: Program, settings: Settings) -> Result:
             raise InputError(f"SCIP rejects the option {name} = {value!r}") from None
 
     def bound() -> float:
-        found = model.getDualbound()
-        return float(found if abs(found) < 1e19 else np.sign(found) * np.inf)
+        claim = model.getDualbound()
+        return float(claim if abs(claim) < 1e19 else np.sign(claim) * np.inf)
 
     def result(stop: Stop, message: str) -> Result:
         best = model.getBestSol() if model.getNSols() else None
@@ -68,10 +68,12 @@ def solve(program: Program, settings: Settings) -> Result:
     def report(_: Any, event: Any) -> None:
         if not solving:  # SCIP also sends events while it frees its tree
             return
-        if watch.keep and event.getType() == events.BESTSOLFOUND:
-            watch.keep(result("limit", ""))
-        watch.report(model.getSolObjVal(model.getBestSol()) if model.getNSols() else None, bound())
-        if watch.interrupted:
+        if deadline.keep and event.getType() == events.BESTSOLFOUND:
+            deadline.keep(result("limit", ""))
+        deadline.report(
+            model.getSolObjVal(model.getBestSol()) if model.getNSols() else None, bound()
+        )
+        if deadline.interrupted:
             model.interruptSolve()
 
     events = pyscipopt.SCIP_EVENTTYPE
@@ -85,5 +87,5 @@ def solve(program: Program, settings: Settings) -> Result:
         solving = False
     status = model.getStatus()
     if status == "userinterrupt":
-        watch.interrupt()
+        deadline.interrupt()
     return result(SCIP_STOPS.get(status, "failed"), status)

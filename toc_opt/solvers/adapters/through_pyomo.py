@@ -10,12 +10,12 @@ import pyomo.environ as pyo
 from pyomo.common.log import LoggingIntercept
 from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
+from toc_opt.deadline import Stop
 from toc_opt.errors import NotInstalledError
 from toc_opt.models.program import Program
 from toc_opt.models.pyomo_model import point_of, pyomo_model, rows_of, variables_of
 from toc_opt.solvers.adapters.dialects import DIALECTS, Dialect, failure, own_bound, within_gap
 from toc_opt.solvers.adapters.interface import Result, Settings
-from toc_opt.watch import Stop
 
 STOPS: dict[str, Stop] = {
     "optimal": "converged",
@@ -89,7 +89,7 @@ def _outcome(
 
 def solve(program: Program, settings: Settings) -> Result:
     """Solve with the solver that `settings.solver` names."""
-    name, seconds = settings.solver, settings.watch.remaining
+    name, seconds = settings.solver, settings.deadline.remaining
     family = name.removeprefix("appsi_").partition("_")[0]
     solver, model = _solver(name), pyomo_model(program)
     variables = variables_of(model, program)

@@ -8,16 +8,16 @@ from toc_opt.core.core import Core
 from toc_opt.core.informed import InformedBound
 from toc_opt.core.linear import NoValueError
 from toc_opt.core.streams import priced
-from toc_opt.watch import Watch
+from toc_opt.deadline import Deadline
 
 SOURCE = "the fast informed bound"
 
 
 def informed_bounds(
-    informed: InformedBound, core: Core, prices: FloatArray, allowance: float, watch: Watch
+    informed: InformedBound, core: Core, prices: FloatArray, allowance: float, deadline: Deadline
 ) -> Iterator[float]:
     """Yield ever tighter bounds on all policies, or none if at these prices a loop gains."""
     reward, constant = priced(core.reward, core.rows, prices)
     with suppress(NoValueError):
-        for ceiling in informed.bounds(reward, watch, allowance):
+        for ceiling in informed.bounds(reward, deadline, allowance):
             yield ceiling.bound + constant

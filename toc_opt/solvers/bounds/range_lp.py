@@ -8,12 +8,12 @@ from scipy import sparse
 
 from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, scale_rows
 from toc_opt.core.core import Core
+from toc_opt.deadline import Deadline
 from toc_opt.models.beliefs import WIDENING, ChoiceSpread, belief_ranges
 from toc_opt.models.pairs import pair_layout
 from toc_opt.models.program import Program, Rows
 from toc_opt.solvers.adapters import highs
 from toc_opt.tables.table import Labels
-from toc_opt.watch import Watch
 
 Move = tuple[int, float, float]
 """A share, its new floor, and the slack with which that floor is proved."""
@@ -155,12 +155,14 @@ class RangeLP:
             solver.setBasis(basis)
         return solver
 
-    def _run(self, program: Program, objective: FloatArray, watch: Watch) -> tuple[float, Any]:
+    def _run(
+        self, program: Program, objective: FloatArray, deadline: Deadline
+    ) -> tuple[float, Any]:
         """Return a safe bound, minus infinity if provably infeasible, and the solution if any."""
-        stop = highs.run(self.solver, watch.remaining)
+        stop = highs.run(self.solver, deadline.remaining)
         if stop == "failed":
             self.solver.clearSolver()
-            stop = highs.run(self.solver, watch.remaining)
+            stop = highs.run(self.solver, deadline.remaining)
         if stop == "infeasible":
             ray = highs.ray(self.solver)
             proved = ray is not None and program.dual_bound(ray, objective=0 * objective) < 0
@@ -171,15 +173,15 @@ class RangeLP:
         bound = program.dual_bound(np.array(solution.row_dual), objective=objective)
         return bound, solution if stop == "converged" else None
 
-    def solve(self, floors: Floors, basis: Any, watch: Watch) -> tuple[Solved, Any]:
+    def solve(self, floors: Floors, basis: Any, deadline: Deadline) -> tuple[Solved, Any]:
         """Maximise reward over the node, and return the basis too."""
         relaxation = self.relaxation
         program = relaxation.program(floors, None)
         solver = self._load(program, basis, primal=False)
         if basis is None:
             highs.configure(solver, {"solver": highs.best_method(program)})
-            highs.heed(solver, watch)
-        bound, solution = self._run(program, program.objective, watch)
+            highs.heed(solver, deadline)
+        bound, solution = self._run(program, program.objective, deadline)
         solver.clearCallbacks()
         if solution is None:
             return Solved(bound * relaxation.unit), basis
@@ -200,7 +202,7 @@ class RangeLP:
         cutoff: float | None,
         point: FloatArray,
         basis: Any,
-        watch: Watch,
+        deadline: Deadline,
     ) -> list[Move]:
         """Return the floors that can rise among policies worth `cutoff` or more.
 
@@ -216,14 +218,14 @@ class RangeLP:
             part, whole = (_row(rows, share) for rows in (relaxation.parts, relaxation.wholes))
             for attempt in range(5):
                 room = np.fmin(least[share], 1.0) - floor
-                if watch.over or room < max(
+                if deadline.passed or room < max(
                     0.03 * np.nan_to_num(most[share] - floor), 100 * WIDENING
                 ):
                     break
                 trial = floor + room * (0.98 - 0.03 * attempt**2)
                 objective = trial * whole - part
                 solver.changeColsCost(len(objective), self.columns, objective)
-                shortfall, solution = self._run(program, objective, watch)
+                shortfall, solution = self._run(program, objective, deadline)
                 if solution is not None:
                     seen = relaxation.shares(np.array(solution.col_value))
                     least, most = np.fmin(least, seen), np.fmax(most, seen)

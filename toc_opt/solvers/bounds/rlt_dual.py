@@ -30,8 +30,8 @@ from toc_opt.arrays import FloatArray, Sparse, typical
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.streams import Stream, priced
+from toc_opt.deadline import Deadline
 from toc_opt.models.beliefs import belief_ranges
-from toc_opt.watch import Watch
 
 _BARRED = 1e6
 _CELLS_PER_BATCH = 250_000
@@ -190,7 +190,7 @@ class _Batch:
             self.multipliers.shape[2], np.float32
         )
 
-    def certify(self, earned: FloatArray, watch: Watch) -> FloatArray:
+    def certify(self, earned: FloatArray, deadline: Deadline) -> FloatArray:
         """Return, for each state, a proved bound on the best of its copies."""
         core, exact = self.owner.core, self.owner.exact
         multipliers = self.multipliers + np.where(exact.barred > 0, np.inf, 0)[:, :, None]
@@ -205,7 +205,7 @@ class _Batch:
             )
             bound += 1e-11 * steps * np.abs(values).max()
             gained, proved, values = (proved - bound).max(), np.minimum(proved, bound), better
-            if abs(gained) < 1e-6 / len(core.states) or (watch.over and sweep > 5):
+            if abs(gained) < 1e-6 / len(core.states) or (deadline.passed and sweep > 5):
                 break
         return np.asarray((proved + self.closed).max(axis=0))
 
@@ -291,10 +291,10 @@ class RltDual:
             float(exact.start @ self.potential + constant / self.unit),
         )
 
-    def improve(self, iterations: int, watch: Watch, threads: Executor | None) -> None:
+    def improve(self, iterations: int, deadline: Deadline, threads: Executor | None) -> None:
         """Tune the multipliers, cooling to a stop by the last iteration or the end of the time."""
         each: Callable[..., Any] = threads.map if threads else map
-        core, exact, began, seconds = self.core, self.exact, watch.elapsed, watch.remaining
+        core, exact, began, seconds = self.core, self.exact, deadline.elapsed, deadline.remaining
         scale = np.maximum(
             self.evaluation.state_visits, 0.1 * self.evaluation.steps / len(core.states)
         )
@@ -306,9 +306,9 @@ class RltDual:
         )
         sizes[sizes == 0] = 1
         for iteration in range(iterations):
-            if watch.over:
+            if deadline.passed:
                 return
-            done = max(iteration / iterations, (watch.elapsed - began) / seconds)
+            done = max(iteration / iterations, (deadline.elapsed - began) / seconds)
             heat = min(1, 1.3 * max(1 - done, 0) ** 2 + 0.01)
             earned, advised, _ = self._earned(multipliers)
             swept = list(
@@ -345,7 +345,7 @@ class RltDual:
                 self.prices - _PRICE_STEP * heat / sizes * prices.step(np.array(slack)), 0
             )
 
-    def certificate(self, watch: Watch, threads: Executor | None) -> Certificate:
+    def certificate(self, deadline: Deadline, threads: Executor | None) -> Certificate:
         """Return what the present multipliers prove."""
         core, choices = self.core, self.core.shape[2] + 1
         multipliers = np.concatenate([batch.multipliers for batch in self.batches], axis=2).astype(
@@ -353,7 +353,9 @@ class RltDual:
         )
         earned, _, constant = self._earned(multipliers.sum(axis=2))
         each: Callable[..., Any] = threads.map if threads else map
-        limit = np.concatenate(list(each(lambda batch: batch.certify(earned, watch), self.batches)))
+        limit = np.concatenate(
+            list(each(lambda batch: batch.certify(earned, deadline), self.batches))
+        )
         bound = (
             constant + limit.sum() + 1e-11 * core.step_limit.steps * np.abs(self.potential).max()
         )

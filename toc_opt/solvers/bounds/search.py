@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray
+from toc_opt.deadline import Deadline
 from toc_opt.solvers.bounds.range_lp import Floors, Move, RangeLP, Relaxation, Solved
 from toc_opt.solvers.bounds.rlt_dual import Certificate
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.local.ascent import Ascent
-from toc_opt.watch import Watch
 
 # A round of tightening pays if it shrinks the gap, or the belief ranges, to these fractions.
 _PAYS_AT_ROOT = (0.9, 0.95)
@@ -83,16 +83,18 @@ class Search:
         for node in self.open:
             node.basis = None
 
-    def start(self, watch: Watch, tighten: bool) -> None:
+    def start(self, deadline: Deadline, tighten: bool) -> None:
         """Solve the root, and if asked tighten it for as long as that pays well."""
-        self._tightened(self.open[0], watch, _PAYS_WELL if tighten else None)
+        self._tightened(self.open[0], deadline, _PAYS_WELL if tighten else None)
 
-    def run(self, watch: Watch, done: Callable[[], bool]) -> None:
+    def run(self, deadline: Deadline, done: Callable[[], bool]) -> None:
         """Tighten and split nodes, best bound first, until none is left."""
         while self.open and not done():
             node, solved = self.open[0], Solved(np.inf)
             if node.bound > self.cutoff:
-                solved = self._tightened(node, watch, _PAYS_BELOW if node.depth else _PAYS_AT_ROOT)
+                solved = self._tightened(
+                    node, deadline, _PAYS_BELOW if node.depth else _PAYS_AT_ROOT
+                )
             heapq.heappop(self.open)
             if node.bound <= self.cutoff:
                 self.settled = max(self.settled, node.bound)
@@ -100,45 +102,47 @@ class Search:
                 self._branch(node, solved)
             self.report(self.bound)
 
-    def _solve(self, node: _Node, watch: Watch) -> Solved:
-        solved, node.basis = self.lanes[0].solve(node.floors, node.basis, watch)
+    def _solve(self, node: _Node, deadline: Deadline) -> Solved:
+        solved, node.basis = self.lanes[0].solve(node.floors, node.basis, deadline)
         node.rank = max(node.rank, -solved.bound)
         self.report(max(self.bound, *(other.bound for other in self.open[:3])))
         return solved
 
-    def _round(self, solved: Solved, watch: Watch) -> None:
+    def _round(self, solved: Solved, deadline: Deadline) -> None:
         """Try the policy nearest to the node's point, and now and then climb from it."""
         if solved.point is None:
             return
         policy = self.relaxation.layout.occupation.table(solved.point)
         if not self.best.offer(policy) and self.nodes > 8 and self.nodes % 16:
             return
-        self.best.offer(Ascent(self.best.core, watch).climb(policy))
+        self.best.offer(Ascent(self.best.core, deadline).climb(policy))
 
-    def _tightened(self, node: _Node, watch: Watch, pays: tuple[float, float] | None) -> Solved:
+    def _tightened(
+        self, node: _Node, deadline: Deadline, pays: tuple[float, float] | None
+    ) -> Solved:
         """Solve the node and raise its floors for as long as that pays."""
         self.nodes += 1
-        solved, everywhere = self._solve(node, watch), False
-        self._round(solved, watch)
+        solved, everywhere = self._solve(node, deadline), False
+        self._round(solved, deadline)
         while pays and solved.point is not None and solved.pressure is not None:
-            if node.bound <= self.cutoff or watch.over:
+            if node.bound <= self.cutoff or deadline.passed:
                 break
             gap, width = node.bound - self.cutoff, self.relaxation.widths(node.floors).sum()
             pressed = solved.pressure > 1e-9
-            self._raise(node, solved.point, pressed | everywhere | (not pressed.any()), watch)
-            solved = self._solve(node, watch)
+            self._raise(node, solved.point, pressed | everywhere | (not pressed.any()), deadline)
+            solved = self._solve(node, deadline)
             stalled = not (
                 node.bound - self.cutoff < gap * pays[0]
                 or self.relaxation.widths(node.floors).sum() < width * pays[1]
             )
             if stalled and (everywhere or pays != _PAYS_AT_ROOT):
                 if not node.depth:
-                    self._round(solved, watch)
+                    self._round(solved, deadline)
                 break
             everywhere = stalled
         return solved
 
-    def _raise(self, node: _Node, point: FloatArray, wanted: BoolArray, watch: Watch) -> None:
+    def _raise(self, node: _Node, point: FloatArray, wanted: BoolArray, deadline: Deadline) -> None:
         cutoff = self.cutoff if self.best.table else None
         shares = np.flatnonzero(wanted)
         shares = shares[np.argsort(self.relaxation.state[shares], kind="stable")]
@@ -146,7 +150,9 @@ class Search:
 
         def work(lane: RangeLP, own: IntArray) -> list[Move]:
             return (
-                lane.tighten(node.floors, own, cutoff, point, node.basis, watch) if len(own) else []
+                lane.tighten(node.floors, own, cutoff, point, node.basis, deadline)
+                if len(own)
+                else []
             )
 
         other = self.threads.submit(work, self.lanes[1], shares[:half]) if self.threads else None

@@ -17,8 +17,8 @@ from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
 from toc_opt.core.linear import NoValueError
 from toc_opt.core.queries import NOBODY
+from toc_opt.deadline import Deadline
 from toc_opt.solvers.adapters import highs
-from toc_opt.watch import Watch
 
 _MOST_STEPS = 150
 _ELASTIC = 1e4
@@ -39,8 +39,8 @@ class Ascent:
     query before it.
     """
 
-    def __init__(self, core: Core, watch: Watch) -> None:
-        self.core, self.watch, self.prices = core, watch, np.zeros(len(core.rows))
+    def __init__(self, core: Core, deadline: Deadline) -> None:
+        self.core, self.deadline, self.prices = core, deadline, np.zeros(len(core.rows))
         (states, signals, actions), queries = core.shape, len(core.queries)
         self._asks = np.flatnonzero(core.open_query & (np.arange(queries) != NOBODY))
         self._acts = np.flatnonzero(core.open_choice & core.possible[:, :, None])
@@ -66,7 +66,7 @@ class Ascent:
         box, last = np.full(len(here.choices), radius), np.zeros(len(here.choices))
         gradients, penalty = self._gradients(here), np.zeros(len(self.prices))
         for _ in range(_MOST_STEPS):
-            if self.watch.over or (step := self._step(here, gradients, box)) is None:
+            if self.deadline.passed or (step := self._step(here, gradients, box)) is None:
                 break
             penalty = np.maximum(1.5 * self.prices, (penalty + 1.5 * self.prices) / 2)
             change, debt, yardstick = (
@@ -157,7 +157,7 @@ class Ascent:
         solver.setOptionValue("presolve", "off")
         if basis and basis.valid:
             solver.setBasis(basis)
-        if highs.run(solver, self.watch.remaining) != "converged":
+        if highs.run(solver, self.deadline.remaining) != "converged":
             return None
         solution = solver.getSolution()
         self.prices = np.maximum(solution.row_dual[len(zeros) :], 0) * units[0] / units[1:]

@@ -6,40 +6,40 @@ import numpy as np
 
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
+from toc_opt.deadline import Deadline
 from toc_opt.parallel import results_in_order
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.starts import cautious, starting_table
-from toc_opt.watch import Watch
 
 
-def climb_from(core: Core, seed: int, number: int, watch: Watch) -> PolicyTable | None:
+def climb_from(core: Core, seed: int, number: int, deadline: Deadline) -> PolicyTable | None:
     """Return the local optimum that one start leads to."""
-    return Ascent(core, watch).climb(starting_table(core, seed, number))
+    return Ascent(core, deadline).climb(starting_table(core, seed, number))
 
 
 def multistart(
-    task: Task, best: Incumbent, numbers: range, watch: Watch, bound: float = np.inf
+    task: Task, best: Incumbent, numbers: range, deadline: Deadline, bound: float = np.inf
 ) -> None:
     """Offer the local optimum of each start to the incumbent, until the gap to `bound` closes."""
     settings = task.settings
     climb = partial(climb_from, cautious(task.core), settings.seed)
-    for table in results_in_order(climb, numbers, watch, settings.executor):
+    for table in results_in_order(climb, numbers, deadline, settings.executor):
         if best.offer(table):
-            settings.watch.report(best.reward, bound)
+            settings.deadline.report(best.reward, bound)
         if best.evaluation and best.gap(bound) <= settings.gap:
             break
 
 
 def solve(task: Task) -> Answer:
     """Return the best of several local optima. It proves nothing about the others."""
-    watch, best = task.settings.watch, Incumbent(task.core)
-    multistart(task, best, range(task.settings.counts("local", starts=32)["starts"]), watch)
+    deadline, best = task.settings.deadline, Incumbent(task.core)
+    multistart(task, best, range(task.settings.counts("local", starts=32)["starts"]), deadline)
     if best.table is None:
         best.offer(starting_table(cautious(task.core)))
     return Answer(
-        stop=watch.stop("local_optimum" if best.table else "local_infeasible"),
+        stop=deadline.stop("local_optimum" if best.table else "local_infeasible"),
         formulation="policy space",
         table=best.table,
         claimed=best.reward if best.table else None,

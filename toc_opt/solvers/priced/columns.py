@@ -15,7 +15,7 @@ from toc_opt.core.long_run import LongRun
 from toc_opt.core.mdp import Course, Strategy
 from toc_opt.core.policy_iteration import GainingLoopError, Optimum, optimise
 from toc_opt.core.streams import Stream, priced
-from toc_opt.watch import Watch
+from toc_opt.deadline import Deadline
 
 MARGIN = 2e-11
 """How far inside a limit to aim, as a share of the amounts in play, to allow for rounding."""
@@ -117,8 +117,8 @@ class Mixture:
 class Pricing:
     """Solves a fresh problem at any prices of its rows, warm from the last solve."""
 
-    def __init__(self, core: Core, watch: Watch) -> None:
-        self.core, self.mdp, self.watch = core, core.mdp, watch
+    def __init__(self, core: Core, deadline: Deadline) -> None:
+        self.core, self.mdp, self.deadline = core, core.mdp, deadline
         self.payoffs = [
             self.mdp.payoff(stream) for stream in (core.reward, *(row.stream for row in core.rows))
         ]
@@ -156,7 +156,7 @@ class Pricing:
         reward = priced(self.core.reward, self.core.rows, prices)[0]
         try:
             self.last = best = optimise(
-                self.mdp, reward, self.watch, tolerance, guess=values, last=self.last
+                self.mdp, reward, self.deadline, tolerance, guess=values, last=self.last
             )
         except GainingLoopError as loop:
             return self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
@@ -183,7 +183,7 @@ class Pricing:
         """Return whether every policy breaks the rows' sum at these weights (Farkas's lemma)."""
         slack, constant = priced(Stream(), self.core.rows, prices)
         try:
-            best = optimise(self.mdp, slack, self.watch, last=self.last)
+            best = optimise(self.mdp, slack, self.deadline, last=self.last)
         except GainingLoopError as loop:
             self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
             return False

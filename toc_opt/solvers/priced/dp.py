@@ -10,12 +10,12 @@ from toc_opt.core.core import Core
 from toc_opt.core.linear import NoValueError
 from toc_opt.core.policy_iteration import PRECISION
 from toc_opt.core.queries import NOBODY
+from toc_opt.deadline import Deadline
 from toc_opt.parallel import one_blas_thread
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.priced.columns import Mixture, Pricing
 from toc_opt.solvers.priced.generation import ColumnGeneration, Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
-from toc_opt.watch import Watch
 
 SOURCE = "Bellman residuals at the prices of the constraints"
 MOST_EXACT_STATES = 300
@@ -52,7 +52,7 @@ def answer_of(pricing: Pricing, outcome: Outcome, name: str) -> Answer:
     pays = outcome.prices is not None and len(core.rows) == 1 and outcome.prices[0] > 0
     sound = outcome.mixture is not None and not circulates and not core.criterion.open_ended
     return Answer(
-        stop=pricing.watch.stop("converged" if outcome.mixture else "limit"),
+        stop=pricing.deadline.stop("converged" if outcome.mixture else "limit"),
         formulation=name,
         table=mixture.table(core),
         claimed=mixture.reward,
@@ -65,9 +65,9 @@ def answer_of(pricing: Pricing, outcome: Outcome, name: str) -> Answer:
     )
 
 
-def bound_at(core: Core, prices: FloatArray, watch: Watch, infeasible: bool = False) -> float:
+def bound_at(core: Core, prices: FloatArray, deadline: Deadline, infeasible: bool = False) -> float:
     """Return the bound that any solver's prices prove, or with `infeasible` its certificate."""
-    pricing = Pricing(core, watch)
+    pricing = Pricing(core, deadline)
     with suppress(NoValueError):
         if infeasible:
             return -math.inf if pricing.rules_out(prices) else math.inf
@@ -81,7 +81,7 @@ def solve(task: Task) -> Answer:
     """Return the optimal policy. Under one constraint, it randomises in at most one state."""
     task.settings.counts("dp")
     core, small = task.core, len(task.core.states) <= MOST_EXACT_STATES
-    search = PriceSearch(core, task.settings.watch)
+    search = PriceSearch(core, task.settings.deadline)
     try:
         with nullcontext() if small else one_blas_thread():
             if searchable(core) and (mix := search.solve(limit := core.rows[0].limit, PRECISION)):

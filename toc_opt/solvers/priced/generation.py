@@ -63,7 +63,7 @@ class ColumnGeneration:
 
     def solve(self, tolerance: float) -> Outcome:
         """Return the outcome once the relative gap is within `tolerance`, or nothing more helps."""
-        pricing, watch, tries = self.pricing, self.pricing.watch, 0
+        pricing, deadline, tries = self.pricing, self.pricing.deadline, 0
         if not pricing.columns:
             pricing.column_at(
                 0 * self.limits, 1e-3 if len(self.limits) and tolerance > PRECISION else PRECISION
@@ -79,9 +79,9 @@ class ColumnGeneration:
             (mixture, prices, broken), gap = master, math.inf
             if not broken.any():
                 best = Outcome(mixture, prices, pricing.bound(self.limits))
-                watch.report(mixture.reward, best.bound)
+                deadline.report(mixture.reward, best.bound)
                 gap = self._gap(mixture, best.bound)
-            if gap <= tolerance or watch.over or tries == len(_SMOOTHING):
+            if gap <= tolerance or deadline.passed or tries == len(_SMOOTHING):
                 break
             if (
                 broken.any()

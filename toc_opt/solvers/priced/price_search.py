@@ -102,7 +102,7 @@ class PriceSearch(Pricing):
             closed = mix is not None and gap <= tolerance * abs(mix.mixture.reward)
             if mix and closed and (tolerance > PRECISION or self._slope_is_right(mix)):
                 return mix
-            if self.watch.over or (mix is None and attempt > 8):
+            if self.deadline.passed or (mix is None and attempt > 8):
                 return mix
             price = self._next_price(limit, mix, attempt, gap < last_gap / 3)
             if any(abs(_price(column) - price) <= 1e-14 * price for column in self.columns):
@@ -171,7 +171,9 @@ class PriceSearch(Pricing):
             worth = backup.worth - (price - before) * self.payoffs[1].by_query
             strategy, best = Backup(worth, backup.action).greedy()
             last = self.last
-            if self.watch.over or (last and mdp.differs(strategy, last.course.strategy).sum() <= 2):
+            if self.deadline.passed or (
+                last and mdp.differs(strategy, last.course.strategy).sum() <= 2
+            ):
                 break
             payoff = mdp.payoff(priced(self.core.reward, self.core.rows, [price])[0])
             course = mdp.course(strategy)
@@ -228,7 +230,7 @@ class PriceSearch(Pricing):
         under = replace(under, strategy=under.strategy.but(under.visits == 0, over.strategy))
         for attempt in range(200):
             differing = np.flatnonzero(mdp.differs(over.strategy, under.strategy))
-            if len(differing) <= 1 or self.watch.over:
+            if len(differing) <= 1 or self.deadline.passed:
                 break
             part = 0.5 if attempt % 3 == 2 else (limit - _use(under)) / (_use(over) - _use(under))
             sizes = np.cumsum((over.visits + under.visits)[differing])

@@ -31,7 +31,7 @@ class Progress:
     bound: float | None
 
 
-class Watch:
+class Deadline:
     """Tells a solver when to stop, and passes on what it has found so far.
 
     Parameters
@@ -62,9 +62,9 @@ class Watch:
         self.history: list[Progress] = []
         self.keep: Callable[[object], None] | None = None
 
-    def __reduce__(self) -> tuple[type["Watch"], tuple[float]]:
-        """In another process, a watch is the time that was left."""
-        return Watch, (self.remaining,)
+    def __reduce__(self) -> tuple[type["Deadline"], tuple[float]]:
+        """In another process, a deadline is the time that was left."""
+        return Deadline, (self.remaining,)
 
     @property
     def elapsed(self) -> float:
@@ -80,32 +80,26 @@ class Watch:
         return self._interrupt.is_set()
 
     @property
-    def over(self) -> bool:
+    def passed(self) -> bool:
         return self.remaining <= 0
 
     def stop(self, otherwise: Stop) -> Stop:
         """Return the clock's reason to stop, or else the solver's own."""
-        return "interrupted" if self.interrupted else "time_limit" if self.over else otherwise
+        return "interrupted" if self.interrupted else "time_limit" if self.passed else otherwise
 
     def interrupt(self) -> None:
         self._interrupt.set()
 
-    def part(self, fraction: float, at_most: float = math.inf) -> "Watch":
-        """Return a silent watch over a part of the remaining time, which shares Ctrl-C."""
-        part = Watch(min(fraction * self.remaining, at_most))
+    def part(self, fraction: float, at_most: float = math.inf) -> "Deadline":
+        """Return a silent deadline over a part of the remaining time, which shares Ctrl-C."""
+        part = Deadline(min(fraction * self.remaining, at_most))
         part._interrupt = self._interrupt
         return part
 
-    def relayed(self, listener: Callable[[Progress], None]) -> "Watch":
-        """Return this watch for a solver whose reports go to `listener`, to be translated."""
+    def relayed(self, listener: Callable[[Progress], None]) -> "Deadline":
+        """Return this deadline for a solver whose reports go to `listener`, to be translated."""
         inner = self.part(1.0)
         inner._listener = listener
-        return inner
-
-    def scaled(self, unit: float) -> "Watch":
-        """Return this watch for a solver whose numbers must be multiplied by `unit`."""
-        inner = self.relayed(lambda seen: self.report(seen.value, seen.bound))
-        inner._sign = unit
         return inner
 
     def report(self, value: float | None, bound: float | None) -> None:
