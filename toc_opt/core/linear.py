@@ -251,7 +251,7 @@ class Resolvent:
         return lambda b, flip: np.asarray(dgetrs(factors, pivots, b, trans=int(not flip))[0])
 
     def _banded(self) -> Direct | None:
-        """Factorise the system if it is triangular, or fairly narrow in some order of its points."""
+        """Factorise the system if it is triangular, or narrow enough in some order of points."""
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         rows, columns = entry_rows(self.chain), self.chain.indices

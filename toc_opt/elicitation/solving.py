@@ -252,7 +252,7 @@ def _walk(
     )
     seen_at = {name: at for at, name in enumerate(pomdp.observations)}
     waiting: list[tuple[float, int, int, IntArray, FloatArray]] = []
-    frequency: dict[tuple[bytes, bytes, str], float] = defaultdict(float)
+    frequencies: dict[tuple[bytes, bytes, str], float] = defaultdict(float)
 
     def branch(weights: FloatArray, matrix: Any, links: Any) -> None:
         for name, node in links.items():
@@ -281,7 +281,7 @@ def _walk(
         minus_mass, _, node, states, weights = heapq.heappop(waiting)
         action = pomdp.actions.index(policy.actions[node])
         if pomdp.is_query[action]:
-            frequency[
+            frequencies[
                 states.astype(int).tobytes(),
                 (weights / -minus_mass).round(6).tobytes(),
                 policy.actions[node],
@@ -292,7 +292,7 @@ def _walk(
         branch(arrived, observe[action], policy.onward[node])
     asks = []
     for (states_key, belief_key, query), frequency in sorted(
-        frequency.items(), key=lambda item: -item[1]
+        frequencies.items(), key=lambda item: -item[1]
     ):
         states = np.frombuffer(states_key, dtype=int)
         asks.append(

@@ -108,8 +108,8 @@ class Dialect:
         Options without which its own bound would be looser or less safe than we take it to be.
     outcome : callable, optional
         Reads the stop, message and bound from its own model.
-    careful : mapping
-        Further options for programs with small coefficients.
+    careful, careful_below
+        Further options for programs that need branching and have coefficients below that size.
     """
 
     seconds: tuple[str, ...] = ()
@@ -117,6 +117,7 @@ class Dialect:
     tight: Mapping[str, Any] = field(default_factory=dict)
     outcome: Callable[[Any], Result] | None = None
     careful: Mapping[str, Any] = field(default_factory=dict)
+    careful_below: float = 1e-4
 
     def options(
         self, given: Mapping[str, Any], settings: Settings, program: Program
@@ -127,7 +128,7 @@ class Dialect:
             return next((own for own in given if _plain(own) in map(_plain, names)), None)
 
         options = {name: value for name, value in self.tight.items() if not spelled(name)}
-        if self.careful and smallest_number(program) < 1e-4:
+        if self.careful and program.branching and smallest_number(program) < self.careful_below:
             options |= self.careful
         if self.gap and program.branching and not spelled(*self.gap):
             options[self.gap[0]] = min(settings.gap / 2, 1.0)
@@ -197,6 +198,8 @@ DIALECTS = {
             "primal_feasibility_tolerance": 1e-9,
             "dual_feasibility_tolerance": 1e-9,
         },
+        careful={"presolve": "off"},
+        careful_below=2.0,  # always
     ),
     "cbc": Dialect(("sec", "seconds"), ("ratioGap", "ratio"), {"increment": 1e-9}),
     "glpk": Dialect(("tmlim",)),  # it reports no bound when it stops at a gap

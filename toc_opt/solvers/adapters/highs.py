@@ -125,6 +125,8 @@ def solve(program: Program, settings: Settings) -> Result:
         "mip_rel_gap": min(settings.gap / 2, 1e9),
         "mip_abs_gap": 0.0,
         "mip_feasibility_tolerance": 1e-9,
+        # Presolve has cut off the optimum of integer programs with coefficients as large as 3e-4.
+        "presolve": "off" if integer else "choose",
     }
     configure(
         highs,
