@@ -59,6 +59,10 @@ def with_rules(problem: Problem, **options: Any) -> Problem:
         The most asks that an episode ever has, or with `cap_every` each block of so many steps.
     average : bool
         Judge by the long-run average per step, in place of the discounted total.
+    memory : bool
+        Optimise, and bound, over all policies, and not only over tables.
+    max_memory : int
+        The most memory values that a policy may have. It implies `memory`.
     humans : mapping from name to ``{"budget": x, "ask_cost": y, "cap": n, "cap_every": m}``
         Each human's own rules. Those left out stay as they are.
     """

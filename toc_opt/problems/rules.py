@@ -114,6 +114,10 @@ class Rules:
         The most asks that any episode ever has, or any block of `cap_every` steps.
     average : bool
         Whether totals are long-run averages per step, in place of discounted sums.
+    memory : bool
+        Whether a solve ranges over all policies, and not only over tables.
+    max_memory : int, optional
+        The most memory values that a policy may have. It implies `memory`.
     """
 
     budget: float | None = None
@@ -130,6 +134,8 @@ class Rules:
     cap: int | None = None
     cap_every: int | None = None
     average: bool = False
+    memory: bool = False
+    max_memory: int | None = None
     humans: tuple[HumanRules, ...] = ()
 
     def __post_init__(self) -> None:
@@ -139,7 +145,8 @@ class Rules:
             checked_number("max_asks", self.max_asks, 0)
         _check_count("horizon", self.horizon, 1)
         _check_cap("", self.cap, self.cap_every)
-        for name in ("obey", "deterministic", "average"):
+        _check_count("max_memory", self.max_memory, 1)
+        for name in ("obey", "deterministic", "average", "memory"):
             _check_switch(name, getattr(self, name))
         if self.average and self.horizon is not None:
             raise InputError("average is for a process that never ends; it contradicts horizon")

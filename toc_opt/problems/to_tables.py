@@ -126,6 +126,8 @@ def _options(problem: Problem) -> dict[str, Any]:
             "horizon",
             "cap",
             "cap_every",
+            "memory",
+            "max_memory",
             "average",
         )
         if (value := getattr(rules, name)) is not None and value is not False
