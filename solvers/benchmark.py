@@ -11,7 +11,10 @@ from pathlib import Path
 import click
 import psutil
 
-SUITES = ("profiles", "proofs", "fresh", "constraints", "million", "coverage", "logs")
+SUITES = sorted(
+    {path.stem for path in (Path(__file__).parent / "suites").glob("*.py")}
+    - {"__init__", "measure"}
+)
 
 
 @click.command(help=__doc__)
