@@ -1,6 +1,6 @@
 """A policy in the user's labels: a rule for each memory value and state."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
@@ -21,6 +21,7 @@ from toc_opt.arrays import (
 )
 from toc_opt.core.queries import NOBODY, SOLE_HUMAN, Queries
 from toc_opt.errors import InputError
+from toc_opt.tables.factors import NO_FACTORS, Factors, in_order
 from toc_opt.tables.table import Labels, Table
 
 
@@ -62,6 +63,8 @@ class Policy:
         The probability of asking nobody, and then of asking each human.
     choices : sparse array of shape (rules * signals, memories * actions)
         The probability of each next memory and action. A row that is never used may be empty.
+    factors : Factors
+        The `names` and ordered `values` of the factors of a state. It is false if there are none.
     """
 
     states: tuple[str, ...]
@@ -74,6 +77,7 @@ class Policy:
     asks: FloatArray
     choices: Sparse
     horizon: int | None
+    factors: Factors
 
     def __init__(
         self,
@@ -101,7 +105,7 @@ class Policy:
     @classmethod
     def assembled(cls, **parts: Any) -> "Policy":
         """Return the policy with these attributes."""
-        policy = object.__new__(cls)
+        policy, parts = object.__new__(cls), {"factors": NO_FACTORS} | parts
         policy.__dict__.update({part.name: parts[part.name] for part in fields(cls)})
         freeze(*parts.values())
         return policy
@@ -207,6 +211,23 @@ class Policy:
         used = self.asks[:, self.queries.of_signal] > 0
         return np.asarray((self.asks.max(axis=1) < 1) | (mixes & used).any(axis=1))
 
+    @cached_property
+    def state_columns(self) -> dict[str, Labels]:
+        """Each factor's value in each of `states`, coded by its place in the factor's order."""
+        return self.factors.columns(self.states)
+
+    def state_label(self, values: Mapping[str, Any]) -> str:
+        """Return the label of the state that has these values of the factors.
+
+        Parameters
+        ----------
+        values : mapping from factor to value
+            Keys that name no factor are passed over, so a whole record may be given.
+        """
+        if not self.factors:
+            raise InputError("the policy's states have no factors; give the label of a state")
+        return self.factors.label(values)
+
     def rule_labels(self, rules: Any = slice(None)) -> list[str]:
         """Return the state of some rules, followed by ``@`` and the memory if there is any."""
         states = Labels(self.rule_state[rules], self.states).tolist()
@@ -280,7 +301,40 @@ class Policy:
         absent |= {"human"} if not self.queries.named else set()
         weights = [self.start[first], self.asks[:, NOBODY + 1 :].ravel(), self.choices.data]
         kept = {name: x for name, x in labels.items() if name not in absent}
-        return Table("policy", kept, {"probability": np.concatenate(weights)[order]})
+        table = Table("policy", kept, {"probability": np.concatenate(weights)[order]})
+        return self._by_factor(table) if self.factors else table
+
+    def _by_factor(self, table: Table) -> Table:
+        """Return a policy table with a column for each factor in place of the state.
+
+        Where the rows do not show a factor's values in their order, rows ahead of them list it.
+        """
+        state = table.labels["state"].codes
+        labels: dict[str, Labels] = {}
+        for name, cells in table.labels.items():
+            parts = self.state_columns if name == "state" else {}
+            labels |= {
+                factor: Labels(np.append(0, part.codes + 1)[state], ("", *part.names))
+                for factor, part in parts.items()
+            } or {name: cells}
+        probability = table.numbers["probability"]
+        for factor, values in self.factors.to_dict().items():
+            if list(in_order(labels[factor].used())) == values:
+                continue
+            decisions = (*dict.fromkeys((*labels["decision"].names, "value")),)
+            labels["decision"] = Labels(labels["decision"].codes, decisions)
+            ahead: dict[str, Any] = {
+                factor: 1 + np.arange(len(values)),
+                "decision": len(decisions) - 1,
+            }
+            labels = {
+                name: Labels(
+                    np.append(np.broadcast_to(ahead.get(name, 0), len(values)), x.codes), x.names
+                )
+                for name, x in labels.items()
+            }
+            probability = np.append(np.full(len(values), np.nan), probability)
+        return Table(table.name, labels, {"probability": probability})
 
     def to_frame(self) -> Any:
         """Return `to_table` as a pandas data frame."""

@@ -8,6 +8,7 @@ from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, unknown
 from toc_opt.files import TABLES, PathLike, check_writable, read_json, write_json
 from toc_opt.policies.policy_table import DECISIONS, SCHEMA, policy_from_table
+from toc_opt.tables.factors import Factors
 from toc_opt.tables.read import from_rows, read_table
 from toc_opt.tables.table import Labels
 from toc_opt.tables.write import write_table
@@ -27,8 +28,25 @@ def policy_document(policy: Policy) -> dict[str, Any]:
         "format": policy.format,
         "horizon": policy.horizon,
         "actions": list(policy.actions),
+        **({"factors": _listed(policy.factors)} if policy.factors else {}),
         "policy": policy.to_dict(),
     }
+
+
+def _listed(factors: Factors) -> list[dict[str, Any]]:
+    """Return the factors as a list, since tools that handle JSON may reorder keys."""
+    return [{"name": name, "values": values} for name, values in factors.to_dict().items()]
+
+
+def _with_factors(policy: Policy, listed: Any, name: str) -> Policy:
+    if not isinstance(listed, list) or not all(
+        isinstance(x, dict) and isinstance(x.get("name"), str) and isinstance(x.get("values"), list)
+        for x in listed
+    ):
+        raise InputError(f'{name}: factors is not a list of {{"name": ..., "values": [...]}}')
+    factors = Factors.of({x["name"]: Labels.of(x["values"]).names for x in listed})
+    factors.columns(policy.states)
+    return policy.but(factors=factors)
 
 
 def save_policy(policy: Policy, path: PathLike, about: Mapping[str, Any] | None = None) -> None:
@@ -100,12 +118,12 @@ def policy_from_document(document: Mapping[str, Any], name: str) -> Policy:
             ]
     policy = policy_from_table(from_rows(columns, rows, SCHEMA), tuple(Labels.of(actions).names))
     if version == 1:
-        return policy if horizon is None else policy.by_step(horizon)
-    if horizon not in (None, policy.horizon):
+        policy = policy if horizon is None else policy.by_step(horizon)
+    elif horizon not in (None, policy.horizon):
         raise InputError(
             f"{name}: the horizon is {horizon}, and the memory does not run out just then"
         )
-    return policy
+    return _with_factors(policy, document.get("factors", []), name)
 
 
 def _rows(name: str, version: int, state: str, rule: Any) -> Iterator[list[Any]]:

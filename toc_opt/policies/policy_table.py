@@ -8,6 +8,7 @@ from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY, SOLE_HUMAN, Queries
 from toc_opt.errors import InputError
 from toc_opt.problems.indexing import TOLERANCE, repeated, rescaling
+from toc_opt.tables.factors import Factors, in_order, join_columns
 from toc_opt.tables.table import Labels, Schema, Table
 
 DECISIONS = ("ask", "alone", "advised", "start")
@@ -17,12 +18,28 @@ SCHEMA = Schema(
     ("memory", "state", "step", "decision", "human", "advice", "action", "next_memory"),
     ("probability",),
     optional=("memory", "step", "human", "next_memory"),
-    blank=("memory", "state", "human", "advice", "action", "next_memory"),
+    blank=("memory", "state", "step", "human", "advice", "action", "next_memory", "probability"),
+    in_parts="state",
 )
 
 
 def policy_from_table(table: Table, actions: tuple[str, ...] = ()) -> Policy:
     """Return the policy in a table. `actions` may list more than it uses."""
+    names = [name for name in table.labels if name not in SCHEMA.labels]
+    listed = table.labels["decision"].positions(("value",) if names else ()) == 0
+    values = {
+        name: tuple(filter(None, table.labels[name][listed].used()))
+        or in_order(table.labels[name].used())
+        for name in names
+    }
+    table = table.take(~listed) if listed.any() else table
+    table.refuse(np.isnan(table.numbers["probability"]), "probability is blank or NaN")
+    for name in names:
+        table.positions(name, ("", *values[name]))
+    return _by_state(join_columns(table, names), actions).but(factors=Factors.of(values))
+
+
+def _by_state(table: Table, actions: tuple[str, ...]) -> Policy:
     if "step" not in table:
         return _with_horizon(_Reader(table, actions).policy())
     if "memory" in table:

@@ -10,16 +10,28 @@ from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, freeze
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.dynamics import check_size
+from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.core.streams import Stream
 from toc_opt.errors import InputError, listing
 from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of, constraints_of
 from toc_opt.problems.rules import Rules, checked_number
 from toc_opt.reductions.reduced import Reduced
+from toc_opt.tables.factors import NO_FACTORS, Factors
 from toc_opt.tables.table import Labels, Table
 from toc_opt.wording import card
 
 ProblemClass: TypeAlias = Literal["fresh", "persistent advice", "persistent hidden"]
+
+
+@dataclass(frozen=True, eq=False)
+class _ReducedWithFactors(Reduced):
+    """Gives the policies that it lifts the problem's factors, of which a core knows nothing."""
+
+    factors: Factors = NO_FACTORS
+
+    def lift(self, policy: Policy) -> Policy:
+        return super().lift(policy).but(factors=self.factors)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -51,6 +63,9 @@ class Problem:
         Always maximised: where `minimise` is set it holds minus the user's costs.
     counts : Table, optional
         The observations behind an estimated problem.
+    factors, hidden_factors : Factors
+        The `names` and ordered `values` of the factors of a state, and of a hidden value. Each is
+        false if there are none.
     """
 
     name: str
@@ -71,6 +86,8 @@ class Problem:
     rules: Rules = field(default_factory=Rules)
     minimise: bool = False
     counts: Table | None = None
+    factors: Factors = NO_FACTORS
+    hidden_factors: Factors = NO_FACTORS
 
     def __post_init__(self) -> None:
         checked_number("discount", self.discount, 0, 1)
@@ -99,6 +116,8 @@ class Problem:
     def facts(self) -> dict[str, Any]:
         """Return what a person would want to know of the problem at a glance."""
         labels = {
+            "seen factors": self.factors.names,
+            "hidden factors": self.hidden_factors.names,
             "states": self.states,
             "terminal": self.terminal,
             "humans": self.humans * self.queries.named,
@@ -149,6 +168,11 @@ class Problem:
             if same and (self.says[np.arange(self.pairs), self.pair_hidden] == 1).all()
             else "hidden"
         )
+
+    @cached_property
+    def state_columns(self) -> dict[str, Labels]:
+        """Each factor's value in each of `states`, coded by its place in the factor's order."""
+        return self.factors.columns(self.states)
 
     def pair_labels(self) -> dict[str, Labels]:
         """Return the state and the hidden value of each pair."""
@@ -226,7 +250,11 @@ class Problem:
     @cached_property
     def reduced(self) -> Reduced:
         """What solvers work on, and the way back from their policies."""
-        return Reduced.of(self.core, self.rules.horizon, caps_of(self.rules, self.queries))
+        plain = Reduced.of(self.core, self.rules.horizon, caps_of(self.rules, self.queries))
+        if not self.factors:
+            return plain
+        parts = {part.name: getattr(plain, part.name) for part in fields(plain)}
+        return _ReducedWithFactors(**parts, factors=self.factors)
 
     def budget_in_force(self, budget: float | None) -> float:
         """Return the budget that is given, else the problem's own, else no limit."""

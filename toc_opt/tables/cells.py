@@ -10,7 +10,7 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray
 from toc_opt.errors import InputError
-from toc_opt.tables.table import Labels, Schema, Table, label
+from toc_opt.tables.table import Labels, Schema, Table, label, missing
 
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
 ESCAPED = re.compile(r"'*[=+\-@]")
@@ -21,7 +21,7 @@ def number(cell: Any) -> float:
     """Return a number typed as ``0.25``, ``1/4`` or ``25%``; NaN when blank."""
     if isinstance(cell, bool):
         raise ValueError(cell)
-    if cell is None:
+    if missing(cell):
         return math.nan
     if not isinstance(cell, str):
         return float(cell)
@@ -38,6 +38,8 @@ def assemble(schema: Schema, columns: Mapping[str, Callable[[], Any]], escaped: 
     Columns are fetched two at a time, so a large file is never in memory twice.
     """
     names = [name for name in schema.labels if name in columns]
+    parts = [name for name in columns if name not in schema.labels + schema.numbers]
+    names = parts + names
     with ThreadPoolExecutor(2) as threads:
         encoded = threads.map(lambda name: _labels(columns[name](), escaped), names[::-1])
         labels = dict(zip(names, list(encoded)[::-1], strict=True))
@@ -52,7 +54,7 @@ def assemble(schema: Schema, columns: Mapping[str, Callable[[], Any]], escaped: 
         empty = [c.blank() for c in labels.values()] + [np.isnan(x) for x in numbers.values()]
         table = table.take(~np.logical_and.reduce(empty))
     for name, column in table.labels.items():
-        if name not in schema.blank:
+        if (schema.in_parts if name in parts else name) not in schema.blank:
             table.refuse(column.blank(), f"{name} is blank")
     for name, values in table.numbers.items():
         table.refuse(np.isinf(values), "is not finite", name)

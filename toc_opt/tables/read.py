@@ -41,7 +41,8 @@ def read_table(source: Any, schema: Schema) -> Table:
             else getattr(source, "column_names", source.columns)
         )
         located = schema.locate(header)
-        columns_ = {name: partial(_column, source[header[at]]) for name, at in located.items()}
+        given = _aligned({name: source[header[at]] for name, at in located.items()}, schema)
+        columns_ = {name: partial(_column, values) for name, values in given.items()}
         return assemble(schema, columns_, escaped=False)
     raise InputError(f"{schema.name}: expected a data frame or a path, not {type(source).__name__}")
 
@@ -63,6 +64,16 @@ def from_rows(header: Sequence[Any], rows: Sequence[Any], schema: Schema) -> Tab
 
 def _cells(rows: Sequence[Any], at: int) -> list[Any]:
     return [row[at] for row in rows]
+
+
+def _aligned(columns: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """Return the columns, with those that map rows to cells, as `DataFrame.to_dict`'s, as lists."""
+    for name, values in columns.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise InputError(f"{schema.name}: the column {name!r} is {values!r}; expected a list")
+    by_row = {name: values for name, values in columns.items() if isinstance(values, Mapping)}
+    rows = dict.fromkeys(row for values in by_row.values() for row in values)
+    return columns | {name: [values.get(row) for row in rows] for name, values in by_row.items()}
 
 
 def _column(values: Any) -> Any:

@@ -11,6 +11,8 @@ from toc_opt.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.errors import InputError, unknown
 
 MOST_ROWS = 200_000_000
+REMARKS = ("remark", "remarks", "note", "notes", "comment", "comments", "description")
+"""The headings of columns that are for people only. So is any heading that begins with #."""
 
 
 class TypedFloat(float):
@@ -35,7 +37,12 @@ def label(cell: Any) -> str:
         return cell.text
     if isinstance(cell, bool | np.bool_):
         return str(cell).lower()
-    return "" if cell is None or cell != cell else str(cell)
+    return "" if missing(cell) else str(cell)
+
+
+def missing(cell: Any) -> bool:
+    """Return whether a cell is None, NaN or pandas' NA, which is not even unequal to itself."""
+    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +117,9 @@ class Schema:
     renamed : mapping
         The user's heading for a column, where it is not the column's name.
     others : bool
-        Whether further columns are passed over. Otherwise they are refused.
+        Whether further columns are passed over. Otherwise all but remarks are refused.
+    in_parts : str, optional
+        A column for which, where it is absent, all further columns stand: they are its factors.
     """
 
     name: str
@@ -120,16 +129,25 @@ class Schema:
     blank: tuple[str, ...] = ()
     renamed: Mapping[str, str] = field(default_factory=dict)
     others: bool = False
+    in_parts: str | None = None
 
     def headings(self) -> dict[str, str]:
         """Return the column for each heading, with case and spacing folded."""
         names = self.labels + self.numbers
-        plain = {name: name for name in names if name not in self.renamed}
+        plain = {fold(name): name for name in names if name not in self.renamed}
         return plain | {fold(heading): name for name, heading in self.renamed.items()}
 
     def locate(self, header: Sequence[Any]) -> dict[str, int]:
         """Return the position of each column in a header row."""
         headings = self.headings()
+        further = {
+            fold(cell): label(cell)
+            for cell in header
+            if fold(cell) not in (*headings, *REMARKS, "") and not label(cell).startswith("#")
+        }
+        if further and self.in_parts and self.in_parts not in map(fold, header):
+            del headings[self.in_parts]
+            headings |= further
         positions: dict[str, int] = {}
         for position, cell in enumerate(header):
             name = headings.get(fold(cell))
@@ -137,8 +155,9 @@ class Schema:
                 raise InputError(f"{self.name}: the column {name!r} appears twice")
             if name is not None:
                 positions[name] = position
-            elif fold(cell) and not self.others:
-                raise InputError(f"{self.name}: {unknown('column', label(cell), list(headings))}")
+            elif fold(cell) in further and not self.others:
+                error = unknown("column", label(cell), list(headings))
+                raise InputError(f"{self.name}: {error} (a column headed 'remarks' is passed over)")
         for heading, name in headings.items():
             if name not in positions and (name not in self.optional or name in self.renamed):
                 present = ", ".join(filter(None, map(label, header)))[:300]
