@@ -109,3 +109,22 @@ def test_a_faulty_model_is_refused(changes, cause):
 def test_check_prints_the_diagnosis(run):
     assert run("check", PUMP, "--json")["diagnosis"]["environment"] == "DSCM"
     assert "no: after [smooth]" in run("check", PUMP)
+
+
+def test_each_function_is_called_once_for_each_case_that_can_be_reached():
+    calls = []
+
+    def walk(state, action):
+        calls.append((state, action))
+        return state + action
+
+    problem = model(**PERSISTS | {"next_state": walk, "terminal": [400, "lost"]}).to_problem()
+    assert sorted(calls) == [(state, action) for state in range(400) for action in (0, 1)]
+    assert (problem.pairs, problem.terminal) == (800, ("400", "lost"))
+
+
+def test_noise_that_two_functions_share_is_drawn_once():
+    problem = model(next_hidden=lambda v: v, next_state=lambda v: v, first_state=lambda u: u)
+    problem = problem.to_problem()
+    assert problem.pairs == 2
+    assert toc_opt.solve(problem, 0).value == pytest.approx(1 / (1 - 0.8))

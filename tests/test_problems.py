@@ -191,5 +191,5 @@ def test_large_tables_are_saved_as_parquet(tmp_path):
 
 def test_the_shipped_examples_are_those_in_models():
     examples = list((ROOT / "toc_opt" / "examples").glob("*.toml"))
-    assert len(examples) == 4
+    assert len(examples) == 5
     assert all(path.read_bytes() == (MODELS / path.name).read_bytes() for path in examples)

@@ -44,6 +44,11 @@ from .policies.runtime import Agent as Agent
 from .policies.simulation import Simulation as Simulation, simulate as simulate
 from .problems.build import from_frames as from_frames
 from .problems.from_arrays import from_arrays as from_arrays
+from .problems.importers import (
+    from_gymnasium as from_gymnasium,
+    from_mdptoolbox as from_mdptoolbox,
+    from_quantecon as from_quantecon,
+)
 from .problems.options import with_rules as with_rules
 from .problems.problem import Problem as Problem, problem_class as problem_class
 from .problems.problem_file import load as load, save as save

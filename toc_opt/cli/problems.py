@@ -17,7 +17,7 @@ from toc_opt.problems.problem import problem_class
 from toc_opt.solvers.table import BACKENDS
 from toc_opt.wording import Listing
 
-EXAMPLES = ("medical", "pump", "team", "thermostat")
+EXAMPLES = ("machine", "medical", "pump", "team", "thermostat")
 
 
 @click.command()
@@ -35,7 +35,9 @@ def check(source: Source, as_json: bool) -> None:
                 "name": problem.name,
                 "class": kind,
                 **sizes,
-                "humans": problem.humans,
+                "humans": problem.humans * problem.has_human,
+                "factors": problem.factors.to_dict(),
+                "hidden_factors": problem.hidden_factors.to_dict(),
                 "diagnosis": asdict(diagnosis),
             }
         )
@@ -92,7 +94,8 @@ def export(
 def example(name: str, out: Path | None) -> None:
     """Write out an example.
 
-    medical is fresh, pump is nonconvex, team has two humans and a cap; thermostat is for elicit.
+    machine is written by factors, medical is fresh, pump is nonconvex, and team has two humans and
+    a cap. thermostat is for elicit.
     """
     text = (resources.files("toc_opt") / "examples" / f"{name}.toml").read_text(encoding="utf-8")
     if out is None:

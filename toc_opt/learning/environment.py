@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.arrays import BoolArray
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.world import World
 from toc_opt.errors import InputError, missing_extra
@@ -24,10 +25,18 @@ class TransferEnv(gymnasium.Env[int, Any]):
 
     An action is ``[ask, action alone, action on the first advice, on the second, ...]``, so that
     asking takes no step of its own. `ask` is 0 for nobody, 1 for the first human and so on, and
-    each human's advice follows in turn. Caps, rules on where to ask, and obeying override it; a
-    forbidden action raises, and ``info["action_mask"]`` marks the allowed ones. The reward is net
-    of the ask cost. Limits in expectation, such as the budget, are the learner's to keep from
-    ``info["asked"]`` and ``info["human"]``. Wrap it in ``TimeLimit`` if episodes never end.
+    each human's advice follows in turn. Caps, rules on where to ask, and obeying override it. A
+    forbidden action gives way to the first allowed one, and ``info["action"]`` is the one taken.
+    The reward is net of the ask cost. Limits in expectation, such as the budget, are the learner's
+    to keep from ``info["asked"]`` and ``info["human"]``. Wrap it in ``TimeLimit`` if episodes never
+    end.
+
+    ``info["action_mask"]`` marks the problem's actions that are allowed. ``info["mask"]`` has a
+    mask for each part of an action, for ``action_space.sample(mask=...)``.
+
+    Parameters
+    ----------
+    problem : Problem
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -66,9 +75,7 @@ class TransferEnv(gymnasium.Env[int, Any]):
         obeys = asked and problem.rules.obey
         taken = int(problem.signal_action[signal] if obeys else action[1 + signal])
         if not self._allowed(state)[taken]:
-            raise InputError(
-                f"the action {core.actions[taken]!r} is forbidden in state {self.labels[state]!r}"
-            )
+            taken = int(self._allowed(state).argmax())
         layer = 0 if core.signal_layer is None else int(core.signal_layer[signal])
         move = layer * len(core.actions) + taken
         self._pair = self._world.move_once(pair, move, self.np_random.random)
@@ -79,13 +86,20 @@ class TransferEnv(gymnasium.Env[int, Any]):
         )
         return seen, float(reward), self._pair >= core.pairs, False, info
 
+    def action_masks(self) -> BoolArray:
+        """Return the parts of ``info["mask"]`` end to end, as maskable learners take them."""
+        return np.concatenate(self._observed({})[1]["mask"]).astype(bool)
+
     def _allowed(self, state: int) -> Any:
         return self.problem.allowed[state % len(self.problem.states)]
 
     def _observed(self, info: dict[str, Any]) -> tuple[int, dict[str, Any]]:
         core = self._core
         if self._pair >= core.pairs:
-            nothing = np.zeros(len(core.actions), np.int8)
-            return len(core.states) + self._pair - core.pairs, info | {"action_mask": nothing}
-        state = int(core.pair_state[self._pair])
-        return state, info | {"action_mask": self._allowed(state).astype(np.int8)}
+            state = len(core.states) + self._pair - core.pairs
+            asks, actions = np.zeros(len(core.queries)), np.zeros(len(core.actions))
+        else:
+            state = int(core.pair_state[self._pair])
+            asks, actions = core.open_query[state], self._allowed(state)
+        mask = (asks.astype(np.int8), *np.tile(actions.astype(np.int8), (core.shape[1], 1)))
+        return state, info | {"action_mask": actions.astype(np.int8), "mask": mask}

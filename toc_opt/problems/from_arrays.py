@@ -1,5 +1,6 @@
 """Building a problem from numpy or SciPy arrays whose axes are named."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -39,16 +40,12 @@ def from_arrays(
         The arrays `start`, `hidden`, `human`, `transition` and `reward` or `cost`, and the other
         arguments of `from_frames`. A sparse matrix has the last axis as its columns and all the
         others, flattened in C order, as its rows. It stays sparse. In `humans`, each table is an
-        array with the axes of `human`.
+        array with the axes of `human`. With neither, the agent never asks.
     """
     check_keys("axes", axes, list(SCHEMAS))
     check_keys("labels", labels or {}, ("state", "hidden", "advice", "action"))
-    names: dict[str, Sequence[str]] = {}
-    for axis, given in (labels or {}).items():
-        names[axis] = Labels.of(given).names
-        if len(names[axis]) < len(given):
-            raise InputError(f"labels: a {axis} label appears twice")
-    arrays = {key: _array(key, parts[key]) for key in SCHEMAS if parts.get(key) is not None}
+    names = axis_labels(labels or {})
+    arrays = {key: numbers_in(key, parts[key]) for key in SCHEMAS if parts.get(key) is not None}
     columns = {key: _columns(key, axes) for key in arrays}
     humans = {
         name: entry if isinstance(entry, Mapping) else {"table": entry}
@@ -56,13 +53,18 @@ def from_arrays(
     }
     for name, entry in humans.items():
         key = f"humans.{name}"
-        arrays[key], columns[key] = _array(key, entry.get("table")), _columns("human", axes)
+        arrays[key], columns[key] = numbers_in(key, entry.get("table")), _columns("human", axes)
     for key, array in arrays.items():
         known = zip(columns[key], array.shape, strict=False)
         if array.ndim != len(columns[key]):
             known = zip(columns[key][-1:], array.shape[-1:], strict=False)
         for column, size in known:
             names.setdefault(column.removeprefix("next_"), tuple(map(str, range(size))))
+    for key, array in 2 * [*arrays.items()]:  # a sparse matrix's rows give the size of one axis
+        rows = [column.removeprefix("next_") for column in columns[key][:-1]]
+        if sparse.issparse(array) and len(lacking := [x for x in rows if x not in names]) == 1:
+            others = math.prod(len(names[x]) for x in rows if x in names)
+            names[lacking[0]] = tuple(map(str, range(array.shape[0] // max(others, 1))))
     tables = {key: _table(key, array, columns[key], names) for key, array in arrays.items()}
     if humans:
         parts["humans"] = {
@@ -72,10 +74,19 @@ def from_arrays(
     return from_frames(discount=discount, **parts)
 
 
-def _array(key: str, given: Any) -> Any:
+def axis_labels(labels: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[str]]:
+    """Return the labels along each axis as text; refuse any that is there twice."""
+    names = {axis: Labels.of(given).names for axis, given in labels.items()}
+    for axis in (axis for axis, given in labels.items() if len(names[axis]) < len(given)):
+        raise InputError(f"labels: a {axis} label appears twice")
+    return names
+
+
+def numbers_in(key: str, given: Any) -> Any:
+    """Return an array of floats, which is sparse if the given one is."""
     try:
         return (
-            sparse.coo_array(given, copy=True)
+            sparse.coo_array(given, dtype=float, copy=True)
             if sparse.issparse(given)
             else np.asarray(given, dtype=float)
         )
@@ -93,7 +104,9 @@ def _columns(key: str, axes: Mapping[str, str]) -> list[str]:
 
 
 def _table(key: str, array: Any, columns: list[str], names: Mapping[str, Sequence[str]]) -> Table:
-    along = [names.get(column.removeprefix("next_"), ()) for column in columns]
+    for axis in (x for x in columns if x.removeprefix("next_") not in names):
+        raise InputError(f"{key}: no array shows the size of the axis {axis!r}; give its labels")
+    along = [names[column.removeprefix("next_")] for column in columns]
     shape = tuple(map(len, along))
     flat = (int(np.prod(shape[:-1])), shape[-1])
     if array.shape != shape and not (sparse.issparse(array) and array.shape == flat):

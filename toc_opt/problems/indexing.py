@@ -1,5 +1,6 @@
 """Finding the pairs and actions that a table's rows speak of."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,8 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem
-from toc_opt.tables.table import Table
+from toc_opt.tables.factors import NO_FACTORS, Factors
+from toc_opt.tables.table import Labels, Table
 
 TOLERANCE = 1e-5
 """How far a distribution may be from summing to one, and still be rescaled."""
@@ -45,6 +47,8 @@ class PairIndex:
     pair_hidden: IntArray
     column: str
     queries: Queries
+    factors: Factors = NO_FACTORS
+    hidden_factors: Factors = NO_FACTORS
 
     @classmethod
     def of(cls, problem: Problem) -> "PairIndex":
@@ -56,7 +60,18 @@ class PairIndex:
             pair_hidden=problem.pair_hidden,
             column=problem.hidden_column,
             queries=problem.queries,
+            factors=problem.factors,
+            hidden_factors=problem.hidden_factors,
         )
+
+    @cached_property
+    def state_columns(self) -> dict[str, Labels]:
+        return self.factors.columns(self.states)
+
+    @cached_property
+    def state_set(self) -> Collection[str]:
+        """The states, where text might be either a label or a choice by factors."""
+        return frozenset(self.states if self.factors else ())
 
     @cached_property
     def _first(self) -> IntArray:

@@ -8,6 +8,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.indexing import PairIndex
+from toc_opt.problems.problem import NO_ADVICE
 from toc_opt.tables.table import Labels, Table
 
 
@@ -45,6 +46,7 @@ class Layout:
         self.column = self._hidden_column()
         self.fresh = "hidden" if self.column == "hidden" else "human"
         self._drop_terminal_rows()
+        self._stand_in_for_human()
         self.states = self._states()
         self.state = {
             key: table.positions("state", self.states + terminal) for key, table in tables.items()
@@ -64,8 +66,6 @@ class Layout:
                     f"{table.name}: advice columns stand in for hidden values, and this problem "
                     "has hidden values too; use one or the other"
                 )
-        if named and len(self.humans) == 1 and "human" not in self.tables:
-            raise InputError("the table 'human' is missing")
         if not named and len(self.humans) > 1:
             raise InputError(
                 "several humans need a hidden column, for what they see and the agent does not; "
@@ -91,6 +91,15 @@ class Layout:
                 leaves &= table.numbers["probability"] > 0
                 table.refuse(ended & leaves, "a terminal state is left")
             self.tables[key] = table.take(~ended)
+
+    def _stand_in_for_human(self) -> None:
+        """Give a problem in which no table speaks of advice a human with nothing to say."""
+        if any("advice" in table or "next_advice" in table for table in self.tables.values()):
+            return
+        cells = self.tables["transition"].labels["state"]
+        states = Labels(np.flatnonzero(np.bincount(cells.codes)), cells.names)
+        labels = {"state": states, "advice": Labels(0 * states.codes, (NO_ADVICE,))}
+        self.tables["human"] = Table("human", labels, {"probability": np.ones(len(states))})
 
     def _states(self) -> tuple[str, ...]:
         """Return the states that have transitions, after checking that all others agree."""

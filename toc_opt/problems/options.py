@@ -1,6 +1,6 @@
 """Setting a problem's rules in the user's labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
@@ -13,8 +13,8 @@ from toc_opt.problems.indexing import PairIndex, repeated
 from toc_opt.problems.limits import limit_cost, limit_schema
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import CostLimit, Group, HumanRules, Rules, checked_number
-from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Labels, Schema, Table
+from toc_opt.problems.selection import members, rule_table
+from toc_opt.tables.table import Labels, Schema, fold
 
 OPTIONS = tuple(option.name for option in fields(Rules))
 HUMAN_KEYS = tuple(option.name for option in fields(HumanRules)[1:])
@@ -38,6 +38,9 @@ def check_keys(where: str, given: Any, known: Sequence[str], required: Sequence[
 def with_rules(problem: Problem, **options: Any) -> Problem:
     """Return the problem with some modelling options changed. None clears an option.
 
+    Where states have factors, a list of states may hold, or be, a mapping from factor to values,
+    such as ``{"gauge": ["high", "top"]}``. A table may have any factors in place of state.
+
     Parameters
     ----------
     problem : Problem
@@ -51,10 +54,17 @@ def with_rules(problem: Problem, **options: Any) -> Problem:
         The table has the columns [state], [hidden], [human], [advice], action, cost; rows left
         out cost nothing. With ``"per_step": True`` the limits are on the mean over the steps.
     groups : mapping from name to ``{"states": [...], "budget": share}``
+        A budget for the steps spent in some states.
     forbidden : mapping from state to actions, or table (state, action)
+        The actions that are not allowed.
     must_ask, never_ask : list of states
-    obey, deterministic : bool
+        Where the agent always asks, and where it never does.
+    obey : bool
+        An ask hands control to the human.
+    deterministic : bool
+        Allow no random choices.
     horizon : int
+        The number of steps after which every episode ends.
     cap, cap_every : int
         The most asks that an episode ever has, or with `cap_every` each block of so many steps.
     average : bool
@@ -87,9 +97,9 @@ def read_rules(index: PairIndex, rules: Rules, options: Mapping[str, Any]) -> Ru
         elif name == "ask_cost":
             value = _ask_cost(index, value)
         elif name == "forbidden":
-            value = _forbidden(index, value)
+            value = forbidden_actions(index, value)
         elif name in ("must_ask", "never_ask"):
-            value = _members(index, name, value)
+            value = members(index, name, value)
         elif name in ("limits", "groups"):
             if not isinstance(value, Mapping):
                 raise InputError(f"{name} is {value!r}; expected a name for each, as {name}.NAME")
@@ -101,37 +111,37 @@ def read_rules(index: PairIndex, rules: Rules, options: Mapping[str, Any]) -> Ru
 
 def label_list(name: str, value: Any) -> Labels:
     """Return a list of labels as a column."""
-    if not isinstance(value, list | tuple | set | np.ndarray):
+    if not isinstance(value, list | tuple | set | range | np.ndarray):
         raise InputError(f"{name} is {value!r}; expected a list of labels")
     return Labels.of(value)
-
-
-def _members(index: PairIndex, name: str, states: Any) -> BoolArray:
-    table = Table(name, {"state": label_list(name, states)}, {})
-    return np.bincount(table.positions("state", index.states), minlength=len(index.states)) > 0
 
 
 def _ask_cost(index: PairIndex, value: Any) -> FloatArray:
     if isinstance(value, Real):
         return np.full(len(index.states), checked_number("ask_cost", value, 0))
-    if isinstance(value, Mapping) and not any(isinstance(x, list) for x in value.values()):
+    if isinstance(value, Mapping) and all(
+        isinstance(x, str) or not isinstance(x, Iterable) for x in value.values()
+    ):
         value = {"state": list(value), "cost": list(value.values())}
-    table = read_table(value, ASK_COST)
+    table = rule_table(index, value, ASK_COST)
     state = table.positions("state", index.states)
     table.refuse(repeated(state), "a duplicate")
     table.refuse(table.numbers["cost"] < 0, "is negative", "cost")
     return np.bincount(state, table.numbers["cost"], len(index.states)).astype(float)
 
 
-def _forbidden(index: PairIndex, value: Any) -> BoolArray:
-    if isinstance(value, Mapping) and set(value) != {"state", "action"}:
+def forbidden_actions(index: PairIndex, value: Any) -> BoolArray:
+    """Return the actions that a table, or a mapping from state to actions, forbids by state."""
+    headings = {*map(fold, value)} if isinstance(value, Mapping) else set()
+    is_table = "action" in headings and headings & {"state", *map(fold, index.factors.names)}
+    if isinstance(value, Mapping) and not is_table:
         cells = [
             (s, a)
             for s, actions in value.items()
             for a in label_list(f"forbidden[{s!r}]", actions).names
         ]
         value = {"state": [s for s, _ in cells], "action": [a for _, a in cells]}
-    table = read_table(value, FORBIDDEN)
+    table = rule_table(index, value, FORBIDDEN)
     mask = np.zeros((len(index.states), len(index.actions)), dtype=bool)
     mask[table.positions("state", index.states), table.positions("action", index.actions)] = True
     return mask
@@ -139,12 +149,12 @@ def _forbidden(index: PairIndex, value: Any) -> BoolArray:
 
 def _group(index: PairIndex, name: str, entry: Any) -> Group:
     check_keys(f"groups.{name}", entry, ("states", "budget"), ("states", "budget"))
-    return Group(name, _members(index, f"groups.{name}", entry["states"]), entry["budget"])
+    return Group(name, members(index, f"groups.{name}", entry["states"]), entry["budget"])
 
 
 def _limit(index: PairIndex, name: str, entry: Any) -> CostLimit:
     check_keys(f"limits.{name}", entry, ("table", *LIMIT_KEYS), ("table",))
-    cost = limit_cost(index, read_table(entry["table"], limit_schema(name)))
+    cost = limit_cost(index, rule_table(index, entry["table"], limit_schema(name)))
     return CostLimit(name, cost, **{key: entry[key] for key in LIMIT_KEYS if key in entry})
 
 

@@ -1,5 +1,6 @@
 """The problem: the user's numbers as given, and the rules, validated and frozen."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -22,6 +23,33 @@ from toc_opt.tables.table import Labels, Table
 from toc_opt.wording import card
 
 ProblemClass: TypeAlias = Literal["fresh", "persistent advice", "persistent hidden"]
+
+NO_ADVICE = "(no human)"
+"""The one piece of advice of a problem that has no human. It can never be asked for."""
+
+_DYNAMICS = (
+    *("states", "terminal", "hidden", "queries", "actions", "pair_state", "pair_hidden", "initial"),
+    *("draw", "transition", "ending", "says", "reward", "minimise", "factors", "hidden_factors"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The small tables of a factored problem, and the attributes that were built from them."""
+
+    moves: Mapping[str, Table]
+    tables: Mapping[str, Table]
+    built: tuple[Any, ...]
+
+    @classmethod
+    def of(
+        cls, problem: "Problem", moves: Mapping[str, Table], tables: Mapping[str, Table]
+    ) -> "Origin":
+        return cls(moves, tables, tuple(getattr(problem, name) for name in _DYNAMICS))
+
+    def describes(self, problem: "Problem") -> bool:
+        """Return whether none of those attributes has been replaced since."""
+        return all(getattr(problem, n) is x for n, x in zip(_DYNAMICS, self.built, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +94,8 @@ class Problem:
     factors, hidden_factors : Factors
         The `names` and ordered `values` of the factors of a state, and of a hidden value. Each is
         false if there are none.
+    origin : Origin, optional
+        The small tables of a factored problem, which `save` writes.
     """
 
     name: str
@@ -88,6 +118,7 @@ class Problem:
     counts: Table | None = None
     factors: Factors = NO_FACTORS
     hidden_factors: Factors = NO_FACTORS
+    origin: Origin | None = None
 
     def __post_init__(self) -> None:
         checked_number("discount", self.discount, 0, 1)
@@ -121,10 +152,11 @@ class Problem:
             "states": self.states,
             "terminal": self.terminal,
             "humans": self.humans * self.queries.named,
-            "advice": self.advice,
+            "advice": self.advice * self.has_human,
             "actions": self.actions,
         }
         sizes = {name: f"{len(x):,}: {listing(x, 4)}" for name, x in labels.items() if x}
+        sizes |= {} if self.has_human else {"humans": "none, so it never asks"}
         return sizes | {
             "pairs": self.pairs,
             "transitions": int(self.transition.nnz + self.ending.nnz),
@@ -139,6 +171,11 @@ class Problem:
     @property
     def humans(self) -> tuple[str, ...]:
         return self.queries.humans
+
+    @property
+    def has_human(self) -> bool:
+        """Whether there is anyone to ask."""
+        return self.queries.advice != ((NO_ADVICE,),)
 
     @property
     def advice(self) -> tuple[str, ...]:
@@ -205,6 +242,8 @@ class Problem:
             allowed[rules.must_ask, NOBODY] = False
         if rules.never_ask is not None:
             allowed[rules.never_ask, NOBODY + 1 :] = False
+        if not self.has_human:
+            allowed[:, NOBODY + 1 :] = False
         if rules.obey:
             pair, said = np.nonzero(self.says)
             barred = ~self.allowed[self.pair_state[pair], self.signal_action[said + 1]]
@@ -267,6 +306,9 @@ class Problem:
 
         if (none := ~self.allowed.any(axis=1)).any():
             raise InputError(f"every action is forbidden in {named(none)}")
+        if not self.has_human and (self.rules.obey or not self.open_query[:, NOBODY].all()):
+            rule = "obey" if self.rules.obey else "must_ask"
+            raise InputError(f"{rule} needs someone to ask, and the table 'human' is missing")
         if self.rules.obey and (odd := np.flatnonzero(self.signal_action[1:] < 0)).size:
             advice = self.queries.signal_advice.at(odd[0] + 1)
             raise InputError(f"obey needs advice that names an action, and {advice!r} does not")
@@ -295,6 +337,10 @@ def problem_class(problem: Problem) -> ProblemClass:
     Parameters
     ----------
     problem : Problem
+
+    Returns
+    -------
+    {"fresh", "persistent advice", "persistent hidden"}
     """
     core = problem.reduced.core
     return "fresh" if core.fresh else "persistent advice" if core.reveals else "persistent hidden"

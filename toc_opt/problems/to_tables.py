@@ -15,28 +15,33 @@ from toc_opt.tables.table import Labels, Table
 
 def to_tables(problem: Problem) -> dict[str, Any]:
     """Return the arguments with which `from_frames` gives this problem."""
-    pairs = problem.pair_labels()
     parts: dict[str, Any] = {"name": problem.name}
     if not problem.rules.average:
         parts["discount"] = problem.discount
     if problem.terminal:
         parts["terminal"] = list(problem.terminal)
     parts |= _options(problem)
-    parts["start"] = _start(problem)
-    if problem.draw is not None and "hidden" in pairs:
-        parts["hidden"] = Table("hidden", pairs, {"probability": problem.draw})
-    parts |= _humans(problem)
-    parts["transition"] = _transition(problem)
+    if problem.factors:
+        seen, hidden = problem.factors.to_dict(), problem.hidden_factors.to_dict()
+        parts["factors"] = {"seen": list(seen), "hidden": list(hidden), "values": seen | hidden}
     key = "cost" if problem.minimise else "reward"
+    if (origin := problem.origin) and origin.describes(problem):
+        said = [table for table in origin.tables.values() if "advice" in table]
+        parts |= {"start": origin.tables["start"], **_humans(problem, said)}
+        return parts | {"next": dict(origin.moves), key: origin.tables[key]}
+    parts["start"] = _start(problem)
+    if problem.draw is not None and problem.hidden_column == "hidden":
+        parts["hidden"] = Table("hidden", problem.pair_labels(), {"probability": problem.draw})
+    parts |= _humans(problem, _advice_tables(problem))
+    parts["transition"] = _transition(problem)
     everywhere = np.ones(problem.reward.shape, dtype=bool)
     parts[key] = _by_action(problem, key, problem.sign * problem.reward + 0.0, everywhere)
     return parts
 
 
-def _humans(problem: Problem) -> dict[str, Any]:
-    queries, rules = problem.queries, {own.name: asdict(own) for own in problem.rules.humans}
-    humans = {}
-    for query, (name, advice) in enumerate(zip(queries.humans, queries.advice, strict=True), 1):
+def _advice_tables(problem: Problem) -> list[Table]:
+    queries, tables = problem.queries, []
+    for query, advice in enumerate(queries.advice, 1):
         says = problem.says[:, queries.of_signal[1:] == query]
         pair, word = np.nonzero(says)
         labels, chance = _of_pairs(problem, pair), says[pair, word]
@@ -44,8 +49,18 @@ def _humans(problem: Problem) -> dict[str, Any]:
             labels["advice"] = Labels(word, advice)
         else:  # the table is the fresh draw, which plays no part where advice persists
             chance = problem.core.usual_belief
+        tables.append(Table("human", labels, {"probability": chance}))
+    return tables
+
+
+def _humans(problem: Problem, tables: list[Table]) -> dict[str, Any]:
+    if not problem.has_human:
+        return {}
+    queries, rules = problem.queries, {own.name: asdict(own) for own in problem.rules.humans}
+    humans = {}
+    for name, table in zip(queries.humans, tables, strict=True):
         own = {key: x for key, x in rules.get(name, {}).items() if key != "name" and x is not None}
-        humans[name] = own | {"table": Table("human", labels, {"probability": chance})}
+        humans[name] = own | {"table": table}
     if queries.named or rules:
         return {"humans": humans}
     unused = problem.hidden_column == "advice" and problem.draw is None
@@ -72,7 +87,8 @@ def _limit_table(problem: Problem, cost: FloatArray) -> Table:
 
 
 def _of_pairs(problem: Problem, pair: IntArray) -> dict[str, Labels]:
-    return {name: column[pair] for name, column in problem.pair_labels().items()}
+    columns = problem.pair_labels().items()
+    return {name: x[pair] for name, x in columns if problem.has_human or name != "advice"}
 
 
 def _by_action(problem: Problem, key: str, values: FloatArray, kept: BoolArray) -> Table:

@@ -72,7 +72,8 @@ def _section(path: Path, keys: tuple[str, ...], contents: Mapping[str, Any] | Ta
     heading = ".".join(_pair(key, 0).removesuffix(" = 0") for key in keys)
     lines = ["", f"[{heading}]"] if keys else []
     entries = {"table": contents} if isinstance(contents, Table) else dict(contents)
-    table = entries.pop("table") if isinstance(entries.get("table"), Table) else None
+    own = isinstance(entries.get("table"), Table) and keys != ("next",)  # a factor of that name
+    table = entries.pop("table") if own else None
     nested = {k: v for k, v in entries.items() if isinstance(v, Mapping | Table)}
     lines += [_pair(key, value) for key, value in entries.items() if key not in nested]
     if table is not None:

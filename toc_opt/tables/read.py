@@ -3,8 +3,8 @@
 import csv
 import os
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,8 +20,17 @@ _HEADER_WITHIN = 50
 _MOST_WORKBOOK_BYTES = 1_000_000_000
 
 
+@dataclass(frozen=True)
+class Unread:
+    """A table that is read once its schema is known."""
+
+    read: Callable[[Schema], Table]
+
+
 def read_table(source: Any, schema: Schema) -> Table:
     """Return the table in a file, a data frame, a mapping of columns or a list of records."""
+    if isinstance(source, Unread):
+        return source.read(schema)
     if isinstance(source, Table):
         columns = [*source.labels, *source.numbers]
         schema.locate(columns)
