@@ -227,7 +227,7 @@ def _start(start: Any, states: int) -> FloatArray:
     if start is None:
         return np.full(states, 1 / states)
     if isinstance(start, Integral) and 0 <= int(start) < states:
-        return (np.arange(states) == start).astype(float)
+        return np.bincount([int(start)], minlength=states).astype(float)
     if (chances := _dense("start", start)).shape != (states,) or not np.isfinite(chances).all():
         raise InputError(f"start: expected a position below {states}, or {states} probabilities")
     return chances
