@@ -3,6 +3,7 @@
 Value and constraints are smooth in the policy, and two linear solves give each exact gradient.
 Each step solves the linearised problem within a box around the policy. The box shrinks along
 directions that oscillate, which lets the ascent settle on randomised optima too.
+Large problems take the steps of `improvement` instead, unless those find nothing feasible.
 """
 
 from dataclasses import dataclass
@@ -19,8 +20,11 @@ from toc_opt.core.linear import NoValueError
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.adapters import highs
+from toc_opt.solvers.local import improvement
 
 _MOST_STEPS = 150
+_MOST_LP_COLUMNS = 5_000
+_FINEST_ROUGH_STEP = 1e-6
 _ELASTIC = 1e4
 _MARGIN = 1e-11
 
@@ -61,6 +65,13 @@ class Ascent:
         self, start: PolicyTable, radius: float = 1.0, tolerance: float = 1e-9
     ) -> PolicyTable | None:
         """Return the policy reached, or None if the start has no value."""
+        core = self.core
+        if self._rules.shape[1] > _MOST_LP_COLUMNS and improvement.applies(core):
+            damped = improvement.Improvement(core, self.deadline)
+            start = damped.climb(start, radius, max(tolerance, _FINEST_ROUGH_STEP))
+            self.prices = damped.prices
+            if damped.feasible:
+                return start
         if (here := self._visit(self._vector(start.ask, start.joint(self.core)), None)) is None:
             return None
         box, last = np.full(len(here.choices), radius), np.zeros(len(here.choices))
