@@ -12,7 +12,8 @@ from toc_opt.solvers.table import BACKENDS, backend_named
 NAMED = {"pyomo:NAME": "pyomo:scip_direct", "cvxpy:NAME": "cvxpy:CLARABEL"}
 EVERY = [
     pytest.param(NAMED.get(name, name), marks=[pytest.mark.ipopt] * (name == "ipopt"))
-    for name in BACKENDS
+    for name, backend in BACKENDS.items()
+    if not backend.remembers  # the oracles here know only tables; see test_memory.py
 ]
 backends = pytest.mark.parametrize("backend", EVERY)
 

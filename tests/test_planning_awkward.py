@@ -11,8 +11,8 @@ from support import MODELS
 
 import toc_opt
 from toc_opt.deadline import Deadline
-from toc_opt.planning import upper
 from toc_opt.planning.planner import plan_within
+from toc_opt.solvers.planner import upper
 
 
 def made(move, see, reward, start, discount=1.0):

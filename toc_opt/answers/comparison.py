@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.solution import remembers
 from toc_opt.answers.solving import finite_seconds, solve
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Progress
@@ -47,6 +48,7 @@ class Row:
     solve_seconds: float | None = None
     peak_megabytes: float | None = None
     message: str = ""
+    scope: str = ""
     flags: tuple[str, ...] = ()
     policy: Policy | None = None
     history: tuple[Progress, ...] = field(default=(), repr=False)
@@ -131,10 +133,14 @@ def suitable(problem: Problem, budget: float) -> list[str]:
         "pyomo:NAME": "pyomo:highs" if linear else "pyomo:scip_direct",
         "cvxpy:NAME": "cvxpy:HIGHS" if core.deterministic else "cvxpy:CLARABEL",
     }
+    memory = remembers(problem) and (core.deterministic or not core.fresh)
+    tables = not memory or problem.rules.max_memory is not None
     return [
         names.get(name, name)
         for name, backend in BACKENDS.items()
-        if backend.refusal(core) is None and not (linear and name in ("global", "rlt", "sdp"))
+        if (memory if backend.remembers else tables)
+        and backend.refusal(core) is None
+        and not (linear and name in ("global", "rlt", "sdp"))
     ]
 
 
@@ -228,9 +234,12 @@ def disproved(row: Row, rows: Iterable[Row], sign: float) -> tuple[str, ...]:
             and sign * (one - other) > _DISAGREEMENT * max(abs(one), abs(other))
         )
 
+    def covers(one: Row, other: Row) -> bool:
+        return one.scope == other.scope or one.scope.startswith("all ")
+
     others = [other for other in rows if other is not row]
     best = max(
-        (other for other in others if other.value is not None),
+        (other for other in others if other.value is not None and covers(row, other)),
         key=lambda other: sign * (other.value or 0),
         default=None,
     )
@@ -242,7 +251,7 @@ def disproved(row: Row, rows: Iterable[Row], sign: float) -> tuple[str, ...]:
         if beats(best.value, row.bound):
             flags.append(f"claims the bound {row.bound:.9g}, but {rival}")
     if row.formulation not in _RELAXATIONS and beats(row.claimed, row.value):
-        for other in others:
+        for other in (other for other in others if covers(other, row)):
             if beats(row.claimed, other.bound) and not beats(
                 best.value if best else None, other.bound
             ):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.solution import Solution
+from toc_opt.answers.solution import Solution, remembers
 from toc_opt.answers.solving import attempt, concluded, seconds_for
 from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, late, traceable, unreached
 from toc_opt.core.policy_iteration import PRECISION
@@ -194,6 +194,25 @@ def _point(
     return attempt(problem, budget, deadline.part(1.0, seconds), gap)
 
 
+def _combined(point: Solution, best: Solution, tightest: Solution, gap: float) -> Solution:
+    """Return a point with the checked policy of one solution, and the bound of another."""
+    evaluation, bound, distance = best.evaluation, tightest.bound, None
+    if evaluation is None:
+        return point
+    if bound is not None:
+        distance = evaluation.gap(point.problem.sign * bound)
+    return replace(
+        point,
+        policy=best.policy,
+        evaluation=evaluation,
+        table=best.table,
+        bound=bound,
+        bound_source=tightest.bound_source,
+        gap=distance,
+        status="optimal" if distance is not None and distance <= max(gap, 1e-9) else "feasible",
+    )
+
+
 def _monotone(
     problem: Problem, points: list[Solution], gap: float, deadline: Deadline
 ) -> tuple[Solution, ...]:
@@ -209,6 +228,9 @@ def _monotone(
         )
         if point.status == "infeasible" or (point.status == "optimal" and not behind):
             improved.append(point)
+            continue
+        if remembers(problem) and (core.deterministic or not core.fresh):
+            improved.append(_combined(point, last if behind else point, tightest, gap))
             continue
         if late(deadline):  # a smaller budget's policy needs no new check
             carried = replace(last, budget=point.budget, status="feasible", stop=point.stop)

@@ -10,10 +10,12 @@ from toc_opt.answers.solving import concluded
 from toc_opt.arrays import FloatArray
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, listing
+from toc_opt.models.catalogue import fixed_memory
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters import Settings
-from toc_opt.solvers.interface import Answer
+from toc_opt.solvers.auto import finished, lifted
+from toc_opt.solvers.interface import Answer, Task
 
 _LARGEST_MISS = 1e-2
 """How far a point may miss an equation, relative to its terms, and pass for a solution."""
@@ -86,6 +88,7 @@ def solution_from(formulation: Formulation, solved: Any) -> Solution:
         table=formulation.table(point),
         claimed=claimed,
     )
-    return concluded(
-        formulation.problem, formulation.budget, "own solver", answer, Settings(Deadline(), 0.0)
-    )
+    settings = Settings(Deadline(), 0.0)
+    if fixed := fixed_memory(formulation.problem, formulation.budget):
+        answer = lifted(fixed, finished(Task(formulation.core, settings), answer)[0])
+    return concluded(formulation.problem, formulation.budget, "own solver", answer, settings)

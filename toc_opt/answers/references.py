@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.solution import remembers
 from toc_opt.answers.solving import solve_within
 from toc_opt.arrays import FloatArray, normalised, one_hot
 from toc_opt.core.core import Core
@@ -180,8 +181,13 @@ def _best(problem: Problem | None, deadline: Deadline) -> Baseline:
     small = (
         core.fresh or core.pairs <= 30 or (core.reveals and not core.open_query[:, NOBODY].any())
     )
-    settings = Settings(deadline, 1e-6, {} if small else {"starts": 4})
-    solution = solve_within(problem, 1.0, "auto" if small else "local", settings)
+    if remembers(problem):
+        solution = solve_within(
+            problem, 1.0, "auto", Settings(deadline, 1e-6 if core.fresh else 1e-4)
+        )
+    else:
+        settings = Settings(deadline, 1e-6, {} if small else {"starts": 4})
+        solution = solve_within(problem, 1.0, "auto" if small else "local", settings)
     proved = solution.status in ("optimal", "infeasible")
     # The proof search plans by its clock, so it can give up for want of time before the deadline.
     hurried = deadline.passed or solution.stop in ("time_limit", "limit")

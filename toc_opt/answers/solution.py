@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
@@ -19,6 +19,11 @@ from toc_opt.solvers.interface import Answer
 from toc_opt.wording import card
 
 Status: TypeAlias = Literal["optimal", "feasible", "infeasible", "unknown"]
+
+
+def remembers(problem: Problem) -> bool:
+    """Return whether a problem's rules allow policies with memory."""
+    return problem.rules.memory or problem.rules.max_memory is not None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -100,8 +105,10 @@ class Solution:
         reduced, rules = self.problem.reduced, self.problem.rules
         kind = "deterministic " * rules.deterministic
         ending = " that end" * reduced.core.criterion.open_ended
-        if not kind and reduced.core.fresh:
+        if self.backend == "memory" or (not kind and reduced.core.fresh):
             return f"all policies{ending}"
+        if rules.max_memory is not None:
+            return f"{kind}policies{ending} with {rules.max_memory} memory values and a fixed first"
         if reduced.counter and caps_of(rules, self.problem.queries):
             return f"{kind}policies{ending}, with no memory but the counts for the caps"
         return f"{kind}{'' if rules.horizon else 'stationary '}memoryless policies{ending}"
@@ -169,18 +176,23 @@ class Solution:
 
 def _evaluated(problem: Problem, budget: float, answer: Answer) -> tuple[Policy, Evaluation] | str:
     """Return an answer's policy with its evaluation, or else why it is of no use."""
-    if answer.table is None:
-        return answer.message
     reduced = problem.reduced
-    policy = reduced.policy(answer.table)
+    if answer.policy is not None:
+        policy, visits = reduced.lift(answer.policy), None
+    elif answer.table is not None:
+        policy, visits = reduced.policy(answer.table), answer.visits
+    else:
+        return answer.message
     try:
-        evaluation = evaluate(problem, policy, answer.visits)
+        evaluation = evaluate(problem, policy, visits)
         broken = breaches(problem, evaluation, budget)
     except NoValueError as error:
         broken = [str(error)]
-    return (
-        f"the solver's policy was dropped: {'; '.join(broken)}" if broken else (policy, evaluation)
-    )
+    if not broken:
+        return policy, evaluation
+    if answer.policy is not None and answer.table is not None:
+        return _evaluated(problem, budget, replace(answer, policy=None))
+    return f"the solver's policy was dropped: {'; '.join(broken)}"
 
 
 def checked(

@@ -6,8 +6,10 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from toc_opt.answers.solution import Solution, checked
+from toc_opt.answers.solution import Solution, checked, remembers
+from toc_opt.core.evaluation import PolicyTable
 from toc_opt.deadline import Deadline, Progress
+from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.problems.rules import checked_number
 from toc_opt.reductions.centring import centred
@@ -52,6 +54,18 @@ def solve(
     return solution
 
 
+def with_memory_rules(problem: Problem, memory: bool | None, max_memory: int | None) -> Problem:
+    """Return the problem with those of the two rules on memory that are given."""
+    if memory is False and max_memory is not None:
+        raise InputError("max_memory implies memory; leave out memory=False")
+    changes: dict[str, Any] = {} if memory is None else {"memory": memory}
+    if max_memory is not None or memory is False:
+        changes["max_memory"] = max_memory
+    rules = replace(problem.rules, **changes)
+    same = (rules.memory, rules.max_memory) == (problem.rules.memory, problem.rules.max_memory)
+    return problem if same else replace(problem, rules=rules)
+
+
 def finite_seconds(time_limit: float | None) -> float:
     """Return the time limit of work that always has one."""
     return NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
@@ -82,8 +96,12 @@ def solve_within(
     backend: str,
     settings: Settings,
     formulation: str | None = None,
+    start: PolicyTable | None = None,
 ) -> Solution:
-    """Solve with settings that are already checked."""
+    """Solve with settings that are already checked.
+
+    With memory, a table to `start` from asks only for a better policy, and no bound.
+    """
     deadline, (core, offset) = settings.deadline, centred(problem.reduced.core)
 
     def shifted(number: float | None) -> float | None:
@@ -94,7 +112,16 @@ def solve_within(
             lambda seen: deadline.report(shifted(seen.value), shifted(seen.bound))
         )
         settings = replace(settings, deadline=inner)
-    name, answer, given_up = answered(backend, Task(budgeted(core, budget), settings, formulation))
+    task = Task(
+        budgeted(core, budget),
+        settings,
+        formulation,
+        memory=remembers(problem) or backend == "memory",
+        max_memory=problem.rules.max_memory,
+        start=start,
+        wants_bound=start is None,
+    )
+    name, answer, given_up = answered(backend, task)
     answer = replace(answer, bound=shifted(answer.bound), claimed=shifted(answer.claimed))
     return replace(
         concluded(problem, budget, name, answer, replace(settings, deadline=deadline)),

@@ -6,6 +6,7 @@ from typing import Any
 
 from toc_opt.answers import solving
 from toc_opt.answers.solution import Solution
+from toc_opt.answers.solving import with_memory_rules
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.learning.margins import confidence_for
 from toc_opt.problems.problem import Problem
@@ -19,6 +20,8 @@ def solve(
     time_limit: float | None = None,
     gap: float = 1e-4,
     *,
+    memory: bool | None = None,
+    max_memory: int | None = None,
     formulation: str | None = None,
     options: Mapping[str, Any] | None = None,
     confidence: float | None = None,
@@ -38,6 +41,10 @@ def solve(
         limit, or on Ctrl-C, the best policy so far is returned.
     gap : float
         The relative gap at which a solution is optimal.
+    memory : bool, optional
+        Whether to optimise, and bound, over all policies. It defaults to the problem's rule.
+    max_memory : int, optional
+        The most memory values, apart from the counts for a horizon or a cap. It implies `memory`.
     formulation : str, optional
         For backends that take a program; by default the simplest exact one.
     options : mapping, optional
@@ -69,6 +76,7 @@ def solve(
             clock=deadline,
         )
 
+    problem = with_memory_rules(problem, memory, max_memory)
     budget, confidence = problem.budget_in_force(budget), confidence_for(problem, confidence)
     if confidence is None:
         return solver(problem, budget, clock)

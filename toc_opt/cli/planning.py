@@ -9,6 +9,7 @@ import click
 import numpy as np
 
 from toc_opt.answers.references import Baseline
+from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import attempt, finite_seconds
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
@@ -18,11 +19,12 @@ from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
 from toc_opt.files import write_json
 from toc_opt.planning.cassandra import load_pomdp
-from toc_opt.planning.memory import AGENTS, to_pomdp
-from toc_opt.planning.planner import METHODS, Plan, plan_within
+from toc_opt.planning.memory import AGENTS, agent_core, to_pomdp
+from toc_opt.planning.planner import METHODS, Plan, plan_for_agent, plan_within
 from toc_opt.planning.pomdp import Pomdp
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
+from toc_opt.solvers.adapters import Settings
 from toc_opt.wording import Listing, percent, shown
 
 _NAMES = {"never": "never ask", "always": "always ask", "choose": "choose when to ask"}
@@ -57,20 +59,18 @@ def planned_for(source: Source, saved: Mapping[str, Any]) -> Pomdp:
     return model if isinstance(model, Pomdp) else to_pomdp(model, str(saved.get("agent", "choose")))
 
 
-def _memoryless(problem: Problem, agent: str, deadline: Deadline) -> Baseline:
+def _memoryless(problem: Problem, agent: str, deadline: Deadline) -> Solution:
     everywhere = np.ones(len(problem.states), dtype=bool)
     asking: dict[str, dict[str, Any]] = {
         "never": {"never_ask": everywhere, "must_ask": None},
         "always": {"must_ask": everywhere, "never_ask": None},
     }
     own = tuple(replace(human, budget=None) for human in problem.rules.humans)
-    solution = attempt(
-        replace(problem, rules=replace(problem.rules, humans=own, **asking.get(agent, {}))),
-        1.0,
-        deadline,
-    )
-    proved = solution.status in ("optimal", "infeasible")
-    return Baseline(solution.value, proved, cut_short=not proved)
+    rules = replace(problem.rules, humans=own, memory=False, deterministic=False)
+    if agent != "choose":
+        own = tuple(replace(human, cap=None, cap_every=None) for human in own)
+        rules = replace(rules, humans=own, cap=None, cap_every=None, **asking[agent])
+    return attempt(replace(problem, rules=rules), 1.0, deadline)
 
 
 @click.command()
@@ -96,7 +96,7 @@ def plan(
 ) -> None:
     """Solve a .pomdp file, or show what memory adds to a problem file.
 
-    An agent with memory pays a cost per ask and has no budget.
+    These agents pay a cost per ask and have no budget; for one, see solve --memory.
     """
     seconds = finite_seconds(time_limit)
     plans: dict[str, Plan] = {}
@@ -110,7 +110,7 @@ def plan(
                     raise InputError(f"--agent is for problem files, and {source.path} is a POMDP")
                 best = plan_within(model, deadline, **how)
             else:
-                obeyable = not model.rules.obey or model.open_query[:, 1:].all()
+                obeyable = not model.rules.obey or model.open_query[:, 1:].any(axis=1).all()
                 agents = (
                     [agent] if agent else [name for name in AGENTS if name != "always" or obeyable]
                 )
@@ -119,11 +119,16 @@ def plan(
                         break
                     if deadline.passed and name != agents[-1]:  # the last is the one that is saved
                         continue
-                    part = deadline.part(1 / (len(agents) - left))
-                    pomdp = to_pomdp(model, name)
-                    plain[name] = _memoryless(model, name, part.part(0.25))
-                    method = "auto" if pomdp.queries and not agent else how["method"]
-                    plans[name] = best = plan_within(pomdp, part, how["gap"], method, how["seed"])
+                    part = deadline.part(1 if name == agents[-1] else 1 / (len(agents) + 1 - left))
+                    agent_core(model, name)  # which refuses before any work is done
+                    table = _memoryless(model, name, part.part(0.2))
+                    proved = table.status in ("optimal", "infeasible")
+                    plain[name] = Baseline(table.value, proved, cut_short=not proved)
+                    asks = how["method"] == "exact" and not agent and to_pomdp(model, name).queries
+                    settings = Settings(part, how["gap"], seed=how["seed"])
+                    plans[name] = best = plan_for_agent(
+                        model, name, settings, "auto" if asks else how["method"], table.table
+                    )
     facts = best.to_dict() | {"discount": model.discount}
     if plans:
         facts |= {"agent": list(plans)[-1], "flags": [source.replaced, source.added]}
@@ -143,10 +148,9 @@ def plan(
         rows = []
         for name, outcome in plans.items():
             memoryless = plain[name].value
-            adds = (
-                None if memoryless is None else max(model.sign * (outcome.value - memoryless), 0.0)
-            )
-            adds = 0.0 if adds is not None and adds <= 1e-7 * abs(outcome.value) else adds
+            adds = None if memoryless is None else model.sign * (outcome.value - memoryless)
+            if adds is not None and -how["gap"] <= adds / (abs(outcome.value) or 1) <= 1e-7:
+                adds = 0.0
             rows.append(
                 [
                     _NAMES[name],
@@ -168,6 +172,7 @@ def plan(
                 "controller nodes": len(best.policy.actions),
             }
         )
+    say(*(note for outcome in plans.values() or [best] for note in outcome.notes))
     say(f"Wrote the controller to {out}." if out else "")
 
 
@@ -259,4 +264,5 @@ def elicit(
         )
     else:
         say("\nThe policy makes no queries.")
+    say(*outcome.notes)
     say(*(f"Wrote {path}." for path in (out, export) if path))

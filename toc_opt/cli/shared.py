@@ -147,6 +147,10 @@ def takes_problem(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--deterministic/--no-deterministic", default=None, help="Allow no random choices."
     )
+    @click.option(
+        "--memory/--no-memory", default=None, help="Optimise over all policies, not only tables."
+    )
+    @click.option("--max-memory", type=int, help="Most memory values; implies --memory.")
     @click.option("--must-ask", multiple=True, metavar="STATE", help="Also require asking here.")
     @click.option("--never-ask", multiple=True, metavar="STATE", help="Also forbid asking here.")
     @click.option(
@@ -168,12 +172,18 @@ def takes_problem(command: Callable[..., None]) -> Callable[..., None]:
                 "horizon",
                 "obey",
                 "deterministic",
+                "memory",
+                "max_memory",
             )
         }
         single["average"] = rest.pop("average") or None
         added = {name: rest.pop(name) for name in ("must_ask", "never_ask")}
         added["forbidden"] = [{"state": state, "action": action} for state, action in forbidden]
         replaced = {name: value for name, value in single.items() if value is not None}
+        if replaced.get("memory") is False:
+            if "max_memory" in replaced:
+                raise InputError("--max-memory implies --memory; leave out --no-memory")
+            replaced["max_memory"] = None
         command(
             source=Source(problem, replaced, {name: x for name, x in added.items() if x}), **rest
         )

@@ -15,6 +15,7 @@ from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import finite_seconds, seconds_for
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
+from toc_opt.display.memory import on_memory
 from toc_opt.display.sentences import baseline_rows, figures, verdict
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
@@ -99,6 +100,7 @@ def solve(
     references: dict[str, Baseline] = {}
     doubt: list[str] = []
     averages: list[str] = []
+    memory: list[str] = []
     with ExitStack() as command:
         with progress("solving") as listener:
             problem = source.load()
@@ -120,6 +122,7 @@ def solve(
                 about["long_run_share"] = quick_long_run_share(solution, clock)
                 if not as_json:
                     averages = on_typical_averages(solution, clock.part(0.2))
+                    memory = on_memory(solution, clock.part(0.2 if resampled else 0.5))
                 if solution.policy is not None and not clock.interrupted:
                     references = baselines(
                         problem, 5.0, clock=clock.part(0.3 if resampled else 0.9)
@@ -143,7 +146,8 @@ def solve(
         if as_json:
             shared.print_json(about | solution.to_dict())
         else:
-            _show_solution(solution, references, about["long_run_share"], [averages, doubt])
+            paragraphs = [memory, averages, doubt]
+            _show_solution(solution, references, about["long_run_share"], paragraphs)
             say(f"Wrote the policy to {out}." if out and solution.policy else "")
     shared.finish(solution.policy is not None)
 

@@ -8,10 +8,11 @@ from typing import Any
 import jinja2
 import matplotlib
 import numpy as np
+from matplotlib.figure import Figure
 
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline, baselines
-from toc_opt.answers.solution import Solution
+from toc_opt.answers.solution import Solution, remembers
 from toc_opt.answers.solving import seconds_for
 from toc_opt.api.curve import frontier
 from toc_opt.api.solving import solve
@@ -20,13 +21,14 @@ from toc_opt.core.gains import ask_gain
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
-from toc_opt.display.plots import DRAWING_SECONDS, frontier_plot
+from toc_opt.display.memory import on_memory
+from toc_opt.display.plots import DRAWING_SECONDS, MOST_DRAWN, frontier_plot, memory_plot
 from toc_opt.display.sentences import baseline_rows, figures, verdict
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.files import PathLike, check_writable, write_text
 from toc_opt.learning.margins import margin_of
 from toc_opt.learning.resampling import uncertainty_or_reason
-from toc_opt.policies.describe import override_share, rule_rows
+from toc_opt.policies.describe import memory_graph, override_share, own_memories, rule_rows
 from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.wording import Listing, percent, shown
 
@@ -51,7 +53,8 @@ def report(
     """
     check_writable(path)
     seconds = min(seconds_for(problem, time_limit), (clock or Deadline()).remaining)
-    deadline = (clock or Deadline()).part(1.0, seconds - min(DRAWING_SECONDS, 0.3 * seconds))
+    drawing = DRAWING_SECONDS * (1 + remembers(problem))
+    deadline = (clock or Deadline()).part(1.0, seconds - min(drawing, 0.3 * seconds))
     with deadline.catching_interrupt():
         solution = solution or solve(
             problem,
@@ -63,6 +66,7 @@ def report(
         )
         long_run = quick_long_run_share(solution, deadline)
         averages = on_typical_averages(solution, deadline.part(0.1))
+        memory = on_memory(solution, deadline.part(0.15))
         references = baselines(problem, clock=deadline.part(0.2))
         doubt: list[str] = []
         if problem.counts is not None and solution.policy is not None:
@@ -79,11 +83,20 @@ def report(
                 executor=executor,
                 clock=deadline.part(0.9),
             ).including(solution, deadline)
+        notes = [" ".join(memory), " ".join(averages)]
         write_text(
-            path,
-            _page(solution, curve, references, long_run=long_run, averages=averages, doubt=doubt),
+            path, _page(solution, curve, references, long_run=long_run, notes=notes, doubt=doubt)
         )
     return solution
+
+
+def _svg(figure: Figure) -> str:
+    drawing = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "toc-opt"}):
+        figure.savefig(
+            drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return "<svg" + drawing.getvalue().partition("<svg")[2]
 
 
 def _page(
@@ -92,20 +105,15 @@ def _page(
     references: Mapping[str, Baseline],
     *,
     long_run: float | None,
-    averages: list[str],
+    notes: list[str],
     doubt: list[str],
 ) -> str:
     problem = solution.problem
-    drawing = io.StringIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "toc-opt"}):
-        frontier_plot(curve, references, solution).savefig(
-            drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
     parts: dict[str, Any] = {
         "name": problem.name,
-        "answer": [*_answer(solution, references), " ".join(averages)],
+        "answer": [*_answer(solution, references), *notes],
         "doubt": doubt,
-        "plot": "<svg" + drawing.getvalue().partition("<svg")[2],
+        "plot": _svg(frontier_plot(curve, references, solution)),
         "curve": curve.listing(),
         "baselines": baseline_rows(references, problem),
         "proof": _proof(solution, long_run),
@@ -123,6 +131,10 @@ def _page(
         parts["named"], parts["remembers"] = problem.queries.named, solution.policy.remembers
         parts["override"] = override_share(problem, solution.evaluation)
         parts["policy"] = rule_rows(solution.policy, solution.evaluation, _MOST_ROWS, 6)
+        parts["memories"] = count = own_memories(solution.policy)
+        if 1 < count <= MOST_DRAWN:
+            graph = memory_graph(solution.policy, solution.evaluation)
+            parts["graph"], parts["links"] = _svg(memory_plot(graph)), graph.listing()
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("toc_opt.display", "."),
         autoescape=True,

@@ -14,9 +14,13 @@ from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
 from toc_opt.display.usage import value_heading
 from toc_opt.files import PICTURES, PathLike, atomic, check_writable
+from toc_opt.policies.describe import MemoryGraph
 
 DRAWING_SECONDS = 0.4
 """About how long a plot takes, which a time limit must leave for it."""
+
+MOST_DRAWN = 8
+"""The most memory values whose graph can be read."""
 
 _BLUE = "#1f5fa8"
 _HUMAN_COLOURS = ("#b3402a", "#1b9aaa", "#d45d9b", "#6b4f2a")
@@ -134,4 +138,41 @@ def comparison_plot(comparison: Comparison) -> Figure:
     if axes.lines:
         axes.set(xscale="log", yscale="log")
         legend(figure)
+    return figure
+
+
+def memory_plot(graph: MemoryGraph) -> Figure:
+    """Return the memory values on a ring, with an arrow for each move between them."""
+    figure = Figure(figsize=(8, 4.8))
+    axes: Any = figure.add_axes((0, 0, 1, 1), xlim=(-1.5, 1.5), ylim=(-1.4, 1.4))
+    axes.set_axis_off()
+    angle = np.pi - 2 * np.pi * np.arange(len(graph.names)) / len(graph.names)
+    places, boxes = np.column_stack([1.15 * np.cos(angle), np.sin(angle)]), []
+    for at, name in enumerate(graph.names):
+        steps = graph.steps[at] or 1.0
+        lines = [name, f"{graph.steps[at]:.0%} of steps", f"asks on {graph.asks[at] / steps:.0%}"]
+        lines += [f"stays on {graph.flow[at, at] / steps:.0%}"]
+        lines += [f"first in {graph.start[at]:.0%}"] * int(graph.start[at] > 0)
+        fill = "#fdf5e4" if graph.asks[at] else "#eef4fb"
+        box = {"boxstyle": "round,pad=0.5", "facecolor": fill, "edgecolor": _BLUE}
+        text = "\n".join(lines)
+        boxes.append(
+            axes.text(
+                *places[at], text, ha="center", va="center", bbox=box, size=9, parse_math=False
+            )
+        )
+    for one, other in np.argwhere(graph.flow > 0).tolist():
+        if one != other:
+            share = graph.flow[one, other] / graph.steps[one]
+            arrow = {
+                "arrowstyle": "-|>",
+                "connectionstyle": "arc3,rad=0.12",
+                "patchA": boxes[one].get_bbox_patch(),
+                "patchB": boxes[other].get_bbox_patch(),
+                "linewidth": 0.4 + 4 * share,
+                "color": _BLUE,
+                "alpha": 0.35 + 0.65 * share**0.5,
+                "mutation_scale": 16,
+            }
+            axes.annotate("", places[other], places[one], arrowprops=arrow, zorder=4)
     return figure

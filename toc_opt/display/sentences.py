@@ -7,6 +7,7 @@ from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
 from toc_opt.display.usage import limit_facts, share_facts, value_heading
 from toc_opt.learning.margins import margin_of
+from toc_opt.policies.describe import own_memories
 from toc_opt.problems.problem import Problem
 from toc_opt.wording import Listing, percent, shown
 
@@ -63,6 +64,8 @@ def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]
     }
     if evaluation is not None:
         facts |= share_facts(evaluation, solution.budget, long_run)
+    if solution.policy is not None and (count := own_memories(solution.policy)) > 1:
+        facts["memory values"] = count
     if solution.marginal_value is not None:
         facts["marginal value"] = (
             f"{shown(solution.marginal_value / 100)} for one more point of budget "

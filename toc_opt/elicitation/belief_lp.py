@@ -15,10 +15,10 @@ from toc_opt.deadline import Deadline
 from toc_opt.elicitation.model import Elicitation
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.program import Columns, Program, Rows
-from toc_opt.planning.blocks import Compiled, OutOfTimeError
-from toc_opt.planning.dynamics import Dynamics
 from toc_opt.planning.pomdp import Pomdp, joint_label
-from toc_opt.planning.verdict import Measure
+from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
+from toc_opt.solvers.planner.dynamics import Dynamics
+from toc_opt.solvers.planner.verdict import Measure
 from toc_opt.tables.table import Labels
 
 MOST_BELIEFS = 50_000

@@ -21,12 +21,12 @@ from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.elicitation.belief_lp import belief_graph, context_of
 from toc_opt.elicitation.model import Elicitation
-from toc_opt.planning.blocks import OutOfTimeError
 from toc_opt.planning.controller import Controller
 from toc_opt.planning.planner import plan_within
 from toc_opt.planning.pomdp import Pomdp, joint_label
-from toc_opt.planning.verdict import Measure
 from toc_opt.problems.rules import checked_number
+from toc_opt.solvers.planner.blocks import OutOfTimeError
+from toc_opt.solvers.planner.verdict import Measure
 
 _SITUATIONS_WALKED = 1500
 

@@ -13,6 +13,7 @@ from toc_opt.models.moments import moment_form, rlt_form
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.product_forms import printed_form, product_form
 from toc_opt.problems.problem import Problem, budgeted
+from toc_opt.reductions.memory import FixedMemory
 
 FORMULATIONS: dict[str, Callable[[Core], Formulation]] = {
     "lp": exact_lp,
@@ -42,10 +43,16 @@ def formulation_of(core: Core, name: str | None = None) -> Formulation:
     return FORMULATIONS[name](core)
 
 
+def fixed_memory(problem: Problem, budget: float) -> FixedMemory | None:
+    """Return the product of state and memory, if the rules ask for one and it could add value."""
+    core, count = budgeted(problem.reduced.core, budget), problem.rules.max_memory
+    return FixedMemory(core, count) if count and (core.deterministic or not core.fresh) else None
+
+
 def formulate(
     problem: Problem, budget: float | None = None, name: str | None = None
 ) -> Formulation:
-    """Return the problem as a program.
+    """Return the problem as a program. Under `max_memory`, it is over state and memory.
 
     Parameters
     ----------
@@ -56,5 +63,10 @@ def formulate(
         The formulation; by default the simplest exact one.
     """
     budget = 1.0 if budget is None and name == "always-ask" else problem.budget_in_force(budget)
-    formulation = formulation_of(budgeted(problem.reduced.core, budget), name)
+    core, fixed = budgeted(problem.reduced.core, budget), fixed_memory(problem, budget)
+    if fixed is None and problem.rules.memory and (core.deterministic or not core.fresh):
+        raise UnsuitableError(
+            "a formulation needs a fixed number of memory values; set max_memory (--max-memory)"
+        )
+    formulation = formulation_of(fixed.core if fixed else core, name)
     return replace(formulation, problem=problem, budget=budget)

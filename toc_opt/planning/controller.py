@@ -12,10 +12,10 @@ from scipy import sparse
 from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, row_sums, scale_rows
 from toc_opt.errors import InputError, listing
 from toc_opt.files import PathLike, read_json, write_json
-from toc_opt.planning.dynamics import Dynamics
-from toc_opt.planning.lower import Lower
 from toc_opt.planning.pomdp import Pomdp, observation_label
 from toc_opt.sampling import Interval, Sampler, mean_interval, steps_to_run
+from toc_opt.solvers.planner.dynamics import Dynamics
+from toc_opt.solvers.planner.lower import Lower
 
 FORMAT = 1
 

@@ -6,18 +6,20 @@ from typing import Literal, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import Sparse, csr, entry_rows
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import UnsuitableError, unknown
-from toc_opt.planning.pomdp import Pomdp, joint_label
+from toc_opt.planning.controller import Controller
+from toc_opt.planning.pomdp import Pomdp
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem
-from toc_opt.reductions.counters import Counter
+from toc_opt.reductions.counters import Counter, held_to
 from toc_opt.reductions.reaching import reachable_only
 from toc_opt.reductions.summing import summed_out
-from toc_opt.tables.table import Labels
+from toc_opt.solvers.bounds.all_policies import with_hidden_kept
+from toc_opt.solvers.memory.tables import MemoryTable
+from toc_opt.solvers.planner.steps import Steps, observation_labels, pair_labels
 
 Asking: TypeAlias = Literal["never", "always", "choose"]
 AGENTS: tuple[Asking, ...] = ("never", "always", "choose")
@@ -25,27 +27,40 @@ _MOST_OUTCOMES_AT_ONCE = 2_000_000
 _MOST_PAIRS = 100_000
 
 
-def _core_for(problem: Problem, agent: str) -> Core:
+def agent_core(problem: Problem, agent: str) -> Core:
     """Return the core in which the agent lives, or refuse rules that it could not be held to."""
+    if agent not in AGENTS:
+        raise unknown("agent", agent, AGENTS)
     rules = problem.rules
-    if len(problem.humans) > 1:
-        raise UnsuitableError("planning with memory takes one human, and this problem has several")
-    if rules.average:
-        raise UnsuitableError("planning with memory needs a discount, in place of average")
-    kept = sorted({"max_asks", "limits", "groups"} & {*rules.in_force()})
-    if kept := kept + [cap.name for cap in caps_of(rules, problem.queries)]:
+    named = {"max_asks", "limits", "groups", "average", "max_memory"}
+    if kept := sorted(named & {*rules.in_force()}):
         raise UnsuitableError(
-            f"an agent with memory cannot be held to {', '.join(kept)}; give it an ask cost instead"
+            f"a controller cannot be held to {', '.join(kept)}; use solve with memory (--memory)"
+            + ", or give a discount" * rules.average
         )
+    caps = caps_of(rules, problem.queries) if agent == "choose" else []
     if agent != "choose":
         problem = replace(problem, rules=replace(rules, must_ask=None, never_ask=None))
-    core = summed_out(problem.core)
-    if counter := Counter.of(core, rules.horizon, []):
+    core = replace(problem.core, constraints=(), deterministic=False)
+    for cap in (cap for cap in caps if cap.most == 0):
+        core = held_to(core, ~cap.counted)
+    core = summed_out(core)
+    if counter := Counter.of(core, rules.horizon, caps):
         core = summed_out(counter.apply(core))
+    if core.constraints:
+        raise UnsuitableError(
+            "a controller cannot be held to must_ask with a cap; use solve with memory (--memory)"
+        )
     if core.pairs > _MOST_PAIRS:
         raise UnsuitableError(
             f"{core.pairs:,} pairs are over the limit of {_MOST_PAIRS:,} for planning with memory"
         )
+    if agent != "choose":
+        asks = np.arange(len(core.queries)) != NOBODY
+        open_query = np.tile(asks == (agent == "always"), (len(core.states), 1))
+        if agent == "always" and len(problem.humans) > 1:
+            open_query &= core.open_query | ~core.open_query[:, asks].any(axis=1, keepdims=True)
+        core = replace(core, open_query=open_query)
     return reachable_only(core) if core.criterion.open_ended else core
 
 
@@ -53,87 +68,88 @@ def to_pomdp(problem: Problem, agent: str = "choose") -> Pomdp:
     """Return the POMDP of the agent that never asks, always asks, or chooses by its belief.
 
     It sees ``state``, or ``state|advice`` where it asks. For the agent that chooses, ``(ask)`` is a
-    query that can be made once a step, at the problem's cost per ask; budgets play no part.
+    query that can be made once a step, at the problem's cost per ask; budgets play no part. With
+    several humans those are ``state|human|advice`` and ``(ask human)``.
     """
-    if agent not in AGENTS:
-        raise unknown("agent", agent, AGENTS)
-    core, obeys = _core_for(problem, agent), problem.rules.obey
+    return pomdp_for(problem, agent, agent_core(problem, agent))
+
+
+def pomdp_for(problem: Problem, agent: str, core: Core) -> Pomdp:
+    """Return `to_pomdp`, given the agent's core."""
     check_size(
         "transitions between pairs", np.diff(core.arrival.indptr)[core.transition.indices].sum()
     )
-    count, state, states = len(core.actions), core.pair_state, core.states.tolist()
-    moves = [
-        sparse.csr_array(core.transition[action::count] @ core.arrival) for action in range(count)
-    ]
-    pairs = [
-        joint_label(*parts)
-        for parts in zip(*(axis.tolist() for axis in core.pair_labels().values()), strict=True)
-    ]
-    advised = core.possible & (np.arange(core.shape[1]) != NOBODY)
-    seen, advice = tuple(map(joint_label, states)), core.queries.signal_advice.tolist()
-    heard = tuple(joint_label(states[s], advice[signal]) for s, signal in np.argwhere(advised))
-    sees, hears = sparse.csr_array(core.by_state.T), core.signal_matrix[:, np.flatnonzero(advised)]
-    reward, asking = core.reward.by_action, core.reward.by_query
-    assert reward is not None
-    reward = np.broadcast_to(reward, (core.pairs, count))
-    for_ask = np.broadcast_to(0.0 if asking is None else asking, core.open_query.shape)[state, 1:]
-    open_alone = core.open_action[state, NOBODY]
-    outcomes = sum(np.diff(hears.indptr)[move.indices].sum() for move in moves)
-    if agent == "never" or (agent == "always" and not obeys and outcomes <= _MOST_OUTCOMES_AT_ONCE):
-        observe = sees if agent == "never" else hears
-        return Pomdp(
-            name=problem.name,
-            discount=problem.discount,
-            states=tuple(pairs),
-            actions=core.actions,
-            observations=seen if agent == "never" else heard,
-            start=core.initial,
-            transition=tuple(moves),
-            observe=(observe,) * count,
-            reward=reward + for_ask * (agent == "always"),
-            minimise=problem.minimise,
-            first=observe,
-            forbidden=~open_alone,
-        )
-    # An ask moves to a copy of the pair. Only to obey must that copy remember the advice.
-    origin = entry_rows(hears) if obeys else np.arange(core.pairs)
-    copy, size = np.arange(len(origin)), core.pairs + len(origin)
-    after = csr(1.0, copy, hears.indices, (len(copy), len(heard))) if obeys else hears
-    open_after = core.open_action[advised][hears.indices] if obeys else open_alone
-    whose = np.append(np.arange(core.pairs), origin)
-    ask = csr(hears.data if obeys else 1.0, origin, core.pairs + copy, (size, size))
-    observe = sparse.csr_array(sparse.block_diag([sees, after], format="csr"))
-    open_query = (
-        core.open_query[state] if agent == "choose" else np.tile([False, True], (len(state), 1))
-    )
-    allowed = np.block(
-        [
-            [open_alone & open_query[:, :1], open_query[:, 1:]],
-            [open_after, np.zeros((len(copy), 1), dtype=bool)],
-        ]
-    )
-    name = "(ask)"
-    while name in core.actions:
-        name = f"({name})"
-
-    def widened(move: Sparse) -> Sparse:
-        rows = move[whose]
-        return sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=(size, size))
-
-    check_size("transitions after an ask", sum(np.diff(move.indptr)[whose].sum() for move in moves))
-    asked = Labels(hears.indices, heard).tolist() if obeys else ["asked"] * len(copy)
+    core, count = with_hidden_kept(core), len(core.actions)
+    cells = np.flatnonzero(core.possible & (np.arange(core.shape[1]) != NOBODY))
+    hears = core.signal_matrix[:, cells]
+    few = np.diff(hears.indptr)[core.transition.indices].sum() <= _MOST_OUTCOMES_AT_ONCE
+    at_once = agent == "always" and few and not problem.rules.obey and len(problem.humans) == 1
+    if agent != "never" and not at_once:
+        return Steps.of(core, core.reward, problem.name).pomdp
+    observe = hears if at_once else sparse.csr_array(core.by_state.T)
+    pair, query = np.arange(core.pairs)[:, None], np.array(int(at_once))
     return Pomdp(
         name=problem.name,
         discount=problem.discount,
-        states=(*pairs, *(f"{pairs[p]}|{note}" for p, note in zip(origin, asked, strict=True))),
-        actions=(*core.actions, name),
-        observations=seen + heard,
-        start=np.append(core.initial, np.zeros(len(copy))),
-        transition=(*map(widened, moves), ask),
-        observe=(observe,) * (count + 1),
-        reward=np.hstack([reward, for_ask])[whose],
+        states=pair_labels(core),
+        actions=core.actions,
+        observations=observation_labels(core, cells)[at_once],
+        start=core.initial,
+        transition=tuple(sparse.csr_array(core.transition[a::count]) for a in range(count)),
+        observe=(observe,) * count,
+        reward=core.reward.at(pair, core.pair_state[pair], query, query, np.arange(count)),
         minimise=problem.minimise,
         first=observe,
-        queries=1,
-        forbidden=~allowed,
+        forbidden=~core.open_action[core.pair_state, NOBODY],
     )
+
+
+def controller_of(core: Core, pomdp: Pomdp, table: MemoryTable) -> Controller:
+    """Return a table of an agent's core that draws nothing, as a controller for its POMDP."""
+    (states, signals, actions), count = core.shape, len(core.actions)
+    cells = np.flatnonzero(core.possible & (np.arange(signals) != NOBODY))
+    seen, advised = observation_labels(core, cells)
+    heard, asked = dict(zip(cells.tolist(), advised, strict=True)), table.ask.argmax(axis=2)
+    choice = table.choices.indices.reshape(len(table), states, signals)
+    moves = core.transition @ (core.arrival @ core.by_state.T)
+    leads = sparse.kron(core.by_state, sparse.eye_array(actions), format="csr") @ moves
+    number: dict[tuple[int, int, int], int] = {}
+    waiting: list[tuple[int, int, int]] = []
+
+    def node(state: int, memory: int, action: int) -> int:
+        """Return the node that acts and then has a memory, or for action -1 asks with it."""
+        if number.setdefault(key := (state, int(memory), int(action)), len(number)) == len(waiting):
+            waiting.append(key)
+        return number[key]
+
+    def answers(state: int, memory: int) -> dict[str, int]:
+        own = np.flatnonzero(
+            core.possible[state] & (core.queries.of_signal == asked[memory, state])
+        )
+        return {
+            heard.get(state * signals + signal, seen[state]): node(
+                state, *divmod(choice[memory, state, signal], actions)
+            )
+            for signal in own.tolist()
+        }
+
+    def arriving(where: list[int], memory: int) -> dict[str, int]:
+        links: dict[str, int] = {}
+        for state in where:
+            asks = pomdp.queries and asked[memory, state] != NOBODY
+            links |= {seen[state]: node(state, memory, -1)} if asks else answers(state, memory)
+        return links
+
+    start = arriving(
+        np.flatnonzero(core.by_state @ core.initial).tolist(), int(table.start.argmax())
+    )
+    names, onward = [], []
+    for state, memory, action in waiting:  # grows as nodes are reached
+        if action < 0:
+            names.append(pomdp.actions[count - 1 + asked[memory, state]])
+            onward.append(answers(state, memory))
+        else:
+            names.append(core.actions[action % count])
+            row = slice(*leads.indptr[state * actions + action :][:2])
+            onward.append(arriving(leads.indices[row].tolist(), memory))
+    return Controller(tuple(names), tuple(onward), start)

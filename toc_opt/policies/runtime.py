@@ -1,6 +1,8 @@
 """Running a policy. This imports no solver."""
 
 import random
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -71,12 +73,33 @@ class Agent:
             raise unknown("memory", str(value), self.policy.memories)
         self._memory, self._asked, self._steps = self.policy.memories.index(value), None, None
 
+    def snapshot(self) -> dict[str, Any]:
+        """Return all that the agent holds between calls, even after an `ask`, as plain data."""
+        return {"memory": self.memory, "asked": self._asked, "steps": self._steps}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """Carry on from a `snapshot` of an agent with the same policy.
+
+        Parameters
+        ----------
+        snapshot : mapping
+        """
+        if not isinstance(snapshot, Mapping) or set(snapshot) != {"memory", "asked", "steps"}:
+            raise InputError("expected a snapshot, with the keys memory, asked and steps")
+        asked, steps = snapshot["asked"], snapshot["steps"]
+        if asked is not None and asked not in self.policy.queries.humans:
+            raise unknown("human", str(asked), self.policy.queries.humans)
+        if steps is not None and (type(steps) is not int or steps < 0):
+            raise InputError(f"steps is {steps!r}; expected a whole number, at least 0")
+        self.memory = snapshot["memory"]
+        self._asked, self._steps = asked, steps
+
     def ask(self, state: object, step: int | None = None) -> Decision[bool]:
         """Return whether to ask, and whom.
 
         Parameters
         ----------
-        state : label
+        state : label, or mapping from factor to value
         step : int, optional
             Counted from 0. A policy with a horizon and no other memory needs it. One with other
             memory counts its own steps, and refuses a step that disagrees.
@@ -99,7 +122,8 @@ class Agent:
 
         Parameters
         ----------
-        state, advice : label
+        state : label, or mapping from factor to value
+        advice : label
         step : int, optional
             As for `ask`.
         human : str, optional
@@ -112,12 +136,20 @@ class Agent:
         query, actions = policy.queries.of_signal[signal], len(policy.actions)
         columns, weights = self._choices(rule, query, signal)
         memory, action = divmod(int(columns[self._draw(weights)]), actions)
-        if asked and advice is None:  # the ask was made, so the memory moves as if it were answered
+        if asked and advice is None:
             answered = self._choices(rule, 1 + policy.queries.humans.index(asked))[0]
-            memory = int(answered[0]) // actions
+            memory = self._unanswered(memory, int(answered[0]) // actions)
         self._memory, self._asked = memory, None
         self._steps = None if self._steps is None else self._steps + 1
         return Decision(policy.actions[action], float(weights[columns % actions == action].sum()))
+
+    def _unanswered(self, alone: int, answered: int) -> int:
+        """Return the memory after an ask that had no answer: it counts, but teaches nothing."""
+        memories = self.policy.memories
+        own, counted = (re.fullmatch(r"(m\d+)(,.*)?", memories[at]) for at in (alone, answered))
+        if own and counted and (name := own[1] + (counted[2] or "")) in memories:
+            return memories.index(name)
+        return answered
 
     def _draw(self, weights: np.ndarray) -> int:
         return self._random.choices(range(len(weights)), weights.tolist())[0]
@@ -145,6 +177,7 @@ class Agent:
 
     def _rule(self, state: object, step: int | None) -> int:
         policy, memory = self.policy, self._memory
+        state = policy.state_label(state) if isinstance(state, Mapping) else state
         if policy.remembers and None not in (step, self._steps) and step != self._steps:
             raise InputError(
                 f"step is {step}, and the agent is at step {self._steps}; call act at every step, "

@@ -1,14 +1,19 @@
 """Putting memory into the state, which makes a policy with memory a table."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, entry_rows, ranges, row_sums
+from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, entry_rows, ranges, row_sums
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
+from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Stream
+from toc_opt.tables.table import Labels
 
 OVER = -1
 """In place of a next memory: the episode ends."""
@@ -76,8 +81,9 @@ def with_memory(
         landing = (np.cumsum(sizes) - sizes)[target] + (moves.indices - core.first_pair[arrives])
     stray_row, stray_key = np.searchsorted(first, stray, "right") - 1, key[stray]
     landing[stray] = (node if core.fresh else np.arange(len(node)))[stray_row // len(action)]
+    index = np.int32 if len(pair) ** 2 < 2**31 else np.int64  # a linear solve squares positions
     transition = sparse.csr_array(
-        (moves.data, landing.astype(np.int32), first.astype(np.int32)),
+        (moves.data, landing.astype(index), first.astype(index)),
         shape=(len(source), nodes if core.fresh else len(pair)),
     )
     ending = core.ending[source]
@@ -106,3 +112,82 @@ def with_memory(
         constraints=tuple(constraint.mapped(copied) for constraint in core.constraints),
     )
     return Product(product, stray_row, *np.divmod(stray_key, states))
+
+
+def memory_names(count: int) -> tuple[str, ...]:
+    """Return the labels of a solver's memory values. That of a table is blank."""
+    return tuple(f"m{at}" for at in range(count)) if count > 1 else ("",)
+
+
+@dataclass(frozen=True, eq=False)
+class FixedMemory:
+    """So many memory values in the state of a `base` core. The first is the start.
+
+    A table of `core` is a policy of `base` with that memory. Its states are labelled
+    ``state@memory``, and its actions ``action>next memory``.
+    """
+
+    base: Core
+    count: int
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name or "m0" for name in memory_names(self.count))
+
+    @cached_property
+    def _order(self) -> IntArray:
+        """Each action's place among those of `with_memory`; a cap's layers must stay outermost."""
+        places = np.arange(self.count * self.base.shape[2])
+        return places.reshape(self.count, -1, len(self.base.actions)).transpose(1, 0, 2).ravel()
+
+    @cached_property
+    def core(self) -> Core:
+        base, count = self.base, self.count
+        check_size("choices with memory", float(count) ** 2 * math.prod(base.shape))
+        memory, state = np.divmod(np.arange(count * len(base.states)), len(base.states))
+        after, order = np.tile(np.arange(count), (len(state), 1)), self._order
+        core = with_memory(base, memory, state, after, np.eye(1, count)[0]).core
+        rows = (np.arange(core.pairs)[:, None] * len(order) + order).ravel()
+        labels = tuple(f"{s}@{m}" for m in self.names for s in base.states.tolist())
+
+        def ordered(stream: Stream) -> Stream:
+            return stream.taken(slice(None), slice(None), order)
+
+        return replace(
+            core,
+            states=Labels(np.arange(len(state)), labels),
+            actions=tuple(f"{action}>{m}" for m in self.names for action in base.actions),
+            transition=core.transition[rows],
+            ending=core.ending[rows],
+            open_action=core.open_action[:, :, order],
+            reward=ordered(core.reward),
+            constraints=tuple(constraint.mapped(ordered) for constraint in core.constraints),
+        )
+
+    def choices(self, table: PolicyTable) -> Sparse:
+        """Return a table's weights on each next memory and action of `base`."""
+        return sparse.csr_array(
+            table.act[:, :, np.argsort(self._order)].reshape(-1, len(self._order))
+        )
+
+    def table(self, ask: FloatArray, choices: Sparse) -> PolicyTable:
+        """Return the table that has these weights, as `choices` gives them."""
+        act = choices.toarray().reshape(self.core.shape)[:, :, self._order]
+        return PolicyTable(ask.reshape(len(act), -1), act)
+
+    def lift(self, table: PolicyTable) -> Policy:
+        """Return a table of `core` as a policy of `base`."""
+        base = self.base
+        memory, state = np.divmod(np.arange(len(table.ask)), len(base.states))
+        return Policy.assembled(
+            states=tuple(base.states.names),
+            queries=base.queries,
+            actions=base.actions * (base.shape[2] // len(base.actions)),
+            memories=memory_names(self.count),
+            start=np.eye(1, self.count)[0],
+            rule_memory=memory,
+            rule_state=state,
+            asks=table.ask.copy(),
+            choices=self.choices(table),
+            horizon=None,
+        )

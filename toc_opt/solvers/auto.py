@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.core.queries import NOBODY
+from toc_opt.errors import UnsuitableError
+from toc_opt.reductions.memory import FixedMemory
 from toc_opt.solvers import table
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.incumbent import Incumbent
@@ -48,12 +50,19 @@ def _settled(task: Task, answer: Answer, best: Incumbent) -> bool:
     )
 
 
+def needs_memory(task: Task) -> bool:
+    """Return whether memory is allowed, and could add to the best table."""
+    return task.memory and (task.core.deterministic or not task.core.fresh)
+
+
 def automatic(task: Task) -> str:
     """Return the backend that suits a task best."""
     if task.formulation in ("product", "printed"):
         return "scip"
     if task.formulation in ("sdp", "sdp2"):
         return "cvxpy:CLARABEL"
+    if needs_memory(task) and not task.formulation:
+        return "memory"
     if task.formulation or task.core.deterministic:
         return "highs"
     return "dp" if task.core.fresh else "global"
@@ -62,7 +71,9 @@ def automatic(task: Task) -> str:
 def answered(backend: str, task: Task) -> tuple[str, Answer, float | None]:
     """Return the backend that was used, its answer, and what a deterministic policy gives up."""
     name = automatic(task) if backend == "auto" else backend
-    if task.core.deterministic:
+    if needs_memory(task) and not table.backend_named(name).remembers:
+        return _with_fixed_memory(backend, task)
+    if task.core.deterministic and name != "memory":
         return _deterministic(name, task, backend == "auto")
     answer = table.run(name, task)
     if answer.tidy:
@@ -73,6 +84,24 @@ def answered(backend: str, task: Task) -> tuple[str, Answer, float | None]:
         if stalled and not _settled(task, answer, best) and not task.settings.deadline.passed:
             name, (answer, best) = other, finished(task, table.run(other, task), answer)
     return name, answer, None
+
+
+def _with_fixed_memory(backend: str, task: Task) -> tuple[str, Answer, float | None]:
+    """Solve for the best table over state and memory."""
+    if task.max_memory is None:
+        raise UnsuitableError(
+            f"{'a formulation' if backend == 'auto' else backend} needs a fixed number of memory "
+            "values; set max_memory (--max-memory), or use the backend memory"
+        )
+    fixed = FixedMemory(task.core, task.max_memory)
+    name, answer, given_up = answered(backend, Task(fixed.core, task.settings, task.formulation))
+    return name, lifted(fixed, answer), given_up
+
+
+def lifted(fixed: FixedMemory, answer: Answer) -> Answer:
+    """Return a repaired answer over state and memory as one whose policy has that memory."""
+    policy = fixed.lift(answer.table) if answer.table else None
+    return replace(answer, table=None, visits=None, policy=policy, tidy=True)
 
 
 def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answer, float | None]:

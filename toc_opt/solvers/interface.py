@@ -7,17 +7,32 @@ from typing import Any
 from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.policy import Policy
 from toc_opt.deadline import Stop
 from toc_opt.solvers.adapters import Settings
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A reduced problem to solve."""
+    """A reduced problem to solve.
+
+    Attributes
+    ----------
+    memory : bool
+        Whether policies may have memory, of at most `max_memory` values if that is set.
+    start : PolicyTable, optional
+        The best table, where the backend `memory` need not seek it.
+    wants_bound : bool
+        Whether that backend should spend time on a bound.
+    """
 
     core: Core
     settings: Settings
     formulation: str | None = None
+    memory: bool = False
+    max_memory: int | None = None
+    start: PolicyTable | None = None
+    wants_bound: bool = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,6 +41,8 @@ class Answer:
 
     Attributes
     ----------
+    policy : Policy, optional
+        One with memory, which is better than `table` and needs no repair.
     bound : float, optional
         Minus infinity where the problem is proved infeasible.
     claimed : float, optional
@@ -43,6 +60,7 @@ class Answer:
     stop: Stop
     formulation: str
     table: PolicyTable | None = None
+    policy: Policy | None = None
     bound: float | None = None
     bound_source: str | None = None
     claimed: float | None = None

@@ -27,6 +27,8 @@ class Backend:
         Whether it takes the two persistent classes, and the option deterministic.
     proves : bool
         Whether it gives a bound on a nonconvex problem.
+    remembers : bool
+        Whether it searches all policies. The others take memory only as a fixed number of values.
     """
 
     name: str
@@ -38,6 +40,7 @@ class Backend:
     nonconvex: bool = True
     deterministic: bool = False
     proves: bool = True
+    remembers: bool = False
 
     @property
     def available(self) -> bool:
@@ -82,6 +85,13 @@ BACKENDS = {
             "global",
             "multistart, then bounds and branching until the gap closes",
             "global_search:solve",
+        ),
+        Backend(
+            "memory",
+            "policies with memory, and a bound on all policies",
+            "memory.backend:solve",
+            deterministic=True,
+            remembers=True,
         ),
         Backend(
             "local", "multistart ascent in policy space", "local.multistart:solve", proves=False

@@ -18,7 +18,7 @@ from toc_opt.core.graph import components
 from toc_opt.core.informed import Arrivals
 from toc_opt.deadline import Deadline
 from toc_opt.errors import UnsuitableError
-from toc_opt.planning.dynamics import Dynamics
+from toc_opt.solvers.planner.dynamics import Dynamics
 
 _MOST_OUTCOMES = 20_000_000
 _OUTCOMES_AT_ONCE = 1_000_000

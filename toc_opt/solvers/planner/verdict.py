@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -21,6 +21,21 @@ class Verdict:
     value: float
     bound: float | None
     notes: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, value: float, bounds: Iterable[float], rounding: float, allowed: float
+    ) -> "Verdict":
+        """Return the claims, given how far above the value a bound is `allowed` to be."""
+        finite = [bound for bound in bounds if bound < math.inf]
+        notes = tuple(
+            f"a bound was dropped as unsound, since the policy beats it by {value - bound:.3g}"
+            for bound in finite
+            if bound < value - rounding
+        )
+        sound = [max(bound, value) for bound in finite if bound >= value - rounding]
+        closed = min(sound, default=math.inf) - value <= allowed
+        return cls("optimal" if closed else "feasible", value, min(sound, default=None), notes)
 
 
 class Measure:
@@ -65,17 +80,6 @@ class Measure:
     def verdict(self, value: float, gross: float, bounds: Iterable[float], gap: float) -> Verdict:
         """Return the claims, with `constant` put back. Infinite bounds are passed over."""
         rounding = self._yardsticks(value, gross)[0].resolution
-        finite = [bound for bound in bounds if bound < math.inf]
-        notes = tuple(
-            f"a bound was dropped as unsound, since the policy beats it by {value - bound:.3g}"
-            for bound in finite
-            if bound < value - rounding
-        )
-        sound = [max(bound, value) for bound in finite if bound >= value - rounding]
-        closed = min(sound, default=math.inf) - value <= self.allowance(value, gross, gap)
-        return Verdict(
-            "optimal" if closed else "feasible",
-            value + self.constant,
-            min(sound) + self.constant if sound else None,
-            notes,
-        )
+        net = Verdict.of(value, bounds, rounding, self.allowance(value, gross, gap))
+        bound = None if net.bound is None else net.bound + self.constant
+        return replace(net, value=value + self.constant, bound=bound)

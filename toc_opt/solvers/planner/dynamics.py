@@ -21,8 +21,8 @@ from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
-from toc_opt.planning.pomdp import Pomdp
-from toc_opt.planning.verdict import Measure
+from toc_opt.solvers.planner.pomdp import Pomdp
+from toc_opt.solvers.planner.verdict import Measure
 
 
 class Dynamics:

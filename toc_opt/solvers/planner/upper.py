@@ -10,7 +10,7 @@ from toc_opt.core.informed import DOOMED, InformedBound, doomed
 from toc_opt.core.policy_iteration import GainingLoopError, optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
-from toc_opt.planning.blocks import Compiled
+from toc_opt.solvers.planner.blocks import Compiled
 
 
 class _Points:

@@ -22,9 +22,9 @@ from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import GainingLoopError, Optimum, optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
-from toc_opt.planning.blocks import OutOfTimeError
-from toc_opt.planning.lower import Lower
-from toc_opt.planning.upper import Upper
+from toc_opt.solvers.planner.blocks import OutOfTimeError
+from toc_opt.solvers.planner.lower import Lower
+from toc_opt.solvers.planner.upper import Upper
 
 _FIRST_PLACES = 32
 _MOST_LINKS = 400_000

@@ -11,8 +11,8 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray
 from toc_opt.deadline import Deadline
-from toc_opt.planning.lower import Lower
-from toc_opt.planning.upper import Upper
+from toc_opt.solvers.planner.lower import Lower
+from toc_opt.solvers.planner.upper import Upper
 
 _DEEPEST = 600
 _BELIEFS_AT_ONCE = 64

@@ -12,8 +12,8 @@ from scipy import sparse
 from toc_opt.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.core.informed import doomed
 from toc_opt.deadline import Deadline
-from toc_opt.planning.lower import Lower
 from toc_opt.solvers.adapters import highs
+from toc_opt.solvers.planner.lower import Lower
 
 _MOST_VECTORS = 150
 

@@ -1,0 +1,39 @@
+"""What memory would add to the best table, as far as a short search finds."""
+
+from contextlib import suppress
+
+from toc_opt.answers.solution import Solution, remembers
+from toc_opt.answers.solving import solve_within
+from toc_opt.deadline import Deadline
+from toc_opt.errors import InputError
+from toc_opt.learning.margins import margin_of, tightened
+from toc_opt.solvers.adapters import Settings
+from toc_opt.wording import shown
+
+_SECONDS = 1.0
+_ENTRIES_PER_SECOND = 500_000
+
+
+def on_memory(solution: Solution, clock: Deadline) -> list[str]:
+    """Return sentences for a table that might be taken for the best policy, and else none."""
+    problem, budget, table = solution.problem, solution.budget, solution.evaluation
+    core = problem.reduced.core
+    if table is None or core.fresh or remembers(problem) or solution.backend == "memory":
+        return []
+    remedy = "For the best of all policies, with a bound, set memory (--memory)."
+    deadline, better = clock.part(1.0, _SECONDS), None
+    if core.transition.nnz > _ENTRIES_PER_SECOND * deadline.remaining:
+        return ["A policy with memory may do better; there was no time to look.", remedy]
+    if margin := margin_of(solution):
+        problem, budget = tightened(problem, budget, margin.amounts)
+    with suppress(InputError):  # its check may be over a size limit
+        better = solve_within(problem, budget, "memory", Settings(deadline), start=solution.table)
+    gain = better.evaluation.reward - table.reward if better and better.evaluation else 0.0
+    if better is None or table.yardstick.gap(gain) <= 1e-5:
+        return ["A short search found nothing that memory would add.", remedy]
+    earns, adds = ("costs", "save") if problem.minimise else ("earns", "add")
+    return [
+        f"Memory would {adds} at least {gain:.3g}: a short search found a policy with memory that "
+        f"{earns} {shown(better.value)} within the same rules.",
+        remedy,
+    ]

@@ -1,0 +1,1 @@
+"""The `memory` backend: the best of all policies."""

@@ -1,0 +1,1 @@
+"""The planner for POMDPs, beneath `solve --memory`, `plan` and `elicit`."""
