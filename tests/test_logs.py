@@ -34,7 +34,7 @@ def test_a_randomised_log_gives_the_value_with_intervals(run, medical, tmp_path)
     assert doubt["value"]["low"] < TRUTH < doubt["value"]["high"]
     assert doubt["gain_is_clear"]
     run("report", tmp_path / "p.toml", tmp_path / "r.html", "--budget", 0.3)
-    assert "On held-out data" in (tmp_path / "r.html").read_text()
+    assert "Corrected with held-out data" in (tmp_path / "r.html").read_text()
 
 
 def test_a_log_without_overrides_is_refused_and_its_bounds_hold(run, medical, tmp_path):
@@ -141,6 +141,30 @@ def test_no_gain_is_claimed_for_noise(seed):
     )
     assert not doubt.gain_is_clear
     assert "cannot be told from zero" in doubt.sentences()[1]
+
+
+def one_step_log(seed, states, rows, worth):
+    """Return a synthetic log of independent steps, where following advice adds `worth`."""
+    random = np.random.default_rng(seed)
+    state, advice, action = (random.integers(size, size=rows) for size in (states, 2, 2))
+    reward = worth * (advice == action) + random.normal(size=rows)
+    return pd.DataFrame(
+        {"state": state, "advice": advice, "action": action, "reward": reward, "next_state": state}
+    )
+
+
+def test_an_interval_is_as_wide_as_the_standard_error_of_the_whole_log():
+    """The value is a mean of the 2,000 rows that follow the advice, each of variance 1."""
+    problem = fitted(one_step_log(0, 1, 4000, worth=2), 0)
+    value = toc_opt.uncertainty(toc_opt.solve(problem)).value
+    assert (value.high - value.low) / 2 == pytest.approx(1.96 / 2000**0.5, rel=0.2)
+
+
+def test_the_optimism_of_fitting_noise_is_taken_off():
+    """Every policy is worth 0, and the fitted one seems worth about 0.15."""
+    solution = toc_opt.solve(fitted(one_step_log(0, 100, 6000, worth=0), 0, forbid_unseen=True))
+    value = toc_opt.uncertainty(solution, 30).value
+    assert value.low < 0 < value.high < solution.value - 0.05
 
 
 def test_logs_as_people_save_them_give_the_clean_result(small, tmp_path):

@@ -123,7 +123,7 @@ def test_failed_resampling_keeps_the_policy_and_says_so(run, problem, tmp_path, 
         raise fault
 
     if fault:
-        monkeypatch.setattr(Resampler, "times", fail)
+        monkeypatch.setattr(Resampler, "fitted", fail)
     edited = problem if fault else replace(problem, reward=problem.reward + 1)
     toc_opt.save(edited, tmp_path / "p.toml")
     answer = run(

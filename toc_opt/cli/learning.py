@@ -33,12 +33,27 @@ def _headings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> 
     "--randomised", is_flag=True, help="Overrides were made at random, not from what the human saw."
 )
 @click.option(
+    "--obey",
+    is_flag=True,
+    help="The human's word was final, and will be: estimate the problem in which asking hands "
+    "over control.",
+)
+@click.option("--human", metavar="NAME", help="Whose advice to estimate, where several gave it.")
+@click.option("--pool-humans", is_flag=True, help="Treat all humans as one, mixed as in the log.")
+@click.option(
     "--column",
     "columns",
     multiple=True,
     callback=_headings,
     metavar="NAME=HEADING",
     help="Your heading for a column.",
+)
+@click.option(
+    "--factor",
+    "factors",
+    multiple=True,
+    metavar="NAME",
+    help="A column that is a part of the state, with next_NAME; by default all such pairs.",
 )
 @click.option("--terminal", multiple=True, metavar="STATE", help="A state that ends the episode.")
 @click.option(
@@ -57,6 +72,7 @@ def estimate(
     log: Path,
     discount: float,
     out: Path | None,
+    obey: bool,
     forbid_unseen: bool,
     bounds: tuple[float, float] | None,
     budget: float | None,
@@ -65,9 +81,12 @@ def estimate(
 ) -> None:
     """Estimate a problem from LOG, a CSV, Parquet or Excel file.
 
-    Its columns are state, advice, action, reward and next_state, and optionally episode, step and
-    probability. A log that does not identify every cell is refused.
+    Its columns are state, advice, action, reward and next_state, and optionally episode, step,
+    human, probability and ask_probability. A log that cannot tell what each choice leads to is
+    refused, with what to do about it.
     """
+    if bounds and obey:
+        raise InputError("--bounds is for an agent that may override the human; leave out --obey")
     if bounds:
         budget = 1.0 if budget is None else budget
         with progress("bounding"):
@@ -85,7 +104,7 @@ def estimate(
         raise InputError("name the problem file to write, as --out PROBLEM.toml")
     with progress("estimating"):
         estimated = toc_opt.estimate(
-            log, discount, forbid_unseen=forbid_unseen, name=out.stem, **reading
+            log, discount, obey=obey, forbid_unseen=forbid_unseen, name=out.stem, **reading
         )
         problem = replace(estimated.problem, rules=replace(estimated.problem.rules, budget=budget))
         toc_opt.save(

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
+from toc_opt.arrays import FloatArray, ratio
 from toc_opt.errors import InputError, listing
+from toc_opt.learning.counts import UNSEEN_ALONE, Counts
 from toc_opt.learning.fitting import NOT_ASKED, Fitter, freshness
+from toc_opt.learning.handover import HandoverFitter
 from toc_opt.learning.log import Log, read_log
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules, checked_number
@@ -22,7 +24,10 @@ _CELLS_LISTED = 20
 
 
 class UnidentifiedError(InputError):
-    """The log does not identify some cells. `cells` lists them all as (state, advice, action)."""
+    """The log does not identify some cells.
+
+    `cells` lists them all as (state, advice, action). The advice is blank for acting alone.
+    """
 
     def __init__(self, message: str, cells: list[tuple[str, str, str]]) -> None:
         super().__init__(message)
@@ -31,7 +36,19 @@ class UnidentifiedError(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """An estimated problem, which keeps its counts, and what was decided on the way."""
+    """An estimated problem, and what was decided on the way.
+
+    Attributes
+    ----------
+    problem : Problem
+        It keeps its counts, for margins and intervals.
+    rows : int
+        The steps of the log that were used.
+    fresh_p_value : float, optional
+        Of the test that advice is independent of the step before, where the log allows it.
+    notes : tuple of str
+        What was assumed, set aside or forbidden.
+    """
 
     problem: Problem
     rows: int
@@ -40,7 +57,14 @@ class Estimate:
 
 
 def fitter_for(log: Log, persistent: bool = False) -> Fitter:
-    """Return the fitter over the pairs in the log, and one for each state where nobody asked."""
+    """Return the fitter over the pairs in the log, and one for each state where nobody asked.
+
+    Parameters
+    ----------
+    log : Log
+    persistent : bool
+        Whether advice depends on the step before.
+    """
     counts = log.counts
     heard = np.zeros((len(counts.states), len(counts.advice_labels) + 1), dtype=bool)
     heard[counts.state, counts.advice] = True
@@ -48,7 +72,9 @@ def fitter_for(log: Log, persistent: bool = False) -> Fitter:
     if heard[:, -1].any():
         counts = replace(counts, advice_labels=(*counts.advice_labels, NOT_ASKED))
     state, advice = np.nonzero(heard)
-    return Fitter(counts=counts, pair_state=state, pair_advice=advice, persistent=persistent)
+    return Fitter(
+        counts=counts, pair_state=state, pair_advice=advice, persistent=persistent, human=log.human
+    )
 
 
 def identified(fitter: Fitter, experiments: bool) -> FloatArray:
@@ -57,10 +83,16 @@ def identified(fitter: Fitter, experiments: bool) -> FloatArray:
     Experiments identify every cell they reach. Otherwise an action's outcome is known only for
     the share of cases in which it was taken, which is all of them only if it always was
     (Eqs. 12-13).
+
+    Parameters
+    ----------
+    fitter : Fitter
+    experiments : bool
+        Whether overrides were made at random, or with logged probabilities.
     """
     count = fitter.per_cell(fitter.counts.count)
     return np.asarray(
-        1.0 * (count > 0) if experiments else count / count.sum(axis=1, keepdims=True)
+        1.0 * (count > 0) if experiments else ratio(count, count.sum(axis=1, keepdims=True))
     )
 
 
@@ -69,79 +101,186 @@ def estimate(
     discount: float,
     *,
     randomised: bool = False,
+    obey: bool = False,
     terminal: Sequence[Any] = (),
     columns: Mapping[str, str] | None = None,
+    factors: Sequence[str] = (),
+    human: str | None = None,
+    pool_humans: bool = False,
     forbid_unseen: bool = False,
     name: str = "estimated",
 ) -> Estimate:
-    """Estimate a problem from a CSV, Parquet or Excel file, or a data frame.
+    """Estimate a problem from a log of past steps.
 
     Parameters
     ----------
-    source
-        Columns state, advice, action, reward and next_state, and optionally episode, step and
-        probability (of the action taken). Advice is blank where nobody asked.
+    source : data frame, or path of a CSV, Parquet or Excel file
+        Columns state, advice, action, reward and next_state. Advice is blank where nobody asked.
+        Optional columns are episode, step, human, probability (of the action taken) and, with
+        `obey`, ask_probability.
+    discount : float
+        What a reward is worth for each step that it lies ahead, from 0 to 1.
     randomised : bool
         State that each action was chosen at random, or from the state and advice alone.
+    obey : bool
+        Estimate the problem in which asking hands over control, which needs no overrides. This
+        states that asking, and the action taken alone, depended only on the state, or that their
+        probabilities are logged.
+    terminal : list of states
+        Those that end an episode.
     columns : mapping, optional
         Your heading for any column that has another name.
+    factors : list of str
+        The columns that make up the state. Each X needs a column next_X. By default, a log with no
+        column state has all such columns as its factors.
+    human : str, optional
+        Whose advice to estimate, where the column human names several.
+    pool_humans : bool
+        Treat all humans as one, mixed as in the log.
     forbid_unseen : bool
-        Forbid an action in a state if it is not identified for all advice there.
+        Forbid an action in a state if it is not identified for all advice there. With `obey`,
+        forbid taking an action alone in the states where the log never does.
+    name : str
+        The problem's name.
 
     Raises
     ------
     UnidentifiedError
-        If some cell is not identified. None is ever filled in.
+        If the log cannot tell what some choice of a policy would lead to.
     """
     discount = checked_number("discount", discount, 0, 1)
-    log = read_log(source, terminal, columns)
-    p_value = freshness(log.counts)
-    fitter = fitter_for(log, persistent=p_value is not None and p_value < _REJECT_FRESH_BELOW)
-    counts, experiments = fitter.counts, randomised or log.has_probabilities
-    lacking = identified(fitter, experiments) < 1
-    forbidden = np.zeros((len(counts.states), len(counts.actions)), dtype=bool)
-    np.logical_or.at(forbidden, fitter.pair_state, lacking)
-    can_forbid = not forbidden.all(axis=1).any()
-    if lacking.any() and not (forbid_unseen and can_forbid):
-        raise _refusal(fitter, lacking, experiments, can_forbid)
-    silent = fitter.lookup[: len(counts.states), -1] >= 0
-    rules = Rules(
-        forbidden=forbidden if lacking.any() else None, never_ask=silent if silent.any() else None
+    log = read_log(
+        source,
+        terminal=terminal,
+        columns=columns,
+        factors=factors,
+        randomised=randomised,
+        obey=obey,
+        human=human,
+        pool_humans=pool_humans,
     )
-    problem = replace(fitter.problem(discount, rules, name), counts=counts.to_table())
-    count = fitter.per_cell(counts.count)[~forbidden[fitter.pair_state]]
+    p_value = freshness(log.counts)
+    persistent = p_value is not None and p_value < _REJECT_FRESH_BELOW
+    if obey and persistent:
+        raise InputError(
+            f"--obey needs fresh advice, and in this log advice depends on the step before (p = "
+            f"{p_value:.2g}). The human sees something that lasts and that the state leaves out. "
+            "Add it to the state, or collect randomised overrides and estimate without --obey."
+        )
+    audit = _handover(log, forbid_unseen) if obey else _overriding(log, persistent, forbid_unseen)
+    counts, rules, rows = audit.fitter.counts, audit.rules, audit.rows
     notes = [
         *log.notes,
-        (
-            "Advice is taken to be fresh: without episode and step, or successive asks, that "
-            "cannot be tested."
-        )
+        "Advice is taken to be fresh: without episode and step, or successive asks, that "
+        "cannot be tested."
         if p_value is None
-        else (
-            f"The data {'reject' if fitter.persistent else 'do not reject'} fresh advice (p = "
-            f"{p_value:.2g}), so it is estimated as "
-            f"{'persistent' if fitter.persistent else 'fresh'}."
-        ),
+        else f"The data {'reject' if persistent else 'do not reject'} fresh advice (p = "
+        f"{p_value:.2g}), so it is estimated as {'persistent' if persistent else 'fresh'}.",
         "Without episodes, the start is the share of rows in each state." * (not log.sequenced),
-        f"The least observed cell has {count.min():,.0f} rows, and "
-        f"{np.count_nonzero(count < 30):,} of {len(count):,} have under 30.",
-        (
-            "Actions not identified for all advice are forbidden: "
-            f"{np.count_nonzero(forbidden):,} of {forbidden.size:,} by state."
-        )
-        * bool(lacking.any()),
-        (
-            f"Nobody asked in {listing(Labels(np.flatnonzero(silent), counts.states).tolist())}, "
-            "so asking is forbidden there."
-        )
-        * bool(silent.any()),
+        f"The least observed cell has {rows.min():,.0f} rows, and "
+        f"{np.count_nonzero(rows < 30):,} of {len(rows):,} have under 30.",
+        *audit.notes,
     ]
+    for states, sentence in (
+        (rules.never_ask, "Nobody asked in {}, so asking is forbidden there."),
+        (rules.must_ask, "Every step in {} was an ask, so asking is required there."),
+    ):
+        if states is not None:
+            names = Labels(np.flatnonzero(states), counts.states).tolist()
+            notes.append(sentence.format(listing(names)))
     return Estimate(
-        problem=problem,
+        problem=replace(audit.fitter.problem(discount, rules, name), counts=counts.to_table()),
         rows=int(counts.count.sum()),
         fresh_p_value=p_value,
         notes=tuple(filter(None, notes)),
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Audit:
+    """How to fit a log, the rules that keep a policy to what it shows, and each cell's rows."""
+
+    fitter: Fitter
+    rules: Rules
+    rows: FloatArray
+    notes: list[str]
+
+
+def _overriding(log: Log, persistent: bool, forbid_unseen: bool) -> _Audit:
+    """Audit a log for the problem in which the agent may act against advice."""
+    fitter = fitter_for(log, persistent)
+    counts, lacking = fitter.counts, identified(fitter, log.experiments) < 1
+    forbidden = np.zeros((len(counts.states), len(counts.actions)), dtype=bool)
+    np.logical_or.at(forbidden, fitter.pair_state, lacking)
+    can_forbid = not forbidden.all(axis=1).any()
+    if lacking.any() and not (forbid_unseen and can_forbid):
+        raise _refusal(fitter, lacking, log.experiments, can_forbid)
+    silent = fitter.lookup[: len(counts.states), -1] >= 0
+    rules = Rules(
+        forbidden=forbidden if lacking.any() else None, never_ask=silent if silent.any() else None
+    )
+    note = (
+        "Actions not identified for all advice are forbidden: "
+        f"{np.count_nonzero(forbidden):,} of {forbidden.size:,} by state."
+    )
+    rows = fitter.per_cell(counts.count)[~forbidden[fitter.pair_state]]
+    return _Audit(fitter, rules, rows, [note] * bool(lacking.any()))
+
+
+def _handover(log: Log, forbid_unseen: bool) -> _Audit:
+    """Audit a log for the problem in which asking hands over control."""
+    fitter, counts = HandoverFitter.of(log.counts, log.human), log.counts
+    unseen = fitter.rows_alone == 0
+    if unseen.all():
+        raise InputError(
+            "every step of the log is an ask, so it cannot tell what acting alone would do. "
+            "Collect steps without an ask, with each action in each state."
+        )
+    possible = (fitter.rows_alone.any(axis=1) | ~fitter.silent).all()
+    if unseen.any() and not (forbid_unseen and possible):
+        state, action = np.nonzero(unseen)
+        cells = [
+            (counts.states[s], "", counts.actions[a]) for s, a in zip(state, action, strict=True)
+        ]
+        lines = [
+            f"the log never takes {len(cells):,} of {unseen.size:,} actions without an ask:",
+            *_listed(cells, "state {0!r}, action {2!r}"),
+            f"Collect about {OVERRIDES_PER_CELL} such steps for each.",
+            "Or pass --forbid-unseen, and a policy will leave those actions to the human."
+            * bool(possible),
+        ]
+        raise UnidentifiedError("\n".join(filter(None, lines)), cells)
+    rows = np.append(fitter.rows_asked, fitter.rows_alone)
+    notes = [
+        "Asking hands over control. The estimate holds if asking, and the action taken alone, "
+        "depended only on the state, or as their logged probabilities say.",
+        f"The limit {UNSEEN_ALONE!r} rules out acting alone in ways that the log never did: "
+        f"{np.count_nonzero(unseen):,} of {unseen.size:,} actions by state." * bool(unseen.any()),
+    ]
+    return _Audit(fitter, fitter.rules(), rows[rows > 0], notes)
+
+
+def _listed(cells: list[tuple[str, str, str]], form: str) -> list[str]:
+    more = [f"  and {len(cells) - _CELLS_LISTED:,} more"] * (len(cells) > _CELLS_LISTED)
+    return ["  " + form.format(*cell) for cell in cells[:_CELLS_LISTED]] + more
+
+
+def _advice_to_obey(counts: Counts, experiments: bool) -> list[str]:
+    """Return the sentence that points to --obey, if that could serve this log."""
+    asked = counts.advice >= 0
+    named = Labels(counts.advice[asked], counts.advice_labels).positions(counts.actions)
+    final = (named == counts.action[asked]).all()
+    if not final and not (experiments and (named >= 0).all()):
+        return []
+    return [
+        "The human's word was always final in this log. " * bool(final)
+        + "To plan when to ask a human who is then obeyed, pass --obey. That needs no overrides"
+        + (
+            "."
+            if counts.count[~asked].any()
+            else ", but it needs steps without an ask, and this log has none."
+        )
+    ]
 
 
 def _refusal(
@@ -157,11 +296,8 @@ def _refusal(
     cells = list(zip(state, advice, taken, strict=True))
     overrides = sum(h != x for _, h, x in cells)
     lines = [f"the log does not identify {len(cells):,} of {lacking.size:,} cells:"]
-    lines += [
-        "  state {!r}, advice {!r}, action {!r}".format(*cell) for cell in cells[:_CELLS_LISTED]
-    ]
-    if len(cells) > _CELLS_LISTED:
-        lines.append(f"  and {len(cells) - _CELLS_LISTED:,} more")
+    lines += _listed(cells, "state {!r}, advice {!r}, action {!r}")
+    lines += _advice_to_obey(counts, experiments)
     if not experiments and (fitter.per_cell(counts.count) * lacking).any():
         lines.append(
             "The log has overrides, but if they depended on what the human saw, they bias "
@@ -170,9 +306,10 @@ def _refusal(
             "action's probability."
         )
     lines.append(
-        f"Collect about {OVERRIDES_PER_CELL * (overrides or len(cells)):,} randomised "
-        f"overrides, {OVERRIDES_PER_CELL} for each "
-        "cell, to know each mean reward within a fifth of its standard deviation."
+        "To plan when to override, collect about "
+        f"{OVERRIDES_PER_CELL * (overrides or len(cells)):,} randomised overrides, "
+        f"{OVERRIDES_PER_CELL} for each cell, to know each mean reward within a fifth of its "
+        "standard deviation."
     )
     if can_forbid:
         lines.append("Or forbid those actions in those states, with --forbid-unseen.")

@@ -45,7 +45,13 @@ _TABLE_3 = np.array([[0.9, 0.7], [0.3, 0.8]])
 
 
 def medical(table_3_gives: int = 0) -> Problem:
-    """Return Appendix A with a uniform start, reading Table 3 as the chance of state 0 or 1."""
+    """Return Appendix A with a uniform start, reading Table 3 as the chance of a state.
+
+    Parameters
+    ----------
+    table_3_gives : int
+        That state: 0 as printed, or 1.
+    """
     coin = {0: 0.5, 1: 0.5}
     return CausalModel(
         name="medical",
@@ -132,8 +138,17 @@ def run_experiments(
 ) -> Results | None:
     """Run all three experiments under one reading.
 
-    Once `clock` is interrupted, the learners keep only the seeds that all of them finished. If
-    that is before they begin, there are no results.
+    Parameters
+    ----------
+    table_3_gives : int
+        As for `medical`.
+    seeds, episodes : int
+        The runs of each online learner, and the episodes of each run.
+    executor : Executor, optional
+        Runs the learners side by side.
+    clock : Deadline, optional
+        Once it is interrupted, the learners keep only the seeds that all of them finished. If
+        that is before they begin, there are no results.
     """
     problem, clock = medical(table_3_gives), clock or Deadline()
     if clock.passed:

@@ -20,17 +20,19 @@ from toc_opt.arrays import (
 )
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import SOLE_HUMAN, Queries
-from toc_opt.learning.log import Counts
+from toc_opt.learning.counts import Counts
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules
 
 NOT_ASKED = "(not asked)"
 """The advice in a state where the log never has any. Asking there is forbidden."""
 
-_TRACE = 1e-9
+TRACE = 1e-9
+"""The weight of the whole log within a resample, which settles only what the resample lacks."""
 
 
-def _shares(matrix: Sparse) -> Sparse:
+def shares(matrix: Sparse) -> Sparse:
+    """Return `matrix` with each row that has entries scaled to sum to one."""
     return scale_rows(sparse.csr_array(matrix), ratio(1.0, row_sums(matrix)))
 
 
@@ -67,7 +69,7 @@ class Fitter:
         return np.asarray(self.lookup[self.counts.state, self.counts.advice])
 
     def per_cell(self, amounts: FloatArray) -> FloatArray:
-        """Return totals by (pair, action), over the rows whose pair is known."""
+        """Return the totals of `amounts` by (pair, action), over the rows whose pair is known."""
         known, actions = self.pair >= 0, len(self.counts.actions)
         cell = self.pair[known] * actions + self.counts.action[known]
         return (
@@ -77,13 +79,24 @@ class Fitter:
         )
 
     def by_pair(self, amounts: FloatArray) -> FloatArray:
+        """Return each pair's share of the total of `amounts` in its state."""
         totals = self.per_cell(amounts).sum(axis=1)
         return ratio(totals, np.bincount(self.pair_state, totals)[self.pair_state])
 
     def outcomes(
         self, counts: Counts, rows: Any, cell: IntArray, cells: int
     ) -> tuple[FloatArray, Sparse, FloatArray]:
-        """Return, for each cell, its rows, its next states and its mean reward."""
+        """Return, for each cell, its rows, its next states and its mean reward.
+
+        Parameters
+        ----------
+        counts : Counts
+        rows : mask or slice
+            The rows of `counts` to use.
+        cell : ndarray
+            The cell of every row, below `cells`.
+        cells : int
+        """
         count, weight, reward = (
             np.bincount(cell[rows], x[rows], cells).astype(float)
             for x in (counts.count, counts.weight, counts.reward)
@@ -91,7 +104,7 @@ class Fitter:
         arrives = csr(
             counts.weight[rows], cell[rows], counts.next_state[rows], (cells, len(self.lookup))
         )
-        return count, _shares(arrives), ratio(reward, weight)
+        return count, shares(arrives), ratio(reward, weight)
 
     def cells(self, counts: Counts) -> tuple[FloatArray, Sparse, FloatArray]:
         """Return the advice's probabilities, and each (pair, action)'s next states and reward.
@@ -100,7 +113,7 @@ class Fitter:
         favours no advice, and failing that its state's.
         """
         actions, states, state = len(counts.actions), len(counts.states), self.pair_state
-        draw = self.by_pair(counts.count + _TRACE * self.counts.count)
+        draw = self.by_pair(counts.count + TRACE * self.counts.count)
         count, moves, reward = self.outcomes(
             counts, self.pair >= 0, self.pair * actions + counts.action, len(state) * actions
         )
@@ -134,7 +147,7 @@ class Fitter:
             moves = sparse.csr_array(
                 moves + scale_rows(sparse.csr_array(alone_moves - mean @ moves)[group], gain)
             )
-            moves = _shares(moves.maximum(0))
+            moves = shares(moves.maximum(0))
         return draw, sparse.csr_array(moves), reward.reshape(-1, actions)
 
     def _with_next_advice(self, counts: Counts, moves: Sparse, draw: FloatArray) -> Sparse:
@@ -164,13 +177,21 @@ class Fitter:
     def problem(
         self, discount: float, rules: Rules, name: str, times: FloatArray | None = None
     ) -> Problem:
-        """Return the fitted problem, with each block taken so many `times` if given."""
+        """Return the fitted problem.
+
+        Parameters
+        ----------
+        discount, rules, name
+            Those of the problem.
+        times : ndarray of shape (blocks,), optional
+            How often to take each block; by default once.
+        """
         counts = self.counts if times is None else self.counts.weighted(times)
         states, state = len(counts.states), self.pair_state
         draw, moves, reward = self.cells(counts)
         if times is not None and (discount == 1 or rules.average):
             # A trace of every move keeps a resample from trapping the process.
-            moves = _shares(moves + _TRACE * self._whole)
+            moves = shares(moves + TRACE * self._whole)
         starts = counts.starts if counts.starts.any() else self.counts.starts
         start = (np.bincount(counts.state, starts, states) / starts.sum())[state]
         transition, opening = moves[:, :states], draw
@@ -197,6 +218,7 @@ class Fitter:
             says=np.eye(len(counts.advice_labels))[self.pair_advice],
             reward=reward,
             rules=rules,
+            factors=counts.factors,
         )
 
     @cached_property
@@ -205,7 +227,7 @@ class Fitter:
 
 
 def freshness(counts: Counts) -> float | None:
-    """Return the p-value of fresh advice, or None where the log has no successive advice.
+    """Return the p-value of fresh advice, or None where `counts` has no successive advice.
 
     Given the next state, the next advice is tested for independence of the advice before it, and
     of the whole step before it, by Pearson's test with Bonferroni's correction.

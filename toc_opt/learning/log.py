@@ -2,129 +2,79 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray
+from toc_opt.arrays import IntArray
 from toc_opt.errors import InputError, listing, unknown
-from toc_opt.problems.options import check_keys, label_list
-from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Labels, Schema, Table
+from toc_opt.learning.counts import BLOCKS, Counts
+from toc_opt.learning.log_columns import log_table
+from toc_opt.learning.weighting import action_weights, blanked, handover_weights, one_human
+from toc_opt.problems.options import label_list
+from toc_opt.tables.table import Labels, Table
 
-LOG = Schema(
-    "log",
-    ("state", "advice", "action", "next_state", "episode"),
-    ("reward", "step", "probability"),
-    optional=("episode", "step", "probability"),
-    blank=("advice", "action", "next_state", "reward", "step", "probability"),  # for padding
-    others=True,
-)
-BLOCKS = 100
 _FEWEST_EPISODES = 40
 _FEWEST_STARTS = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Counts:
-    """Rows of a log that agree in block and labels, merged. Advice is -1 where none was heard.
+class Log:
+    """A log's counts, and notes on the rows that were set aside.
 
-    A *block* is a group of whole episodes, and the unit of resampling. `weight` counts rows by
-    the inverse of their logged probability, `reward` is their weighted total, and `starts`
-    counts those that began an episode. `next_state` runs over states and then terminal states.
+    It is `sequenced` if it tells the order of steps. Its overrides are `experiments` if they were
+    made at random or with logged probabilities.
     """
 
-    states: tuple[str, ...]
-    terminal: tuple[str, ...]
-    advice_labels: tuple[str, ...]
-    actions: tuple[str, ...]
-    block: IntArray
-    state: IntArray
-    advice: IntArray
-    action: IntArray
-    next_state: IntArray
-    next_advice: IntArray
-    count: FloatArray
-    weight: FloatArray
-    reward: FloatArray
-    starts: FloatArray
-
-    def weighted(self, times: FloatArray) -> "Counts":
-        """Return the counts with each block taken so many times."""
-        each = times[self.block]
-        return replace(
-            self,
-            count=each * self.count,
-            weight=each * self.weight,
-            reward=each * self.reward,
-            starts=each * self.starts,
-        )
-
-    def to_table(self) -> Table:
-        advice = ("", *self.advice_labels)
-        labels = {
-            "block": Labels(self.block, tuple(map(str, range(self.block.max() + 1)))),
-            "state": Labels(self.state, self.states),
-            "advice": Labels(self.advice + 1, advice),
-            "action": Labels(self.action, self.actions),
-            "next_state": Labels(self.next_state, self.states + self.terminal),
-            "next_advice": Labels(self.next_advice + 1, advice),
-        }
-        return Table(
-            "counts", labels, {part.name: getattr(self, part.name) for part in fields(self)[-4:]}
-        )
-
-    @classmethod
-    def of(
-        cls,
-        table: Table,
-        states: tuple[str, ...],
-        terminal: tuple[str, ...],
-        advice: tuple[str, ...],
-        actions: tuple[str, ...],
-    ) -> "Counts":
-        """Return the counts that `to_table` gave, against a problem's labels."""
-        for name in ("count", "weight", "starts"):
-            table.refuse(table.numbers[name] < 0, "is negative", name)
-        return cls(
-            states,
-            terminal,
-            advice,
-            actions,
-            table.positions("block", tuple(map(str, range(BLOCKS)))),
-            table.positions("state", states),
-            table.positions("advice", ("", *advice)) - 1,
-            table.positions("action", actions),
-            table.positions("next_state", states + terminal),
-            table.positions("next_advice", ("", *advice)) - 1,
-            *(table.numbers[name] for name in ("count", "weight", "reward", "starts")),
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Log:
-    """A log's counts, what its columns allow, and notes on the rows that were set aside."""
-
     counts: Counts
+    human: str
     sequenced: bool
-    has_probabilities: bool
+    experiments: bool
     notes: tuple[str, ...]
 
 
 def read_log(
-    source: Any, terminal: Sequence[Any] = (), columns: Mapping[str, str] | None = None
+    source: Any,
+    *,
+    terminal: Sequence[Any] = (),
+    columns: Mapping[str, str] | None = None,
+    factors: Sequence[str] = (),
+    randomised: bool = False,
+    obey: bool = False,
+    human: str | None = None,
+    pool_humans: bool = False,
 ) -> Log:
-    """Read a log. `columns` gives the user's heading for any column that has another name."""
-    check_keys("columns", columns or {}, LOG.labels + LOG.numbers)
-    table = read_table(source, replace(LOG, renamed=columns or {}))
-    if not len(table):
-        raise InputError(f"{table.name}: there are no rows")
+    """Read a log, and merge its rows into counts.
+
+    Parameters
+    ----------
+    source, terminal, columns, factors, randomised, obey, human, pool_humans
+        As for `estimate`.
+    """
+    table, parts = log_table(source, columns or {}, factors)
     ends, arrivals = tuple(label_list("terminal", terminal).names), table.labels["next_state"].names
     for end in (end for end in ends if end not in arrivals):
         raise InputError(f"terminal: {unknown('next_state', end, arrivals)}")
+    if "ask_probability" in table and not obey:
+        table = _without_ask_probability(table)
     table, ends, notes = _without_padding(table, ends)
-    states, actions = table.labels["state"].used(), table.labels["action"].used()
+    if parts:
+        notes.insert(0, f"A state is made of the factors {listing(parts.names)}.")
+    human, aside = one_human(table, human, pool_humans)
+    if aside.any():
+        notes.append(f"{np.count_nonzero(aside):,} rows that asked another human were set aside.")
+    if not obey:
+        weights = action_weights(table)
+    else:
+        weights, overrides = handover_weights(table, aside, randomised)
+        aside = aside | overrides
+        if overrides.any():
+            notes.append(f"{np.count_nonzero(overrides):,} overrides were set aside.")
+    experiments, sequenced = "probability" in table, "episode" in table or "step" in table
+    # A row set aside still links its episode together, and may be its start.
+    table = blanked(table, "advice", aside)
+    states, actions = table.labels["state"].used(), table.labels["action"][~aside].used()
     advice = tuple(name for name in table.labels["advice"].used() if name)
     if not advice:
         raise InputError(f"{table.name}: no row has advice, so nothing can be said of asking")
@@ -136,64 +86,72 @@ def read_log(
         states + ends,
         " (no step is taken from it; if it ends an episode, name it as terminal)",
     )
-    weight = None
-    if "probability" in table:
-        logged = table.numbers["probability"]
-        table.refuse((logged <= 0) | (logged > 1), "is outside (0, 1]", "probability")
-        weight = 1 / logged
     block, then, first, late = _sequence(table, state, arrives, heard, len(states))
     if late:
         notes.append(
             f"{late:,} episodes lack their first rows, and are left out of the start distribution."
         )
-    codes = (block, state, heard, table.positions("action", actions), arrives, then)
-    reward = table.numbers["reward"] if weight is None else weight * table.numbers["reward"]
-    sequenced = "episode" in table or "step" in table
-    del table
-    shape = (
-        BLOCKS,
-        len(states),
-        len(advice) + 1,
-        len(actions),
-        len(states) + len(ends),
-        len(advice) + 1,
-    )
+    codes = [block, state, heard, table.labels["action"].positions(actions) * ~aside, arrives, then]
+    reward = table.numbers["reward"] if weights is None else weights * table.numbers["reward"]
+    del table, block, state, heard, arrives, then
+    kinds = len(advice) + 1
+    shape = (BLOCKS, len(states), kinds, len(actions), len(states) + len(ends), kinds)
     if np.prod(shape, dtype=float) >= 2**63:
         raise InputError(
             f"log: {len(states):,} states, {len(advice):,} kinds of advice and "
             f"{len(actions):,} actions are too many"
         )
-    key = np.zeros(len(state), dtype=np.int64)
-    for code, size in zip(codes, shape, strict=True):
-        key *= size
-        key += code
-    del codes, block, state, heard, arrives, then
-    keys = np.sort(key)
-    keys = keys[np.append(True, keys[1:] != keys[:-1])]
-    which = np.searchsorted(keys, key)
-    block, state, heard, action, arrives, then = (
-        x.astype(np.int32) for x in np.unravel_index(keys, shape)
-    )
-    count, total, earned, starts = (
-        np.bincount(which, x).astype(float) for x in (None, weight, reward, first)
+    which, (block, state, heard, action, arrives, then) = _distinct(codes, shape)
+    starts, size = np.bincount(which, first), len(block)
+    which[aside] = size
+    count, total, earned = (
+        np.bincount(which, x, size)[:size].astype(float) for x in (None, weights, reward)
     )
     counts = Counts(
-        states,
-        ends,
-        advice,
-        actions,
-        block,
-        state,
-        heard - 1,
-        action,
-        arrives,
-        then - 1,
-        count,
-        total,
-        earned,
-        starts,
+        states=states,
+        terminal=ends,
+        advice_labels=advice,
+        actions=actions,
+        block=block,
+        state=state,
+        advice=heard - 1,
+        action=action,
+        next_state=arrives,
+        next_advice=then - 1,
+        count=count,
+        weight=total,
+        reward=earned,
+        starts=starts.astype(float),
+        obeyed=obey,
+        factors=parts,
     )
-    return Log(counts, sequenced, weight is not None, tuple(notes))
+    return Log(counts, human, sequenced, randomised or experiments, tuple(notes))
+
+
+def _distinct(codes: list[IntArray], shape: tuple[int, ...]) -> tuple[IntArray, list[IntArray]]:
+    """Return each row's place among the distinct rows, and their columns. It empties `codes`."""
+    key = np.zeros(len(codes[0]), dtype=np.int64)
+    for size in shape:
+        key *= size
+        key += codes.pop(0)
+    keys = np.sort(key)
+    keys = keys[np.append(True, keys[1:] != keys[:-1])]
+    return np.searchsorted(keys, key), [x.astype(np.int32) for x in np.unravel_index(keys, shape)]
+
+
+def _without_ask_probability(table: Table) -> Table:
+    """Return the log without that column, which has no effect if the state settles it."""
+    numbers = dict(table.numbers)
+    chance, state = numbers.pop("ask_probability"), table.labels["state"]
+    usual = np.zeros(len(state.names))
+    usual[state.codes] = chance
+    table.refuse(
+        np.abs(chance - usual[state.codes]) > 1e-9,
+        "varies within a state, which only --obey corrects for (remove the column if it depended "
+        "on nothing about the case but its state),",
+        "ask_probability",
+    )
+    return replace(table, numbers=numbers)
 
 
 def _without_padding(

@@ -20,6 +20,7 @@ from toc_opt.arrays import FloatArray, ratio
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Constraint
 from toc_opt.deadline import Deadline
+from toc_opt.learning.counts import UNSEEN_ALONE
 from toc_opt.learning.margins import NO_MARGIN, Margin, SolutionWithMargin, tightened
 from toc_opt.learning.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
 from toc_opt.learning.unseen_advice import following_unseen_advice
@@ -84,7 +85,19 @@ class _Trial:
 
 
 class MarginSearch:
-    """Solves an estimated problem, at any budget, with the margins that a confidence needs."""
+    """Solves an estimated problem, at any budget, with the margins that a confidence needs.
+
+    Parameters
+    ----------
+    problem : Problem
+        From `estimate`.
+    confidence : float
+        With which each limit must hold in truth.
+    seed : int
+        Decides the resamples.
+    executor : Executor, optional
+        Solves resamples side by side.
+    """
 
     def __init__(
         self, problem: Problem, confidence: float, seed: int = 0, executor: Executor | None = None
@@ -95,14 +108,23 @@ class MarginSearch:
         self._optimism: dict[float, FloatArray] = {}
 
     def margin(self, budget: float, deadline: Deadline) -> Margin:
-        """Return the margin of a quickly found policy."""
+        """Return the margin of a policy found quickly, within `budget` and by `deadline`."""
         if not self._constraints(budget):
             return Margin(self.confidence)
         pilot = self._pilot(budget, deadline)
         return Margin(self.confidence, pilot.amounts, pilot.failure)
 
     def solution(self, budget: float, solver: Solver, deadline: Deadline) -> SolutionWithMargin:
-        """Return the solver's solution within the margins. A quick pilot finds them first."""
+        """Return the solver's solution within the margins. A quick pilot finds them first.
+
+        Parameters
+        ----------
+        budget : float
+            As stated, before any margin.
+        solver : callable
+            Takes a tightened problem, its budget and a deadline.
+        deadline : Deadline
+        """
         if not self._constraints(budget):
             return self._restated(
                 _Trial(solver(self.problem, budget, deadline), {}), budget, deadline
@@ -230,6 +252,8 @@ class MarginSearch:
             )
         needed = {}
         for constraint, use, limit, more in zip(constraints, used, limits, reach, strict=True):
+            if constraint.name == f"at_most[{UNSEEN_ALONE}]":  # an action not taken needs no margin
+                continue
             of_asks = constraint.amount.by_query is not None
             likely = min(use + more, 1.0) if of_asks and constraint.per else use + more
             if likely - limit > 1e-7 * max(abs(limit), abs(use)):

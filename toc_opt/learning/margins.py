@@ -6,6 +6,7 @@ from typing import Any
 
 from toc_opt.answers.solution import Solution
 from toc_opt.errors import InputError
+from toc_opt.learning.counts import check_identified
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import checked_number
 from toc_opt.wording import percent, shown
@@ -16,7 +17,16 @@ NO_MARGIN = 0.5
 
 
 def confidence_for(problem: Problem, confidence: float | None) -> float | None:
-    """Return the confidence in force, or None for a problem that was not estimated."""
+    """Return the confidence in force, or None for a problem that was not estimated.
+
+    Parameters
+    ----------
+    problem : Problem
+        It is refused if its rules allow what its log cannot judge.
+    confidence : float, optional
+        The level that the user asked for.
+    """
+    check_identified(problem)
     if confidence is None:
         return None if problem.counts is None else USUAL_CONFIDENCE
     if not NO_MARGIN <= checked_number("confidence", confidence) < 1:
@@ -31,7 +41,13 @@ def tightened(
 ) -> tuple[Problem, float]:
     """Return the problem and budget with each named constraint tighter by so much.
 
-    An amount is in the units of the constraint's limit. Caps hold whatever is true, and need none.
+    Parameters
+    ----------
+    problem : Problem
+    budget : float
+    amounts : mapping
+        By the constraint's name, in the units of its limit. Caps hold whatever is true, and need
+        none.
     """
 
     def moved(limit: float | None, name: str, direction: int) -> float | None:
@@ -121,4 +137,5 @@ class SolutionWithMargin(Solution):
 
 
 def margin_of(solution: Solution) -> Margin | None:
+    """Return the margin of `solution`, or None if its problem was not estimated."""
     return solution.margin if isinstance(solution, SolutionWithMargin) else None

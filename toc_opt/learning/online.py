@@ -105,6 +105,11 @@ def learn(
 
     Parameters
     ----------
+    problem : Problem
+        The world to act in. It has one human, a discount below 1 and no modelling options.
+    agent : "experimental" or "counterfactual"
+    episodes : int
+        How many to run.
     steps : int
         The longest episode.
     samples : int
@@ -114,6 +119,7 @@ def learn(
         cells where action equals advice (Eqs. 12-13).
     bernoulli : bool
         See each reward as a 0 or 1 with that mean.
+    seed : int
     clock : Deadline, optional
         At its deadline or Ctrl-C, the episodes so far are returned.
     """

@@ -24,12 +24,25 @@ def value_range(
     randomised: bool = False,
     terminal: Sequence[Any] = (),
     columns: Mapping[str, str] | None = None,
+    factors: Sequence[str] = (),
+    human: str | None = None,
+    pool_humans: bool = False,
 ) -> tuple[float, float]:
     """Return the least and the most that the optimal value can be, given the log.
 
     What is not identified may earn anything within `rewards` and lead anywhere. The range assumes
-    fresh advice and takes the identified cells at their estimates. Other arguments are as for
-    `estimate`.
+    fresh advice and takes the identified cells at their estimates.
+
+    Parameters
+    ----------
+    source, randomised, terminal, columns, factors, human, pool_humans
+        As for `estimate`.
+    discount : float
+        Below 1.
+    rewards : (float, float)
+        The least and the most that one step can earn.
+    budget : float
+        The largest share of steps with an ask.
     """
     discount, budget = (
         checked_number("discount", discount, 0, 1),
@@ -41,10 +54,18 @@ def value_range(
         raise InputError(
             "bounds need a discount below 1: an unseen action might never end the episode"
         )
-    log = read_log(source, terminal, columns)
+    log = read_log(
+        source,
+        terminal=terminal,
+        columns=columns,
+        factors=factors,
+        randomised=randomised,
+        human=human,
+        pool_humans=pool_humans,
+    )
     fitter = fitter_for(log)
-    counts, known = fitter.counts, identified(fitter, randomised or log.has_probabilities)
-    means = counts.reward / counts.weight
+    counts, known = fitter.counts, identified(fitter, log.experiments)
+    means = counts.reward[counts.count > 0] / counts.weight[counts.count > 0]
     if (outside := np.abs(means - np.clip(means, low, high)) > 1e-9 * (high - low)).any():
         raise InputError(
             f"the log has rewards such as {means[outside][0]:g}, outside the range {low:g} "

@@ -16,6 +16,13 @@ def following_unseen_advice(problem: Problem, policy: Policy) -> Policy:
 
     The log gives no ground to override such advice, and the fitted value does not depend on it.
     Where all advice names actions, an action that was never advised at all gains a rule too.
+
+    Parameters
+    ----------
+    problem : Problem
+        From `estimate`.
+    policy : Policy
+        Solved on that problem.
     """
     advice, actions, known = policy.advice, len(policy.actions), len(policy.queries.of_signal)
     if len(policy.queries.humans) > 1:
