@@ -46,3 +46,12 @@ def test_a_mapping_names_a_state():
 def test_a_label_with_two_readings_is_refused():
     with pytest.raises(toc_opt.InputError, match="two ways"):
         Factors.of({"x": ["a", "a/b"], "y": ["c", "b/c"]}).columns(["a/b/c"])
+
+
+def test_factors_are_matched_by_name_whatever_the_order_of_the_columns():
+    policy = toc_opt.solve(relabelled(), 0, "local", options={"starts": 1}).policy
+    frame = policy.to_frame().rename(columns=str.upper)
+    turned = toc_opt.load_policy(frame[frame.columns[::-1]])
+    assert turned.with_factors(FACTORS).states == policy.states != turned.states
+    with pytest.raises(toc_opt.InputError, match="and the problem has 'shift'"):
+        turned.with_factors(Factors.of({"shift": ["2"]}))

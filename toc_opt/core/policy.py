@@ -20,9 +20,9 @@ from toc_opt.arrays import (
     row_sums,
 )
 from toc_opt.core.queries import NOBODY, SOLE_HUMAN, Queries
-from toc_opt.errors import InputError
-from toc_opt.tables.factors import NO_FACTORS, Factors, in_order
-from toc_opt.tables.table import Labels, Table
+from toc_opt.errors import InputError, listing
+from toc_opt.tables.factors import NO_FACTORS, Factors, in_order, joined
+from toc_opt.tables.table import Labels, Table, fold
 
 
 def _choices(act: FloatArray) -> Sparse:
@@ -228,8 +228,37 @@ class Policy:
             raise InputError("the policy's states have no factors; give the label of a state")
         return self.factors.label(values)
 
+    def with_factors(self, factors: Factors) -> "Policy":
+        """Return the policy with its states labelled as a problem with these factors has them.
+
+        Parameters
+        ----------
+        factors : Factors
+            The policy's own are matched to them by name, in whatever order its columns came.
+        """
+        if not factors or factors == self.factors:
+            return self
+        own = [fold(name) for name in self.factors.names]
+        wanted = [fold(name) for name in factors.names]
+        if own and sorted(own) != sorted(wanted):
+            raise InputError(
+                f"the policy has the factors {listing(self.factors.names)}, and the problem has "
+                f"{listing(factors.names)}"
+            )
+        states = self.states
+        if own:
+            columns = dict(zip(own, self.state_columns.values(), strict=True))
+            states = tuple(joined([columns[name] for name in wanted]).tolist())
+        return self.but(states=states, factors=factors)
+
     def rule_labels(self, rules: Any = slice(None)) -> list[str]:
-        """Return the state of some rules, followed by ``@`` and the memory if there is any."""
+        """Return the state of some rules, followed by ``@`` and the memory if there is any.
+
+        Parameters
+        ----------
+        rules : positions, optional
+            By default, all of them.
+        """
         states = Labels(self.rule_state[rules], self.states).tolist()
         if len(self.memories) == 1:
             return states

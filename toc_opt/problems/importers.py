@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import FloatArray, IntArray, Sparse, entry_rows, row_sums
+from toc_opt.core.dynamics import check_size
 from toc_opt.errors import InputError, missing_extra
 from toc_opt.problems.build import from_frames
 from toc_opt.problems.from_arrays import axis_labels, numbers_in
@@ -103,6 +104,8 @@ def from_quantecon(
         beta = R.beta if beta is None and not parts.get("average") else beta
         R, Q, s_indices, a_indices = R.R, R.Q, R.s_indices, R.a_indices
     reward, moves = _dense("R", R), numbers_in("Q", Q)
+    if not reward.size:
+        raise InputError("R is empty")
     if s_indices is None and a_indices is None:
         if reward.ndim != 2 or moves.shape != (*reward.shape, len(reward)):
             raise InputError(
@@ -118,7 +121,7 @@ def from_quantecon(
                 "L state-action pairs"
             )
         state = _positions("s_indices", s_indices, len(reward), moves.shape[1])
-        action = _positions("a_indices", a_indices, len(reward), 10**8)
+        action = _positions("a_indices", a_indices, len(reward), 10**6)
     parts = {"discount": beta} | parts
     return _problem(state, action, sparse.csr_array(moves), reward.ravel(), start, labels, parts)
 
@@ -245,6 +248,7 @@ def _problem(
 ) -> Problem:
     """Return the problem with a row of `moves`, over the states and `ends`, for each pair."""
     check_keys("labels", labels or {}, ("state", "action"))
+    check_size("states times actions", moves.shape[1] * (int(action.max()) + 1))
     names = axis_labels(labels or {})
     for axis, size in (("state", moves.shape[1] - len(ends)), ("action", int(action.max()) + 1)):
         if len(names.setdefault(axis, tuple(map(str, range(size))))) != size:

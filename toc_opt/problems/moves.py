@@ -19,6 +19,8 @@ Rows: TypeAlias = dict[str, Any]
 SOURCE, KEY = "#source", "#key"
 """The columns with the position of the key that each row came from, and the key it leads to."""
 
+MOST_PAIRS = 5_000_000
+_FEW_KEYS = 30
 _MOST_AT_ONCE = 1 << 19
 _MOST_SINGLY = 300
 
@@ -85,8 +87,16 @@ def decoded(keys: Any, sizes: Sequence[int]) -> list[Any]:
 def _check_size(transitions: float) -> None:
     if transitions > dynamics.MOST_CELLS:
         raise InputError(
-            f"the factors multiply out to at least {int(transitions):,} transitions, over the "
+            f"the factors multiply out to at least {int(min(transitions, 10**18)):,} transitions, over the "
             f"limit of {dynamics.MOST_CELLS:,}"
+        )
+
+
+def check_pairs(count: int) -> None:
+    if count > MOST_PAIRS:
+        raise InputError(
+            f"over {MOST_PAIRS:,} pairs of a state and a hidden value can be reached, which is "
+            "the limit"
         )
 
 
@@ -109,22 +119,30 @@ class Stage:
         place = {name: at for at, name in enumerate([*inputs, *(move.output for move in moves)])}
         self._parent_places = [[place[name] for name in move.parents] for move in moves]
         self._output_places = [(place[name], sizes[name]) for name in outputs]
-        self._made = 0
+        self._made, self._expected = 0, 0.0
+
+    def expect(self, keys: set[int]) -> None:
+        """Count keys that are yet to be followed, and refuse if their outcomes will be too many."""
+        if len(keys) >= _FEW_KEYS:
+            self._expected += self._fewest(self._rows(np.array([*keys], dtype=self.key_type)))
+            _check_size(self._expected)
 
     def reached(self, keys: set[int], onward: int) -> set[int]:
         """Return the keys that these lead to, and refuse too many outcomes over all calls.
 
         Each key reached is known to have at least `onward` transitions of its own.
         """
-        if len(keys) < 30 and (few := self._reached_singly(keys)) is not None:
+        if len(keys) < _FEW_KEYS and (few := self._reached_singly(keys)) is not None:
             return few
         rows = self._rows(np.array(sorted(keys), dtype=self.key_type))
-        self._foresee(rows, onward)
+        _check_size(self.least * max(onward, 1))
+        _check_size(self._made + self._fewest(rows))
         reached: set[int] = set()
         for part, _ in self._applied(rows, np.ones(len(keys)), 0, {SOURCE}, []):
             self._made += len(part[SOURCE])
             _check_size(self._made)
             reached.update(np.unique(self._keys(part)).tolist())
+            check_pairs(len(reached))
         return reached
 
     def _reached_singly(self, keys: set[int]) -> set[int] | None:
@@ -146,15 +164,14 @@ class Stage:
             reached.add(key)
         return reached
 
-    def _foresee(self, rows: Rows, onward: int) -> None:
-        """Refuse rows whose outcomes are sure to be too many, without making any."""
+    def _fewest(self, rows: Rows) -> float:
+        """Return a lower bound on the number of outcomes, without making any."""
         _check_size(self.least)
         fewest = np.ones(len(rows[SOURCE]))
         for move in self._moves:
             known = all(name in rows for name in move.parents)
             fewest *= move.look_up(rows)[1] if known else move.least
-        _check_size(self._made + fewest.sum())
-        _check_size(self.least * onward)
+        return float(fewest.sum())
 
     def table(self, keys: Any, *kept: str) -> tuple[Rows, FloatArray, list[Gap]]:
         """Return every outcome of the keys, with its `SOURCE`, `KEY` and `kept` columns."""

@@ -11,7 +11,7 @@ from toc_opt.arrays import BoolArray, FloatArray
 from toc_opt.errors import InputError, unknown
 from toc_opt.problems.indexing import PairIndex, repeated
 from toc_opt.problems.limits import limit_cost, limit_schema
-from toc_opt.problems.problem import Problem
+from toc_opt.problems.problem import NO_ADVICE, Problem
 from toc_opt.problems.rules import CostLimit, Group, HumanRules, Rules, checked_number
 from toc_opt.problems.selection import members, rule_table
 from toc_opt.tables.table import Labels, Schema, fold
@@ -106,7 +106,12 @@ def read_rules(index: PairIndex, rules: Rules, options: Mapping[str, Any]) -> Ru
             read = _limit if name == "limits" else _group
             value = tuple(read(index, str(key), entry) for key, entry in value.items())
         changes[name] = value
-    return replace(rules, **changes)
+    rules = replace(rules, **changes)
+    required = rules.must_ask is not None and rules.must_ask.any()
+    if index.queries.all_advice == (NO_ADVICE,) and (required or rules.obey):
+        rule = "must_ask" if required else "obey"
+        raise InputError(f"{rule} needs someone to ask, and the table 'human' is missing")
+    return rules
 
 
 def label_list(name: str, value: Any) -> Labels:

@@ -89,6 +89,8 @@ class Problem:
     says : ndarray of shape (pairs, advice of each human in turn)
     reward : ndarray of shape (pairs, actions)
         Always maximised: where `minimise` is set it holds minus the user's costs.
+    rules : Rules
+        The modelling options, which `with_rules` changes.
     counts : Table, optional
         The observations behind an estimated problem.
     factors, hidden_factors : Factors
@@ -243,7 +245,7 @@ class Problem:
         if rules.never_ask is not None:
             allowed[rules.never_ask, NOBODY + 1 :] = False
         if not self.has_human:
-            allowed[:, NOBODY + 1 :] = False
+            allowed[:] = np.arange(len(self.queries)) == NOBODY
         if rules.obey:
             pair, said = np.nonzero(self.says)
             barred = ~self.allowed[self.pair_state[pair], self.signal_action[said + 1]]
@@ -306,9 +308,6 @@ class Problem:
 
         if (none := ~self.allowed.any(axis=1)).any():
             raise InputError(f"every action is forbidden in {named(none)}")
-        if not self.has_human and (self.rules.obey or not self.open_query[:, NOBODY].all()):
-            rule = "obey" if self.rules.obey else "must_ask"
-            raise InputError(f"{rule} needs someone to ask, and the table 'human' is missing")
         if self.rules.obey and (odd := np.flatnonzero(self.signal_action[1:] < 0)).size:
             advice = self.queries.signal_advice.at(odd[0] + 1)
             raise InputError(f"obey needs advice that names an action, and {advice!r} does not")

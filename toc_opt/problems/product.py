@@ -12,11 +12,11 @@ import numpy as np
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray, csr, entry_rows
 from toc_opt.errors import InputError, suggestion
-from toc_opt.problems.moves import KEY, SOURCE, Gap, Move, Stage, decoded
+from toc_opt.problems.moves import KEY, SOURCE, Gap, Move, Stage, check_pairs, decoded
 from toc_opt.tables.factors import joined
 from toc_opt.tables.table import Labels, Table
 
-MOST_PAIRS = 5_000_000
+_BATCH = 4000
 NOTHING_HIDDEN = "none"
 """The one hidden value of a process that has no hidden factors."""
 
@@ -106,14 +106,15 @@ class Product:
         # If nothing ends, each outcome is a pair that has transitions of its own.
         onward = self._step.least if ends is None else 0
         new = going_on(self._start.reached({0}, onward), self._span)
-        while new:
+        waiting: list[int] = []
+        while new or waiting:
             pairs |= new
-            if len(pairs) + len(ended) > MOST_PAIRS:
-                raise InputError(
-                    f"over {MOST_PAIRS:,} pairs of a state and a hidden value can be reached, "
-                    "which is the limit"
-                )
-            new = self._step.reached(new, onward)
+            check_pairs(len(pairs) + len(ended))
+            self._step.expect(new)
+            waiting += new
+            # The newest pairs lead to most that is unknown, so an excess shows soonest this way.
+            new = self._step.reached(set(waiting[-_BATCH:]), onward)
+            del waiting[-_BATCH:]
             if self._draw:
                 states = going_on(new - arrived, 1)
                 arrived |= states
