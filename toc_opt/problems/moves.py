@@ -86,8 +86,9 @@ def decoded(keys: Any, sizes: Sequence[int]) -> list[Any]:
 
 def _check_size(transitions: float) -> None:
     if transitions > dynamics.MOST_CELLS:
+        count = int(min(transitions, 10**18))
         raise InputError(
-            f"the factors multiply out to at least {int(min(transitions, 10**18)):,} transitions, over the "
+            f"the factors multiply out to at least {count:,} transitions, over the "
             f"limit of {dynamics.MOST_CELLS:,}"
         )
 
@@ -136,7 +137,8 @@ class Stage:
             return few
         rows = self._rows(np.array(sorted(keys), dtype=self.key_type))
         _check_size(self.least * max(onward, 1))
-        _check_size(self._made + self._fewest(rows))
+        if len(keys) < _FEW_KEYS:  # more would have been expected
+            _check_size(self._made + self._fewest(rows))
         reached: set[int] = set()
         for part, _ in self._applied(rows, np.ones(len(keys)), 0, {SOURCE}, []):
             self._made += len(part[SOURCE])
@@ -167,11 +169,19 @@ class Stage:
     def _fewest(self, rows: Rows) -> float:
         """Return a lower bound on the number of outcomes, without making any."""
         _check_size(self.least)
-        fewest = np.ones(len(rows[SOURCE]))
-        for move in self._moves:
-            known = all(name in rows for name in move.parents)
-            fewest *= move.look_up(rows)[1] if known else move.least
-        return float(fewest.sum())
+        moves, cases = self._moves, [rows]
+        if moves and moves[0].output == "action":
+            choice, *moves = moves
+            each = (np.broadcast_to(code, len(rows[SOURCE])) for code in choice.outcomes(())[0])
+            cases = [rows | {"action": column} for column in each]
+        total = 0.0
+        for case in cases:
+            fewest = np.ones(len(rows[SOURCE]))
+            for move in moves:
+                known = all(name in case for name in move.parents)
+                fewest *= move.look_up(case)[1] if known else move.least
+            total += float(fewest.sum())
+        return total
 
     def table(self, keys: Any, *kept: str) -> tuple[Rows, FloatArray, list[Gap]]:
         """Return every outcome of the keys, with its `SOURCE`, `KEY` and `kept` columns."""

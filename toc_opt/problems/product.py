@@ -118,6 +118,7 @@ class Product:
             if self._draw:
                 states = going_on(new - arrived, 1)
                 arrived |= states
+                self._draw.expect(states)
                 new = self._draw.reached(states, onward) - pairs
             else:
                 new = going_on(new - pairs, self._span)
