@@ -25,7 +25,7 @@ def blocks(page):
     "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
 )
 def test_the_code_on_each_page_runs(page, run, tmp_path, monkeypatch):
-    for folder in ("models", "solvers"):
+    for folder in ("models", "solvers", "toc_opt/triage/example"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -50,7 +50,7 @@ def test_links_lead_somewhere_and_the_api_page_is_complete():
 
 
 @pytest.mark.parametrize(
-    "suite", ["profiles", "proofs", "fresh", "constraints", "million", "coverage", "logs"]
+    "suite", ["profiles", "proofs", "fresh", "constraints", "million", "coverage", "logs", "triage"]
 )
 def test_each_benchmark_suite_runs(suite, tmp_path):
     command = [

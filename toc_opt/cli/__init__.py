@@ -29,6 +29,8 @@ COMMANDS = {
     "plan": ("planning", "Solve a POMDP, or a problem for an agent with memory."),
     "elicit": ("planning", "Plan when to ask about preferences."),
     "estimate": ("learning", "Estimate a problem from a log."),
+    "triage": ("triage", "Fit a rule for which cases to send for review."),
+    "decide": ("triage", "Apply a triage rule to new cases."),
     "reproduce": ("learning", "Run the experiments of Zhang and Bareinboim (2022)."),
 }
 

@@ -1,0 +1,9 @@
+"""Triage: from a table of past cases to a rule for which new ones to send for review.
+
+`__init__.pyi` lists the public names. Each is imported on first use, so that deciding does not
+load what only fitting needs.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
