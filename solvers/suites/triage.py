@@ -79,6 +79,22 @@ def cost_ratios(
     return ratios
 
 
+def _coverage(tables: int, sizes: tuple[int, ...]) -> Iterator[list[Any]]:
+    """Yield how often the held-out intervals cover what the fitted rule does on new cases."""
+    new = synthetic_cases(50_000, 0, labels=3, sharpness=2.0)
+    scores = new.filter(like="p_")
+    asked = scores.max(axis=1).rank() <= 0.1 * len(new)
+    rival = (new["advice"].where(asked, scores.idxmax(axis=1).str[2:]) != new["truth"]).mean()
+    for size in sizes:
+        covered = []
+        for seed in range(1, tables + 1):
+            rule = triage.fit(synthetic_cases(size, seed, labels=3, sharpness=2.0), 0.1)
+            cost, held = (rule.decide(new)["action"] != new["truth"]).mean(), rule.held_out
+            pairs = (held.costs["this rule"], cost), (held.saving, rival - cost)
+            covered.append([estimate.low <= true <= estimate.high for estimate, true in pairs])
+        yield [f"{size:,}", tables, *map(float, np.mean(covered, axis=0))]
+
+
 def _speeds(count: int, sizes: tuple[int, ...]) -> Iterator[list[Any]]:
     with tempfile.TemporaryDirectory() as folder:
         rule, new, out = (Path(folder) / name for name in ("rule.json", "new.csv", "out.csv"))
@@ -100,6 +116,11 @@ def run(quick: bool, plots: Path) -> None:
             [name, *cost_ratios(1000 if quick else 20_000, 0, **kind)]
             for name, kind in kinds.items()
         ),
+    )
+    table(
+        "Coverage of the 95% intervals",
+        ["past cases", "tables", "cost", "saving"],
+        _coverage(1, (200,)) if quick else _coverage(60, (200, 2000)),
     )
     table(
         "toc-opt decide, beside pandas reading and writing the same CSV file",

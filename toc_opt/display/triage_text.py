@@ -49,7 +49,7 @@ def cost_rows(held: "HeldOut") -> Listing:
                 _cost(row["cost"]),
                 f"{_cost(row['low'])} to {_cost(row['high'])}",
                 percent(row["ask_share"]),
-                *[f"{row['modelled']:,} of {row['asks']:,}"] * partial,
+                *[f"{row['modelled']:,} of {row['asks']:,}" if row["asks"] else "-"] * partial,
             ]
             for row in rows
         ],
@@ -100,7 +100,7 @@ def doubts(held: "HeldOut") -> list[str]:
             "whose own error the intervals leave out."
         )
     for region in held.unreviewed:
-        who = region.human if len(held.job.humans) > 1 else "The reviewer"
+        who = f"The reviewer {region.human}" if len(held.job.humans) > 1 else "The reviewer"
         notes.append(f"{who} never saw a case where {region}.")
     if held.unreviewed:
         notes.append(

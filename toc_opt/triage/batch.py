@@ -170,5 +170,7 @@ def prices_of(models: Models, terms: Terms, cases: Cases, backend: str) -> dict[
     if solution.status == "infeasible":
         raise InputError(f"no rule keeps all of: {', '.join(solution.conflict)}")
     if solution.policy is None or (solution.usage and not solution.prices):
-        raise InputError(f"the backend {solution.backend} gave no prices. {solution.message}")
+        raise InputError(
+            f"the backend {solution.backend} gave no prices, and a rule needs them; try dp or highs"
+        )
     return dict(solution.prices)

@@ -293,7 +293,7 @@ def _scores(sheet: Sheet, table: Table, job: Job, truth: IntArray) -> FloatArray
     if (truth >= 0).any():
         occurs = np.isin(np.arange(len(job.labels)), truth)
         whole = np.mean(np.abs(scores[:, occurs].sum(axis=1) - 1) < 0.02) > 0.99
-        for at in np.flatnonzero(whole & ~occurs & (scores.mean(axis=0) > 0.02)):
+        for at in np.flatnonzero(whole & ~occurs & (scores.mean(axis=0) > 0.04)):
             raise InputError(
                 f"{sheet.name}: {sheet.heading(SCORE + job.labels[at])!r} looks like a label's "
                 "score, but is never the truth, and the others sum to 1 without it; rename it"

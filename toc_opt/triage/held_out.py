@@ -29,16 +29,17 @@ class Estimate:
     high: float
 
 
-def _estimate(cost: FloatArray) -> Estimate:
+def _estimate(cost: FloatArray, span: tuple[float, float]) -> Estimate:
     """Return the mean, and a t interval around its least and most.
 
-    Errors are rare and costs skewed, so each side also allows for one more case at the far end.
+    Errors are rare and costs skewed, so each side also allows for one more case at that end of
+    the `span` of possible costs.
     """
     count, sides = len(cost), []
-    for column, side in ((cost[:, 1], -1), (cost[:, 2], 1)):
-        padded = np.append(column, side * (side * cost).max())
+    for column, side, end in ((cost[:, 1], -1, span[0]), (cost[:, 2], 1, span[1])):
+        padded = np.append(column, end)
         error = stdtrit(count, 0.975) * padded.std(ddof=1) / np.sqrt(count + 1)
-        sides.append(np.clip(padded.mean() + side * error, cost.min(), cost.max()))
+        sides.append(np.clip(padded.mean() + side * error, *span))
     return Estimate(float(cost[:, 0].mean()), *map(float, sides))
 
 
@@ -68,11 +69,13 @@ class HeldOut:
         self.past, self.with_truth = len(past), len(known)
         self._folds = Folds(rule, known, estimator=estimator, backend=backend, seed=seed)
         self._cases = self._folds.cases
+        dearest = rule.job.cost.max() + rule.terms.ask_costs(rule.job).max()
+        self._span = float(rule.job.cost.min()), float(dearest)
         self._runs = self._budgeted(rule.terms)
         humans = [f"reviewer {name}" for name in rule.job.humans]
         for human, name in enumerate(["model", *(humans if humans[1:] else ["reviewer"])], -1):
             self._runs[f"{name} alone"] = self._folds.obeying(np.full(len(self), human))
-        self.costs = {name: _estimate(run.cost) for name, run in self._runs.items()}
+        self.costs = {name: _estimate(run.cost, self._span) for name, run in self._runs.items()}
         self.best_threshold = min(THRESHOLDS, key=lambda name: self.costs[name].cost)
         self.saving = self._saving(self.best_threshold)
 
@@ -85,7 +88,9 @@ class HeldOut:
         }
 
     def _saving(self, rival: str) -> Estimate:
-        return _estimate(self._runs[rival].cost - self._runs[RULE].cost[:, [0, 2, 1]])
+        widest = self._span[1] - self._span[0]
+        saved = self._runs[rival].cost - self._runs[RULE].cost[:, [0, 2, 1]]
+        return _estimate(saved, (-widest, widest))
 
     def __len__(self) -> int:
         return len(self._cases)
@@ -176,7 +181,7 @@ class HeldOut:
             terms = replace(self.terms, budget=checked_number("budget", budget, 0, 1))
             with suppress(InputError):
                 for name, run in self._budgeted(terms).items():
-                    curves[name][budget] = _estimate(run.cost)
+                    curves[name][budget] = _estimate(run.cost, self._span)
         return curves
 
     def to_dict(self) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class Term:
     each: bool = False
     mean: float = 0.0
     spread: float = 1.0
-    learnt: bool = False
+    learnt: bool = True
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -82,7 +82,7 @@ def fitted(terms: Mapping[str, Term], chosen: IntArray) -> Weights:
         for name, term in terms.items():
             if term.learnt and done:
                 settled = (1 - 1 / (1 + variance[name] * information[name])).sum()
-                # The first guess counts for half a weight.
+                # Half a weight at a third of the first guess keeps the spread from reaching zero.
                 squares = ((weights[name] - term.mean) ** 2).sum() + 0.05 * term.spread**2
                 variance[name] = squares / (settled + 0.5)
         scale = {name: (information[name] + 1 / variance[name]) ** -0.5 for name in terms}

@@ -85,9 +85,9 @@ def truth_terms(encoding: Encoding, cases: Cases, second: FloatArray | None) -> 
         "temperature": Term(one, logs, mean=1.0, spread=0.5),
         "bend": Term(one, bent, spread=0.5),
         "top": Term(one, cases.scores, spread=0.5),
-        "zero": Term(one, logs * (cases.scores <= encoding.floor), spread=0.5),
-        "bias": Term(one, np.ones_like(logs), each=True, spread=0.5, learnt=True),
-        "sharpness": Term(encoding.features(cases), bent, spread=0.3, learnt=True),
+        "zero": Term(one, logs * (cases.scores <= encoding.floor), spread=0.5, learnt=False),
+        "bias": Term(one, np.ones_like(logs), each=True, spread=0.5),
+        "sharpness": Term(encoding.features(cases), bent, spread=0.3),
     }
     if second is not None:
         terms["second"] = Term(one, np.log(second + 1e-3 / second.shape[1]), spread=0.5)
@@ -121,14 +121,14 @@ def advice_terms(
     labels = csr(1.0, rows, truth, belief.shape)
     usual = float(np.log(6 * (len(job.words) - 1)))
     return {
-        "skill": Term(one, right, mean=usual, spread=1.5),
+        "skill": Term(one, right, mean=usual, spread=1.5, learnt=False),
         "ease": Term(_ease(belief[rows, truth])[:, None], right, spread=0.7),
         "doubt": Term(_doubt(belief), right, spread=1.0),
-        "features": Term(features, right, spread=0.5, learnt=True),
+        "features": Term(features, right, spread=0.5),
         "lure": Term(one, _lure(job, belief), spread=0.3),
-        "habit": Term(one, every, each=True, spread=0.5, learnt=True),
-        "strength": Term(one, right, each=True, spread=0.5, learnt=True),
-        "confusion": Term(labels, every, each=True, spread=1.0, learnt=True),
+        "habit": Term(one, every, each=True, spread=0.5),
+        "strength": Term(one, right, each=True, spread=0.5),
+        "confusion": Term(labels, every, each=True, spread=1.0),
     }
 
 
