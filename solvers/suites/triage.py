@@ -120,7 +120,7 @@ def run(quick: bool, plots: Path) -> None:
     table(
         "Coverage of the 95% intervals",
         ["past cases", "tables", "cost", "saving"],
-        _coverage(1, (200,)) if quick else _coverage(60, (200, 2000)),
+        _coverage(1, (200,)) if quick else _coverage(200, (1000,)),
     )
     table(
         "toc-opt decide, beside pandas reading and writing the same CSV file",
