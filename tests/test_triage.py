@@ -68,7 +68,8 @@ def test_advice_is_predicted_by_the_terms_that_were_fitted():
             fitted.job, belief, models.encoding.features(cases), np.full(300, truth)
         )
         expected = chances(terms, models.advice[0])
-        assert models.says(0, cases, belief)[:, truth].T == pytest.approx(expected)
+        says = models.says(0, cases, belief)[:, truth].T
+        assert says == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

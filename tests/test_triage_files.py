@@ -10,6 +10,7 @@ import pytest
 from support import ROOT
 from triage_cases import SCORES, synthetic, team
 
+import toc_opt
 from toc_opt import InputError, triage
 
 CASES = synthetic(200).round(4)
@@ -170,6 +171,8 @@ def test_every_option_survives_the_rule_file():
     loaded = triage.load("rule.json")
     assert [str(region) for region in loaded.unreviewed] == ["size is above 99.5"]
     assert loaded.decide(cases).equals(rule.decide(cases))
+    toc_opt.save(rule.problem(cases), "batch.toml")
+    assert toc_opt.solve(toc_opt.load("batch.toml")).prices == pytest.approx(rule.prices, abs=0.01)
     assert (rule.decide(cases)["action"] == "cat").mean() == pytest.approx(0.2, abs=0.03)
 
 
