@@ -154,11 +154,13 @@ def compare(
     formulation: str | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
     executor: Executor | None = None,
+    clock: Deadline | None = None,
 ) -> Comparison:
     """Run backends on one problem, by default all that suit it, for `time_limit` seconds each.
 
     `options` holds each backend's own under its name. A crash, an overrun or a missing install
     becomes a row. Backends that run at the same time, through `executor`, slow one another.
+    One after another, they get less time where that keeps them all within a `clock`.
     """
     budget = problem.budget_in_force(budget)
     names = suitable(problem, budget) if backends is None else list(dict.fromkeys(backends))
@@ -175,10 +177,11 @@ def compare(
         "formulation": formulation,
     }
     deadline = Deadline()
+    run = partial(
+        _row, shared, options or {}, names, Deadline() if executor or not clock else clock
+    )
     with deadline.catching_interrupt():
-        rows = list(
-            results_in_order(partial(_row, shared, options or {}), names, deadline, executor)
-        )
+        rows = list(results_in_order(run, names, deadline, executor))
     rows += [Row(name) for name in names[len(rows) :]]
     return Comparison(
         problem,
@@ -187,13 +190,25 @@ def compare(
     )
 
 
-def _row(shared: dict[str, Any], options: Mapping[str, Any], name: str, deadline: Deadline) -> Row:
+def _row(
+    shared: dict[str, Any],
+    options: Mapping[str, Any],
+    names: list[str],
+    clock: Deadline,
+    name: str,
+    deadline: Deadline,
+) -> Row:
     """Run one backend in a process of its own."""
     arguments = shared | {"backend": name, "options": options.get(name)}
+    began, left = clock.elapsed, len(names) - names.index(name)
     with closing(Worker()) as worker:
         try:
-            worker.run(partial(_load, name), deadline)  # before the clock starts
-            allowed = deadline.part(1.0, at_most=1.1 * shared["time_limit"] + 3)
+            worker.run(partial(_load, name), deadline)  # before its own clock starts
+            share = (clock.remaining - (left - 1) * (clock.elapsed - began)) / left
+            arguments["time_limit"] = min(
+                shared["time_limit"], max(share, shared["time_limit"] / 4)
+            )
+            allowed = deadline.part(1.0, at_most=1.1 * arguments["time_limit"] + 3)
             row = worker.run(partial(_contest, arguments), allowed, overtime=2, patience=1.5)
         except InputError as error:
             return Row(name, stop="refused", message=str(error))

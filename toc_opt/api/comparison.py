@@ -43,13 +43,15 @@ def compare(
     options: Mapping[str, Mapping[str, Any]] | None = None,
     confidence: float | None = None,
     executor: Executor | None = None,
+    clock: Deadline | None = None,
 ) -> Comparison:
     """Run backends on one problem, by default all that suit it, for `time_limit` seconds each.
 
     `options` holds each backend's own under its name. A crash, an overrun or a missing install
     becomes a row. Backends that run at the same time, through `executor`, slow one another.
     `confidence` is as for `solve`. All backends get the same margin, and finding it takes up to
-    one more `time_limit`.
+    one more `time_limit`. One after another, backends get less time where that keeps them all
+    within a `clock`.
     """
 
     def compared(task: Problem, share: float) -> Comparison:
@@ -62,6 +64,7 @@ def compare(
             formulation=formulation,
             options=options,
             executor=executor,
+            clock=clock,
         )
 
     budget, confidence = problem.budget_in_force(budget), confidence_for(problem, confidence)

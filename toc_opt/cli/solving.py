@@ -15,6 +15,7 @@ from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import finite_seconds, seconds_for
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
+from toc_opt.deadline import Deadline
 from toc_opt.display.memory import on_memory
 from toc_opt.display.sentences import baseline_rows, figures, verdict
 from toc_opt.display.terminal import progress, say, show, show_facts
@@ -253,6 +254,7 @@ def compare(
     )
     if plot is not None:
         from toc_opt.display import plots
+    clock = Deadline(None if time_limit is None else finite_seconds(time_limit))
     with progress("comparing"):
         problem, options = source.load(), shared.read_preset(preset)
         if time_limit is not None:
@@ -262,7 +264,12 @@ def compare(
             turns = len(running) + (problem.counts is not None)  # finding the margin takes one
             time_limit = finite_seconds(time_limit) / turns
         comparison = toc_opt.compare(
-            problem, backends=names, time_limit=time_limit, options=options, **arguments
+            problem,
+            backends=names,
+            time_limit=time_limit,
+            options=options,
+            clock=clock,
+            **arguments,
         )
     shared.write_result(comparison, out)
     if plot is not None:

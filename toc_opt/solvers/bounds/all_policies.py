@@ -21,7 +21,7 @@ from toc_opt.core.policy_iteration import Optimum, optimise
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.bounds import grid, informed
-from toc_opt.solvers.bounds.delayed import delayed_bounds
+from toc_opt.solvers.bounds.delayed import delayed_bounds, fits
 from toc_opt.solvers.priced.mixing import Mixer
 
 _MOST_HIDDEN_FOR_A_GRID = 12
@@ -174,13 +174,19 @@ class _Relaxations:
     def _late(self) -> Iterator[Bound]:
         core, allowance = self.core, self.allowance()
         late, tried = InformedBound(core.mdp), None
+        later = fits(core, late)
         while tried is None or not np.allclose(tried, self.prices(), rtol=0.02, atol=0):
-            tried, ahead = self.prices(), None
+            tried, ahead, seen = self.prices(), None, []
             reward, constant = priced(core.reward, core.rows, tried)
             with suppress(NoValueError):
                 for ceiling in late.bounds(reward, self.deadline, 10 * allowance):
                     ahead = ceiling.ahead
+                    seen.append(ceiling.bound)
                     yield Bound(ceiling.bound + constant, informed.SOURCE)
-            if ahead is not None:
+                    # The dearer sweeps then gain more for their time.
+                    slow = len(seen) > 9 and seen[-2] - seen[-1] < 0.006 * (seen[0] - seen[-1])
+                    if later and slow and ahead is not None:
+                        break
+            if later and ahead is not None:
                 for bound in delayed_bounds(core, late, reward, ahead, allowance):
                     yield Bound(bound + constant, "learning the hidden value two steps late")

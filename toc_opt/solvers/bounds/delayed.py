@@ -2,7 +2,8 @@
 
 It suits states with many hidden values, where a grid of beliefs is out of reach. The places are
 those of the fast informed bound. A *decision* is an action taken alone, or a human to ask. Sweeps
-start from that bound and only lower it, so it is valid wherever they stop.
+start from that bound, so each gives another. Where steps are limited they are also extrapolated,
+and the bound then adds the most that any value rose in a sweep, times the steps.
 """
 
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray, entry_rows
 from toc_opt.core.core import Core
-from toc_opt.core.informed import DOOMED, InformedBound
+from toc_opt.core.informed import DOOMED, InformedBound, doomed
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
 
@@ -19,21 +20,25 @@ _CELLS_AT_ONCE = 400_000
 _MOST_CELLS = 30_000_000
 
 
+def fits(core: Core, informed: InformedBound) -> bool:
+    """Return whether the bound's arrays are small enough to hold."""
+    decisions = core.shape[2] + len(core.queries) - 1
+    hidden = int(np.diff(core.first_pair).max())
+    branches = min(len(core.states), hidden * int(np.diff(informed.moves.indptr).max()))
+    cells = max(informed.belief.shape[0], hidden * core.shape[2] * branches)
+    return bool(cells * decisions <= _MOST_CELLS)
+
+
 def delayed_bounds(
     core: Core, informed: InformedBound, reward: Stream, ahead: FloatArray, allowance: float
 ) -> Iterator[float]:
-    """Yield the bound after each state is swept, given the informed bound's `ahead`."""
+    """Yield the best bound so far after each state is swept, given the informed bound's `ahead`."""
     (states, signals, actions), belief, moves = core.shape, informed.belief, informed.moves
     state = core.pair_state[belief.indices[belief.indptr[:-1]]]
     decisions = actions + len(core.queries) - 1
-    widest = int(np.diff(core.first_pair).max()) * decisions * actions
-    if max(len(state) * decisions, widest * min(states, 10 * np.diff(moves.indptr).max())) > (
-        _MOST_CELLS
-    ):
-        return
     order = np.argsort(state, kind="stable")
     places = np.split(order, np.searchsorted(state[order], np.arange(1, states)))
-    worth = np.full((len(state), decisions), -DOOMED)
+    worth = np.full((len(state), decisions), DOOMED)
     by_query = np.broadcast_to(
         0.0 if reward.by_query is None else reward.by_query, core.open_query.shape
     )
@@ -75,17 +80,27 @@ def delayed_bounds(
                     silent = some @ earned[:, NOBODY] + cells.max(axis=1) @ of_action
                 new[:, :actions] = silent + by_query[at, NOBODY] + closed[:, NOBODY]
             rows = places[at][low : low + count]
-            worth[rows] = np.minimum(worth[rows], np.maximum(new, DOOMED))
+            worth[rows] = np.maximum(new, DOOMED)
 
-    starts, bound = np.flatnonzero(informed.start), np.inf
+    bound = np.inf
     reached = [at for at in range(states) if len(places[at])]
     for at in reached:
         sweep(at, True)
         yield bound
+    steps, totals = core.criterion.most_steps, [float(informed.start @ worth.max(axis=1))]
     while True:
-        before = worth.max(axis=1)
+        before = worth.copy()
         for at in reversed(reached):  # a counter's later values come last
             sweep(at, False)
-            yield float(informed.start[starts] @ worth[starts].max(axis=1))
-        if (before - worth.max(axis=1)).max() <= allowance / min(core.criterion.most_steps, 1e3):
+            yield bound
+        fall = np.where(doomed(worth) | doomed(before), 0.0, before - worth)
+        totals.append(float(informed.start @ worth.max(axis=1)))
+        rise = max(-float(fall.min()), 0.0) if steps < np.inf else 0.0
+        yield (bound := min(bound, totals[-1] + (rise and rise * steps)))
+        if np.abs(fall).max() <= allowance / min(steps, 1e3) + 1e-14 * abs(totals[-1]):
             return
+        drops = -np.diff(totals[-3:])
+        if steps < np.inf and len(totals) > 3 and rise * steps < drops[1] < drops[0]:
+            worth -= min(0.5 * drops[1] / (drops[0] - drops[1]), steps) * np.maximum(fall, 0)
+            totals.clear()
+            totals.append(float(informed.start @ worth.max(axis=1)))

@@ -1,12 +1,13 @@
 """The `memory` backend: the best table, then the search, then as little memory as will do."""
 
 import math
-from dataclasses import replace
 
 from toc_opt.arrays import FloatArray
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline, Stop
 from toc_opt.parallel import one_blas_thread
+from toc_opt.solvers.adapters import Settings
+from toc_opt.solvers.auto import answered
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.ascent import Ascent
@@ -20,12 +21,19 @@ from toc_opt.solvers.priced import dp
 
 def _best_table(task: Task, deadline: Deadline) -> tuple[Evaluation | None, FloatArray | None]:
     """Return the best table that `global`'s starts lead to, and its multipliers."""
+    # Under the average, growth cannot see which closed class a choice leads to; an ascent can.
+    share = 0.4 if task.core.criterion.average else 0.1
+    deadline = deadline.part(0.4, max(share * deadline.remaining, 0.5))
     best = Incumbent(task.core)
     best.offer(task.start)
     best.offer(starting_table(cautious(task.core)))
-    loose = replace(task, core=replace(task.core, deterministic=False))
+    if task.start is None and task.core.deterministic:
+        best.offer(
+            answered("auto", Task(task.core, Settings(deadline, task.settings.gap)))[1].table
+        )
+        return best.evaluation, None
     if task.start is None:
-        multistart(loose if task.core.deterministic else task, best, range(16), deadline.part(0.8))
+        multistart(task, best, range(16), deadline.part(0.8))
     if best.table is None or not task.core.rows:
         return best.evaluation, None
     ascent = Ascent(task.core, deadline)
@@ -50,7 +58,7 @@ def solve(task: Task) -> Answer:
         return dp.solve(task)
     with one_blas_thread():
         deadline = clock.part(0.88 if most is None else 0.5)  # the rest is to merge, and to check
-        search = Search(task, *_best_table(task, deadline.part(0.12)))
+        search = Search(task, *_best_table(task, deadline))
         stop: Stop = "limit" if search.run(deadline) else "time_limit"
         table = search.tidied(clock.part(0.5 if most is None else 0.1))
         if table and most is not None and len(table) > most:
@@ -75,7 +83,7 @@ def best_without_draws(task: Task) -> tuple[Search, Worth | None]:
     clock = task.settings.deadline
     with one_blas_thread():
         deadline = clock.part(0.88)
-        search = Search(task, *_best_table(task, deadline.part(0.15)), draws=False)
+        search = Search(task, *_best_table(task, deadline), draws=False)
         search.run(deadline)
         table = search.tidied(clock.part(0.5))
         return search, Worth(search.core, table) if table else None

@@ -154,13 +154,13 @@ class Growth:
             if trial.priced(prices) - before < least:
                 return
 
-    def make_sure(self, prices: FloatArray) -> None:
-        """Replace every rule by the best one that draws nothing, even at a loss."""
+    def make_sure(self, prices: FloatArray, adopt: bool) -> None:
+        """Offer the table of the best rules that draw nothing; `adopt` it even at a loss."""
         values = self.now.values(prices)
         query, choice, _ = backed_up(self.core, self._reward(prices), values, self.beliefs)
         first = int((values @ self.core.initial).argmax())
         if trial := self._tried(MemoryTable.sure(self.core, query, choice, first)):
-            self._move(trial)
+            (self._move if adopt else self.offer)(trial)
 
     def _next_beliefs(
         self, reward: Stream, values: FloatArray, count: int

@@ -134,18 +134,20 @@ class Search:
 
     def growing(self, deadline: Deadline) -> Iterator[None]:
         """Yield after each round of adding, improving and merging memory values."""
-        idle = 0
+        idle = rounds = 0
         if self._growth is None and (first := self._first()):
             self._growth = Growth(first, self.offer, self.task.settings.seed)
-            self._growth.make_sure(self.mixer.prices)
         while (growth := self._growth) and idle < _PATIENCE:
             began, before, prices = deadline.elapsed, self.reward, self.mixer.prices
-            size = len(growth.now.table)
+            size, rounds = len(growth.now.table), rounds + 1
             room = min(self.most, _MOST_ENTRIES * size // (growth.now.entries + 1)) - size
             with suppress(NoValueError):
                 if room > 0:
                     growth.grow(prices, min(room, 2 + size // 3))
                 growth.climb(prices, 6, self.allowance / 3, deadline)
+                # A table's draws stand in for memory, so they go only once there is some.
+                if self._pure and growth.now.table.randomised:
+                    growth.make_sure(prices, adopt=rounds > 3)
                 if not deadline.passed:
                     growth.merge(
                         prices,
@@ -193,13 +195,13 @@ class Search:
 
         Each kind of work gets its least share of the time, and the rest goes to the fastest.
         """
-        core, works = self.core, [_Work(self.growing(deadline), 0.25)]
+        core, works = self.core, [_Work(self.growing(deadline), 0.3)]
         if self.task.wants_bound:
             works.append(_Work(self.bounding(deadline), 0.25))
             next(works[-1].steps)
             small = core.transition.nnz * core.shape[1] <= _MOST_PLANNED_ENTRIES
             if small and not core.criterion.average:
-                works.append(_Work(self.planning(deadline), 0.04))
+                works.append(_Work(self.planning(deadline), 0.04, spent=0.01))
         while works and not self.closed and deadline.remaining > self._slowest / 2:
             total = sum(work.spent for work in works)
             owed = min(works, key=lambda work: work.spent / work.least_share)
