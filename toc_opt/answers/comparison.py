@@ -199,7 +199,7 @@ def _row(
     deadline: Deadline,
 ) -> Row:
     """Run one backend in a process of its own."""
-    arguments = shared | {"backend": name, "options": options.get(name)}
+    arguments: dict[str, Any] = shared | {"backend": name, "options": options.get(name)}
     began, left = clock.elapsed, len(names) - names.index(name)
     with closing(Worker()) as worker:
         try:

@@ -9,6 +9,7 @@ from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.linear import NoValueError
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Progress, Stop
+from toc_opt.errors import InputError
 from toc_opt.policies.breaches import breaches, usage
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.evaluation import evaluate
@@ -186,7 +187,9 @@ def _evaluated(problem: Problem, budget: float, answer: Answer) -> tuple[Policy,
     try:
         evaluation = evaluate(problem, policy, visits)
         broken = breaches(problem, evaluation, budget)
-    except NoValueError as error:
+    except InputError as error:  # a policy with memory may be too large to check
+        if answer.policy is None and not isinstance(error, NoValueError):
+            raise
         broken = [str(error)]
     if not broken:
         return policy, evaluation

@@ -16,6 +16,7 @@ from toc_opt.arrays import FloatArray
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gaps import Yardstick
 from toc_opt.core.linear import NoValueError
+from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.bounds.all_policies import (
     Bound,
@@ -34,6 +35,9 @@ MOST_MEMORY = 200
 _MOST_ENTRIES = 6_000_000
 _MOST_CELLS = 30_000_000
 _MOST_PLANNED_ENTRIES = 500_000
+_CHECKED_PER_SECOND = 300_000
+"""Of the time limit: the transitions that can be checked in what is kept back for that."""
+
 _MOST_COLUMNS = 60
 _PATIENCE = 40
 """Rounds without gain, after which the table stops growing."""
@@ -68,6 +72,7 @@ class Search:
     ) -> None:
         self._pure = task.core.deterministic or not draws
         self._growth: Growth | None = None
+        self._checkable = _CHECKED_PER_SECOND * min(max(task.settings.deadline.remaining, 5), 100)
         self.task, self.table, self.gap = task, table, task.settings.gap
         self.core = core = without_barred_asks(with_hidden_kept(task.core))
         self.mixer, self.bound = Mixer(core, prices), Bound()
@@ -132,6 +137,14 @@ class Search:
             return Worth(core, MemoryTable.of(PolicyTable.of(core, table.ask, table.act)))
         return None
 
+    def _most_like(self, worth: Worth) -> int:
+        """Return how many values a table like this may have, to be quick to improve and check."""
+        most = min(self.most, _MOST_ENTRIES * len(worth.table) // (worth.entries + 1))
+        if self.core.shape[1] > 3 and worth.table.ask[:, :, NOBODY + 1 :].any():
+            return most
+        # Where rules have few next memories, the checker holds the moves of every action.
+        return min(most, max(int(self._checkable // (self.core.transition.nnz + 1)), 2))
+
     def growing(self, deadline: Deadline) -> Iterator[None]:
         """Yield after each round of adding, improving and merging memory values."""
         idle = rounds = 0
@@ -140,7 +153,7 @@ class Search:
         while (growth := self._growth) and idle < _PATIENCE:
             began, before, prices = deadline.elapsed, self.reward, self.mixer.prices
             size, rounds = len(growth.now.table), rounds + 1
-            room = min(self.most, _MOST_ENTRIES * size // (growth.now.entries + 1)) - size
+            room = self._most_like(growth.now) - size
             with suppress(NoValueError):
                 if room > 0:
                     growth.grow(prices, min(room, 2 + size // 3))
