@@ -55,6 +55,19 @@ def belief_ranges(core: Core) -> tuple[FloatArray, FloatArray]:
     return np.maximum(low - WIDENING, 0), np.minimum(high + WIDENING, 1)
 
 
+def belief_corners(core: Core) -> tuple[Sparse, Sparse]:
+    """Return the (corners, pairs) matrix of beliefs that mix to all others, and its inverse.
+
+    A state has a corner for each pair, which gives every other pair its least probability.
+    """
+    state, low = core.pair_state, belief_ranges(core)[0]
+    low = low * (1 - 1e-4) / np.maximum(core.by_state @ low, 1 - 1e-4)[state]
+    free = 1 - (core.by_state @ low)[state]
+    floors = core.by_state.T @ core.by_state @ sparse.diags_array(low)
+    inverse = sparse.diags_array(1 / free) @ (sparse.eye_array(core.pairs) - floors)
+    return sparse.csr_array(floors + sparse.diags_array(free)), sparse.csr_array(inverse)
+
+
 @dataclass(frozen=True, eq=False)
 class ChoiceSpread:
     """The occupation of each choice at each pair of its state.

@@ -307,9 +307,14 @@ class _Hierarchy:
         return replace(relaxation, program=program), [matrices[handle] for handle in own]
 
 
+def is_small(core: Core) -> bool:
+    """Return whether every product of the first order is worth writing out."""
+    return estimate(core, 0).terms <= _MOST_RLT_TERMS
+
+
 def rlt_form(core: Core) -> Formulation:
     """Return the RLT relaxation with belief cuts; if that is too large, its one-state products."""
-    if estimate(core, 0).terms > _MOST_RLT_TERMS:
+    if not is_small(core):
         return belief_lp(core)
     return _Hierarchy(core, 0).build("rlt", semidefinite=False)[0]
 

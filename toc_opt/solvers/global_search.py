@@ -10,10 +10,12 @@ from toc_opt.arrays import FloatArray
 from toc_opt.core.informed import InformedBound
 from toc_opt.deadline import Deadline, Stop
 from toc_opt.models.beliefs import belief_size
+from toc_opt.models.lifting import Lifting
 from toc_opt.parallel import one_blas_thread, usable_cores
 from toc_opt.solvers.bounds import informed, rlt_dual
 from toc_opt.solvers.bounds.range_lp import Relaxation
 from toc_opt.solvers.bounds.search import Search
+from toc_opt.solvers.bounds.splitting import DenseSdp, Rlt, Splitting
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.ascent import Ascent
@@ -22,7 +24,8 @@ from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.solvers.priced import dp
 
 _MOST_LP_NONZEROS = 1_000_000
-_MOST_COPY_CELLS = 60_000_000
+_MOST_SDP_SECONDS = 120
+_MOST_SPLITTING_STEPS = 5000
 _PAIRS_WORTH_THREADS = 12
 _PAIRS_WORTH_COPIES = 30
 _SECONDS_PER_ROUND = 1.2e-5
@@ -105,12 +108,13 @@ class _Run:
         while True:
             dual.improve(iterations, deadline.part(0.97), self.threads)
             certificate = dual.certificate(self.deadline, self.threads)
-            self.record(certificate.bound, "the RLT dual, certified by Bellman residuals")
+            self.record(certificate.bound, Rlt.source)
             if (
                 self.done
                 or deadline.remaining < 0.1 * deadline.elapsed
                 or iterations > 20_000
                 or self.rounds_fit
+                or self.sdp_fits
             ):
                 return certificate
             iterations *= 8
@@ -119,12 +123,41 @@ class _Run:
     def rounds_fit(self) -> bool:
         return bool(_SECONDS_PER_ROUND * self.core.pairs**3 < self.deadline.remaining / 2)
 
+    @property
+    def sdp_fits(self) -> bool:
+        return DenseSdp.fits(self.core, min(self.deadline.remaining, _MOST_SDP_SECONDS), steps=250)
+
+    def search_while_quick(self, search: Search) -> None:
+        """Branch in short spells, for as long as each takes a good part off the gap."""
+        seconds = max(100 * min(DenseSdp.step_seconds(self.core), 0.02), 0.5)
+        while not self.done and search.open:
+            before = self.bound - self.best.reward
+            search.run(self.deadline.part(0.1, seconds), lambda: self.done)
+            if not self.bound - self.best.reward < 0.7 * before:
+                return
+
+    def split(self, kind: type[Splitting], deadline: Deadline, precision: float) -> None:
+        """Record a relaxation's bounds until its error is a share of the gap, and round it."""
+        if self.done or not kind.fits(self.core, deadline.remaining, steps=200):
+            return
+        relaxation, rounded = kind(Lifting(self.core), self.best.evaluation), 0
+        for bound in relaxation.bounds(deadline):
+            self.record(bound, kind.source)
+            left = bound - self.best.reward if self.best.table else 0.0
+            finished = relaxation.error(bound) < precision * left
+            finished |= relaxation.iterations >= _MOST_SPLITTING_STEPS
+            if not self.done and (finished or relaxation.iterations >= 2 * rounded):
+                rounded = relaxation.iterations
+                self.best.offer(Ascent(self.core, deadline.part(0.1)).climb(relaxation.table()))
+            if self.done or finished:
+                return
+
     def prove(self, starts: int) -> None:
         core, deadline = self.core, self.deadline
         self.best.offer(starting_table(cautious(core)))
         # Even with no time left, a moment is spent on a bound that is worth having.
         self.informed(Deadline(max(min(deadline.remaining / 3, 10.0), 1.0)), sweeps=1)
-        few = min(3, starts)
+        few, copies = min(3, starts), core.pairs >= _PAIRS_WORTH_COPIES and rlt_dual.applies(core)
         self.climb(range(few), 0.4)
         search = None
         if (
@@ -149,15 +182,17 @@ class _Run:
             or core.criterion.average
             or core.criterion.open_ended
         ):
-            self.informed(deadline.part(0.5 if rlt_dual.size(core) <= _MOST_COPY_CELLS else 0.9))
-        if (
-            not self.done
-            and core.pairs >= _PAIRS_WORTH_COPIES
-            and rlt_dual.size(core) <= _MOST_COPY_CELLS
-        ):
+            self.informed(deadline.part(0.5 if copies or Rlt.fits(core) else 0.9))
+        if not self.done and copies:
             certificate = self.rlt(500, deadline.part(1.0))
             if search and certificate and not self.done:
                 search.add(certificate)
+        if search and (self.sdp_fits or not copies):
+            self.search_while_quick(search)
+        if not copies:
+            self.split(Rlt, deadline.part(0.05 if self.sdp_fits else 0.7), precision=0.2)
+        if self.sdp_fits:
+            self.split(DenseSdp, deadline.part(0.99), precision=0.03)
         if search and not self.done:
             search.run(deadline, lambda: self.done)
         self.nodes = search.nodes if search else 0

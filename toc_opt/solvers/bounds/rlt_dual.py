@@ -31,9 +31,10 @@ from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
-from toc_opt.models.beliefs import belief_ranges
+from toc_opt.models.beliefs import belief_corners
 
 _BARRED = 1e6
+_MOST_CELLS = 60_000_000
 _CELLS_PER_BATCH = 250_000
 
 # Step sizes and temperature at full heat, for rewards whose actions differ by about a half.
@@ -43,19 +44,19 @@ _PRICE_STEP = 0.0003
 _TEMPERATURE = 0.003
 
 
-def size(core: Core) -> float:
-    """Return the work in one sweep of all copies, or infinity where the method does not apply."""
+def applies(core: Core) -> bool:
+    """Return whether the method suits the problem, and one sweep of all copies is affordable."""
     streams = (core.reward, *(row.stream for row in core.rows))
     one_signal = core.reveals and core.signal_matrix.nnz == 2 * core.pairs
     bounded = not (core.criterion.open_ended or core.criterion.average)
     if not (one_signal and bounded) or any(stream.by_signal is not None for stream in streams):
-        return np.inf
+        return False
     actions = core.shape[2]
     cells = (
         core.pairs * (2 * actions + 1)
         + (core.transition.nnz + actions * (np.diff(core.first_pair) ** 2).sum()) / 10
     )
-    return float(len(core.states) * (actions + 1) * cells)
+    return bool(len(core.states) * (actions + 1) * cells <= _MOST_CELLS)
 
 
 def _by_step_and_ask(core: Core, stream: Stream) -> tuple[FloatArray, FloatArray]:
@@ -217,15 +218,7 @@ class RltDual:
         self.core = core = evaluation.core
         self.evaluation = evaluation
         state, actions = core.pair_state, core.shape[2]
-        low = belief_ranges(core)[0]
-        low = low * (1 - 1e-4) / np.maximum(core.by_state @ low, 1 - 1e-4)[state]
-        free, floors = (
-            1 - (core.by_state @ low)[state],
-            core.by_state.T @ core.by_state @ sparse.diags_array(low),
-        )
-        self.inverse = sparse.csr_array(
-            sparse.diags_array(1 / free) @ (sparse.eye_array(core.pairs) - floors)
-        )
+        spread, self.inverse = belief_corners(core)
         by_action = np.arange(core.transition.shape[0]).reshape(-1, actions).T.ravel()
         moves = core.criterion.discount * (core.transition[by_action] @ core.arrival @ self.inverse)
         moves.data[moves.data < 0] = 0  # only in moves that cannot be made
@@ -238,7 +231,7 @@ class RltDual:
         barred = _BARRED * ~np.vstack(shut)
         self.restricted = bool(barred.any())
         self.exact = _Corners(
-            sparse.csr_array(floors + sparse.diags_array(free)),
+            spread,
             moves,
             core.initial @ self.inverse,
             barred,

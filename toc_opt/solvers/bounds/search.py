@@ -89,7 +89,7 @@ class Search:
 
     def run(self, deadline: Deadline, done: Callable[[], bool]) -> None:
         """Tighten and split nodes, best bound first, until none is left."""
-        while self.open and not done():
+        while self.open and not (done() or deadline.passed):
             node, solved = self.open[0], Solved(np.inf)
             if node.bound > self.cutoff:
                 solved = self._tightened(
@@ -98,6 +98,8 @@ class Search:
             heapq.heappop(self.open)
             if node.bound <= self.cutoff:
                 self.settled = max(self.settled, node.bound)
+            elif deadline.passed:  # a later run goes on from here
+                heapq.heappush(self.open, node)
             else:
                 self._branch(node, solved)
             self.report(self.bound)
