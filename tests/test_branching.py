@@ -51,7 +51,7 @@ BY_SCIP = [
 @pytest.mark.parametrize(("problem", "budget", "optimum"), BY_SCIP)
 def test_branching_finishes_where_tightening_stalls(problem, budget, optimum):
     search, seen = started(Counting, problem, budget, 1e-5)
-    search.run(Deadline(), lambda: False)
+    search.run(Deadline(60), lambda: False)
     assert search.branches
     assert_proved(search, seen, optimum)
 
@@ -61,7 +61,7 @@ def test_branching_alone_agrees_with_scip_however_often_it_is_stopped(problem, b
     search, seen = started(OnlyBranching, problem, budget, 1e-3)
     search.run(Deadline(0), lambda: False)
     search.run(Deadline(0.002), lambda: False)
-    search.run(Deadline(), lambda: False)
+    search.run(Deadline(60), lambda: False)
     assert search.branches >= 5
     assert_proved(search, seen, optimum)
 
@@ -72,6 +72,6 @@ def test_branching_alone_agrees_with_scip_however_often_it_is_stopped(problem, b
 def test_branching_alone_agrees_with_enumeration(seed, kind):
     made = dense(seed, kind, sparse=True)
     search, seen = started(OnlyBranching, made.problem(), 0.2, 1e-4)
-    search.run(Deadline(), lambda: False)
+    search.run(Deadline(60), lambda: False)
     assert search.branches >= 2
     assert_proved(search, seen, made.best_found(0.2))

@@ -13,6 +13,7 @@ from toc_opt.models.beliefs import belief_size
 from toc_opt.models.lifting import Lifting
 from toc_opt.parallel import one_blas_thread, usable_cores
 from toc_opt.solvers.bounds import informed, rlt_dual
+from toc_opt.solvers.bounds.all_policies import falling_bounds
 from toc_opt.solvers.bounds.range_lp import Relaxation
 from toc_opt.solvers.bounds.search import Search
 from toc_opt.solvers.bounds.splitting import DenseSdp, Rlt, Splitting
@@ -99,6 +100,18 @@ class _Run:
             if deadline.passed or self.closed or before <= bound < np.inf:
                 return
 
+    def all_policies(self, deadline: Deadline) -> bool:
+        """Record bounds that cover memory too, and return whether any was the best so far."""
+        before, evaluation = self.bound, self.best.evaluation
+        if self.done:
+            return False
+        allowance = evaluation.yardstick.allowance(self.task.settings.gap / 4) if evaluation else 0
+        for bound in falling_bounds(self.core, deadline, self.prices, lambda: allowance):
+            self.record(*bound)
+            if self.done:
+                break
+        return self.bound < before
+
     def rlt(self, iterations: int, deadline: Deadline) -> rlt_dual.Certificate | None:
         """Record the RLT bound, in runs of growing length that start with `iterations`."""
         prices = self.prices()
@@ -176,12 +189,10 @@ class _Run:
             )
             search.start(deadline.part(0.3), tighten=self.rounds_fit)
         self.climb(range(few, starts), 0.05 if search else 0.3)
-        if not self.done and (
-            search is None
-            or search.bound == np.inf
-            or core.criterion.average
-            or core.criterion.open_ended
-        ):
+        searching = search is not None and search.bound < np.inf
+        if not (searching or copies):
+            self.all_policies(deadline.part(0.4 if Rlt.fits(core) else 0.9))
+        if not self.done and (not searching or core.criterion.average or core.criterion.open_ended):
             self.informed(deadline.part(0.5 if copies or Rlt.fits(core) else 0.9))
         if not self.done and copies:
             certificate = self.rlt(500, deadline.part(1.0))
@@ -190,7 +201,9 @@ class _Run:
         if search and (self.sdp_fits or not copies):
             self.search_while_quick(search)
         if not copies:
-            self.split(Rlt, deadline.part(0.05 if self.sdp_fits else 0.7), precision=0.2)
+            self.split(Rlt, deadline.part(0.05 if self.sdp_fits else 0.6), precision=0.2)
+            if searching and self.all_policies(deadline.part(0.04, at_most=3.0)):
+                self.all_policies(deadline.part(0.3, at_most=20.0))
         if self.sdp_fits:
             self.split(DenseSdp, deadline.part(0.99), precision=0.03)
         if search and not self.done:

@@ -177,7 +177,8 @@ class Search:
             weight = (
                 pressure + pressure[relaxation.opposite] + 0.1 * np.bincount(state, pressure)[state]
             )
-            score = score + (weight + 1e-6) * leaning
+            # A range that was never split has no pressure, and must not wait for ever.
+            score = score + (weight / (weight.max() or 1.0) + 0.3) * leaning
             at = np.clip(0.75 * belief + 0.25 * at, low + 0.1 * width, low + 0.9 * width)
         if not (width > 1e-7).any():  # nothing is left to split: the bound stands as it is
             self.settled = max(self.settled, node.bound)
