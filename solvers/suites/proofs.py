@@ -1,7 +1,6 @@
-"""`global` against SCIP on the plain product form, and the gaps that `global` proves."""
+"""`global` against SCIP and Gurobi on the plain product form, and the gaps that `global` proves."""
 
-import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,41 +9,42 @@ from toc_opt import synthetic
 
 from suites.measure import table
 
+SECONDS = 20.0
+STICKY = [(10, 2), (20, 2), (50, 2), (20, 3), (30, 3), (50, 3)]
+LATENT = [(4, 2, 2), (7, 2, 2), (20, 2, 2), (3, 3, 3), (6, 3, 3), (12, 3, 3)]
 
-def _race(sizes: list[tuple[int, int]], ratios: list[float]) -> Iterator[list[Any]]:
-    for size in sizes:
-        problem = synthetic.sticky(*size)
-        ours = toc_opt.solve(problem, 0.3, "global")
-        if ours.status != "optimal":
-            yield [problem.name, f"{ours.gap:.2%} left at {ours.seconds:.0f}", "not run", "-"]
-            continue
-        # SCIP stops at half the gap it is given, so this asks it for 1e-4 as well.
-        theirs = toc_opt.solve(
-            problem, 0.3, "scip", max(10 * ours.seconds, len(problem.states) / 2), 2e-4
+
+def _outcome(problem: toc_opt.Problem, backend: str) -> str:
+    """Return the seconds to a gap of 1e-4, or else the gap that is left."""
+    try:  # Outside solvers stop at half the gap they are given.
+        solution = toc_opt.solve(
+            problem, 0.3, backend, SECONDS, 1e-4 if backend == "global" else 2e-4
         )
-        ratios.append(theirs.seconds / ours.seconds)
-        done = theirs.status == "optimal"
-        left = "no gap" if theirs.gap is None else f"{theirs.gap:.2%}"
-        yield [
-            problem.name,
-            ours.seconds,
-            theirs.seconds if done else f"{left} left at {theirs.seconds:.0f}",
-            f"{'' if done else 'over '}{ratios[-1]:.0f}",
-        ]
+    except toc_opt.NotInstalledError as error:
+        return "over the licence" if "licen" in str(error) else "not installed"
+    if solution.status == "optimal":
+        return f"{solution.seconds:.2g} s"
+    if solution.gap is not None:
+        return f"{solution.gap:.2%} left"
+    return "over the licence" if "licen" in solution.message else solution.stop
+
+
+def _race(title: str, problems: Sequence[toc_opt.Problem]) -> None:
+    backends = ("global", "scip", "pyomo:gurobi_direct")
+
+    def rows() -> Iterator[list[Any]]:
+        for backend in backends:  # so that no row pays for imports or for starting a worker
+            _outcome(synthetic.sticky(2, 2), backend)
+        for problem in problems:
+            yield [problem.name, *(_outcome(problem, backend) for backend in backends)]
+
+    header = ["problem", "global", "SCIP", "Gurobi"]
+    table(f"{title}: time to a gap of 1e-4, or the gap after {SECONDS:g} s", header, rows())
 
 
 def run(quick: bool, plots: Path) -> None:
-    ratios: list[float] = []
-    sizes = (
-        [(3, 2)]
-        if quick
-        else [(states, actions) for actions in (2, 3) for states in (20, 30, 40, 50)]
-    )
-    table("Seconds to a gap of 1e-4", ["problem", "global", "SCIP", "ratio"], _race(sizes, ratios))
-    print(
-        f"\nGeometric mean over the {len(ratios)} that global closed: at least "
-        f"{statistics.geometric_mean(ratios):.0f}"
-    )
+    _race("Persistent hidden values", [synthetic.latent(*x) for x in ([(2,)] if quick else LATENT)])
+    _race("Persistent advice", [synthetic.sticky(*x) for x in ([(3, 2)] if quick else STICKY)])
     solutions = (
         toc_opt.solve(synthetic.sticky(4 if quick else 200, seed=seed), 0.3, gap=1e-2)
         for seed in range(3)
