@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.optimize import linprog
-from support import MEDICAL_VALUES, PUMP, case
+from support import MEDICAL_VALUES, PUMP, case, fitted, log_of
 from wide_oracle import wide
 
 import toc_opt
@@ -125,6 +125,25 @@ def test_learning_two_steps_late_is_no_help_over_two_steps():
     *_, ceiling = (informed := InformedBound(core.mdp)).bounds(core.reward, Deadline())
     *_, late = delayed_bounds(core, informed, core.reward, ceiling.ahead, 0.0)
     assert late == pytest.approx(over_histories(made, 0))
+
+
+@pytest.mark.parametrize("budget", [0, 0.2])
+def test_extrapolated_sweeps_stay_above_a_known_policy(budget):
+    problem = case("trap-3x3")
+    known = toc_opt.solve(problem, budget, "local", memory=True, options={"starts": 2})
+    core = budgeted(problem.reduced.core, budget)
+    reward, constant = priced(core.reward, core.rows, [0.1 if budget else 100.0])
+    ceiling = next((informed := InformedBound(core.mdp)).bounds(reward, Deadline()))
+    *_, late = delayed_bounds(core, informed, reward, ceiling.ahead, 1e-7)
+    assert known.bound is None
+    assert known.value <= late + constant < ceiling.bound + constant
+
+
+def test_an_estimated_problem_keeps_its_margin_with_memory():
+    problem = fitted(log_of(case("sticky-2x2"), 2000), 0.9)
+    solution = toc_opt.solve(problem, 0.3, time_limit=3, gap=1e-2, memory=True)
+    assert solution.scope == "all policies within the margin"
+    assert solution.ask_share <= 0.3 - solution.margin.amounts.get("budget", 0) + 1e-9
 
 
 def test_memory_adds_nothing_to_a_fresh_problem(medical):

@@ -206,6 +206,7 @@ def _combined(point: Solution, best: Solution, tightest: Solution, gap: float) -
         policy=best.policy,
         evaluation=evaluation,
         table=best.table,
+        prices=point.prices if best is point else {},
         bound=bound,
         bound_source=tightest.bound_source,
         gap=distance,

@@ -106,7 +106,8 @@ class Solution:
         reduced, rules = self.problem.reduced, self.problem.rules
         kind = "deterministic " * rules.deterministic
         ending = " that end" * reduced.core.criterion.open_ended
-        if self.backend == "memory" or (not kind and reduced.core.fresh):
+        unlimited = rules.memory and rules.max_memory is None
+        if unlimited or self.backend == "memory" or (not kind and reduced.core.fresh):
             return f"all policies{ending}"
         if rules.max_memory is not None:
             return f"{kind}policies{ending} with {rules.max_memory} memory values and a fixed first"

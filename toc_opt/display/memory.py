@@ -32,6 +32,12 @@ def on_memory(solution: Solution, clock: Deadline) -> list[str]:
     if better is None or table.yardstick.gap(gain) <= 1e-5:
         return ["A short search found nothing that memory would add.", remedy]
     earns, adds = ("costs", "save") if problem.minimise else ("earns", "add")
+    if solution.problem.counts is not None:
+        return [
+            f"Memory would {adds} about {gain:.3g} in the fitted model, by a short search, before "
+            "any wider margin that it needs.",
+            remedy,
+        ]
     return [
         f"Memory would {adds} at least {gain:.3g}: a short search found a policy with memory that "
         f"{earns} {shown(better.value)} within the same rules.",

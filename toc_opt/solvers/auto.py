@@ -14,6 +14,7 @@ from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 
 _MOST_INTEGER_CELLS = 200_000
+_SECONDS_PER_START = 0.15
 
 
 def finished(task: Task, *answers: Answer) -> tuple[Answer, Incumbent]:
@@ -71,6 +72,8 @@ def automatic(task: Task) -> str:
 def answered(backend: str, task: Task) -> tuple[str, Answer, float | None]:
     """Return the backend that was used, its answer, and what a deterministic policy gives up."""
     name = automatic(task) if backend == "auto" else backend
+    if needs_memory(task) and name == "local" and task.max_memory is None:
+        return name, _briefly_with_memory(task), None
     if needs_memory(task) and not table.backend_named(name).remembers:
         return _with_fixed_memory(backend, task)
     if task.core.deterministic and name != "memory":
@@ -84,6 +87,16 @@ def answered(backend: str, task: Task) -> tuple[str, Answer, float | None]:
         if stalled and not _settled(task, answer, best) and not task.settings.deadline.passed:
             name, (answer, best) = other, finished(task, table.run(other, task), answer)
     return name, answer, None
+
+
+def _briefly_with_memory(task: Task) -> Answer:
+    """Seek a policy with memory and no proof, for a time in proportion to the starts."""
+    table.check("local", task)
+    seconds = _SECONDS_PER_START * task.settings.counts("local", starts=32)["starts"]
+    settings = replace(task.settings, deadline=task.settings.deadline.part(1, seconds), options={})
+    answer = table.run("memory", replace(task, settings=settings, wants_bound=False))
+    stop = task.settings.deadline.stop("local_optimum")
+    return replace(answer if answer.tidy else finished(task, answer)[0], stop=stop)
 
 
 def _with_fixed_memory(backend: str, task: Task) -> tuple[str, Answer, float | None]:
