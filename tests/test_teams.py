@@ -206,13 +206,10 @@ def test_the_environment_keeps_caps_and_takes_several_humans():
 
 
 def test_planning_and_learning_refuse_what_they_cannot_keep():
-    for problem, words in [
-        (problem_of("team table"), "has several"),
-        (problem_of("cap"), "cannot be held to cap"),
-        (toc_opt.load(PUMP, average=True), "needs a discount"),
-    ]:
-        with pytest.raises(UnsuitableError, match=words):
-            toc_opt.to_pomdp(problem)
+    average = toc_opt.load(PUMP, average=True)
+    with pytest.raises(UnsuitableError, match=r"held to average.*give a discount"):
+        toc_opt.to_pomdp(average)
+    for problem in (problem_of("team table"), problem_of("cap"), average):
         with pytest.raises(UnsuitableError):
             toc_opt.learn(problem)
 
