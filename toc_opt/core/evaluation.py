@@ -80,7 +80,6 @@ class Evaluation:
 
     Attributes
     ----------
-    acting : ndarray of shape (pairs, actions)
     visits : ndarray of shape (pairs,)
     """
 
@@ -93,11 +92,16 @@ class Evaluation:
     ) -> None:
         self.core, self.table = core, table
         self._like: Chain | None = like.__dict__.get("chain") if like else None
-        self.acting: FloatArray = core.signal_matrix @ table.joint(core).reshape(-1, core.shape[2])
         self.visits, self._visit_error = self._solved(guess)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: x for name, x in self.__dict__.items() if name != "chain"} | {"_like": None}
+
+    @cached_property
+    def acting(self) -> FloatArray:
+        """The probability of each action, by pair."""
+        core = self.core
+        return np.asarray(core.signal_matrix @ self.table.joint(core).reshape(-1, core.shape[2]))
 
     def _solved(self, guess: FloatArray | None) -> tuple[FloatArray, float]:
         core, criterion = self.core, self.core.criterion
@@ -137,8 +141,9 @@ class Evaluation:
             return without(~reached)
 
     def lighten(self) -> None:
-        """Let go of the factorisation, which is large."""
+        """Let go of what is large and can be made again."""
         self.__dict__.pop("chain", None)
+        self.__dict__.pop("acting", None)
 
     @cached_property
     def reached(self) -> BoolArray:

@@ -74,6 +74,10 @@ class Backup:
 
     def greedy(self) -> tuple[Strategy, FloatArray]:
         """Return the best strategy and its worth. A tie within rounding goes to the first query."""
+        return self._greedy
+
+    @cached_property
+    def _greedy(self) -> tuple[Strategy, FloatArray]:
         query, best = best_columns(self.worth)
         query = query * (best - self.worth[:, 0] > 1e-15 * np.abs(best))
         return Strategy(query, self.action), best
@@ -191,6 +195,14 @@ class Mdp:
         return csr(weight, cell, pair, (places * signals, len(self.says)))
 
     @cached_property
+    def _entry_cells(self) -> IntArray:
+        return entry_rows(self.cell_weights).astype(np.intp)
+
+    @cached_property
+    def _entry_places(self) -> IntArray:
+        return self._entry_cells // len(self.signal_query)
+
+    @cached_property
     def possible(self) -> BoolArray:
         """Which signals can be heard at each place."""
         return np.asarray(self.belief @ self.says > 0)
@@ -268,18 +280,19 @@ class Mdp:
 
     def course(self, strategy: Strategy) -> Course:
         """Return what a strategy does."""
-        places, signals, actions = self.shape
-        cells = np.flatnonzero(self.used(strategy))
-        part = self.cell_weights[cells]
-        rows = part.indices * actions
-        rows += np.repeat(strategy.action.reshape(-1)[cells], np.diff(part.indptr))
-        first = np.append(0, np.cumsum(np.bincount(cells // signals, minlength=places)))
+        places, _, actions = self.shape
+        used, every = self.used(strategy).reshape(-1), self.cell_weights
+        entries = np.flatnonzero(used.take(self._entry_cells))
+        rows = every.indices.take(entries) * actions
+        rows += strategy.action.take(self._entry_cells.take(entries))
+        counts = np.bincount(self._entry_places.take(entries), minlength=places)
+        first = np.append(0, np.cumsum(counts)).astype(rows.dtype)
         weights = sparse.csr_array(
-            (part.data, rows, part.indptr[first]), shape=(places, self.moves.shape[0])
+            (every.data.take(entries), rows, first), shape=(places, self.moves.shape[0])
         )
         if weights.nnz > self.belief.nnz:
             weights.sum_duplicates()
-        return Course(strategy, cells, weights)
+        return Course(strategy, np.flatnonzero(used), weights)
 
     def chain(self, course: Course, like: Chain | None = None) -> Chain:
         """Return the chain of a strategy that ends, reusing what is known of one `like` it."""

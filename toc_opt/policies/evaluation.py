@@ -128,16 +128,17 @@ def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
 def _refuse_gaps(problem: Problem, policy: Policy, product: Product, table: PolicyTable) -> None:
     """Refuse a policy that can come to a point at which it, or the problem, says nothing."""
     core, (_, signals, actions) = product.core, product.core.shape
-    starts = sparse.csr_array((problem.core.by_state @ problem.initial > 0)[None, :])
     if len(policy.memories) > 1:
+        starts = sparse.csr_array((problem.core.by_state @ problem.initial > 0)[None, :])
         ruled = csr(
             1.0, policy.rule_memory, policy.rule_state, (len(policy.memories), len(problem.states))
         )
         for memory in np.flatnonzero(policy.start).tolist():
             if (lacking := (starts > ruled[[memory]]).indices).size:
                 raise _no_rule(policy, problem.states[lacking[0]], memory)
-    unruled = (row_sums(policy.choices) == 0).reshape(-1, signals) & core.possible
-    unruled &= table.ask[:, core.queries.of_signal] > 0
+    unruled = (row_sums(policy.choices) == 0).reshape(-1, signals)
+    if unruled.any():
+        unruled &= core.possible & (table.ask[:, core.queries.of_signal] > 0)
     if not unruled.any() and not len(product.stray_row) and problem.defined.all():
         return
     acting = core.signal_matrix @ table.joint(core).reshape(-1, actions)
