@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from toc_opt.errors import UnsuitableError
 from toc_opt.files import PathLike, atomic, check_writable, write_text
 from toc_opt.models import writers
+from toc_opt.models.additions import read_model
 from toc_opt.models.catalogue import formulate
 from toc_opt.models.names import legend, plain
 from toc_opt.models.occupation import Formulation
@@ -69,12 +71,28 @@ def write_program(program: Program, path: PathLike, title: str) -> tuple[Path, .
 
 
 def export(
-    problem: Problem, path: PathLike, budget: float | None = None, formulation: str | None = None
+    problem: Problem | Any,
+    path: PathLike,
+    budget: float | None = None,
+    formulation: str | None = None,
 ) -> Export:
-    """Write the problem's program to a ``.mps``, ``.lp``, ``.nl`` or ``.dat-s`` (SDPA) file."""
+    """Write the problem's program to a model file.
+
+    Parameters
+    ----------
+    problem : Problem, or a model from `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`
+        A model brings its budget, its formulation and the constraints that you added.
+    path : str or Path
+        It ends in ``.mps``, ``.lp``, ``.nl`` or ``.dat-s`` (SDPA).
+    budget : float, optional
+        It defaults to the problem's.
+    formulation : str, optional
+        By default the simplest exact one, or "sdp" for an SDPA file.
+    """
     write = checked_writer(path)
+    problem, own = read_model(problem)
     semidefinite = write is writers.write_sdpa
-    chosen = formulate(problem, budget, formulation or ("sdp" if semidefinite else None))
+    chosen = formulate(problem, budget, formulation or ("sdp" if semidefinite else own))
     program = chosen.program
     if program.cones and not semidefinite:
         raise UnsuitableError(

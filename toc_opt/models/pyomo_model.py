@@ -1,13 +1,16 @@
 """A program as a Pyomo model, indexed by the user's labels."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
+from pyomo.repn import generate_standard_repn
 
 from toc_opt.arrays import FloatArray
 from toc_opt.errors import InputError, UnsuitableError
+from toc_opt.models.additions import Addition, Origin, unreadable
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Block, Program, spans
 
@@ -16,9 +19,18 @@ def to_pyomo(formulation: Formulation) -> Any:
     """Return the formulation as a ``ConcreteModel`` that maximises ``objective``.
 
     Variables and constraints are indexed by labels: ``model.asks["low"]``, ``model.flow["low"]``,
-    ``model.budget``. Add to it, solve it, and pass it to `toc_opt.solution_from`.
+    ``model.budget``. Add linear constraints and pass it to `toc_opt.solve`, or solve it yourself
+    and pass it to `toc_opt.solution_from`.
+
+    Parameters
+    ----------
+    formulation : Formulation
+        From `toc_opt.formulate`.
     """
-    return pyomo_model(formulation.program, formulation.problem.name if formulation.problem else "")
+    origin = Origin.of(formulation)
+    model = pyomo_model(formulation.program, origin.problem.name if origin else "")
+    model._origin = origin
+    return model
 
 
 def _keys(block: Block) -> list[Any]:
@@ -87,3 +99,106 @@ def point_of(model: Any, program: Program) -> FloatArray:
     if all(value is None for value in values):
         raise InputError("the model holds no solution; solve it first")
     return np.array([value or 0.0 for value in values], dtype=float)
+
+
+_HARMLESS = (
+    pyo.Block,
+    pyo.Constraint,
+    pyo.Expression,
+    pyo.Objective,
+    pyo.Param,
+    pyo.RangeSet,
+    pyo.Set,
+    pyo.Suffix,
+    pyo.Var,
+)
+
+
+def _own(model: Any, blocks: Any) -> list[Any]:
+    """Return the members of some of the program's blocks, none of which may be gone."""
+    members = []
+    for block in blocks:
+        component = model.component(block.name)
+        for key in _keys(block):
+            if component is None or key not in component:
+                raise unreadable(f"the model without {block.name!r}", "its own parts must stay")
+            members.append(component[key])
+    return members
+
+
+def _bounds(variables: list[Any], program: Program) -> Iterator[Addition]:
+    """Yield the bounds and fixed values that the user gave to variables."""
+    for at, (x, upper, integer) in enumerate(
+        zip(variables, program.upper.tolist(), program.integer.tolist(), strict=True)
+    ):
+        if x.is_integer() != integer or x.lb is None or x.lb < 0:
+            raise unreadable(f"the variable {x.name!r}", "its domain was changed")
+        high = np.inf if x.ub is None else x.ub
+        if high > upper:
+            raise unreadable(f"the variable {x.name!r}", "its upper bound was lifted")
+        low, high = (x.value, x.value) if x.fixed else (x.lb, high)
+        if low > 0 or high < upper:
+            yield Addition(
+                x.name, np.array([at]), np.ones(1), low or None, high if high < upper else None
+            )
+
+
+def _check_unchanged(model: Any, variables: list[Any], rows: list[Any], program: Program) -> None:
+    """Compare the objective and the model's own rows with the program's, at a random point."""
+    point = np.random.default_rng(0).uniform(1, 2, len(variables))
+    for x, value in zip(variables, point.tolist(), strict=True):
+        x.set_value(value, skip_validation=True)
+
+    def differs(expression: Any, expected: Any, size: Any) -> bool:
+        value = pyo.value(expression, exception=False)
+        return value is None or not abs(value - expected) <= 1e-12 * size
+
+    objectives = list(model.component_data_objects(pyo.Objective, active=True))
+    if len(objectives) != 1 or differs(
+        -int(objectives[0].sense) * objectives[0].expr,
+        program.objective @ point,
+        np.abs(program.objective) @ point,
+    ):
+        raise unreadable("the objective", "it is no longer the problem's reward")
+    activity, limits = program.activity(point), program.limit
+    sizes = abs(program.matrix) @ point + 4 * np.bincount(
+        program.products.row, np.abs(program.products.coefficient), len(rows)
+    )
+    for at, row in enumerate(rows):
+        sides = (limits[at] if program.equal[at] else None, limits[at])
+        if (
+            not row.active
+            or (row.lb, row.ub) != sides
+            or differs(row.body, activity[at], sizes[at])
+        ):
+            raise unreadable(f"the constraint {row.name!r}", "the model's own rows must not change")
+
+
+def additions_to(model: Any) -> tuple[Origin, list[Addition]]:
+    """Return what a model was made from, and the constraints that were added to it."""
+    if (origin := getattr(model, "_origin", None)) is None:
+        raise InputError("this Pyomo model was not made by to_pyomo")
+    model, program = model.clone(), origin.formulation.program
+    for component in model.component_objects(active=True):
+        if component.ctype not in _HARMLESS:
+            raise unreadable(f"{component.name!r}", "it is not a linear constraint")
+    variables, rows = _own(model, program.columns), _own(model, program.rows)
+    additions = list(_bounds(variables, program))
+    for x in variables:
+        x.unfix()
+    _check_unchanged(model, variables, rows, program)
+    position, known = {id(x): at for at, x in enumerate(variables)}, set(map(id, rows))
+    for row in model.component_data_objects(pyo.Constraint, active=True):
+        if id(row) in known or (row.lb is None and row.ub is None):
+            continue
+        terms = generate_standard_repn(row.body, quadratic=False)
+        if not terms.is_linear():
+            raise unreadable(f"the constraint {row.name!r}", "it is not linear")
+        for x in (x for x in terms.linear_vars if id(x) not in position):
+            raise unreadable(f"the constraint {row.name!r}", f"it has a new variable, {x.name!r}")
+        columns = np.array([position[id(x)] for x in terms.linear_vars], dtype=int)
+        low, high = (None if side is None else side - terms.constant for side in (row.lb, row.ub))
+        additions.append(
+            Addition(row.name, columns, np.array(terms.linear_coefs, float), low, high)
+        )
+    return origin, additions
