@@ -30,6 +30,11 @@ class Cap:
     def name(self) -> str:
         return f"cap[{self.human}]" if self.human else "cap"
 
+    @property
+    def counting(self) -> str:
+        whom = f" of {self.human}" * bool(self.human)
+        return f"asks{whom} so far" + f" in this block of {self.every}" * bool(self.every)
+
 
 def timed(core: Core, before: Core, horizon: int) -> Core:
     """Return a core that ends after `horizon` steps, with the criterion that this gives it."""
@@ -57,6 +62,8 @@ class Counter:
         Queries that the same caps count share a layer.
     within : ndarray of shape (values, queries)
         Which queries keep every cap.
+    counts : dict
+        Each thing that is counted, in words, and its count at each value.
     """
 
     names: tuple[str, ...]
@@ -64,6 +71,7 @@ class Counter:
     layer: IntArray
     within: BoolArray
     horizon: int | None
+    counts: dict[str, IntArray]
 
     @classmethod
     def of(cls, core: Core, horizon: int | None, caps: Sequence[Cap]) -> "Counter | None":
@@ -104,12 +112,15 @@ class Counter:
         texts = [
             [f"{name}={n}" if caps else str(n) for n in x[met, 0].tolist()] for name, x in columns
         ]
+        words = ["steps so far" if horizon else f"steps so far in this block of {clock}"]
+        words = words[: len(columns) - len(caps)] + [cap.counting for cap in caps]
         return cls(
             tuple(map(",".join, zip(*texts, strict=True))),
             np.where(over, OVER, (np.cumsum(met) - 1)[after])[met],
             layer.ravel(),
             within[met],
             horizon,
+            {word: count[met, 0] for word, (_, count) in zip(words, columns, strict=True)},
         )
 
     def apply(self, core: Core) -> Core:

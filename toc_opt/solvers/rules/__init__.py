@@ -1,0 +1,1 @@
+"""Policies of a few plain rules over the factors of a state."""
