@@ -32,7 +32,9 @@ def by_pyomo(model):
 
 CHANGES = {
     "at most": lambda m: m.add_component("mine", pyo.Constraint(expr=m.asks["low"] + 1 <= 6)),
-    "equal": lambda m: m.add_component("mine", pyo.Constraint(expr=m.asks["low"] == 3 * m.asks["high"] + 2)),
+    "equal": lambda m: m.add_component(
+        "mine", pyo.Constraint(expr=m.asks["low"] == 3 * m.asks["high"] + 2)
+    ),
     "range": lambda m: m.add_component("mine", pyo.Constraint(expr=(4, m.asks["low"], 5))),
     "indexed": lambda m: m.add_component(
         "mine", pyo.Constraint(["low", "high"], rule=lambda m, s: m.asks[s] <= 7)
@@ -91,7 +93,9 @@ def test_probabilities_of_one_state_can_be_limited():
     model, state = toc_opt.to_pyomo(toc_opt.formulate(problem, 1)), problem.states[0]
     advice, action = problem.advice[0], problem.actions[1]
     model.seldom = pyo.Constraint(expr=(0.2, model.p_ask[state], 0.4))
-    model.often = pyo.Constraint(expr=model.p_advised[state, advice, action] >= 0.7 * model.p_ask[state])
+    model.often = pyo.Constraint(
+        expr=model.p_advised[state, advice, action] >= 0.7 * model.p_ask[state]
+    )
     policy = solve(model, backend="local").policy
     assert 0.2 - 1e-9 <= policy.ask[0] <= 0.4 + 1e-9
     assert policy.advised[0, 0, 1] >= 0.7 - 1e-9
@@ -102,7 +106,9 @@ def test_a_nonconvex_problem_is_proved_with_its_addition():
     free = solve(model)
     state = free.problem.states[int(free.evaluation.state_asks.argmax())]
     most = free.evaluation.state_asks.max() / 2
-    model.mine = pyo.Constraint(expr=sum(x for k, x in model.advised.items() if k[0] == state) <= most)
+    model.mine = pyo.Constraint(
+        expr=sum(x for k, x in model.advised.items() if k[0] == state) <= most
+    )
     ours, theirs = solve(model), solve(model, backend="scip")
     assert ours.status == theirs.status == "optimal"
     assert ours.value == pytest.approx(theirs.value, rel=2e-4)
@@ -135,7 +141,9 @@ def _tied(model):
 
 
 REFUSED = {
-    "'mine'.*not linear": lambda m: m.add_component("mine", pyo.Constraint(expr=m.visits[next(iter(m.visits))] ** 2 <= 4)),
+    "'mine'.*not linear": lambda m: m.add_component(
+        "mine", pyo.Constraint(expr=m.visits[next(iter(m.visits))] ** 2 <= 4)
+    ),
     "'mine'.*new variable, 'extra'": _new_variable,
     "'mine'.*same state": _tied,
     "'budget'.*must not change": lambda m: m.budget.deactivate(),

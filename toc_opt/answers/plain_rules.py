@@ -29,17 +29,19 @@ def _features(problem: Problem) -> list[Feature]:
     return features
 
 
-def _either(words: list[str], word: str = "or") -> str:
-    return f"{', '.join(words[:-1])} {word} {words[-1]}" if len(words) > 1 else words[0]
+def _either(words: list[str]) -> str:
+    return f"{', '.join(words[:-1])} or {words[-1]}" if len(words) > 1 else words[0]
 
 
 def _test(feature: Feature, allowed: BoolArray) -> str:
     names, ranks = feature.values.names, feature.ranks
-    inside, outside = ([names[at] for at in np.flatnonzero(x)] for x in (allowed, ~allowed))
-    if ranks is None or len(inside) == 1:
+    inside, outside = (
+        [names[at] for at in np.flatnonzero(x).tolist()] for x in (allowed, ~allowed)
+    )
+    if ranks is None or len(inside) == 1 or np.ptp(ranks[allowed]) >= len(inside):
         if len(inside) <= max(len(outside), 2):
             return f"{feature.name} is {_either(inside)}"
-        return f"{feature.name} is {'not' if len(outside) == 1 else 'none of'} {_either(outside, 'and')}"
+        return f"{feature.name} is not {_either(outside)}"
     ordered, own = np.argsort(ranks), ranks[allowed]
     low, high = names[ordered[own.min()]], names[ordered[own.max()]]
     if own.max() == len(names) - 1:
@@ -59,7 +61,7 @@ def _share(chance: float) -> str:
 def _action(weights: FloatArray, actions: tuple[str, ...]) -> str:
     taken = np.flatnonzero(weights := weights.reshape(-1, len(actions)).sum(axis=0))
     if len(taken) == 1:
-        return actions[taken[0]]
+        return actions[int(taken[0])]
     return _either([f"{actions[at]} ({_share(weights[at])})" for at in taken]) + " at random"
 
 
@@ -67,9 +69,13 @@ def _choice(evaluation: Evaluation, rule: int) -> str:
     core, table, parts = evaluation.core, evaluation.table, []
     queries, asks = core.queries, table.ask[rule]
     for query in np.flatnonzero(asks[NOBODY + 1 :]) + 1:
-        heard = np.flatnonzero((queries.of_signal == query) & core.possible[rule])
-        does = {queries.signal_advice.at(at): _action(table.act[rule, at], core.actions) for at in heard}
-        apart = [f"{action} if told {advice}" for advice, action in does.items() if advice != action]
+        heard = np.flatnonzero((queries.of_signal == query) & core.possible[rule]).tolist()
+        does = {
+            queries.signal_advice.at(at): _action(table.act[rule, at], core.actions) for at in heard
+        }
+        apart = [
+            f"{action} if told {advice}" for advice, action in does.items() if advice != action
+        ]
         then = ", ".join(apart)
         if len(apart) < len(does):
             then = "do as advised" + f", but {then}" * bool(apart)
@@ -99,10 +105,10 @@ def in_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> S
     answer = Answer(
         stop=deadline.stop("local_optimum"),
         formulation=solution.formulation,
-        table=found and found.table(core),
+        table=found.table(core) if found else None,
         bound=None if solution.bound is None else problem.sign * solution.bound,
         bound_source=solution.bound_source,
-        message="" if found else f"No list of {most} rules was found that keeps them; allow more.",
+        message="" if found else f"None of at most {most} plain rules was found; allow more.",
     )
     ruled = checked(problem, budget, solution.backend, answer, gap, deadline)
     if found is None or ruled.evaluation is None:

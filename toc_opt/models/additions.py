@@ -114,7 +114,9 @@ class _Reader:
         """Return a row over one state's choices times that state's visits, and those visits."""
         core, queries = self.core, self.core.queries
         variables = [self._block(column) for column in row.columns.tolist()]
-        signals = [self._signal(labels) if name == "p_advised" else NOBODY for name, labels in variables]
+        signals = [
+            self._signal(labels) if name == "p_advised" else NOBODY for name, labels in variables
+        ]
         states, heard = {labels.get("state") for _, labels in variables}, {*signals} - {NOBODY}
         mixed = any(name not in _PROBABILITIES for name, _ in variables)
         if mixed or len(states) > 1 or len(heard) > 1:

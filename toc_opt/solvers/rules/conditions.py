@@ -33,7 +33,9 @@ class Feature:
     @cached_property
     def ranks(self) -> IntArray | None:
         """Each value's place by size, if they differ only in a number, as "level 2" might."""
-        parts = [re.fullmatch(r"(\D*?)((?<!\w)-)?(\d+(?:\.\d+)?)(\D*)", x) for x in self.values.names]
+        parts = [
+            re.fullmatch(r"(\D*?)((?<!\w)-)?(\d+(?:\.\d+)?)(\D*)", x) for x in self.values.names
+        ]
         matches = [part for part in parts if part]
         if len(matches) < len(parts) or len({part.group(1, 4) for part in matches}) > 1:
             return None
@@ -41,24 +43,28 @@ class Feature:
 
     def tests(self, sums: FloatArray, gains: FloatArray) -> tuple[FloatArray, list["_Test"]]:
         """Return plain tests and the sums over each, given each value's own sums and gain."""
+        keen, totals = np.argsort(-gains, kind="stable").tolist(), []
+        tests: list[_Test] = []
         if self.ranks is not None:
             below = np.cumsum(sums[np.argsort(self.ranks)], axis=0)
-            spans: list[_Test] = [range(cut) for cut in range(1, len(sums))]
-            spans += [range(cut, len(sums)) for cut in range(1, len(sums))]
-            spans += [range(at, at + 1) for at in self.ranks.tolist()]
-            return np.vstack([below[:-1], below[-1] - below[:-1], sums]), spans
-        keen = np.argsort(-gains, kind="stable").tolist()
-        lists = [(at,) for at in keen[1:_BEAM]]
-        lists += [tuple(keen[:count]) for count in range(1, min(_MOST_LISTED, len(keen) - 1) + 1)]
-        lists += [tuple(keen[:-count]) for count in range(1, min(_MOST_LISTED, len(keen) - 1) + 1)]
-        return np.array([sums[list(x)].sum(axis=0) for x in lists]), list(lists)
+            totals += [below[:-1], below[-1] - below[:-1]]
+            tests += [range(cut) for cut in range(1, len(sums))]
+            tests += [range(cut, len(sums)) for cut in range(1, len(sums))]
+        counts = range(1, min(_MOST_LISTED, len(keen) - 1) + 1)
+        lists = [[at] for at in keen[1:_BEAM]] + [keen[:count] for count in counts]
+        lists += [keen[:-count] for count in counts]
+        return np.vstack([*totals, *(sums[x].sum(axis=0) for x in lists)]), [*tests, *lists]
 
     def passing(self, test: "_Test") -> BoolArray:
         """Return which values pass a test."""
-        return np.isin(np.arange(len(self.values.names)) if self.ranks is None else self.ranks, test)
+        if isinstance(test, range) and self.ranks is not None:
+            return np.asarray((self.ranks >= test.start) & (self.ranks < test.stop))
+        return np.bincount(test, minlength=len(self.values.names)) > 0
 
 
-_Test: TypeAlias = range | tuple[int, ...]
+_Test: TypeAlias = range | list[int]
+"""A range of ranks, or a list of values."""
+
 Condition: TypeAlias = dict[Feature, BoolArray]
 """The values that each of some features may have."""
 

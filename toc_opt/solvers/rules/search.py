@@ -167,8 +167,8 @@ class RuleSearch:
             before = self.best
             for views in _VIEWS if prices.any() else _VIEWS[:1]:
                 gains = _gains(guide, prices, views)
-                fitter, start = Fitter(self.features, gains, deadline), self.best
-                for grown in [[{}], start.conditions] if start else [[{}]]:
+                fitter, blank = Fitter(self.features, gains, deadline), [Condition()]
+                for grown in [blank, self.best.conditions] if self.best else [blank]:
                     if found := self._tune(fitter.fitted(most, grown), guide, gains, deadline):
                         self._consider(found)
                     if deadline.passed:
