@@ -13,6 +13,7 @@ asking vanished.
 
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 
@@ -21,11 +22,16 @@ import toc_opt
 LIVE, DEATH, SURVIVAL = 713, 713, 714
 
 
-def build() -> toc_opt.Problem:
-    """Return the problem, reading the package's data without importing it."""
+def asset(name: str) -> Path:
+    """Return the path of one of the package's files, without importing it."""
     package = metadata.distribution("icu-sepsis")
-    with np.load(str(package.locate_file("icu_sepsis/envs/assets/dynamics.npz"))) as data:
-        moves, rewards = data["tx_mat"][:LIVE], data["r_mat"][:LIVE]
+    return Path(str(package.locate_file(f"icu_sepsis/envs/assets/{name}")))
+
+
+def build(moves: np.ndarray | None = None) -> toc_opt.Problem:
+    """Return the problem, with the published transitions or with others."""
+    with np.load(asset("dynamics.npz")) as data:
+        moves, rewards = data["tx_mat"][:LIVE] if moves is None else moves, data["r_mat"][:LIVE]
         start, clinicians = data["d_0"][:LIVE], data["expert_policy"][:LIVE]
         sofa = np.round(data["sofa_scores"][:LIVE]).astype(int)
     states = np.array([f"sofa-{score}" for score in sofa] + ["death", "survival"], dtype=object)
