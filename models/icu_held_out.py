@@ -10,7 +10,7 @@ Policies at budgets 0 and 0.3 are fitted to each half, and evaluated exactly on 
 import sys
 
 import numpy as np
-from icu_sepsis import LIVE, asset, build
+from icu_sepsis import DEATH, LIVE, asset, build
 
 import toc_opt
 
@@ -31,8 +31,12 @@ def counts() -> np.ndarray:
 
 def problem_of(half: np.ndarray) -> toc_opt.Problem:
     """As in the package, an action without data moves as the mean of those with some."""
+    half = half.astype(float)
+    half[:, :, DEATH] += 1e-3 * half.any(
+        axis=2
+    )  # in half the data, a stay may never be seen to end
     totals = half.sum(axis=2, keepdims=True)
-    shares = half / np.maximum(totals, 1)
+    shares = half / np.where(totals > 0, totals, 1)
     mean = shares.sum(axis=1, keepdims=True) / (totals > 0).sum(axis=1, keepdims=True)
     return build(np.where(totals > 0, shares, mean))
 

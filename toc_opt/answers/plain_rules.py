@@ -90,7 +90,7 @@ def _choice(evaluation: Evaluation, rule: int) -> str:
 def _sentences(found: RuleList) -> tuple[str, ...]:
     return tuple(
         f"{_when(condition, len(found.conditions) == 1)}: {_choice(found.evaluation, rule)}."
-        for rule, condition in enumerate(found.conditions)
+        for rule, condition in found.conditions.items()
     )
 
 

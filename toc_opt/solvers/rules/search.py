@@ -25,8 +25,8 @@ from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.rules.conditions import Condition, Feature, Fitter, Gains, first_met
 from toc_opt.tables.table import Labels
 
-_VIEWS = ((1.0,), (0.8, 1.25), (0.3, 1.0, 3.0))
-"""The multiples of the constraints' prices at which conditions are fitted together."""
+_VIEWS = ((), (1.0,), (0.8, 1.25), (0.3, 1.0, 3.0))
+"""The multiples of the prices at which conditions are fitted together. With none, they imitate."""
 
 _ROUNDS = 3
 _WORTH_A_RULE = 1e-4
@@ -35,9 +35,9 @@ _WORTH_A_RULE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class RuleList:
-    """Conditions, and the evaluation of their choices on the core whose states are the rules."""
+    """Each rule's condition, the rule of each state, and the choices on a core of the rules."""
 
-    conditions: list[Condition]
+    conditions: dict[int, Condition]
     rule: IntArray
     evaluation: Evaluation
     prices: FloatArray
@@ -100,6 +100,11 @@ def _gains(evaluation: Evaluation, prices: FloatArray, views: Sequence[float]) -
         reward = priced(core.reward, core.rows, factor * prices)[0]
         by_query, cells = slopes(evaluation, reward, evaluation.visits + trace)
         parts.append(np.hstack([by_query, cells.reshape(len(cells), -1)]))
+    if not views:
+        table, visits = evaluation.table, evaluation.state_visits[:, None]
+        heard = (core.signal_matrix.T @ evaluation.visits).reshape(*core.shape[:2], 1)
+        cells = (heard * table.joint(core)).reshape(len(visits), -1)
+        parts.append(np.hstack([visits * table.ask, cells]))
     amounts = np.stack(parts, axis=1)
     barred = (~core.open_action & core.possible[:, :, None]).reshape(len(amounts), -1)
     closed = np.hstack([~core.open_query, barred]) & _live(core)[:, None]
@@ -151,7 +156,7 @@ class RuleSearch:
                 prices = ascent.prices
         if best.evaluation is not None:
             best.evaluation.lighten()
-            self._tuned[key] = RuleList(conditions, rule, best.evaluation, prices)
+            self._tuned[key] = RuleList(dict(enumerate(conditions)), rule, best.evaluation, prices)
         return self._tuned[key]
 
     def _consider(self, found: RuleList) -> None:
@@ -165,10 +170,10 @@ class RuleSearch:
         """Look for lists of at most so many rules, from a guide and from the best list so far."""
         for turn in range(_ROUNDS):
             before = self.best
-            for views in _VIEWS if prices.any() else _VIEWS[:1]:
+            for views in _VIEWS if prices.any() else _VIEWS[:2]:
                 gains = _gains(guide, prices, views)
                 fitter, blank = Fitter(self.features, gains, deadline), [Condition()]
-                for grown in [blank, self.best.conditions] if self.best else [blank]:
+                for grown in [blank, [*self.best.conditions.values()]] if self.best else [blank]:
                     if found := self._tune(fitter.fitted(most, grown), guide, gains, deadline):
                         self._consider(found)
                     if deadline.passed:
@@ -199,6 +204,28 @@ def _plainest(found: RuleList) -> RuleList:
     return replace(found, evaluation=best.evaluation)
 
 
+def _shortest(found: RuleList, core: Core) -> RuleList:
+    """Return the list without the tests and rules that change nothing."""
+    table, live, states = found.evaluation.table, _live(core), len(core.states)
+    choices = table.joint(found.evaluation.core).reshape(len(table.ask), -1)
+    kind = np.unique(choices, axis=0, return_inverse=True)[1].ravel()
+    kept = found.conditions
+
+    def applying(rules: dict[int, Condition]) -> IntArray:
+        return np.array(list(rules))[first_met(list(rules.values()), states)]
+
+    for at, condition in [*found.conditions.items()][:-1]:
+        for feature in (None, *condition):
+            if at in kept:
+                fewer = {own: x for own, x in kept[at].items() if own is not feature}
+                trial = {own: x for own, x in (kept | {at: fewer}).items() if feature or own != at}
+                if (kind[applying(trial)] == kind[found.rule])[live].all() and (
+                    fewer or not feature
+                ):
+                    kept = trial
+    return replace(found, conditions=kept, rule=applying(kept))
+
+
 def best_rules(
     guide: Evaluation,
     prices: FloatArray,
@@ -216,4 +243,4 @@ def best_rules(
         best = search.best
         if best and (deadline.passed or best.evaluation.gap(guide.reward) <= _WORTH_A_RULE):
             break
-    return search.best and _plainest(search.best)
+    return search.best and _shortest(_plainest(search.best), guide.core)
