@@ -5,21 +5,21 @@ The first rule whose condition holds applies, and the last has none. A condition
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, csr, one_hot
+from toc_opt.arrays import BoolArray, FloatArray, IntArray, one_hot
 from toc_opt.core.queries import Queries
 from toc_opt.deadline import Deadline
 from toc_opt.tables.table import Labels
 
 _MOST_FACTORS = 3
 _MOST_LISTED = 4
-_BEAM = 4
+_BEAM = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,52 +115,70 @@ class Gains:
         return np.asarray(self.amounts.reshape(len(region), -1) @ chosen.ravel())
 
 
+class _Trial(NamedTuple):
+    condition: Condition
+    gain: float
+    room: float
+    promise: float
+
+
 class Fitter:
     """Grows a list from its last rule, and then refits each condition given the others."""
 
     def __init__(self, features: Sequence[Feature], gains: Gains, deadline: Deadline) -> None:
         self.features, self.gains, self.deadline = features, gains, deadline
         self.states = len(gains.amounts)
+        self.own_best = gains.best(gains.amounts)[0]
         self.noise = 1e-13 * np.abs(gains.amounts).sum()
 
-    def _narrower(
-        self, condition: Condition, free: BoolArray, otherwise: FloatArray
-    ) -> Iterator[tuple[float, Condition]]:
-        """Yield the best conditions with one more test, and what each gains over `otherwise`."""
-        inside, amounts = np.flatnonzero(free & holds(condition, self.states)), self.gains.amounts
-        table = np.column_stack([amounts.reshape(self.states, -1)[inside], otherwise[inside]])
+    def _narrower(self, condition: Condition, free: BoolArray, table: FloatArray) -> list[_Trial]:
+        """Return promising conditions with one more test. The last columns of `table` are each
+        state's gain as things are, the most that it could add to that, and one.
+        """
+        inside, trials = np.flatnonzero(free & holds(condition, self.states)), []
         full = sum(not feature.counter for feature in condition) >= _MOST_FACTORS
 
         def gain(sums: FloatArray) -> FloatArray:
-            worth = self.gains.best(sums[:, :-1].reshape(-1, *amounts.shape[1:]))[0]
-            return np.asarray(worth - sums[:, -1])
+            worth = self.gains.best(sums[:, :-3].reshape(-1, *self.gains.amounts.shape[1:]))[0]
+            return np.asarray(worth - sums[:, -3])
 
         for feature in self.features:
             size = len(feature.values.names)
             if size < 2 or (full and not feature.counter and feature not in condition):
                 continue
-            every = np.arange(len(inside))
-            sums = csr(1.0, feature.values.codes[inside], every, (size, len(inside))) @ table
+            sums = np.zeros((size, table.shape[1]))
+            np.add.at(sums, feature.values.codes[inside], table[inside])
             totals, tests = feature.tests(sums, gain(sums))
-            gains = gain(totals)
-            for at in np.argsort(-gains, kind="stable")[:_BEAM].tolist():
+            gains, (room, count) = gain(totals), totals[:, -2:].T
+            promise = room / np.sqrt(np.maximum(count, 1))
+            useful = np.flatnonzero((room > self.noise) & (count < len(inside)))
+            ranked = [
+                useful[np.argsort(-x[useful], kind="stable")[:_BEAM]] for x in (gains, promise)
+            ]
+            for at in np.unique(np.concatenate(ranked)).tolist():
                 allowed = feature.passing(tests[at]) & condition.get(feature, True)
-                yield float(gains[at]), condition | {feature: allowed}
+                trials.append(
+                    _Trial(condition | {feature: allowed}, gains[at], room[at], promise[at])
+                )
+        return trials
 
     def _best_condition(self, free: BoolArray, otherwise: FloatArray) -> Condition | None:
-        """Return the condition whose rule gains most among the `free` states, if any gains."""
-        beam: list[Condition] = [{}]
-        best, most = None, 0.0
-        for _ in range(_MOST_FACTORS + 1 + sum(feature.counter for feature in self.features)):
-            found = [x for condition in beam for x in self._narrower(condition, free, otherwise)]
-            found.sort(key=lambda x: -x[0])
-            distinct = {(free & holds(c, self.states)).tobytes(): (g, c) for g, c in found[::-1]}
-            found = sorted(distinct.values(), key=lambda x: -x[0])[:_BEAM]
-            if found and found[0][0] > most + self.noise:
-                most, best = found[0]
-            elif best is not None or self.deadline.passed:
-                break
-            beam = [condition for _, condition in found]
+        """Return the condition whose rule gains most among the `free` states, if any gains.
+
+        The beam keeps those that gain most, and those in which the room to gain is densest.
+        """
+        amounts, room = self.gains.amounts.reshape(self.states, -1), self.own_best - otherwise
+        table = np.column_stack([amounts, otherwise, room, np.ones(self.states)])
+        beam, best, most = [Condition()], None, self.noise
+        for _ in range(_MOST_FACTORS + sum(feature.counter for feature in self.features)):
+            found = [x for condition in beam for x in self._narrower(condition, free, table)]
+            distinct = {(free & holds(x.condition, self.states)).tobytes(): x for x in found[::-1]}
+            found = sorted(distinct.values(), key=lambda x: -x.gain)
+            if found and found[0].gain > most:
+                best, most = found[0].condition, found[0].gain + self.noise
+            found = [x for x in found if x.room > most and not self.deadline.passed]
+            densest = sorted(found[_BEAM:], key=lambda x: -x.promise)
+            beam = [x.condition for x in found[:_BEAM] + densest[:_BEAM]]
         return best
 
     def _earned(self, conditions: Sequence[Condition], first: int = 0) -> FloatArray:

@@ -162,7 +162,8 @@ class RuleSearch:
     def _consider(self, found: RuleList) -> None:
         if self.best is not None:
             extra = len(found.conditions) - len(self.best.conditions)
-            if self.best.evaluation.gap(found.evaluation.reward) <= _WORTH_A_RULE * extra:
+            gained = found.evaluation.reward - self.best.evaluation.reward
+            if gained <= _WORTH_A_RULE * extra * self.best.evaluation.yardstick.scale:
                 return
         self.best = found
 
