@@ -53,5 +53,7 @@ def test_factors_are_matched_by_name_whatever_the_order_of_the_columns():
     frame = policy.to_frame().rename(columns=str.upper)
     turned = toc_opt.load_policy(frame[frame.columns[::-1]])
     assert turned.with_factors(FACTORS).states == policy.states != turned.states
+    values = [toc_opt.evaluate(relabelled(), one).value for one in (policy, turned)]
+    assert values[0] == pytest.approx(values[1])
     with pytest.raises(toc_opt.InputError, match="and the problem has 'shift'"):
         turned.with_factors(Factors.of({"shift": ["2"]}))

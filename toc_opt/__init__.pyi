@@ -22,6 +22,7 @@ from .learning.estimation import estimate as estimate
 from .learning.online import learn as learn
 from .learning.partial import value_range as value_range
 from .learning.resampling import uncertainty as uncertainty
+from .models.additions import problem_from as problem_from
 from .models.catalogue import formulate as formulate
 from .models.cvxpy_model import to_cvxpy as to_cvxpy
 from .models.exporting import export as export

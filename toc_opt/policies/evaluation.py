@@ -31,6 +31,7 @@ def aligned(problem: Problem, policy: Policy) -> Policy:
     """Return the policy in the order of the problem's labels. Advice it lacks has empty rows."""
     if policy.horizon not in (None, problem.rules.horizon):
         raise InputError(f"the policy is for a horizon of {policy.horizon}, and the problem is not")
+    policy = policy.with_factors(problem.factors)
     wanted = {"states": problem.states, "queries": problem.queries, "actions": problem.actions}
     if all(getattr(policy, name) == labels for name, labels in wanted.items()):
         return policy
