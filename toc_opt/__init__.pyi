@@ -1,4 +1,5 @@
 # The public names. `__init__.py` reads this file, whose imports must be relative.
+from . import triage as triage
 from .answers.comparison import Comparison as Comparison
 from .answers.curve import Frontier as Frontier
 from .answers.own_solver import solution_from as solution_from

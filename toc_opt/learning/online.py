@@ -189,7 +189,8 @@ def learn(
         greedy = np.broadcast_to(normalised(greedy).reshape(states, kinds, actions), problem.shape)
         act = np.hstack([greedy.mean(axis=1, keepdims=True), greedy])
         ask = one_hot(np.full(states, int(hears)), 2)
-        return Policy.table(problem.states, problem.queries, problem.actions, ask, act)
+        table = Policy.table(problem.states, problem.queries, problem.actions, ask, act)
+        return table.with_factors(problem.factors)
 
     while warm_start > 0:
         warm_start -= episode(min(warm_start, steps), True)[1]

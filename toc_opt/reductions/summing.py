@@ -117,8 +117,12 @@ def _over_advice(core: Core, cells: IntArray, advice: Sparse, weights: FloatArra
     (state, signal), belief = np.divmod(cells, signals), _beliefs(advice, weights)
     entries = (belief > 0).sum(axis=0) @ np.diff(core.transition.indptr[::actions])
     check_size("transitions by advice", entries)
-    by_action = sparse.kron(belief, sparse.eye_array(actions), format="csr")
-    transition = by_action @ core.transition
+
+    def blended(rows: Sparse) -> Sparse:
+        by_pair = sparse.csr_array(rows.reshape((core.pairs, actions * rows.shape[1])))
+        return sparse.csr_array((belief @ by_pair).reshape((len(cells) * actions, rows.shape[1])))
+
+    transition = blended(core.transition)
     says = np.zeros((len(cells), signals))
     says[:, NOBODY] = says[np.arange(len(cells)), signal] = 1
 
@@ -138,7 +142,7 @@ def _over_advice(core: Core, cells: IntArray, advice: Sparse, weights: FloatArra
         initial=core.initial @ advice,
         draw=None if core.draw is None else core.draw @ advice,
         transition=transition if core.fresh else transition @ advice,
-        ending=by_action @ core.ending,
+        ending=blended(core.ending),
         says=says,
         reward=averaged(core.reward),
         constraints=tuple(constraint.mapped(averaged) for constraint in core.constraints),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, csr, normalised
+from toc_opt.arrays import FloatArray, csr
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError
@@ -133,30 +133,6 @@ def _in_one_case(name: str, entry: Any) -> dict[str, Any]:
     return {**entry, "table": Table(table.name, labels, table.numbers)}
 
 
-def _over_advice(job: Job, problem: Problem) -> Problem:
-    """Return a batch with one human as the same problem over (case, advice) pairs (Prop. 11).
-
-    The general reduction is sparse, and needs memory for cases * labels * advice * actions.
-    """
-    count, words, _ = problem.shape
-    joint = (problem.initial[:, None] * problem.says).reshape(count, -1, words).swapaxes(1, 2)
-    chance, posterior = normalised(joint.sum(axis=2)), normalised(joint)
-
-    def averaged(cost: FloatArray) -> FloatArray:
-        if len(cost) == 1:
-            return cost
-        return (posterior @ cost.reshape(count, len(job.labels), -1)).reshape(-1, *cost.shape[1:])
-
-    says = np.broadcast_to(np.eye(words)[:, :, None], (words, words, count))
-    by_advice = replace(job, labels=problem.advice, cost=np.zeros((words, len(job.actions))))
-    limits = tuple(replace(limit, cost=averaged(limit.cost)) for limit in problem.rules.limits)
-    return replace(
-        _bare(by_advice, problem.states, belief=chance, says=says, obey=problem.rules.obey),
-        reward=averaged(problem.reward),
-        rules=replace(problem.rules, limits=limits),
-    )
-
-
 def prices_of(models: Models, terms: Terms, cases: Cases, backend: str) -> dict[str, float]:
     """Return the price of each constraint, from solving the problem of some cases."""
     from toc_opt.answers.solving import solve
@@ -165,7 +141,6 @@ def prices_of(models: Models, terms: Terms, cases: Cases, backend: str) -> dict[
     cells = len(job.labels) * max(len(job.actions), len(job.words) * len(job.humans))
     cases = cases.at_most(min(_MOST_PRICED, max(_MOST_PRICED_CELLS // cells, 200)))
     problem = problem_of(models, terms, cases)
-    problem = _over_advice(job, problem) if len(job.humans) == 1 else problem
     solution = solve(problem, backend=backend, gap=1e-7)
     if solution.status == "infeasible":
         raise InputError(f"no rule keeps all of: {', '.join(solution.conflict)}")
