@@ -11,12 +11,10 @@ from support import MEDICAL, PUMP, case
 from wide_oracle import wide
 
 import toc_opt
+from toc_opt import problem_from, solve
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.models.additions import problem_from
 from toc_opt.models.pyomo_model import variables_of
 from toc_opt.policies.breaches import usage
-
-solve = lambda model, **k: toc_opt.solve(problem_from(model), **k)
 
 
 def medical(name=None, **rules):
@@ -190,6 +188,13 @@ def test_a_cvxpy_view_and_a_problem_over_its_variables_are_read_back():
         solve(view)
     with pytest.raises(toc_opt.UnsuitableError, match="without 'flow'"):
         solve(cp.Problem(own.objective, own.constraints[1:]))
+
+
+def test_backends_are_compared_on_a_model():
+    model = toc_opt.to_pyomo(medical())
+    model.mine = pyo.Constraint(expr=model.asks["low"] <= 5)
+    rows = toc_opt.compare(model, backends=["dp", "highs"]).rows
+    assert [row.value for row in rows] == pytest.approx([by_pyomo(model)] * 2)
 
 
 def test_a_stranger_is_refused():

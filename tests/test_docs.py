@@ -1,5 +1,6 @@
 """The manual's code runs, and its scripts do."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -35,10 +36,20 @@ def test_the_code_on_each_page_runs(page, run, tmp_path, monkeypatch):
         elif language == "sh":
             for line in code.splitlines():
                 assert run(*shlex.split(line.removeprefix("toc-opt ")))
-        else:  # a file, named in its first line
-            (tmp_path / code.partition("\n")[0].removeprefix("# ")).write_text(
-                code, encoding="utf-8"
-            )
+        else:  # a file, or more of one, named in its first line
+            name = code.partition("\n")[0].removeprefix("# ").removeprefix("add to ")
+            with (tmp_path / name).open("a", encoding="utf-8") as file:
+                file.write(code)
+
+
+def test_every_public_function_documents_its_parameters():
+    for module in (toc_opt, toc_opt.triage):
+        for name in module.__all__:
+            if inspect.isfunction(function := getattr(module, name)):
+                section = function.__doc__.partition("Parameters")[2]
+                lines = re.findall(r"^\s*([\w, *]+?)(?: :.*)?$", section, re.M)
+                listed = set(re.findall(r"\w+", " ".join(lines)))
+                assert set(inspect.signature(function).parameters) <= listed, name
 
 
 def test_links_lead_somewhere_and_the_api_page_is_complete():

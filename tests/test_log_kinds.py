@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import MEDICAL, case, fitted, log_of
+from support import MEDICAL, ROOT, case, fitted, log_of
 
 import toc_opt
 from toc_opt.learning.estimation import UnidentifiedError
@@ -111,6 +111,7 @@ def test_actions_never_taken_alone_are_left_to_the_human(tmp_path):
     doubt = toc_opt.uncertainty(solution, 10)
     assert toc_opt.evaluate(truth, solution.policy).value in doubt.value
     assert doubt.gain is None
+    assert toc_opt.baselines(problem)["never ask"].value is None
     with pytest.raises(toc_opt.InputError, match="'unseen_alone'"):
         toc_opt.solve(toc_opt.with_rules(problem, limits=None))
 
@@ -210,3 +211,17 @@ def test_next_state_names_an_ending_that_has_no_factors(by_factor, tmp_path):
     toc_opt.save(fitted(frame, terminal=["home"]), tmp_path / "p.toml")
     problem = toc_opt.load(tmp_path / "p.toml")
     assert (problem.terminal, problem.factors.names) == (("home",), ("Level", "shift"))
+
+
+@pytest.mark.parametrize("options", [{}, {"terminal": {"gauge": 4}}])
+def test_a_simulated_log_has_the_factors_and_gives_them_back(options, tmp_path):
+    truth = toc_opt.load(ROOT / "models" / "machine.toml", **options)
+    frame = handed_over(truth, 5000, ask=1.0).drop(columns=["episode", "step"])
+    assert {"gauge", "load", "next_gauge", "next_load"} <= set(frame)
+    assert "state" not in frame
+    frame["action"] = np.resize(truth.actions[:1], len(frame))
+    problem = fitted(
+        frame.assign(advice=frame["action"]), terminal=list(set(frame.get("next_state", [])) - {""})
+    )
+    assert problem.factors.names == truth.factors.names
+    assert set(problem.states) <= set(truth.states)

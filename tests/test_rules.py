@@ -5,26 +5,16 @@ import re
 
 import numpy as np
 import pytest
-from support import CASES, MEDICAL
+from support import CASES, MEDICAL, fitted, log_of
 from wide_oracle import wide
 
 import toc_opt
-from toc_opt.answers.plain_rules import in_rules
-from toc_opt.deadline import Deadline
 
 
 def ruled(problem, budget, most):
-    backend = "local" if toc_opt.problem_class(problem) != "fresh" else "auto"
-    if problem.rules.deterministic:
-        backend = "auto"
-    return in_rules(
-        toc_opt.solve(
-            problem, budget, backend, options={"starts": 4} if backend == "local" else {}
-        ),
-        most,
-        1e-4,
-        Deadline(60),
-    )
+    local = toc_opt.problem_class(problem) != "fresh" and not problem.rules.deterministic
+    arguments = {"backend": "local", "options": {"starts": 4}} if local else {}
+    return toc_opt.solve(problem, budget, rules=most, **arguments)
 
 
 def followed(sentences, values, actions):
@@ -56,7 +46,7 @@ def followed(sentences, values, actions):
 def test_five_rules_keep_the_value_and_say_all_that_the_policy_does():
     problem = toc_opt.load(CASES / "wear-10x6-factors.toml")
     solution = ruled(problem, 0.1, 5)
-    sentences = solution.details["rules"]
+    sentences = solution.rules
     assert len(sentences) <= 5
     assert solution.value >= 0.99 * 99.7597
     assert solution.value + solution.given_up == pytest.approx(99.7598, abs=1e-3)
@@ -88,7 +78,7 @@ def test_one_rule_is_the_best_choice_for_all_states():
     ]
     solution = ruled(problem, 1, 1)
     assert solution.value == pytest.approx(max(values))
-    assert solution.details["rules"][0].startswith("Always: ")
+    assert solution.rules[0].startswith("Always: ")
 
 
 OPTIONS = [
@@ -109,6 +99,26 @@ def test_rules_keep_every_constraint_and_have_their_exact_value(seed):
     made = wide(seed, kind, discount, OPTIONS[seed], states=3)[0]
     solution = ruled(made.problem(), 0.6, 3)
     judged = made.judge_policy(solution.policy, 0.6)
-    assert len(solution.details["rules"]) <= 3
+    assert len(solution.rules) <= 3
     assert solution.value == pytest.approx(judged.value)
     assert min(judged.slack.values()) >= -1e-9
+
+
+def test_rules_for_an_estimated_problem_keep_its_margin():
+    problem = fitted(log_of(toc_opt.load(MEDICAL), 3000))
+    solution = toc_opt.solve(problem, 0.3, rules=1)
+    assert solution.budget == 0.3
+    assert 0.2 < solution.ask_share <= 0.3 - solution.margin.amounts["budget"] + 1e-12
+
+
+def test_the_summary_and_the_report_lead_with_the_rules(run, tmp_path):
+    rule = toc_opt.solve(toc_opt.load(MEDICAL), rules=1).rules[0]
+    assert f"1. {rule}" in run("solve", MEDICAL, "--rules", 1)
+    run("report", MEDICAL, tmp_path / "page.html", "--rules", 1)
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert page.index(rule) < page.index('<div class="answer">')
+
+
+def test_rules_and_memory_contradict_each_other():
+    with pytest.raises(toc_opt.InputError, match="rules or memory"):
+        toc_opt.solve(toc_opt.load(MEDICAL), rules=2, memory=True)

@@ -86,6 +86,7 @@ def baselines(
 def fixed_asking(problem: Problem, rule: str) -> Problem | None:
     """Return the problem with "never_ask" or "must_ask" everywhere, and no other rule on asking.
 
+    Never asking keeps a limit that rules out some actions alone.
     It is None if the advice to be obeyed could be a forbidden action, or that agent has no value.
     """
     rules = problem.rules
@@ -97,7 +98,11 @@ def fixed_asking(problem: Problem, rule: str) -> Problem | None:
         rules,
         groups=(),
         deterministic=False,
-        limits=tuple(limit for limit in rules.limits if limit.cost.ndim == 2),
+        limits=tuple(
+            limit
+            for limit in rules.limits
+            if limit.cost.ndim == 2 or (rule == "never_ask" and limit.at_most == 0)
+        ),
         humans=tuple(replace(own, budget=None, cap=None, cap_every=None) for own in rules.humans),
         **lifted,
     )

@@ -33,7 +33,7 @@ class ComparisonWithMargin(Comparison):
 
 
 def compare(
-    problem: Problem,
+    problem: Problem | Any,
     budget: float | None = None,
     backends: Iterable[str] | None = None,
     time_limit: float | None = None,
@@ -45,14 +45,29 @@ def compare(
     executor: Executor | None = None,
     clock: Deadline | None = None,
 ) -> Comparison:
-    """Run backends on one problem, by default all that suit it, for `time_limit` seconds each.
+    """Run backends on one problem. A crash, an overrun or a missing install becomes a row.
 
-    `options` holds each backend's own under its name. A crash, an overrun or a missing install
-    becomes a row. Backends that run at the same time, through `executor`, slow one another.
-    `confidence` is as for `solve`. All backends get the same margin, and finding it takes up to
-    one more `time_limit`. One after another, backends get less time where that keeps them all
-    within a `clock`.
+    Parameters
+    ----------
+    problem, budget, gap, formulation
+        As for `solve`, which takes a Pyomo or CVXPY model too.
+    backends : iterable of str, optional
+        By default all that suit the problem.
+    time_limit : float, optional
+        Seconds for each backend; by default 60.
+    options : mapping, optional
+        Each backend's own, under its name.
+    confidence : float, optional
+        As for `solve`. All backends get the same margin, which takes up to one more `time_limit`.
+    executor : concurrent.futures.Executor, optional
+        Runs backends at the same time, so that they slow one another.
+    clock : Deadline, optional
+        One after another, backends get less time where that keeps them all within it.
     """
+    if not isinstance(problem, Problem):
+        from toc_opt.models.additions import to_solve
+
+        problem, formulation = to_solve(problem, formulation)
 
     def compared(task: Problem, share: float) -> Comparison:
         return comparison.compare(

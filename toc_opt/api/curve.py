@@ -44,9 +44,16 @@ def frontier(
 ) -> Frontier:
     """Return value against budget, with a checked solution at each point.
 
-    Without `budgets`, a fresh problem that has no terminal states, no other constraint and no
-    margin gives its breakpoints, and any other gives eleven even steps. `time_limit` is for the
-    whole curve. `confidence` and `clock` are as for `solve`.
+    Parameters
+    ----------
+    problem : Problem
+    budgets : iterable of float, optional
+        By default, a fresh problem that has no terminal states, no other constraint and no margin
+        gives its breakpoints, and any other gives eleven even steps.
+    time_limit : float, optional
+        Seconds for the whole curve.
+    gap, confidence, executor, clock
+        As for `solve`.
     """
     confidence = confidence_for(problem, confidence)
     if confidence is None:

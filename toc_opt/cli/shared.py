@@ -54,6 +54,9 @@ formulation_flag = click.option(
 options_flag = click.option(
     "--options", "preset", type=PATH, help="TOML file with a table of options for each backend."
 )
+rules_flag = click.option(
+    "--rules", type=click.IntRange(1), help="Give a policy of at most so many plain rules."
+)
 confidence_flag = click.option(
     "--confidence",
     type=float,

@@ -17,7 +17,7 @@ from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
 from toc_opt.deadline import Deadline
 from toc_opt.display.memory import on_memory
-from toc_opt.display.sentences import baseline_rows, figures, verdict
+from toc_opt.display.sentences import baseline_rows, figures, numbered, verdict, worth_of_rules
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.errors import InputError
@@ -55,13 +55,16 @@ def _show_solution(
         f"{solution.seconds:.2f} s",
         verdict(solution),
     )
+    if solution.rules:
+        print()
+        say(*numbered(solution.rules), worth_of_rules(solution))
     show_facts(figures(solution, long_run))
     for sentences in filter(None, paragraphs):
         print()
         say(*sentences)
     if references:
         show(baseline_rows(references, problem))
-    if policy is not None and solution.evaluation is not None:
+    if policy is not None and solution.evaluation is not None and not solution.rules:
         show(rule_rows(policy, solution.evaluation, 20 if len(policy.asks) <= 20 else 8, 3))
 
 
@@ -72,6 +75,7 @@ def _show_solution(
 @shared.gap_flag
 @shared.out_flag("--out", "Write the policy to a .json, .csv or .parquet file.", *SUFFIXES)
 @shared.json_flag
+@shared.rules_flag
 @shared.formulation_flag
 @shared.options_flag
 @click.option("--order", type=click.IntRange(1, 2), help="Order of the backend sdp.")
@@ -289,6 +293,7 @@ def compare(
 @shared.budget_flag
 @shared.time_flag("Seconds in all; by default 60 for nonconvex problems, and else none.")
 @shared.confidence_flag
+@shared.rules_flag
 @shared.takes_problem
 @shared.out_argument
 @shared.takes_workers

@@ -42,11 +42,12 @@ def _unsure(points: list[Solution]) -> list[float]:
 def fine_curve(solution: Solution, deadline: Deadline, executor: Executor | None) -> Frontier:
     """Return the frontier through a solution: its corners if they are few, or else refined."""
     problem, margin, core = solution.problem, margin_of(solution), solution.problem.reduced.core
-    curve, points = Frontier(problem, (solution,)), [solution]
+    own = [] if solution.rules else [solution]
+    curve, points = Frontier(problem, (solution,)), own
     cornered = traceable(core) and core.criterion.steps is not None and margin is None
     if cornered and len(core.states) <= _MOST_STATES_FOR_CORNERS and not deadline.passed:
         return frontier(problem, clock=deadline)
-    budgets = sorted({0.0, 0.15, 0.3, 0.6, 1.0} - {solution.budget})
+    budgets = sorted({0.0, 0.15, 0.3, 0.6, 1.0} - {point.budget for point in own})
     for left in range(_ROUNDS // 2 if margin else _ROUNDS, -1, -1):
         if deadline.passed or not budgets:
             break
@@ -59,4 +60,6 @@ def fine_curve(solution: Solution, deadline: Deadline, executor: Executor | None
         )
         points = sorted([*points, *curve.points], key=lambda point: point.budget)
         budgets = _unsure(points)
-    return replace(curve, points=tuple(points)).including(solution, deadline)
+    if not points:
+        return curve
+    return replace(curve, points=tuple(points)).including((own or points)[0], deadline)

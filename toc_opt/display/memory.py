@@ -20,6 +20,8 @@ def on_memory(solution: Solution, clock: Deadline) -> list[str]:
     core = problem.reduced.core
     if table is None or core.fresh or remembers(problem) or solution.backend == "memory":
         return []
+    if solution.rules:
+        return []
     remedy = "For the best of all policies, with a bound, set memory (--memory)."
     deadline, better = clock.part(1.0, _SECONDS), None
     if core.transition.nnz > _ENTRIES_PER_SECOND * deadline.remaining:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from contextlib import suppress
 from typing import Any
 
 import jinja2
@@ -14,17 +15,18 @@ from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline, baselines
 from toc_opt.answers.solution import Solution, remembers
 from toc_opt.answers.solving import seconds_for
-from toc_opt.api.curve import frontier
-from toc_opt.api.solving import solve
+from toc_opt.api.solving import check_rules_wanted, ruled, solve
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.gains import ask_gain
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
+from toc_opt.display.bends import fine_curve
 from toc_opt.display.memory import on_memory
 from toc_opt.display.plots import DRAWING_SECONDS, MOST_DRAWN, frontier_plot, memory_plot
-from toc_opt.display.sentences import baseline_rows, figures, verdict
+from toc_opt.display.sentences import baseline_rows, figures, verdict, worth_of_rules
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
+from toc_opt.errors import InputError
 from toc_opt.files import PathLike, check_writable, write_text
 from toc_opt.learning.margins import margin_of
 from toc_opt.learning.resampling import uncertainty_or_reason
@@ -33,6 +35,8 @@ from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.wording import Listing, percent, shown
 
 _MOST_ROWS = 40
+_USUAL_RULES = 5
+_RULE_SECONDS = 30.0
 
 
 def report(
@@ -41,6 +45,7 @@ def report(
     budget: float | None = None,
     time_limit: float | None = None,
     *,
+    rules: int | None = None,
     solution: Solution | None = None,
     confidence: float | None = None,
     executor: Executor | None = None,
@@ -48,9 +53,21 @@ def report(
 ) -> Solution:
     """Solve the problem, unless a `solution` is given, and write its report.
 
-    `time_limit` covers all of it. At the limit, or on Ctrl-C, the page has what was found so far.
-    `confidence` and `clock` are as for `solve`.
+    Parameters
+    ----------
+    problem : Problem
+    path : str or Path
+        Of the page.
+    time_limit : float, optional
+        Seconds for all of it. At the limit, or on Ctrl-C, the page has what was found so far.
+    rules : int, optional
+        Report, and return, a policy of at most so many plain rules. Without it, the page of a
+        problem with factors still leads with up to five.
+    solution : Solution, optional
+    budget, confidence, executor, clock
+        As for `solve`.
     """
+    check_rules_wanted(problem, rules)
     check_writable(path)
     seconds = min(seconds_for(problem, time_limit), (clock or Deadline()).remaining)
     drawing = DRAWING_SECONDS * (1 + remembers(problem))
@@ -62,8 +79,14 @@ def report(
             time_limit=time_limit,
             confidence=confidence,
             executor=executor,
-            clock=deadline.part(0.45),
+            clock=deadline.part(0.45 if rules is None else 0.3),
         )
+        table = plain = solution
+        if rules is not None:
+            solution = plain = ruled(table, rules, 1e-4, deadline.part(0.35, _RULE_SECONDS))
+        elif problem.factors and not solution.rules and not remembers(problem):
+            with suppress(InputError):  # past a size limit, the page goes without
+                plain = ruled(table, _USUAL_RULES, 1e-4, deadline.part(0.2, _RULE_SECONDS / 3))
         long_run = quick_long_run_share(solution, deadline)
         averages = on_typical_averages(solution, deadline.part(0.1))
         memory = on_memory(solution, deadline.part(0.15))
@@ -71,22 +94,12 @@ def report(
         doubt: list[str] = []
         if problem.counts is not None and solution.policy is not None:
             _, doubt = uncertainty_or_reason(solution, executor=executor, clock=deadline.part(0.4))
-        margin = margin_of(solution)
-        steps = np.linspace(0, 1, 6 if seconds < np.inf else 11 if margin else 21).round(6)
-        curve = Frontier(problem, (solution,))
-        if not deadline.passed:
-            curve = frontier(
-                problem,
-                sorted(set(steps.tolist()) - {solution.budget}),
-                time_limit,
-                confidence=margin.confidence if margin else confidence,
-                executor=executor,
-                clock=deadline.part(0.9),
-            ).including(solution, deadline)
+        curve = fine_curve(table, deadline, executor)
         notes = [" ".join(memory), " ".join(averages)]
-        write_text(
-            path, _page(solution, curve, references, long_run=long_run, notes=notes, doubt=doubt)
+        page = _page(
+            solution, curve, references, plain=plain, long_run=long_run, notes=notes, doubt=doubt
         )
+        write_text(path, page)
     return solution
 
 
@@ -104,6 +117,7 @@ def _page(
     curve: Frontier,
     references: Mapping[str, Baseline],
     *,
+    plain: Solution,
     long_run: float | None,
     notes: list[str],
     doubt: list[str],
@@ -113,6 +127,10 @@ def _page(
         "name": problem.name,
         "answer": [*_answer(solution, references), *notes],
         "doubt": doubt,
+        "rules": plain.rules,
+        "rules_note": plain.rules and worth_of_rules(plain),
+        "rules_apart": plain is not solution,
+        "price": solution.price and f"{solution.price:.3g}",
         "plot": _svg(frontier_plot(curve, references, solution)),
         "curve": curve.listing(),
         "baselines": baseline_rows(references, problem),
@@ -185,7 +203,8 @@ def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]
             more = (
                 f"One more percentage point of budget would {'save' if minimise else 'add'} "
                 f"about {abs(solution.marginal_value) / 100:.3g}{unit}, "
-                f"so a further ask is worth it if it costs under {solution.price:.3g}."
+                f"so a further ask is worth it if it costs under {solution.price:.3g}, its "
+                "break-even price."
             )
     margin = margin_of(solution) if solution.usage else None
     return [text, f"Margin: {margin}." if margin else "", verdict(solution), more]

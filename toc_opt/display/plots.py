@@ -12,6 +12,7 @@ from toc_opt.answers.comparison import Comparison
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
+from toc_opt.arrays import FloatArray
 from toc_opt.display.usage import value_heading
 from toc_opt.files import PICTURES, PathLike, atomic, check_writable
 from toc_opt.policies.describe import MemoryGraph
@@ -57,6 +58,10 @@ def save_plot(figure: Figure, path: PathLike) -> None:
         figure.savefig(scratch, dpi=120)
 
 
+def _outside(value: float, values: FloatArray) -> float:
+    return float(max(values.min() - value, value - values.max()))
+
+
 def frontier_plot(
     curve: Frontier, baselines: Mapping[str, Baseline] | None = None, chosen: Solution | None = None
 ) -> Figure:
@@ -76,17 +81,17 @@ def frontier_plot(
         axes.fill_between(
             budget, value, bound, color=_BLUE, alpha=0.15, linewidth=0, label="gap up to the bound"
         )
-    humans = cycle(_HUMAN_COLOURS)
+    humans, reached = cycle(_HUMAN_COLOURS), value[np.isfinite(value)]
     for name, baseline in (baselines or {}).items():
         colour, dashes = _BASELINE_STYLES.get(name) or (next(humans), ":")
-        if baseline.value is not None:
-            axes.axhline(
-                baseline.value,
-                color=colour,
-                linestyle=dashes,
-                linewidth=1.2,
-                label=f"{_plain(name)}: {baseline.value:.5g}" + " (cut short)" * baseline.cut_short,
-            )
+        if baseline.value is None:
+            continue
+        label = f"{_plain(name)}: {baseline.value:.5g}" + " (cut short)" * baseline.cut_short
+        # A baseline that is far from the curve would flatten it.
+        if len(reached) and 0 < np.ptp(reached) < 2 * _outside(baseline.value, reached):
+            axes.plot([], [], linestyle="", label=f"{label} (off the scale)")
+        else:
+            axes.axhline(baseline.value, color=colour, linestyle=dashes, linewidth=1.2, label=label)
     if chosen is not None and chosen.value is not None:
         axes.plot(
             chosen.budget,

@@ -1,6 +1,6 @@
 """What a solution means, in the words that the terminal and the report share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toc_opt.answers.references import Baseline
@@ -35,7 +35,7 @@ def verdict(solution: Solution) -> str:
         if solution.least_budget is None:
             return text + " No budget was found that would do."
         return text + f" The least budget that would do is {shown(solution.least_budget)}."
-    why = _STOPS.get(solution.stop, "")
+    why = "" if solution.stop == "local_optimum" and solution.rules else _STOPS.get(solution.stop, "")
     if solution.policy is None:
         return f"No policy within the rules was found. {why} {solution.message}".strip()
     if solution.gap is None:
@@ -43,6 +43,21 @@ def verdict(solution: Solution) -> str:
     return (
         f"Not proved optimal: {solution.scope} can be at most {percent(solution.gap)} better. {why}"
     ).strip()
+
+
+def numbered(rules: Sequence[str]) -> list[str]:
+    return [f"{number}. {rule}" for number, rule in enumerate(rules, 1)]
+
+
+def worth_of_rules(solution: Solution) -> str:
+    """Return how to read a policy of plain rules, and what it gives up."""
+    assert solution.evaluation and solution.given_up is not None
+    problem, lost = solution.problem, solution.evaluation.yardstick.gap(solution.given_up)
+    text = "The first rule that fits applies. " * (len(solution.rules) > 1)
+    text += f"This policy {'costs' if problem.minimise else 'earns'} {shown(solution.value)}"
+    if lost <= 1e-9:
+        return f"{text}, as the best table found does."
+    return f"{text}, and gives up {solution.given_up:.3g} ({percent(lost)}) against the best table found."
 
 
 def _note(solution: Solution) -> str:
@@ -75,7 +90,7 @@ def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]
         facts |= limit_facts(solution.problem, evaluation, solution.prices)
     if solution.usage:
         facts["margin"] = margin_of(solution)
-    facts["given up to be deterministic"] = solution.given_up
+    facts["given up to be deterministic"] = None if solution.rules else solution.given_up
     if "rank" in solution.details:
         flat = (
             "flat: the policy was read from it"

@@ -6,18 +6,15 @@ tables also say what follows an action against the advice. Those cells enter onl
 action's mean over advice, so they are set to whatever makes that mean the one observed.
 """
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from toc_opt.answers.references import fixed_asking
 from toc_opt.arrays import BoolArray, FloatArray, Sparse, ratio, row_sums, scale_rows
 from toc_opt.core.queries import NOBODY
 from toc_opt.learning.counts import UNSEEN_ALONE, Counts
 from toc_opt.learning.fitting import TRACE, Fitter, shares
-from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import CostLimit, Rules
 from toc_opt.tables.table import Labels
 
@@ -127,13 +124,3 @@ class HandoverFitter(Fitter):
         source = group + len(chance) * obeyed.ravel()
         moves = sparse.vstack([rest, ask_moves], format="csr")[source]
         return draw, moves, np.append(rest_reward, ask_reward)[source].reshape(-1, actions)
-
-
-def never_asking(problem: Problem) -> Problem | None:
-    """Return `problem` with no asks, and still without the actions that its log cannot judge."""
-    silent = fixed_asking(problem, "never_ask")
-    unseen = tuple(limit for limit in problem.rules.limits if limit.name == UNSEEN_ALONE)
-    if silent is None or not unseen:
-        return silent
-    others = tuple(limit for limit in silent.rules.limits if limit.name != UNSEEN_ALONE)
-    return replace(silent, rules=replace(silent.rules, limits=others + unseen))

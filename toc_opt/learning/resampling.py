@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.references import fixed_asking
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import solve_within
 from toc_opt.arrays import FloatArray
@@ -22,7 +23,7 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.learning.counts import Counts
 from toc_opt.learning.fitting import Fitter
-from toc_opt.learning.handover import HandoverFitter, never_asking
+from toc_opt.learning.handover import HandoverFitter
 from toc_opt.learning.margins import margin_of, tightened
 from toc_opt.parallel import results_in_order
 from toc_opt.policies.evaluation import evaluate
@@ -187,7 +188,7 @@ class _Chosen:
 
 
 def _best_alone(problem: Problem, deadline: Deadline) -> Policy | None:
-    silent = never_asking(problem)
+    silent = fixed_asking(problem, "never_ask")
     return None if silent is None else quick_solution(silent, 1.0, deadline).policy
 
 

@@ -16,7 +16,7 @@ from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.constraints import asks
 from toc_opt.problems.problem import Problem
 from toc_opt.sampling import Interval, mean_interval, steps_to_run
-from toc_opt.tables.table import Table
+from toc_opt.tables.table import Labels, Table, fold
 
 _TRIAL_EPISODES = 200
 _LONG_RUN_STEPS = 1000
@@ -168,8 +168,25 @@ def simulate(
         overruns=run.overruns,
         steps=run.steps,
         cut_short=run.cut_short,
-        log=run.log,
+        log=None if run.log is None else _by_factor(problem, run.log),
     )
+
+
+def _by_factor(problem: Problem, log: Table) -> Table:
+    """Return the log with columns for each factor. `next_state` then names only terminal states."""
+    if not problem.factors or any(fold(name) == "episode" for name in problem.factors.names):
+        return log
+    labels: dict[str, Labels] = {}
+    for column, cells in log.labels.items():
+        if column not in ("state", "next_state"):
+            labels[column] = cells
+            continue
+        state, prefix = cells.positions(problem.states), column.removesuffix("state")
+        for name, part in problem.state_columns.items():
+            labels[prefix + name] = Labels(np.append(part.codes + 1, 0)[state], ("", *part.names))
+        if prefix and problem.terminal:
+            labels[column] = Labels(cells.positions(problem.terminal) + 1, ("", *problem.terminal))
+    return Table(log.name, labels, log.numbers)
 
 
 def _cut_off(exact: Evaluation, run: Episodes, stream: Stream) -> float:

@@ -19,7 +19,8 @@ def checked_number(name: str, value: Any, low: float = -math.inf, high: float = 
     return float(value)
 
 
-def _check_count(name: str, value: Any, least: int) -> None:
+def check_count(name: str, value: Any, least: int) -> None:
+    """Refuse anything but None or a whole number of at least `least`."""
     whole = isinstance(value, Integral) and not isinstance(value, bool)
     if value is not None and not (whole and value >= least):
         raise InputError(f"{name} is {value!r}; expected a whole number, at least {least}")
@@ -31,8 +32,8 @@ def _check_switch(name: str, value: Any) -> None:
 
 
 def _check_cap(where: str, cap: Any, every: Any) -> None:
-    _check_count(f"{where}cap", cap, 0)
-    _check_count(f"{where}cap_every", every, 1)
+    check_count(f"{where}cap", cap, 0)
+    check_count(f"{where}cap_every", every, 1)
     if cap is None and every is not None:
         raise InputError(
             f"{where}cap_every needs cap, the most asks in each block of {every} steps"
@@ -143,9 +144,9 @@ class Rules:
             checked_number("budget", self.budget, 0, 1)
         if self.max_asks is not None:
             checked_number("max_asks", self.max_asks, 0)
-        _check_count("horizon", self.horizon, 1)
+        check_count("horizon", self.horizon, 1)
         _check_cap("", self.cap, self.cap_every)
-        _check_count("max_memory", self.max_memory, 1)
+        check_count("max_memory", self.max_memory, 1)
         for name in ("obey", "deterministic", "average", "memory"):
             _check_switch(name, getattr(self, name))
         if self.average and self.horizon is not None:
