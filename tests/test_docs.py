@@ -60,9 +60,10 @@ def test_links_lead_somewhere_and_the_api_page_is_complete():
     assert set(dir(toc_opt)) <= set(listed)
 
 
-@pytest.mark.parametrize(
-    "suite", ["profiles", "proofs", "fresh", "constraints", "million", "coverage", "logs", "triage"]
-)
+SUITES = sorted({path.stem for path in ROOT.glob("solvers/suites/*.py")} - {"__init__", "measure"})
+
+
+@pytest.mark.parametrize("suite", SUITES)
 def test_each_benchmark_suite_runs(suite, tmp_path):
     command = [
         sys.executable,

@@ -61,9 +61,15 @@ def _check_order(program: Program, point: FloatArray) -> None:
 def solution_from(formulation: Formulation, solved: Any) -> Solution:
     """Return the checked solution in a solved Pyomo or CVXPY model, or in a solver's values.
 
-    Values are a dict or a pandas Series keyed by the names in the exported file, or a vector in
-    the formulation's order. The policy is held to the problem's own rules and evaluated exactly.
-    It has no bound, since the model may have been changed.
+    The policy is held to the problem's own rules and evaluated exactly. It has no bound, since the
+    model may have been changed.
+
+    Parameters
+    ----------
+    formulation : Formulation
+    solved : Pyomo model, CVXPY view, mapping or array
+        Values are a dict or a pandas Series keyed by the names in the exported file, or a vector in
+        the formulation's order.
     """
     program, ordered = formulation.program, False
     if hasattr(solved, "component"):

@@ -30,7 +30,13 @@ _SETTINGS = ("name", "discount", "window", "budget")
 
 
 def load_elicitation(path: PathLike) -> Elicitation:
-    """Read an elicitation file."""
+    """Read an elicitation file.
+
+    Parameters
+    ----------
+    path : str or Path
+        Of the TOML file.
+    """
     document = read_document(path)
     if "human" in document:
         raise InputError(

@@ -156,7 +156,15 @@ def elicit(
 ) -> Elicited:
     """Return the best policy of actions and queries found within `time_limit`, by default 60 s.
 
-    A `budget` on queries per step, by default the problem's, needs noise-free queries.
+    Parameters
+    ----------
+    problem : Elicitation
+    budget : float, optional
+        On queries per step; by default the problem's. It needs noise-free queries.
+    time_limit : float, optional
+        In seconds.
+    gap : float
+        The relative gap at which a policy is optimal.
     """
     budget = problem.budget if budget is None else checked_number("budget", budget, 0)
     deadline, gap = Deadline(finite_seconds(time_limit)), checked_number("gap", gap, 0)

@@ -35,7 +35,14 @@ _SEPARATOR = re.compile(r"[,;](?!\S)")
 
 
 def load_pomdp(path: PathLike, discount: float | None = None) -> Pomdp:
-    """Read a ``.pomdp`` file, with another discount if one is given."""
+    """Read a ``.pomdp`` file, with another discount if one is given.
+
+    Parameters
+    ----------
+    path : str or Path
+    discount : float, optional
+        In place of the file's.
+    """
     return _Parser(read_text(path), Path(path)).pomdp(discount)
 
 
@@ -341,7 +348,13 @@ def _names(labels: tuple[str, ...]) -> list[str]:
 
 
 def save_pomdp(pomdp: Pomdp, path: PathLike) -> None:
-    """Write a ``.pomdp`` file, with each reward as its expectation."""
+    """Write a ``.pomdp`` file, with each reward as its expectation.
+
+    Parameters
+    ----------
+    pomdp : Pomdp
+    path : str or Path
+    """
     ends = any(np.abs(move.sum(axis=1) - 1).max() > 1e-9 for move in pomdp.transition)
     if pomdp.queries or pomdp.first is not None or pomdp.forbidden is not None or ends:
         raise UnsuitableError(

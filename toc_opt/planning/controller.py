@@ -195,7 +195,17 @@ def simulate_controller(
     steps: int | None = None,
     seed: int = 0,
 ) -> tuple[Interval, FloatArray]:
-    """Return the controller's value as estimated from seeded episodes, and each one's return."""
+    """Return the controller's value as estimated from seeded episodes, and each one's return.
+
+    Parameters
+    ----------
+    pomdp : Pomdp
+    controller : Controller
+    episodes : int
+    steps : int, optional
+        The most in an episode; by default enough that the rest adds next to nothing.
+    seed : int
+    """
     steps, random, size = (
         steps_to_run(pomdp.discount, episodes, steps),
         np.random.default_rng(seed),

@@ -67,6 +67,10 @@ def diagnose(problem: Problem) -> Diagnosis:
     """Return the diagnosis of a problem's environment. Its rules play no part.
 
     With several humans, the counterfactual agent is one that asks any of them at each step.
+
+    Parameters
+    ----------
+    problem : Problem
     """
     rules = problem.rules
     plain = Rules(forbidden=rules.forbidden, horizon=rules.horizon, average=rules.average)

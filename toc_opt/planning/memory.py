@@ -70,6 +70,11 @@ def to_pomdp(problem: Problem, agent: str = "choose") -> Pomdp:
     It sees ``state``, or ``state|advice`` where it asks. For the agent that chooses, ``(ask)`` is a
     query that can be made once a step, at the problem's cost per ask; budgets play no part. With
     several humans those are ``state|human|advice`` and ``(ask human)``.
+
+    Parameters
+    ----------
+    problem : Problem
+    agent : {"choose", "never", "always"}
     """
     return pomdp_for(problem, agent, agent_core(problem, agent))
 

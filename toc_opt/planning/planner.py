@@ -76,8 +76,20 @@ def plan(
 ) -> Plan:
     """Return the best controller found within `time_limit` seconds, by default 60.
 
-    For a problem, `agent` is "never", "always" or "choose", as in `to_pomdp`. The `method` is
-    "exact" (incremental pruning), "point-based", or "auto", which tries the first if small.
+    Parameters
+    ----------
+    model : Pomdp or Problem
+    time_limit : float, optional
+    gap : float
+        The relative gap at which a controller is optimal.
+    agent : {"choose", "never", "always"}
+        For a problem, when it asks, as in `to_pomdp`.
+    method : {"auto", "exact", "point-based"}
+        "exact" is incremental pruning, which "auto" tries first on a small model.
+    seed : int
+        For the beliefs that are sampled.
+    progress : callable, optional
+        Called with a `Progress` as value and bound improve.
     """
     seconds = finite_seconds(time_limit)
     deadline = Deadline(seconds, progress, model.sign)

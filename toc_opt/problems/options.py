@@ -44,6 +44,8 @@ def with_rules(problem: Problem, **options: Any) -> Problem:
     Parameters
     ----------
     problem : Problem
+    **options
+        Any of those below.
     budget : float
         The largest share of steps with an ask.
     ask_cost : float, mapping from state to cost, or table (state, cost)

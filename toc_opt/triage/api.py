@@ -123,7 +123,14 @@ def _check_enough(job: Job, terms: Terms, past: Cases) -> None:
 
 
 def report(rule: Rule, path: PathLike) -> None:
-    """Write a freshly fitted rule's held-out costs as one HTML page."""
+    """Write a freshly fitted rule's held-out costs as one HTML page.
+
+    Parameters
+    ----------
+    rule : Rule
+        From `fit`; one that was loaded has no held-out costs.
+    path : str or Path
+    """
     from toc_opt.display.triage_page import write_page
 
     if rule.held_out is None:
@@ -141,6 +148,10 @@ def example(name: str = "cases") -> Any:
     """Return the example's "cases", "costs" or "new" cases as a data frame.
 
     The cases are from Davidson, Warmsley, Macy and Weber (2017); see ``example/SOURCE.md``.
+
+    Parameters
+    ----------
+    name : {"cases", "costs", "new"}
     """
     import io
 
