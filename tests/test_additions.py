@@ -201,3 +201,27 @@ def test_a_stranger_is_refused():
     for stranger in (pyo.ConcreteModel(), cp.Problem(cp.Maximize(cp.Variable())), str(PUMP)):
         with pytest.raises(toc_opt.InputError, match="to_"):
             solve(stranger)
+
+
+def test_an_addition_to_a_model_with_memory_must_treat_its_values_alike():
+    problem = toc_opt.with_rules(case("sticky-2x2"), max_memory=2)
+    formulation = toc_opt.formulate(problem, 0.5)
+    model = toc_opt.to_pyomo(formulation)
+    model.mine = pyo.Constraint(expr=sum(model.advised.values()) <= 1)
+    solution = solve(model, time_limit=1, gap=0.1)
+    assert solution.usage["at_most[mine]"][0] == pytest.approx(solution.evaluation.asks)
+    assert solution.evaluation.asks <= 1 + 1e-9
+    model.one = pyo.Constraint(expr=next(iter(model.alone.values())) <= 1)
+    with pytest.raises(toc_opt.UnsuitableError, match=r"'one'.*memory value"):
+        solve(model)
+
+
+@pytest.mark.parametrize("kind, backend", [("fresh", "cvxpy:CLARABEL"), ("advice", "scip")])
+def test_a_limit_that_must_hold_exactly_is_met_from_an_inexact_solver(kind, backend):
+    made = wide(2, kind, states=3)[0]
+    made.options["limits"] = {
+        "x": {"table": [{"action": 0, "cost": 1}], "at_most": 4, "at_least": 4}
+    }
+    solution = solve(made.problem(), 0.5, backend)
+    assert solution.status == "optimal"
+    assert min(made.judge_policy(solution.policy, 0.5).slack.values()) >= -1e-11

@@ -114,4 +114,4 @@ def in_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> S
     if found is None or ruled.evaluation is None:
         return ruled
     given_up = max(solution.evaluation.reward - ruled.evaluation.reward, 0.0)
-    return replace(ruled, details={**solution.details, "rules": _sentences(found)}, given_up=given_up)
+    return replace(ruled, details=solution.details, rules=_sentences(found), given_up=given_up)

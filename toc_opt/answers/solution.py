@@ -52,7 +52,10 @@ class Solution:
     conflict, least_budget
         When infeasible: rules proved to conflict, and the least budget if one is proved to do.
     given_up : float
-        For a deterministic policy, how much more the best randomised policy found is worth.
+        For plain rules, how much more the best table found is worth. For another deterministic
+        policy, how much more the best randomised one is.
+    rules : tuple of str
+        Where plain rules were asked for, the policy in words. The first that fits applies.
     table : PolicyTable
         The policy of the reduced problem, for another solve to start from.
     """
@@ -78,6 +81,7 @@ class Solution:
     conflict: tuple[str, ...] = ()
     least_budget: float | None = None
     given_up: float | None = None
+    rules: tuple[str, ...] = ()
     table: PolicyTable | None = None
 
     @property
@@ -171,6 +175,7 @@ class Solution:
             name: {"used": used, "limit": limit, "price": self.prices.get(name)}
             for name, (used, limit) in self.usage.items()
         }
+        data["rules"] = list(self.rules)
         data["shares"] = self.evaluation and self.evaluation.shares
         data |= {"conflict": list(self.conflict), "details": dict(self.details)}
         return data | (policy_document(self.policy) if policy and self.policy else {"policy": None})

@@ -35,7 +35,9 @@ def verdict(solution: Solution) -> str:
         if solution.least_budget is None:
             return text + " No budget was found that would do."
         return text + f" The least budget that would do is {shown(solution.least_budget)}."
-    why = "" if solution.stop == "local_optimum" and solution.rules else _STOPS.get(solution.stop, "")
+    why = (
+        "" if solution.stop == "local_optimum" and solution.rules else _STOPS.get(solution.stop, "")
+    )
     if solution.policy is None:
         return f"No policy within the rules was found. {why} {solution.message}".strip()
     if solution.gap is None:
@@ -57,7 +59,8 @@ def worth_of_rules(solution: Solution) -> str:
     text += f"This policy {'costs' if problem.minimise else 'earns'} {shown(solution.value)}"
     if lost <= 1e-9:
         return f"{text}, as the best table found does."
-    return f"{text}, and gives up {solution.given_up:.3g} ({percent(lost)}) against the best table found."
+    loss = f"{solution.given_up:.3g} ({percent(lost)})"
+    return f"{text}, and gives up {loss} against the best table found."
 
 
 def _note(solution: Solution) -> str:

@@ -177,7 +177,7 @@ class _Reader:
         if not np.allclose(table[key], own, rtol=1e-12, atol=0):
             raise unreadable(
                 f"the constraint {name!r}",
-                "it treats a state differently by step, or by the asks made so far",
+                "it treats a state differently by step, by the asks so far or by memory value",
             )
         # What no policy comes to is given a neighbour's cost, so that nothing seems to be hidden.
         usual = np.nan_to_num(np.fmax.reduce(table, axis=1, keepdims=True))

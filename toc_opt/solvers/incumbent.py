@@ -182,9 +182,12 @@ class Incumbent:
         if excess <= _ROUNDING:
             return evaluation
         from toc_opt.solvers.local.ascent import Ascent
+        from toc_opt.solvers.restoring import restored
 
+        if excess < 1e-3 and self._excess(near := restored(evaluation)) <= _ROUNDING:
+            return near
         moved = Ascent(core, Deadline(1.0)).climb(table, min(1.0, 1e3 * excess), np.inf)
-        evaluation = Evaluation(core, moved or table)
+        evaluation = restored(Evaluation(core, moved or table))
         return evaluation if self._excess(evaluation) <= _ROUNDING else None
 
     def _with_fewer_asks(self, over: Evaluation, where: BoolArray) -> Evaluation | None:
