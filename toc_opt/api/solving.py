@@ -112,7 +112,7 @@ def solve(
             solution = search.solution(budget, solver, first)
         if rules is None:
             return solution
-        return ruled(solution, rules, gap, deadline.part(0.9, solving.finite_seconds(time_limit)))
+        return ruled(solution, rules, gap, deadline.part(0.9, solving.NONCONVEX_SECONDS))
 
 
 def check_rules_wanted(problem: Problem, rules: int | None, backend: str = "auto") -> None:

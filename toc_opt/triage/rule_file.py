@@ -55,6 +55,7 @@ def load(path: PathLike, *, estimator: Any = None) -> Rule:
 
     Parameters
     ----------
+    path : str or Path
     estimator : optional
         If the rule was fitted with your own estimator: `rule.estimator`, which the file leaves out.
     """
