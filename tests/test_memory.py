@@ -231,6 +231,12 @@ def test_the_report_draws_a_small_memory(trap, tmp_path):
     assert "then m1" in page
 
 
+def test_no_ask_is_made_only_to_be_ignored(trap):
+    for rules in trap.policy.to_dict()["rules"].values():
+        for rule in (rule for rule in rules.values() if rule["ask"]["human"] == 1):
+            assert len(set(map(str, rule["advised"]["human"].values()))) > 1
+
+
 def test_an_agent_resumes_from_a_snapshot_and_survives_the_impossible():
     problem = toc_opt.with_rules(toc_opt.load(PUMP), cap=2, cap_every=4)
     policy, random = toc_opt.solve(problem, gap=1e-2, memory=True).policy, np.random.default_rng(0)

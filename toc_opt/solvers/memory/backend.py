@@ -50,6 +50,16 @@ def _limited(search: Search, most: int, deadline: Deadline) -> MemoryTable | Non
     return best.table if best and best.totals[0] > floor else None
 
 
+def _thrifty(search: Search, table: MemoryTable) -> MemoryTable:
+    """Return the table without asks whose advice it ignores, unless a rule needs them."""
+    core = search.core
+    if (fewer := table.without_ignored_asks(core)) is table:
+        return table
+    before, after = (Worth(core, x).totals for x in (table, fewer))
+    sound = search.mixer.within(after) and after[0] >= before[0] - search.allowance / 100
+    return fewer if sound else table
+
+
 def solve(task: Task) -> Answer:
     """Return the best policy found, and a bound on all policies."""
     task.settings.counts("memory")
@@ -63,6 +73,7 @@ def solve(task: Task) -> Answer:
         table = search.tidied(clock.part(0.5 if most is None else 0.1))
         if table and most is not None and len(table) > most:
             table = _limited(search, most, clock.part(0.85))
+        table = table and _thrifty(search, table)
     if search.closed:
         stop = "infeasible" if search.bound.value == -math.inf else "converged"
     barred = (search.core.open_query != core.open_query).any()  # then no price was sought

@@ -97,6 +97,21 @@ class MemoryTable:
             csr(rows.data, entry_rows(rows), target[then] * actions + action, shape),
         )
 
+    def without_ignored_asks(self, core: Core) -> "MemoryTable":
+        """Return the table that acts alone, in just the same way, where advice changes nothing."""
+        of_signal, width = core.queries.of_signal, self.choices.shape[1]
+        used = (self.ask[:, :, of_signal] > 0) & core.possible
+        sketch = (self.choices @ np.random.default_rng(0).random(width)).reshape(used.shape)
+        spread = np.where(used, sketch, 0).max(axis=2) - np.where(used, sketch, 1).min(axis=2)
+        allowed = (core.open_action <= core.open_action[:, [NOBODY]]).all(axis=(1, 2))
+        ignored = (spread < 1e-14) & (self.ask[:, :, NOBODY] < 1)
+        if not (ignored := ignored & allowed & core.open_query[:, NOBODY]).any():
+            return self
+        rows = np.arange(used.size).reshape(used.shape)
+        rows[:, :, NOBODY] += used.argmax(axis=2) * ignored
+        ask = np.where(ignored[..., None], np.eye(len(core.queries))[NOBODY], self.ask)
+        return MemoryTable(self.start, ask, self.choices[rows.ravel()])
+
     def policy(self, core: Core) -> Policy:
         """Return the policy in the core's labels. Where it may, it ignores advice not asked for."""
         (count, states, _), of_signal = self.ask.shape, core.queries.of_signal
