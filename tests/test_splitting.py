@@ -13,6 +13,8 @@ from toc_opt import synthetic
 from toc_opt.deadline import Deadline
 from toc_opt.models.lifting import Lifting, lifted_size
 from toc_opt.problems.problem import budgeted
+from toc_opt.solvers import global_search
+from toc_opt.solvers.bounds import splitting
 from toc_opt.solvers.bounds.splitting import BlockSdp, DenseSdp, Rlt
 
 RULES = sorted({*OPTIONS, *TEAM_OPTIONS} - {"deterministic"})
@@ -75,6 +77,21 @@ def test_a_large_relaxation_with_no_time_still_has_a_policy_and_a_bound(backend)
     solution = toc_opt.solve(case("sticky-8x3"), 0.3, backend, time_limit=0)
     assert solution.value <= 16.6431954
     assert solution.bound >= 16.6431887
+
+
+def test_rlt_turns_to_the_dual_by_copies_where_splitting_does_not_fit(monkeypatch):
+    monkeypatch.setattr(splitting, "MOST_ENTRIES", 0)
+    solution = toc_opt.solve(case("sticky-8x3"), 0.3, "rlt")
+    assert (solution.formulation, solution.details) == ("rlt", {})
+    assert 16.6431887 <= solution.bound <= 16.6431954 * 1.001
+
+
+def test_global_takes_the_bound_on_all_policies_where_it_has_no_other(monkeypatch):
+    monkeypatch.setattr(splitting, "MOST_ENTRIES", 0)
+    monkeypatch.setattr(global_search, "_MOST_LP_NONZEROS", 0)
+    solution = toc_opt.solve(case("latent-3x2"), 1, "global", time_limit=1)
+    assert "grid of beliefs" in solution.bound_source
+    assert solution.bound >= 12.7274284
 
 
 def test_splitting_proves_infeasibility():
