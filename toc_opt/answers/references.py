@@ -67,6 +67,7 @@ def baselines(
     work: dict[str, Callable[[], Baseline]] = {
         f"{human} alone": partial(_following, problem, query)
         for query, human in enumerate(problem.humans, 1)
+        if problem.has_human
     }
     work["random"] = partial(_following, problem, NOBODY)
     work["never ask"] = lambda: _best(fixed_asking(problem, "never_ask"), searches.part(0.5))

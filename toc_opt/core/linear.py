@@ -265,7 +265,7 @@ class Resolvent:
         if (place := self._order) is not None:
             rows = place[rows]
             offset = place[columns] - rows
-        if (width := np.abs(offset).max()) > _WIDEST_BAND:  # a grid fills in little
+        if (width := int(np.abs(offset).max())) > _WIDEST_BAND:  # a grid fills in little
             return self._factorised("COLAMD") if width**2 <= 9 * self.size else None
         direct = _band_solver(rows, offset, self.discount * self.chain.data, self.size)
         if direct is None or place is None:
