@@ -100,6 +100,7 @@ def test_a_simulation_that_is_cut_still_covers_the_exact_value(medical):
 def test_ctrl_c_ends_a_command_that_is_deep_in_compiled_code():
     code = (
         "import hashlib, os, signal, sys, threading, toc_opt.cli as cli\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job ignores it
         "def stuck(**_):\n"
         "    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()\n"
         "    hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)\n"
