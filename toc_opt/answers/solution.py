@@ -228,8 +228,11 @@ def checked(
     priced = (
         evaluation is not None and answer.prices is not None and len(answer.prices) == len(names)
     )
+    table = answer.table if policy else None
     if evaluation is not None:
         evaluation.lighten()
+        if answer.policy is None and problem.reduced.counter is None:
+            table = evaluation.table  # the same numbers, which need not be held twice
     return Solution(
         problem=problem,
         budget=budget,
@@ -251,5 +254,5 @@ def checked(
         seconds=deadline.elapsed,
         build_seconds=answer.build_seconds,
         history=tuple(deadline.history),
-        table=answer.table if policy else None,
+        table=table,
     )

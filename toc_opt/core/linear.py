@@ -199,8 +199,8 @@ class Resolvent:
             self._closed = self.discount < 1 and row_sums(self.chain).min() > 1 - 1e-14
         if self._closed and transposed and point.sum() > 0:
             point *= right.sum() / (1 - self.discount) / point.sum()
-        sizes: list[float] = []
-        while len(sizes) < 6 or sizes[-1] < sizes[-5] * _SLOW_RATE**4:
+        size, turn = np.inf, 0
+        while True:
             residual = matrix @ point
             residual *= self.discount
             residual += right
@@ -208,13 +208,16 @@ class Resolvent:
             point += residual
             if self._closed and not transposed:
                 point += residual.mean() * self.discount / (1 - self.discount)
-            if len(sizes) % 8 < 2:
+            if turn % 8 < 2:
                 goal = self._goal(right, point, tol)
-            # The sum of a local residual only falls once it has spread out, but its norm does.
-            sizes.append(float(np.sqrt(np.einsum("i,i", residual, residual))))
             if np.abs(residual, out=residual).sum() <= goal:
                 return True
-        return False
+            if turn % 4 == 1:
+                # The sum of a local residual only falls once it has spread out, but its norm does.
+                before, size = size, float(np.sqrt(np.einsum("i,i", residual, residual)))
+                if not size < before * _SLOW_RATE**4:
+                    return False
+            turn += 1
 
     def _krylov(self, matrix: Halves, right: FloatArray, point: FloatArray, tol: float) -> bool:
         """Improve `point` by restarted BiCGSTAB, judged by its true residual."""

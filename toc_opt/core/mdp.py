@@ -199,10 +199,6 @@ class Mdp:
         return entry_rows(self.cell_weights).astype(np.intp)
 
     @cached_property
-    def _entry_places(self) -> IntArray:
-        return self._entry_cells // len(self.signal_query)
-
-    @cached_property
     def possible(self) -> BoolArray:
         """Which signals can be heard at each place."""
         return np.asarray(self.belief @ self.says > 0)
@@ -280,13 +276,12 @@ class Mdp:
 
     def course(self, strategy: Strategy) -> Course:
         """Return what a strategy does."""
-        places, _, actions = self.shape
+        places, signals, actions = self.shape
         used, every = self.used(strategy).reshape(-1), self.cell_weights
-        entries = np.flatnonzero(used.take(self._entry_cells))
+        entries = np.flatnonzero(taken := used.take(self._entry_cells))
         rows = every.indices.take(entries) * actions
         rows += strategy.action.take(self._entry_cells.take(entries))
-        counts = np.bincount(self._entry_places.take(entries), minlength=places)
-        first = np.append(0, np.cumsum(counts)).astype(rows.dtype)
+        first = np.insert(np.cumsum(taken, dtype=rows.dtype), 0, 0).take(every.indptr[::signals])
         weights = sparse.csr_array(
             (every.data.take(entries), rows, first), shape=(places, self.moves.shape[0])
         )

@@ -71,6 +71,7 @@ BACKENDS = {
             "dp",
             "exact dynamic programming for fresh problems of any size",
             "priced.dp:solve",
+            needs="scipy",
             nonconvex=False,
         ),
         Backend(
