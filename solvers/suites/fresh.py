@@ -46,7 +46,7 @@ def _mdpsolver(problem: toc_opt.Problem) -> tuple[float, str]:
     """Return the least time for one unconstrained solve at its default tolerance, once loaded."""
     import mdpsolver
 
-    moves, shape = problem.transition @ problem.arrival, (*problem.reward.shape, -1)
+    moves, shape = problem.transition @ problem.core.arrival, (*problem.reward.shape, -1)
     data = {
         "rewards": problem.reward.tolist(),
         "tranMatProbs": moves.data.reshape(shape).tolist(),
