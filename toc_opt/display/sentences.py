@@ -114,6 +114,7 @@ def caveat(baseline: Baseline) -> str:
 
 def baseline_rows(references: Mapping[str, Baseline], problem: Problem) -> Listing:
     rows = [[name, shown(b.value), caveat(b)] for name, b in references.items()]
+    rows = [row for row in rows if problem.has_human or row[0] != "always ask"]
     note = "Baselines keep no cap or budget, and a human alone has no ask cost."
     unlike = problem.rules.cap is not None or bool(problem.rules.humans)
     return Listing(["baseline", value_heading(problem), ""], rows, note * unlike)

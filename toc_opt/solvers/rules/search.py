@@ -150,8 +150,12 @@ class RuleSearch:
             return None
         best, prices = Incumbent(seen), np.zeros(len(seen.rows))
         for start in self._starts(seen, rule, guide, gains):
-            ascent = Ascent(seen, deadline)
+            if deadline.passed and (best.evaluation or self.best):
+                break
             best.offer(start)
+            if deadline.passed:
+                continue
+            ascent = Ascent(seen, deadline)
             if best.offer(ascent.climb(start, tolerance=1e-6)) or not prices.any():
                 prices = ascent.prices
         if best.evaluation is not None:
@@ -184,12 +188,12 @@ class RuleSearch:
             guide, prices = Evaluation(self.core, self.best.table(self.core)), self.best.prices
 
 
-def _plainest(found: RuleList) -> RuleList:
+def _plainest(found: RuleList, deadline: Deadline) -> RuleList:
     """Return the list with as few random choices as cost nothing, and those in round figures."""
     seen, best = found.evaluation.core, Incumbent(found.evaluation.core)
     best.evaluation, allowance = found.evaluation, _WORTH_A_RULE * found.evaluation.yardstick.scale
     best.tidy()
-    for part in ("act", "ask"):
+    for part in (part for part in ("act", "ask") if not deadline.passed):
         assert best.table
         pure = getattr(best.table.likeliest(), part)
         best.offer(replace(best.table, **{part: pure}), allowance=allowance)
@@ -235,13 +239,13 @@ def best_rules(
     deadline: Deadline,
 ) -> RuleList | None:
     """Return the best list found of at most so many rules, given a good table and its prices."""
-    search, sizes = RuleSearch(guide.core, features), [1]
+    search, sizes, searching = RuleSearch(guide.core, features), [1], deadline.part(0.85)
     while sizes[-1] < min(most, len(guide.core.states)):
         sizes.append(min(max(sizes[-1] + 1, sizes[-1] * 5 // 4), most))
     for at, size in enumerate(sizes):
         with suppress(NoValueError):
-            search.improve(size, guide, prices, deadline.part(size / sum(sizes[at:])))
+            search.improve(size, guide, prices, searching.part(size / sum(sizes[at:])))
         best = search.best
-        if best and (deadline.passed or best.evaluation.gap(guide.reward) <= _WORTH_A_RULE):
+        if best and (searching.passed or best.evaluation.gap(guide.reward) <= _WORTH_A_RULE):
             break
-    return search.best and _shortest(_plainest(search.best), guide.core)
+    return search.best and _shortest(_plainest(search.best, deadline), guide.core)
