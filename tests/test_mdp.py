@@ -123,3 +123,15 @@ def test_a_rare_end_keeps_its_digits_and_a_hopeless_one_is_refused():
     assert steps(1e-12) == pytest.approx(2e12 - 1, rel=1e-13)
     with pytest.raises(LostDigitsError):
         steps(1e-16)
+
+
+def test_the_long_run_keeps_its_digits_where_two_parts_barely_meet():
+    from scipy import sparse
+
+    from toc_opt.core.long_run import LongRun
+
+    rare, pair = 1e-12, np.array([[0.3, 0.7], [0.7, 0.3]])
+    # Each half is left at its own rate, so the first has three quarters of the steps.
+    chain = np.kron([[1 - rare, rare], [3 * rare, 1 - 3 * rare]], pair)
+    shares = LongRun(sparse.csr_array(chain)).stationary
+    assert shares == pytest.approx([0.375, 0.375, 0.125, 0.125], rel=1e-12)

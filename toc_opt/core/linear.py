@@ -164,7 +164,29 @@ class Resolvent:
         self, start: FloatArray, guess: FloatArray | None = None, tolerance: float = EXACT
     ) -> FloatArray:
         """Return the discounted visits to each point, from the distribution `start`."""
-        return np.maximum(self._solve(start, True, guess, tolerance), 0.0)
+        point = self._solve(start, True, guess, tolerance)
+        for _ in range(8 * (self._leak is not None and tolerance <= EXACT)):
+            step = self._solve(start + self._net_inflow(point), True, None, 1e-9)
+            point = point + step
+            if np.abs(step).sum() <= 1e-14 * point.sum():
+                break
+        return np.maximum(point, 0.0)
+
+    def _net_inflow(self, visits: FloatArray) -> FloatArray:
+        """Return what flows into each point less what leaves it, with no loss to cancellation.
+
+        Each flow is split into a multiple of one unit, whose sums are exact, and a tiny rest.
+        """
+        assert self._leak is not None
+        rows, columns = entry_rows(self.chain), self.chain.indices
+        flow = self.discount * self.chain.data * visits[rows]
+        unit = 2.0 ** (np.frexp(np.abs(flow).sum())[1] - 50)
+        whole = np.round(flow / unit) * unit
+        coarse, fine = (
+            np.bincount(columns, part, self.size) - np.bincount(rows, part, self.size)
+            for part in (whole, flow - whole)
+        )
+        return np.asarray(coarse + fine - self._leak * visits)
 
     def _solve(
         self, right: FloatArray, transposed: bool, guess: FloatArray | None, tolerance: float

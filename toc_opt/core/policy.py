@@ -25,6 +25,14 @@ from toc_opt.tables.factors import NO_FACTORS, Factors, in_order, joined
 from toc_opt.tables.table import Labels, Table, fold
 
 
+def with_the_rest_alone(asks: FloatArray) -> FloatArray:
+    """Return (rule, query) chances in which nobody has what the humans leave, as in a file."""
+    asks = asks.copy()
+    total = row_sums(asks[:, NOBODY + 1 :])
+    asks[:, NOBODY] = np.where(total < 1 - 1e-14, 1 - total, 0)
+    return asks
+
+
 def _choices(act: FloatArray) -> Sparse:
     """Return the (rules, signals, actions) weights as a matrix with a column for each action."""
     entry = np.flatnonzero(act != 0).astype(np.int32)

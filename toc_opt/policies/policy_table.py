@@ -4,7 +4,7 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, row_sums, scale_rows
 from toc_opt.core.dynamics import check_size
-from toc_opt.core.policy import Policy
+from toc_opt.core.policy import Policy, with_the_rest_alone
 from toc_opt.core.queries import NOBODY, SOLE_HUMAN, Queries
 from toc_opt.errors import InputError
 from toc_opt.problems.indexing import TOLERANCE, repeated, rescaling
@@ -174,8 +174,7 @@ class _Reader:
             raise self._refusal(
                 int(total.argmax()), f"the asks in WHERE sum to {total.max():.10g}, over 1"
             )
-        asks[:, NOBODY] = np.where(total < 1 - 1e-14, 1 - total, 0)
-        return np.asarray(asks / np.maximum(total, 1)[:, None])
+        return with_the_rest_alone(asks / np.maximum(total, 1)[:, None])
 
     def policy(self) -> Policy:
         queries, actions, asks = self.queries, len(self.actions), self._asks()

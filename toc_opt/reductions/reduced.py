@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
-from toc_opt.core.policy import Policy
+from toc_opt.core.policy import Policy, with_the_rest_alone
 from toc_opt.reductions.counters import Cap, Counter, held_to
 from toc_opt.reductions.reaching import reachable_only, surely_ending
 from toc_opt.reductions.summing import summed_out
@@ -34,7 +34,8 @@ class Reduced:
         return cls(given, core, counter)
 
     def lift(self, policy: Policy) -> Policy:
-        """Return a policy of the reduced core as one of the given core."""
+        """Return a policy of the reduced core as one of the given core, just as a file holds it."""
+        policy = policy.but(asks=with_the_rest_alone(policy.asks))
         return self.counter.lift(policy, self.given) if self.counter else policy
 
     def policy(self, table: PolicyTable) -> Policy:

@@ -171,7 +171,7 @@ class Growth:
         heard *= np.where(self._visited.any(axis=1), 1.0, 1e4)[:, None, None]
         flow = heard * (self.now.table.ask + 0.1 * core.open_query)[..., core.queries.of_signal]
         cells = np.flatnonzero(flow)
-        cells = cells[np.argsort(self.random.exponential(size=len(cells)) / flow.flat[cells])]
+        cells = cells[np.argsort(-self.random.gumbel(size=len(cells)) - np.log(flow.flat[cells]))]
         cells = np.resize(cells[:count], min(count, len(cells) * actions))
         memory, state, signal = np.unravel_index(cells, flow.shape)
         action = backed_up(core, reward, values, self.beliefs)[1].flat[cells] % actions
