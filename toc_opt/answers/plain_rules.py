@@ -21,7 +21,7 @@ def _features(problem: Problem) -> list[Feature]:
     """Return what a rule may test, for each state of the reduced problem."""
     counter, states = problem.reduced.counter, len(problem.states)
     value, state = np.divmod(np.arange(len(problem.reduced.core.states)), states)
-    columns = problem.factors.columns(problem.states) or {"state": problem.core.states}
+    columns = problem.state_columns or {"state": problem.core.states}
     features = [Feature(name, labels[state]) for name, labels in columns.items()]
     for name, count in counter.counts.items() if counter else ():
         labels = Labels(count[value], tuple(map(str, range(count.max() + 1))))

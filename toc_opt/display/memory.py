@@ -18,9 +18,8 @@ def on_memory(solution: Solution, clock: Deadline) -> list[str]:
     """Return sentences for a table that might be taken for the best policy, and else none."""
     problem, budget, table = solution.problem, solution.budget, solution.evaluation
     core = problem.reduced.core
-    if table is None or core.fresh or remembers(problem) or solution.backend == "memory":
-        return []
-    if solution.rules:
+    has_memory = remembers(problem) or solution.backend == "memory"
+    if table is None or core.fresh or has_memory or solution.rules:
         return []
     remedy = "For the best of all policies, with a bound, set memory (--memory)."
     deadline, better = clock.part(1.0, _SECONDS), None

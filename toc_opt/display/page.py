@@ -1,15 +1,11 @@
 """The report: one HTML page that works offline."""
 
-import io
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from typing import Any
 
-import jinja2
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline, baselines
@@ -25,6 +21,7 @@ from toc_opt.display.bends import fine_curve
 from toc_opt.display.memory import on_memory
 from toc_opt.display.plots import DRAWING_SECONDS, MOST_DRAWN, frontier_plot, memory_plot
 from toc_opt.display.sentences import baseline_rows, figures, verdict, worth_of_rules
+from toc_opt.display.templates import rendered, svg
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.errors import InputError
 from toc_opt.files import PathLike, check_writable, write_text
@@ -103,15 +100,6 @@ def report(
     return solution
 
 
-def _svg(figure: Figure) -> str:
-    drawing = io.StringIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "toc-opt"}):
-        figure.savefig(
-            drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
-    return "<svg" + drawing.getvalue().partition("<svg")[2]
-
-
 def _page(
     solution: Solution,
     curve: Frontier,
@@ -131,7 +119,7 @@ def _page(
         "rules_note": plain.rules and worth_of_rules(plain),
         "rules_apart": plain is not solution,
         "price": solution.price and f"{solution.price:.3g}",
-        "plot": _svg(frontier_plot(curve, references, solution)),
+        "plot": svg(frontier_plot(curve, references, solution)),
         "curve": curve.listing(),
         "baselines": baseline_rows(references, problem),
         "proof": _proof(solution, long_run),
@@ -152,14 +140,8 @@ def _page(
         parts["memories"] = count = own_memories(solution.policy)
         if 1 < count <= MOST_DRAWN:
             graph = memory_graph(solution.policy, solution.evaluation)
-            parts["graph"], parts["links"] = _svg(memory_plot(graph)), graph.listing()
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("toc_opt.display", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("report.html").render(parts, percent=percent)
+            parts["graph"], parts["links"] = svg(memory_plot(graph)), graph.listing()
+    return rendered("report.html", **parts)
 
 
 def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]:

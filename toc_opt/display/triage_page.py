@@ -1,18 +1,15 @@
 """The triage report: one HTML page that works offline."""
 
-import io
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-import jinja2
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from toc_opt.display import triage_text
 from toc_opt.display.plots import _plain, canvas, legend
+from toc_opt.display.templates import rendered, svg
 from toc_opt.files import PathLike, check_writable, write_text
 from toc_opt.wording import Listing, percent
 
@@ -46,27 +43,16 @@ def write_page(held: "HeldOut", prices: Mapping[str, float], path: PathLike) -> 
     check_writable(path)
     budgets = {0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, held.terms.budget}
     curves = held.curve(sorted(budgets | ({0.75, 1.0} if held.terms.budget > 0.4 else set())))
-    drawing = io.StringIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "toc-opt"}):
-        _plot(held, curves).savefig(
-            drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
     rows = [
         [percent(budget), *(triage_text.with_interval(x[budget]) for x in curves.values())]
         for budget in next(iter(curves.values()))
     ]
-    loader = jinja2.PackageLoader("toc_opt.display", ".")
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    usual = loader.get_source(environment, "report.html")[0]
-    page = environment.get_template("triage.html").render(
-        style=re.findall("<style>.*?</style>", usual, re.DOTALL)[0],
-        table=environment.from_string(usual.partition("<!DOCTYPE")[0]).module.table,  # type: ignore[attr-defined]
+    page = rendered(
+        "triage.html",
         answer=triage_text.answer(held),
         doubt=triage_text.doubts(held),
         costs=triage_text.cost_rows(held),
-        plot="<svg" + drawing.getvalue().partition("<svg")[2],
+        plot=svg(_plot(held, curves)),
         curve=Listing(["budget", *curves], rows),
         overrides=triage_text.override_rows(held),
         usage=triage_text.usage_rows(held, prices),

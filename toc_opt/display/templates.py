@@ -1,0 +1,30 @@
+"""Filling in a page. Each template extends `base.html`, and users' text is escaped."""
+
+import io
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from toc_opt.wording import percent
+
+
+def svg(figure: Figure) -> str:
+    """Return a figure as an element of a page."""
+    drawing = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "toc-opt"}):
+        figure.savefig(
+            drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return "<svg" + drawing.getvalue().partition("<svg")[2]
+
+
+def rendered(template: str, **parts: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("toc_opt.display", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(parts, percent=percent)
