@@ -6,7 +6,7 @@ from scipy import sparse
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.core.linear import Resolvent
+from toc_opt.chains.resolvent import Resolvent
 
 
 @settings(max_examples=200)

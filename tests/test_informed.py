@@ -7,11 +7,11 @@ from scipy import sparse
 from toc_opt.core import informed
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.informed import InformedBound
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import GainingLoopError, optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
 
 STATE, QUERY = np.array([0, 1, 0, 2, 1, 0]), np.array([0, 1, 1])
 

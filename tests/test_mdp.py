@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from scipy import sparse
 
+from toc_opt.chains.resolvent import Resolvent
 from toc_opt.core.criteria import Criterion
-from toc_opt.core.linear import LostDigitsError, NoValueError, Resolvent
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import GainingLoopError, optimise
 from toc_opt.core.streams import Stream
+from toc_opt.errors import LostDigitsError, NoValueError
 
 
 def solved(move, reward, criterion):
@@ -128,7 +129,7 @@ def test_a_rare_end_keeps_its_digits_and_a_hopeless_one_is_refused():
 def test_the_long_run_keeps_its_digits_where_two_parts_barely_meet():
     from scipy import sparse
 
-    from toc_opt.core.long_run import LongRun
+    from toc_opt.chains.long_run import LongRun
 
     rare, pair = 1e-12, np.array([[0.3, 0.7], [0.7, 0.3]])
     # Each half is left at its own rate, so the first has three quarters of the steps.

@@ -17,6 +17,27 @@ class NotInstalledError(InputError):
     """Something optional is missing. The message says how to install it."""
 
 
+MOST_STEPS = 1e14
+"""A linear solve loses about log10(steps) of its sixteen digits."""
+
+
+class NoValueError(InputError):
+    """A policy's value does not exist, or cannot be computed."""
+
+
+class LostDigitsError(NoValueError):
+    """The chain takes so many steps that a linear solve has no digits left."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"the policy takes over {MOST_STEPS:.0e} steps to end or to settle, too many for its "
+            "value to be computed; lower the discount or set a horizon"
+        )
+
+    def __reduce__(self) -> tuple[type["LostDigitsError"], tuple[()]]:
+        return LostDigitsError, ()
+
+
 def missing_extra(what: str, extra: str) -> NotInstalledError:
     """Return the error for a feature whose extra is not installed."""
     return NotInstalledError(

@@ -12,16 +12,15 @@ import numpy as np
 from toc_opt.answers.solution import remembers
 from toc_opt.answers.solving import solve_within
 from toc_opt.arrays import FloatArray, normalised, one_hot
+from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
-from toc_opt.core.linear import NoValueError
-from toc_opt.core.long_run import LongRun
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy import Policy
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
-from toc_opt.errors import InputError
+from toc_opt.errors import InputError, NoValueError
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import Counter

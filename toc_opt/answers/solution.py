@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Progress, Stop
-from toc_opt.errors import InputError
+from toc_opt.errors import InputError, NoValueError
 from toc_opt.policies.breaches import breaches, usage
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.evaluation import evaluate

@@ -13,9 +13,9 @@ import numpy as np
 from toc_opt.arrays import typical
 from toc_opt.core.dynamics import Dynamics
 from toc_opt.core.gaps import RewardRange
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.streams import STEPS, Constraint, Row, Stream
+from toc_opt.errors import NoValueError
 
 
 class StepLimit(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from toc_opt.arrays import FloatArray, Sparse
-from toc_opt.core.linear import Resolvent
-from toc_opt.core.long_run import LongRun
+from toc_opt.chains.long_run import LongRun
+from toc_opt.chains.resolvent import Resolvent
 
 Chain: TypeAlias = Resolvent | LongRun
 """A policy's Markov chain, which gives `values` and `visits` under a criterion."""

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, row_sums
+from toc_opt.chains.graph import reachable
+from toc_opt.chains.resolvent import Halves
 from toc_opt.core.criteria import Criterion
-from toc_opt.core.graph import reachable
-from toc_opt.core.linear import Halves
 from toc_opt.core.mdp import Mdp, mixed_rows
 from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.errors import InputError, listing

@@ -8,15 +8,16 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, normalised, one_hot, row_sums, scale_rows
+from toc_opt.chains.graph import reachable
+from toc_opt.chains.long_run import LongRun
+from toc_opt.chains.resolvent import EXACT
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Chain
 from toc_opt.core.dynamics import Dynamics
 from toc_opt.core.gaps import Yardstick
-from toc_opt.core.graph import reachable
-from toc_opt.core.linear import EXACT, LostDigitsError, NoValueError
-from toc_opt.core.long_run import LongRun
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
+from toc_opt.errors import LostDigitsError, NoValueError
 
 
 class NeverEndsError(NoValueError):

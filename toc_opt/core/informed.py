@@ -23,11 +23,11 @@ from toc_opt.arrays import (
     one_hot,
     row_sums,
 )
-from toc_opt.core.linear import LostDigitsError, NoValueError
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import PRECISION, GainingLoopError, Optimum, optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
+from toc_opt.errors import LostDigitsError, NoValueError
 
 DOOMED = -1e200
 """Stands for minus infinity, the worth of a place from which no policy surely ends."""

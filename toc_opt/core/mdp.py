@@ -24,9 +24,9 @@ from toc_opt.arrays import (
     row_sums,
     scale_rows,
 )
+from toc_opt.chains.graph import ChoiceGraph, reachable
+from toc_opt.chains.resolvent import Halves
 from toc_opt.core.criteria import Chain, Criterion
-from toc_opt.core.graph import ChoiceGraph, reachable
-from toc_opt.core.linear import Halves
 from toc_opt.core.streams import Stream
 
 _MOST_EXTRA_ENTRIES = 5_000_000

@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from toc_opt.arrays import BoolArray, FloatArray, Sparse, ratio, scale_rows
+from toc_opt.chains.graph import reachable
+from toc_opt.chains.long_run import LongRun
+from toc_opt.chains.resolvent import EXACT
 from toc_opt.core.criteria import Chain
-from toc_opt.core.graph import reachable
-from toc_opt.core.linear import EXACT, LostDigitsError, NoValueError
-from toc_opt.core.long_run import LongRun
 from toc_opt.core.mdp import Backup, Course, Mdp, Payoff, Strategy, mixed_rows
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
+from toc_opt.errors import LostDigitsError, NoValueError
 
 PRECISION = 1e-9
 """The relative gap that counts as exact."""

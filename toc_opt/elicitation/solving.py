@@ -13,8 +13,8 @@ import numpy as np
 from toc_opt.answers.solution import Status
 from toc_opt.answers.solving import finite_seconds
 from toc_opt.arrays import FloatArray, IntArray, csr, ratio
+from toc_opt.chains.graph import reachable
 from toc_opt.core.criteria import Criterion
-from toc_opt.core.graph import reachable
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.streams import Stream

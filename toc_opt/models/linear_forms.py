@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import FloatArray, Sparse, csr, ratio
+from toc_opt.chains.graph import components
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.graph import components
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.choices import MakeColumns, Runs, ask_index, over_actions, per_action

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import FloatArray, Sparse
+from toc_opt.chains.graph import components
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.graph import components
 from toc_opt.core.streams import Stream
 from toc_opt.models.choices import Index, MakeColumns, Runs, over_actions, per_action, summing
 from toc_opt.models.program import Columns, Program, Rows

@@ -13,11 +13,10 @@ from toc_opt.answers.solving import finite_seconds
 from toc_opt.arrays import one_hot
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.informed import doomed
-from toc_opt.core.linear import LostDigitsError, NoValueError
 from toc_opt.core.policy_iteration import GainingLoopError, optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline, Progress, Stop
-from toc_opt.errors import UnsuitableError, unknown
+from toc_opt.errors import LostDigitsError, NoValueError, UnsuitableError, unknown
 from toc_opt.parallel import one_blas_thread
 from toc_opt.planning.controller import Controller, reactive_controller
 from toc_opt.planning.memory import agent_core, controller_of, pomdp_for

@@ -6,14 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, csr, entry_rows, one_hot, row_sums
+from toc_opt.chains.graph import reachable
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.graph import reachable
-from toc_opt.core.linear import LostDigitsError
 from toc_opt.core.policy import Policy
-from toc_opt.errors import InputError, suggestion, unknown
+from toc_opt.errors import InputError, LostDigitsError, suggestion, unknown
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import timed
 from toc_opt.reductions.memory import OVER, Product, with_memory

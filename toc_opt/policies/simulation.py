@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from toc_opt.arrays import FloatArray
+from toc_opt.chains.long_run import LongRun
 from toc_opt.core.evaluation import Evaluation
-from toc_opt.core.long_run import LongRun
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline

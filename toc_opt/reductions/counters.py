@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from toc_opt.arrays import BoolArray, IntArray, csr, entry_rows, scale_rows
+from toc_opt.chains.graph import reachable
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
-from toc_opt.core.graph import reachable
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream

@@ -10,10 +10,9 @@ import numpy as np
 
 from toc_opt.arrays import Sparse, csr, scale_rows
 from toc_opt.core.core import Core
-from toc_opt.core.linear import LostDigitsError, NoValueError
 from toc_opt.core.policy_iteration import GainingLoopError, optimise
 from toc_opt.core.streams import STEPS, Stream
-from toc_opt.errors import InputError
+from toc_opt.errors import InputError, LostDigitsError, NoValueError
 
 _FEW_STEPS = 1e6
 _FEW_SWEEPS = 100

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.arrays import FloatArray
+from toc_opt.chains.graph import closed_classes
+from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.graph import closed_classes
-from toc_opt.core.linear import NoValueError
-from toc_opt.core.long_run import LongRun
 from toc_opt.core.streams import Constraint, Stream
+from toc_opt.errors import NoValueError
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 

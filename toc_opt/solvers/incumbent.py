@@ -8,11 +8,11 @@ from toc_opt.arrays import BoolArray, FloatArray, normalised, one_hot
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import ask_gain, choice_values, completed
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
 from toc_opt.solvers.local.starts import as_if_fresh
 
 _NOISE = 1e-7

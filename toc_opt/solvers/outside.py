@@ -9,8 +9,8 @@ import numpy as np
 
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation
-from toc_opt.core.linear import NoValueError
 from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
 from toc_opt.models.catalogue import formulation_of
 from toc_opt.models.occupation import Formulation
 from toc_opt.parallel import one_blas_thread, results_in_order

@@ -15,11 +15,11 @@ import numpy as np
 from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
 from toc_opt.core.informed import InformedBound
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import Optimum, optimise
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
 from toc_opt.solvers.bounds import grid, informed
 from toc_opt.solvers.bounds.delayed import delayed_bounds, fits
 from toc_opt.solvers.priced.mixing import Mixer

@@ -16,9 +16,9 @@ from toc_opt.arrays import FloatArray, csr, typical
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
 from toc_opt.solvers.adapters import highs
 from toc_opt.solvers.local import improvement
 

@@ -13,9 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import FloatArray, ratio, row_sums
+from toc_opt.chains.resolvent import Resolvent
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.linear import Resolvent
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.adapters import highs

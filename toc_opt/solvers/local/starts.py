@@ -9,9 +9,9 @@ from scipy import sparse
 from toc_opt.arrays import one_hot
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.queries import NOBODY
+from toc_opt.errors import NoValueError
 
 
 def as_if_fresh(core: Core) -> Core:

@@ -11,8 +11,8 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray, normalised, ratio, row_sums, scale_rows
 from toc_opt.core.core import Core
-from toc_opt.core.linear import NoValueError
 from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
 from toc_opt.reductions.memory import FixedMemory
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.local.ascent import Ascent

@@ -8,10 +8,9 @@ import numpy as np
 from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.core.core import Core
 from toc_opt.core.informed import doomed
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.streams import priced
 from toc_opt.deadline import Deadline
-from toc_opt.errors import UnsuitableError
+from toc_opt.errors import NoValueError, UnsuitableError
 from toc_opt.solvers.memory.tables import MemoryTable
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
 from toc_opt.solvers.planner.dynamics import Dynamics

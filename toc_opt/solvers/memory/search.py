@@ -15,9 +15,9 @@ import numpy as np
 from toc_opt.arrays import FloatArray
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gaps import Yardstick
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
 from toc_opt.solvers.bounds.all_policies import (
     Bound,
     falling_bounds,

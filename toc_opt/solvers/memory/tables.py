@@ -17,9 +17,9 @@ from toc_opt.arrays import (
     one_hot,
     scale_rows,
 )
+from toc_opt.chains.graph import reachable
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import NeverEndsError, PolicyTable
-from toc_opt.core.graph import reachable
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.reductions.memory import memory_names

@@ -14,14 +14,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from toc_opt.arrays import FloatArray, IntArray, csr
+from toc_opt.chains.graph import reachable
 from toc_opt.core.criteria import Criterion
-from toc_opt.core.graph import reachable
 from toc_opt.core.informed import doomed
-from toc_opt.core.linear import LostDigitsError, NoValueError
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import GainingLoopError, Optimum, optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
+from toc_opt.errors import LostDigitsError, NoValueError
 from toc_opt.solvers.planner.blocks import OutOfTimeError
 from toc_opt.solvers.planner.lower import Lower
 from toc_opt.solvers.planner.upper import Upper

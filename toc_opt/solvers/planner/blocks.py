@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot, ranges
-from toc_opt.core.graph import components
+from toc_opt.chains.graph import components
 from toc_opt.core.informed import Arrivals
 from toc_opt.deadline import Deadline
 from toc_opt.errors import UnsuitableError

@@ -13,14 +13,15 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, row_sums, scale_rows
+from toc_opt.chains.graph import ChoiceGraph, reachable
+from toc_opt.chains.resolvent import Resolvent
 from toc_opt.core.criteria import Criterion
-from toc_opt.core.graph import ChoiceGraph, reachable
 from toc_opt.core.informed import DOOMED, doomed
-from toc_opt.core.linear import LostDigitsError, Resolvent
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
+from toc_opt.errors import LostDigitsError
 from toc_opt.solvers.planner.pomdp import Pomdp
 from toc_opt.solvers.planner.verdict import Measure
 

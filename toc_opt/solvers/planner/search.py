@@ -7,10 +7,9 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray
 from toc_opt.core.informed import doomed
-from toc_opt.core.linear import LostDigitsError
 from toc_opt.core.policy_iteration import GainingLoopError
 from toc_opt.deadline import Deadline
-from toc_opt.errors import UnsuitableError, listing
+from toc_opt.errors import LostDigitsError, UnsuitableError, listing
 from toc_opt.solvers.planner.belief_mdp import BeliefMdp
 from toc_opt.solvers.planner.blocks import Compiled
 from toc_opt.solvers.planner.lower import Lower

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from toc_opt.arrays import FloatArray, normalised, one_hot
+from toc_opt.chains.long_run import LongRun
+from toc_opt.chains.resolvent import EXACT
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Chain
 from toc_opt.core.evaluation import PolicyTable
-from toc_opt.core.linear import EXACT
-from toc_opt.core.long_run import LongRun
 from toc_opt.core.mdp import Course, Strategy
 from toc_opt.core.policy_iteration import GainingLoopError, Optimum, optimise
 from toc_opt.core.streams import Stream, priced

@@ -7,10 +7,10 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.policy_iteration import PRECISION
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
 from toc_opt.parallel import one_blas_thread
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.priced.columns import Mixture, Pricing

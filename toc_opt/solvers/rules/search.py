@@ -16,10 +16,10 @@ from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
-from toc_opt.core.linear import NoValueError
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.rules.conditions import Condition, Feature, Fitter, Gains, first_met

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import FloatArray, IntArray, Sparse, entry_rows, row_sums, typical
-from toc_opt.errors import InputError
+from toc_opt.errors import MOST_STEPS, LostDigitsError
 
 Direct = Callable[[FloatArray, bool], FloatArray]
 
@@ -21,24 +21,6 @@ _WIDEST_BAND = 60
 _SLOW_RATE = 0.8
 _WORTH_THREADS = 1_000_000
 _STEPS_WORTH_REFINING = 1e3
-_MOST_STEPS = 1e14
-
-
-class NoValueError(InputError):
-    """A policy's value does not exist, or cannot be computed."""
-
-
-class LostDigitsError(NoValueError):
-    """The chain takes so many steps that a linear solve has no digits left."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            f"the policy takes over {_MOST_STEPS:.0e} steps to end or to settle, too many for its "
-            "value to be computed; lower the discount or set a horizon"
-        )
-
-    def __reduce__(self) -> tuple[type["LostDigitsError"], tuple[()]]:
-        return LostDigitsError, ()
 
 
 class Halves:
@@ -121,7 +103,7 @@ class Resolvent:
     def _guard(self, leak: FloatArray) -> None:
         with np.errstate(all="ignore"):
             steps = self._solve(np.ones(self.size), False, None, 1e-3 / self.size)
-        if not 0.9 < steps.min() <= steps.max() < _MOST_STEPS:
+        if not 0.9 < steps.min() <= steps.max() < MOST_STEPS:
             raise LostDigitsError
         if steps.max() > _STEPS_WORTH_REFINING:
             self._leak = 1 - self.discount + self.discount * leak

@@ -3,8 +3,8 @@
 import numpy as np
 
 from toc_opt.arrays import FloatArray, Sparse, scale_rows
-from toc_opt.core.graph import closed_classes
-from toc_opt.core.linear import EXACT, Resolvent
+from toc_opt.chains.graph import closed_classes
+from toc_opt.chains.resolvent import EXACT, Resolvent
 
 
 class LongRun:
