@@ -8,7 +8,8 @@ from toc_opt.core import informed
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.informed import InformedBound
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.policy_iteration import GainingLoopError, optimise
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError

@@ -11,7 +11,8 @@ from scipy import sparse
 from toc_opt.chains.resolvent import Resolvent
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.policy_iteration import GainingLoopError, optimise
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.streams import Stream
 from toc_opt.errors import LostDigitsError, NoValueError
 

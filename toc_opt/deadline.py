@@ -21,6 +21,9 @@ Stop: TypeAlias = Literal[
 ]
 """Why a solver stopped, which says nothing on whether it has a point."""
 
+_PROMISED_SECONDS = 1.0
+_PROMISED_SHARE = 0.1
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -29,6 +32,13 @@ class Progress:
     seconds: float
     value: float | None
     bound: float | None
+
+
+@dataclass
+class _Interruption:
+    """When Ctrl-C came, if it has. A deadline and all its parts share one."""
+
+    time: float = math.inf
 
 
 class Deadline:
@@ -58,7 +68,7 @@ class Deadline:
         self._began = time.perf_counter()
         self._deadline = self._began + (math.inf if time_limit is None else time_limit)
         self._listener, self._sign = listener, sign
-        self._interrupt = threading.Event()
+        self._interruption = _Interruption()
         self.history: list[Progress] = []
         self.keep: Callable[[object], None] | None = None
 
@@ -77,29 +87,43 @@ class Deadline:
 
     @property
     def interrupted(self) -> bool:
-        return self._interrupt.is_set()
+        return self._interruption.time < math.inf
 
     @property
     def passed(self) -> bool:
         return self.remaining <= 0
+
+    @property
+    def lateness(self) -> float:
+        """How far past the deadline or Ctrl-C it is, in units of the delay that we promise.
+
+        That delay is a second, or for a time limit a tenth of it if that is longer.
+        """
+        now = time.perf_counter()
+        since_interrupt = (now - self._interruption.time) / _PROMISED_SECONDS
+        if self._deadline == math.inf:
+            return since_interrupt
+        promised = max(_PROMISED_SECONDS, _PROMISED_SHARE * (self._deadline - self._began))
+        return max(since_interrupt, (now - self._deadline) / promised)
 
     def stop(self, otherwise: Stop) -> Stop:
         """Return the clock's reason to stop, or else the solver's own."""
         return "interrupted" if self.interrupted else "time_limit" if self.passed else otherwise
 
     def interrupt(self) -> None:
-        self._interrupt.set()
+        self._interruption.time = min(self._interruption.time, time.perf_counter())
 
     def part(self, fraction: float, at_most: float = math.inf) -> "Deadline":
         """Return a silent deadline over a part of the remaining time, which shares Ctrl-C."""
         part = Deadline(min(fraction * self.remaining, at_most))
-        part._interrupt = self._interrupt
+        part._interruption = self._interruption
         return part
 
-    def relayed(self, listener: Callable[[Progress], None]) -> "Deadline":
-        """Return this deadline for a solver whose reports go to `listener`, to be translated."""
+    def relayed(self, listener: Callable[[Progress], None] | None, sign: float = 1.0) -> "Deadline":
+        """Return this deadline for a solver whose reports go to `listener`, times `sign`."""
         inner = self.part(1.0)
         inner._listener = listener
+        inner._sign = sign
         return inner
 
     def report(self, value: float | None, bound: float | None) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from toc_opt.answers.solution import Solution, remembers
 from toc_opt.answers.solving import attempt, concluded, seconds_for
 from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, late, traceable, unreached
-from toc_opt.core.policy_iteration import PRECISION
+from toc_opt.core.optimum import PRECISION
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.parallel import results_in_order

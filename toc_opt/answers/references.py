@@ -15,8 +15,8 @@ from toc_opt.arrays import FloatArray, normalised, one_hot
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import Mdp
+from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.policy import Policy
-from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline

@@ -12,7 +12,6 @@ import numpy as np
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import attempt, concluded
 from toc_opt.core.core import Core
-from toc_opt.core.policy_iteration import PRECISION
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.parallel import one_blas_thread, usable_cores
@@ -20,9 +19,10 @@ from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.priced.columns import Column
-from toc_opt.solvers.priced.dp import MOST_EXACT_STATES, answer_of
+from toc_opt.solvers.priced.dp import answer_of, gap_for
 from toc_opt.solvers.priced.generation import Outcome
-from toc_opt.solvers.priced.price_search import PriceSearch, Straddle
+from toc_opt.solvers.priced.price_search import PriceSearch
+from toc_opt.solvers.priced.straddles import Straddle, upper_hull
 
 MOST_POLICY_CELLS = 400_000_000
 _STATES_WORTH_THREADS = 5000
@@ -56,12 +56,7 @@ class Tracer:
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.settings, self.deadline = problem, settings, settings.deadline
         self.core, self.offset = centred(problem.reduced.core)
-        exact = len(self.core.states) <= MOST_EXACT_STATES
-        # A large shift of the rewards leaves the value far above the scale that gaps are judged on.
-        rewards = self.core.reward_range
-        spread = (rewards.high - rewards.low) / (max(abs(rewards.high), abs(rewards.low)) or 1.0)
-        share = min(spread, 1.0) if rewards.shiftable else 1.0
-        self.tolerance = PRECISION if exact else max(0.98 * settings.gap * share, PRECISION)
+        self.gap = gap_for(self.core, settings.gap)
 
     def _within(self, budget: float) -> Core:
         """Return the core with the budget as its row, even where it is 1."""
@@ -72,7 +67,7 @@ class Tracer:
             return attempt(self.problem, budget, self.deadline.part(1.0), self.settings.gap)
         bound = search.bound_at(self._within(budget).rows[0].limit) + self.offset
         answer = answer_of(
-            search, Outcome(mix.mixture, np.array([mix.slope]), bound), "price search"
+            search, Outcome(mix.mixture, np.array([mix.price]), bound), "price search"
         )
         answer = replace(answer, claimed=mix.mixture.reward + self.offset)
         point = concluded(
@@ -82,7 +77,7 @@ class Tracer:
             answer,
             replace(self.settings, deadline=self.deadline.part(1.0)),
         )
-        return replace(point, prices={"budget": mix.slope})
+        return replace(point, prices={"budget": mix.price})
 
     def at_budgets(self, budgets: Sequence[float]) -> list[Solution]:
         """Solve the middle budget, then work outwards both ways, each point warm from the last."""
@@ -98,7 +93,7 @@ class Tracer:
                     last, search = search.last, PriceSearch(core, self.deadline)
                     search.last = last
                 points.append(
-                    self._solution(search, search.solve(core.rows[0].limit, self.tolerance), budget)
+                    self._solution(search, search.solve(core.rows[0].limit, self.gap), budget)
                 )
             return points
 
@@ -118,8 +113,10 @@ class Tracer:
 
         Each chord that may be too far from the curve is split, until none is.
         """
-        core, tolerance = self._within(1.0), self.tolerance
-        search, steps = PriceSearch(core, self.deadline), core.rows[0].limit
+        core = self._within(1.0)
+        steps = core.rows[0].limit
+        search = PriceSearch(core, self.deadline)
+        tolerance = 2 * search.tolerance_for(self.gap)
         top = search.at_price(0.0, tolerance / 4)
         if core.open_query[:, NOBODY].all():
             search.solve(0.0, tolerance)
@@ -127,7 +124,7 @@ class Tracer:
             for power in range(1, 7):
                 search.at_price(30.0**power * (top.gross[0] / steps or 1.0), tolerance / 4)
         while True:
-            hull = _hull(search.columns)
+            hull = upper_hull(search.columns)
             errors = [_chord_error(search.columns, *ends) for ends in pairwise(hull)]
             errors.append((top.ceiling - hull[-1].reward) / (abs(hull[-1].reward) or 1.0))
             tried = {column.prices[0] for column in search.columns}
@@ -160,24 +157,6 @@ class Tracer:
         if points[-1].budget < 1 - 1e-12:
             points.append(self._solution(search, Straddle(hull[-1], hull[-1], 0.0), 1.0))
         return tuple(points), float(max(*errors, 0.0))
-
-
-def _hull(columns: Sequence[Column]) -> list[Column]:
-    """Return the columns on the rising part of the upper concave hull, by use."""
-    hull: list[Column] = []
-    noise = 1e-12 * min(column.gross[0] for column in columns)
-    for column in sorted(columns, key=lambda column: (column.use[0], -column.reward)):
-        if hull and column.reward <= hull[-1].reward + noise:
-            continue
-        while len(hull) > 1:
-            (reward, use), (next_reward, next_use) = (
-                c.totals - hull[-2].totals for c in (hull[-1], column)
-            )
-            if next_use > 0 and reward > next_reward * use / next_use + noise:
-                break
-            hull.pop()
-        hull.append(column)
-    return hull
 
 
 def _chord_error(columns: Sequence[Column], left: Column, right: Column) -> float:

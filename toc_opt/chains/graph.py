@@ -7,35 +7,64 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows
+from toc_opt.overtime import checkpoint
+
+_MOST_DENSE_NODES = 64
+"""Up to this size, squaring a dense matrix spares a small problem SciPy's slow imports."""
+
+_SETTLING_STEPS = 30
+"""Enough for a chain to show which points it favours nearby."""
 
 
 def reachable(edges: Sparse, sources: BoolArray) -> BoolArray:
-    """Return the nodes that a path of positive entries leads to from any source.
-
-    Comparing sorts a matrix in place, and its arrays may be shared, so it is copied first.
-    """
+    """Return the nodes that a path of positive entries leads to from any source."""
     if sources.all():
         return sources
     from scipy.sparse.csgraph import breadth_first_order
 
-    size = edges.shape[0]
-    rooted = sparse.vstack([edges.copy() > 0, sparse.csr_array(sources[None, :])], format="csr")
-    rooted.resize(size + 1, size + 1)
+    links = _links(edges)
+    size = len(sources)
+    targets = np.append(links.indices, np.flatnonzero(sources).astype(links.indices.dtype))
+    first = np.append(links.indptr, len(targets)).astype(targets.dtype)
+    rooted = sparse.csr_array((np.ones(len(targets)), targets, first), shape=(size + 1, size + 1))
     seen = np.zeros(size + 1, dtype=bool)
     seen[breadth_first_order(rooted, size, return_predecessors=False)] = True
     return seen[:size]
 
 
+def _links(edges: Sparse) -> Sparse:
+    """Return the matrix by rows, without the stored zeros that SciPy would take for links."""
+    checkpoint()
+    links = edges.tocsr()
+    if not links.data.all():
+        links = links.copy()  # its arrays may be shared
+        links.eliminate_zeros()
+    checkpoint()
+    return links
+
+
 def components(edges: Sparse, connection: str = "strong") -> IntArray:
     """Return the component of each node."""
-    if edges.shape[0] <= 64 and connection == "strong":  # spares small problems a slow import
+    if edges.shape[0] <= _MOST_DENSE_NODES and connection == "strong":
         leads = np.eye(edges.shape[0]) + (edges.toarray() > 0)
         for _ in range(6):
             leads = np.sign(leads @ leads)
         return np.unique((leads * leads.T).argmax(axis=1), return_inverse=True)[1]
     from scipy.sparse.csgraph import connected_components
 
-    return np.asarray(connected_components(edges.copy() > 0, connection=connection)[1])
+    links = _links(edges).copy()
+    links.sum_duplicates()  # SciPy's search for strong components never ends on a repeated link
+    return np.asarray(connected_components(links, connection=connection)[1])
+
+
+def busiest_points(chain: Sparse, start: FloatArray) -> FloatArray:
+    """Return a rough measure of how much each point is visited soon after a start."""
+    arrivals = chain.T
+    busy = start.copy()
+    for _ in range(_SETTLING_STEPS):
+        checkpoint()
+        busy += arrivals @ busy
+    return busy
 
 
 def closed_classes(chain: Sparse) -> IntArray:
@@ -46,6 +75,21 @@ def closed_classes(chain: Sparse) -> IntArray:
     return np.where(closed, np.cumsum(closed) - 1, -1)[label]
 
 
+def distances_to(
+    targets: IntArray, tails: IntArray, heads: IntArray, lengths: FloatArray, size: int
+) -> FloatArray:
+    """Return the length of each node's shortest path to a target. Links are sorted by tail."""
+    from scipy.sparse.csgraph import dijkstra
+
+    first = np.append(0, np.cumsum(np.bincount(tails, minlength=size))).astype(np.int32)
+    # Built from its parts, a matrix keeps parallel links apart and does not add their lengths.
+    backwards = sparse.csc_array((lengths, heads.astype(np.int32), first), shape=(size, size))
+    checkpoint()
+    backwards = backwards.tocsr()
+    checkpoint()
+    return np.asarray(dijkstra(backwards, indices=targets, min_only=True))
+
+
 @dataclass(frozen=True, eq=False)
 class ChoiceGraph:
     """Nodes that each pick one of their choices, which leads to nodes by chance or ends.
@@ -53,6 +97,7 @@ class ChoiceGraph:
     Attributes
     ----------
     owner : ndarray of shape (choices,)
+        Sorted.
     successors : sparse array of shape (choices, nodes)
     ending : ndarray of shape (choices,)
         The probability that a choice ends the episode.
@@ -76,6 +121,7 @@ class ChoiceGraph:
 
     def edges(self, usable: BoolArray) -> Sparse:
         """Return which nodes lead to which, through usable choices."""
+        checkpoint()
         choice = np.flatnonzero(usable)
         return csr(1.0, self.owner[choice], choice, (self.nodes, len(usable))) @ self.successors
 
@@ -120,18 +166,11 @@ class ChoiceGraph:
 
     def distances(self, usable: BoolArray) -> FloatArray:
         """Return for each choice the length of its likeliest short path to an end."""
-        from scipy.sparse.csgraph import dijkstra
-
         steps = sparse.hstack([self.successors, sparse.csr_array(self.ending[:, None])], "csr")
-        choice, size = entry_rows(steps), self.nodes + 1
-        length = np.where(usable[choice], 1 - 5 * np.log(np.minimum(steps.data, 1)), np.inf)
-        links, link = np.unique(
-            steps.indices * np.int64(size) + self.owner[choice], return_inverse=True
-        )
-        shortest, through = np.full(len(links), np.inf), np.full(len(usable), np.inf)
-        np.minimum.at(shortest, link, length)
-        backwards = csr(np.nan_to_num(shortest, posinf=0), *np.divmod(links, size), (size, size))
-        np.minimum.at(
-            through, choice, length + dijkstra(backwards, indices=size - 1)[steps.indices]
-        )
+        choice = entry_rows(steps)
+        lengths = np.where(usable[choice], 1 - 5 * np.log(np.minimum(steps.data, 1)), np.inf)
+        end = np.array([self.nodes])
+        remaining = distances_to(end, self.owner[choice], steps.indices, lengths, self.nodes + 1)
+        through = np.full(len(usable), np.inf)
+        np.minimum.at(through, choice, lengths + remaining[steps.indices])
         return through

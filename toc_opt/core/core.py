@@ -13,7 +13,7 @@ import numpy as np
 from toc_opt.arrays import typical
 from toc_opt.core.dynamics import Dynamics
 from toc_opt.core.gaps import RewardRange
-from toc_opt.core.policy_iteration import optimise
+from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.streams import STEPS, Constraint, Row, Stream
 from toc_opt.errors import NoValueError
 

@@ -8,11 +8,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from toc_opt.arrays import FloatArray, Sparse
+from toc_opt.chains.copies import StagedChain
 from toc_opt.chains.long_run import LongRun
 from toc_opt.chains.resolvent import Resolvent
 
-Chain: TypeAlias = Resolvent | LongRun
+Chain: TypeAlias = Resolvent | LongRun | StagedChain
 """A policy's Markov chain, which gives `values` and `visits` under a criterion."""
+
+WELL_CONDITIONED_STEPS = 1e4
+"""A solve loses about log10(steps) digits. Past this, it is refined."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,29 @@ class Criterion:
             return residual * self.steps
         return np.where(residual > 0, self.most_steps, 0.0) * residual
 
+    @property
+    def may_lose_digits(self) -> bool:
+        """Whether a chain may take so many steps that its solves must be guarded."""
+        return self.most_steps > WELL_CONDITIONED_STEPS
+
     def chain(
-        self, moves: Sparse, ending: Callable[[], FloatArray], like: Chain | None = None
-    ) -> Chain:
-        """Return the solver for a chain, given a way to get each row's chance of ending."""
+        self,
+        moves: Sparse,
+        ending: Callable[[], FloatArray],
+        *,
+        like: Chain | None = None,
+        rank: FloatArray | None = None,
+        visits: FloatArray | None = None,
+    ) -> Resolvent | LongRun:
+        """Return the solver for a chain, given a way to get each row's chance of ending.
+
+        The rest only save time: a chain `like` it, numbers that `rank` its points along its flow,
+        and a guess at its `visits`.
+        """
         if self.average:
-            return LongRun(moves)
-        leak = ending() if self.most_steps > 1e4 else None
-        return Resolvent(moves, self.discount, like if isinstance(like, Resolvent) else None, leak)
+            return LongRun(
+                moves, like=None if isinstance(like, StagedChain) else like, shares=visits
+            )
+        leak = ending() if self.may_lose_digits else None
+        similar = like if isinstance(like, Resolvent) else None
+        return Resolvent(moves, self.discount, like=similar, leak=leak, rank=rank)

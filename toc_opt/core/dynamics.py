@@ -9,9 +9,9 @@ from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, row_sums
 from toc_opt.chains.graph import reachable
-from toc_opt.chains.resolvent import Halves
+from toc_opt.chains.products import Halves, mixed_rows
 from toc_opt.core.criteria import Criterion
-from toc_opt.core.mdp import Mdp, mixed_rows
+from toc_opt.core.mdp import Mdp
 from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.errors import InputError, listing
 from toc_opt.tables.table import Labels
@@ -45,7 +45,7 @@ class Dynamics:
         Alpha. What it lacks of one starts in a terminal state.
     draw : ndarray of shape (pairs,), optional
         The probability of each hidden value on arriving in its state, where that is fixed.
-    transition : sparse array of shape (pairs * actions, landings)
+    moves : sparse array or CopiedMoves of shape (pairs * actions, landings)
         A *landing* is a state where there is a `draw`, and otherwise a pair.
     ending : sparse array of shape (pairs * actions, terminal)
     says : ndarray of shape (pairs, signals)
@@ -65,7 +65,7 @@ class Dynamics:
     pair_state: IntArray
     initial: FloatArray
     draw: FloatArray | None
-    transition: Sparse
+    moves: Sparse
     ending: Sparse
     says: FloatArray
     open_query: BoolArray
@@ -87,6 +87,12 @@ class Dynamics:
     @property
     def fresh(self) -> bool:
         return self.draw is not None
+
+    @cached_property
+    def transition(self) -> Sparse:
+        """The moves, written out. Solving by prices and evaluating never need that."""
+        check_size("transitions with their counts or memory", self.moves.nnz)
+        return self.moves.tocsr()
 
     @cached_property
     def first_pair(self) -> IntArray:
@@ -171,24 +177,26 @@ class Dynamics:
         """A distribution over each state's pairs, for states that a policy never visits."""
         if self.draw is not None:
             return self.draw
-        weights = self.initial + row_sums(self.transition.T) + 1e-12
+        weights = self.initial + self.moves.T @ np.ones(self.moves.shape[0]) + 1e-12
         return np.asarray(weights / (self.by_state @ weights)[self.pair_state])
 
-    def chain(self, acting: FloatArray) -> Sparse:
-        """Return the chain over landings when each pair acts as in `acting` (pairs, actions)."""
-        flat, size = acting.ravel(), self.transition.shape[1]
-        rows = np.flatnonzero(flat != 0).astype(self.transition.indptr.dtype)
+    def move_weights(self, acting: FloatArray) -> Sparse:
+        """Return each landing's weights on the moves, when each pair acts as in `acting`."""
+        flat = acting.ravel()
+        size = self.moves.shape[1]
+        rows = np.flatnonzero(flat != 0).astype(np.int32)
         pair = rows // acting.shape[1]
         weights = flat[rows] if self.draw is None else flat[rows] * self.draw[pair]
         first = np.append(0, np.cumsum(np.bincount(self.landing[pair], minlength=size)))
-        mixing = sparse.csr_array(
-            (weights, rows, first.astype(rows.dtype)), shape=(size, len(flat))
-        )
-        return mixed_rows(mixing, self.transition)
+        return sparse.csr_array((weights, rows, first.astype(np.int32)), shape=(size, len(flat)))
+
+    def chain(self, acting: FloatArray) -> Sparse:
+        """Return the chain over landings when each pair acts as in `acting` (pairs, actions)."""
+        return mixed_rows(self.move_weights(acting), self.moves)
 
     @cached_property
     def _halves(self) -> Halves:
-        return Halves(self.transition)
+        return Halves(self.moves)
 
     def ahead(self, values: FloatArray) -> FloatArray:
         """Return the discounted next value of each (pair, action), given a value per landing."""
@@ -205,7 +213,7 @@ class Dynamics:
             belief=self.arrival,
             says=self.says,
             signal_query=self.queries.of_signal,
-            moves=self.transition,
+            moves=self.moves,
             ending=self.ending_chance.ravel(),
             open_query=self.open_query.take(state, axis=0),
             open_action=None if self.open_action.all() else self.open_action.take(state, axis=0),

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, normalised, one_hot, row_sums, scale_rows
+from toc_opt.chains.copies import StagedChain, stages_of
 from toc_opt.chains.graph import reachable
 from toc_opt.chains.long_run import LongRun
 from toc_opt.chains.resolvent import EXACT
@@ -18,6 +19,9 @@ from toc_opt.core.gaps import Yardstick
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.errors import LostDigitsError, NoValueError
+
+_FEW_PAIRS = 1000
+"""A chain this small is solved quickly in any order."""
 
 
 class NeverEndsError(NoValueError):
@@ -93,7 +97,9 @@ class Evaluation:
     ) -> None:
         self.core, self.table = core, table
         self._like: Chain | None = like.__dict__.get("chain") if like else None
+        self._near = None if guess is None else np.bincount(core.landing, guess).astype(float)
         self.visits, self._visit_error = self._solved(guess)
+        self._near = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: x for name, x in self.__dict__.items() if name != "chain"} | {"_like": None}
@@ -106,18 +112,23 @@ class Evaluation:
 
     def _solved(self, guess: FloatArray | None) -> tuple[FloatArray, float]:
         core, criterion = self.core, self.core.criterion
-        if guess is not None and not criterion.average and criterion.most_steps <= 1e4:
-            inflow = core.arrival.T @ (core.transition.T @ (guess[:, None] * self.acting).ravel())
+        if guess is not None and not criterion.average and not criterion.may_lose_digits:
+            inflow = core.arrival.T @ (core.moves.T @ (guess[:, None] * self.acting).ravel())
             if np.abs(core.initial + criterion.discount * inflow - guess).sum() <= 100 * EXACT:
                 return guess, EXACT
-        near = None if guess is None else np.bincount(core.landing, guess).astype(float)
-        return core.arrival.T @ self.chain.visits(core.start, near), self.chain.visit_error
+        return core.arrival.T @ self.chain.visits(core.start, self._near), self.chain.visit_error
 
     @cached_property
     def chain(self) -> Chain:
         """The chain over landings. Where the policy never goes and would not end, it is cut off."""
         core, criterion = self.core, self.core.criterion
-        moves, like, self._like = core.chain(self.acting), self._like, None
+        like = self._like
+        self._like = None
+        if stages_of(core.moves):
+            return StagedChain(core.move_weights(self.acting), core.moves, criterion.discount)
+        moves = core.chain(self.acting)
+        # A chain that has been told nothing of its flow orders its sweeps by the rewards.
+        rank = self.earned(core.reward) if like is None and core.pairs > _FEW_PAIRS else None
 
         def ending() -> FloatArray:
             return np.asarray(core.arrival @ row_sums(self.acting * core.ending_chance))
@@ -125,8 +136,10 @@ class Evaluation:
         def without(cut: BoolArray) -> Chain:
             kept = scale_rows(moves, (~cut).astype(float)) if cut.any() else moves
             if criterion.average:
-                return LongRun(sparse.csr_array(kept + sparse.diags_array(cut.astype(float))))
-            return criterion.chain(kept, lambda: np.where(cut, 1.0, ending()), like)
+                kept = sparse.csr_array(kept + sparse.diags_array(cut.astype(float)))
+            return criterion.chain(
+                kept, lambda: np.where(cut, 1.0, ending()), like=like, rank=rank, visits=self._near
+            )
 
         stuck = np.zeros(len(core.start), dtype=bool)
         if criterion.open_ended:

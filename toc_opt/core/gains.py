@@ -51,7 +51,7 @@ def choice_values(evaluation: Evaluation) -> tuple[FloatArray, FloatArray]:
         core.open_action, slopes(evaluation, core.reward, belief, 1e6 * belief)[1], -np.inf
     )
     if core.fresh and core.criterion.open_ended:  # a free loop ties with moving on
-        heading = one_hot(core.mdp.ending_surely[2].action, core.shape[2])
+        heading = one_hot(core.mdp.heading.action, core.shape[2])
         cells += 1e-4 * evaluation.yardstick.resolution * heading
     return cells.max(axis=2) @ core.queries.membership, cells
 

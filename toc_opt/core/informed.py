@@ -24,7 +24,8 @@ from toc_opt.arrays import (
     row_sums,
 )
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.policy_iteration import PRECISION, GainingLoopError, Optimum, optimise
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.optimum import PRECISION, GainingLoopError, Optimum
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError, NoValueError
@@ -62,7 +63,7 @@ class Arrivals:
     @classmethod
     def by_state(cls, full: Mdp) -> "Arrivals":
         """Return the arrivals of an agent that sees the state of each pair."""
-        rows = sparse.vstack([full.moves, sparse.csr_array(full.start[None, :])], format="csr")
+        rows = sparse.vstack([full.moves.tocsr(), sparse.csr_array(full.start[None])], format="csr")
         rows.eliminate_zeros()
         order = np.argsort(full.state, kind="stable")
         rows.indices = np.argsort(order).astype(rows.indices.dtype)[rows.indices]

@@ -8,6 +8,7 @@ they are the beliefs that one move can lead to. An ordinary MDP has one query wi
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -21,97 +22,23 @@ from toc_opt.arrays import (
     csr,
     entry_rows,
     one_hot,
+    ratio,
     row_sums,
     scale_rows,
 )
+from toc_opt.chains.copies import Stage, StagedChain, stages_of
 from toc_opt.chains.graph import ChoiceGraph, reachable
-from toc_opt.chains.resolvent import Halves
+from toc_opt.chains.products import Halves, diagonal_block, for_each_action, mixed_rows
 from toc_opt.core.criteria import Chain, Criterion
+from toc_opt.core.strategies import Backup, Course, Payoff, Strategy
 from toc_opt.core.streams import Stream
+from toc_opt.overtime import checkpoint
 
 _MOST_EXTRA_ENTRIES = 5_000_000
 _CELLS_AT_ONCE = 500_000
 
-
-@dataclass(frozen=True, eq=False)
-class Strategy:
-    """A deterministic policy: each place's query, and its action on each signal."""
-
-    query: IntArray
-    action: IntArray
-
-    def but(self, where: BoolArray, other: "Strategy") -> "Strategy":
-        """Return this strategy, following `other` at some places."""
-        return Strategy(
-            np.where(where, other.query, self.query),
-            np.where(where[:, None], other.action, self.action),
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Payoff:
-    """A stream as the backups want it.
-
-    Attributes
-    ----------
-    by_action : ndarray of shape (pairs, actions), optional
-    by_query : ndarray of shape (places, queries)
-    by_signal : ndarray of shape (places, signals, actions), optional
-        Already multiplied by the probability of the signal.
-    """
-
-    by_action: FloatArray | None
-    by_query: FloatArray
-    by_signal: FloatArray | None
-
-
-@dataclass(frozen=True, eq=False)
-class Backup:
-    """The worth of each (place, query) against some values, with the best action on each signal."""
-
-    worth: FloatArray
-    action: IntArray
-
-    def greedy(self) -> tuple[Strategy, FloatArray]:
-        """Return the best strategy and its worth. A tie within rounding goes to the first query."""
-        return self._greedy
-
-    @cached_property
-    def _greedy(self) -> tuple[Strategy, FloatArray]:
-        query, best = best_columns(self.worth)
-        query = query * (best - self.worth[:, 0] > 1e-15 * np.abs(best))
-        return Strategy(query, self.action), best
-
-
-@dataclass(frozen=True, eq=False)
-class Course:
-    """What a strategy does: the (place, signal) cells it uses, and its weights on the moves."""
-
-    strategy: Strategy
-    cells: IntArray
-    weights: Sparse
-
-    def earned(self, payoff: Payoff) -> FloatArray:
-        """Return the expected amount of one step from each place."""
-        query, action = self.strategy.query, self.strategy.action
-        total = payoff.by_query[np.arange(len(query)), query]
-        if payoff.by_action is not None:
-            total += self.weights @ payoff.by_action.ravel()
-        if payoff.by_signal is not None:
-            amounts = payoff.by_signal.reshape(action.size, -1)[self.cells, action.flat[self.cells]]
-            total += np.bincount(self.cells // action.shape[1], amounts, len(query))
-        return total
-
-
-def mixed_rows(weights: Sparse, rows: Sparse) -> Sparse:
-    """Return ``weights @ rows`` as a square chain, perhaps with repeated entries."""
-    if rows.nnz > rows.shape[1] ** 2 / 10:
-        return weights @ rows
-    # Where rows seldom overlap, laying them side by side is far cheaper than adding them.
-    part = rows[weights.indices]
-    part.data *= np.repeat(weights.data, np.diff(part.indptr))
-    parts = (part.data, part.indices, part.indptr[weights.indptr])
-    return sparse.csr_array(parts, shape=(rows.shape[1],) * 2)
+FAR_SIGHTED_DISCOUNT = 1 - 1e-8
+"""It looks a hundred million steps ahead, and leaves the values eight digits to differ in."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -126,7 +53,7 @@ class Mdp:
     belief : sparse array of shape (places, pairs)
     says : ndarray of shape (pairs, signals)
     signal_query : ndarray of shape (signals,)
-    moves : sparse array of shape (pairs * actions, places)
+    moves : sparse array or CopiedMoves of shape (pairs * actions, places)
     ending : ndarray of shape (pairs * actions,)
     open_query : ndarray of shape (places, queries)
     open_action : ndarray of shape (places, signals, actions), optional
@@ -252,6 +179,7 @@ class Mdp:
             worth += payoff.by_action
         for first, cells in self.by_cell(worth):
             span = (first * signals * actions, first * signals * actions + cells.size)
+            checkpoint()
             if payoff.by_signal is not None:
                 cells += payoff.by_signal.reshape(-1)[slice(*span)].reshape(cells.shape)
             cells.reshape(-1)[closed[slice(*np.searchsorted(closed, span))] - span[0]] = -np.inf
@@ -276,6 +204,7 @@ class Mdp:
 
     def course(self, strategy: Strategy) -> Course:
         """Return what a strategy does."""
+        checkpoint()
         places, signals, actions = self.shape
         used, every = self.used(strategy).reshape(-1), self.cell_weights
         entries = np.flatnonzero(taken := used.take(self._entry_cells))
@@ -291,8 +220,58 @@ class Mdp:
 
     def chain(self, course: Course, like: Chain | None = None) -> Chain:
         """Return the chain of a strategy that ends, reusing what is known of one `like` it."""
+        if stages_of(self.moves):
+            return StagedChain(course.weights, self.moves, self.criterion.discount)
         moves = mixed_rows(course.weights, self.moves)
-        return self.criterion.chain(moves, lambda: course.weights @ self.ending, like)
+        return self.criterion.chain(moves, lambda: course.weights @ self.ending, like=like)
+
+    def action_weights(self) -> Sparse:
+        """Return each (place, action)'s weights on the moves. It has none if it is never open."""
+        places, signals, actions = self.shape
+        if self.open_action is None:
+            return for_each_action(self.belief, actions)
+        open_cells = self.open_action & self.open_query[:, self.signal_query, None]
+        entry, action = np.nonzero(open_cells.reshape(-1, actions)[self._entry_cells])
+        rows = self._entry_cells[entry] // signals * actions + action
+        columns = self.cell_weights.indices[entry] * actions + action
+        shape = (places * actions, self.moves.shape[0])
+        weights = csr(self.cell_weights.data[entry], rows, columns, shape)
+        return scale_rows(weights, ratio(1.0, row_sums(weights)))
+
+    @cached_property
+    def stages(self) -> tuple[tuple[Stage, slice, "Mdp"], ...]:
+        """Under a horizon: each stage, its pairs, and its MDP, which leads to the next's places."""
+        actions = self.shape[2]
+        stages = []
+        for stage in stages_of(self.moves):
+            places = stage.points
+            pairs = slice(stage.rows.start // actions, stage.rows.stop // actions)
+            part = replace(
+                self,
+                start=self.start[places],
+                state=self.state[places],
+                belief=diagonal_block(self.belief, places, pairs),
+                says=self.says[pairs],
+                moves=stage.moves,
+                ending=self.ending[stage.rows],
+                open_query=self.open_query[places],
+                open_action=None if self.open_action is None else self.open_action[places],
+            )
+            stages.append((stage, pairs, part))
+        return tuple(stages)
+
+    @cached_property
+    def far_sighted(self) -> "Mdp":
+        """The MDP with a discount so near one that its optimum is near that of the average."""
+        steps = float(self.start.sum()) / (1 - FAR_SIGHTED_DISCOUNT)
+        return self._but(criterion=Criterion(FAR_SIGHTED_DISCOUNT, steps=steps))
+
+    def _but(self, **changes: Any) -> "Mdp":
+        """Return the MDP with another criterion or open choices. It shares the matrices made."""
+        changed = replace(self, **changes)
+        shared = {"compact", "cell_weights", "_entry_cells", "possible", "graph", "_halves"}
+        changed.__dict__.update({name: self.__dict__[name] for name in shared & vars(self).keys()})
+        return changed
 
     @cached_property
     def graph(self) -> ChoiceGraph:
@@ -302,9 +281,11 @@ class Mdp:
         query = cell // signals * queries + self.signal_query[cell % signals]
         hears = csr(chance, query, cell, (places * queries, len(cell)))
         given = scale_rows(self.cell_weights, 1 / np.where(chance > 0, chance, 1))
-        acts = sparse.kron(given, sparse.eye_array(actions), format="csr")
+        acts = for_each_action(given, actions)
+        moves = self.moves.tocsr()
+        checkpoint()
         successors = sparse.block_array(
-            [[None, hears, None], [None, None, acts], [self.moves, None, None]], format="csr"
+            [[None, hears, None], [None, None, acts], [moves, None, None]], format="csr"
         )
         successors.eliminate_zeros()
         counts = np.repeat([queries, actions, 1], [places, len(cell), len(self.ending)])
@@ -332,28 +313,35 @@ class Mdp:
     def narrowed(self, queries: BoolArray, actions: BoolArray) -> "Mdp":
         """Return the MDP with only these choices, except where that would leave none."""
         before = True if self.open_action is None else self.open_action
-        narrow = replace(
-            self,
+        return self._but(
             open_query=np.where(queries.any(axis=1, keepdims=True), queries, self.open_query),
             open_action=np.where(actions.any(axis=2, keepdims=True), actions, before),
         )
-        for name in {"compact", "cell_weights", "possible", "graph"} & self.__dict__.keys():
-            narrow.__dict__[name] = self.__dict__[name]
-        return narrow
 
     @cached_property
-    def ending_surely(self) -> tuple["Mdp", BoolArray, Strategy]:
-        """The MDP without choices that risk never ending, the places that it can reach, and a
-        strategy that heads for the end.
-        """
-        graph, places = self.graph, len(self.start)
+    def ending_surely(self) -> tuple["Mdp", BoolArray]:
+        """The MDP without choices that risk never ending, and the places that it can reach."""
+        places, _, actions = self.shape
+        weights = self.action_weights()
+        by_action = mixed_rows(weights, self.moves)
+        parts = (by_action.data, by_action.indices, by_action.indptr[::actions])
+        links = sparse.csr_array(parts, shape=(places, places))
+        can_end_at_once = (weights @ self.ending).reshape(places, actions).any(axis=1)
+        if reachable(links.T, can_end_at_once).all():  # then no choice risks anything
+            return self, reachable(links, self.start > 0)
+        graph = self.graph
         usable = graph.surely_ending(self.usable)
         sources = np.append(self.start > 0, np.zeros(graph.nodes - places, dtype=bool))
-        live = (reachable(graph.edges(usable), sources) & graph.owners(usable))[:places]
-        safe = self.narrowed(*self.split(usable)[:2])
-        queries, actions, _ = self.split(np.minimum(graph.distances(usable), 1e300))
-        heading = Strategy(
-            np.where(safe.open_query, queries, np.inf).argmin(axis=1),
-            np.where(np.asarray(safe.open_action), actions, np.inf).argmin(axis=2),
-        )
-        return safe, live, heading
+        live = reachable(graph.edges(usable), sources) & graph.owners(usable)
+        return self.narrowed(*self.split(usable)[:2]), live[:places]
+
+    @cached_property
+    def heading(self) -> Strategy:
+        """A strategy that takes a likely short path to the end, wherever it can surely end."""
+        safe = self.ending_surely[0]
+        usable = self.graph.surely_ending(self.usable)
+        queries, actions, _ = self.split(np.minimum(self.graph.distances(usable), 1e300))
+        if safe.open_action is not None:
+            actions = np.where(safe.open_action, actions, np.inf)
+        queries = np.where(safe.open_query, queries, np.inf)
+        return Strategy(queries.argmin(axis=1), actions.argmin(axis=2))

@@ -9,7 +9,7 @@ from scipy import sparse
 from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.policy_iteration import optimise
+from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.elicitation.model import Elicitation

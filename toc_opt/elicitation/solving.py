@@ -16,7 +16,7 @@ from toc_opt.arrays import FloatArray, IntArray, csr, ratio
 from toc_opt.chains.graph import reachable
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.policy_iteration import optimise
+from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.elicitation.belief_lp import belief_graph, context_of

@@ -18,8 +18,8 @@ from toc_opt.arrays import FloatArray, normalised, one_hot
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.mdp import Mdp
+from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.policy import Policy
-from toc_opt.core.policy_iteration import optimise
 from toc_opt.core.streams import Stream
 from toc_opt.core.world import World
 from toc_opt.deadline import Deadline

@@ -13,7 +13,8 @@ from toc_opt.answers.solving import finite_seconds
 from toc_opt.arrays import one_hot
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.informed import doomed
-from toc_opt.core.policy_iteration import GainingLoopError, optimise
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline, Progress, Stop
 from toc_opt.errors import LostDigitsError, NoValueError, UnsuitableError, unknown
@@ -218,7 +219,7 @@ def _hurried(
     ranks = np.broadcast_to(-1.0 * np.argsort(dynamics.liked), dynamics.reward.shape)
     answer = reactive_controller(dynamics, ranks)
     if answer and doomed(answer[1]):
-        heading = full.ending_surely[2].action[:, 0]
+        heading = full.heading.action[:, 0]
         answer = reactive_controller(dynamics, one_hot(heading, ranks.shape[1]))
     if answer is None:
         return None

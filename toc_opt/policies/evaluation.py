@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import BoolArray, FloatArray, csr, entry_rows, one_hot, row_sums
+from toc_opt.chains.copies import OVER
 from toc_opt.chains.graph import reachable
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Criterion
@@ -15,7 +16,7 @@ from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, LostDigitsError, suggestion, unknown
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import timed
-from toc_opt.reductions.memory import OVER, Product, with_memory
+from toc_opt.reductions.memory import Product, with_memory
 from toc_opt.tables.table import Labels
 
 
@@ -156,9 +157,7 @@ def _refuse_gaps(problem: Problem, policy: Policy, product: Product, table: Poli
         raise InputError(f"policy: no rule for {what} in state {policy.rule_labels([rule])[0]!r}")
     for at in np.flatnonzero(taken[product.stray_row]):
         raise _no_rule(policy, problem.states[product.stray_state[at]], product.stray_memory[at])
-    for row in np.flatnonzero(
-        taken & (row_sums(core.transition) + core.ending_chance.ravel() == 0)
-    ):
+    for row in np.flatnonzero(taken & (row_sums(core.moves) + core.ending_chance.ravel() == 0)):
         raise InputError(
             f"the policy takes {core.actions[row % len(core.actions)]!r} in state "
             f"{core.named([core.pair_state[row // actions]])}, where it is forbidden and has no "

@@ -277,7 +277,7 @@ class Problem:
             pair_state=self.pair_state,
             initial=self.initial,
             draw=self.draw,
-            transition=self.transition,
+            moves=self.transition,
             ending=self.ending,
             says=np.hstack([np.ones((self.pairs, 1)), self.says]),
             open_query=self.open_query,

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from toc_opt.arrays import BoolArray, IntArray, csr, entry_rows, scale_rows
+from toc_opt.chains.copies import OVER
 from toc_opt.chains.graph import reachable
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
-from toc_opt.reductions.memory import OVER, with_memory
+from toc_opt.reductions.memory import with_memory
 from toc_opt.tables.table import Labels
 
 
@@ -91,8 +92,8 @@ class Counter:
         kinds, layer = np.unique(
             np.vstack([counted.any(axis=0), counted]).T, axis=0, return_inverse=True
         )
-        cells = max(core.transition.nnz, core.says.size, math.prod(core.shape))
-        check_size(f"transitions times {what}", math.prod(shape) * len(kinds) * cells)
+        cells = max(core.says.size, math.prod(core.shape))
+        check_size(f"choices times {what}", math.prod(shape) * len(kinds) * cells)
         step, *counts = np.indices(shape).reshape(len(shape), -1, 1)
         within = np.ones((len(step), len(core.queries)), dtype=bool)
         digits = [np.tile((step + 1) % clock, len(kinds))]
@@ -191,7 +192,5 @@ def held_to(core: Core, within: BoolArray) -> Core:
             np.repeat(core.landing, core.shape[2])[rows],
             core.transition.shape,
         )
-        core = replace(
-            core, transition=scale_rows(core.transition, (~rows).astype(float)) + staying
-        )
+        core = replace(core, moves=scale_rows(core.transition, (~rows).astype(float)) + staying)
     return replace(core, open_query=open_query, constraints=(*core.constraints, unmet))

@@ -7,16 +7,24 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, entry_rows, ranges, row_sums
+from toc_opt.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Sparse,
+    csr,
+    entry_rows,
+    ranges,
+    row_sums,
+)
+from toc_opt.chains.copies import OVER, CopiedMoves
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Stream
+from toc_opt.overtime import checkpoint
 from toc_opt.tables.table import Labels
-
-OVER = -1
-"""In place of a next memory: the episode ends."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,8 @@ def with_memory(
 ) -> Product:
     """Return the core over some (memory, state) nodes, in which an action also sets the memory.
 
+    Where every memory has every state, the transitions are not copied.
+
     Parameters
     ----------
     memory, state : ndarray of shape (nodes,)
@@ -56,41 +66,26 @@ def with_memory(
     filled : ndarray of shape (nodes, layers * actions), optional
         The only actions that need transitions.
     """
-    (states, _, actions), (nodes, layers) = core.shape, after.shape
+    states, _, actions = core.shape
+    nodes, layers = after.shape
     sizes = np.diff(core.first_pair)[state]
     check_size("pairs times actions, with memory,", float(sizes.sum()) * layers * actions)
-    pair, node = ranges(core.first_pair[state], sizes), np.repeat(np.arange(nodes), sizes)
-    action = np.tile(np.arange(actions), layers)
-    source = (pair[:, None] * actions + action).ravel()
-    then = np.repeat(after[node], actions, axis=1).ravel()
+    pair = ranges(core.first_pair[state], sizes)
+    node = np.repeat(np.arange(nodes), sizes)
+    action = np.tile(np.arange(actions, dtype=np.int32), layers)
+    checkpoint()
+    source = (pair.astype(np.int32)[:, None] * actions + action).ravel()
+    then = np.repeat(after.astype(np.int32)[node], actions, axis=1).ravel()
     wanted = np.ones(len(source), dtype=bool) if filled is None else filled[node].ravel()
-    going = wanted & (then != OVER)
-    counts = np.diff(core.transition.indptr)[source] * going
-    check_size("transitions with memory", counts.sum(dtype=float))
-    moves = core.transition[source[going]]
-    first = np.append(0, np.cumsum(counts))
-    arrives = moves.indices if core.fresh else core.pair_state[moves.indices]
-    key = np.repeat(then * np.int64(states), counts) + arrives
-    keys, target = memory * np.int64(states) + state, key
-    stray = np.zeros(0, dtype=int)
-    if nodes < states * (max(memory[-1], after.max()) + 1):
-        target = np.minimum(np.searchsorted(keys, key), nodes - 1)
-        stray = np.flatnonzero(keys[target] != key)
-    landing = target
-    if not core.fresh:
-        landing = (np.cumsum(sizes) - sizes)[target] + (moves.indices - core.first_pair[arrives])
-    stray_row, stray_key = np.searchsorted(first, stray, "right") - 1, key[stray]
-    landing[stray] = (node if core.fresh else np.arange(len(node)))[stray_row // len(action)]
-    index = np.int32 if len(pair) ** 2 < 2**31 else np.int64  # a linear solve squares positions
-    transition = sparse.csr_array(
-        (moves.data, landing.astype(index), first.astype(index)),
-        shape=(len(source), nodes if core.fresh else len(pair)),
-    )
-    ending = core.ending[source]
-    if (after == OVER).any():
-        cut = row_sums(core.transition)[source] * (then == OVER)
-        ending = sparse.hstack([ending, sparse.csr_array(cut[:, None])], format="csr")
-    ending.data *= wanted[entry_rows(ending)]
+    checkpoint()
+    ending = _endings(core, source, wanted, over=then == OVER)
+    copies = int(max(memory[-1], after.max())) + 1
+    moves = CopiedMoves(core.transition, source, np.where(wanted, then, OVER), copies)
+    stray_row = stray_key = np.zeros(0, dtype=int)
+    if nodes < states * copies:
+        keys = memory * np.int64(states) + state
+        moves, stray_row, stray_key = _among_nodes(core, moves, keys, node)
+    checkpoint()
 
     def copied(stream: Stream) -> Stream:
         return stream.taken(state, pair, action)
@@ -103,7 +98,7 @@ def with_memory(
         pair_state=node,
         initial=core.initial[pair] * start[memory[node]],
         draw=None if core.draw is None else core.draw[pair],
-        transition=transition,
+        moves=moves,
         ending=ending,
         says=core.says[pair],
         open_query=core.open_query[state],
@@ -112,6 +107,47 @@ def with_memory(
         constraints=tuple(constraint.mapped(copied) for constraint in core.constraints),
     )
     return Product(product, stray_row, *np.divmod(stray_key, states))
+
+
+def _endings(core: Core, source: IntArray, wanted: BoolArray, over: BoolArray) -> Sparse:
+    """Return the endings of copies of some moves. What goes on when time is `over` ends too."""
+    ending = core.ending[source]
+    if over.any():
+        cut = row_sums(core.transition)[source[over]]
+        last_column = csr(cut, np.flatnonzero(over), 0, (len(source), 1))
+        checkpoint()
+        ending = sparse.hstack([ending, last_column], format="csr")
+    if not wanted.all():
+        ending.data *= wanted[entry_rows(ending)]
+    return ending
+
+
+def _among_nodes(
+    core: Core, copied: CopiedMoves, keys: IntArray, node: IntArray
+) -> tuple[Sparse, IntArray, IntArray]:
+    """Return the moves between only some nodes, and the row and key of each that finds none.
+
+    A node's key is ``memory * states + state``, and `node` is that of each of the new pairs.
+    """
+    check_size("transitions with memory", copied.nnz)
+    moves = copied.tocsr()
+    memory, landing = np.divmod(moves.indices, core.transition.shape[1])
+    state = landing if core.fresh else core.pair_state[landing]
+    key = memory * np.int64(len(core.states)) + state
+    checkpoint()
+    target = np.minimum(np.searchsorted(keys, key), len(keys) - 1)
+    stray = np.flatnonzero(keys[target] != key)
+    stray_row = np.searchsorted(moves.indptr, stray, "right") - 1
+    stray_pair = stray_row // (moves.shape[0] // len(node))
+    if core.fresh:
+        target[stray] = node[stray_pair]
+    else:
+        first_pair = np.searchsorted(node, np.arange(len(keys)))
+        target = first_pair[target] + (landing - core.first_pair[state])
+        target[stray] = stray_pair
+    parts = (moves.data, target.astype(np.int32), moves.indptr)
+    shape = (moves.shape[0], len(keys) if core.fresh else len(node))
+    return sparse.csr_array(parts, shape=shape), stray_row, key[stray]
 
 
 def memory_names(count: int) -> tuple[str, ...]:
@@ -157,7 +193,7 @@ class FixedMemory:
             core,
             states=Labels(np.arange(len(state)), labels),
             actions=tuple(f"{action}>{m}" for m in self.names for action in base.actions),
-            transition=core.transition[rows],
+            moves=core.transition[rows],
             ending=core.ending[rows],
             open_action=core.open_action[:, :, order],
             reward=ordered(core.reward),

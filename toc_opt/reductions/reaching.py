@@ -10,12 +10,22 @@ import numpy as np
 
 from toc_opt.arrays import Sparse, csr, scale_rows
 from toc_opt.core.core import Core
-from toc_opt.core.policy_iteration import GainingLoopError, optimise
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.optimum import GainingLoopError, Optimum
+from toc_opt.core.rough_iteration import MANY_PLACES
 from toc_opt.core.streams import STEPS, Stream
 from toc_opt.errors import InputError, LostDigitsError, NoValueError
 
 _FEW_STEPS = 1e6
+"""A higher limit on the steps would make residuals too weak a bound."""
+
 _FEW_SWEEPS = 100
+_NEARLY_ALL_OVER = 0.01
+_FIRST_SWEEPS = 3
+_HARDLY_OVER = 0.98
+"""If that share of episodes outlast the first sweeps, half will not be over in a few."""
+
+_ROUNDING = 1e-12
 
 
 def reachable_only(core: Core) -> Core:
@@ -31,25 +41,44 @@ def reachable_only(core: Core) -> Core:
         return kept
 
     if core.criterion.average:
-        return replace(core, transition=rerouted(core.transition, 1, int(core.start.argmax())))
-    return replace(
-        core, transition=rerouted(core.transition, 0, 0), ending=rerouted(core.ending, 1, 0)
-    )
+        return replace(core, moves=rerouted(core.transition, 1, int(core.start.argmax())))
+    return replace(core, moves=rerouted(core.transition, 0, 0), ending=rerouted(core.ending, 1, 0))
 
 
 def _steps_if_soon_over(core: Core) -> float | None:
     """Return a bound on the steps if, whatever is done, most episodes are over within a few.
 
-    This spares most problems a search of their graph.
+    This spares most problems a search of their graph. If at most a share q of episodes last through
+    sweeps that count n steps, then no policy takes over ``n / (1 - q)``.
     """
-    mdp, lasting, steps = core.mdp, np.ones(len(core.start)), 0.0
+    mdp = core.mdp
     nothing = mdp.payoff(Stream())
-    for _ in range(_FEW_SWEEPS):
+    lasting = np.ones(len(core.start))
+    steps = 0.0
+    for sweep in range(_FEW_SWEEPS):
         steps += lasting.max()
-        before, lasting = lasting, mdp.backup(lasting, nothing).greedy()[1]
-        if lasting.max() < 0.01 or np.array_equal(before, lasting):
+        before = lasting
+        lasting = mdp.backup(lasting, nothing).greedy()[1]
+        if lasting.max() < _NEARLY_ALL_OVER or np.array_equal(before, lasting):
             break
-    return float(steps / (1 - lasting.max()) * (1 + 1e-12)) if lasting.max() < 0.5 else None
+        if sweep == _FIRST_SWEEPS and len(lasting) > MANY_PLACES and lasting.mean() > _HARDLY_OVER:
+            break
+    return float(steps / (1 - lasting.max()) * (1 + _ROUNDING)) if lasting.max() < 0.5 else None
+
+
+def _most_steps(core: Core) -> float | None:
+    """Return a bound on the steps of every policy, if there is one of use."""
+    mdp = core.mdp
+
+    def give_up_if_long(best: Optimum) -> None:
+        if not best.values.max() < _FEW_STEPS:
+            raise LostDigitsError
+
+    try:
+        steps = optimise(mdp, STEPS, watch=give_up_if_long).ceiling
+    except NoValueError:
+        return None
+    return float(steps.max()) if steps is not None and steps.max() < _FEW_STEPS else None
 
 
 def surely_ending(core: Core) -> Core:
@@ -60,7 +89,7 @@ def surely_ending(core: Core) -> Core:
     """
     if (longest := _steps_if_soon_over(core)) is not None:
         return replace(core, criterion=replace(core.criterion, longest=longest))
-    safe, hopeful, _ = core.mdp.ending_surely
+    safe, hopeful = core.mdp.ending_surely
     if core.start[~hopeful].any():
         graph = core.mdp.graph
         trapped = ~graph.owners(np.isfinite(graph.distances(core.mdp.usable)))[core.landing]
@@ -69,19 +98,17 @@ def surely_ending(core: Core) -> Core:
             f"states {core.named(core.pair_state[trapped & core.live])}; if they end the episode, "
             "list them under terminal"
         )
-    if core.fresh:
+    if core.fresh and safe is not core.mdp:
         core = replace(core, open_query=safe.open_query, open_action=np.asarray(safe.open_action))
     core = reachable_only(core)
     assert core.reward.by_action is not None
     if (doomed := core.live & ~hopeful[core.landing]).any():
         lost = np.where(doomed[:, None], -10 * (core.reward.largest or 1), core.reward.by_action)
         core = replace(core, reward=replace(core.reward, by_action=lost))
-    elif not core.mdp.graph.end_components(core.mdp.usable).any():
-        with suppress(NoValueError):
-            steps = optimise(core.mdp, STEPS).ceiling
-            if steps is not None and steps.max() < _FEW_STEPS:
-                return replace(core, criterion=replace(core.criterion, longest=float(steps.max())))
-        return core
+    elif len(core.start) > MANY_PLACES and core.reward_range.high < 0:
+        return core  # what each step loses limits the steps that matter, with no search
+    elif (longest := _most_steps(core)) is not None:
+        return replace(core, criterion=replace(core.criterion, longest=longest))
     if core.reward_range.high > 0:
         _refuse_gaining_loop(core)
     return core

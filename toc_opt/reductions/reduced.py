@@ -26,7 +26,7 @@ class Reduced:
             core = held_to(core, ~cap.counted)
         core = summed_out(core)
         if counter := Counter.of(core, horizon, caps):
-            core = summed_out(counter.apply(core))
+            core = counter.apply(core) if core.fresh else summed_out(counter.apply(core))
         if core.criterion.average:
             core = reachable_only(core)
         elif core.criterion.open_ended:

@@ -15,10 +15,12 @@ from toc_opt.arrays import (
     row_sums,
     scale_rows,
 )
+from toc_opt.chains.products import for_each_action
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
+from toc_opt.overtime import checkpoint
 from toc_opt.tables.table import Labels
 
 
@@ -54,7 +56,7 @@ def made_fresh(core: Core) -> Core:
         core,
         draw=draw,
         initial=(core.by_state @ core.initial)[core.pair_state] * draw,
-        transition=sparse.csr_array(core.transition @ core.by_state.T),
+        moves=sparse.csr_array(core.transition @ core.by_state.T),
     )
 
 
@@ -118,9 +120,11 @@ def _over_advice(core: Core, cells: IntArray, advice: Sparse, weights: FloatArra
     entries = (belief > 0).sum(axis=0) @ np.diff(core.transition.indptr[::actions])
     check_size("transitions by advice", entries)
 
+    weights_by_action = for_each_action(belief, actions)
+
     def blended(rows: Sparse) -> Sparse:
-        by_pair = sparse.csr_array(rows.reshape((core.pairs, actions * rows.shape[1])))
-        return sparse.csr_array((belief @ by_pair).reshape((len(cells) * actions, rows.shape[1])))
+        checkpoint()
+        return weights_by_action @ rows
 
     transition = blended(core.transition)
     says = np.zeros((len(cells), signals))
@@ -141,7 +145,7 @@ def _over_advice(core: Core, cells: IntArray, advice: Sparse, weights: FloatArra
         pair_state=state,
         initial=core.initial @ advice,
         draw=None if core.draw is None else core.draw @ advice,
-        transition=transition if core.fresh else transition @ advice,
+        moves=transition if core.fresh else transition @ advice,
         ending=blended(core.ending),
         says=says,
         reward=averaged(core.reward),

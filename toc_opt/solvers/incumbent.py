@@ -8,7 +8,7 @@ from toc_opt.arrays import BoolArray, FloatArray, normalised, one_hot
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import ask_gain, choice_values, completed
-from toc_opt.core.policy_iteration import optimise
+from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.deadline import Deadline

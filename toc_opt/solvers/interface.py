@@ -1,8 +1,8 @@
 """What backends are given and what they return."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
@@ -10,6 +10,19 @@ from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Stop
 from toc_opt.solvers.adapters import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A table met on the way, with its visits to each pair and a bound if those are known."""
+
+    table: PolicyTable
+    visits: FloatArray | None = None
+    bound: float | None = None
+
+
+Keep: TypeAlias = Callable[[Callable[[], Candidate]], None]
+"""Takes a way to make a candidate, and makes it only if it is wanted."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +37,9 @@ class Task:
         The best table, where the backend `memory` need not seek it.
     wants_bound : bool
         Whether that backend should spend time on a bound.
+    keep : callable, optional
+        Set where the backend may be abandoned in the middle of a step. It should be offered the
+        best table so far, which is then returned instead.
     """
 
     core: Core
@@ -33,6 +49,7 @@ class Task:
     max_memory: int | None = None
     start: PolicyTable | None = None
     wants_bound: bool = True
+    keep: Keep | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

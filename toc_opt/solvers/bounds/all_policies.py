@@ -16,7 +16,8 @@ from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
 from toc_opt.core.informed import InformedBound
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.policy_iteration import Optimum, optimise
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.optimum import Optimum
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
@@ -36,9 +37,7 @@ class Bound(NamedTuple):
 
 def with_hidden_kept(core: Core) -> Core:
     """Return the core whose landings are its pairs, even if it is fresh."""
-    return (
-        replace(core, draw=None, transition=core.transition @ core.arrival) if core.fresh else core
-    )
+    return replace(core, draw=None, moves=core.transition @ core.arrival) if core.fresh else core
 
 
 def without_barred_asks(core: Core) -> Core:

@@ -13,7 +13,6 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.arrays import FloatArray, ratio, row_sums
-from toc_opt.chains.resolvent import Resolvent
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.streams import Stream
@@ -55,14 +54,11 @@ class _Rough(Evaluation):
 
     def _solved(self, guess: FloatArray | None) -> tuple[FloatArray, float]:
         core, chain = self.core, self.chain
-        assert isinstance(chain, Resolvent)
-        near = None if guess is None else np.bincount(core.landing, guess).astype(float)
-        return core.arrival.T @ chain.visits(core.start, near, self.tolerance), 0.0
+        return core.arrival.T @ chain.visits(core.start, self._near, self.tolerance), 0.0
 
     def worth(self, stream: Stream, belief: FloatArray) -> tuple[float, FloatArray, FloatArray]:
         """Return a stream's total, and its worth by (query, state) and (action, signal, state)."""
         core, chain, earned = self.core, self.chain, self.earned(stream)
-        assert isinstance(chain, Resolvent)
         values = chain.values(earned, self.values.get(stream), self.tolerance)
         self.values[stream] = values
         # Weighing the residual by the visits leaves an error of the second order.

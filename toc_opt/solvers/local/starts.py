@@ -9,7 +9,7 @@ from scipy import sparse
 from toc_opt.arrays import one_hot
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
-from toc_opt.core.policy_iteration import optimise
+from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import NoValueError
 
@@ -25,7 +25,7 @@ def as_if_fresh(core: Core) -> Core:
         core,
         draw=draw,
         initial=initial,
-        transition=sparse.csr_array(core.transition @ core.by_state.T),
+        moves=sparse.csr_array(core.transition @ core.by_state.T),
     )
 
 
@@ -37,8 +37,8 @@ def cautious(core: Core) -> Core:
     if core.fresh or not core.criterion.open_ended:
         return core
     fresh = as_if_fresh(core)
-    safe, hopeful, _ = fresh.mdp.ending_surely
-    if fresh.start[~hopeful].any():
+    safe, hopeful = fresh.mdp.ending_surely
+    if safe is fresh.mdp or fresh.start[~hopeful].any():
         return core
     return replace(core, open_query=safe.open_query, open_action=np.asarray(safe.open_action))
 

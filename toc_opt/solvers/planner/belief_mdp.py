@@ -18,7 +18,8 @@ from toc_opt.chains.graph import reachable
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.informed import doomed
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.policy_iteration import GainingLoopError, Optimum, optimise
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.optimum import GainingLoopError, Optimum
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError, NoValueError

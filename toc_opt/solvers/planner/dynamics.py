@@ -18,7 +18,7 @@ from toc_opt.chains.resolvent import Resolvent
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.informed import DOOMED, doomed
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.policy_iteration import optimise
+from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError

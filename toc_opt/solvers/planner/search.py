@@ -7,7 +7,7 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray
 from toc_opt.core.informed import doomed
-from toc_opt.core.policy_iteration import GainingLoopError
+from toc_opt.core.optimum import GainingLoopError
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError, UnsuitableError, listing
 from toc_opt.solvers.planner.belief_mdp import BeliefMdp

@@ -7,7 +7,8 @@ import numpy as np
 
 from toc_opt.arrays import BoolArray, FloatArray
 from toc_opt.core.informed import DOOMED, InformedBound, doomed
-from toc_opt.core.policy_iteration import GainingLoopError, optimise
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.planner.blocks import Compiled

@@ -12,13 +12,22 @@ from toc_opt.chains.resolvent import EXACT
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Chain
 from toc_opt.core.evaluation import PolicyTable
-from toc_opt.core.mdp import Course, Strategy
-from toc_opt.core.policy_iteration import GainingLoopError, Optimum, optimise
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.optimum import PRECISION, GainingLoopError, Optimum
+from toc_opt.core.queries import NOBODY
+from toc_opt.core.strategies import Course, Strategy
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
+from toc_opt.solvers.interface import Candidate, Keep
 
 MARGIN = 2e-11
 """How far inside a limit to aim, as a share of the amounts in play, to allow for rounding."""
+
+_SOLVING_SHARE = 0.5
+"""The share of the gap that one solve may leave. The rest is for the distance between prices."""
+
+_SHARED_STEPS = 1e-3
+"""Strategies that spend this share of their steps in the same places mix into one chain."""
 
 _VISITS_TOLERANCE = 50 * EXACT
 
@@ -34,11 +43,13 @@ class Column:
     prices, ceiling
         No policy has ``reward - prices @ use`` above the ceiling.
     values, worth
-        Of the places, and of their queries, at those prices.
+        At those prices: of the places, for a solve to start from, and of their queries.
     loop : bool
         Whether this is a flow round a loop, of which any amount can be added.
     passing : ndarray, optional
         Under the average, the visits before the long run.
+    closed_classes : int
+        Under the average, how many parts the strategy has that it never leaves.
     """
 
     strategy: Strategy
@@ -51,6 +62,7 @@ class Column:
     worth: FloatArray | None = None
     loop: bool = False
     passing: FloatArray | None = None
+    closed_classes: int = 0
 
     @property
     def reward(self) -> float:
@@ -77,6 +89,13 @@ class Mixture:
         return np.asarray(
             sum(w * c.visits for w, c in zip(self.weights, self.columns, strict=True))
         )
+
+    @property
+    def joins_up(self) -> bool:
+        """Under the average, whether the columns have one closed class each, and those overlap."""
+        used = [column for column, w in zip(self.columns, self.weights, strict=True) if w > 0]
+        shared = np.min([column.visits for column in used], axis=0).sum()
+        return shared > _SHARED_STEPS and all(column.closed_classes == 1 for column in used)
 
     def table(self, core: Core) -> PolicyTable:
         """Return the stationary policy with this occupation, if the start leads to all of it."""
@@ -115,15 +134,64 @@ class Mixture:
 
 
 class Pricing:
-    """Solves a fresh problem at any prices of its rows, warm from the last solve."""
+    """Solves a fresh problem at any prices of its rows, warm from the last solve.
 
-    def __init__(self, core: Core, deadline: Deadline) -> None:
-        self.core, self.mdp, self.deadline = core, core.mdp, deadline
+    Parameters
+    ----------
+    keep : callable, optional
+        Is offered tables on the way, as `Task.keep` is.
+    """
+
+    def __init__(self, core: Core, deadline: Deadline, keep: Keep | None = None) -> None:
+        self.core = core
+        self.mdp = core.mdp
+        self.deadline = deadline
+        self.keep = keep
         self.payoffs = [
             self.mdp.payoff(stream) for stream in (core.reward, *(row.stream for row in core.rows))
         ]
         self.columns: list[Column] = []
         self.last: Optimum | None = None
+        self._has_offered = False
+
+    def offer(self, mixture: Mixture, bound: float) -> None:
+        """Report a mixture that keeps the rows, and offer it in case the search is abandoned."""
+        self.deadline.report(mixture.reward, bound)
+        if self.keep:
+            core = self.core
+            self.keep(
+                lambda: Candidate(mixture.table(core), core.arrival.T @ mixture.visits, bound)
+            )
+            self._has_offered = True
+
+    def offer_alone(self, best: Optimum) -> None:
+        """Until there is a mixture, offer a strategy with no asks, which keeps any budget."""
+        if self.keep is None or self._has_offered:
+            return
+        core = self.core
+
+        def alone() -> Candidate:
+            may_be_alone = core.open_query[:, NOBODY]
+            query = np.where(may_be_alone, NOBODY, best.course.strategy.query)
+            ask = one_hot(query, len(core.queries))
+            return Candidate(PolicyTable(ask, one_hot(best.backup.action, core.shape[2])))
+
+        self.keep(alone)
+
+    def allowance(self, mixture: Mixture, gap: float) -> float:
+        """Return how far a bound may be above a mixture, for the gap that the checker measures."""
+        gross = mixture.weights @ [column.gross[0] for column in mixture.columns]
+        steps = mixture.weights @ [column.visits.sum() for column in mixture.columns]
+        return self.core.reward_range.yardstick(mixture.reward, gross, steps).allowance(gap)
+
+    def tolerance_for(self, gap: float) -> float:
+        """Return the relative tolerance of one solve. A shift of the rewards must not widen it."""
+        rewards = self.core.reward_range
+        if gap <= PRECISION or not rewards.shiftable:
+            return _SOLVING_SHARE * gap
+        size = max(abs(rewards.high), abs(rewards.low)) or 1.0
+        spread = min((rewards.high - rewards.low) / size, 1.0)
+        return _SOLVING_SHARE * max(gap * spread, PRECISION)
 
     def bound(self, limits: FloatArray) -> float:
         """Return the least of the bounds that the columns' prices give."""
@@ -132,8 +200,11 @@ class Pricing:
     def measured(self, course: Course, chain: Chain, near: FloatArray | None) -> Column:
         """Return a strategy's column, given visits that are `near` its own."""
         visits = chain.visits(self.mdp.start, near, _VISITS_TOLERANCE)
-        passing = chain.passing(self.mdp.start) if isinstance(chain, LongRun) else None
-        return replace(self._totalled(course, visits), passing=passing)
+        column = self._totalled(course, visits)
+        if not isinstance(chain, LongRun):
+            return column
+        passing = chain.passing(self.mdp.start)
+        return replace(column, passing=passing, closed_classes=chain.closed_classes)
 
     def _totalled(self, course: Course, visits: FloatArray) -> Column:
         earned = np.array([course.earned(payoff) for payoff in self.payoffs])
@@ -155,11 +226,18 @@ class Pricing:
         """Add the best strategy at some prices, or a loop that gains at them, from any guesses."""
         reward = priced(self.core.reward, self.core.rows, prices)[0]
         try:
-            self.last = best = optimise(
-                self.mdp, reward, self.deadline, tolerance, guess=values, last=self.last
+            best = optimise(
+                self.mdp,
+                reward,
+                self.deadline,
+                tolerance,
+                guess=values,
+                last=self.last,
+                watch=self.offer_alone,
             )
         except GainingLoopError as loop:
             return self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
+        self.last = best
         if visits is None and self.columns and not self.columns[-1].loop:
             visits = self.columns[-1].visits
         column = self.measured(best.course, best.chain, visits)
@@ -174,7 +252,7 @@ class Pricing:
                 strategy=strategy,
                 prices=prices,
                 ceiling=best.bound,
-                values=best.values,
+                values=(best.far_sighted or best).values,
                 worth=best.backup.worth,
             )
         )

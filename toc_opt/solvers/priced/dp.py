@@ -7,8 +7,9 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
-from toc_opt.core.policy_iteration import PRECISION
+from toc_opt.core.optimum import NO_GAIN, PRECISION
 from toc_opt.core.queries import NOBODY
+from toc_opt.core.rough_iteration import MANY_PLACES
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.parallel import one_blas_thread
@@ -16,10 +17,15 @@ from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.priced.columns import Mixture, Pricing
 from toc_opt.solvers.priced.generation import ColumnGeneration, Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
+from toc_opt.solvers.priced.straddles import narrowed
 
 SOURCE = "Bellman residuals at the prices of the constraints"
-MOST_EXACT_STATES = 300
-"""Up to this size, many constraints and whole frontiers are solved to rounding error too."""
+
+_WIDEST_GAP = 1e-4
+"""A wider gap would save little time."""
+
+_INSIDE_GAP = 0.95
+"""The share of the gap to use, which leaves room for the checker's own rounding."""
 
 
 def _may_ask_idly(mixture: Mixture) -> bool:
@@ -31,7 +37,7 @@ def _may_ask_idly(mixture: Mixture) -> bool:
                 column.worth[asking, column.strategy.query[asking]],
                 column.worth[asking, NOBODY],
             )
-            if (own - alone <= 1e-12 * np.abs(own)).any():
+            if (own - alone <= NO_GAIN * np.abs(own)).any():
                 return True
     return False
 
@@ -48,9 +54,14 @@ def answer_of(pricing: Pricing, outcome: Outcome, name: str) -> Answer:
         return Answer(stop="infeasible", formulation=name, **facts)  # type: ignore[arg-type]
     if mixture is None:  # cut short: the latest strategy may yet be repaired
         mixture = Mixture([[c for c in pricing.columns if not c.loop][-1]], np.ones(1))
-    circulates = core.criterion.average or any(column.loop for column in mixture.columns)
+    # Tidying takes several evaluations, and on a small problem settles ties between policies.
+    large = len(core.states) > MANY_PLACES
+    circulates = any(column.loop for column in mixture.columns)
+    if core.criterion.average:
+        circulates = not (large and mixture.joins_up)
+    sound = outcome.mixture is not None and not circulates
+    sound = sound and (large or not core.criterion.open_ended)
     pays = outcome.prices is not None and len(core.rows) == 1 and outcome.prices[0] > 0
-    sound = outcome.mixture is not None and not circulates and not core.criterion.open_ended
     return Answer(
         stop=pricing.deadline.stop("converged" if outcome.mixture else "limit"),
         formulation=name,
@@ -77,25 +88,45 @@ def bound_at(core: Core, prices: FloatArray, deadline: Deadline, infeasible: boo
     return pricing.bound(np.array([row.limit for row in core.rows]))
 
 
+def gap_for(core: Core, asked: float) -> float:
+    """Return the gap to close: to rounding where that is cheap, and else just inside `asked`."""
+    if len(core.states) <= MANY_PLACES:
+        return PRECISION
+    return max(_INSIDE_GAP * min(asked, _WIDEST_GAP), PRECISION)
+
+
+def searched(search: PriceSearch, limit: float, gap: float) -> Outcome | None:
+    """Return the outcome of a search of prices, unless column generation has to take over."""
+    mix = search.solve(limit, gap)
+    if mix is None:
+        return None
+    bound = search.bound_at(limit)
+    allowance = search.allowance(mix.mixture, gap)
+    mixture = mix.mixture
+    criterion = search.core.criterion
+    if criterion.average or criterion.open_ended:
+        if bound - mixture.reward > allowance and not search.deadline.passed:
+            return None
+    else:
+        narrow = narrowed(search, mix, limit).mixture
+        if narrow.reward >= min(bound, mixture.reward + allowance / 10) - allowance:
+            mixture = narrow
+    return Outcome(mixture, np.array([mix.price]), bound)
+
+
 def solve(task: Task) -> Answer:
-    """Return the optimal policy. Under one constraint, it randomises in at most one state."""
+    """Return the optimal policy.
+
+    Under one constraint, with a discount or a horizon, it randomises in at most one state.
+    """
     task.settings.counts("dp")
-    core, small = task.core, len(task.core.states) <= MOST_EXACT_STATES
-    search = PriceSearch(core, task.settings.deadline)
+    core = task.core
+    gap = gap_for(core, task.settings.gap)
+    search = PriceSearch(core, task.settings.deadline, task.keep)
     try:
-        with nullcontext() if small else one_blas_thread():
-            if searchable(core) and (mix := search.solve(limit := core.rows[0].limit, PRECISION)):
-                outcome = Outcome(
-                    search.narrowed(mix, limit).mixture,
-                    np.array([mix.slope]),
-                    search.bound_at(limit),
-                )
+        with nullcontext() if len(core.states) <= MANY_PLACES else one_blas_thread():
+            if searchable(core) and (outcome := searched(search, core.rows[0].limit, gap)):
                 return answer_of(search, outcome, "price search")
-            tolerance = (
-                PRECISION
-                if small or not core.rows
-                else max(0.9 * min(task.settings.gap, 1e-4), PRECISION)
-            )
-            return answer_of(search, ColumnGeneration(search).solve(tolerance), "column generation")
+            return answer_of(search, ColumnGeneration(search).solve(gap), "column generation")
     except NoValueError as error:
         return Answer(stop="failed", formulation="column generation", message=str(error))

@@ -11,11 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from toc_opt.arrays import FloatArray
-from toc_opt.core.policy_iteration import PRECISION
+from toc_opt.core.optimum import PRECISION
 from toc_opt.solvers.priced.columns import MARGIN, Mixture, Pricing
 
 _SMOOTHING = (0.5, 0.0, 1e-7)
 """The pull towards the best prices, in each try at finding a column that the master wants."""
+
+_FIRST_TOLERANCE = 1e-3
+"""The first prices are far from the last, so their solve can be rough."""
 
 _MOST_ROUNDS = 3000
 _FINES_BEFORE_DOUBT = 100.0
@@ -61,17 +64,23 @@ class ColumnGeneration:
         yardstick = self.core.reward_range.yardstick(mixture.reward, gross, mixture.visits.sum())
         return yardstick.gap(bound - mixture.reward)
 
+    def _unconstrained(self, tolerance: float) -> Outcome:
+        """Return the one column there is, solved again exactly if its gap is too wide."""
+        pricing = self.pricing
+        only = Mixture(pricing.columns[:1], np.ones(1))
+        too_wide = self._gap(only, pricing.bound(self.limits)) > tolerance > PRECISION
+        if too_wide and not pricing.deadline.passed:
+            only = Mixture([pricing.column_at(self.limits, PRECISION)], np.ones(1))
+        return Outcome(only, self.limits, pricing.bound(self.limits))
+
     def solve(self, tolerance: float) -> Outcome:
         """Return the outcome once the relative gap is within `tolerance`, or nothing more helps."""
         pricing, deadline, tries = self.pricing, self.pricing.deadline, 0
         if not pricing.columns:
-            pricing.column_at(
-                0 * self.limits, 1e-3 if len(self.limits) and tolerance > PRECISION else PRECISION
-            )
+            first = _FIRST_TOLERANCE if len(self.limits) else pricing.tolerance_for(tolerance)
+            pricing.column_at(0 * self.limits, first if tolerance > PRECISION else PRECISION)
         if not len(self.limits):
-            return Outcome(
-                Mixture(pricing.columns[:1], np.ones(1)), self.limits, pricing.bound(self.limits)
-            )
+            return self._unconstrained(tolerance)
         best = Outcome(None, None, math.inf)
         for _ in range(_MOST_ROUNDS):
             if (master := self._master()) is None:
@@ -79,7 +88,7 @@ class ColumnGeneration:
             (mixture, prices, broken), gap = master, math.inf
             if not broken.any():
                 best = Outcome(mixture, prices, pricing.bound(self.limits))
-                deadline.report(mixture.reward, best.bound)
+                pricing.offer(mixture, best.bound)
                 gap = self._gap(mixture, best.bound)
             if gap <= tolerance or deadline.passed or tries == len(_SMOOTHING):
                 break

@@ -4,248 +4,204 @@ At a fixed price the optimum is a line over the limit that no feasible policy ca
 policy is a point under all such lines. Two policies that straddle the limit mix to meet it.
 """
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, best_columns
+from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
-from toc_opt.core.mdp import Backup
-from toc_opt.core.policy_iteration import PRECISION, Optimum
+from toc_opt.core.mdp import FAR_SIGHTED_DISCOUNT
+from toc_opt.core.optimum import PRECISION, GainingLoopError, StrategyEvaluator
+from toc_opt.core.rough_iteration import MANY_PLACES, RoughIteration
+from toc_opt.core.strategies import Backup
 from toc_opt.core.streams import priced
-from toc_opt.solvers.priced.columns import MARGIN, Column, Mixture, Pricing
+from toc_opt.errors import LostDigitsError
+from toc_opt.solvers.priced.clearing import AskMarket
+from toc_opt.solvers.priced.columns import Column, Pricing
+from toc_opt.solvers.priced.straddles import Straddle, price_of, use_of
 
-_STEERED_SWEEPS = 8
+_MOST_PRICES = 200
+_MOST_PRICES_TO_FIT = 8
+"""If so many rising prices give no policy within the limit, there may be none."""
+
+_AIMED_PRICES = 3
+"""The first few prices come from the bids. After that, the columns tell more."""
+
+_SAME_PRICE = 1e-14
+_TIGHTENING = 0.1
+"""Where the best price has been tried and the gap is still open, it is solved this much finer."""
+
+_STEERED_ROUNDS = 8
 _STATES_WORTH_STEERING = 50
+_FEW_CHANGES = 2
+_MANY_KINKS = 8
 
 
 def searchable(core: Core) -> bool:
-    """Return whether a fresh problem has one constraint, and no price makes its MDP awkward."""
-    return len(core.rows) == 1 and not core.criterion.open_ended and not core.criterion.average
+    """Return whether a fresh problem has one constraint, and a search of its price suits it.
 
-
-def _use(column: Column) -> float:
-    return float(column.totals[1])
-
-
-def _price(column: Column) -> float:
-    return float(column.prices[0])
-
-
-@dataclass(frozen=True, eq=False)
-class Straddle:
-    """The policy that takes `weight` of its occupation from `over`, and the rest from `under`."""
-
-    over: Column
-    under: Column
-    weight: float
-
-    @property
-    def mixture(self) -> Mixture:
-        return Mixture((self.over, self.under), np.array([self.weight, 1 - self.weight]))
-
-    @property
-    def slope(self) -> float:
-        """What a unit of the limit is worth, between the two."""
-        if self.over is self.under:
-            return 0.0
-        return max((self.over.reward - self.under.reward) / (_use(self.over) - _use(self.under)), 0)
-
-    @classmethod
-    def meeting(cls, over: Column, under: Column, limit: float) -> "Straddle":
-        inside = limit - MARGIN * max(under.gross[1], abs(limit))
-        return cls(
-            over, under, float(np.clip((inside - _use(under)) / (_use(over) - _use(under)), 0, 1))
-        )
+    Without a discount the best flow may need loops, which only column generation can add. A large
+    problem is searched first all the same, since that is much the quicker where it does not.
+    """
+    undiscounted = core.criterion.open_ended or core.criterion.average
+    return len(core.rows) == 1 and (not undiscounted or len(core.states) > MANY_PLACES)
 
 
 class PriceSearch(Pricing):
     """Chooses the prices to try. Columns are kept, so that other limits can reuse them."""
-
-    def straddle(self, limit: float) -> Straddle | None:
-        """Return the best mix of neighbouring columns that meets the limit, if any does."""
-        within = [c for c in self.columns if _use(c) <= limit + 1e-13 * c.gross[1]]
-        if not within:
-            return None
-        under = max(within, key=lambda c: (_use(c), c.reward))
-        beyond = (c for c in self.columns if c not in within)
-        over = min(beyond, key=lambda c: (_use(c), -c.reward), default=None)
-        if over is None or over.reward <= under.reward:
-            best = max(within, key=lambda c: (c.reward, -_use(c)))
-            return Straddle(best, best, 0.0)
-        return Straddle.meeting(over, under, limit)
 
     def bound_at(self, limit: float) -> float:
         return self.bound(np.array([limit]))
 
     def at_price(self, price: float, tolerance: float) -> Column:
         """Add the column of a price, starting along the line through the nearest ones."""
-        near = sorted(self.columns, key=lambda column: abs(_price(column) - price))[:2]
+        newest_first = self.columns[::-1]
+        near = sorted(newest_first, key=lambda column: abs(price_of(column) - price))[:2]
         values = near[0].values if near else None
         if len(near) == 2 and values is not None and near[1].values is not None:
-            span = _price(near[1]) - _price(near[0])
-            if span and (along := (price - _price(near[0])) / span) > -3:
+            span = price_of(near[1]) - price_of(near[0])
+            along = (price - price_of(near[0])) / span if span else 0.0
+            if along > -3:  # further out, the line is a worse guess than its nearest point
                 values = values + along * (near[1].values - values)
-        return self.column_at(
-            np.array([price]), tolerance, values, near[0].visits if near else None
-        )
+        visits = near[0].visits if near else None
+        return self.column_at(np.array([price]), tolerance, values, visits)
 
-    def solve(self, limit: float, tolerance: float) -> Straddle | None:
-        """Try prices until the best mix is within a relative tolerance of the bound."""
+    def solve(self, limit: float, gap: float) -> Straddle | None:
+        """Try prices until the best mix is within a gap of the bound, or nothing more helps.
+
+        It is None where no mix keeps the limit, or a loop gains at some price.
+        """
+        tolerance = self.tolerance_for(gap)
         if not self.columns:
-            self._first(limit, tolerance / 2)
-        last_gap = np.inf
-        for attempt in range(200):
-            mix = self.straddle(limit)
-            gap = np.inf if mix is None else self.bound_at(limit) - mix.mixture.reward
-            closed = mix is not None and gap <= tolerance * abs(mix.mixture.reward)
-            if mix and closed and (tolerance > PRECISION or self._slope_is_right(mix)):
-                return mix
-            if self.deadline.passed or (mix is None and attempt > 8):
-                return mix
-            price = self._next_price(limit, mix, attempt, gap < last_gap / 3)
-            if any(abs(_price(column) - price) <= 1e-14 * price for column in self.columns):
-                return mix
-            last_gap = gap
-            self.at_price(price, 0.7 * tolerance)
+            self._first(limit, tolerance)
+        last_excess = math.inf
+        mix = None
+        for attempt in range(_MOST_PRICES):
+            if any(column.loop for column in self.columns):
+                return None
+            mix = Straddle.best(self.columns, limit)
+            excess = math.inf
+            if mix is not None:
+                self.offer(mix.mixture, self.bound_at(limit))
+                excess = self.bound_at(limit) - mix.mixture.reward
+                if excess <= self.allowance(mix.mixture, gap) and self._slope_is_right(mix, gap):
+                    break
+            if self.deadline.passed or (mix is None and attempt > _MOST_PRICES_TO_FIT):
+                break
+            price = self._next_price(limit, mix, attempt, going_well=excess < last_excess / 3)
+            if any(abs(price_of(column) - price) <= _SAME_PRICE * price for column in self.columns):
+                if tolerance <= PRECISION:
+                    break
+                tolerance = max(_TIGHTENING * tolerance, self.tolerance_for(PRECISION))
+            last_excess = excess
+            self.at_price(price, tolerance)
         return mix
 
-    def _slope_is_right(self, mix: Straddle) -> bool:
+    def _slope_is_right(self, mix: Straddle, gap: float) -> bool:
         """Whether the mix's slope is the slope to the right, even where the limit is at a kink."""
         if mix.over is mix.under:
-            return min(map(_price, self.columns)) == 0
-        middle = (mix.over.totals + mix.under.totals) / 2
-        return bool(
-            mix.weight > 1e-6
-            or self.bound_at(middle[1]) - middle[0] <= 100 * PRECISION * abs(middle[0])
-        )
+            return gap > PRECISION or min(map(price_of, self.columns)) == 0
+        if mix.weight > 1e-6:
+            return True
+        reward, use = (mix.over.totals + mix.under.totals) / 2
+        return bool(self.bound_at(use) - reward <= max(gap, 100 * PRECISION) * abs(reward))
 
     @cached_property
-    def _levels(self) -> tuple[FloatArray, FloatArray, FloatArray] | None:
-        """Where the row only counts queries: each place's least amount, the step up to its
-        greatest, and what closes the cheap queries and the dear ones.
-        """
-        amounts, open_ = self.payoffs[1], self.mdp.open_query
-        if amounts.by_action is not None or amounts.by_signal is not None:
-            return None
-        low = -best_columns(np.where(open_, -amounts.by_query, -np.inf))[1]
-        high = best_columns(np.where(open_, amounts.by_query, -np.inf))[1]
-        dear = amounts.by_query > low[:, None]
-        return low, high - low, np.where([dear, ~dear], 0.0, -np.inf)
-
-    def _clearing_price(
-        self, worth: FloatArray, price: float, visits: FloatArray, limit: float
-    ) -> float:
-        """Return the price at which queries would just meet the limit, were visits to stay put."""
-        assert self._levels
-        low, step, closing = self._levels
-        dear, cheap = (best_columns(worth + closed)[1] for closed in closing)
-        keen = np.flatnonzero(dear - cheap + price * step > 0)
-        gain = price + (dear[keen] - cheap[keen]) / step[keen]
-        weight, room, least = visits[keen] * step[keen], limit - visits @ low, 0.0
-        while len(gain) and weight.sum() > room:  # a weighted quantile, by histograms
-            if len(gain) < 2000 or not np.ptp(gain):
-                order = np.argsort(-gain)
-                last = int(np.searchsorted(np.cumsum(weight[order]), room, "right"))
-                return float(gain[order[min(last, len(order) - 1)]])
-            least = gain.min()
-            bins = ((gain.max() - gain) * (255 / np.ptp(gain))).astype(np.intp)
-            filled = np.cumsum(np.bincount(bins, weight))
-            cut = min(int(np.searchsorted(filled, room, "right")), len(filled) - 1)
-            room -= filled[cut - 1] if cut else 0
-            gain, weight = gain[bins == cut], weight[bins == cut]
-        return float(least)
+    def _market(self) -> AskMarket | None:
+        return AskMarket.of(self.mdp, self.payoffs[1])
 
     def _first(self, limit: float, tolerance: float) -> None:
-        """Add the first column, at a price that rough sweeps have steered towards the limit."""
-        mdp, price, criterion = self.mdp, 0.0, self.mdp.criterion
-        if self._levels is None or len(mdp.start) < _STATES_WORTH_STEERING:
-            self.at_price(price, tolerance)
+        """Add the first column, at a price that rough rounds have steered towards the limit."""
+        if self._market is None or len(self.mdp.start) < _STATES_WORTH_STEERING or self.mdp.stages:
+            self.at_price(0.0, tolerance)
             return
-        values, visits = np.zeros(len(mdp.start)), mdp.start * criterion.most_steps
-        payoff = self.payoffs[0]
-        for turn in range(_STEERED_SWEEPS):
-            backup = mdp.backup(values, payoff)
-            before, price = price, self._clearing_price(backup.worth, price, visits, limit)
-            worth = backup.worth - (price - before) * self.payoffs[1].by_query
-            strategy, best = Backup(worth, backup.action).greedy()
-            last = self.last
-            if self.deadline.passed or (
-                last and mdp.differs(strategy, last.course.strategy).sum() <= 2
-            ):
-                break
-            payoff = mdp.payoff(priced(self.core.reward, self.core.rows, [price])[0])
-            course = mdp.course(strategy)
-            chain = mdp.chain(course, last.chain if last else None)
-            earned, change = course.earned(payoff), best - values
-            error = 0.01 * np.abs(change - change.mean()).sum() / (np.abs(earned).sum() or 1.0)
-            values = chain.values(earned, best, float(np.clip(error, 1e-12, 1e-2)))
-            visits = chain.visits(mdp.start, visits, 0.2 ** (turn + 1))
-            self.last = Optimum(course, chain, values, backup)
+        try:
+            price, values, visits = self._steered(self._market, limit)
+        except (GainingLoopError, LostDigitsError):
+            self.at_price(0.0, tolerance)
+            return
         self.column_at(np.array([price]), tolerance, values, visits)
 
+    def _steered(self, market: AskMarket, limit: float) -> tuple[float, FloatArray, FloatArray]:
+        """Return a price, values and visits, after rounds that each clear the market anew."""
+        average = self.mdp.criterion.average
+        rough = RoughIteration(StrategyEvaluator(self.mdp.far_sighted if average else self.mdp))
+        mdp = rough.mdp
+        to_totals = 1 - FAR_SIGHTED_DISCOUNT if average else 1.0
+        price = 0.0
+        payoff = self.payoffs[0]
+        values = rough.first_values(payoff)
+        backup = mdp.backup(values, payoff)
+        visits = None
+        for rounds in range(1, _STEERED_ROUNDS + 1):
+            bids = market.bids(backup.worth, price)
+            if rough.last and bids.any():
+                visits = rough.last.chain.visits(mdp.start, visits, 0.2**rounds)
+            steps = min(mdp.criterion.most_steps, 1 / (1 - FAR_SIGHTED_DISCOUNT))
+            likely = mdp.start * steps if visits is None else visits
+            last_price = price
+            price = market.clearing_price(bids, to_totals * likely, limit)
+            repriced = backup.worth - (price - last_price) * self.payoffs[1].by_query
+            strategy, worth = Backup(repriced, backup.action).greedy()
+            if rough.last:
+                changes = mdp.differs(strategy, rough.last.course.strategy).sum()
+                if changes <= _FEW_CHANGES or self.deadline.passed:
+                    break
+            payoff = mdp.payoff(priced(self.core.reward, self.core.rows, [price])[0])
+            best = rough.evaluate(strategy, payoff, values, worth)
+            self.offer_alone(best)
+            values = best.values
+            backup = best.backup
+        assert rough.last
+        self.last = replace(rough.last, far_sighted=rough.last) if average else rough.last
+        return price, values, to_totals * likely
+
     def _next_price(
-        self, limit: float, mix: Straddle | None, attempt: int, going_well: bool
+        self, limit: float, mix: Straddle | None, attempt: int, *, going_well: bool
     ) -> float:
-        near = min(
-            self.columns, key=lambda c: (abs(_use(c) - limit), _price(c) * np.sign(limit - _use(c)))
-        )
-        aim, guess, prices = limit, -1.0, list(map(_price, self.columns))
-        if mix is None or mix.over is mix.under:  # aim a state or so past the limit, to straddle it
-            past = (0.04 * abs(_use(near) - limit) + near.visits.mean()) * 4.0 ** min(attempt, 3)
-            aim += past if mix else -past
-        if self._levels and near.worth is not None and attempt < 3:
-            guess = self._clearing_price(near.worth, _price(near), near.visits, aim)
+        prices = list(map(price_of, self.columns))
+        near = self._nearest(limit)
+        aimed = self._aimed_price(near, limit, mix, attempt)
         if mix is None:  # nothing yet is within the limit
-            if guess > max(prices):
-                return guess * (1 + 1e-9)
+            if aimed is not None and aimed > max(prices):
+                return aimed * (1 + PRECISION)
             unit = near.gross[0] / near.visits.sum() / (self.core.rows[0].stream.largest or 1.0)
             return float(max(prices) * (1 + 0.02 * 4 ** min(attempt, 5)) or 0.01 * unit or 1.0)
         if mix.over is mix.under:  # nothing yet is beyond it
-            if 0 <= guess < min(prices):
-                return guess * (1 - 1e-9)
+            if aimed is not None and aimed < min(prices):
+                return aimed * (1 - PRECISION)
             return max(min(prices) * (1 - 0.02 * 4**attempt), 0.0)
-        over, under = mix.over, mix.under
-        if (
-            going_well
-            and mix.weight > 0
-            and np.count_nonzero(over.strategy.query != under.strategy.query) > 8
-        ):
-            # Among many small kinks the curve is smooth, and interpolation beats the crossing.
-            if attempt == 0 and _price(over) < guess < _price(under):
-                return guess
-            return _price(under) + (0.5 + (mix.weight - 0.5) * 0.98) * (
-                _price(over) - _price(under)
-            )
-        return mix.slope
+        kinks = np.count_nonzero(mix.over.strategy.query != mix.under.strategy.query)
+        if not (going_well and mix.weight > 0 and kinks > _MANY_KINKS):
+            return mix.price
+        # Among many small kinks the curve is smooth, and interpolation beats the crossing.
+        low = price_of(mix.over)
+        high = price_of(mix.under)
+        if attempt == 0 and aimed is not None and low < aimed < high:
+            return aimed
+        inside = 0.5 + (mix.weight - 0.5) * 0.98  # never quite at either end
+        return high + inside * (low - high)
 
-    def narrowed(self, mix: Straddle, limit: float) -> Straddle:
-        """Return a mix of two strategies that differ in one state, found between this one's two."""
-        over, under, mdp = mix.over, mix.under, self.mdp
-        if over is under or not mix.weight:
-            return mix
-        # A strategy may be poor where it never goes, so there it defers to the other.
-        over = replace(over, strategy=over.strategy.but(over.visits == 0, under.strategy))
-        under = replace(under, strategy=under.strategy.but(under.visits == 0, over.strategy))
-        for attempt in range(200):
-            differing = np.flatnonzero(mdp.differs(over.strategy, under.strategy))
-            if len(differing) <= 1 or self.deadline.passed:
-                break
-            part = 0.5 if attempt % 3 == 2 else (limit - _use(under)) / (_use(over) - _use(under))
-            sizes = np.cumsum((over.visits + under.visits)[differing])
-            where = np.zeros(len(mdp.start), dtype=bool)
-            where[
-                differing[: np.clip(np.searchsorted(sizes, part * sizes[-1]), 1, len(sizes) - 1)]
-            ] = True
-            course = mdp.course(under.strategy.but(where, over.strategy))
-            chain = mdp.chain(course, self.last.chain if self.last else None)
-            between = self.measured(
-                course, chain, under.visits + part * (over.visits - under.visits)
-            )
-            over, under = (
-                (between, under) if _use(between) > max(limit, _use(under)) else (over, between)
-            )
-        narrow = Straddle.meeting(over, under, limit)
-        lost = mix.mixture.reward - narrow.mixture.reward
-        return narrow if lost <= PRECISION * abs(mix.mixture.reward) else mix
+    def _nearest(self, limit: float) -> Column:
+        """Return the column whose use is nearest the limit, and among equals, whose price is."""
+
+        def distance(column: Column) -> tuple[float, float]:
+            shortfall = limit - use_of(column)
+            return abs(shortfall), price_of(column) * np.sign(shortfall)
+
+        return min(self.columns, key=distance)
+
+    def _aimed_price(
+        self, near: Column, limit: float, mix: Straddle | None, attempt: int
+    ) -> float | None:
+        """Return the price that clears the market at a column's values and visits."""
+        if self._market is None or near.worth is None or attempt >= _AIMED_PRICES:
+            return None
+        aim = limit
+        if mix is None or mix.over is mix.under:  # aim a state or so past the limit, to straddle it
+            past = (0.04 * abs(use_of(near) - limit) + near.visits.mean()) * 4.0**attempt
+            aim += past if mix else -past
+        bids = self._market.bids(near.worth, price_of(near))
+        return self._market.clearing_price(bids, near.visits, aim)

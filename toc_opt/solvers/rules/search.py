@@ -81,7 +81,7 @@ def _seeing_only(core: Core, rule: IntArray) -> Core | None:
         pair_state=rule[core.pair_state[order]],
         initial=core.initial[order],
         draw=None,
-        transition=sparse.csr_array(core.transition[rows] @ core.arrival[:, order]),
+        moves=sparse.csr_array(core.transition[rows] @ core.arrival[:, order]),
         ending=core.ending[rows],
         says=core.says[order],
         open_query=open_query,

@@ -1,0 +1,25 @@
+"""Solving an MDP over a horizon: one backup of each stage, from the last to the first."""
+
+import numpy as np
+
+from toc_opt.core.ceilings import BACKUP_ROUNDING
+from toc_opt.core.mdp import Mdp
+from toc_opt.core.optimum import Optimum
+from toc_opt.core.strategies import Backup, Payoff
+
+
+def backward_induction(mdp: Mdp, payoff: Payoff) -> Optimum:
+    """Return the optimum by ``v[t] = T v[t + 1]``, whose only residual is its rounding."""
+    values = np.zeros(len(mdp.start))
+    worth = np.empty(mdp.open_query.shape)
+    action = np.empty(mdp.shape[:2], dtype=np.int32)
+    for stage, pairs, part in reversed(mdp.stages):
+        backup = part.backup(values[stage.next_points], payoff.within(stage.points, pairs))
+        worth[stage.points] = backup.worth
+        action[stage.points] = backup.action
+        values[stage.points] = backup.greedy()[1]
+    backup = Backup(worth, action)
+    course = mdp.course(backup.greedy()[0])
+    chain = mdp.chain(course)
+    ceiling = values + chain.values(BACKUP_ROUNDING * np.abs(values))
+    return Optimum(course, chain, values, backup, float(mdp.start @ ceiling), ceiling)

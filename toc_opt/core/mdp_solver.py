@@ -1,0 +1,148 @@
+"""The one solver for an unconstrained MDP, with its certificate.
+
+A horizon is solved by backward induction. Any other MDP is brought near its optimum by rough policy
+iteration, and exact policy iteration takes over only if the residuals do not yet prove the gap.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from toc_opt.arrays import FloatArray
+from toc_opt.chains.long_run import LongRun
+from toc_opt.chains.resolvent import Resolvent
+from toc_opt.core.backward_induction import backward_induction
+from toc_opt.core.ceilings import gain_ceiling
+from toc_opt.core.mdp import Mdp
+from toc_opt.core.optimum import PRECISION, Optimum, StrategyEvaluator
+from toc_opt.core.policy_iteration import PolicyIteration
+from toc_opt.core.rough_iteration import MANY_PLACES, RoughIteration
+from toc_opt.core.shortest_paths import path_values
+from toc_opt.core.strategies import Payoff
+from toc_opt.core.streams import Stream
+from toc_opt.deadline import Deadline
+from toc_opt.errors import LostDigitsError
+
+_FINEST_FAR_SIGHTED_TOLERANCE = 1e-6
+"""The values of `Mdp.far_sighted` have the digits for this, and no more."""
+
+_RANKING_TOLERANCE = 1e-2
+"""Enough to tell which places are much visited."""
+
+
+def optimise(
+    mdp: Mdp,
+    reward: Stream,
+    deadline: Deadline | None = None,
+    tolerance: float = PRECISION,
+    *,
+    guess: FloatArray | None = None,
+    last: Optimum | None = None,
+    watch: Callable[[Optimum], None] | None = None,
+) -> Optimum:
+    """Return the best strategy, within a relative tolerance or the time.
+
+    Parameters
+    ----------
+    guess : ndarray of shape (places,), optional
+        Values to start from.
+    last : Optimum, optional
+        One of the same MDP under a similar reward, whose work is reused.
+    watch : callable, optional
+        Is shown each rough strategy on the way.
+
+    Raises
+    ------
+    GainingLoopError
+        If the optimum is infinite.
+    NoValueError
+        If no policy surely ends, or none that was tried takes few enough steps to evaluate.
+    """
+    payoff = mdp.payoff(reward)
+    if mdp.stages:
+        return backward_induction(mdp, payoff)
+    solver = _Solver(mdp, payoff, deadline or Deadline(), tolerance, watch)
+    if mdp.criterion.average:
+        return solver.best_average(guess, last)
+    return solver.best_total(guess, last)
+
+
+class _Solver:
+    def __init__(
+        self,
+        mdp: Mdp,
+        payoff: Payoff,
+        deadline: Deadline,
+        tolerance: float,
+        watch: Callable[[Optimum], None] | None,
+    ) -> None:
+        self.mdp = mdp
+        self.payoff = payoff
+        self.deadline = deadline
+        self.tolerance = tolerance
+        self.watch = watch
+        self.evaluator = StrategyEvaluator(mdp)
+        self.exact = PolicyIteration(self.evaluator, deadline)
+
+    def best_total(self, guess: FloatArray | None, last: Optimum | None) -> Optimum:
+        """Return the optimum of the discounted total, or of the total until the end."""
+        open_ended = self.mdp.criterion.open_ended
+        best = None
+        if not open_ended or len(self.mdp.start) > MANY_PLACES:
+            try:
+                rough = RoughIteration(self.evaluator, last)
+                best, proved = rough.run(
+                    self.payoff, guess, self.tolerance, self.deadline, self.watch
+                )
+                self.evaluator.guard(best)
+                if proved or (self.deadline.passed and not open_ended):
+                    return best
+            except LostDigitsError:  # a strategy that heads for the end may yet have a value
+                if not open_ended:
+                    raise
+                best = None
+        near = best or last
+        first = near.course.strategy if near else self.mdp.heading
+        best = self.exact.settled(self.payoff, self.evaluator.evaluated(first, self.payoff, near))
+        return self.exact.proved(self.payoff, best, self.tolerance)
+
+    def best_average(self, guess: FloatArray | None, last: Optimum | None) -> Optimum:
+        """Return the optimum of the long-run average, starting from that of a high discount.
+
+        On the way to the optimum, policy iteration may pass strategies that take astronomically
+        long to settle. Under a discount, even those can be evaluated.
+        """
+        rough = RoughIteration(StrategyEvaluator(self.mdp.far_sighted), last and last.far_sighted)
+        tolerance = max(self.tolerance / 2, _FINEST_FAR_SIGHTED_TOLERANCE)
+        far_sighted, _ = rough.run(self.payoff, guess, tolerance, self.deadline, self.watch)
+        differences = far_sighted.values - np.median(far_sighted.values)
+        bound = gain_ceiling(self.mdp, self.payoff, differences)
+        best = self._in_the_long_run(far_sighted, last)
+        assert isinstance(best.chain, LongRun)
+        gain = self.mdp.start @ best.chain.gains(best.course.earned(self.payoff))
+        bound = min(bound, self.exact.long_run_bound(self.payoff, best))
+        if self.tolerance <= PRECISION or bound - gain > self.tolerance * abs(gain):
+            best = self.exact.settled(self.payoff, best)
+            bound = min(bound, self.exact.long_run_bound(self.payoff, best))
+        return replace(best, bound=bound, far_sighted=far_sighted)
+
+    def _in_the_long_run(self, far_sighted: Optimum, last: Optimum | None) -> Optimum:
+        """Evaluate a strategy, or if it lingers in several places, a rush to the best of them."""
+        strategy = far_sighted.course.strategy
+        near = last if last and isinstance(last.chain, LongRun) else None
+        with suppress(LostDigitsError):
+            if near is not None:
+                return self.evaluator.evaluated(strategy, self.payoff, near)
+            rough = far_sighted.chain
+            assert isinstance(rough, Resolvent)
+            shares = rough.visits(self.mdp.start, tolerance=_RANKING_TOLERANCE)
+            chain = LongRun(rough.chain, like=rough, shares=shares)
+            return self.evaluator.evaluated(
+                strategy, self.payoff, replace(far_sighted, chain=chain)
+            )
+        best_places = far_sighted.values == far_sighted.values.max()
+        paths = path_values(self.mdp, self.payoff, targets=best_places)
+        rush, _ = self.mdp.backup(paths, self.payoff).greedy()
+        return self.evaluator.evaluated(rush, self.payoff, near)

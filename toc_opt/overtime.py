@@ -1,0 +1,82 @@
+"""Abandoning work that runs on past its deadline.
+
+A search polls its `Deadline` between steps, and then finishes what it has. On a large problem one
+step can take longer than we promise to stop in. So the numerical routines call `checkpoint` as they
+go, and within `enforced` it raises once the deadline is well past.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Generic, TypeVar
+
+from toc_opt.deadline import Deadline
+
+Made = TypeVar("Made")
+
+SEARCH_LATENESS = 0.4
+"""The share of the promised delay in which a search may finish what it has."""
+
+CHECK_LATENESS = 0.75
+"""The share by which its policy must be checked. The rest is for the step that is under way."""
+
+_POLL_SECONDS = 0.02
+
+_enforced: ContextVar[tuple[tuple[Deadline, float], ...]] = ContextVar("enforced", default=())
+
+
+class OverdueError(Exception):
+    """Work was abandoned, because its deadline is well past."""
+
+
+@contextmanager
+def enforced(deadline: Deadline, lateness: float = CHECK_LATENESS) -> Iterator[None]:
+    """Make `checkpoint` raise in this thread, once `Deadline.lateness` is above a level."""
+    token = _enforced.set((*_enforced.get(), (deadline, lateness)))
+    try:
+        yield
+    finally:
+        _enforced.reset(token)
+
+
+def checkpoint() -> None:
+    """Raise `OverdueError` if the work in hand should be abandoned."""
+    for deadline, lateness in _enforced.get():
+        if deadline.lateness > lateness:
+            raise OverdueError
+
+
+class InThread(Generic[Made]):
+    """What a long call into compiled code made. The caller can abandon the wait for it.
+
+    The thread lives as long as this object, and lets go of the result itself, because SuperLU frees
+    memory only in the thread that allocated it.
+    """
+
+    def __init__(self, make: Callable[[], Made]) -> None:
+        self._results: list[Made] = []
+        errors: list[Exception] = []
+        done = threading.Event()
+        released = threading.Event()
+
+        def hold(results: list[Made]) -> None:
+            try:
+                results.append(make())
+            except Exception as error:
+                errors.append(error)
+            done.set()
+            released.wait()
+            results.clear()
+
+        threading.Thread(target=hold, args=(self._results,), daemon=True).start()
+        weakref.finalize(self, released.set).atexit = False
+        while not done.wait(_POLL_SECONDS):
+            checkpoint()
+        if errors:
+            raise errors.pop()
+
+    @property
+    def result(self) -> Made:
+        return self._results[0]
