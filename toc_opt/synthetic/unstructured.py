@@ -1,4 +1,4 @@
-"""Seeded families of synthetic problems, for benchmarks and experiments."""
+"""Synthetic problems whose moves, rewards and advice are all drawn at random."""
 
 from typing import Any, Literal
 
