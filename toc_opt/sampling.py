@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -11,22 +12,54 @@ from toc_opt.errors import InputError
 
 MOST_STEPS = 100_000
 MOST_EPISODES = 10_000_000
+LONGEST_SCAN = 8  # a step of bisection costs about three of a scan, so they break even here
+
+
+def _upper_edges(rows: Sparse) -> FloatArray:
+    """Return the share of its row that lies in or before each entry; infinity for a row's last."""
+    counts = np.diff(rows.indptr)
+    running = np.zeros(rows.nnz + 1)
+    np.cumsum(rows.data, out=running[1:])
+    before_row = running[rows.indptr]
+    totals = np.diff(before_row)
+    edges = running[1:]
+    edges -= np.repeat(before_row[:-1], counts)
+    edges /= np.repeat(np.where(totals > 0, totals, 1), counts)
+    edges[rows.indptr[1:][counts > 0] - 1] = np.inf
+    return edges
 
 
 class Sampler:
-    """Draws a column for each given row of a matrix whose rows are distributions."""
+    """Draws a column for each given row of a matrix whose rows are distributions.
+
+    The entry drawn is the first whose upper edge is above a uniform number. The search stays
+    within the row, so the work does not grow with the matrix.
+    """
 
     def __init__(self, rows: Sparse | FloatArray) -> None:
         self._rows = sparse.csr_array(rows)
-        self._running = np.append(0, np.cumsum(self._rows.data))
+        self._longest = int(np.diff(self._rows.indptr).max(initial=0))
         self._lists: dict[int, tuple[list[float], list[int]]] = {}
 
+    @cached_property
+    def _edges(self) -> FloatArray:
+        return _upper_edges(self._rows)
+
     def draw(self, rows: IntArray, random: np.random.Generator) -> IntArray:
-        first, last = self._rows.indptr[rows], self._rows.indptr[rows + 1]
-        low = self._running[first]
-        point = low + random.random(len(rows)) * (self._running[last] - low)
-        entry = np.clip(np.searchsorted(self._running, point, "right") - 1, first, last - 1)
-        return np.asarray(self._rows.indices[entry])
+        uniform = random.random(len(rows))
+        # NumPy would convert narrower positions at every look-up.
+        entry = self._rows.indptr.take(rows).astype(np.intp, copy=False)
+        if self._longest <= LONGEST_SCAN:
+            for _ in range(self._longest - 1):
+                entry += self._edges.take(entry, mode="clip") <= uniform
+        else:
+            last = self._rows.indptr.take(rows + 1) - 1
+            for power in reversed(range((self._longest - 1).bit_length())):
+                stride = 1 << power
+                probe = np.minimum(entry + (stride - 1), last)
+                entry += stride * (self._edges.take(probe) <= uniform)
+        columns: IntArray = self._rows.indices.take(entry, mode="clip")
+        return columns.astype(np.intp, copy=False)
 
     def draw_one(self, row: int, uniform: float) -> int:
         """Return one column, given a uniform number; far quicker than `draw` for just one."""

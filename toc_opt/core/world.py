@@ -9,17 +9,28 @@ from toc_opt.arrays import IntArray, csr
 from toc_opt.core.dynamics import Dynamics
 from toc_opt.sampling import Sampler
 
+START_ROUNDING = 1e-12  # a start that lacks less than this of one lacks it by rounding alone
+
 
 class World:
     """Draws what the dynamics do, for many pairs at once. Positions past the pairs have ended."""
 
     def __init__(self, dynamics: Dynamics) -> None:
-        self._pairs, self._landings = dynamics.pairs, len(dynamics.start)
-        self._actions, self._queries = dynamics.shape[2], len(dynamics.queries)
-        ended = max(1 - dynamics.initial.sum(), 0) * bool(dynamics.terminal)
-        self._start = Sampler(np.append(dynamics.initial, ended * (ended > 1e-12))[None, :])
-        self._moves = Sampler(sparse.hstack([dynamics.transition, dynamics.ending], format="csr"))
+        self._pairs = dynamics.pairs
+        self._landings = len(dynamics.start)
+        self._actions = dynamics.shape[2]
+        self._queries = len(dynamics.queries)
+
+        lacking = 1 - dynamics.initial.sum()
+        starts_ended = lacking if dynamics.terminal and lacking > START_ROUNDING else 0.0
+        self._start = Sampler(np.append(dynamics.initial, starts_ended)[None, :])
+
+        moves = dynamics.transition
+        if dynamics.ending.nnz:
+            moves = sparse.hstack([moves, dynamics.ending], format="csr")
+        self._moves = Sampler(moves)
         self._arrival = Sampler(dynamics.arrival)
+
         pair, signal = dynamics.hearings()
         asked = pair * self._queries + dynamics.queries.of_signal[signal]
         shape = self._pairs * self._queries, dynamics.shape[1]
@@ -33,7 +44,10 @@ class World:
 
     def move(self, pair: IntArray, action: IntArray, random: np.random.Generator) -> IntArray:
         landing = self._moves.draw(pair * self._actions + action, random)
-        reached, going = landing + (self._pairs - self._landings), landing < self._landings
+        going = landing < self._landings
+        if going.all():
+            return self._arrival.draw(landing, random)
+        reached = landing + (self._pairs - self._landings)
         reached[going] = self._arrival.draw(landing[going], random)
         return reached
 

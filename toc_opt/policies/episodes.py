@@ -1,11 +1,12 @@
 """Running many episodes of a policy side by side."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
+from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import STEPS, Constraint, Stream
@@ -18,6 +19,7 @@ from toc_opt.sampling import Sampler
 from toc_opt.tables.table import Labels, Table
 
 MOST_LOG_ROWS = 50_000_000
+OVERRUN_TOLERANCE = 1e-9  # of one step's amount: above the rounding in an episode's total
 
 
 def refuse_log_of(rows: float) -> None:
@@ -55,6 +57,49 @@ class Episodes:
     log: Table | None
 
 
+class _Steps(NamedTuple):
+    """One step of each of some episodes."""
+
+    pair: IntArray
+    state: IntArray
+    query: IntArray
+    signal: IntArray
+    action: IntArray
+
+
+def _entries(part: FloatArray, *positions: IntArray) -> FloatArray:
+    """Return ``part[positions]``, where an axis of length one stands for every position."""
+    flat: Any = None
+    for position, length in zip(positions, part.shape, strict=True):
+        if length > 1:
+            flat = position if flat is None else flat * length + position
+    return part.take([0] if flat is None else flat)
+
+
+class _Totals:
+    """Each episode's total of a stream: `plain`, and `weighted` by the discount."""
+
+    def __init__(self, stream: Stream, episodes: int) -> None:
+        # Flat look-ups are several times as fast as `Stream.at`, but need C order.
+        self._parts = [None if x is None else np.ascontiguousarray(x) for x in stream.parts]
+        self.plain = np.zeros(episodes)
+        self.weighted = np.zeros(episodes)
+
+    def add(self, episodes: IntArray | slice, steps: _Steps, weight: float) -> None:
+        by_action, by_query, by_signal = self._parts
+        amounts = []
+        if by_action is not None:
+            amounts.append(_entries(by_action, steps.pair, steps.action))
+        if by_query is not None:
+            amounts.append(_entries(by_query, steps.state, steps.query))
+        if by_signal is not None:
+            amounts.append(_entries(by_signal, steps.pair, steps.signal, steps.action))
+        if amounts:
+            amount = reduce(np.add, amounts)
+            self.plain[episodes] += amount
+            self.weighted[episodes] += weight * amount
+
+
 def run_episodes(
     exact: Evaluation,
     budget: float,
@@ -66,54 +111,76 @@ def run_episodes(
     clock: Deadline | None = None,
 ) -> Episodes:
     """Run seeded episodes, for so many steps at most or until the clock runs out."""
-    core, table, random = exact.core, exact.table, np.random.default_rng(seed)
-    (_, signals, actions), constraints = core.shape, budgeted(core, budget).constraints
-    world, asking, acting = World(core), Sampler(table.ask), Sampler(table.act.reshape(-1, actions))
-    streams = [core.reward, asks(core.queries), STEPS, *(c.row(None).stream for c in constraints)]
-    plain, weighted = np.zeros((2, len(streams), count))
-    episode, pair, kept, rows = np.arange(count), world.start(count, random), [], 0
+    core = exact.core
+    _, signals, actions = core.shape
+    random = np.random.default_rng(seed)
+    world = World(core)
+    asking = Sampler(exact.table.ask)
+    acting = Sampler(exact.table.act.reshape(-1, actions))
+
+    constraints = budgeted(core, budget).constraints
+    reward = _Totals(core.reward, count)
+    asked = _Totals(asks(core.queries), count)
+    length = _Totals(STEPS, count)
+    usage = [_Totals(constraint.row(None).stream, count) for constraint in constraints]
+
+    episode = np.arange(count)
+    pair = world.start(count, random)
+    logged = []
+    logged_rows = 0
     for step in range(steps):
-        episode, pair = episode[pair < core.pairs], pair[pair < core.pairs]
+        going = pair < core.pairs
+        if not going.all():
+            episode = episode[going]
+            pair = pair[going]
         if not len(pair):
             break
         if step and clock and clock.passed:
             steps = step
             break
-        state = core.pair_state[pair]
-        signal = world.signal(pair, query := asking.draw(state, random), random)
+        state = core.pair_state.take(pair)
+        query = asking.draw(state, random)
+        signal = world.signal(pair, query, random)
         action = acting.draw(state * signals + signal, random)
-        amounts = np.array([stream.at(pair, state, query, signal, action) for stream in streams])
+        reached = world.move(pair, action, random)
+
+        taken = _Steps(pair, state, query, signal, action)
         running = slice(None) if len(pair) == count else episode
-        plain[:, running] += amounts
-        weighted[:, running] += core.criterion.discount**step * amounts
-        before, pair = pair, world.move(pair, action, random)
+        for totals in (reward, asked, length, *usage):
+            totals.add(running, taken, weight=core.criterion.discount**step)
         if log:
-            refuse_log_of(rows := rows + len(pair))
-            kept.append((episode, np.full(len(pair), step), before, signal, action, pair))
-    if not plain[2].any():
+            logged_rows += len(pair)
+            refuse_log_of(logged_rows)
+            columns = [episode, np.full(len(pair), step), pair, signal, action, reached]
+            logged.append(np.array(columns, dtype=np.int32))
+        pair = reached
+
+    if not length.plain.any():
         raise InputError("every simulated episode started in a terminal state; use more episodes")
-    weighted /= steps if core.criterion.average else 1
+    if core.criterion.average:
+        for totals in (reward, asked, length, *usage):
+            totals.weighted /= steps
     return Episodes(
-        reward=weighted[0],
-        weighted_asks=weighted[1],
-        weighted_steps=weighted[2],
-        asks=plain[1],
-        lengths=plain[2],
-        overruns=_overruns(constraints, plain[3:], weighted[3:]),
+        reward=reward.weighted,
+        weighted_asks=asked.weighted,
+        weighted_steps=length.weighted,
+        asks=asked.plain,
+        lengths=length.plain,
+        overruns={
+            constraint.name: _overrun_share(constraint, totals)
+            for constraint, totals in zip(constraints, usage, strict=True)
+        },
         steps=steps,
         cut_short=int(np.count_nonzero(pair < core.pairs)),
-        log=_log(exact, *map(np.concatenate, zip(*kept, strict=True))) if log else None,
+        log=_log(exact, *np.concatenate(logged, axis=1)) if log else None,
     )
 
 
-def _overruns(
-    constraints: Sequence[Constraint], plain: FloatArray, weighted: FloatArray
-) -> dict[str, float]:
-    shares = {}
-    for constraint, excess, total in zip(constraints, plain, weighted, strict=True):
-        allowed = constraint.row(None).limit + 1e-9 * constraint.amount.largest
-        shares[constraint.name] = float(np.mean((excess if constraint.per else total) > allowed))
-    return shares
+def _overrun_share(constraint: Constraint, totals: _Totals) -> float:
+    """Return the share of episodes that break a constraint on their own."""
+    allowed = constraint.row(None).limit + OVERRUN_TOLERANCE * constraint.amount.largest
+    used = totals.plain if constraint.per else totals.weighted
+    return float(np.mean(used > allowed))
 
 
 def _log(exact: Evaluation, *columns: np.ndarray) -> Table:

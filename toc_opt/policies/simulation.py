@@ -191,9 +191,12 @@ def _by_factor(problem: Problem, log: Table) -> Table:
 
 def _cut_off(exact: Evaluation, run: Episodes, stream: Stream) -> float:
     """Return a bound on how far cutting the episodes moves the mean total of a stream."""
-    criterion, earned = exact.core.criterion, exact.earned(stream)
+    criterion = exact.core.criterion
+    earned = exact.earned(stream)
     if isinstance(chain := exact.chain if criterion.average else None, LongRun):
         return float(np.ptp(chain.values(earned)) / run.steps)
+    if not run.cut_short:
+        return 0.0
     steps = criterion.most_steps
     if criterion.open_ended:
         steps = exact.chain.values(np.ones(len(earned))).max()
