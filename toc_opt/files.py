@@ -1,5 +1,6 @@
 """Reading text, and writing files so that none is left half-written or replaced by mistake."""
 
+import gc
 import json
 import os
 import shutil
@@ -129,6 +130,21 @@ def write_text(path: PathLike, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", newline="\n")
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause the garbage collector while a document is built.
+
+    A document has no cycles, and searching its millions of containers for them doubles the time.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def json_text(document: Any) -> str:
     """Return strict JSON, indented unless it is very long."""
     text = json.dumps(document, allow_nan=False, default=lambda number: number.item())
@@ -159,7 +175,8 @@ def read_json(path: PathLike, newest: int) -> dict[str, Any]:
 
     text = read_text(path)
     try:
-        document = json.loads(text, object_pairs_hook=without_repeats)
+        with collector_paused():
+            document = json.loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(document, dict):

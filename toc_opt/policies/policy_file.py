@@ -1,20 +1,22 @@
 """Policies on disk: versioned JSON, or a table in CSV or Parquet."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, unknown
-from toc_opt.files import TABLES, PathLike, check_writable, read_json, write_json
+from toc_opt.files import TABLES, PathLike, check_writable, collector_paused, read_json, write_json
 from toc_opt.policies.policy_table import DECISIONS, SCHEMA, policy_from_table
 from toc_opt.tables.factors import Factors
-from toc_opt.tables.read import from_rows, read_table
-from toc_opt.tables.table import Labels
+from toc_opt.tables.read import from_cells, read_table
+from toc_opt.tables.table import Labels, Table
 from toc_opt.tables.write import write_table
 
 FORMAT = 2
 SUFFIXES = (".json", *TABLES)
+_COLUMNS = ["state", "decision", "advice", "action", "probability"]
+_RULE_KEYS = frozenset(DECISIONS[:3])
 _FORMS = {
     1: '{"ask": p, "alone": {action: p}, "advised": {advice: {action: p}}}',
     2: '{"ask": {human: p}, "alone": [[action, next memory, p]], '
@@ -49,6 +51,7 @@ def _with_factors(policy: Policy, listed: Any, name: str) -> Policy:
     return policy.but(factors=factors)
 
 
+@collector_paused()
 def save_policy(policy: Policy, path: PathLike, about: Mapping[str, Any] | None = None) -> None:
     """Write a policy.
 
@@ -67,6 +70,7 @@ def save_policy(policy: Policy, path: PathLike, about: Mapping[str, Any] | None 
         write_table(policy.to_table(), path)
 
 
+@collector_paused()
 def load_policy(source: Any) -> Policy:
     """Read a policy.
 
@@ -80,43 +84,20 @@ def load_policy(source: Any) -> Policy:
     return policy_from_table(read_table(source, SCHEMA))
 
 
+@collector_paused()
 def policy_from_document(document: Mapping[str, Any], name: str) -> Policy:
     """Return the policy in a JSON document."""
-    rules, horizon = document.get("policy"), document.get("horizon")
-    actions, version = document.get("actions", []), document.get("format", 1)
-    timed = horizon is None or (type(horizon) is int and horizon > 0)
-    if not (isinstance(rules, dict) and isinstance(actions, list) and timed):
+    rules = document.get("policy")
+    horizon = document.get("horizon")
+    actions = document.get("actions", [])
+    version = document.get("format", 1)
+    valid_horizon = horizon is None or (type(horizon) is int and horizon > 0)
+    if not (isinstance(rules, dict) and isinstance(actions, list) and valid_horizon):
         raise InputError(
             f"{name} holds no policy: expected the key 'policy', with a rule for each state"
         )
-    columns = ["state", "decision", "advice", "action", "probability"]
-    if version == 1:
-        if (
-            rules.keys() == {"start", "rules"}
-            and isinstance(first := rules["start"], dict)
-            and "ask" not in first
-        ):
-            raise InputError(f'{name}: a policy with start and rules needs "format": 2')
-        rows = [row for state, rule in rules.items() for row in _rows(name, 1, state, rule)]
-    else:
-        start, by_memory = rules.get("start"), rules.get("rules")
-        if not (
-            isinstance(start, dict)
-            and isinstance(by_memory, dict)
-            and all(isinstance(x, dict) for x in by_memory.values())
-        ):
-            raise InputError(
-                f"{name}: a policy of format 2 has 'start', and 'rules' by memory and state"
-            )
-        columns += ["human", "next_memory", "memory"]
-        rows = [["", "start", "", "", p, "", "", memory] for memory, p in start.items()]
-        for memory, by_state in by_memory.items():
-            rows += [
-                [*row, memory]
-                for state, rule in by_state.items()
-                for row in _rows(name, 2, state, rule)
-            ]
-    policy = policy_from_table(from_rows(columns, rows, SCHEMA), tuple(Labels.of(actions).names))
+    table = _table_by_state(name, rules) if version == 1 else _table_by_memory(name, rules)
+    policy = policy_from_table(table, tuple(Labels.of(actions).names))
     if version == 1:
         policy = policy if horizon is None else policy.by_step(horizon)
     elif horizon not in (None, policy.horizon):
@@ -126,33 +107,69 @@ def policy_from_document(document: Mapping[str, Any], name: str) -> Policy:
     return _with_factors(policy, document.get("factors", []), name)
 
 
-def _rows(name: str, version: int, state: str, rule: Any) -> Iterator[list[Any]]:
-    """Yield the rows of a policy table that one rule stands for."""
-    try:
-        for key in rule.keys() - set(DECISIONS[:3]):
-            raise InputError(f"{name}: in state {state!r}: {unknown('key', key, DECISIONS[:3])}")
-        if version == 1:
-            yield [state, "ask", "", "", rule["ask"]]
-            yield from (
-                [state, "alone", "", action, p] for action, p in rule.get("alone", {}).items()
-            )
+def _table_by_state(name: str, rules: dict[str, Any]) -> Table:
+    """Return the policy table that the rules of format 1 stand for."""
+    start = rules.get("start")
+    if rules.keys() == {"start", "rules"} and isinstance(start, dict) and "ask" not in start:
+        raise InputError(f'{name}: a policy with start and rules needs "format": 2')
+    cells: list[Any] = []
+    for state, rule in rules.items():
+        try:
+            if not rule.keys() <= _RULE_KEYS:
+                raise _unknown_key(name, state, rule)
+            cells += (state, "ask", "", "", rule["ask"])
+            for action, chance in rule.get("alone", {}).items():
+                cells += (state, "alone", "", action, chance)
             for advice, choice in rule.get("advised", {}).items():
-                yield from ([state, "advised", advice, action, p] for action, p in choice.items())
-            return
-        for human, p in rule.get("ask", {}).items():
-            yield [state, "ask", "", "", p, human, ""]
-        parts = [("alone", "", "", rule.get("alone", []))] + [
-            ("advised", human, advice, choices)
-            for human, by_advice in rule.get("advised", {}).items()
-            for advice, choices in by_advice.items()
-        ]
-        for decision, human, advice, choices in parts:
-            for choice in choices:
-                action, then, p = choice if isinstance(choice, list) else []
-                yield [state, decision, advice, action, p, human, then]
-    except InputError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError):
+                for action, chance in choice.items():
+                    cells += (state, "advised", advice, action, chance)
+        except (AttributeError, KeyError, TypeError):
+            raise _malformed(name, state, version=1) from None
+    return from_cells(_COLUMNS, cells, SCHEMA)
+
+
+def _table_by_memory(name: str, policy: dict[str, Any]) -> Table:
+    """Return the policy table that the start and the rules of format 2 stand for."""
+    start = policy.get("start")
+    by_memory = policy.get("rules")
+    has_rules = isinstance(by_memory, dict) and all(isinstance(x, dict) for x in by_memory.values())
+    if not (isinstance(start, dict) and has_rules):
         raise InputError(
-            f"{name}: the rule for state {state!r} is not of the form {_FORMS[version]}"
-        ) from None
+            f"{name}: a policy of format 2 has 'start', and 'rules' by memory and state"
+        )
+    cells: list[Any] = []
+    for memory, chance in start.items():
+        cells += ("", "start", "", "", chance, "", "", memory)
+    for memory, by_state in policy["rules"].items():
+        for state, rule in by_state.items():
+            if isinstance(rule, dict) and not rule.keys() <= _RULE_KEYS:
+                raise _unknown_key(name, state, rule)
+            try:
+                cells += _cells_with_memory(memory, state, rule)
+            except (AttributeError, KeyError, TypeError, ValueError):
+                raise _malformed(name, state, version=2) from None
+    return from_cells([*_COLUMNS, "human", "next_memory", "memory"], cells, SCHEMA)
+
+
+def _cells_with_memory(memory: str, state: str, rule: Any) -> list[Any]:
+    """Return the rows, end to end, that one rule of format 2 stands for."""
+    cells: list[Any] = []
+    for human, chance in rule.get("ask", {}).items():
+        cells += (state, "ask", "", "", chance, human, "", memory)
+    parts = [("alone", "", "", rule.get("alone", []))]
+    for human, by_advice in rule.get("advised", {}).items():
+        parts += [("advised", human, advice, choices) for advice, choices in by_advice.items()]
+    for decision, human, advice, choices in parts:
+        for choice in choices:
+            action, next_memory, chance = choice if isinstance(choice, list) else []
+            cells += (state, decision, advice, action, chance, human, next_memory, memory)
+    return cells
+
+
+def _unknown_key(name: str, state: str, rule: Mapping[str, Any]) -> InputError:
+    key = next(key for key in rule if key not in _RULE_KEYS)
+    return InputError(f"{name}: in state {state!r}: {unknown('key', key, DECISIONS[:3])}")
+
+
+def _malformed(name: str, state: str, *, version: int) -> InputError:
+    return InputError(f"{name}: the rule for state {state!r} is not of the form {_FORMS[version]}")

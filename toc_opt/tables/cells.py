@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from toc_opt.arrays import FloatArray
 from toc_opt.errors import InputError
-from toc_opt.tables.table import Labels, Schema, Table, label, missing
+from toc_opt.tables.table import Labels, Schema, Table, TypedFloat, label, missing
 
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
 ESCAPED = re.compile(r"'*[=+\-@]")
@@ -123,7 +124,11 @@ def _settle_commas(table: str, columns: dict[str, Any]) -> None:
 
 def _numbers(column: Any, name: str, context: Table) -> FloatArray:
     if isinstance(column, list | tuple):
-        cells, codes = column, np.arange(len(column))
+        if set(map(type, column)) <= {float, TypedFloat, int}:
+            with suppress(OverflowError):  # the loop below names the cell
+                return np.array(column, dtype=float)
+        cells = column
+        codes = np.arange(len(column))
     else:
         import pyarrow as pa
         import pyarrow.compute as pc

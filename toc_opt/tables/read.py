@@ -58,21 +58,39 @@ def read_table(source: Any, schema: Schema) -> Table:
 
 def from_rows(header: Sequence[Any], rows: Sequence[Any], schema: Schema) -> Table:
     """Return the table with this header and these rows."""
-    located = schema.locate(header)
-    rows = [row for row in rows if row != []]
+    schema.locate(header)
+    cells: list[Any] = []
     for row in rows:
-        if (
-            not isinstance(row, list | tuple)
-            or len(row) != len(header)
-            or any(isinstance(cell, list | dict) for cell in row)
-        ):
-            raise InputError(f"{schema.name}: the row {row!r} does not fit the columns {header}")
-    columns = {name: partial(_cells, rows, at) for name, at in located.items()}
+        if isinstance(row, list | tuple) and len(row) == len(header):
+            cells += row
+        elif row != []:
+            _refuse_nested(header, cells, schema)  # an earlier row comes first
+            raise _misfit(header, row, schema)
+    return from_cells(header, cells, schema)
+
+
+def from_cells(header: Sequence[Any], cells: list[Any], schema: Schema) -> Table:
+    """Return the table with this header, whose rows are laid end to end in `cells`."""
+    located = schema.locate(header)
+    _refuse_nested(header, cells, schema)
+
+    def column(at: int) -> list[Any]:
+        return cells[at :: len(header)]
+
+    columns = {name: partial(column, at) for name, at in located.items()}
     return assemble(schema, columns, escaped=False)
 
 
-def _cells(rows: Sequence[Any], at: int) -> list[Any]:
-    return [row[at] for row in rows]
+def _refuse_nested(header: Sequence[Any], cells: list[Any], schema: Schema) -> None:
+    """Refuse the first row that has a list or a mapping for a cell."""
+    if any(issubclass(kind, list | dict) for kind in set(map(type, cells))):
+        nested = next(at for at, cell in enumerate(cells) if isinstance(cell, list | dict))
+        first = nested - nested % len(header)
+        raise _misfit(header, cells[first : first + len(header)], schema)
+
+
+def _misfit(header: Sequence[Any], row: Any, schema: Schema) -> InputError:
+    return InputError(f"{schema.name}: the row {row!r} does not fit the columns {header}")
 
 
 def _aligned(columns: dict[str, Any], schema: Schema) -> dict[str, Any]:

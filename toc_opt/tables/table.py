@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from toc_opt.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.errors import InputError, unknown
 
 MOST_ROWS = 200_000_000
+MOST_KEYS_FOR_DICT = 200_000  # past this, Arrow's hash table repays its import and the conversion
 REMARKS = ("remark", "remarks", "note", "notes", "comment", "comments", "description")
 """The headings of columns that are for people only. So is any heading that begins with #."""
 
@@ -55,9 +57,15 @@ class Labels:
     @classmethod
     def of(cls, cells: Iterable[Any]) -> "Labels":
         """Return the column with these cells."""
+        cells = list(cells)
+        if not set(map(type, cells)) <= {str, int}:  # 1, 1.0 and True are equal, but not as labels
+            cells = list(map(label, cells))
+        code_of = dict.fromkeys(cells, 0)
         position: dict[str, int] = {}
-        codes = [position.setdefault(label(cell), len(position)) for cell in cells]
-        return cls(np.array(codes, dtype=np.int32), tuple(position))
+        for cell in code_of:
+            code_of[cell] = position.setdefault(label(cell), len(position))
+        codes = np.fromiter(map(code_of.__getitem__, cells), np.int32, len(cells))
+        return cls(codes, tuple(position))
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -69,14 +77,18 @@ class Labels:
         return self.names[int(self.codes[row])]
 
     def tolist(self) -> list[str]:
-        return list(np.array(self.names, dtype=object)[self.codes])
+        cells: list[str] = np.array(self.names, dtype=object)[self.codes].tolist()
+        return cells
+
+    def used_codes(self) -> IntArray:
+        """Return the codes that occur, in order of first appearance."""
+        first = np.full(len(self.names), len(self), dtype=np.int32)
+        np.minimum.at(first, self.codes, np.arange(len(self), dtype=np.int32))
+        return np.argsort(first, kind="stable")[: np.count_nonzero(first < len(self))]
 
     def used(self) -> tuple[str, ...]:
         """Return the names that occur, in order of first appearance."""
-        first = np.full(len(self.names), len(self), dtype=np.int32)
-        np.minimum.at(first, self.codes, np.arange(len(self), dtype=np.int32))
-        order = np.argsort(first, kind="stable")[: np.count_nonzero(first < len(self))]
-        return tuple(np.array(self.names, dtype=object)[order])
+        return tuple(Labels(self.used_codes(), self.names).tolist())
 
     def blank(self) -> BoolArray:
         """Return which rows are empty."""
@@ -88,19 +100,18 @@ class Labels:
         """Return where each row's label stands in `known`, or -1."""
         if not known:
             return np.full(len(self), -1, dtype=np.int32)
-        if known == self.names:
+        if known[: len(self.names)] == self.names:
             return self.codes.astype(np.int32)
-        if (
-            max(len(known), len(self.names)) > 50_000
-        ):  # Arrow's hash table is several times faster than a dict
+        if len(known) > MOST_KEYS_FOR_DICT:
             import pyarrow as pa
             import pyarrow.compute as pc
 
-            names, known = (pa.array(texts, pa.large_string()) for texts in (self.names, known))
-            positions = pc.index_in(names, value_set=known).fill_null(-1).to_numpy()
+            names = pa.array(self.names, pa.large_string())
+            found = pc.index_in(names, value_set=pa.array(known, pa.large_string()))
+            positions = found.fill_null(-1).to_numpy()
         else:
-            position = {name: i for i, name in enumerate(known)}
-            positions = [position.get(name, -1) for name in self.names]
+            position = dict(zip(known, range(len(known)), strict=True))
+            positions = list(map(position.get, self.names, repeat(-1)))
         return np.asarray(positions, dtype=np.int32)[self.codes]
 
 
