@@ -37,7 +37,7 @@ class Builder(Layout):
             if not np.allclose(initial, start, rtol=1e-11, atol=0):
                 transition, by_state = self._drawn(transition, draw), False
         if not by_state:
-            arrivals = sparse.vstack([initial[None, :], transition], format="csr")
+            arrivals = sparse.vstack([sparse.csr_array(initial[None, :]), transition], format="csr")
             if (common := common_draw(arrivals, index.pair_state, len(self.states))) is not None:
                 to_state = csr(
                     1.0, np.arange(len(draw)), index.pair_state, (len(draw), len(self.states))
@@ -141,9 +141,12 @@ class Builder(Layout):
         target = state
         if column in table:
             named = ~table.labels[column].blank() & (state < count)
-            pair = self.index.named_pair(table.take(named), state[named], column)
-            target = state.copy()
-            target[named] = pair + len(drawable)
+            hidden = table.labels[column].positions(self.index.hidden)
+            pair = self.index.pair(np.minimum(state, count - 1), hidden)
+            unknown = named & ((hidden < 0) | (pair < 0))
+            if unknown.any():
+                self.index.named_pair(table.take(unknown), state[unknown], column)  # refuses them
+            target = np.where(named, pair + len(drawable), state)
         if not drawable.all():
             lacking = np.append(~drawable, np.zeros(len(draw), dtype=bool))[target]
             table.refuse(
@@ -170,31 +173,53 @@ class Builder(Layout):
 
     def _transition(self, draw: FloatArray, needed: BoolArray) -> tuple[Sparse, Sparse, bool]:
         """Return transitions, endings, and whether transitions land on states."""
-        index, table = self.index, self.tables["transition"]
-        count, actions, onward = len(self.states), len(index.actions), f"next_{self.column}"
-        hint = " (list it under terminal if it ends the episode)"
-        arrives = table.positions("next_state", self.states + self.terminal, hint)
-        target = self._targets(table, arrives, onward, draw)
-        rows, source = index.spread(table, self.state.pop("transition"))
-        source = source * actions + table.positions("action", index.actions)[rows]
-        places = count + len(self.terminal)
-        shape = (needed.size, places + len(draw) * (onward in table))
-        cells = source.astype(np.int32, copy=False), target[rows]
-        matrix = sparse.csr_array((table.numbers["probability"][rows], cells), shape=shape)
-        if matrix.nnz < len(source):
-            self._refuse_repeats(table.take(rows), source, target[rows], onward)
-        del cells, source, target, arrives
+        index = self.index
+        table = self.tables["transition"]
+        states = len(self.states)
+        places = states + len(self.terminal)
 
         def where(row: int) -> str:
-            return (
-                f"{index.describe(row // actions, table)}, action {index.actions[row % actions]!r}"
-            )
+            pair, action = divmod(row, len(index.actions))
+            return f"{index.describe(pair, table)}, action {index.actions[action]!r}"
 
+        matrix = self._listed_moves(table, draw)
         factors = self._sums_to_one(table, row_sums(matrix), where, needed.ravel())
         matrix.data *= np.repeat(factors, np.diff(matrix.indptr))
         matrix.eliminate_zeros()
-        ending = matrix[:, count:places]
-        moves = matrix if shape[1] == count else matrix[:, :count]
-        if onward in table:
-            return self._drawn(moves, draw) + matrix[:, places:], ending, False
-        return moves, ending, True
+        ending = matrix[:, states:places]
+        to_states = matrix if matrix.shape[1] == states else matrix[:, :states]
+        if f"next_{self.column}" not in table:
+            return to_states, ending, True
+        to_pairs = matrix[:, places:]
+        if to_states.nnz:
+            to_pairs = self._drawn(to_states, draw) + to_pairs
+        return to_pairs, ending, False
+
+    def _listed_moves(self, table: Table, draw: FloatArray) -> Sparse:
+        """Return the probabilities by pair and action, and by target as `_targets` counts them."""
+        index = self.index
+        actions = len(index.actions)
+        onward = f"next_{self.column}"
+        hint = " (list it under terminal if it ends the episode)"
+        target = self._targets(table, self.state_positions(table, "next_state", hint), onward, draw)
+        targets = len(self.states) + len(self.terminal) + len(draw) * (onward in table)
+
+        by_pair = self.column in table
+        source = self.state.pop("transition")
+        if by_pair:
+            source = index.named_pair(table, source, self.column)
+        else:
+            index.pairs_per_row(table, source)  # refuses too many
+        source = source.astype(np.int32, copy=False) * np.int32(actions)
+        source += table.positions("action", index.actions)
+        sources = actions * (len(draw) if by_pair else len(self.states))
+
+        chances = table.numbers["probability"]
+        matrix = sparse.csr_array((chances, (source, target)), shape=(sources, targets))
+        if matrix.nnz < len(source):
+            was_merged = np.bincount(source, minlength=sources) > np.diff(matrix.indptr)
+            rows = np.flatnonzero(was_merged[source])
+            self._refuse_repeats(table.take(rows), source[rows], target[rows], onward)
+        if by_pair or len(draw) == len(self.states):
+            return matrix
+        return matrix[(index.pair_state[:, None] * actions + np.arange(actions)).ravel()]

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.errors import InputError
 from toc_opt.problems.build import SCHEMAS, from_frames
 from toc_opt.problems.options import check_keys
 from toc_opt.problems.problem import Problem
 from toc_opt.tables.table import Labels, Table
 
+MOST_ROWS_PER_ENTRY = 10  # past this, arrays by row outweigh the entries, so those are sorted
 _USUAL_AXES = {"start": "state", "hidden": "state hidden", "human": "state advice"}
 
 
@@ -59,7 +61,9 @@ def from_arrays(
         if array.ndim != len(columns[key]):
             known = zip(columns[key][-1:], array.shape[-1:], strict=False)
         for column, size in known:
-            names.setdefault(column.removeprefix("next_"), tuple(map(str, range(size))))
+            axis = column.removeprefix("next_")
+            if axis not in names:
+                names[axis] = tuple(map(str, range(size)))
     for key, array in 2 * [*arrays.items()]:  # a sparse matrix's rows give the size of one axis
         rows = [column.removeprefix("next_") for column in columns[key][:-1]]
         if sparse.issparse(array) and len(lacking := [x for x in rows if x not in names]) == 1:
@@ -83,13 +87,13 @@ def axis_labels(labels: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[str]]
 
 
 def numbers_in(key: str, given: Any) -> Any:
-    """Return an array of floats, which is sparse if the given one is."""
+    """Return an array of floats, which is sparse if the given one is, and may share its memory."""
     try:
-        return (
-            sparse.coo_array(given, dtype=float, copy=True)
-            if sparse.issparse(given)
-            else np.asarray(given, dtype=float)
-        )
+        if not sparse.issparse(given):
+            return np.asarray(given, dtype=float)
+        if given.format == "csr" and given.ndim == 2:
+            return sparse.csr_array(given, dtype=float)
+        return sparse.coo_array(given, dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"{key}: expected an array of numbers") from None
 
@@ -115,21 +119,41 @@ def _table(key: str, array: Any, columns: list[str], names: Mapping[str, Sequenc
             f"have sizes {shape}"
         )
     if key == "transition":
-        entries = sparse.coo_array(array.reshape(flat))
-        if flat[0] <= 10 * entries.nnz:  # the quick way to add duplicates needs an array per row
-            entries = entries.tocsr().tocoo()
-        else:
-            entries.sum_duplicates()
-        values = np.asarray(entries.data, dtype=float)
-        codes = [*np.unravel_index(entries.row, shape[:-1]), entries.col]
+        codes, values = _stored_entries(array.reshape(flat), shape[:-1])
     else:
         values = np.array(array.toarray() if sparse.issparse(array) else array, float).ravel()
-        codes = list(np.indices(shape, dtype=np.int32).reshape(len(shape), -1))
-    labels = {
-        column: Labels(code.astype(np.int32), known)
-        for column, code, known in zip(columns, codes, along, strict=True)
-    }
+        codes = _axis_codes(shape)
+    labels = dict(zip(columns, map(Labels, codes, along), strict=True))
     number = key if key in ("reward", "cost") else "probability"
     table = Table(key, labels, {number: values})
     table.refuse(~np.isfinite(values), "is not finite", number)
     return table
+
+
+def _code_type(size: int) -> type[np.signedinteger[Any]]:
+    """Return a type for the positions along an axis. Most axes are short, and tables are long."""
+    return np.int8 if size <= np.iinfo(np.int8).max else np.int32
+
+
+def _axis_codes(shape: Sequence[int]) -> list[IntArray]:
+    """Return each cell's position along each axis, in C order."""
+    axes = [np.arange(size, dtype=_code_type(size)) for size in shape]
+    return [grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")]
+
+
+def _stored_entries(matrix: Any, row_shape: Sequence[int]) -> tuple[list[IntArray], FloatArray]:
+    """Return each entry's position along each axis, and its value, with duplicates added up."""
+    if not sparse.issparse(matrix):
+        matrix = sparse.coo_array(matrix)
+    if matrix.shape[0] > MOST_ROWS_PER_ENTRY * matrix.nnz:
+        entries = sparse.coo_array(matrix, copy=True)
+        entries.sum_duplicates()
+        codes = [*np.unravel_index(entries.row, row_shape), entries.col]
+        return [code.astype(np.int32) for code in codes], entries.data
+    rows = matrix.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy()  # the caller's matrix stays as it was
+        rows.sum_duplicates()
+    counts = np.diff(rows.indptr)
+    codes = [np.repeat(code, counts) for code in _axis_codes(row_shape)]
+    return [*codes, rows.indices.astype(np.int32, copy=False)], rows.data

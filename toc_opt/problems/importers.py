@@ -123,7 +123,9 @@ def from_quantecon(
         state = _positions("s_indices", s_indices, len(reward), moves.shape[1])
         action = _positions("a_indices", a_indices, len(reward), 10**6)
     parts = {"discount": beta} | parts
-    return _problem(state, action, sparse.csr_array(moves), reward.ravel(), start, labels, parts)
+    moves = sparse.csr_array(moves, copy=True)
+    moves.sum_duplicates()
+    return _problem(state, action, moves, reward.ravel(), start, labels, parts)
 
 
 def from_gymnasium(
@@ -215,6 +217,7 @@ def _stacked(key: str, given: Any) -> Sparse:
             + f"; the shapes are {', '.join(map(str, shapes))}" * bool(shapes)
         )
     stacked = sparse.vstack(list(map(sparse.csr_array, matrices)), format="csr")
+    stacked.sum_duplicates()
     stacked.eliminate_zeros()
     return stacked
 
@@ -251,14 +254,20 @@ def _problem(
     check_size("states times actions", moves.shape[1] * (int(action.max()) + 1))
     names = axis_labels(labels or {})
     for axis, size in (("state", moves.shape[1] - len(ends)), ("action", int(action.max()) + 1)):
-        if len(names.setdefault(axis, tuple(map(str, range(size))))) != size:
+        if axis not in names:
+            names[axis] = tuple(map(str, range(size)))
+        if len(names[axis]) != size:
             raise InputError(f"labels: {len(names[axis])} are given for {size} {axis}s")
     states, actions = names["state"], names["action"]
     if {*ends} & {*states}:
         raise InputError(f"labels: {END!r} is the name of the terminal state; choose another")
     kept = np.lexsort((state, action))
     kept = kept[reward[kept] != -np.inf]
-    state, action, moves, reward = state[kept], action[kept], moves[kept], reward[kept]
+    state = state[kept].astype(np.int32)
+    action = action[kept].astype(np.int32)
+    reward = reward[kept]
+    if not np.array_equal(kept, np.arange(moves.shape[0])):
+        moves = moves[kept]
     pairs = {"state": Labels(state, states), "action": Labels(action, actions)}
     rewards = Table("reward", pairs, {"reward": reward})
     rewards.refuse(~np.isfinite(row_sums(moves)), "a transition probability is not finite")
@@ -280,6 +289,7 @@ def _problem(
     forbidden = {"state": Labels(barred[0], states), "action": Labels(barred[1], actions)}
     transition = {name: column[row] for name, column in pairs.items()}
     transition["next_state"] = Labels(moves.indices, (*states, *ends))
+    del row  # as long as the transitions, and building needs the room
     more = parts.pop("forbidden", None)
     problem = from_frames(
         start=Table("start", {"state": every}, {"probability": _start(start, len(states))}),

@@ -104,9 +104,14 @@ class PairIndex:
             state = table.positions("state", self.states)
         if self.column in table:
             return slice(None), self.named_pair(table, state, self.column)
-        counts = np.diff(self._first)[state]
-        check_size(f"{table.name}: the rows for every {self.column} value", counts.sum())
+        counts = self.pairs_per_row(table, state)
         return np.repeat(np.arange(len(table)), counts), ranges(self._first[state], counts)
+
+    def pairs_per_row(self, table: Table, state: IntArray) -> IntArray:
+        """Return how many pairs each row's state has; refuse too many in all."""
+        counts: IntArray = np.diff(self._first)[state]
+        check_size(f"{table.name}: the rows for every {self.column} value", counts.sum())
+        return counts
 
     def describe(self, pair: int, table: Table) -> str:
         """Return a pair in the words of the table."""

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from toc_opt.errors import InputError, unknown
 from toc_opt.files import PathLike, check_format, check_writable, read_text, write_text
 from toc_opt.tables.read import from_rows, read_table
@@ -99,9 +101,9 @@ def _beside(path: Path, key: str, table: Table) -> str:
     digest = hashlib.blake2b(digest_size=5)
     for name, column in table.labels.items():
         digest.update("\0".join([name, *column.names]).encode())
-        digest.update(column.codes.tobytes())
+        digest.update(np.ascontiguousarray(column.codes).data)
     for values in table.numbers.values():
-        digest.update(values.tobytes())
+        digest.update(np.ascontiguousarray(values).data)
     name = f"{path.stem}.{key}.{digest.hexdigest()}.parquet"
     write_table(table, path.with_name(name))
     return name
