@@ -9,7 +9,7 @@ import numpy as np
 
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.problems.indexing import repeated, rescaling
-from toc_opt.problems.moves import Move, Outcomes
+from toc_opt.problems.moves import ListedOutcomes, Move
 from toc_opt.problems.options import check_keys, label_list
 from toc_opt.problems.product import Process
 from toc_opt.problems.selection import choices_in
@@ -193,34 +193,26 @@ class FactorTables:
     def _listed(
         self, table: Table, parents: Sequence[str], output: str, codes: Any, weights: Any
     ) -> Move:
-        cases: dict[tuple[int, ...], tuple[list[int], list[float]]] = {}
-        columns = (column.tolist() for column in (codes, weights, *self._coded(table, parents)[0]))
-        for code, weight, *case in zip(*columns, strict=True):
-            own = cases.setdefault(tuple(case), ([], []))
-            own[0].append(code)
-            own[1].append(weight)
+        sizes = [len(self._values[name]) for name in parents]
+        outcomes = ListedOutcomes(self._coded(table, parents)[1], sizes, codes, weights)
+        listed = {name: _used(table, name) for name in parents}
         return Move(
-            table.name,
-            tuple(parents),
-            output,
-            lambda case: cases.get(case, ((), ())),
-            least=min((len(own) for own, _ in cases.values()), default=1),
-            listed={name: _used(table, name) for name in parents},
+            table.name, tuple(parents), output, outcomes, least=outcomes.least, listed=listed
         )
 
     def _first(self, steps: Sequence[Move]) -> list[Move]:
         """Return the moves that draw a row of the start, and then the factors it leaves out."""
-        table, chances = self._start, self._chances(self._start, ())
-        rows = np.flatnonzero(chances).tolist(), chances[chances > 0].tolist()
-        first = [Move("start", (), _ROW, lambda _: rows)]
-
-        def reading(codes: list[int]) -> Callable[[tuple[int, ...]], Outcomes]:
-            return lambda row: ([codes[row[0]]], [1.0])
-
+        table = self._start
+        chances = self._chances(table, ())
+        rows = np.flatnonzero(chances)
+        drawing = ListedOutcomes(np.zeros_like(rows), (), rows, chances[rows])
+        first = [Move("start", (), _ROW, drawing)]
         for move in steps:
             if (name := move.output.removeprefix("next_")) in table:
-                codes = table.positions(name, self._values[name]).tolist()
-                first.append(Move("start", (_ROW,), move.output, reading(codes)))
+                codes = table.positions(name, self._values[name])
+                every_row = np.arange(len(table))
+                reading = ListedOutcomes(every_row, [len(table)], codes, np.ones(len(table)))
+                first.append(Move("start", (_ROW,), move.output, reading))
             elif earlier := [x for x in move.parents if not x.startswith("next_")]:
                 raise InputError(
                     f"{table.name}: no column {name!r}, and {move.name} cannot draw its first "

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, ranges
+from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.core import dynamics
 from toc_opt.errors import InputError
-from toc_opt.tables.factors import row_keys
+from toc_opt.tables.factors import MOST_KEYS_PER_ROW, distinct_rows, row_keys
 
 Outcomes: TypeAlias = tuple[Sequence[int], Sequence[float]]
 Rows: TypeAlias = dict[str, Any]
@@ -22,7 +23,59 @@ SOURCE, KEY = "#source", "#key"
 MOST_PAIRS = 5_000_000
 _FEW_KEYS = 30
 _MOST_AT_ONCE = 1 << 19
+_FEW_CASES = 1 << 16  # an array over so many costs nothing, however few of them are listed
 _MOST_SINGLY = 300
+
+
+class Found(NamedTuple):
+    """Each row's outcomes: `counts` of them, which begin at `first` among `codes` and `weights`."""
+
+    first: IntArray
+    counts: IntArray
+    codes: IntArray
+    weights: FloatArray
+
+
+class ListedOutcomes:
+    """The outcomes that a table lists, sorted by the key of their parents' codes."""
+
+    def __init__(
+        self, keys: Any, sizes: Sequence[int], codes: IntArray, weights: FloatArray
+    ) -> None:
+        order = np.argsort(keys, kind="stable")
+        self._sizes = sizes
+        self._keys = keys[order]
+        self._codes = codes[order].astype(np.int32)
+        self._weights = weights[order]
+        self._by_case: dict[tuple[int, ...], Outcomes] = {}
+        self._first_of_key = None
+        if math.prod(sizes) <= max(MOST_KEYS_PER_ROW * len(keys), _FEW_CASES):
+            self._first_of_key = np.searchsorted(self._keys, np.arange(math.prod(sizes) + 1))
+
+    @property
+    def least(self) -> int:
+        """The fewest outcomes of any case that has some."""
+        counts = np.unique(self._keys, return_counts=True)[1]
+        return int(counts.min()) if len(counts) else 1
+
+    def __call__(self, case: tuple[int, ...]) -> Outcomes:
+        if case not in self._by_case:
+            key = 0
+            for code, size in zip(case, self._sizes, strict=True):
+                key = key * size + code
+            own = slice(self._keys.searchsorted(key), self._keys.searchsorted(key, "right"))
+            self._by_case[case] = self._codes[own].tolist(), self._weights[own].tolist()
+        return self._by_case[case]
+
+    def look_up(self, columns: Sequence[IntArray], rows: int) -> Found:
+        keys = row_keys(columns, self._sizes, rows)
+        if self._first_of_key is None:
+            first = self._keys.searchsorted(keys)
+            last = self._keys.searchsorted(keys, "right")
+        else:
+            first = self._first_of_key.take(keys)
+            last = self._first_of_key[1:].take(keys)
+        return Found(first, last - first, self._codes, self._weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,25 +99,22 @@ class Move:
     least: int = 1
     listed: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
-    def look_up(self, rows: Rows) -> tuple[IntArray, IntArray, IntArray, FloatArray]:
-        """Return where each row's outcomes begin, how many it has, and all codes and weights."""
-        columns, count = [rows[name] for name in self.parents], len(rows[SOURCE])
+    def look_up(self, rows: Rows) -> Found:
+        """Return each row's outcomes. A function is called once for each distinct case."""
+        columns = [rows[name] for name in self.parents]
+        count = len(rows[SOURCE])
+        if isinstance(self.outcomes, ListedOutcomes):
+            return self.outcomes.look_up(columns, count)
         sizes = [int(column.max()) + 1 for column in columns]
-        keys = row_keys(columns, sizes, count)
-        if math.prod(sizes) <= 4 * count:  # quicker than sorting
-            example = np.full(math.prod(sizes), -1)
-            example[keys] = np.arange(count)
-            example, kind = example[example >= 0], (np.cumsum(example >= 0) - 1)[keys]
-        else:
-            _, example, kind = np.unique(keys, return_index=True, return_inverse=True)
+        example, kind = distinct_rows(columns, sizes, count)
         cases = zip(*(column[example].tolist() for column in columns), strict=True)
         answers = [self.outcomes(case) for case in (cases if columns else [()])]
         counts = np.array([len(codes) for codes, _ in answers])
-        return (
-            (np.cumsum(counts) - counts)[kind],
-            counts[kind],
-            np.array([code for codes, _ in answers for code in codes], dtype=np.int32),
-            np.array([weight for _, weights in answers for weight in weights], dtype=float),
+        return Found(
+            first=(np.cumsum(counts) - counts)[kind],
+            counts=counts[kind],
+            codes=np.array([code for codes, _ in answers for code in codes], dtype=np.int32),
+            weights=np.array([x for _, weights in answers for x in weights], dtype=float),
         )
 
 
@@ -82,6 +132,12 @@ def decoded(keys: Any, sizes: Sequence[int]) -> list[Any]:
         codes.append(keys % size)
         keys = keys // size
     return codes[::-1]
+
+
+def _distinct(keys: Any) -> Any:
+    """Return what `np.unique` does, whose hash table is several times slower than a sort."""
+    keys = np.sort(keys)
+    return keys[np.append(True, keys[1:] != keys[:-1])]
 
 
 def _check_size(transitions: float) -> None:
@@ -111,7 +167,11 @@ class Stage:
         outputs: Sequence[str],
         sizes: Mapping[str, int],
     ) -> None:
-        self._inputs, self._moves, self._outputs = inputs, moves, outputs
+        self._inputs = inputs
+        self._moves = moves
+        self._outputs = outputs
+        read = {*outputs, *(name for move in moves for name in move.parents)}
+        self._relevant = {name: sizes[name] for name in inputs if name in read}
         self._input_sizes = [sizes[name] for name in inputs]
         self._output_sizes = [sizes[name] for name in outputs]
         largest = max(math.prod(self._input_sizes), math.prod(self._output_sizes))
@@ -120,7 +180,8 @@ class Stage:
         place = {name: at for at, name in enumerate([*inputs, *(move.output for move in moves)])}
         self._parent_places = [[place[name] for name in move.parents] for move in moves]
         self._output_places = [(place[name], sizes[name]) for name in outputs]
-        self._made, self._expected = 0, 0.0
+        self._made = 0
+        self._expected = 0.0
 
     def expect(self, keys: set[int]) -> None:
         """Count keys that are yet to be followed, and refuse if their outcomes will be too many."""
@@ -140,12 +201,25 @@ class Stage:
         if len(keys) < _FEW_KEYS:  # more would have been expected
             _check_size(self._made + self._fewest(rows))
         reached: set[int] = set()
-        for part, _ in self._applied(rows, np.ones(len(keys)), 0, {SOURCE}, []):
-            self._made += len(part[SOURCE])
+        rows, copies = self._without_copies(rows)
+        for part, _ in self._applied(rows, np.ones(len(copies)), 0, {SOURCE}, []):
+            self._made += int(copies.take(part[SOURCE]).sum())
             _check_size(self._made)
-            reached.update(np.unique(self._keys(part)).tolist())
+            reached.update(_distinct(self._keys(part)).tolist())
             check_pairs(len(reached))
         return reached
+
+    def _without_copies(self, rows: Rows) -> tuple[Rows, IntArray]:
+        """Return one of the rows that agree on all that matters here, and how many there are."""
+        count = len(rows[SOURCE])
+        # A function gives values their codes as it meets them, so its rows stay as they come.
+        all_listed = all(isinstance(move.outcomes, ListedOutcomes) for move in self._moves)
+        if not all_listed or len(self._relevant) == len(self._inputs):
+            return rows, np.ones(count, dtype=int)
+        columns = [rows[name] for name in self._relevant]
+        example, kind = distinct_rows(columns, list(self._relevant.values()), count)
+        distinct = {name: rows[name][example] for name in self._relevant}
+        return distinct | {SOURCE: np.arange(len(example))}, np.bincount(kind)
 
     def _reached_singly(self, keys: set[int]) -> set[int] | None:
         """On a long chain, with a few new keys at a time, arrays cost more than they save."""
@@ -179,7 +253,7 @@ class Stage:
             fewest = np.ones(len(rows[SOURCE]))
             for move in moves:
                 known = all(name in case for name in move.parents)
-                fewest *= move.look_up(case)[1] if known else move.least
+                fewest *= move.look_up(case).counts if known else move.least
             total += float(fewest.sum())
         return total
 
@@ -222,8 +296,22 @@ class Stage:
             gaps.append(Gap(move, {name: x[counts == 0] for name, x in rows.items()}))
         later = {name for other in self._moves[done + 1 :] for name in other.parents}
         needed = [name for name in rows if name in later | kept or name in self._outputs]
-        cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _MOST_AT_ONCE)) + 1
-        for part in np.split(np.arange(len(counts)), cuts):
-            row, outcome = np.repeat(part, counts[part]), ranges(first[part], counts[part])
-            more = {name: rows[name][row] for name in needed} | {move.output: codes[outcome]}
-            yield from self._applied(more, weight[row] * weights[outcome], done + 1, kept, gaps)
+        for row, outcome in _expansions(first, counts):
+            more = {name: rows[name][row] for name in needed}
+            more[move.output] = codes.take(outcome)
+            onward = weight[row] * weights.take(outcome)
+            yield from self._applied(more, onward, done + 1, kept, gaps)
+
+
+def _expansions(first: IntArray, counts: IntArray) -> Iterator[tuple[IntArray | slice, IntArray]]:
+    """Yield the row and the position of every outcome, in parts of a bounded size."""
+    if len(counts) < _MOST_AT_ONCE and (counts == 1).all():
+        yield slice(None), first
+        return
+    ends = np.cumsum(counts)
+    begins = ends - counts
+    shift = first - begins
+    cuts = np.searchsorted(ends, np.arange(_MOST_AT_ONCE, ends[-1] + 1, _MOST_AT_ONCE))
+    for low, high in pairwise(sorted({0, *cuts.tolist(), len(counts)})):
+        row = np.repeat(np.arange(low, high), counts[low:high])
+        yield row, np.arange(begins[low], ends[high - 1]) + shift.take(row)

@@ -12,7 +12,16 @@ import numpy as np
 
 from toc_opt.arrays import BoolArray, FloatArray, IntArray, csr, entry_rows
 from toc_opt.errors import InputError, suggestion
-from toc_opt.problems.moves import KEY, SOURCE, Gap, Move, Stage, check_pairs, decoded
+from toc_opt.problems.moves import (
+    KEY,
+    SOURCE,
+    Gap,
+    ListedOutcomes,
+    Move,
+    Stage,
+    check_pairs,
+    decoded,
+)
 from toc_opt.tables.factors import joined
 from toc_opt.tables.table import Labels, Table
 
@@ -72,16 +81,22 @@ class Product:
         fresh = all({*move.parents} <= {*_next(factors)} for move in drawn) and not any(
             {*move.parents} & {*_next(hidden)} for move in others
         )
-        self._actions = actions = len(process.values["action"])
-        self._choice = Move("action", (), "action", lambda _: (range(actions), [1.0] * actions))
+        self._actions = len(process.values["action"])
+        action = np.arange(self._actions)
+        every_action = ListedOutcomes(np.zeros_like(action), (), action, np.ones(self._actions))
+        self._choice = Move("action", (), "action", every_action)
         moves, arrival = (others, seen) if fresh else (process.moves, factors)
         self._start = Stage((), process.first, _next(factors), self._sizes)
         self._step = Stage(factors, [self._choice, *moves], _next(arrival), self._sizes)
+        self._step_by_state = None
+        if fresh and not any({*move.parents} & {*hidden} for move in moves):
+            self._step_by_state = Stage(seen, [self._choice, *moves], _next(seen), self._sizes)
         self._draw = Stage(_next(seen), drawn, _next(factors), self._sizes) if fresh else None
         pairs, arrived, ended = self._explore()
         kind = self._start.key_type
         self._pairs, self._ended = (np.array(sorted(keys), dtype=kind) for keys in (pairs, ended))
-        self._states, self._pair_state = np.unique(self._pairs // self._span, return_inverse=True)
+        self._states, pair_state = np.unique(self._pairs // self._span, return_inverse=True)
+        self._pair_state = pair_state.astype(np.int32)
         self._arrived = np.array(sorted(arrived), dtype=kind)
         both = self._labels(seen, np.append(self._states, self._ended)).tolist()
         self.states, self.terminal = tuple(both[: len(self._states)]), both[len(self._states) :]
@@ -139,9 +154,10 @@ class Product:
         """Return the flat tables. What is `forbidden`, by state and action, may lack rows."""
         process, factors = self.process, self.process.seen + self.process.hidden
         stage = Stage(factors, [self._choice, process.payoff], (), self._sizes)
-        cell, _, amounts = self._by_action(stage, forbidden)
+        forbidden_by_pair = None if forbidden is None else forbidden[self._pair_state]
+        cell, _, amounts = self._by_action(stage, self._pairs, forbidden_by_pair)
         key = process.payoff.output
-        tables = {key: Table(key, self._cells(cell), {key: amounts})}
+        tables = {key: Table(key, self._cells(cell, self._of_pairs), {key: amounts})}
         tables["start"] = self._start_table()
         if self._draw:
             tables["hidden"] = self._draw_table(self._draw, tables["start"])
@@ -152,34 +168,57 @@ class Product:
             advice = Labels(rows[move.output], tuple(process.values[move.output]))
             labels = self._of_pairs(rows[SOURCE]) | {"advice": advice}
             tables[key] = Table(key, labels, {"probability": weights})
-        cell, keys, weights = self._by_action(self._step, forbidden)
-        cell, arrivals, weights = self._merged(cell, keys, weights, to_pairs=not self._draw)
-        labels = self._cells(cell) | {f"next_{name}": x for name, x in arrivals.items()}
+        if self._step_by_state is None:
+            cell, arrivals, weights = self._moves(self._step, self._pairs, forbidden_by_pair)
+            labels = self._cells(cell, self._of_pairs)
+        else:  # a row with no hidden value stands for all of its state's
+            cell, arrivals, weights = self._moves(self._step_by_state, self._states, forbidden)
+            labels = self._cells(cell, self._of_states)
+        labels |= {f"next_{name}": column for name, column in arrivals.items()}
         return tables | {"transition": Table("transition", labels, {"probability": weights})}
 
-    def _of_pairs(self, pair: IntArray) -> dict[str, Labels]:
-        return {"state": Labels(self._pair_state[pair], self.states), "hidden": self._hidden[pair]}
+    def _moves(
+        self, stage: Stage, sources: Any, forbidden: BoolArray | None
+    ) -> tuple[IntArray, dict[str, Labels], FloatArray]:
+        """Return each transition's cell of source and action, its arrival and its probability."""
+        cell, keys, weights = self._by_action(stage, sources, forbidden)
+        return self._merged(cell, keys, weights, to_pairs=not self._draw)
 
-    def _cells(self, cell: IntArray) -> dict[str, Labels]:
-        pair, action = np.divmod(cell, self._actions)
+    def _of_states(self, state: IntArray) -> dict[str, Labels]:
+        return {"state": Labels(state, self.states)}
+
+    def _of_pairs(self, pair: IntArray) -> dict[str, Labels]:
+        return self._of_states(self._pair_state[pair]) | {"hidden": self._hidden[pair]}
+
+    def _cells(
+        self, cell: IntArray, of_sources: Callable[[IntArray], dict[str, Labels]]
+    ) -> dict[str, Labels]:
+        source, action = np.divmod(cell, self._actions)
         actions = tuple(self.process.values["action"])
-        return self._of_pairs(pair) | {"action": Labels(action, actions)}
+        return of_sources(source) | {"action": Labels(action, actions)}
 
     def _by_action(
-        self, stage: Stage, forbidden: BoolArray | None
+        self, stage: Stage, sources: Any, forbidden: BoolArray | None
     ) -> tuple[IntArray, Any, FloatArray]:
-        """Return each outcome's cell of pair and action, its key and its weight."""
-        rows, weights, gaps = stage.table(self._pairs, "action")
-        cell, keys = rows[SOURCE] * self._actions + rows["action"], rows[KEY]
+        """Return each outcome's cell of source and action, its key and its weight.
+
+        `sources` holds the keys of the pairs or of the states, and `forbidden` a row for each.
+        """
+        rows, weights, gaps = stage.table(sources, "action")
+        cell = rows[SOURCE] * self._actions + rows["action"]
+        if not gaps:
+            return cell, rows[KEY], weights
+        complete = np.ones((len(sources), self._actions), dtype=bool)
         for gap in gaps:
-            source, action = gap.rows[SOURCE], gap.rows["action"]
+            source = gap.rows[SOURCE]
+            action = gap.rows["action"]
             if forbidden is None:
                 self._refuse([gap])
-            elif not (excused := forbidden[self._pair_state[source], action]).all():
+            elif not (excused := forbidden[source, action]).all():
                 self._refuse([gap], int(excused.argmin()))
-            kept = ~np.isin(cell, source * self._actions + action)
-            cell, keys, weights = cell[kept], keys[kept], weights[kept]
-        return cell, keys, weights
+            complete[source, action] = False
+        kept = complete.ravel()[cell]
+        return cell[kept], rows[KEY][kept], weights[kept]
 
     def _refuse(self, gaps: Sequence[Gap], row: int = 0) -> None:
         for move, rows in gaps:

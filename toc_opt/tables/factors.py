@@ -1,6 +1,7 @@
 """Factors: named columns whose values, joined by slashes, are one label."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ from toc_opt.errors import InputError, listing, unknown
 from toc_opt.tables.table import REMARKS, Labels, Schema, Table, fold, label
 
 SEPARATOR = "/"
+MOST_KEYS_PER_ROW = 4  # up to this, an array over all keys is quicker than sorting the rows
 _RESERVED = (
     *("state", "hidden", "human", "advice", "action", "probability", "reward", "cost"),
     *("memory", "step", "decision", *REMARKS),
@@ -44,19 +46,36 @@ def row_keys(columns: Sequence[IntArray], sizes: Sequence[int], rows: int) -> An
     """Return a whole number for each row, which sorts as the rows of codes do."""
     keys = np.zeros(rows, dtype=np.int64 if math.prod(sizes) < 2**63 else object)
     for codes, size in zip(columns, sizes, strict=True):
-        keys = keys * size + codes.astype(keys.dtype)
+        keys *= size
+        keys += codes
     return keys
+
+
+def distinct_rows(
+    columns: Sequence[IntArray], sizes: Sequence[int], rows: int
+) -> tuple[IntArray, IntArray]:
+    """Return a row of each distinct kind, in sorted order, and the kind of each row."""
+    keys = row_keys(columns, sizes, rows)
+    if math.prod(sizes) > MOST_KEYS_PER_ROW * rows:
+        _, example, kind = np.unique(keys, return_index=True, return_inverse=True)
+        return example, kind
+    row_of_key = np.full(math.prod(sizes), -1)
+    row_of_key[keys] = np.arange(rows)
+    occurs = row_of_key >= 0
+    kind_of_key = np.cumsum(occurs) - 1
+    return row_of_key[occurs], kind_of_key[keys]
 
 
 def joined(columns: Sequence[Labels]) -> Labels:
     """Return each row's cells as one label, which is blank where they all are."""
-    keys = row_keys([c.codes for c in columns], [len(c.names) for c in columns], len(columns[0]))
-    _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
-    cells = zip(*(column[first].tolist() for column in columns), strict=True)
-    names = Labels.of(SEPARATOR.join(row) if any(row) else "" for row in cells)
-    if len(names.names) < len(first):
-        raise _ambiguous(names.names[int(np.bincount(names.codes).argmax())])
-    return names[codes]
+    sizes = [len(column.names) for column in columns]
+    example, kind = distinct_rows([column.codes for column in columns], sizes, len(columns[0]))
+    cells = zip(*(column[example].tolist() for column in columns), strict=True)
+    all_blank = SEPARATOR * (len(columns) - 1)
+    names = tuple("" if text == all_blank else text for text in map(SEPARATOR.join, cells))
+    if len(set(names)) < len(names):
+        raise _ambiguous(Counter(names).most_common(1)[0][0])
+    return Labels(kind.astype(np.int32), names)
 
 
 def _ambiguous(text: str) -> InputError:
