@@ -9,9 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
+from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.errors import InputError
-from toc_opt.tables.table import Labels, Schema, Table, TypedFloat, label, missing
+from toc_opt.tables.table import (
+    Labels,
+    Schema,
+    Table,
+    TypedFloat,
+    first_appearances,
+    label,
+    missing,
+)
 
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
 ESCAPED = re.compile(r"'*[=+\-@]")
@@ -70,12 +78,13 @@ def _labels(column: Any, escaped: bool) -> Labels:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    if pa.types.is_dictionary(column.type):
+    if pa.types.is_dictionary(column.type) and (column.null_count or not len(column)):
         column = column.cast(column.type.value_type)
-    if pa.types.is_null(column.type) or pa.types.is_nested(column.type):
+    is_coded = pa.types.is_dictionary(column.type)
+    cell_type = column.type.value_type if is_coded else column.type
+    if pa.types.is_null(cell_type) or pa.types.is_nested(cell_type):
         return Labels.of(column.to_pylist())
-    encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
-    codes, distinct = encoded.indices.to_numpy(), encoded.dictionary
+    codes, distinct = _recoded(column) if is_coded else _coded(column)
     if escaped:  # Arrow keeps the quotes of a cell that has a space before them
         bare = pc.replace_substring_regex(distinct.fill_null(""), r'^\s+"(.*)"\s*$', r"\1")
         text = pc.replace_substring_regex(
@@ -89,6 +98,34 @@ def _labels(column: Any, escaped: bool) -> Labels:
         merged = text.dictionary_encode()
         codes, text = merged.indices.to_numpy()[codes], merged.dictionary
     return Labels(codes, tuple(text.to_pylist()))
+
+
+def _coded(column: Any) -> tuple[IntArray, Any]:
+    """Return each cell's code, and the distinct cells in order of first appearance."""
+    import pyarrow.compute as pc
+
+    encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def _recoded(column: Any) -> tuple[IntArray, Any]:
+    """Return what `_coded` does, from chunks with a dictionary each, without spelling them out."""
+    import pyarrow as pa
+
+    entry_codes, distinct = _coded(pa.chunked_array([x.dictionary for x in column.chunks]))
+    codes = np.empty(len(column), dtype=np.int32)
+    row = 0
+    entry = 0
+    for chunk in column.chunks:
+        codes[row : row + len(chunk)] = entry_codes[entry:][chunk.indices.to_numpy()]
+        row += len(chunk)
+        entry += len(chunk.dictionary)
+    used = first_appearances(codes, len(distinct))
+    if np.array_equal(used, np.arange(len(distinct))):
+        return codes, distinct
+    new_code = np.empty(len(distinct), dtype=np.int32)
+    new_code[used] = np.arange(len(used))
+    return new_code[codes], distinct.take(used)
 
 
 def _is_text(column: Any) -> bool:

@@ -188,14 +188,20 @@ def _parquet(path: Path, schema: Schema) -> Table:
         with pq.ParquetFile(path) as file:
             _check_rows(file.metadata.num_rows, schema)
             header = [name for name in file.schema_arrow.names if not name.startswith("__index")]
+            text_types = (pa.string(), pa.large_string())
+            text_columns = {field.name for field in file.schema_arrow if field.type in text_types}
 
-            def column(at: int) -> Any:
+            def column(name: str, at: int) -> Any:
                 pa.default_memory_pool().release_unused()
-                with pq.ParquetFile(path) as own:  # one reader cannot serve two threads
+                is_label = header[at] in text_columns and name not in schema.numbers
+                coded = [header[at]] if is_label else None
+                # One reader cannot serve two threads.
+                with pq.ParquetFile(path, read_dictionary=coded) as own:
                     return own.read([header[at]]).column(0)
 
             located = schema.locate(header)
-            return assemble(schema, {n: partial(column, at) for n, at in located.items()}, False)
+            columns = {name: partial(column, name, at) for name, at in located.items()}
+            return assemble(schema, columns, escaped=False)
     except pa.ArrowInvalid as error:
         raise InputError(f"{schema.name}: not a readable Parquet file: {error}") from None
 

@@ -47,6 +47,14 @@ def missing(cell: Any) -> bool:
     return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
 
 
+def first_appearances(codes: IntArray, size: int) -> IntArray:
+    """Return the codes below `size` that occur, in order of first appearance."""
+    rows = len(codes)
+    first = np.full(size, rows, dtype=np.int32)
+    np.minimum.at(first, codes, np.arange(rows, dtype=np.int32))
+    return np.argsort(first, kind="stable")[: np.count_nonzero(first < rows)]
+
+
 @dataclass(frozen=True, eq=False)
 class Labels:
     """A column of text: distinct `names`, and the position among them of each row's."""
@@ -82,9 +90,7 @@ class Labels:
 
     def used_codes(self) -> IntArray:
         """Return the codes that occur, in order of first appearance."""
-        first = np.full(len(self.names), len(self), dtype=np.int32)
-        np.minimum.at(first, self.codes, np.arange(len(self), dtype=np.int32))
-        return np.argsort(first, kind="stable")[: np.count_nonzero(first < len(self))]
+        return first_appearances(self.codes, len(self.names))
 
     def used(self) -> tuple[str, ...]:
         """Return the names that occur, in order of first appearance."""

@@ -1,11 +1,14 @@
 """Writing a table as CSV or Parquet."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from toc_opt.files import TABLES, PathLike, atomic, check_writable
 from toc_opt.tables.cells import ESCAPED
 from toc_opt.tables.table import Table
+
+ROWS_AT_ONCE = 1 << 20  # Arrow's usual row group; it bounds the memory that labels take as text
 
 
 def write_table(table: Table, path: PathLike) -> None:
@@ -15,15 +18,18 @@ def write_table(table: Table, path: PathLike) -> None:
     import pyarrow.parquet
 
     parquet = Path(path).suffix.lower() == ".parquet"
-    writer = pyarrow.parquet.ParquetWriter if parquet else pyarrow.csv.CSVWriter
+    # Without Arrow's own schema in the file, readers see coded labels as plain text.
+    parquet_writer = partial(pyarrow.parquet.ParquetWriter, store_schema=False)
+    writer = parquet_writer if parquet else pyarrow.csv.CSVWriter
     texts = _texts(table, escape=not parquet)
-    schema = _arrow(table.take(slice(0)), texts).schema
+    schema = _arrow(table.take(slice(0)), texts, coded=parquet).schema
     with atomic(path) as scratch, writer(str(scratch), schema) as out:
-        for first in range(0, len(table), 1 << 20):
-            out.write_table(_arrow(table.take(slice(first, first + (1 << 20))), texts))
+        for first in range(0, len(table), ROWS_AT_ONCE):
+            part = table.take(slice(first, first + ROWS_AT_ONCE))
+            out.write_table(_arrow(part, texts, coded=parquet))
 
 
-def _texts(table: Table, escape: bool) -> dict[str, Any]:
+def _texts(table: Table, *, escape: bool) -> dict[str, Any]:
     """Return each column's names, made safe for spreadsheets if asked."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -35,9 +41,18 @@ def _texts(table: Table, escape: bool) -> dict[str, Any]:
     return {name: pc.replace_substring_regex(text, pattern, r"'\1") for name, text in texts.items()}
 
 
-def _arrow(table: Table, texts: dict[str, Any]) -> Any:
+def _arrow(table: Table, texts: dict[str, Any], *, coded: bool) -> Any:
+    """Return an Arrow table. If `coded`, each label column holds the names it uses only once."""
     import pyarrow as pa
 
-    labels = {name: texts[name].take(column.codes) for name, column in table.labels.items()}
-    numbers = {name: pa.array(x, from_pandas=True) for name, x in table.numbers.items()}
-    return pa.table(labels | numbers)
+    columns = {}
+    for name, column in table.labels.items():
+        if coded:
+            used = pa.array(column.codes).dictionary_encode()
+            names = texts[name].take(used.dictionary)
+            columns[name] = pa.DictionaryArray.from_arrays(used.indices, names)
+        else:
+            columns[name] = texts[name].take(column.codes)
+    for name, numbers in table.numbers.items():
+        columns[name] = pa.array(numbers, from_pandas=True)
+    return pa.table(columns)
