@@ -47,15 +47,21 @@ def dense_factors(chain: Sparse, discount: float) -> Factors:
 
 def factors_for(chain: Sparse, discount: float, layout: Layout) -> Factors:
     """Return the factors of a sparse chain, by the method that suits its layout."""
-    if not layout.narrow:
-        # Minimum degree on the symmetric pattern fills least, but takes quadratic time on a hub.
-        ordering = "COLAMD" if layout.hubs else "MMD_AT_PLUS_A"
-        return _sparse_factors(chain, discount, ordering)
-    factors = None if layout.hubs else _band_factors(chain, discount, layout.order)
+    factors = None
+    if layout.narrow and not layout.hubs:
+        factors = _band_factors(chain, discount, layout.order)
     if factors is None:
         ordered = chain if layout.order is None else renumbered(chain, layout.order)
-        factors = _sparse_factors(ordered, discount, "NATURAL")
+        factors = _sparse_factors(ordered, discount, _column_ordering(layout))
     return factors if layout.order is None else partial(_in_order, factors, layout.order)
+
+
+def _column_ordering(layout: Layout) -> str:
+    """Return SuperLU's name for the way to order points that are already in the layout's order."""
+    if layout.narrow:
+        return "NATURAL"
+    # Minimum degree on the symmetric pattern fills least, but takes quadratic time on a hub.
+    return "COLAMD" if layout.hubs else "MMD_AT_PLUS_A"
 
 
 def _in_order(factors: Factors, order: IntArray, right: FloatArray, transposed: bool) -> FloatArray:

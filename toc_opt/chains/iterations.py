@@ -15,7 +15,7 @@ _ROUNDING = 1e-15
 _SLOW_RATE = 0.8
 """Plain steps that shrink the residual by less than this would number over a hundred."""
 
-_RESTART = 30
+_RESTART = 20
 """The most vectors that GMRES holds."""
 
 _FINEST_REDUCTION = 1e-9
@@ -121,6 +121,10 @@ class Accelerated:
         self.work = 0.0
         self._allowance = allowance
 
+    @property
+    def unspent(self) -> float:
+        return max(self._allowance - self.work, 0.0)
+
     def improve(self, equations: Equations, point: FloatArray) -> bool:
         """Improve `point`, and return whether it solves the equations."""
         order = slice(None) if self.relaxation.order is None else self.relaxation.order
@@ -142,7 +146,7 @@ class Accelerated:
                 return True
             stalled_cycles = 0 if made_progress else stalled_cycles + 1
             lowest = min(lowest, size)
-            steps_left = (self._allowance - self.work) / self.relaxation.work
+            steps_left = self.unspent / self.relaxation.work
             if steps_left < 1 or stalled_cycles > _MOST_STALLED_CYCLES or not np.isfinite(size):
                 return False
             reduction = max(goal / size / 2, _FINEST_REDUCTION)
@@ -156,12 +160,17 @@ class Accelerated:
         from scipy.sparse.linalg import LinearOperator, gmres
 
         zeros = np.zeros(len(residual))
+        self.work += self.relaxation.work
+        constant = self.relaxation.relax(zeros, residual, transposed)
+        latest = zeros
 
-        def relaxed(point: FloatArray, right: FloatArray) -> FloatArray:
+        def less_relaxed(point: FloatArray) -> FloatArray:
+            nonlocal latest
             self.work += self.relaxation.work
-            return self.relaxation.relax(point, right, transposed)
+            latest = self.relaxation.relax(point, zeros, transposed)
+            return point - latest
 
-        shape = (len(residual), len(residual))
-        operator = LinearOperator(shape, lambda x: x - relaxed(x, zeros), dtype=float)
-        constant = relaxed(zeros, residual)
-        return np.asarray(gmres(operator, constant, rtol=reduction, restart=steps, maxiter=1)[0])
+        operator = LinearOperator((len(zeros), len(zeros)), less_relaxed, dtype=float)
+        gmres(operator, constant, rtol=reduction, restart=steps, maxiter=1)
+        # GMRES ends by applying the operator to its solution x, which gives G x + c for nothing.
+        return latest + constant

@@ -30,7 +30,7 @@ _MOST_HUBS = 50
 
 # SuperLU's time on grids and lattices of up to a million points, fitted to within a factor of two.
 _WORK_PER_POINT = 900
-_WORK_PER_LEVEL_PAIR = 4
+_WORK_PER_LEVEL_PAIR = 12
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,11 +39,14 @@ _MOST_DENSE_POINTS = 150
 _DENSE_SHARE = 1 / 15
 """With this share of its entries filled, a chain's factors would be dense in any order."""
 
-_SOLVES_PER_FACTORISATION = 20
+_SOLVES_PER_FACTORISATION = 25
 """A sparse factorisation takes about as long as this many solves with it."""
 
-_OLDER_FACTORS_SHARE = 0.4
-"""Older factors converge in a few steps or not at all, so they get this share of new ones' work."""
+_FEW_CHANGES = 0.005
+"""Older factors are worth trying if no more than this share of the rows have changed since."""
+
+_MOST_SAVINGS = 3
+"""What sweeps saved on similar chains may be spent on this one, up to so many factorisations."""
 
 _STEPS_WORTH_REFINING = 1e3
 """A solve loses about log10(steps) digits. Past this, they are won back."""
@@ -60,13 +63,25 @@ _MOST_SETTLING_STEPS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class _Findings:
-    """What has been learnt of a kind of chain. None stands for what has not been needed yet."""
+    """What has been learnt of a kind of chain. None stands for what has not been needed yet.
+
+    Attributes
+    ----------
+    savings : float
+        The work of the factorisations that sweeps have spared, less their own.
+    factors, sketch
+        The latest sparse factors, and a number for each row of the chain that they are of.
+    steps : ndarray of shape (points,)
+        From each point, in the latest chain that was guarded.
+    """
 
     closed: bool | None = None
     mixes_slowly: bool = False
     layout: Layout | None = None
     flow: FlowOrder | None = None
+    savings: float = 0.0
     factors: Factors | None = None
+    sketch: FloatArray | None = None
     steps: FloatArray | None = None
 
 
@@ -103,6 +118,8 @@ class Resolvent:
         self.visit_error = EXACT
         self._rank = rank
         self._known: _Findings = like._known if like and like.size == self.size else _Findings()
+        if like and like.size == self.size and like._iteration and not like.factorised:
+            self._known = replace(self._known, savings=like._iteration.unspent)
         self._factors: Factors | None = None
         self._iteration: Accelerated | None = None
         self._guarded = False
@@ -198,13 +215,9 @@ class Resolvent:
                 return True
             self._known = replace(self._known, mixes_slowly=True)
         if self._iteration is None:
-            layout = self._layout()
-            # A guarded chain is solved many times over, which older factors would not repay.
-            if layout.narrow or (self._guarded and self._known.factors is not None):
-                return False
             is_values = not equations.transposed and self._rank is None
-            self._iteration = self._accelerated(layout, point if is_values else self._rank)
-        return self._iteration.improve(equations, point)
+            self._iteration = self._accelerated(point if is_values else self._rank)
+        return self._iteration is not None and self._iteration.improve(equations, point)
 
     def _closed(self) -> bool:
         if self._known.closed is None:
@@ -217,21 +230,35 @@ class Resolvent:
         self._known = replace(self._known, layout=layout)
         return layout
 
-    def _accelerated(self, layout: Layout, rank: FloatArray | None) -> Accelerated:
-        """Return the iteration by older factors, if sweeps have failed before, or by sweeps."""
-        if self._known.factors is not None:
-            solve_work = layout.factor_work / _SOLVES_PER_FACTORISATION
-            older = OlderFactors(self.chain, self.discount, self._known.factors, solve_work)
-            return Accelerated(older, _OLDER_FACTORS_SHARE * layout.factor_work)
-        flow = flow_order(self.chain, rank, like=self._known.flow)
-        self._known = replace(self._known, flow=flow)
-        return Accelerated(GaussSeidel(self.chain, self.discount, flow.points), layout.factor_work)
+    def _accelerated(self, rank: FloatArray | None) -> Accelerated | None:
+        """Return the iteration to try before factorising, if any is worth it."""
+        layout = self._layout()
+        known = self._known
+        if layout.narrow:
+            return None
+        if known.factors is None:
+            flow = flow_order(self.chain, rank, like=known.flow)
+            self._known = replace(known, flow=flow)
+            allowance = layout.factor_work + min(known.savings, _MOST_SAVINGS * layout.factor_work)
+            return Accelerated(GaussSeidel(self.chain, self.discount, flow), allowance)
+        changed = np.abs(self._sketch() - known.sketch) > EXACT
+        # A guarded chain is solved many times over, which older factors would not repay.
+        if self._guarded or changed.mean() > _FEW_CHANGES:
+            return None
+        solve_work = layout.factor_work / _SOLVES_PER_FACTORISATION
+        older = OlderFactors(self.chain, self.discount, known.factors, solve_work)
+        return Accelerated(older, layout.factor_work)
+
+    def _sketch(self) -> FloatArray:
+        """Return a number for each row, which all but surely changes if the row does."""
+        return np.asarray(self.chain @ np.random.default_rng(0).random(self.size))
 
     def _factorise(self) -> None:
         layout = self._known.layout
         assert layout
         self._factors = factors_for(self.chain, self.discount, layout)
-        self._known = replace(self._known, factors=None if layout.narrow else self._factors)
+        if not layout.narrow:
+            self._known = replace(self._known, factors=self._factors, sketch=self._sketch())
 
     def _each_to_rounding(self, right: FloatArray, point: FloatArray) -> FloatArray:
         """Iterate until small values have their digits too, beside the huge ones of a penalty."""
@@ -261,6 +288,7 @@ class Resolvent:
         """Correct by residuals in differences of values, which lose nothing to cancellation."""
         chain = self.chain
         rows = entry_rows(chain)
+        largest = np.inf
         for _ in range(_MOST_REFINEMENTS):
             drift = np.bincount(rows, chain.data * (point[chain.indices] - point[rows]), self.size)
             residual = right - leak * point + self.discount * drift
@@ -269,8 +297,12 @@ class Resolvent:
             sizes = np.abs(point) if self.factorised else np.abs(point).max()
             if (np.abs(correction) <= _SETTLED_CORRECTION * sizes).all():
                 return point
+            last_largest = largest
+            largest = np.abs(correction).max()
+            if largest > last_largest / 2:  # only rounding is left
+                break
         tolerated = _CORRECTION_TOLERANCE * np.abs(point).max()
-        if np.abs(correction).max() > tolerated + self.visit_error * np.abs(right).max():
+        if largest > tolerated + self.visit_error * np.abs(right).max():
             raise LostDigitsError
         return point
 

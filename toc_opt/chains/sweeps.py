@@ -6,7 +6,7 @@ against the order on a typical path, and not with the length of the path.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,8 +16,12 @@ from toc_opt.chains.graph import busiest_points, components
 from toc_opt.chains.products import places_in, renumbered, system_of
 from toc_opt.overtime import checkpoint
 
-_SWEEPS_PER_STEP = 4
-"""Enough for the sweeps to outweigh the bookkeeping of the method that accelerates them."""
+_FEWEST_SWEEPS = 3
+_SWEEPS_PER_BACKFLOW = 50
+"""The sweeps in one step. The more that flows against the order, the more a solve takes, and the
+more it pays to save on the bookkeeping of the method that accelerates them."""
+
+_MOST_SWEEPS = 12
 
 _WORK_PER_POINT = 3
 """A sweep divides once at each point, which costs as much as three entries."""
@@ -31,10 +35,19 @@ _NO_BACKFLOW = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class FlowOrder:
-    """An order of the points, and the share of a chain's moves that led to a later one in it."""
+    """An order of the points for sweeps.
+
+    Attributes
+    ----------
+    backflow : float
+        The share of the moves that led to a later point, in the chain that it was chosen for.
+    uses : int
+        How many chains of that kind have been given an order.
+    """
 
     points: IntArray
     backflow: float
+    uses: int
 
 
 def flow_order(chain: Sparse, rank: FloatArray | None, like: FlowOrder | None = None) -> FlowOrder:
@@ -50,21 +63,26 @@ def flow_order(chain: Sparse, rank: FloatArray | None, like: FlowOrder | None = 
     rows = entry_rows(chain)
     moving = chain.data @ (rows != chain.indices) or 1.0
 
-    def backflow(points: IntArray) -> float:
+    def backflow(points: IntArray, flow: FloatArray) -> float:
         checkpoint()
         place = places_in(points)
-        return float(chain.data @ (place.take(chain.indices) > place.take(rows)) / moving)
+        return float(flow @ (place.take(chain.indices) > place.take(rows)) / moving)
 
-    if like and backflow(like.points) <= _STALE_BACKFLOW * like.backflow + _NO_BACKFLOW:
-        return like
+    uses = like.uses + 1 if like else 1
+    due = uses & (uses - 1) == 0  # at each power of two, since a better order may have come up
+    if like and not due:
+        share = backflow(like.points, chain.data)
+        if share <= _STALE_BACKFLOW * like.backflow + _NO_BACKFLOW:
+            return replace(like, uses=uses)
+    # SciPy numbers each strong component after those that it leads to, so only its inside counts.
+    component = components(chain)
+    inside = chain.data * ((component[rows] == component[chain.indices]) & (rows != chain.indices))
     orders = []
     for points in _candidates(chain, rank):
-        share = backflow(points)
-        orders += [FlowOrder(points, share), FlowOrder(points[::-1], 1 - share)]
-    best = min(orders, key=lambda order: order.backflow).points
-    # SciPy numbers each strong component after those that it leads to.
-    points = best[np.argsort(components(chain)[best], kind="stable")]
-    return FlowOrder(points, backflow(points))
+        share = backflow(points, inside)
+        orders += [(share, points), (inside.sum() / moving - share, points[::-1])]
+    share, points = min(orders, key=lambda order: order[0])
+    return FlowOrder(points[np.argsort(component[points], kind="stable")], max(share, 0.0), uses)
 
 
 def _candidates(chain: Sparse, rank: FloatArray | None) -> Iterator[IntArray]:
@@ -94,10 +112,11 @@ class GaussSeidel:
         Of one call of `relax`, in entries.
     """
 
-    def __init__(self, chain: Sparse, discount: float, order: IntArray) -> None:
-        self.order: IntArray | None = order
-        self._system = system_of(renumbered(chain, order), discount)
-        self.work: float = _SWEEPS_PER_STEP * (self._system.nnz + _WORK_PER_POINT * len(order))
+    def __init__(self, chain: Sparse, discount: float, flow: FlowOrder) -> None:
+        self.order: IntArray | None = flow.points
+        self._system = system_of(renumbered(chain, flow.points), discount)
+        self._sweeps = min(_FEWEST_SWEEPS + int(_SWEEPS_PER_BACKFLOW * flow.backflow), _MOST_SWEEPS)
+        self.work: float = self._sweeps * (self._system.nnz + _WORK_PER_POINT * chain.shape[0])
 
     @cached_property
     def _transpose(self) -> Sparse:
@@ -116,5 +135,5 @@ class GaussSeidel:
         system = self._transpose if transposed else self._system
         direction = "backward" if transposed else "forward"
         point = point.copy()
-        gauss_seidel(system, point, right, iterations=_SWEEPS_PER_STEP, sweep=direction)
+        gauss_seidel(system, point, right, iterations=self._sweeps, sweep=direction)
         return point

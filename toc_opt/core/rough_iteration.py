@@ -152,7 +152,11 @@ class RoughIteration:
         for _ in range(2):  # steps on the last chain cost far less than a new one
             residual = self.evaluator.where_live(worth - values)
             correction = last.chain.values(residual, None, _CORRECTION_TOLERANCE)
-            values, strategy, worth = self._greedy(values + correction, payoff)
+            corrected = self._greedy(values + correction, payoff)
+            left = self.evaluator.where_live(corrected[2] - corrected[0])
+            if np.abs(left).sum() > np.abs(residual).sum():
+                break
+            values, strategy, worth = corrected
         return values, strategy, worth
 
     def _looked_ahead(
@@ -194,7 +198,8 @@ class RoughIteration:
         """Set the `spread`, and return the optimum with the values that make it least.
 
         The strategy earns at least ``start @ v`` plus its steps times its own lowest residual. If
-        it is good enough but the bound is not, corrections by its chain lower the largest residual.
+        it is good enough but the bound is not, corrections by its chain lower the largest residual,
+        where those are cheap.
         """
         mdp = self.mdp
         steps = self._steps(best.values, step_loss)
@@ -211,6 +216,8 @@ class RoughIteration:
 
         residual = self.evaluator.residual(best)
         self.spread = spread_of(best.values, residual)
+        assert isinstance(best.chain, Resolvent)
+        polish = polish and (best.chain.factorised or not best.chain.work)
         while polish and self.spread > allowance > 4 * steps * np.abs(residual).mean():
             values = best.values + best.chain.values(residual, None, _CORRECTION_TOLERANCE)
             trial = replace(best, values=values, backup=mdp.backup(values, payoff))

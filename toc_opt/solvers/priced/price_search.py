@@ -34,6 +34,9 @@ _TIGHTENING = 0.1
 """Where the best price has been tried and the gap is still open, it is solved this much finer."""
 
 _STEERED_ROUNDS = 8
+_STEERING_TOLERANCE = 1e-3
+"""Visits that are this near the truth put the price near enough."""
+
 _STATES_WORTH_STEERING = 50
 _FEW_CHANGES = 2
 _MANY_KINKS = 8
@@ -102,7 +105,7 @@ class PriceSearch(Pricing):
     def _slope_is_right(self, mix: Straddle, gap: float) -> bool:
         """Whether the mix's slope is the slope to the right, even where the limit is at a kink."""
         if mix.over is mix.under:
-            return gap > PRECISION or min(map(price_of, self.columns)) == 0
+            return min(map(price_of, self.columns)) == 0
         if mix.weight > 1e-6:
             return True
         reward, use = (mix.over.totals + mix.under.totals) / 2
@@ -138,7 +141,9 @@ class PriceSearch(Pricing):
         for rounds in range(1, _STEERED_ROUNDS + 1):
             bids = market.bids(backup.worth, price)
             if rough.last and bids.any():
-                visits = rough.last.chain.visits(mdp.start, visits, 0.2**rounds)
+                visits = rough.last.chain.visits(
+                    mdp.start, visits, max(0.2**rounds, _STEERING_TOLERANCE)
+                )
             steps = min(mdp.criterion.most_steps, 1 / (1 - FAR_SIGHTED_DISCOUNT))
             likely = mdp.start * steps if visits is None else visits
             last_price = price
@@ -199,6 +204,8 @@ class PriceSearch(Pricing):
         """Return the price that clears the market at a column's values and visits."""
         if self._market is None or near.worth is None or attempt >= _AIMED_PRICES:
             return None
+        if attempt and np.isclose(*map(use_of, self.columns[-2:]), rtol=PRECISION, atol=0):
+            return None  # the last aim changed nothing
         aim = limit
         if mix is None or mix.over is mix.under:  # aim a state or so past the limit, to straddle it
             past = (0.04 * abs(use_of(near) - limit) + near.visits.mean()) * 4.0**attempt
