@@ -5,22 +5,25 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.answers.solution import Solution, checked
-from toc_opt.arrays import BoolArray, FloatArray
-from toc_opt.core.evaluation import Evaluation
+from toc_opt.arrays import BoolArray, FloatArray, IntArray
+from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
 from toc_opt.solvers.interface import Answer
+from toc_opt.solvers.rules.choices import Partition
 from toc_opt.solvers.rules.conditions import Condition, Feature
-from toc_opt.solvers.rules.search import RuleList, best_rules
+from toc_opt.solvers.rules.list_search import best_plain_rules
 from toc_opt.tables.table import Labels
+
+_RANGE_WORDS = 4  # a range with exceptions reads like a list that is this much longer
 
 
 def _features(problem: Problem) -> list[Feature]:
     """Return what a rule may test, for each state of the reduced problem."""
-    counter, states = problem.reduced.counter, len(problem.states)
-    value, state = np.divmod(np.arange(len(problem.reduced.core.states)), states)
+    counter = problem.reduced.counter
+    value, state = np.divmod(np.arange(len(problem.reduced.core.states)), len(problem.states))
     columns = problem.state_columns or {"state": problem.core.states}
     features = [Feature(name, labels[state]) for name, labels in columns.items()]
     for name, count in counter.counts.items() if counter else ():
@@ -33,79 +36,110 @@ def _either(words: list[str]) -> str:
     return f"{', '.join(words[:-1])} or {words[-1]}" if len(words) > 1 else words[0]
 
 
+def _names(feature: Feature, values: BoolArray) -> list[str]:
+    return [feature.values.names[at] for at in np.flatnonzero(values).tolist()]
+
+
+def _span(feature: Feature, ranks: IntArray, low: int, high: int) -> str:
+    """Return the words for the values from one rank to another."""
+    lowest = _names(feature, ranks == low)[0]
+    highest = _names(feature, ranks == high)[0]
+    if high == len(ranks) - 1:
+        return f"{lowest} or more"
+    if low == 0:
+        return f"{highest} or less"
+    return f"{lowest} to {highest}"
+
+
 def _test(feature: Feature, allowed: BoolArray) -> str:
-    names, ranks = feature.values.names, feature.ranks
-    inside, outside = (
-        [names[at] for at in np.flatnonzero(x).tolist()] for x in (allowed, ~allowed)
-    )
-    if ranks is None or len(inside) == 1 or np.ptp(ranks[allowed]) >= len(inside):
-        if len(inside) <= max(len(outside), 2):
-            return f"{feature.name} is {_either(inside)}"
-        return f"{feature.name} is not {_either(outside)}"
-    ordered, own = np.argsort(ranks), ranks[allowed]
-    low, high = names[ordered[own.min()]], names[ordered[own.max()]]
-    if own.max() == len(names) - 1:
-        return f"{feature.name} is {low} or more"
-    return f"{feature.name} is " + (f"{high} or less" if own.min() == 0 else f"{low} to {high}")
+    """Return the shortest words for some values: a range, a list, or a list of the others."""
+    inside = int(allowed.sum())
+    outside = len(allowed) - inside
+    if (ranks := feature.ranks) is not None and inside > 1:
+        low = int(ranks[allowed].min())
+        high = int(ranks[allowed].max())
+        exceptions = _names(feature, (ranks > low) & (ranks < high) & ~allowed)
+        span = f"{feature.name} is {_span(feature, ranks, low, high)}"
+        if not exceptions:
+            return span
+        if len(exceptions) + _RANGE_WORDS < min(inside, outside):
+            return f"{span} and {feature.name} is not {_either(exceptions)}"
+    if inside <= max(outside, 2):
+        return f"{feature.name} is {_either(_names(feature, allowed))}"
+    return f"{feature.name} is not {_either(_names(feature, ~allowed))}"
 
 
-def _when(condition: Condition, alone: bool) -> str:
+def _when(condition: Condition, *, alone: bool) -> str:
     tests = [_test(feature, allowed) for feature, allowed in condition.items() if not allowed.all()]
-    return f"If {' and '.join(tests)}" if tests else "Always" if alone else "Otherwise"
+    if tests:
+        return f"If {' and '.join(tests)}"
+    return "Always" if alone else "Otherwise"
 
 
 def _share(chance: float) -> str:
     return f"{100 * chance:.6g}%"
 
 
-def _action(weights: FloatArray, actions: tuple[str, ...]) -> str:
-    taken = np.flatnonzero(weights := weights.reshape(-1, len(actions)).sum(axis=0))
+def _action(by_layer: FloatArray, actions: tuple[str, ...]) -> str:
+    weights = by_layer.reshape(-1, len(actions)).sum(axis=0)
+    taken = np.flatnonzero(weights)
     if len(taken) == 1:
         return actions[int(taken[0])]
     return _either([f"{actions[at]} ({_share(weights[at])})" for at in taken]) + " at random"
 
 
-def _choice(evaluation: Evaluation, rule: int) -> str:
-    core, table, parts = evaluation.core, evaluation.table, []
-    queries, asks = core.queries, table.ask[rule]
+def _response(action_on: dict[str, str]) -> str:
+    """Return what to do after asking, given the action on each piece of advice."""
+    departures = [
+        f"{action} if told {advice}" for advice, action in action_on.items() if advice != action
+    ]
+    if not departures:
+        return "do as advised"
+    if len(departures) < len(action_on):
+        return f"do as advised, but {', '.join(departures)}"
+    return ", ".join(departures)
+
+
+def _choice(partition: Partition, table: PolicyTable, rule: int) -> str:
+    queries = partition.core.queries
+    actions = partition.core.actions
+    asks = table.ask[rule]
+    parts = []
     for query in np.flatnonzero(asks[NOBODY + 1 :]) + 1:
-        heard = np.flatnonzero((queries.of_signal == query) & core.possible[rule]).tolist()
-        does = {
-            queries.signal_advice.at(at): _action(table.act[rule, at], core.actions) for at in heard
+        heard = np.flatnonzero((queries.of_signal == query) & partition.possible[rule]).tolist()
+        action_on = {
+            queries.signal_advice.at(at): _action(table.act[rule, at], actions) for at in heard
         }
-        apart = [
-            f"{action} if told {advice}" for advice, action in does.items() if advice != action
-        ]
-        then = ", ".join(apart)
-        if len(apart) < len(does):
-            then = "do as advised" + f", but {then}" * bool(apart)
-        whom = f" {queries.humans[query - 1]}" * queries.named
-        often = f"on {_share(asks[query])} of such steps " * bool(asks[query] < 1)
-        parts.append(f"{often}ask{whom}, then {then}")
+        whom = f" {queries.humans[query - 1]}" if queries.named else ""
+        often = f"on {_share(asks[query])} of such steps " if asks[query] < 1 else ""
+        parts.append(f"{often}ask{whom}, then {_response(action_on)}")
     if asks[NOBODY] > 0:
-        parts.append("on the rest " * bool(parts) + _action(table.act[rule, NOBODY], core.actions))
+        alone = _action(table.act[rule, NOBODY], actions)
+        parts.append(f"on the rest {alone}" if parts else alone)
     return "; ".join(parts)
 
 
-def _sentences(found: RuleList) -> tuple[str, ...]:
+def _sentences(partition: Partition, table: PolicyTable) -> tuple[str, ...]:
     return tuple(
-        f"{_when(condition, len(found.conditions) == 1)}: {_choice(found.evaluation, rule)}."
-        for rule, condition in found.conditions.items()
+        f"{_when(condition, alone=len(partition) == 1)}: {_choice(partition, table, rule)}."
+        for rule, condition in enumerate(partition.conditions)
     )
 
 
 def in_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
     """Return the best policy found of at most so many rules, with the bound of a best table."""
-    problem, budget = solution.problem, solution.budget
+    problem = solution.problem
+    budget = solution.budget
     if solution.table is None or solution.evaluation is None:
         return solution
     core = budgeted(centred(problem.reduced.core)[0], budget)
     prices = np.array([solution.prices.get(c.name, 0.0) for c in core.constraints])
-    found = best_rules(Evaluation(core, solution.table), prices, _features(problem), most, deadline)
+    guide = Evaluation(core, solution.table)
+    found = best_plain_rules(guide, prices, _features(problem), most, deadline)
     answer = Answer(
         stop=deadline.stop("local_optimum"),
         formulation=solution.formulation,
-        table=found.table(core) if found else None,
+        table=found[0].by_state(found[1]) if found else None,
         bound=None if solution.bound is None else problem.sign * solution.bound,
         bound_source=solution.bound_source,
         message="" if found else f"None of at most {most} plain rules was found; allow more.",
@@ -114,4 +148,4 @@ def in_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> S
     if found is None or ruled.evaluation is None:
         return ruled
     given_up = max(solution.evaluation.reward - ruled.evaluation.reward, 0.0)
-    return replace(ruled, details=solution.details, rules=_sentences(found), given_up=given_up)
+    return replace(ruled, details=solution.details, rules=_sentences(*found), given_up=given_up)

@@ -1,0 +1,77 @@
+"""Bringing a list of rules within the constraints, in few evaluations."""
+
+import numpy as np
+
+from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.queries import NOBODY
+from toc_opt.solvers.rules.choices import PlainRules
+from toc_opt.solvers.rules.tuning import StepProgram
+
+_MOST_NEWTON_STEPS = 12  # each leaves at most about a tenth of the excess, and usually none
+_OVERSHOOT = 0.02  # aim inside by this share of an excess, which the curvature then seldom undoes
+_LEFT_OVER = 0.1  # a box is wide enough if its step is predicted to leave this share of the excess
+_WIDENING = 3.0  # a wider box than is needed adds curvature, and a narrower one only another LP
+
+
+def repaired(rules: PlainRules, program: StepProgram) -> PlainRules | None:
+    """Return rules nearby that keep every constraint, or None if none are found."""
+    if rules.partition.core.deterministic:
+        pure = rules.table.likeliest()
+        if not np.array_equal(rules.choices_of(pure), rules.choices):
+            rounded = rules.with_table(pure)
+            return rounded and _with_fewer_asking(rounded, program)
+        return _with_fewer_asking(rules, program)
+    here: PlainRules | None = rules
+    for _ in range(_MOST_NEWTON_STEPS):
+        if here is None or here.feasible or program.deadline.passed:
+            break
+        here = _newton_step(here, program)
+    if here is not None and here.feasible:
+        return here
+    return _with_fewer_asking(rules, program)
+
+
+def _newton_step(here: PlainRules, program: StepProgram) -> PlainRules | None:
+    """Return the rules after the best step in about the smallest box that removes the excess."""
+    over = np.maximum(here.excess, 0)
+    reach = np.abs(here.gradients[1:]).sum(axis=1)
+    if not reach[over > 0].all():
+        return None
+    radius = _WIDENING * (over[over > 0] / reach[over > 0]).max()
+    while True:
+        box = np.full(len(here.choices), min(radius, 1.0))
+        step = program.solve(here, box, here.excess + _OVERSHOOT * over)
+        if step is None:
+            return None
+        left = here.excess + here.gradients[1:] @ step.change
+        if left[over > 0].sum() <= _LEFT_OVER * over.sum():
+            return here.moved(step.change)
+        if radius >= 1:
+            return None
+        radius *= _WIDENING
+
+
+def without_asks(rules: PlainRules, where: list[int]) -> PolicyTable:
+    """Return the table in which some rules never ask."""
+    ask = rules.table.ask.copy()
+    ask[where] = np.arange(ask.shape[1]) == NOBODY
+    return PolicyTable(ask, rules.table.act)
+
+
+def _with_fewer_asking(rules: PlainRules, program: StepProgram) -> PlainRules | None:
+    """Stop one rule after another from asking, the least useful first, until all is well."""
+    here: PlainRules | None = rules
+    while here is not None and not here.feasible:
+        partition = here.partition
+        optional = (partition.open.ask[:, NOBODY] > 0) & (here.table.ask[:, NOBODY] < 1)
+        asking = np.flatnonzero(optional).tolist()
+        if not asking:
+            return None
+        if len(asking) == 1 or program.deadline.passed:
+            table = without_asks(here, asking)
+        else:
+            tables = [without_asks(here, [rule]) for rule in asking]
+            rewards = [here.predicted(table)[0] for table in tables]
+            table = tables[int(np.argmax(rewards))]
+        here = here.with_table(table)
+    return here

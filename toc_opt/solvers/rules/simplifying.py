@@ -1,0 +1,127 @@
+"""Making a list of rules as plain as it can be at next to no cost."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from toc_opt.arrays import IntArray, normalised, one_hot
+from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.queries import NOBODY
+from toc_opt.solvers.rules.choices import WORTH_A_RULE, Partition, PlainRules, live_states
+from toc_opt.solvers.rules.conditions import Condition, first_met
+from toc_opt.solvers.rules.repair import repaired, without_asks
+from toc_opt.solvers.rules.tuning import StepProgram
+
+_WORTH_ROUND_FIGURES = 5 * WORTH_A_RULE  # a share in whole percent is worth a little more
+_DENOMINATORS = (100, 1000, 100_000)  # a sentence shows a percentage to 0, 1 or 3 decimals
+_SCREEN = 3.0  # a change is evaluated unless it is predicted to cost this many allowances
+
+
+def simplified(rules: PlainRules, program: StepProgram) -> tuple[Partition, PolicyTable]:
+    """Return the list without idle asks, needless random choices, odd figures and idle tests."""
+    for rule in range(len(rules.partition)):
+        resolution = rules.evaluation.yardstick.resolution
+        rules = _changed(rules, _acting_alone(rules, rule), resolution, program)
+    allowance = WORTH_A_RULE * rules.scale
+    pure_acts = PolicyTable(rules.table.ask, rules.table.likeliest().act)
+    rules = _changed(rules, pure_acts, allowance, program)
+    pure_asks = PolicyTable(rules.table.likeliest().ask, rules.table.act)
+    rules = _changed(rules, pure_asks, allowance, program)
+    rules = _in_round_figures(rules, program)
+    return _shortest(rules.partition, _completed(rules))
+
+
+def _worth_trying(rules: PlainRules, table: PolicyTable, allowance: float) -> bool:
+    return rules.predicted(table)[0] >= rules.reward - _SCREEN * allowance
+
+
+def _changed(
+    rules: PlainRules, table: PolicyTable, allowance: float, program: StepProgram
+) -> PlainRules:
+    """Return the rules with other choices, repaired, if that costs at most an allowance."""
+    same = np.array_equal(rules.choices_of(table), rules.choices)
+    if same or program.deadline.passed or not _worth_trying(rules, table, allowance):
+        return rules
+    trial = rules.with_table(table)
+    trial = trial and repaired(trial, program)
+    return trial if trial and trial.reward >= rules.reward - allowance else rules
+
+
+def _acting_alone(rules: PlainRules, rule: int) -> PolicyTable:
+    """Return the table in which a rule takes its actions as often as it does, but never asks."""
+    partition = rules.partition
+    if rules.table.ask[rule, NOBODY] == 1 or not partition.open.ask[rule, NOBODY]:
+        return rules.table
+    core = partition.core
+    weights = rules.evaluation.visits * (partition.rule[core.pair_state] == rule)
+    by_action = (weights @ rules.evaluation.acting).reshape(-1, len(core.actions)).sum(axis=0)
+    by_layer = np.tile(by_action, core.shape[2] // len(core.actions))
+    act = rules.table.act.copy()
+    act[rule, NOBODY] = normalised(by_layer * partition.open.act[rule, NOBODY], act[rule, NOBODY])
+    table = PolicyTable(without_asks(rules, [rule]).ask, act)
+    return table.likeliest() if core.deterministic else table
+
+
+def _roundings(rules: PlainRules) -> Iterator[PolicyTable]:
+    """Yield the table in ever finer figures, with its asks rounded to the nearest and then down."""
+    for denominator in _DENOMINATORS:
+        for whole in (np.round, np.floor):
+            ask = whole(rules.table.ask * denominator)
+            ask[:, NOBODY] = np.maximum(denominator - ask[:, NOBODY + 1 :].sum(axis=1), 0)
+            yield rules.partition.table(ask, np.round(rules.table.act * denominator))
+
+
+def _in_round_figures(rules: PlainRules, program: StepProgram) -> PlainRules:
+    allowance = _WORTH_ROUND_FIGURES * rules.scale
+    for table in _roundings(rules):
+        if program.deadline.passed or np.array_equal(rules.choices_of(table), rules.choices):
+            break
+        # A change that uses over twice the slack, to first order, is sure to break a limit.
+        added = rules.predicted(table)[1] - rules.excess
+        breaks_limit = ((rules.excess < 0) & (added > -2 * rules.excess)).any()
+        if breaks_limit or not _worth_trying(rules, table, allowance):
+            continue
+        trial = rules.with_table(table)
+        if trial and trial.feasible and trial.reward >= rules.reward - allowance:
+            return trial
+    return rules
+
+
+def _completed(rules: PlainRules) -> PolicyTable:
+    """Return the table that meets advice it never hears with its likeliest action alone."""
+    partition = rules.partition
+    core = partition.core
+    table = rules.table
+    heard = partition.possible & (table.ask[:, core.queries.of_signal] > 0)
+    by_action = table.act[:, NOBODY].reshape(len(partition), -1, len(core.actions)).sum(axis=1)
+    by_layer = np.tile(by_action, core.shape[2] // len(core.actions))
+    usual = ((1 + by_layer[:, None]) * partition.open.act).argmax(axis=2)
+    act = np.where(heard[:, :, None], table.act, one_hot(usual, core.shape[2]))
+    return PolicyTable(table.ask, act)
+
+
+def _shortest(partition: Partition, table: PolicyTable) -> tuple[Partition, PolicyTable]:
+    """Return the list without the tests and rules that change no live state's choices."""
+    core = partition.core
+    live = live_states(core)
+    choices = table.joint(core).reshape(len(partition), -1)
+    kind = np.unique(choices, axis=0, return_inverse=True)[1].ravel()
+
+    def applying(conditions: dict[int, Condition]) -> IntArray:
+        return np.array(list(conditions))[first_met(list(conditions.values()), len(live))]
+
+    def same_policy(conditions: dict[int, Condition]) -> bool:
+        return bool((kind[applying(conditions)] == kind[partition.rule])[live].all())
+
+    kept = dict(enumerate(partition.conditions))
+    for rule in range(len(partition) - 1):
+        others = {at: condition for at, condition in kept.items() if at != rule}
+        if same_policy(others):
+            kept = others
+            continue
+        for feature in list(kept[rule]):
+            fewer = {own: allowed for own, allowed in kept[rule].items() if own is not feature}
+            if fewer and same_policy(kept | {rule: fewer}):
+                kept[rule] = fewer
+    used = np.unique(applying(kept)[live])
+    return Partition(core, list(kept.values())), PolicyTable(table.ask[used], table.act[used])

@@ -1,0 +1,100 @@
+"""The tests of one feature that are worth trying, summed over many regions of states at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from toc_opt.arrays import BoolArray, FloatArray, IntArray
+from toc_opt.solvers.rules.conditions import Feature
+
+_MOST_LISTED = 4  # a person takes in a list of this many values at a glance
+_SINGLES = 3  # how many of the keenest values are also tried alone
+_RESOLUTION = 128  # of many values, so many stand alone, and the rest fall into so many quantiles
+
+
+class Bins:
+    """A feature's values in order, with light neighbours joined if there are very many.
+
+    So the number of tests does not grow with the problem.
+
+    Attributes
+    ----------
+    of_value, of_state : ndarray
+        The bin of each value, and of each state.
+    single : ndarray
+        The bins that hold one value, which alone may be listed.
+    """
+
+    def __init__(self, feature: Feature, weights: FloatArray) -> None:
+        values = len(feature.values.names)
+        place = np.arange(values) if feature.ranks is None else feature.ranks
+        weight = np.bincount(place[feature.values.codes], weights, values)
+        heaviest = np.argsort(-weight, kind="stable")[:_RESOLUTION]
+        quantile = np.floor(np.cumsum(weight) * (_RESOLUTION / weight.sum()))
+        begins = np.append(np.diff(quantile, prepend=-1) > 0, True)
+        begins[heaviest] = True
+        begins[heaviest + 1] = True
+        self.feature = feature
+        self.of_value: IntArray = (np.cumsum(begins) - 1)[place]
+        self.of_state: IntArray = self.of_value[feature.values.codes]
+        sizes = np.bincount(self.of_value)
+        self.count = len(sizes)
+        self.single = np.flatnonzero(sizes == 1)
+        self._lists = _lists_by_keenness(len(self.single), self.count)
+
+    def splits(self, sums: FloatArray, gains: FloatArray) -> "Splits":
+        """Return the tests of each region, given each of its bins' own sums and gain.
+
+        Parameters
+        ----------
+        sums : ndarray of shape (columns, regions, bins)
+        gains : ndarray of shape (regions, bins)
+        """
+        keenest = np.argsort(-gains[:, self.single], axis=1, kind="stable")
+        place = np.full(gains.shape, len(self.single))
+        place[:, self.single] = np.argsort(keenest, axis=1)
+        lists = self._lists[place]
+        totals = (sums.transpose(1, 0, 2) @ lists).transpose(1, 0, 2)
+        if self.feature.ranks is not None:
+            below = np.cumsum(sums[:, :, :-1], axis=2)
+            above = np.cumsum(sums[:, :, :0:-1], axis=2)[:, :, ::-1]
+            totals = np.concatenate([below, above, totals], axis=2)
+        return Splits(self, lists, totals)
+
+
+def _lists_by_keenness(singles: int, bins: int) -> FloatArray:
+    """Return which places each list takes: the few keenest, one of them, or all but the least keen.
+
+    The rows are the single bins from the keenest down, and then one for all other bins.
+    """
+    place = np.arange(singles + 1)[:, None]
+    lengths = np.arange(1, min(_MOST_LISTED, singles, bins - 1) + 1)
+    alone = place == np.arange(1, min(_SINGLES, singles))
+    first = place < lengths
+    all_but_last = (place < singles - lengths) | (place == singles)
+    return np.hstack([alone, first, all_but_last]).astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Tests of a feature: if it is ordered, "at most" and "at least" at each cut, and then lists.
+
+    Attributes
+    ----------
+    lists : ndarray of shape (regions, bins, lists)
+    totals : ndarray of shape (columns, regions, tests)
+    """
+
+    bins: Bins
+    lists: FloatArray
+    totals: FloatArray
+
+    def passing(self, region: int, test: int) -> BoolArray:
+        """Return which of the feature's values pass a test."""
+        of_value = self.bins.of_value
+        cuts = 0 if self.bins.feature.ranks is None else self.bins.count - 1
+        if test < cuts:
+            return of_value <= test
+        if test < 2 * cuts:
+            return of_value > test - cuts
+        return np.asarray(self.lists[region, of_value, test - 2 * cuts] > 0)
