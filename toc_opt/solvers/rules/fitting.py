@@ -22,6 +22,12 @@ _TAG_RANGE = 2**28  # sums of such whole numbers are exact, and two regions' har
 _OTHERWISE, _ROOM, _COUNT, _TAG = range(-4, 0)
 
 
+class _Narrowing(NamedTuple):
+    condition: Condition
+    gain: float
+    tag: float
+
+
 class _Narrowings:
     """All the conditions that add one test to one of a beam, with what their rules would gain."""
 
@@ -39,7 +45,7 @@ class _Narrowings:
         """Leave a condition of the beam only the tests of some features."""
         self.available[region] &= np.repeat(permitted, [x.totals.shape[2] for x in self._splits])
 
-    def best(self, score: FloatArray) -> "_Narrowing | None":
+    def best(self, score: FloatArray) -> _Narrowing | None:
         """Return the available condition of the highest score, in its plainest wording."""
         if not self.available.any():
             return None
@@ -54,12 +60,6 @@ class _Narrowings:
         feature = split.bins.feature
         allowed = split.passing(region, test) & self._beam[region].get(feature, True)
         return _Narrowing(self._beam[region] | {feature: allowed}, gain, tag)
-
-
-class _Narrowing(NamedTuple):
-    condition: Condition
-    gain: float
-    tag: float
 
 
 class ConditionFitter:
@@ -140,7 +140,7 @@ class ConditionFitter:
         return best
 
     def _narrowings(self, beam: Sequence[Condition], free: BoolArray) -> _Narrowings:
-        sums = np.stack([self._bin_sums(free & holds(own, self.states)).T for own in beam], axis=1)
+        sums = self._bin_sums(np.column_stack([free & holds(own, self.states) for own in beam]))
         gain = self.gains.worth(sums[:_OTHERWISE]) - sums[_OTHERWISE]
         splits = []
         for own, first in zip(self.bins, self._first_bin, strict=False):
@@ -153,11 +153,14 @@ class ConditionFitter:
                 narrowings.close(region, [x.counter or x in condition for x in features])
         return narrowings
 
-    def _bin_sums(self, region: BoolArray) -> FloatArray:
-        """Return the sums of the columns over a region's states, for each bin of each feature."""
-        rows = self._state_bins.compress(region, axis=0).ravel()
+    def _bin_sums(self, inside: BoolArray) -> FloatArray:
+        """Return the sums by (column, region, bin), given which (state, region) belong together."""
+        regions = inside.shape[1]
+        bins = int(self._first_bin[-1])
+        state, region = np.divmod(np.flatnonzero(inside).astype(np.int32), np.int32(regions))
+        rows = (self._state_bins.take(state, axis=0) + bins * region[:, None]).ravel()
         first = np.zeros(self.states + 1, dtype=np.int32)
-        np.cumsum(region * len(self.bins), out=first[1:])
-        shape = (self._first_bin[-1], self.states)
+        first[1:] = np.cumsum(np.bincount(state, minlength=self.states)) * len(self.bins)
+        shape = (regions * bins, self.states)
         in_bin = sparse.csc_array((np.ones(len(rows)), rows, first), shape=shape)
-        return np.asarray(in_bin @ self._columns)
+        return np.ascontiguousarray((in_bin @ self._columns).T).reshape(-1, regions, bins)

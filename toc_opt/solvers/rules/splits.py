@@ -9,7 +9,7 @@ from toc_opt.solvers.rules.conditions import Feature
 
 _MOST_LISTED = 4  # a person takes in a list of this many values at a glance
 _SINGLES = 3  # how many of the keenest values are also tried alone
-_RESOLUTION = 128  # of many values, so many stand alone, and the rest fall into so many quantiles
+_RESOLUTION = 256  # of many values, so many stand alone, and the rest fall into so many quantiles
 
 
 class Bins:
