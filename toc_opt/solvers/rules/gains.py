@@ -74,8 +74,8 @@ def _weights(guide: Evaluation) -> FloatArray:
     return np.asarray(guide.visits + trace * core.usual_belief * core.live)
 
 
-def gains_near(guide: Evaluation, prices: FloatArray) -> Iterator[Gains]:
-    """Yield the gains of imitating a policy, and then its slopes at multiples of the prices.
+def gains_near(guide: Evaluation, prices: FloatArray, *, imitate: bool) -> Iterator[Gains]:
+    """Yield the gains of imitating a policy, if wanted, and its slopes at multiples of the prices.
 
     Slopes are linear in the prices, so two linear solves serve every multiple.
     """
@@ -85,9 +85,10 @@ def gains_near(guide: Evaluation, prices: FloatArray) -> Iterator[Gains]:
     def gains(views: list[FloatArray]) -> Gains:
         return Gains(core.queries, _penalised(guide, np.stack(views, axis=1), closed))
 
-    heard = (core.signal_matrix.T @ guide.visits).reshape(*core.shape[:2], 1)
-    asked = guide.state_visits[:, None] * guide.table.ask
-    yield gains([as_rows(asked, heard * guide.table.joint(core))])
+    if imitate:
+        heard = (core.signal_matrix.T @ guide.visits).reshape(*core.shape[:2], 1)
+        asked = guide.state_visits[:, None] * guide.table.ask
+        yield gains([as_rows(asked, heard * guide.table.joint(core))])
 
     weights = _weights(guide)
     reward = as_rows(*slopes(guide, core.reward, weights))

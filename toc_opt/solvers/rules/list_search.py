@@ -12,18 +12,20 @@ from typing import NamedTuple
 import numpy as np
 
 from toc_opt.arrays import FloatArray
-from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
+from toc_opt.overtime import SEARCH_LATENESS, OverdueError, enforced
 from toc_opt.solvers.rules.choices import WORTH_A_RULE, Partition, PlainRules
 from toc_opt.solvers.rules.conditions import Condition, Feature
 from toc_opt.solvers.rules.proposals import Guide
 from toc_opt.solvers.rules.repair import repaired
-from toc_opt.solvers.rules.simplifying import simplified
+from toc_opt.solvers.rules.simplifying import RuleList, simplified
 from toc_opt.solvers.rules.tuning import Climb, StepProgram
 
 _HEAT_STEPS = 2  # enough to tell a poor start from poor conditions
 _HOPE = 3.0  # steps shrink about geometrically, so a climb has a few times its last hope left
+_POLISH_TOLERANCE = WORTH_A_RULE / 20  # rounding the figures then costs more than stopping does
 _SEARCH_SHARE = 0.85  # of the time; the rest is kept to repair and simplify what was found
 
 
@@ -32,28 +34,28 @@ class Effort(NamedTuple):
 
     Attributes
     ----------
-    rounds, idle_rounds : int
-        The most rounds, and how many in a row may find nothing better.
+    rounds, early_rounds : int
+        The most rounds for the longest list, and for each shorter one on the way to it.
+    idle_rounds : int
+        How many rounds in a row may find nothing better.
     entrants, finalists : int
         How many starts of a round take a few steps, and how many of those take `steps` more.
-    tolerance : float
-        The share of the value to which the last list is tuned.
     """
 
     landings: float
     rounds: int
+    early_rounds: int
     idle_rounds: int
     entrants: int
     finalists: int
     steps: int
-    tolerance: float
 
 
 # An evaluation costs about the same up to a few hundred landings, and then grows with them.
 EFFORTS = (
-    Effort(300, rounds=6, idle_rounds=2, entrants=12, finalists=6, steps=25, tolerance=1e-6),
-    Effort(30_000, rounds=4, idle_rounds=1, entrants=4, finalists=1, steps=8, tolerance=1e-5),
-    Effort(np.inf, rounds=3, idle_rounds=1, entrants=2, finalists=1, steps=5, tolerance=1e-4),
+    Effort(300, rounds=6, early_rounds=6, idle_rounds=2, entrants=12, finalists=6, steps=25),
+    Effort(30_000, rounds=4, early_rounds=2, idle_rounds=1, entrants=4, finalists=1, steps=8),
+    Effort(np.inf, rounds=3, early_rounds=2, idle_rounds=1, entrants=2, finalists=1, steps=5),
 )
 
 
@@ -71,11 +73,11 @@ class ListSearch:
         self._table = Guide(table, prices, features, self.deadline)
         self._tried: set[bytes] = set()
 
-    def improve(self, most: int) -> None:
+    def improve(self, most: int, rounds: int) -> None:
         """Look for lists of at most so many rules, from the table and then from each winner."""
         guide = self._table
         idle_rounds = 0
-        for turn in range(self.effort.rounds):
+        for turn in range(rounds):
             before = self.best
             leader = self._race(guide, most)
             gained = self.best is not None and self.best.reward > self._worth_more_than(before)
@@ -99,19 +101,25 @@ class ListSearch:
         """Tune the best list finely. With none, settle for one rule that does as the table does."""
         table = self._table.evaluation
         if self._best_climb is not None:
-            self._climb(self._best_climb, 2 * self.effort.steps, self.effort.tolerance)
+            self._climb(self._best_climb, 2 * self.effort.steps, _POLISH_TOLERANCE)
             self._consider(self._best_climb)
         elif (whole := Partition(table.core, [Condition()])).workable:
             rules = whole.evaluated(whole.average(table), like=table)
             self.best = rules and repaired(rules, self.program)
 
+    def _origins(self, guide: Guide) -> list[list[Condition]]:
+        """Return the lists to grow from: a blank one, and the guide's own or else the best."""
+        blank = [Condition()]
+        rules = guide.rules or self.best
+        if rules is None or len(rules.partition) == 1:
+            return [blank]
+        return [blank, rules.partition.conditions]
+
     def _starts(self, guide: Guide, most: int) -> Iterator[PlainRules]:
         """Yield the guide's proposals that are new, evaluated."""
         if self.deadline.passed:
             return
-        origin = guide.rules or self.best
-        conditions = origin.partition.conditions if origin else [Condition()]
-        for partition, tables in guide.proposals(most, conditions):
+        for partition, tables in guide.proposals(most, self._origins(guide)):
             key = partition.rule.astype(np.min_scalar_type(most)).tobytes()
             if key in self._tried or not partition.workable:
                 continue
@@ -183,16 +191,17 @@ def best_plain_rules(
     features: Sequence[Feature],
     most: int,
     deadline: Deadline,
-) -> tuple[Partition, PolicyTable] | None:
-    """Return the best list found of at most so many rules, given a good table and its prices.
-
-    The list is its conditions and a table by rule.
-    """
+) -> RuleList | None:
+    """Return the best list found of at most so many rules, given a good table and its prices."""
     search = ListSearch(table, prices, features, deadline)
-    for length in _lengths(min(most, len(table.core.states))):
-        with suppress(NoValueError):  # the slopes of a guide may have no digits left
-            search.improve(length)
-        if search.finished:
-            break
-    search.polish()
+    most = min(most, len(table.core.states))
+    with suppress(OverdueError), enforced(deadline, SEARCH_LATENESS):
+        for length in _lengths(most):
+            rounds = search.effort.rounds if length == most else search.effort.early_rounds
+            with suppress(NoValueError):  # the slopes of a guide may have no digits left
+                search.improve(length, rounds)
+            if search.finished:
+                break
+        with suppress(NoValueError):
+            search.polish()
     return None if search.best is None else simplified(search.best, search.program)

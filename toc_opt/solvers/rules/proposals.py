@@ -47,12 +47,11 @@ class Guide:
         weights = visits + _EVEN_WEIGHT * visits.mean()
         return [Bins(feature, weights) for feature in self.features]
 
-    def proposals(self, most: int, origin: Sequence[Condition]) -> Iterator[Proposal]:
-        """Yield lists of at most so many rules, grown from nothing and from an origin."""
+    def proposals(self, most: int, origins: Sequence[list[Condition]]) -> Iterator[Proposal]:
+        """Yield lists of at most so many rules, grown from each of some origins."""
         if self.rules is not None and len(self.rules.partition) > 1:
             yield from self._with_same_choices(self.rules, most)
-        origins = [[Condition()], origin] if len(origin) > 1 else [origin]
-        for gains in gains_near(self.evaluation, self.prices):
+        for gains in gains_near(self.evaluation, self.prices, imitate=self.rules is None):
             fitter = ConditionFitter(self._bins, gains, self.deadline)
             for start in origins:
                 if self.deadline.passed:

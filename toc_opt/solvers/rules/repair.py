@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from toc_opt.arrays import FloatArray
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.solvers.rules.choices import PlainRules
@@ -32,23 +33,35 @@ def repaired(rules: PlainRules, program: StepProgram) -> PlainRules | None:
 
 
 def _newton_step(here: PlainRules, program: StepProgram) -> PlainRules | None:
-    """Return the rules after the best step in about the smallest box that removes the excess."""
+    """Return the rules after a step that removes the excess, to first order.
+
+    It moves only the choices that are random already, if those suffice. At a local optimum they
+    trade reward for use at the prices, whereas a new choice may cost far more than its slope says.
+    """
+    randomness = np.minimum(here.choices, 1 - here.choices)
+    for widest in (randomness, np.ones(len(randomness))):
+        if (change := _least_change(here, widest, program)) is not None:
+            return here.moved(change)
+    return None
+
+
+def _least_change(here: PlainRules, widest: FloatArray, program: StepProgram) -> FloatArray | None:
+    """Return the best step in about the smallest share of a box that removes the excess."""
     over = np.maximum(here.excess, 0)
-    reach = np.abs(here.gradients[1:]).sum(axis=1)
-    if not reach[over > 0].all():
+    broken = over > 0
+    reach = np.abs(here.gradients[1:][broken]) @ widest
+    if not reach.all():
         return None
-    radius = _WIDENING * (over[over > 0] / reach[over > 0]).max()
-    while True:
-        box = np.full(len(here.choices), min(radius, 1.0))
-        step = program.solve(here, box, here.excess + _OVERSHOOT * over)
+    share = (over[broken] / reach).max()
+    while share < 1:
+        share = min(_WIDENING * share, 1.0)
+        step = program.solve(here, share * widest, here.excess + _OVERSHOOT * over)
         if step is None:
-            return None
+            break
         left = here.excess + here.gradients[1:] @ step.change
-        if left[over > 0].sum() <= _LEFT_OVER * over.sum():
-            return here.moved(step.change)
-        if radius >= 1:
-            return None
-        radius *= _WIDENING
+        if np.maximum(left, 0).sum() <= _LEFT_OVER * over.sum():
+            return step.change
+    return None
 
 
 def without_asks(rules: PlainRules, where: list[int]) -> PolicyTable:

@@ -1,12 +1,16 @@
 """Making a list of rules as plain as it can be at next to no cost."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from toc_opt.arrays import IntArray, normalised, one_hot
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.queries import NOBODY
+from toc_opt.errors import NoValueError
+from toc_opt.overtime import SEARCH_LATENESS, OverdueError, enforced
 from toc_opt.solvers.rules.choices import WORTH_A_RULE, Partition, PlainRules, live_states
 from toc_opt.solvers.rules.conditions import Condition, first_met
 from toc_opt.solvers.rules.repair import repaired, without_asks
@@ -17,17 +21,26 @@ _DENOMINATORS = (100, 1000, 100_000)  # a sentence shows a percentage to 0, 1 or
 _SCREEN = 3.0  # a change is evaluated unless it is predicted to cost this many allowances
 
 
-def simplified(rules: PlainRules, program: StepProgram) -> tuple[Partition, PolicyTable]:
+class RuleList(NamedTuple):
+    """The conditions of a finished list, and its table by rule."""
+
+    partition: Partition
+    table: PolicyTable
+
+
+def simplified(rules: PlainRules, program: StepProgram) -> RuleList:
     """Return the list without idle asks, needless random choices, odd figures and idle tests."""
-    for rule in range(len(rules.partition)):
+    # Each step only replaces the rules when it is done, so any of them may be abandoned.
+    with suppress(NoValueError, OverdueError), enforced(program.deadline, SEARCH_LATENESS):
         resolution = rules.evaluation.yardstick.resolution
-        rules = _changed(rules, _acting_alone(rules, rule), resolution, program)
-    allowance = WORTH_A_RULE * rules.scale
-    pure_acts = PolicyTable(rules.table.ask, rules.table.likeliest().act)
-    rules = _changed(rules, pure_acts, allowance, program)
-    pure_asks = PolicyTable(rules.table.likeliest().ask, rules.table.act)
-    rules = _changed(rules, pure_asks, allowance, program)
-    rules = _in_round_figures(rules, program)
+        for rule in range(len(rules.partition)):
+            rules = _changed(rules, _acting_alone(rules, rule), resolution, program)
+        allowance = WORTH_A_RULE * rules.scale
+        pure_acts = PolicyTable(rules.table.ask, rules.table.likeliest().act)
+        rules = _changed(rules, pure_acts, allowance, program)
+        pure_asks = PolicyTable(rules.table.likeliest().ask, rules.table.act)
+        rules = _changed(rules, pure_asks, allowance, program)
+        rules = _in_round_figures(rules, program)
     return _shortest(rules.partition, _completed(rules))
 
 
@@ -100,7 +113,7 @@ def _completed(rules: PlainRules) -> PolicyTable:
     return PolicyTable(table.ask, act)
 
 
-def _shortest(partition: Partition, table: PolicyTable) -> tuple[Partition, PolicyTable]:
+def _shortest(partition: Partition, table: PolicyTable) -> RuleList:
     """Return the list without the tests and rules that change no live state's choices."""
     core = partition.core
     live = live_states(core)
@@ -124,4 +137,5 @@ def _shortest(partition: Partition, table: PolicyTable) -> tuple[Partition, Poli
             if fewer and same_policy(kept | {rule: fewer}):
                 kept[rule] = fewer
     used = np.unique(applying(kept)[live])
-    return Partition(core, list(kept.values())), PolicyTable(table.ask[used], table.act[used])
+    shorter = Partition(core, list(kept.values()))
+    return RuleList(shorter, PolicyTable(table.ask[used], table.act[used]))

@@ -112,14 +112,19 @@ class Climb:
         self.prices = prices
         self.hoped = np.inf
         self._program = program
-        self._penalty = np.zeros(len(prices))
+        self._first_prices = prices
+        self._penalty = _PENALTY_RATIO * prices
         self._box = np.ones(len(start.choices))
         self._last_change = np.zeros(len(start.choices))
 
     @property
     def outlook(self) -> float:
-        """About what the point is worth once it is brought within the constraints."""
-        return float(self.here.reward - self.prices @ np.maximum(self.here.excess, 0))
+        """About what the point is worth once it is brought within the constraints.
+
+        Far outside them a row's own price may be near zero, so it counts no less than at first.
+        """
+        prices = np.maximum(self.prices, self._first_prices)
+        return float(self.here.reward - prices @ np.maximum(self.here.excess, 0))
 
     def step(self, tolerance: float) -> bool:
         """Try one step, and return False if none can gain this share of the value."""
