@@ -5,10 +5,14 @@ import re
 
 import numpy as np
 import pytest
+from scipy import sparse
 from support import CASES, MEDICAL, fitted, log_of
 from wide_oracle import wide
 
 import toc_opt
+from toc_opt.answers.plain_rules import in_rules
+from toc_opt.core.evaluation import Evaluation
+from toc_opt.deadline import Deadline
 
 
 def ruled(problem, budget, most):
@@ -79,6 +83,87 @@ def test_one_rule_is_the_best_choice_for_all_states():
     solution = ruled(problem, 1, 1)
     assert solution.value == pytest.approx(max(values))
     assert solution.rules[0].startswith("Always: ")
+
+
+def labelling(best):
+    """States follow in a ring, and each pays 1 for its best action. Advice is a coin toss."""
+    states = len(best)
+    following = (np.arange(states) + 1) % states
+    rows = np.arange(2 * states)
+    return toc_opt.from_arrays(
+        start=np.full(states, 1 / states),
+        hidden=np.ones((states, 1)),
+        human=np.full((states, 1, 2), 0.5),
+        transition=sparse.csr_array((np.ones(2 * states), (rows, np.repeat(following, 2)))),
+        reward=np.eye(2)[best],
+        axes={
+            "human": "state hidden advice",
+            "transition": "state action next_state",
+            "reward": "state action",
+        },
+        discount=0.9,
+    )
+
+
+def test_a_range_with_an_exception_is_found_and_said_briefly():
+    state = np.arange(200)
+    best = (state >= 60) & (state < 140) & (state != 77)
+    solution = ruled(labelling(best.astype(int)), 0.1, 2)
+    assert solution.value == pytest.approx(1 / (1 - 0.9))
+    assert solution.rules == ("If state is 60 to 139 and state is not 77: 1.", "Otherwise: 0.")
+
+
+def test_a_cut_among_very_many_values_loses_at_most_one_bin():
+    best = np.arange(5000) >= 3217
+    solution = ruled(labelling(best.astype(int)), 0.1, 2)
+    assert solution.value >= (1 - 1 / 256) / (1 - 0.9)
+
+
+def test_the_search_takes_few_evaluations(monkeypatch):
+    best = np.random.default_rng(0).integers(2, size=2000)
+    made = []
+    original = Evaluation.__init__
+
+    def counted(self, *arguments, **keywords):
+        made.append(None)
+        original(self, *arguments, **keywords)
+
+    monkeypatch.setattr(Evaluation, "__init__", counted)
+    solution = ruled(labelling(best), 0.1, 3)
+    assert solution.value > max(best.mean(), 1 - best.mean()) / (1 - 0.9)
+    assert len(made) < 200
+
+
+def test_one_rule_finds_the_best_random_choice():
+    """Each of two states pays 1 or 2 for the action that leaves it, so staying put earns nothing.
+
+    With p the chance of action 0, the chain is in state 0 for 1 - p of the time, and earns
+    3 p (1 - p) a step. That peaks at a half.
+    """
+    problem = toc_opt.from_arrays(
+        start=[1, 0],
+        hidden=np.ones((2, 1)),
+        human=np.full((2, 1, 2), 0.5),
+        transition=np.array([[[0, 1], [1, 0]], [[0, 1], [1, 0]]]),
+        reward=np.array([[1, 0], [0, 2]]),
+        axes={
+            "human": "state hidden advice",
+            "transition": "state action next_state",
+            "reward": "state action",
+        },
+        average=True,
+    )
+    solution = ruled(problem, 0.3, 1)
+    assert solution.value == pytest.approx(0.75, rel=1e-3)
+    assert solution.ask_share == 0
+
+
+def test_with_no_time_left_one_rule_still_keeps_the_budget():
+    table = toc_opt.solve(toc_opt.load(MEDICAL), 0.3)
+    solution = in_rules(table, 3, 1e-4, Deadline(0))
+    assert solution.stop == "time_limit"
+    assert len(solution.rules) == 1
+    assert solution.ask_share <= 0.3 + 1e-12
 
 
 OPTIONS = [

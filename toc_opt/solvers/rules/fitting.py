@@ -142,10 +142,12 @@ class ConditionFitter:
     def _narrowings(self, beam: Sequence[Condition], free: BoolArray) -> _Narrowings:
         sums = self._bin_sums(np.column_stack([free & holds(own, self.states) for own in beam]))
         gain = self.gains.worth(sums[:_OTHERWISE]) - sums[_OTHERWISE]
+        chosen = self.gains.chosen(sums[:_OTHERWISE, :, : self.bins[0].count].sum(axis=2).T)
+        fit = np.einsum("rc,crb->rb", chosen, sums[:_OTHERWISE]) - sums[_OTHERWISE]
         splits = []
         for own, first in zip(self.bins, self._first_bin, strict=False):
             part = slice(first, first + own.count)
-            splits.append(own.splits(sums[:, :, part], gain[:, part]))
+            splits.append(own.splits(sums[:, :, part], gain[:, part], fit[:, part]))
         narrowings = _Narrowings(beam, splits, self.gains)
         for region, condition in enumerate(beam):
             if sum(not feature.counter for feature in condition) >= _MOST_FACTORS:

@@ -56,9 +56,13 @@ class Gains:
     def under_best(self, region: FloatArray) -> FloatArray:
         """Return what every state gains by the choice that is best for a region of states."""
         flat = self.amounts.reshape(len(self.amounts), -1)
-        best = self.best((region @ flat).reshape(self.amounts.shape[1:]))
+        return np.asarray(flat @ self.chosen((region @ flat)[None])[0])
+
+    def chosen(self, sums: FloatArray) -> FloatArray:
+        """Return the best choices for each row of sums, both by view and then by choice."""
+        best = self.best(sums.reshape(-1, self.amounts.shape[2]))
         joint = best.ask[:, self.queries.of_signal, None] * best.act
-        return np.asarray(flat @ as_rows(best.ask, joint).ravel())
+        return as_rows(best.ask, joint).reshape(sums.shape)
 
 
 def _penalised(guide: Evaluation, amounts: FloatArray, closed: BoolArray) -> FloatArray:

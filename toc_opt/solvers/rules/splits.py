@@ -40,20 +40,22 @@ class Bins:
         sizes = np.bincount(self.of_value)
         self.count = len(sizes)
         self.single = np.flatnonzero(sizes == 1)
-        self._lists = _lists_by_keenness(len(self.single), self.count)
+        self._taking, self._leaving = _lists_by_keenness(len(self.single), self.count)
 
-    def splits(self, sums: FloatArray, gains: FloatArray) -> "Splits":
-        """Return the tests of each region, given each of its bins' own sums and gain.
+    def splits(self, sums: FloatArray, gains: FloatArray, fits: FloatArray) -> "Splits":
+        """Return the tests of each region, given the sums over each of its bins.
 
         Parameters
         ----------
         sums : ndarray of shape (columns, regions, bins)
-        gains : ndarray of shape (regions, bins)
+        gains, fits : ndarray of shape (regions, bins)
+            What a bin gains by its own best choice, and by that of its whole region. A list takes
+            the bins that gain most, or leaves out those that gain least or fit worst.
         """
-        keenest = np.argsort(-gains[:, self.single], axis=1, kind="stable")
-        place = np.full(gains.shape, len(self.single))
-        place[:, self.single] = np.argsort(keenest, axis=1)
-        lists = self._lists[place]
+        by_gain = self._places(gains)
+        by_fit = self._places(fits)
+        kinds = (self._taking[by_gain], self._leaving[by_gain], self._leaving[by_fit])
+        lists = np.concatenate(kinds, axis=2)
         totals = (sums.transpose(1, 0, 2) @ lists).transpose(1, 0, 2)
         if self.feature.ranks is not None:
             below = np.cumsum(sums[:, :, :-1], axis=2)
@@ -61,9 +63,16 @@ class Bins:
             totals = np.concatenate([below, above, totals], axis=2)
         return Splits(self, lists, totals)
 
+    def _places(self, scores: FloatArray) -> IntArray:
+        """Return each single bin's place from the highest score down. The others come last."""
+        order = np.argsort(-scores[:, self.single], axis=1, kind="stable")
+        place = np.full(scores.shape, len(self.single))
+        np.put_along_axis(place, self.single[order], np.arange(len(self.single)), axis=1)
+        return place
 
-def _lists_by_keenness(singles: int, bins: int) -> FloatArray:
-    """Return which places each list takes: the few keenest, one of them, or all but the least keen.
+
+def _lists_by_keenness(singles: int, bins: int) -> tuple[FloatArray, FloatArray]:
+    """Return the lists that take some of the keenest bins, and those that leave out the least keen.
 
     The rows are the single bins from the keenest down, and then one for all other bins.
     """
@@ -72,7 +81,7 @@ def _lists_by_keenness(singles: int, bins: int) -> FloatArray:
     alone = place == np.arange(1, min(_SINGLES, singles))
     first = place < lengths
     all_but_last = (place < singles - lengths) | (place == singles)
-    return np.hstack([alone, first, all_but_last]).astype(float)
+    return np.hstack([alone, first]).astype(float), all_but_last.astype(float)
 
 
 @dataclass(frozen=True, eq=False)
