@@ -136,17 +136,13 @@ def in_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> S
     prices = np.array([solution.prices.get(c.name, 0.0) for c in core.constraints])
     guide = Evaluation(core, solution.table)
     found = best_plain_rules(guide, prices, _features(problem), most, deadline)
-    message = ""
-    if found is None:
-        remedy = "more time" if deadline.passed else "more"
-        message = f"None of at most {most} plain rules was found; allow {remedy}."
     answer = Answer(
         stop=deadline.stop("local_optimum"),
         formulation=solution.formulation,
         table=found.partition.by_state(found.table) if found else None,
         bound=None if solution.bound is None else problem.sign * solution.bound,
         bound_source=solution.bound_source,
-        message=message,
+        message="" if found else f"None of at most {most} plain rules was found; allow more.",
     )
     ruled = checked(problem, budget, solution.backend, answer, gap, deadline)
     if found is None or ruled.evaluation is None:

@@ -69,7 +69,8 @@ def _penalised(guide: Evaluation, amounts: FloatArray, closed: BoolArray) -> Flo
     """Return the amounts with huge losses cut, and closed choices losing more than any of those."""
     at_stake = np.maximum(amounts, 0).sum() + guide.yardstick.scale
     penalty = _PENALTY * at_stake + np.finfo(float).tiny
-    return np.where(closed, -3 * penalty, np.maximum(amounts, -penalty))
+    # A closed choice must lose even to one that bears the whole penalty.
+    return np.asarray(np.where(closed, -3 * penalty, np.maximum(amounts, -penalty)))
 
 
 def _weights(guide: Evaluation) -> FloatArray:

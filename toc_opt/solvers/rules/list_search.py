@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
+from toc_opt.arrays import FloatArray, one_hot
 from toc_opt.core.evaluation import Evaluation
+from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.overtime import SEARCH_LATENESS, OverdueError, enforced
@@ -204,4 +205,18 @@ def best_plain_rules(
                 break
         with suppress(NoValueError):
             search.polish()
-    return None if search.best is None else simplified(search.best, search.program)
+    if search.best is not None:
+        return simplified(search.best, search.program)
+    return _never_asking(table) if deadline.passed else None
+
+
+def _never_asking(table: Evaluation) -> RuleList | None:
+    """Return one rule that acts alone as a table does on average. It is not evaluated."""
+    whole = Partition(table.core, [Condition()])
+    if not whole.workable:
+        return None
+    usual = whole.average(table)
+    if table.core.deterministic:
+        usual = usual.likeliest()
+    alone = one_hot(np.array([NOBODY]), len(table.core.queries))
+    return RuleList(whole, whole.table(alone, usual.act))
