@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from toc_opt.answers.fallback import on_time, unsolved
 from toc_opt.answers.solution import Solution, checked
 from toc_opt.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
+from toc_opt.overtime import OverdueError
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
 from toc_opt.solvers.interface import Answer
@@ -128,6 +130,14 @@ def _sentences(partition: Partition, table: PolicyTable) -> tuple[str, ...]:
 
 def in_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
     """Return the best policy found of at most so many rules, with the bound of a best table."""
+    try:
+        with on_time(solution.problem, deadline):
+            return _in_rules(solution, most, gap, deadline)
+    except OverdueError:
+        return unsolved(solution.problem, solution.budget, solution.backend, deadline)
+
+
+def _in_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
     problem = solution.problem
     budget = solution.budget
     if solution.table is None or solution.evaluation is None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.fallback import on_time
 from toc_opt.answers.solution import remembers
 from toc_opt.answers.solving import solve_within
 from toc_opt.arrays import FloatArray, normalised, one_hot
@@ -21,6 +22,7 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, NoValueError
+from toc_opt.overtime import SEARCH_LATENESS, OverdueError
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import Counter
@@ -77,7 +79,10 @@ def baselines(
         )
     with deadline.catching_interrupt():
         for name, baseline in work.items():
-            results[name] = _NOT_REACHED if deadline.passed else baseline()
+            results[name] = _NOT_REACHED
+            if not deadline.passed:
+                with suppress(OverdueError), on_time(problem, deadline, SEARCH_LATENESS):
+                    results[name] = baseline()
     if clock is None and deadline.interrupted:
         raise KeyboardInterrupt
     return results
@@ -142,7 +147,7 @@ def _seeing_all(core: Core) -> Mdp:
         return Mdp.plain(
             core.criterion,
             core.start,
-            core.transition,
+            core.moves,
             allowed[core.pair_state],
             core.ending_chance.ravel(),
         )

@@ -6,15 +6,17 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
+from toc_opt.answers.fallback import Fallback, on_time
 from toc_opt.answers.solution import Solution, checked, remembers
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
+from toc_opt.overtime import SEARCH_LATENESS, OverdueError
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.problems.rules import checked_number
 from toc_opt.reductions.centring import centred
 from toc_opt.solvers.adapters import Settings
-from toc_opt.solvers.auto import answered, finished
+from toc_opt.solvers.auto import answered, automatic, finished
 from toc_opt.solvers.interface import Answer, Task
 
 NONCONVEX_SECONDS = 60.0
@@ -37,20 +39,16 @@ def solve(
     """Solve the problem just as it is stated. The arguments are those of `toc_opt.solve`."""
     budget, gap = problem.budget_in_force(budget), checked_number("gap", gap, 0)
     clock, seconds = clock or Deadline(), seconds_for(problem, time_limit, backend, formulation)
-    deadline = Deadline(min(seconds, clock.remaining), progress, problem.sign)
+    deadline = clock.part(1.0, seconds).relayed(progress, problem.sign)
     settings = Settings(
         deadline, gap, options or {}, int(checked_number("seed", seed, 0)), executor
     )
     with deadline.catching_interrupt():
-        if clock.interrupted:
-            deadline.interrupt()
         solution = solve_within(problem, budget, backend, settings, formulation)
         if solution.status == "infeasible":
             from toc_opt.answers.infeasibility import explained
 
             solution = explained(solution, deadline, attempt)
-    if deadline.interrupted:
-        clock.interrupt()
     return solution
 
 
@@ -102,7 +100,28 @@ def solve_within(
 
     With memory, a table to `start` from asks only for a better policy, and no bound.
     """
-    deadline, (core, offset) = settings.deadline, centred(problem.reduced.core)
+    fallback = Fallback(problem, budget, backend, settings.gap, settings.deadline)
+    try:
+        solution = _solved(problem, budget, backend, settings, formulation, start, fallback)
+    except OverdueError:
+        return fallback.or_better(None)
+    cut_short = solution.stop in ("time_limit", "interrupted") and solution.status != "infeasible"
+    return fallback.or_better(solution) if cut_short else solution
+
+
+def _solved(
+    problem: Problem,
+    budget: float,
+    backend: str,
+    settings: Settings,
+    formulation: str | None,
+    start: PolicyTable | None,
+    fallback: Fallback,
+) -> Solution:
+    deadline = settings.deadline
+    with on_time(problem, deadline):
+        core, offset = centred(problem.reduced.core)
+    fallback.offset = offset
 
     def shifted(number: float | None) -> float | None:
         return None if number is None else number + offset
@@ -120,13 +139,15 @@ def solve_within(
         max_memory=problem.rules.max_memory,
         start=start,
         wants_bound=start is None,
+        keep=fallback.keep,
     )
-    name, answer, given_up = answered(backend, task)
+    fallback.backend = automatic(task) if backend == "auto" else backend
+    with on_time(problem, deadline, SEARCH_LATENESS):
+        name, answer, given_up = answered(backend, task)
     answer = replace(answer, bound=shifted(answer.bound), claimed=shifted(answer.claimed))
-    return replace(
-        concluded(problem, budget, name, answer, replace(settings, deadline=deadline)),
-        given_up=given_up,
-    )
+    with on_time(problem, deadline):
+        solution = concluded(problem, budget, name, answer, replace(settings, deadline=deadline))
+    return replace(solution, given_up=given_up)
 
 
 def concluded(

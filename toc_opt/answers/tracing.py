@@ -9,11 +9,13 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
+from toc_opt.answers.fallback import on_time, unsolved
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import attempt, concluded
 from toc_opt.core.core import Core
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
+from toc_opt.overtime import OverdueError
 from toc_opt.parallel import one_blas_thread, usable_cores
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
@@ -37,12 +39,7 @@ def late(deadline: Deadline) -> bool:
 
 def unreached(problem: Problem, budget: float, deadline: Deadline) -> Solution | None:
     """Return an empty point if it is too late to solve one."""
-    if not late(deadline):
-        return None
-    stop = deadline.stop("time_limit")
-    return Solution(
-        problem=problem, budget=budget, backend="auto", formulation="", status="unknown", stop=stop
-    )
+    return unsolved(problem, budget, "auto", deadline) if late(deadline) else None
 
 
 def traceable(core: Core) -> bool:
@@ -79,6 +76,14 @@ class Tracer:
         )
         return replace(point, prices={"budget": mix.price})
 
+    def _point(self, search: PriceSearch, budget: float) -> Solution:
+        try:
+            with on_time(self.problem, self.deadline):
+                mix = search.solve(self._within(budget).rows[0].limit, self.gap)
+                return self._solution(search, mix, budget)
+        except OverdueError:
+            return unsolved(self.problem, budget, "dp", self.deadline)
+
     def at_budgets(self, budgets: Sequence[float]) -> list[Solution]:
         """Solve the middle budget, then work outwards both ways, each point warm from the last."""
 
@@ -92,9 +97,7 @@ class Tracer:
                 if core.criterion.steps is None and search.columns:
                     last, search = search.last, PriceSearch(core, self.deadline)
                     search.last = last
-                points.append(
-                    self._solution(search, search.solve(core.rows[0].limit, self.gap), budget)
-                )
+                points.append(self._point(search, budget))
             return points
 
         middle = len(budgets) // 2

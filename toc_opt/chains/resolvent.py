@@ -241,6 +241,7 @@ class Resolvent:
             self._known = replace(known, flow=flow)
             allowance = layout.factor_work + min(known.savings, _MOST_SAVINGS * layout.factor_work)
             return Accelerated(GaussSeidel(self.chain, self.discount, flow), allowance)
+        assert known.sketch is not None
         changed = np.abs(self._sketch() - known.sketch) > EXACT
         # A guarded chain is solved many times over, which older factors would not repay.
         if self._guarded or changed.mean() > _FEW_CHANGES:

@@ -23,7 +23,7 @@ def on_memory(solution: Solution, clock: Deadline) -> list[str]:
         return []
     remedy = "For the best of all policies, with a bound, set memory (--memory)."
     deadline, better = clock.part(1.0, _SECONDS), None
-    if core.transition.nnz > _ENTRIES_PER_SECOND * deadline.remaining:
+    if core.moves.nnz > _ENTRIES_PER_SECOND * deadline.remaining:
         return ["A policy with memory may do better; there was no time to look.", remedy]
     if margin := margin_of(solution):
         problem, budget = tightened(problem, budget, margin.amounts)

@@ -1,11 +1,14 @@
 """What a policy uses of its budget, limits and caps, in the words that all commands share."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from toc_opt.answers.fallback import on_time
 from toc_opt.answers.solution import Solution
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline
+from toc_opt.overtime import SEARCH_LATENESS, OverdueError
 from toc_opt.policies.episodes import typical_overruns
 from toc_opt.policies.evaluation import long_run_share
 from toc_opt.problems.constraints import caps_of
@@ -24,7 +27,9 @@ def quick_long_run_share(solution: Solution, clock: Deadline | None = None) -> f
         or (clock and clock.passed)
     ):
         return None
-    return long_run_share(evaluation)
+    with suppress(OverdueError), on_time(solution.problem, clock or Deadline(), SEARCH_LATENESS):
+        return long_run_share(evaluation)
+    return None
 
 
 def value_heading(problem: Problem) -> str:

@@ -5,9 +5,12 @@ from itertools import count
 
 import numpy as np
 
-from toc_opt.arrays import entry_rows
+from toc_opt.arrays import BoolArray, Sparse, csr, entry_rows
+from toc_opt.chains.copies import OVER, CopiedMoves
+from toc_opt.chains.products import mixed_rows
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
+from toc_opt.overtime import checkpoint
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.counters import Cap
@@ -57,20 +60,46 @@ def _closed_choices(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _can_exceed(evaluation: Evaluation, cap: Cap) -> bool:
-    """Follow the most asks with which each landing can be reached, whatever the probabilities."""
-    core, table, edges = evaluation.core, evaluation.table, []
+    """Return whether any path that the policy can take asks more than a cap allows."""
+    core = evaluation.core
+    table = evaluation.table
+    weights = []
     for counted in (~cap.counted, cap.counted):
         joint = PolicyTable(table.ask * counted, table.act).joint(core)
-        edges.append(core.chain(core.signal_matrix @ (joint > 0).reshape(-1, core.shape[2])))
-    source = np.concatenate([entry_rows(chain) for chain in edges])
-    target = np.concatenate([chain.indices for chain in edges])
-    adds = np.repeat([0, 1], [chain.nnz for chain in edges])
-    asking, starts = (table.ask @ cap.counted > 0)[core.mdp.state], core.start > 0
-    # More asks than landings can only come from a loop, which can be repeated.
+        weights.append(
+            core.move_weights(core.signal_matrix @ (joint > 0).reshape(-1, core.shape[2]))
+        )
+    asking = (table.ask @ cap.counted > 0)[core.mdp.state]
+    starts = core.start > 0
+    if isinstance(moves := core.moves, CopiedMoves):
+        # A policy that counts its asks keeps the cap whatever the state, which is quick to show.
+        links = [_between_memories(part, moves) for part in weights]
+        by_memory = (np.asarray(x.reshape(moves.copies, -1).any(axis=1)) for x in (asking, starts))
+        if not _some_path_exceeds(cap, links, *by_memory):
+            return False
+    links = [mixed_rows(part, core.moves) for part in weights]
+    return _some_path_exceeds(cap, links, asking, starts)
+
+
+def _between_memories(weights: Sparse, moves: CopiedMoves) -> Sparse:
+    """Return which memory can follow which, by the moves that have some weight."""
+    then = moves.then[weights.indices]
+    going = then != OVER
+    memory = entry_rows(weights) // moves.base.shape[1]
+    return csr(1.0, memory[going], then[going], (moves.copies, moves.copies))
+
+
+def _some_path_exceeds(cap: Cap, links: list[Sparse], asking: BoolArray, starts: BoolArray) -> bool:
+    """Follow the most asks with which each point can be reached, by links without and with one."""
+    source = np.concatenate([entry_rows(part) for part in links])
+    target = np.concatenate([part.indices for part in links])
+    adds = np.repeat([0, 1], [part.nnz for part in links])
+    # More asks than points can only come from a loop, which can be repeated.
     most = cap.most if cap.every else min(cap.most, len(starts) + 1)
     while True:
         asks = np.where(starts, 0, -np.inf)
         for _ in range(cap.every) if cap.every else count():
+            checkpoint()
             if (asks[asking] >= most).any():
                 return True
             later = np.full(len(asks), -np.inf) if cap.every else asks.copy()

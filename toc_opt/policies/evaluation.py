@@ -14,6 +14,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, LostDigitsError, suggestion, unknown
+from toc_opt.overtime import checkpoint
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import timed
 from toc_opt.reductions.memory import Product, with_memory
@@ -108,10 +109,14 @@ def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
     act[row, layer[link] * actions + action] = rows.data
     act = act.reshape(rules, signals, -1)
     # The other actions of a layer serve only to say what an ask gains, which is for small memories.
+    if layers == 1:
+        product = with_memory(core, policy.rule_memory, policy.rule_state, after, policy.start)
+        return _timed(product, core, policy), act
     kept = act > 0
     if layers <= len(core.queries):
         kept = np.repeat(kept.reshape(rules, signals, layers, actions).any(axis=3), actions, axis=2)
     kept |= ~kept.any(axis=2, keepdims=True) & kept.any(axis=1, keepdims=True)
+    checkpoint()
     product = with_memory(
         core,
         policy.rule_memory,
@@ -121,9 +126,14 @@ def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
         np.asarray(kept.any(axis=1)),
     )
     narrowed = replace(product.core, open_action=product.core.open_action & kept)
-    return replace(
-        product, core=timed(narrowed, core, policy.horizon) if policy.horizon else narrowed
-    ), act
+    return _timed(replace(product, core=narrowed), core, policy), act
+
+
+def _timed(product: Product, before: Core, policy: Policy) -> Product:
+    """Return the product with the criterion of the policy's horizon, if it has one."""
+    if not policy.horizon:
+        return product
+    return replace(product, core=timed(product.core, before, policy.horizon))
 
 
 def _refuse_gaps(problem: Problem, policy: Policy, product: Product, table: PolicyTable) -> None:

@@ -19,7 +19,7 @@ _SECONDS_PER_START = 0.15
 
 def finished(task: Task, *answers: Answer) -> tuple[Answer, Incumbent]:
     """Return the first answer with the best repaired policy and the best bound of them all."""
-    best = Incumbent(task.core)
+    best = Incumbent(task.core, task.keep)
     for answer in answers:
         best.offer(answer.table, answer.visits)
     best.tidy()

@@ -1,19 +1,28 @@
 """Without a discount, the best flow can circulate where the start never leads. No policy has it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
+from toc_opt.arrays import FloatArray, one_hot
 from toc_opt.chains.graph import closed_classes
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.streams import Constraint, Stream
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.strategies import Strategy
+from toc_opt.core.streams import Constraint, Stream, priced
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
+
+_REALISED = 1e-7
+"""A policy that is this near the flow's worth has that flow, to a solver's tolerances."""
+
+_NEGLIGIBLE_SHARES = (1e-9, 1e-7, 1e-5)
+"""Shares of the steps, from below a solver's tolerances to well above."""
 
 
 def realised(task: Task, answer: Answer, solve: Callable[[Task], Answer]) -> Answer:
@@ -21,21 +30,56 @@ def realised(task: Task, answer: Answer, solve: Callable[[Task], Answer]) -> Ans
 
     The bound stands: a policy that crosses over ever more rarely comes as near as one likes.
     """
-    best, claimed = Incumbent(task.core), answer.claimed
+    best, claimed = Incumbent(task.core, task.keep), answer.claimed
     if answer.occupation is None or answer.table is None or claimed is None:
         return answer
     best.offer(answer.table)
-    if best.gap(claimed) <= 1e-7:
+    if best.gap(claimed) <= _REALISED:
         return answer
     if task.core.criterion.average:
-        for trace in np.clip(task.settings.gap, 1e-7, 1e-2) * np.array([0.1, 1e-3, 10, 1e3]):
-            if best.gap(claimed) > task.settings.gap:
-                best.offer(_connected(task.core, answer.occupation, answer.table, trace))
-        message = "the best long run mixes parts that this policy seldom or never moves between"
+        message = _with_ways_in(task, answer, best)
     else:
         _without_idle_loops(task, answer, solve, best)
         message = "a loop that the policy never enters was kept from padding the steps"
     return replace(answer, table=best.table, visits=None, message=message)
+
+
+def _with_ways_in(task: Task, answer: Answer, best: Incumbent) -> str:
+    """Offer policies that come to the answer's long run, and return what to say of the best."""
+    core = task.core
+    gap = task.settings.gap
+    occupation = answer.occupation
+    table = answer.table
+    assert occupation is not None and table is not None and answer.claimed is not None
+    with suppress(NoValueError):
+        prices = np.zeros(len(core.rows)) if answer.prices is None else answer.prices
+        reward = priced(core.reward, core.rows, prices)[0]
+        strategy = optimise(core.mdp, reward, task.settings.deadline).course.strategy
+        for share in _NEGLIGIBLE_SHARES:
+            best.offer(_led_in(core, occupation, table, strategy, share))
+            if best.gap(answer.claimed) <= min(gap, _REALISED):
+                return answer.message
+    for trace in np.clip(gap, 1e-7, 1e-2) * np.array([0.1, 1e-3, 10, 1e3]):
+        if best.gap(answer.claimed) > gap:
+            best.offer(_connected(core, occupation, table, trace))
+    return "the best long run mixes parts that this policy seldom or never moves between"
+
+
+def _led_in(
+    core: Core, occupation: FloatArray, table: PolicyTable, strategy: Strategy, share: float
+) -> PolicyTable:
+    """Return the table that follows a strategy in the states with less than a share of the steps.
+
+    A solver cannot tell such a share from none, so its choices there are arbitrary. Yet they decide
+    whether the process ever comes to the other states.
+    """
+    negligible = occupation.sum(axis=(1, 2)) < share * occupation.sum()
+    ask = one_hot(strategy.query, len(core.queries))
+    act = one_hot(strategy.action, core.shape[2])
+    return PolicyTable(
+        np.where(negligible[:, None], ask, table.ask),
+        np.where(negligible[:, None, None], act, table.act),
+    )
 
 
 def _connected(
@@ -71,7 +115,9 @@ def _without_idle_loops(
 ) -> None:
     """Solve again without the states whose occupation only circulates."""
     core, closed = task.core, np.zeros(len(task.core.states), dtype=bool)
-    while answer.table and answer.occupation is not None and best.gap(answer.claimed or 0) > 1e-7:
+    while (
+        answer.table and answer.occupation is not None and best.gap(answer.claimed or 0) > _REALISED
+    ):
         try:
             unvisited = Evaluation(core, answer.table).state_visits <= 0
         except NoValueError:

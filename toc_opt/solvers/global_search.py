@@ -38,7 +38,7 @@ class _Run:
 
     def __init__(self, task: Task, threads: Executor | None) -> None:
         self.task, self.threads, self.deadline = task, threads, task.settings.deadline
-        self.core, self.best = task.core, Incumbent(task.core)
+        self.core, self.best = task.core, Incumbent(task.core, task.keep)
         self.bound, self.source, self.nodes = np.inf, "", 0
         self._prices: tuple[float, FloatArray] | None = None
 
@@ -52,7 +52,9 @@ class _Run:
 
     def record(self, bound: float, source: str) -> None:
         if bound < self.bound:
-            self.bound, self.source = bound, source
+            self.bound = bound
+            self.source = source
+            self.best.pass_on(bound, source)
         self.deadline.report(self.best.reward, max(self.bound, self.best.reward))
 
     def prices(self) -> FloatArray:

@@ -13,6 +13,7 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
+from toc_opt.solvers.interface import Candidate, Keep
 from toc_opt.solvers.local.starts import as_if_fresh
 
 _NOISE = 1e-7
@@ -40,10 +41,11 @@ def _limits_asks(constraint: Constraint) -> bool:
 
 
 class Incumbent:
-    """Keeps the best table that is within every constraint of a core."""
+    """Keeps the best table that is within every constraint of a core, and offers it to `keep`."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, keep: Keep | None = None) -> None:
         self.core = core
+        self.keep = keep
         self.evaluation: Evaluation | None = None
 
     @property
@@ -70,8 +72,14 @@ class Incumbent:
             candidate, better = None, False
         if better:
             self.evaluation = candidate
+            self.pass_on()
         # A solver's noise may be all that leads into an endless loop, a penalty or a breach.
         return (_noisy(table) and self.offer(_denoised(table), allowance=allowance)) or better
+
+    def pass_on(self, bound: float | None = None, bound_source: str | None = None) -> None:
+        """Offer the best table, with any bound, in case the search is abandoned."""
+        if self.keep and (best := self.evaluation):
+            self.keep(lambda: Candidate(best.table, best.visits, bound, bound_source))
 
     def tidy(self) -> None:
         """Remove noise and idle asks where that costs nothing, and complete the unused rules."""

@@ -19,6 +19,7 @@ class Candidate:
     table: PolicyTable
     visits: FloatArray | None = None
     bound: float | None = None
+    bound_source: str | None = None
 
 
 Keep: TypeAlias = Callable[[Callable[[], Candidate]], None]

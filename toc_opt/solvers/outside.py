@@ -16,9 +16,10 @@ from toc_opt.models.occupation import Formulation
 from toc_opt.parallel import one_blas_thread, results_in_order
 from toc_opt.solvers.adapters import Result, Settings, load_adapter, solve_program
 from toc_opt.solvers.incumbent import Incumbent
-from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.interface import Answer, Candidate, Task
 from toc_opt.solvers.local.starts import starting_table
 from toc_opt.solvers.priced import dp
+from toc_opt.solvers.priced.columns import SOURCE
 
 
 def _bound(
@@ -41,7 +42,7 @@ def _bound(
             result.stop in ("converged", "infeasible")
             and (priced := dp.bound_at(core, prices, deadline, result.stop == "infeasible")) < bound
         ):
-            return priced, dp.SOURCE
+            return priced, SOURCE
     return (None, None) if bound == math.inf else (bound, result.bound_source)
 
 
@@ -80,6 +81,8 @@ def solve_with(adapter: str, task: Task) -> Answer:
     """Solve the task's formulation, or the simplest exact one, with an adapter."""
     core = task.core
     answer = solve_formulation(adapter, formulation_of(core, task.formulation), task.settings)
+    if task.keep and (table := answer.table):
+        task.keep(lambda: Candidate(table, None, answer.bound, answer.bound_source))
     if answer.prices is None or answer.table is None or not (answer.prices > 0).any():
         return answer
     mixed = (answer.table.ask.max(axis=1) < 1 - 1e-5).any()
@@ -127,7 +130,9 @@ def _from_start(
 
 def solve_from_starts(adapter: str, task: Task) -> Answer:
     """Run a local solver from seeded starts, and return the answer whose policy is worth most."""
-    settings, best, core = task.settings, Incumbent(task.core), task.core
+    settings = task.settings
+    core = task.core
+    best = Incumbent(core, task.keep)
     convex = task.formulation not in (None, "product") or (task.formulation is None and core.fresh)
     starts = settings.count("starts", 1 if convex else 24)
     options = {name: value for name, value in settings.options.items() if name != "starts"}

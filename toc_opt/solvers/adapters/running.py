@@ -21,8 +21,11 @@ from toc_opt.solvers.adapters.table import ADAPTERS
 if TYPE_CHECKING:
     from toc_opt.worker import Worker
 
-_PATIENCE = 0.8
+_PATIENCE = 0.6
 """The seconds that a solver has, after Ctrl-C, to hand over its best point."""
+
+_OVERTIME_SHARE = 0.05
+"""Of the time limit. It leaves as much again for checking the point."""
 
 _idle: list["Worker"] = []
 """Workers between solves. Only a process's first solve waits for one to start."""
@@ -107,7 +110,7 @@ def _in_worker(adapter: str, program: Program, settings: Settings) -> Result:
     try:
         with _loaded_worker(adapter, deadline) as worker:
             worker.echo = bool(settings.options)
-            overtime = min(max(0.15 * deadline.remaining, 0.3), 10.0)
+            overtime = min(max(_OVERTIME_SHARE * deadline.remaining, 0.3), 10.0)
             result = worker.run(work, deadline, overtime=overtime, patience=_PATIENCE)
     except KilledError:
         result = Result("failed", "the solver did not stop when asked, and was killed")

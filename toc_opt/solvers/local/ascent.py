@@ -20,6 +20,7 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.adapters import highs
+from toc_opt.solvers.interface import Keep
 from toc_opt.solvers.local import improvement
 
 _MOST_STEPS = 150
@@ -43,8 +44,11 @@ class Ascent:
     query before it.
     """
 
-    def __init__(self, core: Core, deadline: Deadline) -> None:
-        self.core, self.deadline, self.prices = core, deadline, np.zeros(len(core.rows))
+    def __init__(self, core: Core, deadline: Deadline, keep: Keep | None = None) -> None:
+        self.core = core
+        self.deadline = deadline
+        self.keep = keep
+        self.prices = np.zeros(len(core.rows))
         (states, signals, actions), queries = core.shape, len(core.queries)
         self._asks = np.flatnonzero(core.open_query & (np.arange(queries) != NOBODY))
         self._acts = np.flatnonzero(core.open_choice & core.possible[:, :, None])
@@ -67,7 +71,7 @@ class Ascent:
         """Return the policy reached, or None if the start has no value."""
         core = self.core
         if self._rules.shape[1] > _MOST_LP_COLUMNS and improvement.applies(core):
-            damped = improvement.Improvement(core, self.deadline)
+            damped = improvement.Improvement(core, self.deadline, self.keep)
             start = damped.climb(start, radius, max(tolerance, _FINEST_ROUGH_STEP))
             self.prices = damped.prices
             if damped.feasible:

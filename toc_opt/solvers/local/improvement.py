@@ -7,6 +7,7 @@ the step needs.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
+from toc_opt.overtime import checkpoint
 from toc_opt.solvers.adapters import highs
+from toc_opt.solvers.interface import Candidate, Keep
 
 _MOST_STEPS = 150
 _MOST_PRICINGS = 12
@@ -35,6 +38,7 @@ def _projected(points: Any) -> Any:
     points = np.maximum(points - points.max(axis=0), -1)
     level = (points.sum(axis=0) - 1) / len(points)
     for _ in range(len(points) - 1):
+        checkpoint()
         above = points > level
         last, level = level, ((points * above).sum(axis=0) - 1) / above.sum(axis=0)
         if np.array_equal(last, level):
@@ -119,8 +123,10 @@ class Improvement:
         Whether the policy that `climb` returned is within the constraints.
     """
 
-    def __init__(self, core: Core, deadline: Deadline) -> None:
-        self.core, self.deadline = core, deadline
+    def __init__(self, core: Core, deadline: Deadline, keep: Keep | None = None) -> None:
+        self.core = core
+        self.deadline = deadline
+        self.keep = keep
         self.prices, self.feasible = np.zeros(len(core.rows)), False
         self._closed = [_CLOSED * ~x.T for x in (core.open_query, core.open_action)]
         self._trust = np.full(len(core.rows), 0.2)
@@ -143,6 +149,8 @@ class Improvement:
             if not self.feasible or (within and here.totals[0] > most):
                 best, self.feasible = table, bool(within)
                 most = here.totals[0]
+                if self.keep and within:
+                    self.keep(partial(Candidate, table, evaluation.visits))
             if self.deadline.passed:
                 break
             # Aim inside each limit by about what the linearisation is wrong by.
@@ -161,9 +169,11 @@ class Improvement:
 
     def _priced(self, here: _Linearisation, rates: list[Any], prices: FloatArray) -> _Move:
         """Return the step that every rule takes at some prices."""
+        checkpoint()
         weights = np.append(1.0, -prices) / here.units[0]
         worth = np.tensordot(weights, here.by_cell, 1) * (rates[1] / here.chance)
         act = _projected(here.act + worth + self._closed[1])
+        checkpoint()
         by_ask = here.by_ask(act)
         ask = _projected(here.ask + np.tensordot(weights, by_ask, 1) * rates[0] + self._closed[0])
         return _Move(ask, act, np.einsum("kqs,qs->k", by_ask, ask * here.visits))

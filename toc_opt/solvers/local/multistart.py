@@ -9,14 +9,16 @@ from toc_opt.core.evaluation import PolicyTable
 from toc_opt.deadline import Deadline
 from toc_opt.parallel import results_in_order
 from toc_opt.solvers.incumbent import Incumbent
-from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.interface import Answer, Keep, Task
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.starts import cautious, starting_table
 
 
-def climb_from(core: Core, seed: int, number: int, deadline: Deadline) -> PolicyTable | None:
+def climb_from(
+    core: Core, seed: int, keep: Keep | None, number: int, deadline: Deadline
+) -> PolicyTable | None:
     """Return the local optimum that one start leads to."""
-    return Ascent(core, deadline).climb(starting_table(core, seed, number))
+    return Ascent(core, deadline, keep).climb(starting_table(core, seed, number))
 
 
 def multistart(
@@ -24,7 +26,8 @@ def multistart(
 ) -> None:
     """Offer the local optimum of each start to the incumbent, until the gap to `bound` closes."""
     settings = task.settings
-    climb = partial(climb_from, cautious(task.core), settings.seed)
+    keep = None if settings.executor else task.keep
+    climb = partial(climb_from, cautious(task.core), settings.seed, keep)
     for table in results_in_order(climb, numbers, deadline, settings.executor):
         if best.offer(table):
             settings.deadline.report(best.reward, bound)
@@ -34,7 +37,7 @@ def multistart(
 
 def solve(task: Task) -> Answer:
     """Return the best of several local optima. It proves nothing about the others."""
-    deadline, best = task.settings.deadline, Incumbent(task.core)
+    deadline, best = task.settings.deadline, Incumbent(task.core, task.keep)
     multistart(task, best, range(task.settings.counts("local", starts=32)["starts"]), deadline)
     if best.table is None:
         best.offer(starting_table(cautious(task.core)))

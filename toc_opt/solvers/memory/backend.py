@@ -24,7 +24,7 @@ def _best_table(task: Task, deadline: Deadline) -> tuple[Evaluation | None, Floa
     # Under the average, growth cannot see which closed class a choice leads to; an ascent can.
     share = 0.4 if task.core.criterion.average else 0.1
     deadline = deadline.part(0.4, max(share * deadline.remaining, 0.5))
-    best = Incumbent(task.core)
+    best = Incumbent(task.core, task.keep)
     best.offer(task.start)
     best.offer(starting_table(cautious(task.core)))
     if task.start is None and task.core.deterministic:

@@ -20,6 +20,8 @@ from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.interface import Candidate, Keep
 
+SOURCE = "Bellman residuals at the prices of the constraints"
+
 MARGIN = 2e-11
 """How far inside a limit to aim, as a share of the amounts in play, to allow for rounding."""
 
@@ -160,7 +162,9 @@ class Pricing:
         if self.keep:
             core = self.core
             self.keep(
-                lambda: Candidate(mixture.table(core), core.arrival.T @ mixture.visits, bound)
+                lambda: Candidate(
+                    mixture.table(core), core.arrival.T @ mixture.visits, bound, SOURCE
+                )
             )
             self._has_offered = True
 

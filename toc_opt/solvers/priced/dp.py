@@ -14,12 +14,10 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.parallel import one_blas_thread
 from toc_opt.solvers.interface import Answer, Task
-from toc_opt.solvers.priced.columns import Mixture, Pricing
+from toc_opt.solvers.priced.columns import SOURCE, Mixture, Pricing
 from toc_opt.solvers.priced.generation import ColumnGeneration, Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
 from toc_opt.solvers.priced.straddles import narrowed
-
-SOURCE = "Bellman residuals at the prices of the constraints"
 
 _WIDEST_GAP = 1e-4
 """A wider gap would save little time."""

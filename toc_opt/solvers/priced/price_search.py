@@ -204,7 +204,8 @@ class PriceSearch(Pricing):
         """Return the price that clears the market at a column's values and visits."""
         if self._market is None or near.worth is None or attempt >= _AIMED_PRICES:
             return None
-        if attempt and np.isclose(*map(use_of, self.columns[-2:]), rtol=PRECISION, atol=0):
+        uses = [use_of(column) for column in self.columns[-2:]]
+        if attempt and math.isclose(uses[0], uses[-1], rel_tol=PRECISION):
             return None  # the last aim changed nothing
         aim = limit
         if mix is None or mix.over is mix.under:  # aim a state or so past the limit, to straddle it
