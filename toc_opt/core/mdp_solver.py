@@ -5,7 +5,6 @@ iteration, and exact policy iteration takes over only if the residuals do not ye
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +29,12 @@ _FINEST_FAR_SIGHTED_TOLERANCE = 1e-6
 
 _RANKING_TOLERANCE = 1e-2
 """Enough to tell which places are much visited."""
+
+_NOTICEABLE_GAP = 1e-5
+"""Long runs that differ by more than this share are different ones, and not rounding."""
+
+_PATH_WEIGHT = 1e6
+"""Makes the way to a place count for far more than what is earned along it."""
 
 
 def optimise(
@@ -119,30 +124,61 @@ class _Solver:
         far_sighted, _ = rough.run(self.payoff, guess, tolerance, self.deadline, self.watch)
         differences = far_sighted.values - np.median(far_sighted.values)
         bound = gain_ceiling(self.mdp, self.payoff, differences)
-        best = self._in_the_long_run(far_sighted, last)
+        try:
+            best = self._improved(self._in_the_long_run(far_sighted, last), bound)
+        except LostDigitsError:
+            best = self._improved(self._rushing(far_sighted), bound)
+        else:
+            if not self._within_gap(best, _NOTICEABLE_GAP) and not self.deadline.passed:
+                best = self._or_rushing(best, far_sighted)
+        return replace(best, far_sighted=far_sighted)
+
+    def _gain(self, best: Optimum) -> float:
         assert isinstance(best.chain, LongRun)
-        gain = self.mdp.start @ best.chain.gains(best.course.earned(self.payoff))
-        bound = min(bound, self.exact.long_run_bound(self.payoff, best))
-        if self.tolerance <= PRECISION or bound - gain > self.tolerance * abs(gain):
-            best = self.exact.settled(self.payoff, best)
-            bound = min(bound, self.exact.long_run_bound(self.payoff, best))
-        return replace(best, bound=bound, far_sighted=far_sighted)
+        return float(self.mdp.start @ best.chain.gains(best.course.earned(self.payoff)))
+
+    def _within_gap(self, best: Optimum, gap: float) -> bool:
+        gain = self._gain(best)
+        return best.bound - gain <= max(gap, self.tolerance) * abs(gain)
+
+    def _improved(self, best: Optimum, bound: float) -> Optimum:
+        """Return an evaluated strategy with its bound, after exact policy iteration if need be."""
+        best = replace(best, bound=min(bound, self.exact.long_run_bound(self.payoff, best)))
+        if self.tolerance > PRECISION and self._within_gap(best, self.tolerance):
+            return best
+        settled = self.exact.settled(self.payoff, best)
+        bound = min(best.bound, self.exact.long_run_bound(self.payoff, settled))
+        # A bias that has lost its digits can lead policy iteration downhill.
+        went_down = self._gain(settled) < self._gain(best) - PRECISION * abs(self._gain(best))
+        return replace(best if went_down else settled, bound=bound)
 
     def _in_the_long_run(self, far_sighted: Optimum, last: Optimum | None) -> Optimum:
-        """Evaluate a strategy, or if it lingers in several places, a rush to the best of them."""
+        """Return the far-sighted strategy with its exact gains and bias."""
         strategy = far_sighted.course.strategy
-        near = last if last and isinstance(last.chain, LongRun) else None
-        with suppress(LostDigitsError):
-            if near is not None:
-                return self.evaluator.evaluated(strategy, self.payoff, near)
-            rough = far_sighted.chain
-            assert isinstance(rough, Resolvent)
-            shares = rough.visits(self.mdp.start, tolerance=_RANKING_TOLERANCE)
-            chain = LongRun(rough.chain, like=rough, shares=shares)
-            return self.evaluator.evaluated(
-                strategy, self.payoff, replace(far_sighted, chain=chain)
-            )
-        best_places = far_sighted.values == far_sighted.values.max()
-        paths = path_values(self.mdp, self.payoff, targets=best_places)
-        rush, _ = self.mdp.backup(paths, self.payoff).greedy()
-        return self.evaluator.evaluated(rush, self.payoff, near)
+        if last and isinstance(last.chain, LongRun):
+            return self.evaluator.evaluated(strategy, self.payoff, last)
+        rough = far_sighted.chain
+        assert isinstance(rough, Resolvent)
+        shares = rough.visits(self.mdp.start, tolerance=_RANKING_TOLERANCE)
+        chain = LongRun(rough.chain, like=rough, shares=shares)
+        return self.evaluator.evaluated(strategy, self.payoff, replace(far_sighted, chain=chain))
+
+    def _rushing(self, far_sighted: Optimum) -> Optimum:
+        """Return the strategy that makes for the best long run, however long it takes to get there.
+
+        Within that long run's reach, it is the far-sighted strategy.
+        """
+        values = far_sighted.values
+        paths = path_values(self.mdp, self.payoff, targets=values == values.max())
+        rush, _ = self.mdp.backup(_PATH_WEIGHT * paths, self.payoff).greedy()
+        within_reach = values >= values.max() - _NOTICEABLE_GAP * abs(values.max())
+        strategy = rush.but(within_reach, far_sighted.course.strategy)
+        return self.evaluator.evaluated(strategy, self.payoff, None)
+
+    def _or_rushing(self, best: Optimum, far_sighted: Optimum) -> Optimum:
+        """Return the better of an optimum and the rushing strategy, with the lower bound."""
+        try:
+            rushing = self._improved(self._rushing(far_sighted), best.bound)
+        except LostDigitsError:
+            return best
+        return replace(max(best, rushing, key=self._gain), bound=rushing.bound)

@@ -1,28 +1,27 @@
 """Without a discount, the best flow can circulate where the start never leads. No policy has it."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, one_hot
+from toc_opt.arrays import FloatArray
 from toc_opt.chains.graph import closed_classes
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.mdp_solver import optimise
-from toc_opt.core.strategies import Strategy
-from toc_opt.core.streams import Constraint, Stream, priced
+from toc_opt.core.streams import Constraint, Stream
 from toc_opt.errors import NoValueError
+from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.priced import dp
 
 _REALISED = 1e-7
 """A policy that is this near the flow's worth has that flow, to a solver's tolerances."""
 
-_NEGLIGIBLE_SHARES = (1e-9, 1e-7, 1e-5)
-"""Shares of the steps, from below a solver's tolerances to well above."""
+_NEGLIGIBLE_SHARES = (1e-9, 1e-6, 1e-3, 1.0)
+"""Shares of the steps, from below a solver's tolerances to all of them."""
 
 
 def realised(task: Task, answer: Answer, solve: Callable[[Task], Answer]) -> Answer:
@@ -51,34 +50,34 @@ def _with_ways_in(task: Task, answer: Answer, best: Incumbent) -> str:
     occupation = answer.occupation
     table = answer.table
     assert occupation is not None and table is not None and answer.claimed is not None
-    with suppress(NoValueError):
-        prices = np.zeros(len(core.rows)) if answer.prices is None else answer.prices
-        reward = priced(core.reward, core.rows, prices)[0]
-        strategy = optimise(core.mdp, reward, task.settings.deadline).course.strategy
+    if answer.formulation == "lp" and (guide := dp.solve(_plain(task)).table):
         for share in _NEGLIGIBLE_SHARES:
-            best.offer(_led_in(core, occupation, table, strategy, share))
-            if best.gap(answer.claimed) <= min(gap, _REALISED):
-                return answer.message
+            best.offer(_led_in(occupation, table, guide, share))
+            if best.gap(answer.claimed) <= gap:
+                return f"{answer.message}; dp chose in states with under {share:g} of the steps"
     for trace in np.clip(gap, 1e-7, 1e-2) * np.array([0.1, 1e-3, 10, 1e3]):
         if best.gap(answer.claimed) > gap:
             best.offer(_connected(core, occupation, table, trace))
     return "the best long run mixes parts that this policy seldom or never moves between"
 
 
-def _led_in(
-    core: Core, occupation: FloatArray, table: PolicyTable, strategy: Strategy, share: float
-) -> PolicyTable:
-    """Return the table that follows a strategy in the states with less than a share of the steps.
+def _plain(task: Task) -> Task:
+    """Return the task without the options and the formulation of an outside solver."""
+    return Task(task.core, Settings(task.settings.deadline.part(1.0), task.settings.gap))
 
-    A solver cannot tell such a share from none, so its choices there are arbitrary. Yet they decide
+
+def _led_in(
+    occupation: FloatArray, table: PolicyTable, guide: PolicyTable, share: float
+) -> PolicyTable:
+    """Return the table that follows a guide in the states with less than a share of the steps.
+
+    A solver cannot tell a tiny share from none, so its choices there are arbitrary. Yet they decide
     whether the process ever comes to the other states.
     """
     negligible = occupation.sum(axis=(1, 2)) < share * occupation.sum()
-    ask = one_hot(strategy.query, len(core.queries))
-    act = one_hot(strategy.action, core.shape[2])
     return PolicyTable(
-        np.where(negligible[:, None], ask, table.ask),
-        np.where(negligible[:, None, None], act, table.act),
+        np.where(negligible[:, None], guide.ask, table.ask),
+        np.where(negligible[:, None, None], guide.act, table.act),
     )
 
 

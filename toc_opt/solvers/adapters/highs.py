@@ -25,6 +25,13 @@ STOPS: dict[str, Stop] = {
 _TIGHT = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
 _TOLERANCE = 1e-8
 
+_STURDIER_METHODS = (
+    {"presolve": "off", "solver": "ipm", "run_crossover": "off"},
+    {"solver": "simplex"},
+)
+"""For an LP on which HiGHS fails. In a chain that mixes slowly, the occupations span so many orders
+of magnitude that presolve and a basis lose their digits."""
+
 
 def loaded(
     objective: FloatArray,
@@ -143,7 +150,14 @@ def solve(program: Program, settings: Settings) -> Result:
     )
     if keep := deadline.keep:
         highs.cbMipImprovingSolution.subscribe(lambda event: keep(_so_far(event.data_out)))
-    stop = run(highs, min(deadline.remaining, highs.getOptions().time_limit))
+    allowed = highs.getOptions().time_limit
+    stop = run(highs, min(deadline.remaining, allowed))
+    for method in () if integer or settings.options else _STURDIER_METHODS:
+        if stop != "failed" or deadline.passed:
+            break
+        highs.clearSolver()
+        configure(highs, method)
+        stop = run(highs, deadline.remaining)
     message = highs.modelStatusToString(highs.getModelStatus())
     if stop == "infeasible":
         return Result(
