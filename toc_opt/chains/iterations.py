@@ -18,6 +18,8 @@ _SLOW_RATE = 0.8
 _RESTART = 20
 """The most vectors that GMRES holds."""
 
+_MOST_REPEATS = 8
+
 _FINEST_REDUCTION = 1e-9
 """What one cycle of GMRES can take off a residual before its own rounding tells."""
 
@@ -108,7 +110,8 @@ class Accelerated:
     """Restarted GMRES on the fixed point of a relaxation, within an allowance of work.
 
     A relaxation maps x to ``G x + c``. GMRES solves ``(I - G) x = c``, which is never slower than
-    repeating the map, and removes its few slow modes at a step each.
+    repeating the map, and removes its few slow modes at a step each. Restarts spoil that where an
+    error has far to drift, so after a cycle that falls short, each step repeats the map more often.
 
     Attributes
     ----------
@@ -137,6 +140,7 @@ class Accelerated:
     def _cycles(self, equations: Equations, right: FloatArray, point: FloatArray) -> bool:
         lowest = np.inf
         stalled_cycles = 0
+        repeats = 1
         while True:
             residual = self.relaxation.residual(point, right, equations.transposed)
             size = float(np.abs(residual).sum())
@@ -146,31 +150,40 @@ class Accelerated:
                 return True
             stalled_cycles = 0 if made_progress else stalled_cycles + 1
             lowest = min(lowest, size)
-            steps_left = self.unspent / self.relaxation.work
+            steps_left = self.unspent / (repeats * self.relaxation.work)
             if steps_left < 1 or stalled_cycles > _MOST_STALLED_CYCLES or not np.isfinite(size):
                 return False
             reduction = max(goal / size / 2, _FINEST_REDUCTION)
             steps = int(min(_RESTART, steps_left))
-            point += self._correction(residual, equations.transposed, reduction, steps)
+            correction, reached = self._cycle(
+                residual, equations.transposed, reduction, steps, repeats
+            )
+            point += correction
+            if not reached:
+                repeats = min(2 * repeats, _MOST_REPEATS)
 
-    def _correction(
-        self, residual: FloatArray, transposed: bool, reduction: float, steps: int
-    ) -> FloatArray:
-        """Return the solution for a residual, after one cycle of at most so many steps."""
+    def _cycle(
+        self, residual: FloatArray, transposed: bool, reduction: float, steps: int, repeats: int
+    ) -> tuple[FloatArray, bool]:
+        """Return the solution for a residual after one cycle, and whether it met the reduction."""
         from scipy.sparse.linalg import LinearOperator, gmres
 
         zeros = np.zeros(len(residual))
-        self.work += self.relaxation.work
-        constant = self.relaxation.relax(zeros, residual, transposed)
         latest = zeros
+
+        def relaxed(point: FloatArray, right: FloatArray) -> FloatArray:
+            for _ in range(repeats):
+                self.work += self.relaxation.work
+                point = self.relaxation.relax(point, right, transposed)
+            return point
 
         def less_relaxed(point: FloatArray) -> FloatArray:
             nonlocal latest
-            self.work += self.relaxation.work
-            latest = self.relaxation.relax(point, zeros, transposed)
+            latest = relaxed(point, zeros)
             return point - latest
 
+        constant = relaxed(zeros, residual)
         operator = LinearOperator((len(zeros), len(zeros)), less_relaxed, dtype=float)
-        gmres(operator, constant, rtol=reduction, restart=steps, maxiter=1)
+        _, unmet = gmres(operator, constant, rtol=reduction, restart=steps, maxiter=1)
         # GMRES ends by applying the operator to its solution x, which gives G x + c for nothing.
-        return latest + constant
+        return latest + constant, not unmet

@@ -237,7 +237,7 @@ class Resolvent:
         if layout.narrow:
             return None
         if known.factors is None:
-            flow = flow_order(self.chain, rank, like=known.flow)
+            flow = flow_order(self.chain, self.discount, rank, like=known.flow)
             self._known = replace(known, flow=flow)
             allowance = layout.factor_work + min(known.savings, _MOST_SAVINGS * layout.factor_work)
             return Accelerated(GaussSeidel(self.chain, self.discount, flow), allowance)

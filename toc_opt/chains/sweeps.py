@@ -11,26 +11,31 @@ from functools import cached_property
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, entry_rows, row_sums
+from toc_opt.arrays import FloatArray, IntArray, Sparse, row_sums
 from toc_opt.chains.graph import busiest_points, components
-from toc_opt.chains.products import places_in, renumbered, system_of
+from toc_opt.chains.products import renumbered, system_of
+from toc_opt.errors import MOST_STEPS
 from toc_opt.overtime import checkpoint
 
-_FEWEST_SWEEPS = 3
-_SWEEPS_PER_BACKFLOW = 50
-"""The sweeps in one step. The more that flows against the order, the more a solve takes, and the
-more it pays to save on the bookkeeping of the method that accelerates them."""
+_TRIAL_SWEEPS = 3
 
+_REACH_PER_STEP = 100
+_FEWEST_SWEEPS = 2
 _MOST_SWEEPS = 12
+"""One step of the method that accelerates the sweeps has enough of them to cover that many moves.
+
+Fewer would leave its bookkeeping to dominate, and more would give it too few chances to help.
+"""
 
 _WORK_PER_POINT = 3
 """A sweep divides once at each point, which costs as much as three entries."""
 
-_STALE_BACKFLOW = 1.3
-"""An order is chosen again once this many times as much flows against it as did at first."""
+_WORTH_SORTING = 1.2
+"""An order by components suits only this chain, so it must reach this much further to be taken."""
 
-_NO_BACKFLOW = 1e-3
-"""A share of the flow that is too small to be worth a better order."""
+_TRACE = 1e-250
+"""Added to every equation, and taken out again. It keeps sweeps clear of subnormal numbers, with
+which they take three times as long."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,50 +44,54 @@ class FlowOrder:
 
     Attributes
     ----------
-    backflow : float
-        The share of the moves that led to a later point, in the chain that it was chosen for.
+    reach : float
+        How many moves of the chain one sweep covers, on average over the points.
     uses : int
-        How many chains of that kind have been given an order.
+        How many chains of this kind have been given an order.
     """
 
     points: IntArray
-    backflow: float
+    reach: float
     uses: int
 
 
-def flow_order(chain: Sparse, rank: FloatArray | None, like: FlowOrder | None = None) -> FlowOrder:
-    """Return the order, among a few that often suit, against which the least flows.
+def flow_order(
+    chain: Sparse, discount: float, rank: FloatArray | None, like: FlowOrder | None = None
+) -> FlowOrder:
+    """Return the order, among a few that often suit, in which trial sweeps reach furthest.
+
+    From values of zero and a reward of one a step, sweeps count the moves that they have covered.
 
     Parameters
     ----------
     rank : ndarray of shape (points,), optional
         Numbers that may rise or fall along the flow, such as values.
     like : FlowOrder, optional
-        That of a similar chain, which is kept if it still suits.
+        That of a similar chain. It is kept, except at its second use, its fourth, and so on.
     """
-    rows = entry_rows(chain)
-    moving = chain.data @ (rows != chain.indices) or 1.0
-
-    def backflow(points: IntArray, flow: FloatArray) -> float:
-        checkpoint()
-        place = places_in(points)
-        return float(flow @ (place.take(chain.indices) > place.take(rows)) / moving)
+    from pyamg.relaxation.relaxation import gauss_seidel_indexed
 
     uses = like.uses + 1 if like else 1
-    due = uses & (uses - 1) == 0  # at each power of two, since a better order may have come up
-    if like and not due:
-        share = backflow(like.points, chain.data)
-        if share <= _STALE_BACKFLOW * like.backflow + _NO_BACKFLOW:
-            return replace(like, uses=uses)
-    # SciPy numbers each strong component after those that it leads to, so only its inside counts.
-    component = components(chain)
-    inside = chain.data * ((component[rows] == component[chain.indices]) & (rows != chain.indices))
-    orders = []
-    for points in _candidates(chain, rank):
-        share = backflow(points, inside)
-        orders += [(share, points), (inside.sum() / moving - share, points[::-1])]
-    share, points = min(orders, key=lambda order: order[0])
-    return FlowOrder(points[np.argsort(component[points], kind="stable")], max(share, 0.0), uses)
+    if like and uses.bit_count() > 1:
+        return replace(like, uses=uses)
+    system = system_of(chain, discount)
+    ones = np.ones(chain.shape[0])
+
+    def tried(points: IntArray) -> FlowOrder:
+        checkpoint()
+        points = np.ascontiguousarray(points, dtype=np.int32)
+        covered = np.zeros(len(ones))
+        gauss_seidel_indexed(system, covered, ones, points, iterations=_TRIAL_SWEEPS)
+        # A geometric mean, so that the few points that stay put for ever do not decide.
+        mean = np.exp(np.log(np.maximum(covered, 1)).mean())
+        return FlowOrder(points, float(mean) / _TRIAL_SWEEPS, uses)
+
+    orders = [tried(points) for points in _candidates(chain, rank)]
+    orders += [tried(order.points[::-1]) for order in orders]
+    best = max(orders, key=lambda order: order.reach)
+    # SciPy numbers each strong component after those that it leads to.
+    by_component = tried(best.points[np.argsort(components(chain)[best.points], kind="stable")])
+    return by_component if by_component.reach > _WORTH_SORTING * best.reach else best
 
 
 def _candidates(chain: Sparse, rank: FloatArray | None) -> Iterator[IntArray]:
@@ -115,7 +124,7 @@ class GaussSeidel:
     def __init__(self, chain: Sparse, discount: float, flow: FlowOrder) -> None:
         self.order: IntArray | None = flow.points
         self._system = system_of(renumbered(chain, flow.points), discount)
-        self._sweeps = min(_FEWEST_SWEEPS + int(_SWEEPS_PER_BACKFLOW * flow.backflow), _MOST_SWEEPS)
+        self._sweeps = int(np.clip(_REACH_PER_STEP / flow.reach, _FEWEST_SWEEPS, _MOST_SWEEPS))
         self.work: float = self._sweeps * (self._system.nnz + _WORK_PER_POINT * chain.shape[0])
 
     @cached_property
@@ -131,9 +140,12 @@ class GaussSeidel:
         """Return a point that is nearer the solution. Visits flow the other way from values."""
         from pyamg.relaxation.relaxation import gauss_seidel
 
-        checkpoint()
         system = self._transpose if transposed else self._system
         direction = "backward" if transposed else "forward"
         point = point.copy()
-        gauss_seidel(system, point, right, iterations=self._sweeps, sweep=direction)
+        right = right + _TRACE
+        for _ in range(self._sweeps):
+            checkpoint()
+            gauss_seidel(system, point, right, sweep=direction)
+        point[np.abs(point) < _TRACE * MOST_STEPS * len(point)] = 0
         return point
