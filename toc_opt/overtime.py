@@ -5,6 +5,7 @@ step can take longer than we promise to stop in. So the numerical routines call 
 go, and within `enforced` it raises once the deadline is well past.
 """
 
+import atexit
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -58,21 +59,10 @@ class InThread(Generic[Made]):
     def __init__(self, make: Callable[[], Made]) -> None:
         self._results: list[Made] = []
         errors: list[Exception] = []
-        done = threading.Event()
-        released = threading.Event()
-
-        def hold(results: list[Made]) -> None:
-            try:
-                results.append(make())
-            except Exception as error:
-                errors.append(error)
-            done.set()
-            released.wait()
-            results.clear()
-
-        threading.Thread(target=hold, args=(self._results,), daemon=True).start()
-        weakref.finalize(self, released.set).atexit = False
-        while not done.wait(_POLL_SECONDS):
+        holder = _Holder(make, self._results, errors)
+        weakref.finalize(self, holder.released.set)
+        holder.start()
+        while not holder.done.wait(_POLL_SECONDS):
             checkpoint()
         if errors:
             raise errors.pop()
@@ -80,3 +70,37 @@ class InThread(Generic[Made]):
     @property
     def result(self) -> Made:
         return self._results[0]
+
+
+class _Holder(threading.Thread, Generic[Made]):
+    def __init__(
+        self, make: Callable[[], Made], results: list[Made], errors: list[Exception]
+    ) -> None:
+        super().__init__(target=self._hold, args=([make], results, errors), daemon=True)
+        self.done = threading.Event()
+        self.released = threading.Event()
+
+    def _hold(
+        self, jobs: list[Callable[[], Made]], results: list[Made], errors: list[Exception]
+    ) -> None:
+        try:
+            results.append(jobs.pop()())
+        except Exception as error:
+            errors.append(error)
+        self.done.set()
+        self.released.wait()
+        results.clear()
+
+
+def abandoned_work_runs() -> bool:
+    """Return whether compiled code is still at work in a thread, for which an exit would wait."""
+    return any(isinstance(x, _Holder) and not x.done.is_set() for x in threading.enumerate())
+
+
+@atexit.register
+def _end_holders() -> None:
+    """SuperLU raises an error if Python shuts down around a thread that holds its memory."""
+    for thread in threading.enumerate():
+        if isinstance(thread, _Holder):
+            thread.released.set()
+            thread.join()

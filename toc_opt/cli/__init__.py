@@ -14,6 +14,7 @@ import click
 
 from toc_opt.errors import InputError
 from toc_opt.files import protecting_inputs, unfinished
+from toc_opt.overtime import abandoned_work_runs
 
 COMMANDS = {
     "solve": ("solving", "Find the best policy within a budget."),
@@ -109,4 +110,11 @@ def main() -> None:
     # Leaving by an exception removes scratch files and stops workers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    cli(prog_name="toc-opt")
+    try:
+        cli(prog_name="toc-opt")
+    except SystemExit as leaving:
+        if not abandoned_work_runs():
+            raise
+        # All is written, and an orderly exit would wait for a factorisation that nobody wants.
+        sys.stdout.flush()
+        os._exit(int(leaving.code or 0))

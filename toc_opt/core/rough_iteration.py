@@ -24,7 +24,7 @@ MANY_PLACES = 300
 _FORCING = 0.01
 """The share of the Bellman residual that an evaluation may leave."""
 
-_LONG_SIGHT = 200
+LONG_SIGHT = 200
 """With more discounted steps than this, rewards that are far away matter from the first round."""
 
 _FIRST_DETOUR = 10
@@ -65,7 +65,7 @@ class RoughIteration:
         """Return the values to start from, when nothing is known."""
         mdp = self.mdp
         zeros = np.zeros(len(mdp.start))
-        if len(zeros) <= MANY_PLACES or mdp.criterion.most_steps <= _LONG_SIGHT:
+        if len(zeros) <= MANY_PLACES or mdp.criterion.most_steps <= LONG_SIGHT:
             return zeros
         if mdp.criterion.open_ended:
             return path_values(mdp, payoff, targets=None)

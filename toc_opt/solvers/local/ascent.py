@@ -70,7 +70,7 @@ class Ascent:
     ) -> PolicyTable | None:
         """Return the policy reached, or None if the start has no value."""
         core = self.core
-        if self._rules.shape[1] > _MOST_LP_COLUMNS and improvement.applies(core):
+        if self._rules.shape[1] > _MOST_LP_COLUMNS:
             damped = improvement.Improvement(core, self.deadline, self.keep)
             start = damped.climb(start, radius, max(tolerance, _FINEST_ROUGH_STEP))
             self.prices = damped.prices

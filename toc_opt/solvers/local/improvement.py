@@ -18,6 +18,7 @@ from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
 from toc_opt.overtime import checkpoint
 from toc_opt.solvers.adapters import highs
 from toc_opt.solvers.interface import Candidate, Keep
@@ -25,12 +26,14 @@ from toc_opt.solvers.interface import Candidate, Keep
 _MOST_STEPS = 150
 _MOST_PRICINGS = 12
 _GROW, _SHRINK = 2.0, 0.35
+_HIGHEST_RATE = 1e6
 _CLOSED = -1e200
 
+_SOLVE_TOLERANCES = (1e-7, 1e-3)
+"""The range of the tolerance of the linear solves, which follows the pace of the ascent."""
 
-def applies(core: Core) -> bool:
-    """Return whether every policy's linear systems are well enough conditioned to solve roughly."""
-    return not core.criterion.average and core.criterion.most_steps <= 1e4
+_STEEP_FALL = 0.05
+"""A step that loses this share of the value has left the region where its slopes hold."""
 
 
 def _projected(points: Any) -> Any:
@@ -67,7 +70,9 @@ class _Rough(Evaluation):
         self.values[stream] = values
         # Weighing the residual by the visits leaves an error of the second order.
         residual = earned + core.criterion.discount * (chain.chain @ values) - values
-        total = core.start @ values + (self.state_visits if core.fresh else self.visits) @ residual
+        total = (self.state_visits if core.fresh else self.visits) @ residual
+        if not core.criterion.average:
+            total += core.start @ values
         worth = core.ahead(values) + (0.0 if stream.by_action is None else stream.by_action)
         worth -= row_sums(worth * self.acting)[:, None]
         cells = (core.signal_matrix.T @ (belief[:, None] * worth)).reshape(core.shape)
@@ -91,6 +96,7 @@ class _Linearisation:
     """The reward and the rows near one policy, with the usual size of each one's advantages."""
 
     def __init__(self, evaluation: _Rough) -> None:
+        self.evaluation = evaluation
         self.core = core = evaluation.core
         self.visits = evaluation.state_visits
         belief = ratio(evaluation.visits, self.visits[core.pair_state], core.usual_belief)
@@ -137,22 +143,34 @@ class Improvement:
 
     def climb(self, start: PolicyTable, radius: float, tolerance: float) -> PolicyTable:
         """Return the best feasible policy met, or else the last."""
-        core, table, best, most = self.core, start, start, -np.inf
+        core = self.core
         rates = [np.full(x.shape[1:], float(radius)) for x in self._closed]
-        last: list[Any] = [0.0, 0.0]
-        evaluation, pace, self.feasible = None, 1e-2 * radius, False
+        last_steps: list[Any] = [0.0, 0.0]
+        table = best = start
+        most = -np.inf
+        pace = 1e-2 * radius
+        here: _Linearisation | None = None
+        self.feasible = False
         for _ in range(_MOST_STEPS):
-            evaluation = _Rough(core, table, evaluation, float(np.clip(pace, 1e-7, 1e-3)))
-            here = _Linearisation(evaluation)
-            scales = here.units * evaluation.steps
-            within = (here.excess <= 0).all()
-            if not self.feasible or (within and here.totals[0] > most):
-                best, self.feasible = table, bool(within)
-                most = here.totals[0]
-                if self.keep and within:
-                    self.keep(partial(Candidate, table, evaluation.visits))
+            there = self._linearised(table, here, float(np.clip(pace, *_SOLVE_TOLERANCES)))
+            if there is None and here is None:
+                break
+            if there is None or (here and self._fell(here, there)):
+                rates = [_SHRINK * np.minimum(rate, radius) for rate in rates]
+                radius *= _SHRINK
+            else:
+                here = there
+                within = bool((here.excess <= 0).all())
+                if not self.feasible or (within and here.totals[0] > most):
+                    best = table
+                    most = here.totals[0]
+                    self.feasible = within
+                    if self.keep and within:
+                        self.keep(partial(Candidate, table, here.evaluation.visits))
             if self.deadline.passed:
                 break
+            assert here
+            scales = here.units * here.evaluation.steps
             # Aim inside each limit by about what the linearisation is wrong by.
             margin = np.minimum(max(0.1 * pace, 1e-9) * scales[1:], self._most_margin)
             move = self._step(here, rates, margin)
@@ -161,11 +179,29 @@ class Improvement:
             if self.feasible and pace <= tolerance:
                 break
             for at, step in enumerate((move.ask - here.ask, move.act - here.act)):
-                turn = (step * last[at]).sum(axis=0)
+                turn = (step * last_steps[at]).sum(axis=0)
                 rates[at] *= np.where(turn < 0, _SHRINK, np.where(turn > 0, _GROW, 1.0))
-                rates[at], last[at] = rates[at].clip(max=1e6), step
+                rates[at] = rates[at].clip(max=_HIGHEST_RATE)
+                last_steps[at] = step
             table = PolicyTable(move.ask.T.copy(), move.act.T.copy())
         return PolicyTable.of(core, best.ask, best.act)
+
+    def _linearised(
+        self, table: PolicyTable, last: _Linearisation | None, tolerance: float
+    ) -> _Linearisation | None:
+        """Return the linearisation at a table, or None if that has no value."""
+        try:
+            before = last.evaluation if last else None
+            return _Linearisation(_Rough(self.core, table, before, tolerance))
+        except NoValueError:
+            return None
+
+    def _fell(self, here: _Linearisation, there: _Linearisation) -> bool:
+        """Return whether a step lost so much, at the prices, that it is to be taken back."""
+        change = there.totals - here.totals
+        relieved = np.maximum(there.excess, 0).sum() < np.maximum(here.excess, 0).sum()
+        lost = self.prices @ change[1:] - change[0]
+        return not relieved and bool(lost > _STEEP_FALL * abs(here.totals[0]))
 
     def _priced(self, here: _Linearisation, rates: list[Any], prices: FloatArray) -> _Move:
         """Return the step that every rule takes at some prices."""

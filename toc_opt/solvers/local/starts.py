@@ -11,7 +11,12 @@ from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.queries import NOBODY
+from toc_opt.core.rough_iteration import LONG_SIGHT, MANY_PLACES
 from toc_opt.errors import NoValueError
+
+_PLAN_TOLERANCE = 1e-3
+_PULLS = (0.99, 0.7, 0.9)
+"""How much of each start in turn follows the plan that would be best for a fresh hidden value."""
 
 
 def as_if_fresh(core: Core) -> Core:
@@ -59,11 +64,19 @@ def starting_table(core: Core, seed: int = 0, number: int = 0) -> PolicyTable:
         )
     whom = whom * humans / np.sum(whom * humans, axis=-1, keepdims=True)
     table = PolicyTable.of(core, np.where(humans, asking * whom, 1 - asking), act)
-    if core.criterion.open_ended:  # a random walk may all but never end
+    if _needs_a_plan(core, number):
         with suppress(NoValueError):
-            plan = optimise(as_if_fresh(core).mdp, core.reward, tolerance=1e-3).course.strategy
-            pull = (0.99, 0.7, 0.9)[number % 3]
-            return PolicyTable(
-                table.ask, pull * one_hot(plan.action, core.shape[2]) + (1 - pull) * table.act
-            )
+            plan = optimise(as_if_fresh(core).mdp, core.reward, tolerance=_PLAN_TOLERANCE)
+            planned = one_hot(plan.course.strategy.action, core.shape[2])
+            pull = _PULLS[number % len(_PULLS)]
+            return PolicyTable(table.ask, pull * planned + (1 - pull) * table.act)
     return table
+
+
+def _needs_a_plan(core: Core, number: int) -> bool:
+    """Return whether a random walk would all but never end, or come to where the rewards are."""
+    criterion = core.criterion
+    if criterion.average:
+        return len(core.states) > MANY_PLACES or number % len(_PULLS) == 0
+    far_sighted = len(core.states) > MANY_PLACES and criterion.most_steps > LONG_SIGHT
+    return criterion.open_ended or far_sighted

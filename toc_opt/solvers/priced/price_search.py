@@ -29,6 +29,9 @@ _MOST_PRICES_TO_FIT = 8
 _AIMED_PRICES = 3
 """The first few prices come from the bids. After that, the columns tell more."""
 
+_AIM_PROGRESS = 0.8
+"""An aim that leaves this share of the way to the limit shows that visits do not stay put."""
+
 _SAME_PRICE = 1e-14
 _TIGHTENING = 0.1
 """Where the best price has been tried and the gap is still open, it is solved this much finer."""
@@ -204,9 +207,9 @@ class PriceSearch(Pricing):
         """Return the price that clears the market at a column's values and visits."""
         if self._market is None or near.worth is None or attempt >= _AIMED_PRICES:
             return None
-        uses = [use_of(column) for column in self.columns[-2:]]
-        if attempt and math.isclose(uses[0], uses[-1], rel_tol=PRECISION):
-            return None  # the last aim changed nothing
+        misses = [abs(use_of(column) - limit) for column in self.columns[-2:]]
+        if attempt and misses[-1] > _AIM_PROGRESS * misses[0]:
+            return None
         aim = limit
         if mix is None or mix.over is mix.under:  # aim a state or so past the limit, to straddle it
             past = (0.04 * abs(use_of(near) - limit) + near.visits.mean()) * 4.0**attempt
