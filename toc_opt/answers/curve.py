@@ -11,7 +11,14 @@ import numpy as np
 
 from toc_opt.answers.solution import Solution, remembers
 from toc_opt.answers.solving import attempt, concluded, seconds_for
-from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, late, traceable, unreached
+from toc_opt.answers.tracing import (
+    MOST_POLICY_CELLS,
+    Tracer,
+    has_corners,
+    late,
+    traceable,
+    unreached,
+)
 from toc_opt.core.optimum import PRECISION
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
@@ -171,7 +178,7 @@ def frontier(
     deadline = (clock or Deadline()).part(1.0, seconds_for(problem, time_limit))
     with deadline.catching_interrupt():
         tracer = Tracer(problem, Settings(deadline, gap)) if traceable(core) else None
-        if tracer and wanted is None and core.criterion.steps is not None:
+        if tracer and wanted is None and has_corners(core):
             return Frontier(problem, *tracer.corners())
         wanted = wanted or [step / 10 for step in range(11)]
         if tracer:

@@ -23,7 +23,7 @@ from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.priced.columns import Column
 from toc_opt.solvers.priced.dp import answer_of, gap_for
 from toc_opt.solvers.priced.generation import Outcome
-from toc_opt.solvers.priced.price_search import PriceSearch
+from toc_opt.solvers.priced.price_search import PriceSearch, searchable
 from toc_opt.solvers.priced.straddles import Straddle, upper_hull
 
 MOST_POLICY_CELLS = 400_000_000
@@ -43,8 +43,14 @@ def unreached(problem: Problem, budget: float, deadline: Deadline) -> Solution |
 
 
 def traceable(core: Core) -> bool:
-    awkward = core.deterministic or core.criterion.open_ended or core.criterion.average
-    return core.fresh and not core.constraints and not awkward
+    """Return whether the budget is the only constraint, and a search of its price suits."""
+    plain = core.fresh and not core.constraints and not core.deterministic
+    return plain and not core.criterion.open_ended and searchable(budgeted(core, 0.0))
+
+
+def has_corners(core: Core) -> bool:
+    """Return whether every mix of two columns is a policy, at the same mix of their budgets."""
+    return traceable(core) and core.criterion.steps is not None and not core.criterion.average
 
 
 class Tracer:
@@ -80,9 +86,13 @@ class Tracer:
         try:
             with on_time(self.problem, self.deadline):
                 mix = search.solve(self._within(budget).rows[0].limit, self.gap)
-                return self._solution(search, mix, budget)
+                point = self._solution(search, mix, budget)
         except OverdueError:
             return unsolved(self.problem, budget, "dp", self.deadline)
+        if mix is None or point.status == "optimal" or self.deadline.passed:
+            return point
+        # Under the average, a mix may be a flow that no policy has.
+        return self._solution(search, None, budget)
 
     def at_budgets(self, budgets: Sequence[float]) -> list[Solution]:
         """Solve the middle budget, then work outwards both ways, each point warm from the last."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.solution import Solution
-from toc_opt.answers.tracing import traceable
+from toc_opt.answers.tracing import has_corners
 from toc_opt.api.curve import frontier
 from toc_opt.deadline import Deadline
 from toc_opt.learning.margins import margin_of
@@ -44,7 +44,7 @@ def fine_curve(solution: Solution, deadline: Deadline, executor: Executor | None
     problem, margin, core = solution.problem, margin_of(solution), solution.problem.reduced.core
     own = [] if solution.rules else [solution]
     curve, points = Frontier(problem, (solution,)), own
-    cornered = traceable(core) and core.criterion.steps is not None and margin is None
+    cornered = has_corners(core) and margin is None
     if cornered and len(core.states) <= _MOST_STATES_FOR_CORNERS and not deadline.passed:
         return frontier(problem, clock=deadline)
     budgets = sorted({0.0, 0.15, 0.3, 0.6, 1.0} - {point.budget for point in own})
