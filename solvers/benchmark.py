@@ -1,6 +1,7 @@
 """Benchmarks on seeded synthetic problems. Each suite prints Markdown tables.
 
-Times are compared as ratios within one run. The suite `fresh` needs the extra `benchmark`.
+Times are compared as ratios within one run. The suite `fresh` needs the extra `benchmark`, and
+`structured` races Storm if the extra `storm` is installed.
 """
 
 import os
@@ -13,7 +14,7 @@ import psutil
 
 SUITES = sorted(
     {path.stem for path in (Path(__file__).parent / "suites").glob("*.py")}
-    - {"__init__", "measure"}
+    - {"__init__", "measure", "storm"}
 )
 
 

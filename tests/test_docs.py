@@ -60,7 +60,9 @@ def test_links_lead_somewhere_and_the_api_page_is_complete():
     assert set(dir(toc_opt)) <= set(listed)
 
 
-SUITES = sorted({path.stem for path in ROOT.glob("solvers/suites/*.py")} - {"__init__", "measure"})
+SUITES = sorted(
+    {path.stem for path in ROOT.glob("solvers/suites/*.py")} - {"__init__", "measure", "storm"}
+)
 
 
 @pytest.mark.parametrize("suite", SUITES)

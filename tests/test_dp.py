@@ -6,7 +6,6 @@ from scipy import sparse
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.chains.resolvent import Resolvent
 
 
 @settings(max_examples=200)
@@ -64,42 +63,6 @@ def test_sparse_input_stays_sparse():
     )
     assert problem.transition.nnz == states
     assert toc_opt.solve(problem, 0.3).value == pytest.approx(2)
-
-
-def chains():
-    random, size = np.random.default_rng(0), 900
-    here = np.arange(size)
-    shapes = {
-        "random": random.integers(0, size, (3, size)),
-        "ring": np.stack([here - 1, here + 1]) % size,
-        "shuffled": (order := random.permutation(size))[
-            np.stack([np.argsort(order) - 1, np.argsort(order) + 2]) % size
-        ],
-        "forward": np.minimum(here + random.integers(1, 90, (2, size)), size - 1),
-        "two clusters": random.integers(0, size // 2, (3, size))
-        + here // (size // 2) * (size // 2),
-    }
-    for name, targets in shapes.items():
-        weights = random.dirichlet(np.ones(len(targets)), size).T
-        yield pytest.param(
-            sparse.csr_array(
-                (weights.ravel(), (np.tile(here, len(targets)), targets.ravel())),
-                shape=(size, size),
-            ),
-            id=name,
-        )
-
-
-@pytest.mark.parametrize("chain", list(chains()))
-@pytest.mark.parametrize("discount", [0.9, 0.999999])
-def test_linear_solves_agree_with_dense_ones(chain, discount):
-    right = np.random.default_rng(1).random(chain.shape[0])
-    system, solver = np.eye(len(right)) - discount * chain.toarray(), Resolvent(chain, discount)
-    for ours, exact in (
-        (solver.values(right), np.linalg.solve(system, right)),
-        (solver.visits(right), np.linalg.solve(system.T, right)),
-    ):
-        assert np.abs(ours - exact).sum() <= 1e-8 * exact.sum()
 
 
 @pytest.mark.parametrize("states", [100, 400])

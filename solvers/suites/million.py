@@ -33,6 +33,20 @@ def _rows(sizes: tuple[int, int]) -> Iterator[list[Any]]:
             ]
 
 
+_SOLVE = (
+    "import sys, toc_opt; from toc_opt import synthetic; "
+    "solution = toc_opt.solve(getattr(synthetic, sys.argv[1])(int(sys.argv[2]))); "
+    "print(solution.status, solution.seconds)"
+)
+
+
+def _structured_rows(states: int) -> Iterator[list[Any]]:
+    for family in ("grid", "maintenance"):
+        _, memory, printed = in_process([sys.executable, "-c", _SOLVE, family, states])
+        status, seconds = printed.split()
+        yield [family, f"{states:,}", status, float(seconds), memory]
+
+
 def run(quick: bool, plots: Path) -> None:
     header = ["successors", "states", "proved", "seconds", "ratio", "peak GB"]
     table(
@@ -40,3 +54,5 @@ def run(quick: bool, plots: Path) -> None:
         header,
         _rows((50, 500) if quick else (100_000, 1_000_000)),
     )
+    header = ["family", "states", "status", "seconds to solve", "peak GB, with building"]
+    table("Structured problems", header, _structured_rows(500 if quick else 1_000_000))

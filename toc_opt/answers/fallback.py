@@ -7,40 +7,47 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 from toc_opt.answers.solution import Solution, checked
+from toc_opt.core.dynamics import MOST_CELLS
 from toc_opt.deadline import Deadline
 from toc_opt.overtime import CHECK_LATENESS, OverdueError, enforced
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.interface import Answer, Candidate
 
-_ENTRIES_WORTH_ABANDONING = 100_000
+_PAIRS_WORTH_ABANDONING = 10_000
+_ENTRIES_WORTH_ABANDONING = 2_000_000
 """No step on a smaller problem is long, so it may always finish, however busy the machine."""
 
 _CHECK_SECONDS_PER_ENTRY = 1e-7
 """A first guess at the time that a check takes."""
 
-_QUICK_CHECK_SECONDS = 0.1
+_QUICK_CHECK_SECONDS = 0.05
 """A check this quick can wait until the backend has been abandoned."""
 
 _SEARCH_PER_CHECK = 10
 """Slower checks are made on the way, with this many times as long between them."""
 
+_SEARCH_PER_URGENT_CHECK = 3
+"""The same for the first check, and for the last that a time limit leaves room for."""
 
-def entries_of(problem: Problem) -> float:
-    """Return about how many transitions a problem has, with its counts and memory in the state."""
+
+def _copies(problem: Problem) -> float:
+    """Return about how many times a problem's counts and memory repeat each of its moves."""
     rules = problem.rules
     caps = caps_of(rules, problem.queries)
     clock = rules.horizon or math.lcm(*(cap.every or 1 for cap in caps))
     counts = math.prod(cap.most + 1 for cap in caps)
-    return float(problem.transition.nnz) * clock * counts * (rules.max_memory or 1) ** 2
+    return min(clock * counts * (rules.max_memory or 1) ** 2, MOST_CELLS)
 
 
 def on_time(
     problem: Problem, deadline: Deadline, lateness: float = CHECK_LATENESS
 ) -> AbstractContextManager[None]:
     """Return a block in which work on a large problem raises `OverdueError` once it is late."""
-    large = entries_of(problem) >= _ENTRIES_WORTH_ABANDONING
-    return enforced(deadline, lateness) if large else nullcontext()
+    copies = _copies(problem)
+    many_pairs = copies * problem.pairs >= _PAIRS_WORTH_ABANDONING
+    many_entries = copies * problem.transition.nnz >= _ENTRIES_WORTH_ABANDONING
+    return enforced(deadline, lateness) if many_pairs or many_entries else nullcontext()
 
 
 def unsolved(problem: Problem, budget: float, backend: str, deadline: Deadline) -> Solution:
@@ -77,9 +84,9 @@ class Fallback:
         self.offset = 0.0
         self._best: Solution | None = None
         self._unchecked: Callable[[], Candidate] | None = None
-        self._check_seconds = _CHECK_SECONDS_PER_ENTRY * entries_of(problem)
-        # The first check comes after a third of the usual wait, so that Ctrl-C soon finds a policy.
-        self._last_check = time.perf_counter() - 2 / 3 * _SEARCH_PER_CHECK * self._check_seconds
+        entries = _copies(problem) * problem.transition.nnz
+        self._check_seconds = _CHECK_SECONDS_PER_ENTRY * entries
+        self._last_check = time.perf_counter()
 
     def keep(self, make: Callable[[], Candidate]) -> None:
         """Take the latest candidate, and check it now if there would be no time to later."""
@@ -87,9 +94,14 @@ class Fallback:
         if self._check_seconds <= _QUICK_CHECK_SECONDS:
             return
         since_last = time.perf_counter() - self._last_check
-        due = since_last > _SEARCH_PER_CHECK * self._check_seconds
-        last_chance = self.deadline.remaining < 3 * self._check_seconds < since_last
-        if due or last_chance:
+        usual_wait = _SEARCH_PER_CHECK * self._check_seconds
+        short_wait = _SEARCH_PER_URGENT_CHECK * self._check_seconds
+        remaining = self.deadline.remaining
+        if self._best is None:
+            due = since_last > short_wait or remaining < usual_wait
+        else:
+            due = since_last > usual_wait or remaining < short_wait < since_last
+        if due:
             self._check()
 
     def _check(self) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from itertools import pairwise, takewhile
@@ -15,7 +16,7 @@ from toc_opt.answers.solving import attempt, concluded
 from toc_opt.core.core import Core
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
-from toc_opt.overtime import OverdueError
+from toc_opt.overtime import SEARCH_LATENESS, OverdueError
 from toc_opt.parallel import one_blas_thread, usable_cores
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
@@ -24,12 +25,18 @@ from toc_opt.solvers.priced.columns import Column
 from toc_opt.solvers.priced.dp import answer_of, gap_for
 from toc_opt.solvers.priced.generation import Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
-from toc_opt.solvers.priced.straddles import Straddle, upper_hull
+from toc_opt.solvers.priced.straddles import Straddle, price_of, upper_hull, use_of
 
 MOST_POLICY_CELLS = 400_000_000
 _STATES_WORTH_THREADS = 5000
 _LEAST_SECONDS = 0.3
 _FEW_POINTS = 6
+
+_SEARCH_SHARE = 0.75
+"""Of the time. The rest is for checking the points."""
+
+_BUDGET_ROUNDING = 1e-11
+"""A corner's budget is this much above its share of asks, so that the check finds it within."""
 
 
 def late(deadline: Deadline) -> bool:
@@ -121,55 +128,62 @@ class Tracer:
             )
         return [*below[::-1], *centre, *above]
 
-    def corners(self) -> tuple[tuple[Solution, ...], float]:
+    def corners(self) -> tuple[tuple[Solution, ...], float | None]:
         """Return the breakpoints, and how far the curve can be above straight lines between them.
 
-        Each chord that may be too far from the curve is split, until none is.
+        That distance is None if time ran out before every point was checked.
         """
         core = self._within(1.0)
         steps = core.rows[0].limit
-        search = PriceSearch(core, self.deadline)
+        search = PriceSearch(core, self.deadline.part(_SEARCH_SHARE))
+        with suppress(OverdueError), on_time(self.problem, search.deadline, SEARCH_LATENESS):
+            self._find_corners(search)
+        if not search.columns:
+            return (unsolved(self.problem, 1.0, "dp", self.deadline),), None
+        hull = upper_hull(search.columns)
+        if search.deadline.passed and len(hull) > _FEW_POINTS:  # each point takes a check
+            kept = np.linspace(0, len(hull) - 1, _FEW_POINTS).round().astype(int)
+            hull = [hull[at] for at in kept]
+        top = search.columns[0]
+        errors = [_chord_error(search.columns, *ends) for ends in pairwise(hull)]
+        errors.append((top.ceiling - hull[-1].reward) / (abs(hull[-1].reward) or 1.0))
+        budgets = [min(use_of(column) / steps * (1 + _BUDGET_ROUNDING), 1.0) for column in hull]
+        if budgets[-1] < 1 - _BUDGET_ROUNDING / 10:
+            budgets.append(1.0)
+            hull.append(hull[-1])
+        points: list[Solution] = []
+        try:
+            with on_time(self.problem, self.deadline):
+                for budget, left, right in zip(budgets, hull, [*hull[1:], hull[-1]], strict=True):
+                    points.append(self._solution(search, Straddle(right, left, 0.0), budget))
+        except OverdueError:
+            return (*points, unsolved(self.problem, budget, "dp", self.deadline)), None
+        return tuple(points), float(max(*errors, 0.0))
+
+    def _find_corners(self, search: PriceSearch) -> None:
+        """Split each chord that may be too far from the curve, until none is."""
+        core = search.core
         tolerance = 2 * search.tolerance_for(self.gap)
         top = search.at_price(0.0, tolerance / 4)
         if core.open_query[:, NOBODY].all():
             search.solve(0.0, tolerance)
         else:  # the curve begins at the least budget that is feasible
+            usual_reward = top.gross[0] / core.rows[0].limit or 1.0
             for power in range(1, 7):
-                search.at_price(30.0**power * (top.gross[0] / steps or 1.0), tolerance / 4)
-        while True:
+                search.at_price(30.0**power * usual_reward, tolerance / 4)
+        while not search.deadline.passed:
             hull = upper_hull(search.columns)
-            errors = [_chord_error(search.columns, *ends) for ends in pairwise(hull)]
-            errors.append((top.ceiling - hull[-1].reward) / (abs(hull[-1].reward) or 1.0))
-            tried = {column.prices[0] for column in search.columns}
-            slopes = [Straddle(right, left, 0.0).slope for left, right in pairwise(hull)]
-            rough = [
-                slope
-                for slope, error in zip(slopes, errors, strict=False)
-                if error > tolerance and slope not in tried
+            tried = set(map(price_of, search.columns))
+            slopes = [
+                Straddle(right, left, 0.0).slope
+                for left, right in pairwise(hull)
+                if _chord_error(search.columns, left, right) > tolerance
             ]
-            if (
-                not rough
-                or self.deadline.passed
-                or 2 * len(hull) * math.prod(core.shape) > MOST_POLICY_CELLS
-            ):
-                break
-            for slope in takewhile(lambda _: not self.deadline.passed, rough):
+            untried = [slope for slope in slopes if slope not in tried]
+            if not untried or 2 * len(hull) * math.prod(core.shape) > MOST_POLICY_CELLS:
+                return
+            for slope in takewhile(lambda _: not search.deadline.passed, untried):
                 search.at_price(slope, tolerance / 4)
-        if self.deadline.passed and len(hull) > _FEW_POINTS:  # each point takes a check
-            kept = np.linspace(0, len(hull) - 1, _FEW_POINTS).round().astype(int)
-            hull = [hull[at] for at in kept]
-            errors = [errors[-1], *(_chord_error(search.columns, *ends) for ends in pairwise(hull))]
-        points = [
-            self._solution(
-                search,
-                Straddle(right, left, 0.0),
-                min(float(left.use[0]) / steps * (1 + 1e-11), 1.0),
-            )
-            for left, right in zip(hull, [*hull[1:], hull[-1]], strict=True)
-        ]
-        if points[-1].budget < 1 - 1e-12:
-            points.append(self._solution(search, Straddle(hull[-1], hull[-1], 0.0), 1.0))
-        return tuple(points), float(max(*errors, 0.0))
 
 
 def _chord_error(columns: Sequence[Column], left: Column, right: Column) -> float:

@@ -14,6 +14,7 @@ from toc_opt.core.criteria import Criterion
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.errors import InputError, listing
+from toc_opt.overtime import checkpoint
 from toc_opt.tables.table import Labels
 
 MOST_CELLS = 100_000_000
@@ -131,6 +132,7 @@ class Dynamics:
     def signal_matrix(self) -> Sparse:
         """`says` as a (pairs, cells) matrix."""
         states, signals, _ = self.shape
+        checkpoint()
         entry = np.flatnonzero(self.says != 0)
         pair, signal = np.divmod(entry.astype(np.int32), np.int32(signals))
         first = np.append(0, np.cumsum(np.bincount(pair, minlength=self.pairs))).astype(np.int32)
@@ -182,6 +184,7 @@ class Dynamics:
 
     def move_weights(self, acting: FloatArray) -> Sparse:
         """Return each landing's weights on the moves, when each pair acts as in `acting`."""
+        checkpoint()
         flat = acting.ravel()
         size = self.moves.shape[1]
         rows = np.flatnonzero(flat != 0).astype(np.int32)

@@ -19,6 +19,7 @@ from toc_opt.core.gaps import Yardstick
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.errors import LostDigitsError, NoValueError
+from toc_opt.overtime import checkpoint
 
 _FEW_PAIRS = 1000
 """A chain this small is solved quickly in any order."""
@@ -67,6 +68,11 @@ class PolicyTable:
     def likeliest(self) -> "PolicyTable":
         """Return the table that always makes this one's likeliest choices."""
         return PolicyTable(*(one_hot(x.argmax(axis=-1), x.shape[-1]) for x in (self.ask, self.act)))
+
+    def alone(self, dynamics: Dynamics) -> "PolicyTable":
+        """Return the table that asks only where it must, and so keeps any budget."""
+        never = one_hot(np.array([NOBODY]), self.ask.shape[1])
+        return PolicyTable(np.where(dynamics.open_query[:, [NOBODY]], never, self.ask), self.act)
 
     def joint(self, dynamics: Dynamics) -> FloatArray:
         """Return the probability of each signal's query and then each action, by state."""
@@ -196,6 +202,7 @@ class Evaluation:
 
     def earned(self, stream: Stream) -> FloatArray:
         """Return the expected amount of one step from each landing."""
+        checkpoint()
         core, (by_action, by_query, by_signal) = self.core, stream.parts
         amounts = np.zeros(core.pairs) if by_action is None else row_sums(self.acting * by_action)
         if by_signal is not None:

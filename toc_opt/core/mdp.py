@@ -114,11 +114,13 @@ class Mdp:
     @cached_property
     def cell_weights(self) -> Sparse:
         """The probability of each pair together with each signal: (places * signals, pairs)."""
+        checkpoint()
         places, signals, _ = self.shape
         told = sparse.csr_array(self.says)[self.belief.indices]
         entry = entry_rows(told)
         cell = entry_rows(self.belief)[entry] * np.int64(signals) + told.indices
         weight, pair = self.belief.data[entry] * told.data, self.belief.indices[entry]
+        checkpoint()
         return csr(weight, cell, pair, (places * signals, len(self.says)))
 
     @cached_property
@@ -141,6 +143,7 @@ class Mdp:
 
     def payoff(self, stream: Stream) -> Payoff:
         """Return a stream by place."""
+        checkpoint()
         (places, signals, actions), pairs = self.shape, len(self.says)
         by_action, by_query, by_signal = stream.parts
         if by_action is not None:

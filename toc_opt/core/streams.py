@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -65,12 +66,26 @@ class Stream:
         """Return the amount of each of some steps, given as arrays that broadcast together."""
         total = np.zeros(np.broadcast_shapes(pair.shape, signal.shape, action.shape))
         positions = (pair, action), (state, query), (pair, signal, action)
-        for part, axes in zip(self.parts, positions, strict=True):
+        for part, axes in zip(self._in_c_order, positions, strict=True):
             if part is not None:
-                total += part[
-                    tuple(x if n > 1 else 0 for x, n in zip(axes, part.shape, strict=True))
-                ]
+                total += _entries(part, axes)
         return total
+
+    @cached_property
+    def _in_c_order(self) -> list[FloatArray | None]:
+        return [None if part is None else np.ascontiguousarray(part) for part in self.parts]
+
+
+def _entries(part: FloatArray, positions: Sequence[IntArray]) -> FloatArray:
+    """Return ``part[positions]``, where an axis of length one stands for every position.
+
+    A flat look-up is several times as fast as one by axes.
+    """
+    flat: Any = None
+    for position, length in zip(positions, part.shape, strict=True):
+        if length > 1:
+            flat = position if flat is None else flat * np.intp(length) + position
+    return np.asarray(part.take(0 if flat is None else flat))
 
 
 STEPS = Stream(by_query=np.ones((1, 1)))

@@ -5,11 +5,43 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import IntArray, csr
+from toc_opt.arrays import IntArray, Sparse, csr, row_sums
+from toc_opt.chains.copies import OVER, CopiedMoves
 from toc_opt.core.dynamics import Dynamics
 from toc_opt.sampling import Sampler
 
 START_ROUNDING = 1e-12  # a start that lacks less than this of one lacks it by rounding alone
+
+
+class _CopiedSampler:
+    """Draws a landing, or past those an ending, from moves that are not written out."""
+
+    def __init__(self, moves: CopiedMoves, ending: Sparse) -> None:
+        self._moves = moves
+        self._onward = Sampler(moves.base)
+        self._ending = Sampler(ending)
+        self._ending_chance = np.where(moves.then == OVER, 1.0, row_sums(ending))
+
+    def draw(self, rows: IntArray, random: np.random.Generator) -> IntArray:
+        moves = self._moves
+        ends = random.random(len(rows)) < self._ending_chance[rows]
+        going = rows[~ends]
+        landing = np.empty(len(rows), dtype=np.intp)
+        landing[~ends] = self._first_landing(going) + self._onward.draw(moves.source[going], random)
+        landing[ends] = moves.shape[1] + self._ending.draw(rows[ends], random)
+        return landing
+
+    def draw_one(self, row: int, uniform: float) -> int:
+        chance = float(self._ending_chance[row])
+        if uniform < chance:
+            return self._moves.shape[1] + self._ending.draw_one(row, uniform / chance)
+        within_copy = self._onward.draw_one(
+            int(self._moves.source[row]), (uniform - chance) / (1 - chance)
+        )
+        return int(self._first_landing(row)) + within_copy
+
+    def _first_landing(self, rows: IntArray | int) -> IntArray:
+        return np.asarray(self._moves.then[rows] * np.intp(self._moves.base.shape[1]))
 
 
 class World:
@@ -25,10 +57,14 @@ class World:
         starts_ended = lacking if dynamics.terminal and lacking > START_ROUNDING else 0.0
         self._start = Sampler(np.append(dynamics.initial, starts_ended)[None, :])
 
-        moves = dynamics.transition
-        if dynamics.ending.nnz:
-            moves = sparse.hstack([moves, dynamics.ending], format="csr")
-        self._moves = Sampler(moves)
+        moves = dynamics.moves
+        self._moves: Sampler | _CopiedSampler
+        if isinstance(moves, CopiedMoves):
+            self._moves = _CopiedSampler(moves, dynamics.ending)
+        elif dynamics.ending.nnz:
+            self._moves = Sampler(sparse.hstack([moves, dynamics.ending], format="csr"))
+        else:
+            self._moves = Sampler(moves)
         self._arrival = Sampler(dynamics.arrival)
 
         pair, signal = dynamics.hearings()

@@ -1,8 +1,7 @@
 """Running many episodes of a policy side by side."""
 
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,37 +66,18 @@ class _Steps(NamedTuple):
     action: IntArray
 
 
-def _entries(part: FloatArray, *positions: IntArray) -> FloatArray:
-    """Return ``part[positions]``, where an axis of length one stands for every position."""
-    flat: Any = None
-    for position, length in zip(positions, part.shape, strict=True):
-        if length > 1:
-            flat = position if flat is None else flat * length + position
-    return part.take([0] if flat is None else flat)
-
-
 class _Totals:
     """Each episode's total of a stream: `plain`, and `weighted` by the discount."""
 
     def __init__(self, stream: Stream, episodes: int) -> None:
-        # Flat look-ups are several times as fast as `Stream.at`, but need C order.
-        self._parts = [None if x is None else np.ascontiguousarray(x) for x in stream.parts]
+        self._stream = stream
         self.plain = np.zeros(episodes)
         self.weighted = np.zeros(episodes)
 
     def add(self, episodes: IntArray | slice, steps: _Steps, weight: float) -> None:
-        by_action, by_query, by_signal = self._parts
-        amounts = []
-        if by_action is not None:
-            amounts.append(_entries(by_action, steps.pair, steps.action))
-        if by_query is not None:
-            amounts.append(_entries(by_query, steps.state, steps.query))
-        if by_signal is not None:
-            amounts.append(_entries(by_signal, steps.pair, steps.signal, steps.action))
-        if amounts:
-            amount = reduce(np.add, amounts)
-            self.plain[episodes] += amount
-            self.weighted[episodes] += weight * amount
+        amount = self._stream.at(*steps)
+        self.plain[episodes] += amount
+        self.weighted[episodes] += weight * amount
 
 
 def run_episodes(

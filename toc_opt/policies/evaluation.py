@@ -93,10 +93,12 @@ def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
     if len(policy.memories) == 1:
         none = np.zeros(0, dtype=int)
         return Product(core, none, none, none), rows.toarray().reshape(rules, signals, actions)
+    checkpoint()
     row, (memory, action) = entry_rows(rows), np.divmod(rows.indices, actions)
     links, link = np.unique(
         row // signals * np.int64(len(policy.memories)) + memory, return_inverse=True
     )
+    checkpoint()
     rule, then = np.divmod(links, len(policy.memories))
     layer = np.arange(len(links)) - np.searchsorted(rule, rule)
     layers = int(layer.max()) + 1

@@ -1,8 +1,9 @@
 """The horizon and hard caps: a counter goes into the state, and comes back as memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
+from toc_opt.overtime import checkpoint
 from toc_opt.reductions.memory import with_memory
 from toc_opt.tables.table import Labels
 
@@ -35,6 +37,26 @@ class Cap:
     def counting(self) -> str:
         whom = f" of {self.human}" * bool(self.human)
         return f"asks{whom} so far" + f" in this block of {self.every}" * bool(self.every)
+
+
+@dataclass(frozen=True)
+class _StateLabels(Sequence[str]):
+    """The labels ``state@value``, of which there can be millions. Each is made when it is read."""
+
+    states: Sequence[str]
+    values: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.states) * len(self.values)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return tuple(self[one] for one in range(len(self))[at])
+        value, state = divmod(at, len(self.states))
+        return f"{self.states[state]}@{self.values[value]}"
+
+    def __iter__(self) -> Iterator[str]:
+        return (f"{state}@{value}" for value in self.values for state in self.states)
 
 
 def timed(core: Core, before: Core, horizon: int) -> Core:
@@ -133,12 +155,11 @@ class Counter:
         own = np.repeat(np.arange(self.after.shape[1]), core.shape[2]) == layer[:, None]
         product = replace(
             product,
-            states=Labels(
-                np.arange(len(state)), tuple(f"{s}@{v}" for v in self.names for s in names)
-            ),
+            states=Labels(np.arange(len(state)), _StateLabels(names, self.names)),
             open_action=product.open_action & own,
             signal_layer=layer if layer.any() else None,
         )
+        checkpoint()
         product = held_to(product, self.within[value])
         return product if self.horizon is None else timed(product, core, self.horizon)
 

@@ -88,6 +88,7 @@ def with_memory(
     checkpoint()
 
     def copied(stream: Stream) -> Stream:
+        checkpoint()
         return stream.taken(state, pair, action)
 
     product = replace(
@@ -112,6 +113,7 @@ def with_memory(
 def _endings(core: Core, source: IntArray, wanted: BoolArray, over: BoolArray) -> Sparse:
     """Return the endings of copies of some moves. What goes on when time is `over` ends too."""
     ending = core.ending[source]
+    checkpoint()
     if over.any():
         cut = row_sums(core.transition)[source[over]]
         last_column = csr(cut, np.flatnonzero(over), 0, (len(source), 1))

@@ -42,6 +42,6 @@ class Reduced:
         """Return a table of the reduced core as a policy of the given core."""
         core = self.core
         actions = core.actions * (core.shape[2] // len(core.actions))
-        return self.lift(
-            Policy.table(tuple(core.states.names), core.queries, actions, table.ask, table.act)
-        )
+        # A counter's lift puts the given states in the place of its own, which are many.
+        states = () if self.counter else tuple(core.states.names)
+        return self.lift(Policy.table(states, core.queries, actions, table.ask, table.act))

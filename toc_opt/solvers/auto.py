@@ -122,7 +122,9 @@ def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answe
     settings, core = task.settings, task.core
     table.check(name, task)
     relaxed = Task(
-        replace(core, deterministic=False), Settings(settings.deadline.part(0.3), settings.gap)
+        replace(core, deterministic=False),
+        Settings(settings.deadline.part(0.3), settings.gap),
+        keep=task.keep,
     )
     loose, randomised = finished(relaxed, table.run(automatic(relaxed), relaxed))
     answer, best = finished(task, loose)

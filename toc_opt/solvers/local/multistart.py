@@ -9,7 +9,7 @@ from toc_opt.core.evaluation import PolicyTable
 from toc_opt.deadline import Deadline
 from toc_opt.parallel import results_in_order
 from toc_opt.solvers.incumbent import Incumbent
-from toc_opt.solvers.interface import Answer, Keep, Task
+from toc_opt.solvers.interface import Answer, Candidate, Keep, Task
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.starts import cautious, starting_table
 
@@ -18,7 +18,10 @@ def climb_from(
     core: Core, seed: int, keep: Keep | None, number: int, deadline: Deadline
 ) -> PolicyTable | None:
     """Return the local optimum that one start leads to."""
-    return Ascent(core, deadline, keep).climb(starting_table(core, seed, number))
+    start = starting_table(core, seed, number)
+    if keep and number == 0:
+        keep(lambda: Candidate(start.alone(core)))
+    return Ascent(core, deadline, keep).climb(start)
 
 
 def multistart(

@@ -14,7 +14,6 @@ from toc_opt.core.criteria import Chain
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.optimum import PRECISION, GainingLoopError, Optimum
-from toc_opt.core.queries import NOBODY
 from toc_opt.core.strategies import Course, Strategy
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
@@ -175,10 +174,9 @@ class Pricing:
         core = self.core
 
         def alone() -> Candidate:
-            may_be_alone = core.open_query[:, NOBODY]
-            query = np.where(may_be_alone, NOBODY, best.course.strategy.query)
-            ask = one_hot(query, len(core.queries))
-            return Candidate(PolicyTable(ask, one_hot(best.backup.action, core.shape[2])))
+            ask = one_hot(best.course.strategy.query, len(core.queries))
+            act = one_hot(best.backup.action, core.shape[2])
+            return Candidate(PolicyTable(ask, act).alone(core))
 
         self.keep(alone)
 
@@ -242,6 +240,7 @@ class Pricing:
         except GainingLoopError as loop:
             return self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
         self.last = best
+        self.offer_alone(best)
         if visits is None and self.columns and not self.columns[-1].loop:
             visits = self.columns[-1].visits
         column = self.measured(best.course, best.chain, visits)

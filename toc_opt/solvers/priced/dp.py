@@ -17,10 +17,12 @@ from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.priced.columns import SOURCE, Mixture, Pricing
 from toc_opt.solvers.priced.generation import ColumnGeneration, Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
-from toc_opt.solvers.priced.straddles import narrowed
+from toc_opt.solvers.priced.straddles import Straddle, narrowed
 
 _WIDEST_GAP = 1e-4
 """A wider gap would save little time."""
+
+_FEW_ENTRIES = 60_000
 
 _INSIDE_GAP = 0.95
 """The share of the gap to use, which leaves room for the checker's own rounding."""
@@ -93,23 +95,43 @@ def gap_for(core: Core, asked: float) -> float:
     return max(_INSIDE_GAP * min(asked, _WIDEST_GAP), PRECISION)
 
 
+def _exact_for_little_more(core: Core) -> bool:
+    """Return whether an exact price would take only milliseconds more than a near one."""
+    criterion = core.criterion
+    plain = len(core.rows) <= 1 and not criterion.average and not criterion.open_ended
+    return plain and core.moves.nnz + core.says.size <= _FEW_ENTRIES
+
+
 def searched(search: PriceSearch, limit: float, gap: float) -> Outcome | None:
     """Return the outcome of a search of prices, unless column generation has to take over."""
     mix = search.solve(limit, gap)
     if mix is None:
         return None
-    bound = search.bound_at(limit)
-    allowance = search.allowance(mix.mixture, gap)
-    mixture = mix.mixture
     criterion = search.core.criterion
-    if criterion.average or criterion.open_ended:
-        if bound - mixture.reward > allowance and not search.deadline.passed:
-            return None
-    else:
+    if not (criterion.average or criterion.open_ended):
+        return _random_in_one_state(search, mix, limit, gap)
+    bound = search.bound_at(limit)
+    if (
+        bound - mix.mixture.reward > search.allowance(mix.mixture, gap)
+        and not search.deadline.passed
+    ):
+        return None
+    return Outcome(mix.mixture, np.array([mix.price]), bound)
+
+
+def _random_in_one_state(search: PriceSearch, mix: Straddle, limit: float, gap: float) -> Outcome:
+    """Narrow a mix to one state. If that opens the gap, nearer strategies are sought first."""
+    allowance = search.allowance(mix.mixture, gap)
+    while True:
+        bound = search.bound_at(limit)
         narrow = narrowed(search, mix, limit).mixture
-        if narrow.reward >= min(bound, mixture.reward + allowance / 10) - allowance:
-            mixture = narrow
-    return Outcome(mixture, np.array([mix.price]), bound)
+        # Where time ran out the gap is open anyway, and a small part of it may go.
+        if narrow.reward >= min(bound - allowance, mix.mixture.reward - allowance / 10):
+            return Outcome(narrow, np.array([mix.price]), bound)
+        if gap <= PRECISION or search.deadline.passed:
+            return Outcome(mix.mixture, np.array([mix.price]), bound)
+        gap = max(gap / 10, PRECISION)
+        mix = search.solve(limit, gap) or mix
 
 
 def solve(task: Task) -> Answer:
@@ -119,7 +141,7 @@ def solve(task: Task) -> Answer:
     """
     task.settings.counts("dp")
     core = task.core
-    gap = gap_for(core, task.settings.gap)
+    gap = PRECISION if _exact_for_little_more(core) else gap_for(core, task.settings.gap)
     search = PriceSearch(core, task.settings.deadline, task.keep)
     try:
         with nullcontext() if len(core.states) <= MANY_PLACES else one_blas_thread():

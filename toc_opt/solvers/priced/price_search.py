@@ -120,7 +120,7 @@ class PriceSearch(Pricing):
 
     def _first(self, limit: float, tolerance: float) -> None:
         """Add the first column, at a price that rough rounds have steered towards the limit."""
-        if self._market is None or len(self.mdp.start) < _STATES_WORTH_STEERING or self.mdp.stages:
+        if len(self.mdp.start) < _STATES_WORTH_STEERING or self.mdp.stages or self._market is None:
             self.at_price(0.0, tolerance)
             return
         try:
