@@ -15,6 +15,10 @@ _ROUNDING = 1e-15
 _SLOW_RATE = 0.8
 """Plain steps that shrink the residual by less than this would number over a hundred."""
 
+_QUICK_RATE = 0.3
+_QUICKENING = 0.999
+"""GMRES would add nothing to steps that shrink the residual to that share, or by ever more."""
+
 _RESTART = 20
 """The most vectors that GMRES holds."""
 
@@ -133,9 +137,30 @@ class Accelerated:
         order = slice(None) if self.relaxation.order is None else self.relaxation.order
         ordered = point[order]
         with np.errstate(all="ignore"):
-            solved = self._cycles(equations, equations.right[order], ordered)
+            right = equations.right[order]
+            solved = self._repeated(equations, right, ordered) or self._cycles(
+                equations, right, ordered
+            )
         point[order] = ordered
         return solved
+
+    def _repeated(self, equations: Equations, right: FloatArray, point: FloatArray) -> bool:
+        """Repeat the map while it is quick, or ever quicker, as it is where errors drain away."""
+        size = np.inf
+        rate = 1.0
+        while self.unspent > 0:
+            self.work += self.relaxation.work
+            point[:] = self.relaxation.relax(point, right, equations.transposed)
+            last_size = size
+            size = np.abs(self.relaxation.residual(point, right, equations.transposed)).sum()
+            if size <= equations.goal(point):
+                return True
+            if last_size < np.inf:
+                last_rate = rate
+                rate = size / last_size
+                if not rate < max(_QUICK_RATE, _QUICKENING * last_rate):
+                    break
+        return False
 
     def _cycles(self, equations: Equations, right: FloatArray, point: FloatArray) -> bool:
         lowest = np.inf

@@ -143,13 +143,15 @@ class Resolvent:
         """Whether each further solve is cheap, and exact."""
         return self._factors is not None
 
-    def guard(self, leak: FloatArray) -> None:
+    def guard(self, leak: FloatArray, steps: FloatArray | None = None) -> None:
         """Make exact solves keep their digits, though the chain may take very many steps.
 
         Parameters
         ----------
         leak : ndarray of shape (points,)
             What each row lacks of one, known more exactly than a subtraction gives it.
+        steps : ndarray of shape (points,), optional
+            The steps from each point, or a bound on them, if one is known.
 
         Raises
         ------
@@ -161,9 +163,9 @@ class Resolvent:
         self._guarded = True
         if self.discount < 1 and not leak.any():
             steps = np.full(self.size, 1 / (1 - self.discount))
-        else:
-            # Residuals that sum to a hundredth leave each count right to within a hundredth.
-            equations = Equations(np.ones(self.size), False, 1e-2 / self.size)
+        elif steps is None:
+            # Residuals that sum to a twentieth leave each count right to within a twentieth.
+            equations = Equations(np.ones(self.size), False, 0.05 / self.size)
             with np.errstate(all="ignore"):
                 steps = self._solve(equations, self._known.steps)
         if not 0.9 < steps.min() <= steps.max() < MOST_STEPS:

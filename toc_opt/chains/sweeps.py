@@ -17,11 +17,13 @@ from toc_opt.chains.products import renumbered, system_of
 from toc_opt.errors import MOST_STEPS
 from toc_opt.overtime import checkpoint
 
-_TRIAL_SWEEPS = 3
+_TRIAL_SWEEPS = 2
+_FRESH_STARTS = frozenset(3**power for power in range(1, 20))
+"""The uses at which an order is chosen anew. A search's first chains differ most from its last."""
 
 _REACH_PER_STEP = 100
 _FEWEST_SWEEPS = 2
-_MOST_SWEEPS = 12
+_MOST_SWEEPS = 9
 """One step of the method that accelerates the sweeps has enough of them to cover that many moves.
 
 Fewer would leave its bookkeeping to dominate, and more would give it too few chances to help.
@@ -67,12 +69,12 @@ def flow_order(
     rank : ndarray of shape (points,), optional
         Numbers that may rise or fall along the flow, such as values.
     like : FlowOrder, optional
-        That of a similar chain. It is kept, except at its second use, its fourth, and so on.
+        That of a similar chain. It is kept, except now and then.
     """
     from pyamg.relaxation.relaxation import gauss_seidel_indexed
 
     uses = like.uses + 1 if like else 1
-    if like and uses.bit_count() > 1:
+    if like and uses not in _FRESH_STARTS:
         return replace(like, uses=uses)
     system = system_of(chain, discount)
     ones = np.ones(chain.shape[0])
@@ -144,8 +146,7 @@ class GaussSeidel:
         direction = "backward" if transposed else "forward"
         point = point.copy()
         right = right + _TRACE
-        for _ in range(self._sweeps):
-            checkpoint()
-            gauss_seidel(system, point, right, sweep=direction)
+        checkpoint()
+        gauss_seidel(system, point, right, iterations=self._sweeps, sweep=direction)
         point[np.abs(point) < _TRACE * MOST_STEPS * len(point)] = 0
         return point

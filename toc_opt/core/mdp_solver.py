@@ -101,7 +101,6 @@ class _Solver:
                 best, proved = rough.run(
                     self.payoff, guess, self.tolerance, self.deadline, self.watch
                 )
-                self.evaluator.guard(best)
                 if proved or (self.deadline.passed and not open_ended):
                     return best
             except LostDigitsError:  # a strategy that heads for the end may yet have a value

@@ -111,10 +111,10 @@ class StrategyEvaluator:
         ending = np.asarray(course.weights @ self.mdp.ending)
         return ending if self.live is None else np.where(self.live, ending, 1.0)
 
-    def guard(self, best: Optimum) -> None:
-        """Ready for exact solves a chain that was made for rough ones."""
+    def guard(self, best: Optimum, steps: FloatArray | None = None) -> None:
+        """Ready a rough chain for exact solves, given any bound on steps."""
         if isinstance(best.chain, Resolvent) and self.mdp.criterion.may_lose_digits:
-            best.chain.guard(self.ending(best.course))
+            best.chain.guard(self.ending(best.course), steps)
 
     def evaluated(self, strategy: Strategy, payoff: Payoff, near: Optimum | None) -> Optimum:
         """Return a strategy with its exact values, reusing the work on one that is `near` it."""

@@ -1,6 +1,6 @@
 """Policy iteration with rough evaluations, which far from the optimum steer just as well.
 
-Each strategy is evaluated only to a hundredth of the Bellman residual that led to it, as in an
+Each strategy is evaluated only to a small part of the Bellman residual that led to it, as in an
 inexact Newton method. The iteration stops once the residuals prove the gap that was asked for.
 """
 
@@ -21,7 +21,7 @@ from toc_opt.deadline import Deadline
 MANY_PLACES = 300
 """Above this size a round costs enough that it pays to start well, and to stop early."""
 
-_FORCING = 0.01
+_FORCING = 0.05
 """The share of the Bellman residual that an evaluation may leave."""
 
 LONG_SIGHT = 200
@@ -105,7 +105,10 @@ class RoughIteration:
         deadline: Deadline,
         watch: Callable[[Optimum], None] | None,
     ) -> tuple[Optimum, bool]:
-        """Return the last strategy with its bound, and whether that is within the tolerance."""
+        """Return the last strategy with its bound, and whether that is within the tolerance.
+
+        Its chain is ready for exact solves.
+        """
         step_loss = StepLoss.of(self.evaluator, payoff)
         values, strategy, worth = self._start(payoff, guess, tolerance)
         lowest_spread = math.inf
@@ -132,7 +135,11 @@ class RoughIteration:
             else:
                 values, strategy, worth = self._looked_ahead(best, payoff)
         best = bounded(self.evaluator, best, step_loss)
-        return best, self.spread <= allowance and best.bound < math.inf
+        proved = self.spread <= allowance and best.bound < math.inf
+        # What a strategy that is all but optimal loses in all limits its steps, with no solve.
+        steps = 1 + step_loss.steps(best.values) if proved and step_loss else None
+        self.evaluator.guard(best, steps)
+        return best, proved
 
     def _greedy(
         self, values: FloatArray, payoff: Payoff

@@ -21,9 +21,8 @@ _FEW_STEPS = 1e6
 
 _FEW_SWEEPS = 100
 _NEARLY_ALL_OVER = 0.01
-_FIRST_SWEEPS = 3
-_HARDLY_OVER = 0.98
-"""If that share of episodes outlast the first sweeps, half will not be over in a few."""
+_HARDLY_OVER = 0.995
+"""If that share of episodes outlast each sweep, half will not be over in a few."""
 
 _ROUNDING = 1e-12
 
@@ -61,7 +60,7 @@ def _steps_if_soon_over(core: Core) -> float | None:
         lasting = mdp.backup(lasting, nothing).greedy()[1]
         if lasting.max() < _NEARLY_ALL_OVER or np.array_equal(before, lasting):
             break
-        if sweep == _FIRST_SWEEPS and len(lasting) > MANY_PLACES and lasting.mean() > _HARDLY_OVER:
+        if len(lasting) > MANY_PLACES and lasting.mean() > _HARDLY_OVER ** (sweep + 1):
             break
     return float(steps / (1 - lasting.max()) * (1 + _ROUNDING)) if lasting.max() < 0.5 else None
 
@@ -100,14 +99,15 @@ def surely_ending(core: Core) -> Core:
         )
     if core.fresh and safe is not core.mdp:
         core = replace(core, open_query=safe.open_query, open_action=np.asarray(safe.open_action))
+    loses_at_each_step = len(core.start) > MANY_PLACES and core.reward_range.high < 0
+    if loses_at_each_step and hopeful.all():
+        return core  # what a step loses limits the steps that matter, with no search
     core = reachable_only(core)
     assert core.reward.by_action is not None
     if (doomed := core.live & ~hopeful[core.landing]).any():
         lost = np.where(doomed[:, None], -10 * (core.reward.largest or 1), core.reward.by_action)
         core = replace(core, reward=replace(core.reward, by_action=lost))
-    elif len(core.start) > MANY_PLACES and core.reward_range.high < 0:
-        return core  # what each step loses limits the steps that matter, with no search
-    elif (longest := _most_steps(core)) is not None:
+    elif not loses_at_each_step and (longest := _most_steps(core)) is not None:
         return replace(core, criterion=replace(core.criterion, longest=longest))
     if core.reward_range.high > 0:
         _refuse_gaining_loop(core)

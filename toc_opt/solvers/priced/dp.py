@@ -22,7 +22,7 @@ from toc_opt.solvers.priced.straddles import Straddle, narrowed
 _WIDEST_GAP = 1e-4
 """A wider gap would save little time."""
 
-_FEW_ENTRIES = 60_000
+_FEW_ENTRIES = 30_000
 
 _INSIDE_GAP = 0.95
 """The share of the gap to use, which leaves room for the checker's own rounding."""
