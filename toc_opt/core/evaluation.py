@@ -76,7 +76,11 @@ class PolicyTable:
 
     def joint(self, dynamics: Dynamics) -> FloatArray:
         """Return the probability of each signal's query and then each action, by state."""
-        return np.asarray(self.ask.take(dynamics.queries.of_signal, axis=1)[:, :, None] * self.act)
+        # Broadcasting over the short last axis would take twice as long as this product.
+        spreading = np.repeat(dynamics.queries.membership.T, self.act.shape[2], axis=1)
+        joint = (self.ask @ spreading).reshape(self.act.shape)
+        joint *= self.act
+        return np.asarray(joint)
 
 
 class Evaluation:

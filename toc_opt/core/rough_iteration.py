@@ -42,6 +42,9 @@ _MOST_LOOKAHEAD = 10
 
 _WORK_PER_BACKUP_ENTRY = 3
 
+_FIRST_CORRECTIONS = 2
+"""A solve starts with so many steps on the last chain, which cost far less than a new one."""
+
 _CORRECTION_TOLERANCE = 0.3
 """A correction by the last strategy's chain only has to point the right way."""
 
@@ -156,7 +159,7 @@ class RoughIteration:
         values, strategy, worth = self._greedy(guess, payoff)
         if last is None or tolerance <= PRECISION:
             return values, strategy, worth
-        for _ in range(2):  # steps on the last chain cost far less than a new one
+        for _ in range(_FIRST_CORRECTIONS):
             residual = self.evaluator.where_live(worth - values)
             correction = last.chain.values(residual, None, _CORRECTION_TOLERANCE)
             corrected = self._greedy(values + correction, payoff)

@@ -32,6 +32,9 @@ _AIMED_PRICES = 3
 _AIM_PROGRESS = 0.8
 """An aim that leaves this share of the way to the limit shows that visits do not stay put."""
 
+_FARTHEST_ALONG = -3
+"""Further out, the line through two columns is a worse guess than the nearer of them."""
+
 _SAME_PRICE = 1e-14
 _TIGHTENING = 0.1
 """Where the best price has been tried and the gap is still open, it is solved this much finer."""
@@ -65,13 +68,14 @@ class PriceSearch(Pricing):
         """Add the column of a price, starting along the line through the nearest ones."""
         newest_first = self.columns[::-1]
         near = sorted(newest_first, key=lambda column: abs(price_of(column) - price))[:2]
-        values = near[0].values if near else None
-        if len(near) == 2 and values is not None and near[1].values is not None:
-            span = price_of(near[1]) - price_of(near[0])
-            along = (price - price_of(near[0])) / span if span else 0.0
-            if along > -3:  # further out, the line is a worse guess than its nearest point
-                values = values + along * (near[1].values - values)
-        visits = near[0].visits if near else None
+        if not near:
+            return self.column_at(np.array([price]), tolerance)
+        values = near[0].values
+        visits = near[0].visits
+        span = price_of(near[-1]) - price_of(near[0])
+        along = (price - price_of(near[0])) / span if span else 0.0
+        if along > _FARTHEST_ALONG and values is not None and near[-1].values is not None:
+            values = values + along * (near[-1].values - values)
         return self.column_at(np.array([price]), tolerance, values, visits)
 
     def solve(self, limit: float, gap: float) -> Straddle | None:
@@ -124,18 +128,22 @@ class PriceSearch(Pricing):
             self.at_price(0.0, tolerance)
             return
         try:
-            price, values, visits = self._steered(self._market, limit)
+            price, values, visits = self._steered(self._market, limit, tolerance)
         except (GainingLoopError, LostDigitsError):
             self.at_price(0.0, tolerance)
             return
         self.column_at(np.array([price]), tolerance, values, visits)
 
-    def _steered(self, market: AskMarket, limit: float) -> tuple[float, FloatArray, FloatArray]:
+    def _steered(
+        self, market: AskMarket, limit: float, tolerance: float
+    ) -> tuple[float, FloatArray, FloatArray]:
         """Return a price, values and visits, after rounds that each clear the market anew."""
         average = self.mdp.criterion.average
         rough = RoughIteration(StrategyEvaluator(self.mdp.far_sighted if average else self.mdp))
         mdp = rough.mdp
         to_totals = 1 - FAR_SIGHTED_DISCOUNT if average else 1.0
+        # A change loses little, so the loss in all goes with the square of their share.
+        few_changes = max(_FEW_CHANGES, math.sqrt(tolerance) * len(mdp.start))
         price = 0.0
         payoff = self.payoffs[0]
         values = rough.first_values(payoff)
@@ -155,7 +163,7 @@ class PriceSearch(Pricing):
             strategy, worth = Backup(repriced, backup.action).greedy()
             if rough.last:
                 changes = mdp.differs(strategy, rough.last.course.strategy).sum()
-                if changes <= _FEW_CHANGES or self.deadline.passed:
+                if changes <= few_changes or self.deadline.passed:
                     break
             payoff = mdp.payoff(priced(self.core.reward, self.core.rows, [price])[0])
             best = rough.evaluate(strategy, payoff, values, worth)
