@@ -84,11 +84,13 @@ def best_columns(table: FloatArray) -> tuple[IntArray, FloatArray]:
         choice = table.argmax(axis=1).astype(np.int32)
         return choice, table[np.arange(len(table)), choice]
     # On few columns this is far faster than argmax.
-    best, choice = table[:, 0].copy(), np.zeros(len(table), dtype=np.int16)
+    best = table[:, 0].copy()
+    choice = np.zeros(len(table), dtype=np.int8)
     for column in range(1, table.shape[1]):
-        np.maximum(choice, (table[:, column] > best) * np.int16(column), out=choice)
-        np.maximum(best, table[:, column], out=best)
-    return choice, best
+        entries = table[:, column].copy()
+        np.maximum(choice, (entries > best).view(np.int8) * np.int8(column), out=choice)
+        np.maximum(best, entries, out=best)
+    return choice.astype(np.int16), best
 
 
 def freeze(*values: Any) -> None:

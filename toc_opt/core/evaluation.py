@@ -214,7 +214,10 @@ class Evaluation:
             amounts += row_sums((weights * by_signal).reshape(core.pairs, -1))
         amounts = core.arrival @ amounts if core.fresh else amounts
         if by_query is not None:
-            amounts += row_sums(self.table.ask * by_query).take(core.mdp.state)
+            ask = self.table.ask
+            alike = by_query.shape == (1, ask.shape[1])
+            by_state = ask @ by_query[0] if alike else row_sums(ask * by_query)
+            amounts += by_state.take(core.mdp.state)
         return amounts
 
     def total(self, stream: Stream) -> float:

@@ -133,6 +133,10 @@ class Mdp:
         return np.asarray(self.belief @ self.says > 0)
 
     @cached_property
+    def _queries_of_signals(self) -> FloatArray:
+        return one_hot(self.signal_query, self.open_query.shape[1])
+
+    @cached_property
     def _halves(self) -> Halves:
         return Halves(self.moves)
 
@@ -154,9 +158,9 @@ class Mdp:
         if by_signal is not None:
             amounts = np.broadcast_to(by_signal * self.says[:, :, None], (pairs, signals, actions))
             by_signal = (self.belief @ amounts.reshape(pairs, -1)).reshape(self.shape)
-        return Payoff(
-            by_action, np.broadcast_to(by_query, (places, self.open_query.shape[1])), by_signal
-        )
+        # Written out, since NumPy is slow to broadcast along a short last axis.
+        by_query = np.repeat(by_query, self.open_query.shape[1] // by_query.shape[1], axis=1)
+        return Payoff(by_action, np.repeat(by_query, places // len(by_query), axis=0), by_signal)
 
     def ahead(self, values: FloatArray) -> FloatArray:
         """Return the discounted next value of each (pair, action)."""
@@ -185,10 +189,11 @@ class Mdp:
             checkpoint()
             if payoff.by_signal is not None:
                 cells += payoff.by_signal.reshape(-1)[slice(*span)].reshape(cells.shape)
-            cells.reshape(-1)[closed[slice(*np.searchsorted(closed, span))] - span[0]] = -np.inf
+            if len(closed):
+                cells.reshape(-1)[closed[slice(*np.searchsorted(closed, span))] - span[0]] = -np.inf
             runs.append(best_columns(cells))
         action, best = runs[0] if len(runs) == 1 else map(np.concatenate, zip(*runs, strict=True))
-        by_query = best.reshape(-1, signals) @ one_hot(self.signal_query, self.open_query.shape[1])
+        by_query = best.reshape(-1, signals) @ self._queries_of_signals
         by_query += payoff.by_query
         by_query.reshape(-1)[closed_query] = -np.inf
         return Backup(by_query, action.reshape(-1, signals))

@@ -36,9 +36,11 @@ def with_the_rest_alone(asks: FloatArray) -> FloatArray:
 def _choices(act: FloatArray) -> Sparse:
     """Return the (rules, signals, actions) weights as a matrix with a column for each action."""
     entry = np.flatnonzero(act != 0).astype(np.int32)
-    row, action = np.divmod(entry, np.int32(act.shape[2]))
+    row = entry // np.int32(act.shape[2])
+    action = entry - row * np.int32(act.shape[2])
     rows = act.shape[0] * act.shape[1]
-    first = np.append(0, np.cumsum(np.bincount(row, minlength=rows))).astype(np.int32)
+    first = np.zeros(rows + 1, dtype=np.int32)
+    np.cumsum(np.bincount(row, minlength=rows), out=first[1:])
     return sparse.csr_array((act.reshape(-1)[entry], action, first), shape=(rows, act.shape[2]))
 
 

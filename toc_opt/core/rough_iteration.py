@@ -21,8 +21,9 @@ from toc_opt.deadline import Deadline
 MANY_PLACES = 300
 """Above this size a round costs enough that it pays to start well, and to stop early."""
 
-_FORCING = 0.05
-"""The share of the Bellman residual that an evaluation may leave."""
+_FORCING = 0.01
+_FORCING_OF_SWEEPS = 0.05
+"""The share of the Bellman residual that an evaluation may leave. Each digit costs sweeps more."""
 
 LONG_SIGHT = 200
 """With more discounted steps than this, rewards that are far away matter from the first round."""
@@ -63,6 +64,7 @@ class RoughIteration:
         self.mdp = evaluator.mdp
         self.last = last
         self.spread = math.inf
+        self._earned = np.zeros(0)
 
     def first_values(self, payoff: Payoff) -> FloatArray:
         """Return the values to start from, when nothing is known."""
@@ -94,9 +96,12 @@ class RoughIteration:
         residual = self.evaluator.where_live(worth - values)
         if self.mdp.criterion.steps is not None:  # a constant residual changes no choice
             residual -= residual.mean()
-        error = _FORCING * np.abs(residual).sum() / (np.abs(earned).sum() or 1.0)
+        swept = last is not None and isinstance(last.chain, Resolvent) and last.chain.work > 0
+        forcing = _FORCING_OF_SWEEPS if swept else _FORCING
+        error = forcing * np.abs(residual).sum() / (np.abs(earned).sum() or 1.0)
         guess = self.evaluator.where_live(worth)
-        values = chain.values(earned, guess, float(np.clip(error, 2 * EXACT, _FORCING)))
+        values = chain.values(earned, guess, float(np.clip(error, 2 * EXACT, forcing)))
+        self._earned = earned
         self.last = Optimum(course, chain, values, self.mdp.backup(values, payoff))
         return self.last
 
@@ -205,7 +210,7 @@ class RoughIteration:
         *,
         polish: bool,
     ) -> Optimum:
-        """Set the `spread`, and return the optimum with the values that make it least.
+        """Set the `spread`, and return the last optimum with the values that make it least.
 
         The strategy earns at least ``start @ v`` plus its steps times its own lowest residual. If
         it is good enough but the bound is not, corrections by its chain lower the largest residual,
@@ -213,8 +218,7 @@ class RoughIteration:
         """
         mdp = self.mdp
         steps = self._steps(best.values, step_loss)
-        earned = self.evaluator.where_live(best.course.earned(payoff))
-        own = earned + mdp.criterion.discount * (best.chain.chain @ best.values) - best.values
+        own = self._earned + mdp.criterion.discount * (best.chain.chain @ best.values) - best.values
         # A negative residual counts only if every policy takes the same steps.
         least = -math.inf if mdp.criterion.steps is not None else 0.0
         floor = mdp.start @ best.values - steps * max(-own.min(), least)
