@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from itertools import pairwise, takewhile
 
@@ -102,31 +101,29 @@ class Tracer:
         return self._solution(search, None, budget)
 
     def at_budgets(self, budgets: Sequence[float]) -> list[Solution]:
-        """Solve the middle budget, then work outwards both ways, each point warm from the last."""
+        """Solve from the highest budget down. A large problem has a second thread start lowest."""
+        with one_blas_thread():
+            if len(self.core.states) < _STATES_WORTH_THREADS:
+                return self._walk(budgets[::-1])[::-1]
+            middle = len(budgets) // 2
+            with ThreadPoolExecutor(min(2, usable_cores())) as threads:
+                lower, upper = threads.map(self._walk, (budgets[:middle], budgets[middle:][::-1]))
+        return [*lower, *upper[::-1]]
 
-        def walk(search: PriceSearch, steps: Sequence[float]) -> list[Solution]:
-            points = []
-            for budget in steps:
-                if search.columns and (empty := unreached(self.problem, budget, self.deadline)):
-                    points.append(empty)
-                    continue
-                core = self._within(budget)
-                if core.criterion.steps is None and search.columns:
-                    last, search = search.last, PriceSearch(core, self.deadline)
-                    search.last = last
-                points.append(self._point(search, budget))
-            return points
-
-        middle = len(budgets) // 2
-        upward = PriceSearch(self._within(budgets[middle]), self.deadline)
-        lanes = min(2, usable_cores()) if len(self.core.states) >= _STATES_WORTH_THREADS else 1
-        with ThreadPoolExecutor(lanes) as threads, one_blas_thread():
-            centre, downward = walk(upward, [budgets[middle]]), copy(upward)
-            downward.columns = list(upward.columns)
-            below, above = threads.map(
-                walk, (downward, upward), (budgets[:middle][::-1], budgets[middle + 1 :])
-            )
-        return [*below[::-1], *centre, *above]
+    def _walk(self, budgets: Sequence[float]) -> list[Solution]:
+        """Solve each budget in turn, warm from the last."""
+        points: list[Solution] = []
+        search = None
+        for budget in budgets:
+            if points and (empty := unreached(self.problem, budget, self.deadline)):
+                points.append(empty)
+                continue
+            if search is None or self.core.criterion.steps is None:
+                last = search.last if search else None
+                search = PriceSearch(self._within(budget), self.deadline)
+                search.last = last
+            points.append(self._point(search, budget))
+        return points
 
     def corners(self) -> tuple[tuple[Solution, ...], float | None]:
         """Return the breakpoints, and how far the curve can be above straight lines between them.
