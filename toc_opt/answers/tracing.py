@@ -28,6 +28,9 @@ from toc_opt.solvers.priced.straddles import Straddle, price_of, upper_hull, use
 
 MOST_POLICY_CELLS = 400_000_000
 _STATES_WORTH_THREADS = 5000
+_LOWER_SHARE = 0.4
+"""Of the budgets, for the thread that starts lowest. Points cost most where the curve bends."""
+
 _LEAST_SECONDS = 0.3
 _FEW_POINTS = 6
 
@@ -105,7 +108,7 @@ class Tracer:
         with one_blas_thread():
             if len(self.core.states) < _STATES_WORTH_THREADS:
                 return self._walk(budgets[::-1])[::-1]
-            middle = len(budgets) // 2
+            middle = round(_LOWER_SHARE * len(budgets))
             with ThreadPoolExecutor(min(2, usable_cores())) as threads:
                 lower, upper = threads.map(self._walk, (budgets[:middle], budgets[middle:][::-1]))
         return [*lower, *upper[::-1]]
