@@ -13,6 +13,7 @@ from toc_opt.answers.fallback import on_time, unsolved
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import attempt, concluded
 from toc_opt.core.core import Core
+from toc_opt.core.optimum import PRECISION
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.overtime import SEARCH_LATENESS, OverdueError
@@ -163,7 +164,7 @@ class Tracer:
     def _find_corners(self, search: PriceSearch) -> None:
         """Split each chord that may be too far from the curve, until none is."""
         core = search.core
-        tolerance = 2 * search.tolerance_for(self.gap)
+        tolerance = max(search.tolerance_for(self.gap), PRECISION)
         top = search.at_price(0.0, tolerance / 4)
         if core.open_query[:, NOBODY].all():
             search.solve(0.0, tolerance)

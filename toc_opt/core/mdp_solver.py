@@ -97,10 +97,8 @@ class _Solver:
         best = None
         if not open_ended or len(self.mdp.start) > MANY_PLACES:
             try:
-                rough = RoughIteration(self.evaluator, last)
-                best, proved = rough.run(
-                    self.payoff, guess, self.tolerance, self.deadline, self.watch
-                )
+                rough = RoughIteration(self.evaluator, self.tolerance, last)
+                best, proved = rough.run(self.payoff, guess, self.deadline, self.watch)
                 if proved or (self.deadline.passed and not open_ended):
                     return best
             except LostDigitsError:  # a strategy that heads for the end may yet have a value
@@ -118,9 +116,10 @@ class _Solver:
         On the way to the optimum, policy iteration may pass strategies that take astronomically
         long to settle. Under a discount, even those can be evaluated.
         """
-        rough = RoughIteration(StrategyEvaluator(self.mdp.far_sighted), last and last.far_sighted)
         tolerance = max(self.tolerance / 2, _FINEST_FAR_SIGHTED_TOLERANCE)
-        far_sighted, _ = rough.run(self.payoff, guess, tolerance, self.deadline, self.watch)
+        evaluator = StrategyEvaluator(self.mdp.far_sighted)
+        rough = RoughIteration(evaluator, tolerance, last.far_sighted if last else None)
+        far_sighted, _ = rough.run(self.payoff, guess, self.deadline, self.watch)
         differences = far_sighted.values - np.median(far_sighted.values)
         bound = gain_ceiling(self.mdp, self.payoff, differences)
         try:

@@ -21,9 +21,9 @@ from toc_opt.deadline import Deadline
 MANY_PLACES = 300
 """Above this size a round costs enough that it pays to start well, and to stop early."""
 
-_FORCING = 0.01
-_FORCING_OF_SWEEPS = 0.05
-"""The share of the Bellman residual that an evaluation may leave. Each digit costs sweeps more."""
+_EXACT_FORCING = 0.01
+_ROUGH_FORCING = 0.08
+"""The share of the Bellman residual that an evaluation may leave, by the final tolerance."""
 
 LONG_SIGHT = 200
 """With more discounted steps than this, rewards that are far away matter from the first round."""
@@ -55,11 +55,16 @@ class RoughIteration:
 
     Attributes
     ----------
+    tolerance : float
+        The relative gap at which to stop.
     spread : float
         How far the last strategy may be below the bound, in its total from the start.
     """
 
-    def __init__(self, evaluator: StrategyEvaluator, last: Optimum | None = None) -> None:
+    def __init__(
+        self, evaluator: StrategyEvaluator, tolerance: float, last: Optimum | None = None
+    ) -> None:
+        self.tolerance = tolerance
         self.evaluator = evaluator
         self.mdp = evaluator.mdp
         self.last = last
@@ -96,8 +101,7 @@ class RoughIteration:
         residual = self.evaluator.where_live(worth - values)
         if self.mdp.criterion.steps is not None:  # a constant residual changes no choice
             residual -= residual.mean()
-        swept = last is not None and isinstance(last.chain, Resolvent) and last.chain.work > 0
-        forcing = _FORCING_OF_SWEEPS if swept else _FORCING
+        forcing = _ROUGH_FORCING if self.tolerance > PRECISION else _EXACT_FORCING
         error = forcing * np.abs(residual).sum() / (np.abs(earned).sum() or 1.0)
         guess = self.evaluator.where_live(worth)
         values = chain.values(earned, guess, float(np.clip(error, 2 * EXACT, forcing)))
@@ -109,7 +113,6 @@ class RoughIteration:
         self,
         payoff: Payoff,
         guess: FloatArray | None,
-        tolerance: float,
         deadline: Deadline,
         watch: Callable[[Optimum], None] | None,
     ) -> tuple[Optimum, bool]:
@@ -118,16 +121,16 @@ class RoughIteration:
         Its chain is ready for exact solves.
         """
         step_loss = StepLoss.of(self.evaluator, payoff)
-        values, strategy, worth = self._start(payoff, guess, tolerance)
+        values, strategy, worth = self._start(payoff, guess)
         lowest_spread = math.inf
         highest_total = -math.inf
         stalled_rounds = 0
         detour = _FIRST_DETOUR
         for rounds in range(1, _MOST_ROUNDS):
             best = self.evaluate(strategy, payoff, values, worth)
-            allowance = self.evaluator.allowance(best.values, tolerance)
+            allowance = self.evaluator.allowance(best.values, self.tolerance)
             total = float(best.values.mean())
-            best = self._tightened(best, payoff, step_loss, allowance, polish=tolerance > PRECISION)
+            best = self._tightened(best, payoff, step_loss, allowance)
             if watch:
                 watch(best)
             rose = total > highest_total + self.evaluator.allowance(best.values, PRECISION)
@@ -156,13 +159,13 @@ class RoughIteration:
         return values, *self.mdp.backup(values, payoff).greedy()
 
     def _start(
-        self, payoff: Payoff, guess: FloatArray | None, tolerance: float
+        self, payoff: Payoff, guess: FloatArray | None
     ) -> tuple[FloatArray, Strategy, FloatArray]:
         last = self.last
         if guess is None:
             guess = last.values if last else self.first_values(payoff)
         values, strategy, worth = self._greedy(guess, payoff)
-        if last is None or tolerance <= PRECISION:
+        if last is None or self.tolerance <= PRECISION:
             return values, strategy, worth
         for _ in range(_FIRST_CORRECTIONS):
             residual = self.evaluator.where_live(worth - values)
@@ -207,8 +210,6 @@ class RoughIteration:
         payoff: Payoff,
         step_loss: StepLoss | None,
         allowance: float,
-        *,
-        polish: bool,
     ) -> Optimum:
         """Set the `spread`, and return the last optimum with the values that make it least.
 
@@ -231,7 +232,7 @@ class RoughIteration:
         residual = self.evaluator.residual(best)
         self.spread = spread_of(best.values, residual)
         assert isinstance(best.chain, Resolvent)
-        polish = polish and (best.chain.factorised or not best.chain.work)
+        polish = self.tolerance > PRECISION and (best.chain.factorised or not best.chain.work)
         while polish and self.spread > allowance > 4 * steps * np.abs(residual).mean():
             values = best.values + best.chain.values(residual, None, _CORRECTION_TOLERANCE)
             trial = replace(best, values=values, backup=mdp.backup(values, payoff))

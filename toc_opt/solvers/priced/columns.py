@@ -24,7 +24,7 @@ SOURCE = "Bellman residuals at the prices of the constraints"
 MARGIN = 2e-11
 """How far inside a limit to aim, as a share of the amounts in play, to allow for rounding."""
 
-_SOLVING_SHARE = 0.5
+_SOLVING_SHARE = 0.7
 """The share of the gap that one solve may leave. The rest is for the distance between prices."""
 
 _SHARED_STEPS = 1e-3

@@ -139,7 +139,8 @@ class PriceSearch(Pricing):
     ) -> tuple[float, FloatArray, FloatArray]:
         """Return a price, values and visits, after rounds that each clear the market anew."""
         average = self.mdp.criterion.average
-        rough = RoughIteration(StrategyEvaluator(self.mdp.far_sighted if average else self.mdp))
+        evaluator = StrategyEvaluator(self.mdp.far_sighted if average else self.mdp)
+        rough = RoughIteration(evaluator, tolerance)
         mdp = rough.mdp
         to_totals = 1 - FAR_SIGHTED_DISCOUNT if average else 1.0
         # A change loses little, so the loss in all goes with the square of their share.
