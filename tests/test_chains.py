@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from toc_opt.chains import resolvent
+from toc_opt.chains import layout, resolvent
 from toc_opt.chains.copies import OVER, CopiedMoves, StagedChain
 from toc_opt.chains.layout import layout_of
 from toc_opt.chains.long_run import LongRun
@@ -51,15 +51,18 @@ SHAPES = {
     "cycle": chain_of([(np.arange(900) + 1) % 900], [1.0]),
     "renewals": renewals(900),
     "layers": layers(900),
-    "drifting grid": lattice(45, 2, 0.9),
-    "diffusing grid": lattice(45, 2, 0.5),
+    "drifting grid": lattice(34, 2, 0.9),
+    "diffusing grid": lattice(34, 2, 0.5),
     "cube": lattice(11, 3, 0.4),
 }
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("discount", [0.9, 0.999999])
-def test_solves_agree_with_dense_ones_in_any_numbering(shape, discount):
+@pytest.mark.parametrize("sweeping", [False, True])
+def test_solves_agree_with_dense_ones_in_any_numbering(shape, discount, sweeping, monkeypatch):
+    if sweeping:  # as a large chain would, whose factors cost far more
+        monkeypatch.setattr(layout, "_WORK_PER_POINT", 1e6)
     chain = shuffled(SHAPES[shape])
     right = np.random.default_rng(1).random(chain.shape[0])
     inverse = np.linalg.inv(np.eye(len(right)) - discount * chain.toarray())
@@ -70,8 +73,8 @@ def test_solves_agree_with_dense_ones_in_any_numbering(shape, discount):
 
 @pytest.mark.parametrize("shape", ["line", "cycle", "renewals"])
 def test_a_line_is_found_in_any_numbering(shape):
-    layout = layout_of(shuffled(SHAPES[shape]))
-    assert (layout.width <= 2, layout.hubs) == (True, int(shape == "renewals"))
+    found = layout_of(shuffled(SHAPES[shape]))
+    assert (found.width <= 2, found.hubs) == (True, int(shape == "renewals"))
 
 
 def test_a_cube_is_known_to_fill_in_far_more_than_a_grid():
@@ -86,11 +89,11 @@ def test_sweeps_follow_a_chain_without_cycles_in_any_numbering():
 
 
 def test_factors_serve_a_chain_that_differs_in_a_few_rows(monkeypatch):
-    chain = lattice(60, 2, 0.5)
-    right = np.random.default_rng(0).random(3600)
+    chain = lattice(100, 2, 0.5)
+    right = np.random.default_rng(0).random(10_000)
     first = Resolvent(chain, 0.99999)
     first.values(right)
-    changed = sparse.vstack([lattice(60, 2, 0.9)[:3], chain[3:]], format="csr")
+    changed = sparse.vstack([lattice(100, 2, 0.9)[:3], chain[3:]], format="csr")
     monkeypatch.delattr(resolvent, "factors_for")
     values = Resolvent(changed, 0.99999, like=first).values(right)
     assert values - 0.99999 * (changed @ values) == pytest.approx(right, abs=1e-8)

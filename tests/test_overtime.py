@@ -81,6 +81,7 @@ def test_with_no_time_for_a_check_only_one_made_on_the_way_is_returned(stall, mo
     with monkeypatch.context() as patch:
         patch.setattr(fallback, "_QUICK_CHECK_SECONDS", 0)
         patch.setattr(fallback, "_SEARCH_PER_URGENT_CHECK", 0)
+        patch.setattr(fallback, "_BRIEF_SOLVE_SECONDS", 0)
         stall(6, clock, lateness=1.0)
         assert toc_opt.solve(problem, clock=clock).status == "feasible"
     nothing = toc_opt.solve(replace(problem), clock=clock)
@@ -90,7 +91,7 @@ def test_with_no_time_for_a_check_only_one_made_on_the_way_is_returned(stall, mo
 def test_checks_on_the_way_do_not_change_the_answer(monkeypatch):
     problem = synthetic.maintenance(5000)
     plain = toc_opt.solve(replace(problem))
-    for name in ("_QUICK_CHECK_SECONDS", "_SEARCH_PER_URGENT_CHECK", "_SEARCH_PER_CHECK"):
+    for name in ("_QUICK_CHECK_SECONDS", "_BRIEF_SOLVE_SECONDS", "_SEARCH_PER_URGENT_CHECK"):
         monkeypatch.setattr(fallback, name, 0)
     checked_often = toc_opt.solve(replace(problem))
     assert (checked_often.policy.asks == plain.policy.asks).all()

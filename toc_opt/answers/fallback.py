@@ -9,7 +9,7 @@ from dataclasses import replace
 from toc_opt.answers.solution import Solution, checked
 from toc_opt.core.dynamics import MOST_CELLS
 from toc_opt.deadline import Deadline
-from toc_opt.overtime import CHECK_LATENESS, OverdueError, enforced
+from toc_opt.overtime import CHECK_LATENESS, SEARCH_LATENESS, OverdueError, enforced
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.interface import Answer, Candidate
@@ -29,6 +29,9 @@ _SEARCH_PER_CHECK = 10
 
 _SEARCH_PER_URGENT_CHECK = 3
 """The same for the first check, and for the last that a time limit leaves room for."""
+
+_BRIEF_SOLVE_SECONDS = 4.0
+"""A solve that ends within this is seldom interrupted, and would be much slowed by a check."""
 
 
 def _copies(problem: Problem) -> float:
@@ -88,6 +91,13 @@ class Fallback:
         self._check_seconds = _CHECK_SECONDS_PER_ENTRY * entries
         self._last_check = time.perf_counter()
 
+    @property
+    def search_lateness(self) -> float:
+        """How late the search may be. Where a check is slow, that needs nearly all of the delay."""
+        return (
+            SEARCH_LATENESS if self._check_seconds <= _QUICK_CHECK_SECONDS else SEARCH_LATENESS / 4
+        )
+
     def keep(self, make: Callable[[], Candidate]) -> None:
         """Take the latest candidate, and check it now if there would be no time to later."""
         self._unchecked = make
@@ -98,7 +108,7 @@ class Fallback:
         short_wait = _SEARCH_PER_URGENT_CHECK * self._check_seconds
         remaining = self.deadline.remaining
         if self._best is None:
-            due = since_last > short_wait or remaining < usual_wait
+            due = since_last > max(short_wait, _BRIEF_SOLVE_SECONDS) or remaining < usual_wait
         else:
             due = since_last > usual_wait or remaining < short_wait < since_last
         if due:

@@ -11,7 +11,7 @@ from toc_opt.answers.solution import Solution, checked, remembers
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
-from toc_opt.overtime import SEARCH_LATENESS, OverdueError
+from toc_opt.overtime import OverdueError
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.problems.rules import checked_number
 from toc_opt.reductions.centring import centred
@@ -142,7 +142,7 @@ def _solved(
         keep=fallback.keep,
     )
     fallback.backend = automatic(task) if backend == "auto" else backend
-    with on_time(problem, deadline, SEARCH_LATENESS):
+    with on_time(problem, deadline, fallback.search_lateness):
         name, answer, given_up = answered(backend, task)
     answer = replace(answer, bound=shifted(answer.bound), claimed=shifted(answer.claimed))
     with on_time(problem, deadline):

@@ -42,6 +42,11 @@ _DENSE_SHARE = 1 / 15
 _SOLVES_PER_FACTORISATION = 25
 """A sparse factorisation takes about as long as this many solves with it."""
 
+_LEAST_ITERATING_WORK = 6e6
+"""What even a quick solve by sweeps takes, with the choice of their order."""
+
+_SOLVES_WHEN_GUARDED = 5
+
 _FEW_CHANGES = 0.005
 """Older factors are worth trying if no more than this share of the rows have changed since."""
 
@@ -236,7 +241,8 @@ class Resolvent:
         """Return the iteration to try before factorising, if any is worth it."""
         layout = self._layout()
         known = self._known
-        if layout.narrow:
+        solves = _SOLVES_WHEN_GUARDED if self._guarded else 1
+        if layout.narrow or layout.factor_work <= solves * _LEAST_ITERATING_WORK:
             return None
         if known.factors is None:
             flow = flow_order(self.chain, self.discount, rank, like=known.flow)

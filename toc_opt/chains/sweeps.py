@@ -32,6 +32,9 @@ Fewer would leave its bookkeeping to dominate, and more would give it too few ch
 _WORK_PER_POINT = 3
 """A sweep divides once at each point, which costs as much as three entries."""
 
+_BOOKKEEPING_PER_POINT = 20
+"""What GMRES spends on each step, to keep its vectors orthogonal."""
+
 _WORTH_SORTING = 1.2
 """An order by components suits only this chain, so it must reach this much further to be taken."""
 
@@ -127,7 +130,9 @@ class GaussSeidel:
         self.order: IntArray | None = flow.points
         self._system = system_of(renumbered(chain, flow.points), discount)
         self._sweeps = int(np.clip(_REACH_PER_STEP / flow.reach, _FEWEST_SWEEPS, _MOST_SWEEPS))
-        self.work: float = self._sweeps * (self._system.nnz + _WORK_PER_POINT * chain.shape[0])
+        size = chain.shape[0]
+        sweep_work = self._system.nnz + _WORK_PER_POINT * size
+        self.work: float = self._sweeps * sweep_work + _BOOKKEEPING_PER_POINT * size
 
     @cached_property
     def _transpose(self) -> Sparse:
