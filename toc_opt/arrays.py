@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from toc_opt.overtime import checkpoint
+
 FloatArray: TypeAlias = NDArray[np.float64]
 IntArray: TypeAlias = NDArray[np.signedinteger[Any]]
 BoolArray: TypeAlias = NDArray[np.bool_]
@@ -15,32 +17,38 @@ Sparse: TypeAlias = Any
 
 def csr(data: Any, rows: Any, columns: Any, shape: tuple[int, int]) -> Sparse:
     """Return a matrix from broadcastable triplets, adding those that share a cell."""
+    checkpoint()
     data, rows, columns = (part.reshape(-1) for part in np.broadcast_arrays(data, rows, columns))
     index = np.int32 if max(*shape, len(data)) < 2**31 else np.int64
     cells = rows.astype(index, copy=False), columns.astype(index, copy=False)
     matrix = sparse.csr_array((data.astype(float, copy=False), cells), shape=shape)
+    checkpoint()
     matrix.eliminate_zeros()
     return matrix
 
 
 def entry_rows(matrix: Sparse) -> IntArray:
     """Return the row of each stored entry."""
+    checkpoint()
     return np.repeat(np.arange(matrix.shape[0], dtype=matrix.indptr.dtype), np.diff(matrix.indptr))
 
 
 def row_sums(matrix: Sparse) -> FloatArray:
     """Return the sum of each row of a sparse matrix or two-dimensional array."""
+    checkpoint()
     return np.asarray(matrix @ np.ones(matrix.shape[1]))
 
 
 def scale_rows(matrix: Sparse, factors: FloatArray) -> Sparse:
     """Return the matrix with each row multiplied by its factor."""
+    checkpoint()
     data = np.repeat(factors, np.diff(matrix.indptr)) * matrix.data
     return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def ratio(top: Any, bottom: Any, otherwise: Any = 0.0) -> FloatArray:
     """Return ``top / bottom``, and `otherwise` where the denominator is not positive."""
+    checkpoint()
     result = np.empty(np.broadcast_shapes(np.shape(top), np.shape(bottom)))
     result[...] = otherwise
     np.divide(top, bottom, out=result, where=np.asarray(bottom) > 0)
@@ -54,6 +62,7 @@ def normalised(weights: Any, otherwise: Any = 0.0) -> FloatArray:
 
 def one_hot(choice: IntArray, size: int) -> FloatArray:
     """Return the distributions that put all their weight on the given positions; -1 gives zeros."""
+    checkpoint()
     return (
         np.eye(size + 1, size).take(choice, axis=0)
         if size < 100
@@ -63,6 +72,7 @@ def one_hot(choice: IntArray, size: int) -> FloatArray:
 
 def ranges(first: IntArray, counts: IntArray) -> IntArray:
     """Return the concatenation of ``range(f, f + c)`` for each first and count."""
+    checkpoint()
     ends = np.cumsum(counts)
     return np.asarray(np.arange(counts.sum()) + np.repeat(first - ends + counts, counts))
 
@@ -80,6 +90,7 @@ def typical(values: FloatArray) -> float:
 
 def best_columns(table: FloatArray) -> tuple[IntArray, FloatArray]:
     """Return the column of each row's largest entry, and that entry."""
+    checkpoint()
     if table.shape[1] > 8 or len(table) < 300:
         choice = table.argmax(axis=1).astype(np.int32)
         return choice, table[np.arange(len(table)), choice]

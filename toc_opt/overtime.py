@@ -1,8 +1,8 @@
 """Abandoning work that runs on past its deadline.
 
 A search polls its `Deadline` between steps, and then finishes what it has. On a large problem one
-step can take longer than we promise to stop in. So the numerical routines call `checkpoint` as they
-go, and within `enforced` it raises once the deadline is well past.
+step can take longer than we promise to stop in. So the operations on large arrays call `checkpoint`,
+and within `enforced` it raises once the deadline is well past.
 """
 
 import atexit
@@ -11,9 +11,10 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from toc_opt.deadline import Deadline
+if TYPE_CHECKING:
+    from toc_opt.deadline import Deadline
 
 Made = TypeVar("Made")
 
@@ -25,7 +26,7 @@ CHECK_LATENESS = 0.75
 
 _POLL_SECONDS = 0.02
 
-_enforced: ContextVar[tuple[tuple[Deadline, float], ...]] = ContextVar("enforced", default=())
+_enforced: ContextVar[tuple[tuple["Deadline", float], ...]] = ContextVar("enforced", default=())
 
 
 class OverdueError(Exception):
@@ -33,7 +34,7 @@ class OverdueError(Exception):
 
 
 @contextmanager
-def enforced(deadline: Deadline, lateness: float = CHECK_LATENESS) -> Iterator[None]:
+def enforced(deadline: "Deadline", lateness: float = CHECK_LATENESS) -> Iterator[None]:
     """Make `checkpoint` raise in this thread, once `Deadline.lateness` is above a level."""
     token = _enforced.set((*_enforced.get(), (deadline, lateness)))
     try:

@@ -54,6 +54,7 @@ def components(edges: Sparse, connection: str = "strong") -> IntArray:
 
     links = _links(edges).copy()
     links.sum_duplicates()  # SciPy's search for strong components never ends on a repeated link
+    checkpoint()
     return np.asarray(connected_components(links, connection=connection)[1])
 
 

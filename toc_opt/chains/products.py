@@ -105,4 +105,6 @@ def renumbered(chain: Sparse, order: IntArray) -> Sparse:
 def system_of(chain: Sparse, discount: float) -> Sparse:
     """Return ``I - discount * chain``, with no repeated entries."""
     checkpoint()
-    return sparse.eye_array(chain.shape[0], format="csr") - discount * chain
+    system = sparse.eye_array(chain.shape[0], format="csr") - discount * chain
+    checkpoint()
+    return system

@@ -136,6 +136,7 @@ class Dynamics:
         entry = np.flatnonzero(self.says != 0)
         pair, signal = np.divmod(entry.astype(np.int32), np.int32(signals))
         first = np.append(0, np.cumsum(np.bincount(pair, minlength=self.pairs))).astype(np.int32)
+        checkpoint()
         cell = (self.pair_state[pair] * signals + signal).astype(np.int32)
         parts = self.says.reshape(-1)[entry], cell, first
         return sparse.csr_array(parts, shape=(self.pairs, states * signals))

@@ -80,6 +80,7 @@ class PolicyTable:
         spreading = np.repeat(dynamics.queries.membership.T, self.act.shape[2], axis=1)
         joint = (self.ask @ spreading).reshape(self.act.shape)
         joint *= self.act
+        checkpoint()
         return np.asarray(joint)
 
 
@@ -206,7 +207,6 @@ class Evaluation:
 
     def earned(self, stream: Stream) -> FloatArray:
         """Return the expected amount of one step from each landing."""
-        checkpoint()
         core, (by_action, by_query, by_signal) = self.core, stream.parts
         amounts = np.zeros(core.pairs) if by_action is None else row_sums(self.acting * by_action)
         if by_signal is not None:

@@ -120,7 +120,6 @@ class Mdp:
         entry = entry_rows(told)
         cell = entry_rows(self.belief)[entry] * np.int64(signals) + told.indices
         weight, pair = self.belief.data[entry] * told.data, self.belief.indices[entry]
-        checkpoint()
         return csr(weight, cell, pair, (places * signals, len(self.says)))
 
     @cached_property

@@ -44,7 +44,10 @@ def common_draw(rows: Sparse, group: IntArray, groups: int) -> FloatArray | None
 def _arrivals(core: Core) -> Sparse:
     """Return every way of arriving at pairs: the start, and each move that can be made."""
     rows = np.flatnonzero(core.open_move & core.live[:, None])
-    return sparse.vstack([core.initial[None, :], core.transition[rows]], format="csr")
+    checkpoint()
+    return sparse.vstack(
+        [sparse.csr_array(core.initial[None, :]), core.transition[rows]], format="csr"
+    )
 
 
 def made_fresh(core: Core) -> Core:

@@ -13,6 +13,7 @@ from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.rough_iteration import LONG_SIGHT, MANY_PLACES
 from toc_opt.errors import NoValueError
+from toc_opt.overtime import checkpoint
 
 _PLAN_TOLERANCE = 1e-3
 _PULLS = (0.99, 0.7, 0.9)
@@ -26,6 +27,7 @@ def as_if_fresh(core: Core) -> Core:
     weights = core.usual_belief * (core.live | (core.by_state @ core.live == 0)[core.pair_state])
     draw = weights / (core.by_state @ weights)[core.pair_state]
     initial = (core.by_state @ core.initial)[core.pair_state] * draw
+    checkpoint()
     return replace(
         core,
         draw=draw,

@@ -7,7 +7,6 @@ import numpy as np
 from toc_opt.arrays import FloatArray, best_columns
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.strategies import Payoff
-from toc_opt.overtime import checkpoint
 
 _NO_GAIN = 1e-14
 """An ask that gains less than this share of the value gains only rounding."""
@@ -39,14 +38,12 @@ class AskMarket:
         if use.by_action is not None or use.by_signal is not None:
             return None
         least = -best_columns(np.where(mdp.open_query, -use.by_query, -np.inf))[1]
-        checkpoint()
         most = best_columns(np.where(mdp.open_query, use.by_query, -np.inf))[1]
         dear = use.by_query > least[:, None]
         return cls(least, most - least, np.where(dear, 0.0, -np.inf), np.where(dear, -np.inf, 0.0))
 
     def bids(self, worth: FloatArray, price: float) -> FloatArray:
         """Return the highest price at which each place asks, given its queries' worth at one."""
-        checkpoint()
         dear = best_columns(worth + self.only_dear)[1]
         cheap = best_columns(worth + self.only_cheap)[1]
         bids = price + (dear - cheap) / np.where(self.step > 0, self.step, 1.0)
