@@ -1,8 +1,8 @@
 """Abandoning work that runs on past its deadline.
 
 A search polls its `Deadline` between steps, and then finishes what it has. On a large problem one
-step can take longer than we promise to stop in. So the operations on large arrays call `checkpoint`,
-and within `enforced` it raises once the deadline is well past.
+step can take longer than we promise to stop in. So the operations on large arrays call
+`checkpoint`, and within `enforced` it raises once the deadline is well past.
 """
 
 import atexit

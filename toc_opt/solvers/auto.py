@@ -155,11 +155,8 @@ def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answe
         and core.open_query[:, NOBODY].all()
     ):
         silent = core.open_query & (np.arange(len(core.queries)) == NOBODY)
-        alone = replace(
-            relaxed,
-            core=replace(relaxed.core, open_query=silent),
-            settings=Settings(settings.deadline.part(0.5)),
-        )
+        alone = relaxed.restricted(replace(relaxed.core, open_query=silent))
+        alone = replace(alone, settings=Settings(settings.deadline.part(0.5)))
         answer, best = finished(
             task, answer, replace(table.run(automatic(alone), alone), bound=None)
         )

@@ -126,5 +126,5 @@ def _without_idle_loops(
             return
         closed = closed | idle
         outside = Constraint("closed", "", Stream(by_query=closed[:, None].astype(float)), 0.0)
-        answer = solve(replace(task, core=core.constrained([*core.constraints, outside])))
+        answer = solve(task.restricted(core.constrained([*core.constraints, outside])))
         best.offer(answer.table)

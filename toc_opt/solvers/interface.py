@@ -1,7 +1,7 @@
 """What backends are given and what they return."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from toc_opt.arrays import FloatArray
@@ -51,6 +51,10 @@ class Task:
     start: PolicyTable | None = None
     wants_bound: bool = True
     keep: Keep | None = None
+
+    def restricted(self, core: Core) -> "Task":
+        """Return the task over a core with fewer policies, whose bounds are not this one's."""
+        return replace(self, core=core, keep=None)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
