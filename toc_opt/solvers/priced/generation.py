@@ -67,7 +67,7 @@ class ColumnGeneration:
     def _unconstrained(self, tolerance: float) -> Outcome:
         """Return the one column there is, solved again exactly if its gap is too wide."""
         pricing = self.pricing
-        only = Mixture(pricing.columns[:1], np.ones(1))
+        only = Mixture(pricing.columns[-1:], np.ones(1))
         too_wide = self._gap(only, pricing.bound(self.limits)) > tolerance > PRECISION
         if too_wide and not pricing.deadline.passed:
             only = Mixture([pricing.column_at(self.limits, PRECISION)], np.ones(1))
@@ -76,7 +76,7 @@ class ColumnGeneration:
     def solve(self, tolerance: float) -> Outcome:
         """Return the outcome once the relative gap is within `tolerance`, or nothing more helps."""
         pricing, deadline, tries = self.pricing, self.pricing.deadline, 0
-        if not pricing.columns:
+        if all(column.loop for column in pricing.columns):
             first = _FIRST_TOLERANCE if len(self.limits) else pricing.tolerance_for(tolerance)
             pricing.column_at(0 * self.limits, first if tolerance > PRECISION else PRECISION)
         if not len(self.limits):
