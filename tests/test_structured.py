@@ -200,3 +200,11 @@ def test_local_does_as_well_as_a_policy_that_ignores_persistence(family):
     cautious = toc_opt.solve(FAMILIES[family](700), budget=0)
     found = toc_opt.solve(persistent, backend="local", options={"starts": 1})
     assert found.value >= toc_opt.evaluate(persistent, cautious.policy).value
+
+
+@pytest.mark.parametrize("step_cost", [0, 1e-3])
+def test_a_share_of_asks_on_the_way_to_a_prize_has_the_optimum_of_the_lp(step_cost):
+    walk = synthetic.grid(900, discount=1)
+    prize = 100 * walk.ending.toarray().reshape(walk.reward.shape)
+    problem = toc_opt.with_rules(replace(walk, reward=prize - step_cost), max_asks=None, budget=0.2)
+    assert_proves(toc_opt.solve(problem), lp_optimum(problem))

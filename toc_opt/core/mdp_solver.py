@@ -17,7 +17,7 @@ from toc_opt.core.ceilings import gain_ceiling
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.optimum import PRECISION, Optimum, StrategyEvaluator
 from toc_opt.core.policy_iteration import PolicyIteration
-from toc_opt.core.rough_iteration import MANY_PLACES, RoughIteration
+from toc_opt.core.rough_iteration import RoughIteration, suits_rough_iteration
 from toc_opt.core.shortest_paths import path_values
 from toc_opt.core.strategies import Payoff
 from toc_opt.core.streams import Stream
@@ -95,7 +95,7 @@ class _Solver:
         """Return the optimum of the discounted total, or of the total until the end."""
         open_ended = self.mdp.criterion.open_ended
         best = None
-        if not open_ended or len(self.mdp.start) > MANY_PLACES:
+        if suits_rough_iteration(self.evaluator, self.payoff):
             try:
                 rough = RoughIteration(self.evaluator, self.tolerance, last)
                 best, proved = rough.run(self.payoff, guess, self.deadline, self.watch)

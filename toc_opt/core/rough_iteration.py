@@ -50,6 +50,17 @@ _CORRECTION_TOLERANCE = 0.3
 """A correction by the last strategy's chain only has to point the right way."""
 
 
+def suits_rough_iteration(evaluator: StrategyEvaluator, payoff: Payoff) -> bool:
+    """Return whether rough values can be trusted to steer.
+
+    Where episodes can be endless and some step is free, their errors would break ties in favour of
+    strategies that all but never end.
+    """
+    if not evaluator.mdp.criterion.open_ended:
+        return True
+    return len(evaluator.mdp.start) > MANY_PLACES and StepLoss.of(evaluator, payoff) is not None
+
+
 class RoughIteration:
     """Improves on the `last` optimum of an MDP, under rewards that may change between steps.
 
@@ -146,7 +157,7 @@ class RoughIteration:
             else:
                 values, strategy, worth = self._looked_ahead(best, payoff)
         best = bounded(self.evaluator, best, step_loss)
-        proved = self.spread <= allowance and best.bound < math.inf
+        proved = self.spread <= allowance
         # What a strategy that is all but optimal loses in all limits its steps, with no solve.
         steps = 1 + step_loss.steps(best.values) if proved and step_loss else None
         self.evaluator.guard(best, steps)
@@ -198,11 +209,11 @@ class RoughIteration:
         return self._greedy(np.maximum(best.values, rushing.values), payoff)
 
     def _steps(self, values: FloatArray, step_loss: StepLoss | None) -> float:
-        """Return the most steps from the start, or a guess at them where they have no limit."""
+        """Return the most steps from the start that matter."""
         criterion = self.mdp.criterion
         if step_loss is not None:
             return float(self.mdp.start @ step_loss.steps(values))
-        return len(values) if criterion.open_ended else criterion.steps or criterion.most_steps
+        return criterion.steps or criterion.most_steps
 
     def _tightened(
         self,

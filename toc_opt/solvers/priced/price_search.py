@@ -14,7 +14,7 @@ from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import FAR_SIGHTED_DISCOUNT
 from toc_opt.core.optimum import PRECISION, GainingLoopError, StrategyEvaluator
-from toc_opt.core.rough_iteration import MANY_PLACES, RoughIteration
+from toc_opt.core.rough_iteration import MANY_PLACES, RoughIteration, suits_rough_iteration
 from toc_opt.core.strategies import Backup
 from toc_opt.core.streams import priced
 from toc_opt.errors import LostDigitsError
@@ -124,7 +124,11 @@ class PriceSearch(Pricing):
 
     def _first(self, limit: float, tolerance: float) -> None:
         """Add the first column, at a price that rough rounds have steered towards the limit."""
-        if len(self.mdp.start) < _STATES_WORTH_STEERING or self.mdp.stages or self._market is None:
+        worth_steering = len(self.mdp.start) >= _STATES_WORTH_STEERING and not self.mdp.stages
+        can_steer = worth_steering and suits_rough_iteration(
+            StrategyEvaluator(self.mdp), self.payoffs[0]
+        )
+        if not can_steer or self._market is None:
             self.at_price(0.0, tolerance)
             return
         try:
