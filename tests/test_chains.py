@@ -84,7 +84,7 @@ def test_a_cube_is_known_to_fill_in_far_more_than_a_grid():
 
 def test_sweeps_follow_a_chain_without_cycles_in_any_numbering():
     chain = shuffled(layers(900))
-    order = flow_order(chain, 0.999, rank=None).points
+    order = flow_order(chain, 0.999, ranks=[]).points
     assert sparse.triu(chain[order][:, order], k=1).nnz == 0
 
 

@@ -8,7 +8,7 @@ from scipy import sparse
 from toc_opt.arrays import FloatArray, IntArray, Sparse, scale_rows
 from toc_opt.chains.elimination import MOST_ELIMINATED_POINTS, Elimination
 from toc_opt.chains.graph import busiest_points, closed_classes
-from toc_opt.chains.resolvent import EXACT, Resolvent
+from toc_opt.chains.resolvent import EXACT, Ranks, Resolvent
 from toc_opt.errors import LostDigitsError
 
 _FAR_SIGHTED_DISCOUNT = 1 - 1e-9
@@ -33,6 +33,8 @@ class LongRun:
         That of a similar chain, whose findings are reused.
     shares : ndarray of shape (points,), optional
         A guess at the long-run shares of steps. It only saves time.
+    ranks : callable, optional
+        As for `Resolvent`.
 
     Attributes
     ----------
@@ -48,8 +50,10 @@ class LongRun:
         *,
         like: "LongRun | Resolvent | None" = None,
         shares: FloatArray | None = None,
+        ranks: Ranks = list,
     ) -> None:
         self.chain = chain
+        self._ranks = ranks
         self.size = int(chain.shape[0])
         self._classes = closed_classes(chain)
         self.recurrent = self._classes >= 0
@@ -71,7 +75,9 @@ class LongRun:
                 return
             visits = self.stationary
         except LostDigitsError:
-            self._cut = far_sighted = Resolvent(self.chain, _FAR_SIGHTED_DISCOUNT)
+            self._cut = far_sighted = Resolvent(
+                self.chain, _FAR_SIGHTED_DISCOUNT, ranks=self._ranks
+            )
             visits = far_sighted.visits(everywhere, tolerance=_RANKING_TOLERANCE)
         with suppress(LostDigitsError):
             self._anchor_at(self._busiest(visits))
@@ -97,7 +103,11 @@ class LongRun:
         cut.eliminate_zeros()
         leak = self.chain @ anchored
         similar = self._cut if isinstance(self._cut, Resolvent) else None
-        solver = Elimination(cut, leak) if exactly else Resolvent(cut, 1.0, like=similar, leak=leak)
+        solver: Resolvent | Elimination
+        if exactly:
+            solver = Elimination(cut, leak)
+        else:
+            solver = Resolvent(cut, 1.0, like=similar, leak=leak, ranks=self._ranks)
         cycle = solver.visits(anchored) * self.recurrent
         self._cut = solver
         self._anchors = anchors

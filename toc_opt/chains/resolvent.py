@@ -17,17 +17,21 @@ The last two are told apart by trying: sweeps go on until they have done as much
 as its factors are estimated to take.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, Sparse, entry_rows, row_sums, typical
+from toc_opt.arrays import FloatArray, IntArray, Sparse, entry_rows, row_sums, typical
 from toc_opt.chains.factorisations import Factors, dense_factors, factors_for
 from toc_opt.chains.iterations import Accelerated, Equations, OlderFactors, iterate_plainly
 from toc_opt.chains.layout import Layout, layout_of
 from toc_opt.chains.sweeps import FlowOrder, GaussSeidel, flow_order
 from toc_opt.errors import MOST_STEPS, LostDigitsError
 from toc_opt.overtime import checkpoint
+
+Ranks: TypeAlias = Callable[[], list[IntArray]]
 
 EXACT = 1e-13
 """The relative residual of a solve that counts as exact."""
@@ -99,8 +103,8 @@ class Resolvent:
         One for a chain of the same kind and size, whose findings are reused.
     leak : ndarray, optional
         Passed to `guard`.
-    rank : ndarray, optional
-        Numbers that may rise or fall along the flow, such as rewards. They only save time.
+    ranks : callable, optional
+        Gives any numberings of the points that may follow the flow. They only save time.
 
     Attributes
     ----------
@@ -115,13 +119,13 @@ class Resolvent:
         *,
         like: "Resolvent | None" = None,
         leak: FloatArray | None = None,
-        rank: FloatArray | None = None,
+        ranks: Ranks = list,
     ) -> None:
         self.chain = chain
         self.discount = discount
         self.size: int = chain.shape[0]
         self.visit_error = EXACT
-        self._rank = rank
+        self._ranks = ranks
         self._known: _Findings = like._known if like and like.size == self.size else _Findings()
         if like and like.size == self.size and like._iteration and not like.factorised:
             self._known = replace(self._known, savings=like._iteration.unspent)
@@ -222,8 +226,7 @@ class Resolvent:
                 return True
             self._known = replace(self._known, mixes_slowly=True)
         if self._iteration is None:
-            is_values = not equations.transposed and self._rank is None
-            self._iteration = self._accelerated(point if is_values else self._rank)
+            self._iteration = self._accelerated([] if equations.transposed else [point])
         return self._iteration is not None and self._iteration.improve(equations, point)
 
     def _closed(self) -> bool:
@@ -237,15 +240,15 @@ class Resolvent:
         self._known = replace(self._known, layout=layout)
         return layout
 
-    def _accelerated(self, rank: FloatArray | None) -> Accelerated | None:
-        """Return the iteration to try before factorising, if any is worth it."""
+    def _accelerated(self, values: list[FloatArray]) -> Accelerated | None:
+        """Return the iteration to try before factorising, if any. Values may show the flow."""
         layout = self._layout()
         known = self._known
         solves = _SOLVES_WHEN_GUARDED if self._guarded else 1
         if layout.narrow or layout.factor_work <= solves * _LEAST_ITERATING_WORK:
             return None
         if known.factors is None:
-            flow = flow_order(self.chain, self.discount, rank, like=known.flow)
+            flow = flow_order(self.chain, self.discount, [*values, *self._ranks()], like=known.flow)
             self._known = replace(known, flow=flow)
             allowance = layout.factor_work + min(known.savings, _MOST_SAVINGS * layout.factor_work)
             return Accelerated(GaussSeidel(self.chain, self.discount, flow), allowance)

@@ -5,7 +5,7 @@ before it, one sweep is exact. So the sweeps that a solve takes grow with the nu
 against the order on a typical path, and not with the length of the path.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -61,7 +61,10 @@ class FlowOrder:
 
 
 def flow_order(
-    chain: Sparse, discount: float, rank: FloatArray | None, like: FlowOrder | None = None
+    chain: Sparse,
+    discount: float,
+    ranks: Sequence[FloatArray | IntArray],
+    like: FlowOrder | None = None,
 ) -> FlowOrder:
     """Return the order, among a few that often suit, in which trial sweeps reach furthest.
 
@@ -69,7 +72,7 @@ def flow_order(
 
     Parameters
     ----------
-    rank : ndarray of shape (points,), optional
+    ranks : sequence of ndarray of shape (points,)
         Numbers that may rise or fall along the flow, such as values.
     like : FlowOrder, optional
         That of a similar chain. It is kept, except now and then.
@@ -91,22 +94,26 @@ def flow_order(
         mean = np.exp(np.log(np.maximum(covered, 1)).mean())
         return FlowOrder(points, float(mean) / _TRIAL_SWEEPS, uses)
 
-    orders = [tried(points) for points in _candidates(chain, rank)]
-    orders += [tried(order.points[::-1]) for order in orders]
-    best = max(orders, key=lambda order: order.reach)
+    def either_way(points: IntArray) -> FlowOrder:
+        return max(tried(points), tried(points[::-1]), key=_reach)
+
+    best = max(map(either_way, _candidates(chain, ranks)), key=_reach)
     # SciPy numbers each strong component after those that it leads to.
     by_component = tried(best.points[np.argsort(components(chain)[best.points], kind="stable")])
     return by_component if by_component.reach > _WORTH_SORTING * best.reach else best
 
 
-def _candidates(chain: Sparse, rank: FloatArray | None) -> Iterator[IntArray]:
-    """Yield the points as numbered, by rank, and by their distance from where the flow collects."""
+def _reach(order: FlowOrder) -> float:
+    return order.reach
+
+
+def _candidates(chain: Sparse, ranks: Sequence[FloatArray | IntArray]) -> Iterator[IntArray]:
+    """Yield the points as numbered, by each rank, and by distance from where the flow collects."""
     from scipy.sparse.csgraph import breadth_first_order
 
     size = chain.shape[0]
     yield np.arange(size)
-    if rank is not None:
-        yield np.argsort(rank)
+    yield from map(np.argsort, ranks)
     kept = row_sums(chain)
     leaks_somewhere = kept.min() < 0.99 * kept.mean()
     sink = kept.argmin() if leaks_somewhere else busiest_points(chain, np.ones(size)).argmax()

@@ -10,7 +10,7 @@ import numpy as np
 from toc_opt.arrays import FloatArray, Sparse
 from toc_opt.chains.copies import StagedChain
 from toc_opt.chains.long_run import LongRun
-from toc_opt.chains.resolvent import Resolvent
+from toc_opt.chains.resolvent import Ranks, Resolvent
 
 Chain: TypeAlias = Resolvent | LongRun | StagedChain
 """A policy's Markov chain, which gives `values` and `visits` under a criterion."""
@@ -67,18 +67,21 @@ class Criterion:
         ending: Callable[[], FloatArray],
         *,
         like: Chain | None = None,
-        rank: FloatArray | None = None,
+        ranks: Ranks = list,
         visits: FloatArray | None = None,
     ) -> Resolvent | LongRun:
         """Return the solver for a chain, given a way to get each row's chance of ending.
 
-        The rest only save time: a chain `like` it, numbers that `rank` its points along its flow,
+        The rest only save time: a chain `like` it, `ranks` of its points along its flow,
         and a guess at its `visits`.
         """
         if self.average:
             return LongRun(
-                moves, like=None if isinstance(like, StagedChain) else like, shares=visits
+                moves,
+                like=None if isinstance(like, StagedChain) else like,
+                shares=visits,
+                ranks=ranks,
             )
         leak = ending() if self.may_lose_digits else None
         similar = like if isinstance(like, Resolvent) else None
-        return Resolvent(moves, self.discount, like=similar, leak=leak, rank=rank)
+        return Resolvent(moves, self.discount, like=similar, leak=leak, ranks=ranks)

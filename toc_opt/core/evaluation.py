@@ -21,9 +21,6 @@ from toc_opt.core.streams import Constraint, Stream
 from toc_opt.errors import LostDigitsError, NoValueError
 from toc_opt.overtime import checkpoint
 
-_FEW_PAIRS = 1000
-"""A chain this small is solved quickly in any order."""
-
 
 class NeverEndsError(NoValueError):
     """At discount 1, the policy may go on for ever, so it has no finite value."""
@@ -138,8 +135,6 @@ class Evaluation:
         if stages_of(core.moves):
             return StagedChain(core.move_weights(self.acting), core.moves, criterion.discount)
         moves = core.chain(self.acting)
-        # A chain that has been told nothing of its flow orders its sweeps by the rewards.
-        rank = self.earned(core.reward) if like is None and core.pairs > _FEW_PAIRS else None
 
         def ending() -> FloatArray:
             return np.asarray(core.arrival @ row_sums(self.acting * core.ending_chance))
@@ -149,7 +144,11 @@ class Evaluation:
             if criterion.average:
                 kept = sparse.csr_array(kept + sparse.diags_array(cut.astype(float)))
             return criterion.chain(
-                kept, lambda: np.where(cut, 1.0, ending()), like=like, rank=rank, visits=self._near
+                kept,
+                lambda: np.where(cut, 1.0, ending()),
+                like=like,
+                ranks=core.mdp.flow_ranks,
+                visits=self._near,
             )
 
         stuck = np.zeros(len(core.start), dtype=bool)

@@ -26,8 +26,8 @@ from toc_opt.arrays import (
     row_sums,
     scale_rows,
 )
-from toc_opt.chains.copies import Stage, StagedChain, stages_of
-from toc_opt.chains.graph import ChoiceGraph, reachable
+from toc_opt.chains.copies import CopiedMoves, Stage, StagedChain, stages_of
+from toc_opt.chains.graph import ChoiceGraph, components, reachable
 from toc_opt.chains.products import Halves, diagonal_block, for_each_action, mixed_rows
 from toc_opt.core.criteria import Chain, Criterion
 from toc_opt.core.strategies import Backup, Course, Payoff, Strategy
@@ -230,7 +230,9 @@ class Mdp:
         if stages_of(self.moves):
             return StagedChain(course.weights, self.moves, self.criterion.discount)
         moves = mixed_rows(course.weights, self.moves)
-        return self.criterion.chain(moves, lambda: course.weights @ self.ending, like=like)
+        return self.criterion.chain(
+            moves, lambda: course.weights @ self.ending, like=like, ranks=self.flow_ranks
+        )
 
     def action_weights(self) -> Sparse:
         """Return each (place, action)'s weights on the moves. It has none if it is never open."""
@@ -244,6 +246,25 @@ class Mdp:
         shape = (places * actions, self.moves.shape[0])
         weights = csr(self.cell_weights.data[entry], rows, columns, shape)
         return scale_rows(weights, ratio(1.0, row_sums(weights)))
+
+    def flow_ranks(self) -> list[IntArray]:
+        """Return the places in the order of the action with the most moves, if that seldom cycles.
+
+        Parts only wear until they are replaced, and stock only falls until it is ordered. A policy
+        that mixes such actions has cycles everywhere, and its own graph no longer shows the order.
+        """
+        return self._flow_ranks
+
+    @cached_property
+    def _flow_ranks(self) -> list[IntArray]:
+        places, _, actions = self.shape
+        if isinstance(self.moves, CopiedMoves):
+            return []
+        action = int(np.diff(self.moves.indptr).reshape(-1, actions).sum(axis=0).argmax())
+        parts = (self.belief.data, self.belief.indices * actions + action, self.belief.indptr)
+        weights = sparse.csr_array(parts, shape=(places, self.moves.shape[0]))
+        component = components(mixed_rows(weights, self.moves))
+        return [component] if component.max() > places / 2 else []
 
     @cached_property
     def stages(self) -> tuple[tuple[Stage, slice, "Mdp"], ...]:
@@ -276,7 +297,15 @@ class Mdp:
     def _but(self, **changes: Any) -> "Mdp":
         """Return the MDP with another criterion or open choices. It shares the matrices made."""
         changed = replace(self, **changes)
-        shared = {"compact", "cell_weights", "_entry_cells", "possible", "graph", "_halves"}
+        shared = {
+            "compact",
+            "cell_weights",
+            "_entry_cells",
+            "possible",
+            "graph",
+            "_halves",
+            "_flow_ranks",
+        }
         changed.__dict__.update({name: self.__dict__[name] for name in shared & vars(self).keys()})
         return changed
 

@@ -158,7 +158,7 @@ class _Solver:
         rough = far_sighted.chain
         assert isinstance(rough, Resolvent)
         shares = rough.visits(self.mdp.start, tolerance=_RANKING_TOLERANCE)
-        chain = LongRun(rough.chain, like=rough, shares=shares)
+        chain = LongRun(rough.chain, like=rough, shares=shares, ranks=self.mdp.flow_ranks)
         return self.evaluator.evaluated(strategy, self.payoff, replace(far_sighted, chain=chain))
 
     def _rushing(self, far_sighted: Optimum) -> Optimum:

@@ -125,7 +125,10 @@ class StrategyEvaluator:
         else:
             course = self.mdp.course(strategy)
             chain = self.mdp.criterion.chain(
-                self.moves(course), lambda: self.ending(course), like=near.chain if near else None
+                self.moves(course),
+                lambda: self.ending(course),
+                like=near.chain if near else None,
+                ranks=self.mdp.flow_ranks,
             )
         values = chain.values(self.where_live(course.earned(payoff)), near.values if near else None)
         return Optimum(course, chain, values, self.mdp.backup(values, payoff))

@@ -107,7 +107,9 @@ class RoughIteration:
             old = last.course.strategy if last else None
             course, moves = self.evaluator.ending_course(strategy, payoff, old)
             similar = last.chain if last and isinstance(last.chain, Resolvent) else None
-            chain = Resolvent(moves, self.mdp.criterion.discount, like=similar)
+            chain = Resolvent(
+                moves, self.mdp.criterion.discount, like=similar, ranks=self.mdp.flow_ranks
+            )
         earned = self.evaluator.where_live(course.earned(payoff))
         residual = self.evaluator.where_live(worth - values)
         if self.mdp.criterion.steps is not None:  # a constant residual changes no choice

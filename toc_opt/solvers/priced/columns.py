@@ -239,6 +239,7 @@ class Pricing:
             )
         except GainingLoopError as loop:
             return self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
+        before = self.last
         self.last = best
         self.offer_alone(best)
         if visits is None and self.columns and not self.columns[-1].loop:
@@ -249,16 +250,26 @@ class Pricing:
             self.mdp.used(column.strategy), column.strategy.action, best.backup.action
         )
         strategy = Strategy(column.strategy.query, action)
-        return self._added(
-            replace(
-                column,
-                strategy=strategy,
-                prices=prices,
-                ceiling=best.bound,
-                values=(best.far_sighted or best).values,
-                worth=best.backup.worth,
-            )
+        column = replace(
+            column,
+            strategy=strategy,
+            prices=prices,
+            ceiling=best.bound,
+            values=(best.far_sighted or best).values,
+            worth=best.backup.worth,
         )
+        if self.is_astray(column):  # the next solve would be stuck there too
+            self.last = before
+        return self._added(column)
+
+    def is_astray(self, column: Column) -> bool:
+        """Return whether a solve stopped far from its optimum, among strategies that barely end.
+
+        Where prices make a step gain, a better one may take too many steps to be evaluated.
+        """
+        weights = np.append(1, -column.prices)
+        far = column.ceiling - weights @ column.totals > np.abs(weights) @ column.gross
+        return bool(far and self.core.criterion.open_ended and column.prices.any())
 
     def rules_out(self, prices: FloatArray) -> bool:
         """Return whether every policy breaks the rows' sum at these weights (Farkas's lemma)."""

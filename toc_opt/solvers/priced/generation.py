@@ -12,7 +12,7 @@ import numpy as np
 
 from toc_opt.arrays import FloatArray
 from toc_opt.core.optimum import PRECISION
-from toc_opt.solvers.priced.columns import MARGIN, Mixture, Pricing
+from toc_opt.solvers.priced.columns import MARGIN, Column, Mixture, Pricing
 
 _SMOOTHING = (0.5, 0.0, 1e-7)
 """The pull towards the best prices, in each try at finding a column that the master wants."""
@@ -21,6 +21,7 @@ _FIRST_TOLERANCE = 1e-3
 """The first prices are far from the last, so their solve can be rough."""
 
 _MOST_ROUNDS = 3000
+_MOST_RETREATS = 5
 _FINES_BEFORE_DOUBT = 100.0
 _HIGHEST_FINES = 1e12
 
@@ -64,6 +65,15 @@ class ColumnGeneration:
         yardstick = self.core.reward_range.yardstick(mixture.reward, gross, mixture.visits.sum())
         return yardstick.gap(bound - mixture.reward)
 
+    def _column_near(self, prices: FloatArray, centre: FloatArray, tolerance: float) -> Column:
+        """Add the column of some prices, or of prices nearer the centre if those go astray."""
+        for _ in range(_MOST_RETREATS):
+            column = self.pricing.column_at(prices, tolerance)
+            if not self.pricing.is_astray(column) or self.pricing.deadline.passed:
+                break
+            prices = (prices + centre) / 2
+        return column
+
     def _unconstrained(self, tolerance: float) -> Outcome:
         """Return the one column there is, solved again exactly if its gap is too wide."""
         pricing = self.pricing
@@ -103,7 +113,7 @@ class ColumnGeneration:
             accuracy = (
                 min(0.1 * gap, 1e-3) if tolerance > PRECISION and not tries else tolerance / 4
             )
-            column = pricing.column_at(trial, max(accuracy, PRECISION / 4))
+            column = self._column_near(trial, centre, max(accuracy, PRECISION / 4))
             earned = np.append(1, -prices) @ np.transpose([c.totals for c in mixture.columns])
             level = 0.0 if column.loop else earned @ mixture.weights
             wanted = column.reward - prices @ column.use - level > 1e-12 * (
