@@ -3,18 +3,28 @@
 import csv
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import toc_opt
+from toc_opt import synthetic
 
 ROOT = Path(__file__).parents[1]
 MODELS, CASES = ROOT / "models", ROOT / "tests" / "cases"
 MEDICAL, PUMP = MODELS / "medical.toml", MODELS / "pump.toml"
 COMMAND = [sys.executable, "-m", "toc_opt"]
 MEDICAL_VALUES = {0: 53.8457, 0.1: 56.7358, 0.5: 68.2963, 0.9: 79.6312, 1: 82.3023}
+
+FAMILIES = {
+    "grid": synthetic.grid,
+    "goal": partial(synthetic.grid, discount=1),
+    "queue": synthetic.queue,
+    "maintenance": synthetic.maintenance,
+    "chain": synthetic.chain,
+}
 
 
 def case(name):

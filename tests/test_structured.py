@@ -1,7 +1,6 @@
 """Queues, grids, chains and products, at sizes that mix slowly, against an LP and closed forms."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -9,18 +8,11 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from scipy import sparse
 from scipy.optimize import linprog, minimize_scalar
+from support import FAMILIES
 
 import toc_opt
 from toc_opt import synthetic
 from toc_opt.chains.copies import CopiedMoves
-
-FAMILIES = {
-    "grid": synthetic.grid,
-    "goal": partial(synthetic.grid, discount=1),
-    "queue": synthetic.queue,
-    "maintenance": synthetic.maintenance,
-    "chain": synthetic.chain,
-}
 
 
 def plans(problem):
@@ -207,4 +199,10 @@ def test_a_share_of_asks_on_the_way_to_a_prize_has_the_optimum_of_the_lp(step_co
     walk = synthetic.grid(900, discount=1)
     prize = 100 * walk.ending.toarray().reshape(walk.reward.shape)
     problem = toc_opt.with_rules(replace(walk, reward=prize - step_cost), max_asks=None, budget=0.2)
+    assert_proves(toc_opt.solve(problem), lp_optimum(problem))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_average_of_a_problem_that_mixes_fast_has_the_optimum_of_its_lp():
+    problem = toc_opt.with_rules(synthetic.fresh(400, 2, 2), average=True, budget=0.3)
     assert_proves(toc_opt.solve(problem), lp_optimum(problem))

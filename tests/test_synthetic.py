@@ -1,21 +1,14 @@
 """The structured families, against their descriptions written out one state at a time."""
 
 import itertools
-from functools import partial
 
 import numpy as np
 import pytest
+from support import FAMILIES
 
 import toc_opt
 from toc_opt import InputError, synthetic
 
-FAMILIES = {
-    "grid": synthetic.grid,
-    "goal": partial(synthetic.grid, discount=1),
-    "queue": synthetic.queue,
-    "maintenance": synthetic.maintenance,
-    "chain": synthetic.chain,
-}
 every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 
 

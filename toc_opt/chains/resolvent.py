@@ -50,6 +50,7 @@ _LEAST_ITERATING_WORK = 6e6
 """What even a quick solve by sweeps takes, with the choice of their order."""
 
 _SOLVES_WHEN_GUARDED = 5
+"""Its steps, its visits, its values, and a refinement of each of those two."""
 
 _FEW_CHANGES = 0.005
 """Older factors are worth trying if no more than this share of the rows have changed since."""
@@ -63,6 +64,7 @@ _STEPS_WORTH_REFINING = 1e3
 _MOST_REFINEMENTS = 8
 _CORRECTION_TOLERANCE = 1e-9
 _SETTLED_CORRECTION = 1e-14
+"""Each refinement wins back up to nine digits, until it changes only the last two."""
 
 _PENALTY_RATIO = 1e5
 """A value this far above the typical one spreads its rounding over the others' digits."""
@@ -230,8 +232,11 @@ class Resolvent:
         return self._iteration is not None and self._iteration.improve(equations, point)
 
     def _closed(self) -> bool:
+        """Return whether the chain is discounted, and no probability leaves it."""
+        if self.discount == 1:
+            return False
         if self._known.closed is None:
-            closed = self.discount < 1 and row_sums(self.chain).min() > 1 - 10 * _ROUNDING
+            closed = row_sums(self.chain).min() > 1 - 10 * _ROUNDING
             self._known = replace(self._known, closed=bool(closed))
         return bool(self._known.closed)
 

@@ -42,12 +42,18 @@ _MOST_LOOKAHEAD = 10
 """Backups between evaluations save rounds. They get that share of an evaluation's work."""
 
 _WORK_PER_BACKUP_ENTRY = 3
+"""A backup also weighs each action by signal, and takes the best."""
 
 _FIRST_CORRECTIONS = 2
 """A solve starts with so many steps on the last chain, which cost far less than a new one."""
 
 _CORRECTION_TOLERANCE = 0.3
 """A correction by the last strategy's chain only has to point the right way."""
+
+_LOCAL_RESIDUAL = 4
+_POLISHING_RATIO = 0.7
+"""Corrections are tried if the mean residual is so many times within the gap, and go on while each
+leaves at most that share of the spread."""
 
 
 def suits_rough_iteration(evaluator: StrategyEvaluator, payoff: Payoff) -> bool:
@@ -246,11 +252,13 @@ class RoughIteration:
         self.spread = spread_of(best.values, residual)
         assert isinstance(best.chain, Resolvent)
         polish = self.tolerance > PRECISION and (best.chain.factorised or not best.chain.work)
-        while polish and self.spread > allowance > 4 * steps * np.abs(residual).mean():
+        while (
+            polish and self.spread > allowance > _LOCAL_RESIDUAL * steps * np.abs(residual).mean()
+        ):
             values = best.values + best.chain.values(residual, None, _CORRECTION_TOLERANCE)
             trial = replace(best, values=values, backup=mdp.backup(values, payoff))
             residual = self.evaluator.residual(trial)
-            if (spread := spread_of(values, residual)) > 0.7 * self.spread:
+            if (spread := spread_of(values, residual)) > _POLISHING_RATIO * self.spread:
                 break
             best = trial
             self.spread = spread

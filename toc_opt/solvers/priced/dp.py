@@ -23,6 +23,7 @@ _WIDEST_GAP = 1e-4
 """A wider gap would save little time."""
 
 _FEW_ENTRIES = 30_000
+"""Up to this size, a whole solve takes about a hundredth of a second."""
 
 _INSIDE_GAP = 0.95
 """The share of the gap to use, which leaves room for the checker's own rounding."""
