@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 from scipy import sparse
 from scipy.optimize import linprog, minimize_scalar
 from support import FAMILIES
@@ -59,7 +59,7 @@ def assert_proves(solution, right, gap=1e-4):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@settings(max_examples=4)
+@settings(max_examples=4, phases=[Phase.generate])
 @given(st.integers(0, 1000), st.integers(350, 700), st.booleans(), st.sampled_from([1e-4, 1e-7]))
 def test_each_family_has_the_optimum_of_its_lp(family, seed, states, shuffle, gap):
     problem = FAMILIES[family](states, seed=seed, shuffle=shuffle)

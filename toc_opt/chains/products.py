@@ -103,8 +103,10 @@ def renumbered(chain: Sparse, order: IntArray) -> Sparse:
 
 
 def system_of(chain: Sparse, discount: float) -> Sparse:
-    """Return ``I - discount * chain``, with no repeated entries."""
+    """Return ``I - discount * chain``, with no repeated entries, and the indices pyamg takes."""
     checkpoint()
     system = sparse.eye_array(chain.shape[0], format="csr") - discount * chain
+    system.indices = system.indices.astype(np.int32, copy=False)
+    system.indptr = system.indptr.astype(np.int32, copy=False)
     checkpoint()
     return system
