@@ -3,11 +3,13 @@
 from dataclasses import replace
 from itertools import product
 
+import cvxpy
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings, strategies as st
 from scipy import sparse
-from scipy.optimize import linprog, minimize_scalar
+from scipy.optimize import minimize_scalar
+from scipy.sparse.linalg import spsolve
 from support import FAMILIES
 
 import toc_opt
@@ -47,8 +49,47 @@ def lp_optimum(problem):
         inflow = 0 * start if rules.average else start
         start = np.append(inflow[1:], 1 if rules.average else 1 / (1 - discount))
     use = np.repeat(asks, states) - (rules.budget or 0)
-    costs = -np.concatenate(rewards)
-    return -linprog(costs, [use], [rules.max_asks or 0], flow, start, method="highs-ipm").fun
+    occupation = cvxpy.Variable(len(use), nonneg=True)
+    rows = [flow @ occupation == start, use @ occupation <= (rules.max_asks or 0)]
+    program = cvxpy.Problem(cvxpy.Maximize(np.concatenate(rewards) @ occupation), rows)
+    # The older HiGHS within SciPy stalls on occupations that span so many orders of magnitude.
+    return program.solve("HIGHS", highs_options={"solver": "ipm"})
+
+
+def dual_optimum(problem):
+    """Solve that LP's dual: the least, over prices, of the priced optimum and the limit's worth.
+
+    LP solvers are 1e-5 off, or fail, on some of these. Textbook iterations are not.
+    """
+    rules = problem.rules
+    states = len(problem.states)
+    moves, rewards, asks = zip(*plans(problem), strict=True)
+    moves = (1 if rules.average else problem.discount) * sparse.vstack(moves, format="csr")
+    values = np.zeros(states)
+
+    def worth(earned):
+        return (earned + moves @ values).reshape(-1, states)
+
+    def by_relative_value_iteration(earned):
+        while np.ptp(change := worth(earned).max(axis=0) - values) > 1e-9:
+            values[:] += change - change[0]
+        return change.mean()
+
+    def by_policy_iteration(earned):
+        for _ in range(500 * (not values.any())):  # so that the first policy ends
+            values[:] = worth(earned).max(axis=0)
+        while True:
+            rows = worth(earned).argmax(axis=0) * states + np.arange(states)
+            values[:] = spsolve(sparse.eye_array(states, format="csr") - moves[rows], earned[rows])
+            if (worth(earned).max(axis=0) - values).max() < 1e-13 * np.abs(values).max():
+                return start_of(problem) @ values
+
+    def dual(price):
+        use = np.repeat(asks, states) - (rules.budget or 0)
+        optimum = by_relative_value_iteration if rules.average else by_policy_iteration
+        return optimum(np.concatenate(rewards) - price * use) + price * (rules.max_asks or 0)
+
+    return minimize_scalar(dual, bounds=(0, 20), options={"xatol": 1e-10}).fun
 
 
 def assert_proves(solution, right, gap=1e-4):
@@ -63,7 +104,7 @@ def assert_proves(solution, right, gap=1e-4):
 @given(st.integers(0, 1000), st.integers(350, 700), st.booleans(), st.sampled_from([1e-4, 1e-7]))
 def test_each_family_has_the_optimum_of_its_lp(family, seed, states, shuffle, gap):
     problem = FAMILIES[family](states, seed=seed, shuffle=shuffle)
-    assert_proves(toc_opt.solve(problem, gap=gap), lp_optimum(problem), gap)
+    assert_proves(toc_opt.solve(problem, gap=gap), dual_optimum(problem), gap)
 
 
 @pytest.mark.parametrize("family", ["queue", "maintenance", "chain"])
