@@ -11,7 +11,7 @@ import numpy as np
 from toc_opt.arrays import Sparse, csr, scale_rows
 from toc_opt.core.core import Core
 from toc_opt.core.mdp_solver import optimise
-from toc_opt.core.optimum import GainingLoopError, Optimum
+from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.rough_iteration import MANY_PLACES
 from toc_opt.core.streams import STEPS, Stream
 from toc_opt.errors import InputError, LostDigitsError, NoValueError
@@ -67,14 +67,8 @@ def _steps_if_soon_over(core: Core) -> float | None:
 
 def _most_steps(core: Core) -> float | None:
     """Return a bound on the steps of every policy, if there is one of use."""
-    mdp = core.mdp
-
-    def give_up_if_long(best: Optimum) -> None:
-        if not best.values.max() < _FEW_STEPS:
-            raise LostDigitsError
-
     try:
-        steps = optimise(mdp, STEPS, watch=give_up_if_long).ceiling
+        steps = optimise(core.mdp, STEPS).ceiling
     except NoValueError:
         return None
     return float(steps.max()) if steps is not None and steps.max() < _FEW_STEPS else None
