@@ -302,7 +302,7 @@ def test_a_script_without_a_main_guard_runs_once(tmp_path):
 def test_the_blas_limit_lasts_until_the_last_holder_leaves():
     from threadpoolctl import threadpool_info, threadpool_limits
 
-    from toc_opt.parallel import one_blas_thread
+    from toc_opt.support.parallel import one_blas_thread
 
     def threads():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}

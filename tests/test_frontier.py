@@ -8,7 +8,7 @@ from support import MEDICAL, MEDICAL_VALUES, PUMP, case
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.parallel import workers
+from toc_opt.support.parallel import workers
 
 
 def along(curve, budgets):

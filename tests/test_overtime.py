@@ -13,7 +13,7 @@ from toc_opt import synthetic
 from toc_opt.answers import fallback
 from toc_opt.core.mdp import Mdp
 from toc_opt.deadline import Deadline
-from toc_opt.overtime import InThread, OverdueError, checkpoint, enforced
+from toc_opt.support.overtime import InThread, OverdueError, checkpoint, enforced
 
 
 class Late(Deadline):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from toc_opt.sampling import Sampler
+from toc_opt.support.sampling import Sampler
 
 
 @pytest.mark.parametrize("columns", [1, 2, 8, 9, 16, 17, 100])

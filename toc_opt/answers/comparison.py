@@ -15,15 +15,15 @@ from toc_opt.answers.solving import finite_seconds, solve
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
-from toc_opt.parallel import results_in_order
 from toc_opt.policies.policy_file import policy_document
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import checked_number
 from toc_opt.solvers.adapters import load_adapter
 from toc_opt.solvers.table import BACKENDS, backend_named
+from toc_opt.support.parallel import results_in_order
+from toc_opt.support.validation import checked_number
+from toc_opt.support.wording import Listing, card, percent, shown
+from toc_opt.support.worker import CrashedError, KilledError, Worker
 from toc_opt.tables.table import Labels, Table
-from toc_opt.wording import Listing, card, percent, shown
-from toc_opt.worker import CrashedError, KilledError, Worker
 
 _RELAXATIONS = ("belief", "rlt", "sdp", "sdp2")
 _DISAGREEMENT = 1e-6

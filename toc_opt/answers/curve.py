@@ -22,15 +22,15 @@ from toc_opt.answers.tracing import (
 from toc_opt.core.optimum import PRECISION
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
-from toc_opt.parallel import results_in_order
 from toc_opt.problems.problem import Problem, budgeted
-from toc_opt.problems.rules import checked_number
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer
 from toc_opt.solvers.local.ascent import Ascent
+from toc_opt.support.parallel import results_in_order
+from toc_opt.support.validation import checked_number
+from toc_opt.support.wording import Listing, card, percent, shown
 from toc_opt.tables.table import Labels, Table
-from toc_opt.wording import Listing, card, percent, shown
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from dataclasses import replace
 from toc_opt.answers.solution import Solution, checked
 from toc_opt.core.dynamics import MOST_CELLS
 from toc_opt.deadline import Deadline
-from toc_opt.overtime import CHECK_LATENESS, SEARCH_LATENESS, OverdueError, enforced
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.interface import Answer, Candidate
+from toc_opt.support.overtime import CHECK_LATENESS, SEARCH_LATENESS, OverdueError, enforced
 
 _PAIRS_WORTH_ABANDONING = 10_000
 _ENTRIES_WORTH_ABANDONING = 2_000_000

@@ -7,7 +7,6 @@ import numpy as np
 
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import concluded
-from toc_opt.arrays import FloatArray
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, listing
 from toc_opt.models.catalogue import fixed_memory
@@ -16,6 +15,7 @@ from toc_opt.models.program import Program
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.auto import finished, lifted
 from toc_opt.solvers.interface import Answer, Task
+from toc_opt.support.arrays import FloatArray
 
 _LARGEST_MISS = 1e-2
 """How far a point may miss an equation, relative to its terms, and pass for a solution."""

@@ -6,17 +6,17 @@ import numpy as np
 
 from toc_opt.answers.fallback import on_time, unsolved
 from toc_opt.answers.solution import Solution, checked
-from toc_opt.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
-from toc_opt.overtime import OverdueError
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
 from toc_opt.solvers.interface import Answer
 from toc_opt.solvers.rules.choices import Partition
 from toc_opt.solvers.rules.conditions import Condition, Feature
 from toc_opt.solvers.rules.list_search import best_plain_rules
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
+from toc_opt.support.overtime import OverdueError
 from toc_opt.tables.table import Labels
 
 _RANGE_WORDS = 4  # a range with exceptions reads like a list that is this much longer

@@ -12,7 +12,6 @@ import numpy as np
 from toc_opt.answers.fallback import on_time
 from toc_opt.answers.solution import remembers
 from toc_opt.answers.solving import solve_within
-from toc_opt.arrays import FloatArray, normalised, one_hot
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import Mdp
@@ -22,11 +21,12 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, NoValueError
-from toc_opt.overtime import SEARCH_LATENESS, OverdueError
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import Counter
 from toc_opt.solvers.adapters import Settings
+from toc_opt.support.arrays import FloatArray, normalised, one_hot
+from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from toc_opt.policies.policy_file import policy_document
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem, budgeted, problem_class
 from toc_opt.solvers.interface import Answer
-from toc_opt.wording import card
+from toc_opt.support.wording import card
 
 Status: TypeAlias = Literal["optimal", "feasible", "infeasible", "unknown"]
 

@@ -16,8 +16,6 @@ from toc_opt.core.core import Core
 from toc_opt.core.optimum import PRECISION
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
-from toc_opt.overtime import SEARCH_LATENESS, OverdueError
-from toc_opt.parallel import one_blas_thread, usable_cores
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
 from toc_opt.solvers.adapters import Settings
@@ -26,6 +24,8 @@ from toc_opt.solvers.priced.dp import answer_of, gap_for
 from toc_opt.solvers.priced.generation import Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
 from toc_opt.solvers.priced.straddles import Straddle, price_of, upper_hull, use_of
+from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError
+from toc_opt.support.parallel import one_blas_thread, usable_cores
 
 MOST_POLICY_CELLS = 400_000_000
 _STATES_WORTH_THREADS = 5000

@@ -13,7 +13,7 @@ from toc_opt.learning.margin_search import MarginSearch
 from toc_opt.learning.margins import Margin, confidence_for, tightened
 from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.problems.problem import Problem
-from toc_opt.wording import Listing
+from toc_opt.support.wording import Listing
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,9 +24,9 @@ from toc_opt.learning.margins import (
 )
 from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import checked_number
+from toc_opt.support.validation import checked_number
+from toc_opt.support.wording import Listing, percent, shown
 from toc_opt.tables.table import Table
-from toc_opt.wording import Listing, percent, shown
 
 _BUDGET_RESOLUTION = 1e-4
 """Finer than this, the least budget for a value is lost in the noise of resampling."""

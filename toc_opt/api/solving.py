@@ -13,7 +13,7 @@ from toc_opt.errors import InputError
 from toc_opt.learning.margins import confidence_for, margin_of, tightened
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import check_count, checked_number
+from toc_opt.support.validation import check_count, checked_number
 
 
 def solve(

@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse
 from toc_opt.chains.products import diagonal_block, mixed_rows
-from toc_opt.overtime import checkpoint
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse
+from toc_opt.support.overtime import checkpoint
 
 OVER = -1
 """In place of a next copy: the episode ends."""

@@ -7,9 +7,9 @@ and the chances of each ending then keep their digits however rare the moves tha
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, Sparse
 from toc_opt.errors import LostDigitsError
-from toc_opt.overtime import checkpoint
+from toc_opt.support.arrays import FloatArray, Sparse
+from toc_opt.support.overtime import checkpoint
 
 MOST_ELIMINATED_POINTS = 3000
 """The matrix is dense, and takes 72 MB at this size."""

@@ -10,11 +10,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, entry_rows
 from toc_opt.chains.layout import Layout
 from toc_opt.chains.products import places_in, renumbered, system_of
 from toc_opt.errors import LostDigitsError
-from toc_opt.overtime import InThread, checkpoint
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, entry_rows
+from toc_opt.support.overtime import InThread, checkpoint
 
 Factors: TypeAlias = Callable[[FloatArray, bool], FloatArray]
 """Takes a right-hand side and whether to solve with the transpose, and returns the solution."""

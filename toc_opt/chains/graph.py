@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows
-from toc_opt.overtime import checkpoint
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows
+from toc_opt.support.overtime import checkpoint
 
 _MOST_DENSE_NODES = 64
 """Up to this size, squaring a dense matrix spares a small problem SciPy's slow imports."""

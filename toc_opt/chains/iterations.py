@@ -5,9 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse
 from toc_opt.chains.factorisations import Factors
 from toc_opt.chains.products import Halves
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse
 
 _ROUNDING = 1e-15
 """No residual can be computed to less than this share of the solution."""

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, IntArray, Sparse, entry_rows
 from toc_opt.chains.products import places_in
-from toc_opt.overtime import checkpoint
+from toc_opt.support.arrays import BoolArray, IntArray, Sparse, entry_rows
+from toc_opt.support.overtime import checkpoint
 
 _WIDEST_BAND = 40
 """Beyond this, a band takes longer than a sparse factorisation."""

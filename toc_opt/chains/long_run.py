@@ -5,11 +5,11 @@ from contextlib import suppress
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, scale_rows
 from toc_opt.chains.elimination import MOST_ELIMINATED_POINTS, Elimination
 from toc_opt.chains.graph import busiest_points, closed_classes
 from toc_opt.chains.resolvent import EXACT, Ranks, Resolvent
 from toc_opt.errors import LostDigitsError
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, scale_rows
 
 _FAR_SIGHTED_DISCOUNT = 1 - 1e-9
 """Its visits are those of a billion steps, and a solve still has the digits to rank them."""

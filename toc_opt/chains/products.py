@@ -5,8 +5,8 @@ import threading
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse
-from toc_opt.overtime import checkpoint
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse
+from toc_opt.support.overtime import checkpoint
 
 _ENTRIES_WORTH_THREADS = 1_000_000
 """A product of this size takes a millisecond, which is ten times the start of a thread."""

@@ -23,13 +23,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, entry_rows, row_sums, typical
 from toc_opt.chains.factorisations import Factors, dense_factors, factors_for
 from toc_opt.chains.iterations import Accelerated, Equations, OlderFactors, iterate_plainly
 from toc_opt.chains.layout import Layout, layout_of
 from toc_opt.chains.sweeps import FlowOrder, GaussSeidel, flow_order
 from toc_opt.errors import MOST_STEPS, LostDigitsError
-from toc_opt.overtime import checkpoint
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, entry_rows, row_sums, typical
+from toc_opt.support.overtime import checkpoint
 
 Ranks: TypeAlias = Callable[[], list[IntArray]]
 

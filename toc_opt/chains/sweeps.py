@@ -11,11 +11,11 @@ from functools import cached_property
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, row_sums
 from toc_opt.chains.graph import busiest_points, components
 from toc_opt.chains.products import renumbered, system_of
 from toc_opt.errors import MOST_STEPS
-from toc_opt.overtime import checkpoint
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, row_sums
+from toc_opt.support.overtime import checkpoint
 
 _TRIAL_SWEEPS = 2
 _FRESH_STARTS = frozenset(3**power for power in range(1, 20))

@@ -13,8 +13,8 @@ from importlib import import_module
 import click
 
 from toc_opt.errors import InputError
-from toc_opt.files import protecting_inputs, unfinished
-from toc_opt.overtime import abandoned_work_runs
+from toc_opt.support.files import protecting_inputs, unfinished
+from toc_opt.support.overtime import abandoned_work_runs
 
 COMMANDS = {
     "solve": ("solving", "Find the best policy within a budget."),

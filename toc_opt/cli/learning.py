@@ -13,10 +13,10 @@ from toc_opt.cli import shared
 from toc_opt.deadline import Deadline
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
-from toc_opt.files import check_writable
 from toc_opt.problems.problem import problem_class
+from toc_opt.support.files import check_writable
+from toc_opt.support.wording import Listing, shown
 from toc_opt.tables.write import write_table
-from toc_opt.wording import Listing, shown
 
 
 def _headings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:

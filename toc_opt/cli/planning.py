@@ -17,15 +17,15 @@ from toc_opt.deadline import Deadline
 from toc_opt.display.sentences import caveat
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
-from toc_opt.files import write_json
 from toc_opt.planning.cassandra import load_pomdp
 from toc_opt.planning.memory import AGENTS, agent_core, to_pomdp
 from toc_opt.planning.planner import METHODS, Plan, plan_for_agent, plan_within
 from toc_opt.planning.pomdp import Pomdp
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import checked_number
 from toc_opt.solvers.adapters import Settings
-from toc_opt.wording import Listing, percent, shown
+from toc_opt.support.files import write_json
+from toc_opt.support.validation import checked_number
+from toc_opt.support.wording import Listing, percent, shown
 
 _NAMES = {"never": "never ask", "always": "always ask", "choose": "choose when to ask"}
 

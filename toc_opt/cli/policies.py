@@ -17,15 +17,15 @@ from toc_opt.deadline import Deadline, Stop
 from toc_opt.display.terminal import progress, say, show_facts
 from toc_opt.display.usage import limit_facts, on_averages, runs_of, share_facts, value_heading
 from toc_opt.errors import InputError
-from toc_opt.files import TABLES, read_json
 from toc_opt.policies.breaches import breaches, usage
 from toc_opt.policies.evaluation import long_run_share
 from toc_opt.policies.policy_file import FORMAT, load_policy, policy_from_document
 from toc_opt.policies.simulation import Simulation, check_log_size, planned_steps
 from toc_opt.problems.problem import Problem
-from toc_opt.sampling import steps_to_run
+from toc_opt.support.files import TABLES, read_json
+from toc_opt.support.sampling import steps_to_run
+from toc_opt.support.wording import shown
 from toc_opt.tables.write import write_table
-from toc_opt.wording import shown
 
 _STOPPED = {
     "time_limit": "The time limit cut the simulation short.",

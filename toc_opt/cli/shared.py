@@ -12,10 +12,10 @@ import click
 
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
-from toc_opt.files import PICTURES, check_writable, json_text, write_json
 from toc_opt.problems.options import with_rules
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.problem_file import load
+from toc_opt.support.files import PICTURES, check_writable, json_text, write_json
 from toc_opt.tables.document import read_toml
 from toc_opt.tables.write import write_table
 
@@ -103,7 +103,7 @@ def takes_workers(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--scheduler", metavar="ADDRESS", help="Dask scheduler to use for workers.")
     @wraps(command)
     def with_workers(jobs: int | None, scheduler: str | None, **rest: Any) -> None:
-        from toc_opt.parallel import workers
+        from toc_opt.support.parallel import workers
 
         with workers(jobs, scheduler) as executor:
             command(executor=executor, **rest)

@@ -24,7 +24,7 @@ from toc_opt.errors import InputError
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.policy_file import SUFFIXES, save_policy
 from toc_opt.problems.problem import problem_class
-from toc_opt.wording import shown
+from toc_opt.support.wording import shown
 
 
 def _backend_options(

@@ -10,11 +10,11 @@ import numpy as np
 from toc_opt.cli import shared
 from toc_opt.display.terminal import progress, say, show
 from toc_opt.errors import InputError
-from toc_opt.files import TABLES, check_writable, write_text
 from toc_opt.problems.problem_file import save
+from toc_opt.support.files import TABLES, check_writable, write_text
+from toc_opt.support.wording import percent
 from toc_opt.tables.cells import number
 from toc_opt.tables.write import write_table
-from toc_opt.wording import percent
 
 
 def _headings(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, ratio
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.optimum import Optimum, StrategyEvaluator
 from toc_opt.core.strategies import Payoff
+from toc_opt.support.arrays import FloatArray, ratio
 
 BACKUP_ROUNDING = 4e-16
 """About two machine epsilons: the relative error of one backup."""

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toc_opt.arrays import typical
 from toc_opt.core.dynamics import Dynamics
 from toc_opt.core.gaps import RewardRange
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.streams import STEPS, Constraint, Row, Stream
 from toc_opt.errors import NoValueError
+from toc_opt.support.arrays import typical
 
 
 class StepLimit(NamedTuple):

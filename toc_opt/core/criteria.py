@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, Sparse
 from toc_opt.chains.copies import StagedChain
 from toc_opt.chains.long_run import LongRun
 from toc_opt.chains.resolvent import Ranks, Resolvent
+from toc_opt.support.arrays import FloatArray, Sparse
 
 Chain: TypeAlias = Resolvent | LongRun | StagedChain
 """A policy's Markov chain, which gives `values` and `visits` under a criterion."""

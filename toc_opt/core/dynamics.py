@@ -7,14 +7,22 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, row_sums
 from toc_opt.chains.graph import reachable
 from toc_opt.chains.products import Halves, mixed_rows
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.errors import InputError, listing
-from toc_opt.overtime import checkpoint
+from toc_opt.support.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Sparse,
+    csr,
+    entry_rows,
+    row_sums,
+)
+from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
 
 MOST_CELLS = 100_000_000

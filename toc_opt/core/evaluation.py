@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, normalised, one_hot, row_sums, scale_rows
 from toc_opt.chains.copies import StagedChain, stages_of
 from toc_opt.chains.graph import reachable
 from toc_opt.chains.long_run import LongRun
@@ -19,7 +18,8 @@ from toc_opt.core.gaps import Yardstick
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.errors import LostDigitsError, NoValueError
-from toc_opt.overtime import checkpoint
+from toc_opt.support.arrays import BoolArray, FloatArray, normalised, one_hot, row_sums, scale_rows
+from toc_opt.support.overtime import checkpoint
 
 
 class NeverEndsError(NoValueError):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, one_hot, ratio, row_sums
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
+from toc_opt.support.arrays import FloatArray, one_hot, ratio, row_sums
 
 
 def slopes(

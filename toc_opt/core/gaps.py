@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
+from toc_opt.support.arrays import FloatArray
 
 
 @dataclass(frozen=True)

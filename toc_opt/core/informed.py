@@ -13,7 +13,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import (
+from toc_opt.core.mdp import Mdp
+from toc_opt.core.mdp_solver import optimise
+from toc_opt.core.optimum import PRECISION, GainingLoopError, Optimum
+from toc_opt.core.streams import Stream
+from toc_opt.deadline import Deadline
+from toc_opt.errors import LostDigitsError, NoValueError
+from toc_opt.support.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
@@ -23,12 +29,6 @@ from toc_opt.arrays import (
     one_hot,
     row_sums,
 )
-from toc_opt.core.mdp import Mdp
-from toc_opt.core.mdp_solver import optimise
-from toc_opt.core.optimum import PRECISION, GainingLoopError, Optimum
-from toc_opt.core.streams import Stream
-from toc_opt.deadline import Deadline
-from toc_opt.errors import LostDigitsError, NoValueError
 
 DOOMED = -1e200
 """Stands for minus infinity, the worth of a place from which no policy surely ends."""

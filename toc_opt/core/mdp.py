@@ -13,7 +13,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import (
+from toc_opt.chains.copies import CopiedMoves, Stage, StagedChain, stages_of
+from toc_opt.chains.graph import ChoiceGraph, components, reachable
+from toc_opt.chains.products import Halves, diagonal_block, for_each_action, mixed_rows
+from toc_opt.core.criteria import Chain, Criterion
+from toc_opt.core.strategies import Backup, Course, Payoff, Strategy
+from toc_opt.core.streams import Stream
+from toc_opt.support.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
@@ -26,13 +32,7 @@ from toc_opt.arrays import (
     row_sums,
     scale_rows,
 )
-from toc_opt.chains.copies import CopiedMoves, Stage, StagedChain, stages_of
-from toc_opt.chains.graph import ChoiceGraph, components, reachable
-from toc_opt.chains.products import Halves, diagonal_block, for_each_action, mixed_rows
-from toc_opt.core.criteria import Chain, Criterion
-from toc_opt.core.strategies import Backup, Course, Payoff, Strategy
-from toc_opt.core.streams import Stream
-from toc_opt.overtime import checkpoint
+from toc_opt.support.overtime import checkpoint
 
 _MOST_EXTRA_ENTRIES = 5_000_000
 _CELLS_AT_ONCE = 500_000

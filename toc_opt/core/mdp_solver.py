@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.chains.long_run import LongRun
 from toc_opt.chains.resolvent import Resolvent
 from toc_opt.core.backward_induction import backward_induction
@@ -23,6 +22,7 @@ from toc_opt.core.strategies import Payoff
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError
+from toc_opt.support.arrays import FloatArray
 
 _FINEST_FAR_SIGHTED_TOLERANCE = 1e-6
 """The values of `Mdp.far_sighted` have the digits for this, and no more."""

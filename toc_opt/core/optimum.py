@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, Sparse, scale_rows
 from toc_opt.chains.graph import reachable
 from toc_opt.chains.long_run import LongRun
 from toc_opt.chains.products import mixed_rows
@@ -14,6 +13,7 @@ from toc_opt.core.criteria import Chain
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.strategies import Backup, Course, Payoff, Strategy
 from toc_opt.errors import NoValueError
+from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, scale_rows
 
 PRECISION = 1e-9
 """The relative gap that counts as exact."""

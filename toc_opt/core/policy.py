@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import (
+from toc_opt.core.queries import NOBODY, SOLE_HUMAN, Queries
+from toc_opt.errors import InputError, listing
+from toc_opt.support.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
@@ -19,8 +21,6 @@ from toc_opt.arrays import (
     freeze,
     row_sums,
 )
-from toc_opt.core.queries import NOBODY, SOLE_HUMAN, Queries
-from toc_opt.errors import InputError, listing
 from toc_opt.tables.factors import NO_FACTORS, Factors, in_order, joined
 from toc_opt.tables.table import Labels, Table, fold
 

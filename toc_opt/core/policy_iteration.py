@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.ceilings import StepLoss, bounded, flat_ceiling, largest_residual
 from toc_opt.core.optimum import NO_GAIN, GainingLoopError, Optimum, StrategyEvaluator
@@ -17,6 +16,7 @@ from toc_opt.core.strategies import Backup, Payoff, Strategy
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError
+from toc_opt.support.arrays import BoolArray, FloatArray
 
 _ROUNDING = 1e-15
 """The relative error of a backup and the solve before it."""

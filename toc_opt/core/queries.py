@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, one_hot
+from toc_opt.support.arrays import FloatArray, IntArray, one_hot
 from toc_opt.tables.table import Labels
 
 NOBODY = 0

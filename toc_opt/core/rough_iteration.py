@@ -10,13 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.chains.resolvent import EXACT, Resolvent
 from toc_opt.core.ceilings import BACKUP_ROUNDING, StepLoss, bounded
 from toc_opt.core.optimum import PRECISION, Optimum, StrategyEvaluator
 from toc_opt.core.shortest_paths import path_values
 from toc_opt.core.strategies import Payoff, Strategy
 from toc_opt.deadline import Deadline
+from toc_opt.support.arrays import FloatArray
 
 MANY_PLACES = 300
 """Above this size a round costs enough that it pays to start well, and to stop early."""

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, best_columns
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, best_columns
 
 _TIED = 1e-15
 """Two queries whose worths differ by less than this share are equal to within rounding."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray
+from toc_opt.support.arrays import FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import IntArray, Sparse, csr, row_sums
 from toc_opt.chains.copies import OVER, CopiedMoves
 from toc_opt.core.dynamics import Dynamics
-from toc_opt.sampling import Sampler
+from toc_opt.support.arrays import IntArray, Sparse, csr, row_sums
+from toc_opt.support.sampling import Sampler
 
 START_ROUNDING = 1e-12  # a start that lacks less than this of one lacks it by rounding alone
 

@@ -8,7 +8,7 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.learning.margins import margin_of, tightened
 from toc_opt.solvers.adapters import Settings
-from toc_opt.wording import shown
+from toc_opt.support.wording import shown
 
 _SECONDS = 1.0
 _ENTRIES_PER_SECOND = 500_000

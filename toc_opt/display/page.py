@@ -24,12 +24,12 @@ from toc_opt.display.sentences import baseline_rows, figures, verdict, worth_of_
 from toc_opt.display.templates import rendered, svg
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.errors import InputError
-from toc_opt.files import PathLike, check_writable, write_text
 from toc_opt.learning.margins import margin_of
 from toc_opt.learning.resampling import uncertainty_or_reason
 from toc_opt.policies.describe import memory_graph, override_share, own_memories, rule_rows
 from toc_opt.problems.problem import Problem, problem_class
-from toc_opt.wording import Listing, percent, shown
+from toc_opt.support.files import PathLike, check_writable, write_text
+from toc_opt.support.wording import Listing, percent, shown
 
 _MOST_ROWS = 40
 _USUAL_RULES = 5

@@ -12,10 +12,10 @@ from toc_opt.answers.comparison import Comparison
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
-from toc_opt.arrays import FloatArray
 from toc_opt.display.usage import value_heading
-from toc_opt.files import PICTURES, PathLike, atomic, check_writable
 from toc_opt.policies.describe import MemoryGraph
+from toc_opt.support.arrays import FloatArray
+from toc_opt.support.files import PICTURES, PathLike, atomic, check_writable
 
 DRAWING_SECONDS = 0.4
 """About how long a plot takes, which a time limit must leave for it."""

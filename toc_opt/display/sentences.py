@@ -9,7 +9,7 @@ from toc_opt.display.usage import limit_facts, share_facts, value_heading
 from toc_opt.learning.margins import margin_of
 from toc_opt.policies.describe import own_memories
 from toc_opt.problems.problem import Problem
-from toc_opt.wording import Listing, percent, shown
+from toc_opt.support.wording import Listing, percent, shown
 
 _STOPS = {
     "time_limit": "The time limit was reached.",

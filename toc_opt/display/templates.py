@@ -7,7 +7,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from toc_opt.wording import percent
+from toc_opt.support.wording import percent
 
 
 def svg(figure: Figure) -> str:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from toc_opt.deadline import Progress
-from toc_opt.wording import Listing, percent, shown
+from toc_opt.support.wording import Listing, percent, shown
 
 
 def printable(text: str) -> str:

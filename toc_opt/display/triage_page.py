@@ -10,8 +10,8 @@ from matplotlib.ticker import PercentFormatter
 from toc_opt.display import triage_text
 from toc_opt.display.plots import _plain, canvas, legend
 from toc_opt.display.templates import rendered, svg
-from toc_opt.files import PathLike, check_writable, write_text
-from toc_opt.wording import Listing, percent
+from toc_opt.support.files import PathLike, check_writable, write_text
+from toc_opt.support.wording import Listing, percent
 
 if TYPE_CHECKING:
     from toc_opt.triage.held_out import Estimate, HeldOut

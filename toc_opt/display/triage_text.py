@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from toc_opt.wording import Listing, percent
+from toc_opt.support.wording import Listing, percent
 
 if TYPE_CHECKING:
     from toc_opt.triage.held_out import Estimate, HeldOut

@@ -8,12 +8,12 @@ from toc_opt.answers.fallback import on_time
 from toc_opt.answers.solution import Solution
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline
-from toc_opt.overtime import SEARCH_LATENESS, OverdueError
 from toc_opt.policies.episodes import typical_overruns
 from toc_opt.policies.evaluation import long_run_share
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem
-from toc_opt.wording import percent, shown
+from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError
+from toc_opt.support.wording import percent, shown
 
 _MOST_LANDINGS = 50_000
 

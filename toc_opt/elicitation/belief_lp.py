@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.mdp_solver import optimise
@@ -19,6 +18,7 @@ from toc_opt.planning.pomdp import Pomdp, joint_label
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
 from toc_opt.solvers.planner.dynamics import Dynamics
 from toc_opt.solvers.planner.verdict import Measure
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr
 from toc_opt.tables.table import Labels
 
 MOST_BELIEFS = 50_000

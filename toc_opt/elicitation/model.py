@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, Sparse, csr, freeze, row_sums, scale_rows
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.planning.pomdp import Pomdp, joint_label
 from toc_opt.problems.from_arrays import from_arrays
 from toc_opt.problems.indexing import rescaling
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import checked_number
 from toc_opt.solvers.planner.blocks import OutOfTimeError
+from toc_opt.support.arrays import FloatArray, Sparse, csr, freeze, row_sums, scale_rows
+from toc_opt.support.validation import checked_number
 
 MOST_STATES = 50_000
 MOST_WINDOW = 1000

@@ -12,7 +12,6 @@ import numpy as np
 
 from toc_opt.answers.solution import Status
 from toc_opt.answers.solving import finite_seconds
-from toc_opt.arrays import FloatArray, IntArray, csr, ratio
 from toc_opt.chains.graph import reachable
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.mdp import Mdp
@@ -24,9 +23,10 @@ from toc_opt.elicitation.model import Elicitation
 from toc_opt.planning.controller import Controller
 from toc_opt.planning.planner import plan_within
 from toc_opt.planning.pomdp import Pomdp, joint_label
-from toc_opt.problems.rules import checked_number
 from toc_opt.solvers.planner.blocks import OutOfTimeError
 from toc_opt.solvers.planner.verdict import Measure
+from toc_opt.support.arrays import FloatArray, IntArray, csr, ratio
+from toc_opt.support.validation import checked_number
 
 _SITUATIONS_WALKED = 1500
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem
+from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.factors import NO_FACTORS, Factors
 from toc_opt.tables.table import Labels, Table
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.world import World
 from toc_opt.errors import InputError, missing_extra
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import Counter, held_to
+from toc_opt.support.arrays import BoolArray
 
 try:
     import gymnasium

@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import (
+from toc_opt.core.dynamics import check_size
+from toc_opt.core.queries import SOLE_HUMAN, Queries
+from toc_opt.learning.counts import Counts
+from toc_opt.problems.problem import Problem
+from toc_opt.problems.rules import Rules
+from toc_opt.support.arrays import (
     FloatArray,
     IntArray,
     Sparse,
@@ -18,11 +23,6 @@ from toc_opt.arrays import (
     row_sums,
     scale_rows,
 )
-from toc_opt.core.dynamics import check_size
-from toc_opt.core.queries import SOLE_HUMAN, Queries
-from toc_opt.learning.counts import Counts
-from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import Rules
 
 NOT_ASKED = "(not asked)"
 """The advice in a state where the log never has any. Asking there is forbidden."""

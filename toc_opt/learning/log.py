@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import IntArray
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.learning.counts import BLOCKS, Counts
 from toc_opt.learning.log_columns import log_table
 from toc_opt.learning.weighting import action_weights, blanked, handover_weights, one_human
 from toc_opt.problems.options import label_list
+from toc_opt.support.arrays import IntArray
 from toc_opt.tables.table import Labels, Table
 
 _FEWEST_EPISODES = 40

@@ -16,7 +16,6 @@ import numpy as np
 
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import concluded
-from toc_opt.arrays import FloatArray, ratio
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Constraint
 from toc_opt.deadline import Deadline
@@ -24,12 +23,13 @@ from toc_opt.learning.counts import UNSEEN_ALONE
 from toc_opt.learning.margins import NO_MARGIN, Margin, SolutionWithMargin, tightened
 from toc_opt.learning.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
 from toc_opt.learning.unseen_advice import following_unseen_advice
-from toc_opt.parallel import results_in_order
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Answer
-from toc_opt.wording import percent
+from toc_opt.support.arrays import FloatArray, ratio
+from toc_opt.support.parallel import results_in_order
+from toc_opt.support.wording import percent
 
 Solver: TypeAlias = Callable[[Problem, float, Deadline], Solution]
 

@@ -8,8 +8,8 @@ from toc_opt.answers.solution import Solution
 from toc_opt.errors import InputError
 from toc_opt.learning.counts import check_identified
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import checked_number
-from toc_opt.wording import percent, shown
+from toc_opt.support.validation import checked_number
+from toc_opt.support.wording import percent, shown
 
 USUAL_CONFIDENCE = 0.95
 NO_MARGIN = 0.5

@@ -14,7 +14,6 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, normalised, one_hot
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.mdp import Mdp
@@ -26,6 +25,7 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, UnsuitableError, unknown
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
+from toc_opt.support.arrays import FloatArray, normalised, one_hot
 
 AGENTS = ("experimental", "counterfactual")
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from toc_opt.arrays import FloatArray, csr
 from toc_opt.errors import InputError
 from toc_opt.learning.estimation import fitter_for, identified
 from toc_opt.learning.log import read_log
-from toc_opt.problems.rules import checked_number
+from toc_opt.support.arrays import FloatArray, csr
+from toc_opt.support.validation import checked_number
 
 _MOST_SWEEPS = 3000
 

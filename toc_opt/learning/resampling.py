@@ -17,7 +17,6 @@ import numpy as np
 from toc_opt.answers.references import fixed_asking
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import solve_within
-from toc_opt.arrays import FloatArray
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
@@ -25,13 +24,14 @@ from toc_opt.learning.counts import Counts
 from toc_opt.learning.fitting import Fitter
 from toc_opt.learning.handover import HandoverFitter
 from toc_opt.learning.margins import margin_of, tightened
-from toc_opt.parallel import results_in_order
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules
-from toc_opt.sampling import Interval
 from toc_opt.solvers.adapters import Settings
-from toc_opt.wording import percent, shown
+from toc_opt.support.arrays import FloatArray
+from toc_opt.support.parallel import results_in_order
+from toc_opt.support.sampling import Interval
+from toc_opt.support.wording import percent, shown
 
 RESAMPLING_FAILURES = (ValueError, ArithmeticError, RuntimeError, MemoryError, OSError)
 """Bad counts, a singular system, a lost worker and the like. None may cost a solved policy."""

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import csr, entry_rows
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.learning.fitting import NOT_ASKED
 from toc_opt.problems.problem import Problem
+from toc_opt.support.arrays import csr, entry_rows
 
 
 def following_unseen_advice(problem: Problem, policy: Policy) -> Policy:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, ratio
 from toc_opt.core.queries import SOLE_HUMAN
 from toc_opt.errors import InputError, listing, unknown
+from toc_opt.support.arrays import BoolArray, FloatArray, ratio
 from toc_opt.tables.table import Labels, Table, label
 
 

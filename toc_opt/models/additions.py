@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, ratio, row_sums, scale_rows
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError, UnsuitableError
@@ -20,6 +19,7 @@ from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import spans
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import CostLimit
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, ratio, row_sums, scale_rows
 
 _EXACT = ("lp", "product", "printed", "mip")
 _PROBABILITIES = ("p_alone", "p_ask", "p_advised")

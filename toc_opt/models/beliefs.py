@@ -10,7 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import (
+from toc_opt.core.core import Core
+from toc_opt.core.informed import Arrivals
+from toc_opt.models.choices import taken
+from toc_opt.models.occupation import Formulation
+from toc_opt.models.pairs import PairLayout, doubtful_cells, pair_layout
+from toc_opt.models.program import Rows
+from toc_opt.support.arrays import (
     FloatArray,
     IntArray,
     Sparse,
@@ -20,12 +26,6 @@ from toc_opt.arrays import (
     row_sums,
     scale_rows,
 )
-from toc_opt.core.core import Core
-from toc_opt.core.informed import Arrivals
-from toc_opt.models.choices import taken
-from toc_opt.models.occupation import Formulation
-from toc_opt.models.pairs import PairLayout, doubtful_cells, pair_layout
-from toc_opt.models.program import Rows
 from toc_opt.tables.table import Labels
 
 WIDENING = 1e-8

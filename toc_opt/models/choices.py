@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, IntArray, Sparse, csr
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
 from toc_opt.models.program import Columns, Rows
+from toc_opt.support.arrays import BoolArray, IntArray, Sparse, csr
 from toc_opt.tables.table import Labels
 
 Index = dict[str, Labels]

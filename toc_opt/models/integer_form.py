@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.models.beliefs import belief_ranges, belief_rows
@@ -13,6 +12,7 @@ from toc_opt.models.occupation import Formulation, counting_steps, exact_unless_
 from toc_opt.models.pairs import pair_layout
 from toc_opt.models.policy_space import PolicySpace
 from toc_opt.models.program import Rows, selectors
+from toc_opt.support.arrays import FloatArray, IntArray
 
 _STEPS_WITHOUT_LIMIT = 1e3
 """For each pair, where a free loop leaves the steps without a limit."""

@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, Sparse, csr, scale_rows
 from toc_opt.core.core import Core
 from toc_opt.core.streams import Stream
 from toc_opt.models.beliefs import belief_corners
 from toc_opt.models.choices import summing
 from toc_opt.models.occupation import flows
 from toc_opt.models.pairs import doubtful_cells
+from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, csr, scale_rows
 
 _SWEEPS = 25
 

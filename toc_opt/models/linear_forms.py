@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, Sparse, csr, ratio
 from toc_opt.chains.graph import components
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
@@ -14,6 +13,7 @@ from toc_opt.errors import UnsuitableError
 from toc_opt.models.choices import MakeColumns, Runs, ask_index, over_actions, per_action
 from toc_opt.models.occupation import Formulation, Occupation, counting_steps
 from toc_opt.models.program import Columns, Rows, selectors
+from toc_opt.support.arrays import FloatArray, Sparse, csr, ratio
 
 
 def _require_fresh(core: Core, name: str) -> None:

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, ranges, scale_rows
 from toc_opt.core.core import Core
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
@@ -26,6 +25,7 @@ from toc_opt.models.beliefs import belief_lp, belief_ranges, range_normals
 from toc_opt.models.choices import Runs, action_rows, per_action, summing
 from toc_opt.models.occupation import Formulation, Occupation, flows
 from toc_opt.models.program import Columns, Rows
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, ranges, scale_rows
 from toc_opt.tables.table import Labels
 
 _MOST_RLT_TERMS = 600_000

@@ -8,7 +8,6 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, Sparse
 from toc_opt.chains.graph import components
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
@@ -16,6 +15,7 @@ from toc_opt.core.streams import Stream
 from toc_opt.models.choices import Index, MakeColumns, Runs, over_actions, per_action, summing
 from toc_opt.models.program import Columns, Program, Rows
 from toc_opt.problems.problem import Problem
+from toc_opt.support.arrays import FloatArray, Sparse
 from toc_opt.tables.table import Labels
 
 Role: TypeAlias = Literal["exact", "relaxation", "restriction"]

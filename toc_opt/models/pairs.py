@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, Sparse, scale_rows
 from toc_opt.core.core import Core
 from toc_opt.core.queries import NOBODY
 from toc_opt.models.choices import Runs, ask_index, move_index, over_actions, summing
 from toc_opt.models.occupation import Occupation, counting_steps
 from toc_opt.models.program import Columns, Rows, selectors
+from toc_opt.support.arrays import BoolArray, Sparse, scale_rows
 
 
 def doubtful_cells(core: Core) -> BoolArray:

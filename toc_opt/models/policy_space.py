@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, Sparse
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.models.choices import Index, Runs, ask_index, over_actions, summing
 from toc_opt.models.program import Columns, Rows
+from toc_opt.support.arrays import FloatArray, Sparse
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.queries import NOBODY
@@ -23,6 +22,7 @@ from toc_opt.models.occupation import Formulation, counting_steps, exact_unless_
 from toc_opt.models.pairs import PairLayout, doubtful_cells, pair_layout
 from toc_opt.models.policy_space import PolicySpace
 from toc_opt.models.program import Products, Rows
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse
 
 
 def _product(result: Sparse, left: Sparse, right: Sparse) -> Rows:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, ranges
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, ranges
 from toc_opt.tables.table import Labels
 
 

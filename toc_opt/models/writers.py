@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from toc_opt.arrays import Sparse, entry_rows
 from toc_opt.models.names import joined, names
 from toc_opt.models.program import Program, spans
+from toc_opt.support.arrays import Sparse, entry_rows
 
 _LINES_AT_ONCE = 1 << 20
 

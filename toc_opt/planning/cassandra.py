@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, entry_rows, normalised
 from toc_opt.errors import InputError, UnsuitableError, unknown
-from toc_opt.files import PathLike, read_text, write_text
 from toc_opt.planning.pomdp import Pomdp
 from toc_opt.problems.indexing import rescaling
+from toc_opt.support.arrays import FloatArray, entry_rows, normalised
+from toc_opt.support.files import PathLike, read_text, write_text
 
 MOST_CELLS = 30_000_000
 _MOST_LABELS = 100_000

@@ -16,7 +16,7 @@ from toc_opt.problems.indexing import TOLERANCE
 from toc_opt.problems.moves import Move, Outcomes
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.product import Process, Product
-from toc_opt.problems.rules import checked_number
+from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import label
 
 MOST_EVALUATIONS = 5_000_000

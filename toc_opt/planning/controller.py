@@ -9,13 +9,21 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, row_sums, scale_rows
 from toc_opt.errors import InputError, listing
-from toc_opt.files import PathLike, read_json, write_json
 from toc_opt.planning.pomdp import Pomdp, observation_label
-from toc_opt.sampling import Interval, Sampler, mean_interval, steps_to_run
 from toc_opt.solvers.planner.dynamics import Dynamics
 from toc_opt.solvers.planner.lower import Lower
+from toc_opt.support.arrays import (
+    FloatArray,
+    IntArray,
+    Sparse,
+    csr,
+    entry_rows,
+    row_sums,
+    scale_rows,
+)
+from toc_opt.support.files import PathLike, read_json, write_json
+from toc_opt.support.sampling import Interval, Sampler, mean_interval, steps_to_run
 
 FORMAT = 1
 

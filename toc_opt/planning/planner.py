@@ -10,7 +10,6 @@ import numpy as np
 
 from toc_opt.answers.solution import Status
 from toc_opt.answers.solving import finite_seconds
-from toc_opt.arrays import one_hot
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.informed import doomed
 from toc_opt.core.mdp_solver import optimise
@@ -18,12 +17,10 @@ from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline, Progress, Stop
 from toc_opt.errors import LostDigitsError, NoValueError, UnsuitableError, unknown
-from toc_opt.parallel import one_blas_thread
 from toc_opt.planning.controller import Controller, reactive_controller
 from toc_opt.planning.memory import agent_core, controller_of, pomdp_for
 from toc_opt.planning.pomdp import Pomdp
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import checked_number
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Task
 from toc_opt.solvers.memory.backend import best_without_draws
@@ -31,6 +28,9 @@ from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
 from toc_opt.solvers.planner.dynamics import Dynamics
 from toc_opt.solvers.planner.search import Planning
 from toc_opt.solvers.planner.verdict import Verdict
+from toc_opt.support.arrays import one_hot
+from toc_opt.support.parallel import one_blas_thread
+from toc_opt.support.validation import checked_number
 
 METHODS = ("auto", "exact", "point-based")
 

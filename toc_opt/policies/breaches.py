@@ -5,15 +5,15 @@ from itertools import count
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, Sparse, csr, entry_rows
 from toc_opt.chains.copies import OVER, CopiedMoves
 from toc_opt.chains.products import mixed_rows
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
-from toc_opt.overtime import checkpoint
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.counters import Cap
+from toc_opt.support.arrays import BoolArray, Sparse, csr, entry_rows
+from toc_opt.support.overtime import checkpoint
 
 _ROUNDING = 1e-10
 """The relative excess over a limit that two linear solves can differ by."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, csr, entry_rows, one_hot, row_sums
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.problems.problem import Problem
+from toc_opt.support.arrays import FloatArray, IntArray, csr, entry_rows, one_hot, row_sums
+from toc_opt.support.wording import Listing, percent
 from toc_opt.tables.table import Labels
-from toc_opt.wording import Listing, percent
 
 
 def _choice(weights: FloatArray, actions: tuple[str, ...], most: int = 3) -> str:

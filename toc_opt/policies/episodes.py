@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import STEPS, Constraint, Stream
@@ -14,7 +13,8 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.problems.constraints import asks
 from toc_opt.problems.problem import budgeted
-from toc_opt.sampling import Sampler
+from toc_opt.support.arrays import FloatArray, IntArray
+from toc_opt.support.sampling import Sampler
 from toc_opt.tables.table import Labels, Table
 
 MOST_LOG_ROWS = 50_000_000

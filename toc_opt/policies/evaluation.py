@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, csr, entry_rows, one_hot, row_sums
 from toc_opt.chains.copies import OVER
 from toc_opt.chains.graph import reachable
 from toc_opt.core.core import Core
@@ -14,10 +13,11 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, LostDigitsError, suggestion, unknown
-from toc_opt.overtime import checkpoint
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import timed
 from toc_opt.reductions.memory import Product, with_memory
+from toc_opt.support.arrays import BoolArray, FloatArray, csr, entry_rows, one_hot, row_sums
+from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
 
 

@@ -6,8 +6,15 @@ from typing import Any
 
 from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, unknown
-from toc_opt.files import TABLES, PathLike, check_writable, collector_paused, read_json, write_json
 from toc_opt.policies.policy_table import DECISIONS, SCHEMA, policy_from_table
+from toc_opt.support.files import (
+    TABLES,
+    PathLike,
+    check_writable,
+    collector_paused,
+    read_json,
+    write_json,
+)
 from toc_opt.tables.factors import Factors
 from toc_opt.tables.read import from_cells, read_table
 from toc_opt.tables.table import Labels, Table

@@ -2,12 +2,20 @@
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, row_sums, scale_rows
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.policy import Policy, with_the_rest_alone
 from toc_opt.core.queries import NOBODY, SOLE_HUMAN, Queries
 from toc_opt.errors import InputError
 from toc_opt.problems.indexing import TOLERANCE, repeated, rescaling
+from toc_opt.support.arrays import (
+    FloatArray,
+    IntArray,
+    Sparse,
+    csr,
+    entry_rows,
+    row_sums,
+    scale_rows,
+)
 from toc_opt.tables.factors import Factors, in_order, join_columns
 from toc_opt.tables.table import Labels, Schema, Table
 

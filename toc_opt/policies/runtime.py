@@ -11,8 +11,8 @@ import numpy as np
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError, listing, unknown
-from toc_opt.files import PathLike
 from toc_opt.policies.policy_file import load_policy
+from toc_opt.support.files import PathLike
 from toc_opt.tables.table import label
 
 T = TypeVar("T")

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.policy import Policy
@@ -15,7 +14,8 @@ from toc_opt.policies.episodes import MOST_LOG_ROWS, Episodes, refuse_log_of, ru
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.constraints import asks
 from toc_opt.problems.problem import Problem
-from toc_opt.sampling import Interval, mean_interval, steps_to_run
+from toc_opt.support.arrays import FloatArray
+from toc_opt.support.sampling import Interval, mean_interval, steps_to_run
 from toc_opt.tables.table import Labels, Table, fold
 
 _TRIAL_EPISODES = 200

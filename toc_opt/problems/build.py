@@ -14,7 +14,7 @@ from toc_opt.problems.indexing import PairIndex
 from toc_opt.problems.options import HUMAN_KEYS, check_keys, forbidden_actions, label_list
 from toc_opt.problems.problem import Origin, Problem
 from toc_opt.problems.product import Product
-from toc_opt.problems.rules import checked_number
+from toc_opt.support.validation import checked_number
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Schema, Table, fold, label
 

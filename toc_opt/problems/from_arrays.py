@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.errors import InputError
 from toc_opt.problems.build import SCHEMAS, from_frames
 from toc_opt.problems.options import check_keys
 from toc_opt.problems.problem import Problem
+from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.table import Labels, Table
 
 MOST_ROWS_PER_ENTRY = 10  # past this, arrays by row outweigh the entries, so those are sorted

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, ranges
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, ranges
 from toc_opt.tables.factors import NO_FACTORS, Factors
 from toc_opt.tables.table import Labels, Table
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, IntArray
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.indexing import PairIndex
 from toc_opt.problems.problem import NO_ADVICE
+from toc_opt.support.arrays import BoolArray, IntArray
 from toc_opt.tables.table import Labels, Table
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, ranges
 from toc_opt.core.dynamics import check_size
 from toc_opt.errors import InputError
 from toc_opt.problems.indexing import PairIndex, repeated
+from toc_opt.support.arrays import FloatArray, IntArray, ranges
 from toc_opt.tables.table import Labels, Schema, Table
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.core import dynamics
 from toc_opt.errors import InputError
+from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.factors import MOST_KEYS_PER_ROW, distinct_rows, row_keys
 
 Outcomes: TypeAlias = tuple[Sequence[int], Sequence[float]]

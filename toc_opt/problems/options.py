@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray
 from toc_opt.errors import InputError, unknown
 from toc_opt.problems.indexing import PairIndex, repeated
 from toc_opt.problems.limits import limit_cost, limit_schema
 from toc_opt.problems.problem import NO_ADVICE, Problem
-from toc_opt.problems.rules import CostLimit, Group, HumanRules, Rules, checked_number
+from toc_opt.problems.rules import CostLimit, Group, HumanRules, Rules
 from toc_opt.problems.selection import members, rule_table
+from toc_opt.support.arrays import BoolArray, FloatArray
+from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import Labels, Schema, fold
 
 OPTIONS = tuple(option.name for option in fields(Rules))

@@ -7,7 +7,6 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, freeze
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.dynamics import check_size
@@ -16,11 +15,13 @@ from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.core.streams import Stream
 from toc_opt.errors import InputError, listing
 from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of, constraints_of
-from toc_opt.problems.rules import Rules, checked_number
+from toc_opt.problems.rules import Rules
 from toc_opt.reductions.reduced import Reduced
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, freeze
+from toc_opt.support.validation import checked_number
+from toc_opt.support.wording import card
 from toc_opt.tables.factors import NO_FACTORS, Factors
 from toc_opt.tables.table import Labels, Table
-from toc_opt.wording import card
 
 ProblemClass: TypeAlias = Literal["fresh", "persistent advice", "persistent hidden"]
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from toc_opt.errors import InputError
-from toc_opt.files import PathLike
 from toc_opt.problems.build import SCHEMAS, from_frames
 from toc_opt.problems.options import (
     HUMAN_KEYS,
@@ -17,6 +16,7 @@ from toc_opt.problems.options import (
 )
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.to_tables import to_tables
+from toc_opt.support.files import PathLike
 from toc_opt.tables.document import TABLE_KEYS, read_document, table_in, write_document
 from toc_opt.tables.read import Unread
 from toc_opt.tables.table import Schema, label

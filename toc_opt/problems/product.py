@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, csr, entry_rows
 from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.moves import (
     KEY,
@@ -22,6 +21,7 @@ from toc_opt.problems.moves import (
     check_pairs,
     decoded,
 )
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, csr, entry_rows
 from toc_opt.tables.factors import joined
 from toc_opt.tables.table import Labels, Table
 

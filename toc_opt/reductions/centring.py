@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from toc_opt.arrays import typical
 from toc_opt.core.core import Core
+from toc_opt.support.arrays import typical
 
 
 def centred(core: Core) -> tuple[Core, float]:

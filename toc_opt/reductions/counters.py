@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, IntArray, csr, entry_rows, scale_rows
 from toc_opt.chains.copies import OVER
 from toc_opt.chains.graph import reachable
 from toc_opt.core.core import Core
@@ -15,8 +14,9 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
-from toc_opt.overtime import checkpoint
 from toc_opt.reductions.memory import with_memory
+from toc_opt.support.arrays import BoolArray, IntArray, csr, entry_rows, scale_rows
+from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
 
 

@@ -7,7 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import (
+from toc_opt.chains.copies import OVER, CopiedMoves
+from toc_opt.core.core import Core
+from toc_opt.core.dynamics import check_size
+from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.policy import Policy
+from toc_opt.core.streams import Stream
+from toc_opt.support.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
@@ -17,13 +23,7 @@ from toc_opt.arrays import (
     ranges,
     row_sums,
 )
-from toc_opt.chains.copies import OVER, CopiedMoves
-from toc_opt.core.core import Core
-from toc_opt.core.dynamics import check_size
-from toc_opt.core.evaluation import PolicyTable
-from toc_opt.core.policy import Policy
-from toc_opt.core.streams import Stream
-from toc_opt.overtime import checkpoint
+from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
 
 

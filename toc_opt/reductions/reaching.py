@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import Sparse, csr, scale_rows
 from toc_opt.core.core import Core
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.rough_iteration import MANY_PLACES
 from toc_opt.core.streams import STEPS, Stream
 from toc_opt.errors import InputError, LostDigitsError, NoValueError
+from toc_opt.support.arrays import Sparse, csr, scale_rows
 
 _FEW_STEPS = 1e6
 """A higher limit on the steps would make residuals too weak a bound."""

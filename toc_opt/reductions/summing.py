@@ -5,7 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import (
+from toc_opt.chains.products import for_each_action
+from toc_opt.core.core import Core
+from toc_opt.core.dynamics import check_size
+from toc_opt.core.queries import NOBODY
+from toc_opt.core.streams import Stream
+from toc_opt.support.arrays import (
     FloatArray,
     IntArray,
     Sparse,
@@ -15,12 +20,7 @@ from toc_opt.arrays import (
     row_sums,
     scale_rows,
 )
-from toc_opt.chains.products import for_each_action
-from toc_opt.core.core import Core
-from toc_opt.core.dynamics import check_size
-from toc_opt.core.queries import NOBODY
-from toc_opt.core.streams import Stream
-from toc_opt.overtime import checkpoint
+from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
 
 

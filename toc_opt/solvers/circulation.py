@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.chains.graph import closed_classes
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
@@ -16,6 +15,7 @@ from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.priced import dp
+from toc_opt.support.arrays import FloatArray
 
 _REALISED = 1e-7
 """A policy that is this near the flow's worth has that flow, to a solver's tolerances."""

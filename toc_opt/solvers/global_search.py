@@ -6,12 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.informed import InformedBound
 from toc_opt.deadline import Deadline, Stop
 from toc_opt.models.beliefs import belief_size
 from toc_opt.models.lifting import Lifting
-from toc_opt.parallel import one_blas_thread, usable_cores
 from toc_opt.solvers.bounds import informed, rlt_dual
 from toc_opt.solvers.bounds.all_policies import falling_bounds
 from toc_opt.solvers.bounds.range_lp import Relaxation
@@ -23,6 +21,8 @@ from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.multistart import multistart
 from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.solvers.priced import dp
+from toc_opt.support.arrays import FloatArray
+from toc_opt.support.parallel import one_blas_thread, usable_cores
 
 _MOST_LP_NONZEROS = 1_000_000
 _MOST_SDP_SECONDS = 120

@@ -4,7 +4,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, normalised, one_hot
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import ask_gain, choice_values, completed
@@ -15,6 +14,7 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.interface import Candidate, Keep
 from toc_opt.solvers.local.starts import as_if_fresh
+from toc_opt.support.arrays import BoolArray, FloatArray, normalised, one_hot
 
 _NOISE = 1e-7
 _ROUNDING = 1e-12

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Stop
 from toc_opt.solvers.adapters import Settings
+from toc_opt.support.arrays import FloatArray
 
 
 @dataclass(frozen=True, eq=False)

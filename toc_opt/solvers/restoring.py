@@ -7,10 +7,10 @@ a choice that is never made stays so, and a limit that must hold exactly is met 
 import numpy as np
 from scipy.optimize import nnls
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
 from toc_opt.core.streams import Stream
+from toc_opt.support.arrays import FloatArray
 
 _MOST_STEPS = 8
 _ROUNDING = 1e-13

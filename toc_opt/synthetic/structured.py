@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, scale_rows
 from toc_opt.errors import InputError
 from toc_opt.problems.from_arrays import from_arrays
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import checked_number
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, scale_rows
+from toc_opt.support.validation import checked_number
 
 HIDDEN_VALUES = 2
 ADVICE_GIVEN_HIDDEN = np.array([[0.9, 0.1], [0.1, 0.9]])

@@ -5,9 +5,9 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse
 from toc_opt.problems.from_arrays import from_arrays
 from toc_opt.problems.problem import Problem
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse
 
 
 def _successors(

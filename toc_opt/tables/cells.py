@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.errors import InputError
+from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.table import (
     Labels,
     Schema,

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, IntArray
 from toc_opt.errors import InputError, listing, unknown
+from toc_opt.support.arrays import BoolArray, IntArray
 from toc_opt.tables.table import REMARKS, Labels, Schema, Table, fold, label
 
 SEPARATOR = "/"

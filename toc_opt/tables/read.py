@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from toc_opt.errors import InputError
-from toc_opt.files import reading
+from toc_opt.support.files import reading
 from toc_opt.tables.cells import assemble
 from toc_opt.tables.table import MOST_ROWS, Schema, Table, fold, label
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.errors import InputError, unknown
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 
 MOST_ROWS = 200_000_000
 MOST_KEYS_FOR_DICT = 200_000  # past this, Arrow's hash table repays its import and the conversion

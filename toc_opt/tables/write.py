@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from toc_opt.files import TABLES, PathLike, atomic, check_writable
+from toc_opt.support.files import TABLES, PathLike, atomic, check_writable
 from toc_opt.tables.cells import ESCAPED
 from toc_opt.tables.table import Table
 

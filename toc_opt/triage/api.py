@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from toc_opt.errors import InputError, unknown
-from toc_opt.files import PathLike
-from toc_opt.parallel import one_blas_thread
-from toc_opt.problems.rules import checked_number
+from toc_opt.support.files import PathLike
+from toc_opt.support.parallel import one_blas_thread
+from toc_opt.support.validation import checked_number
 from toc_opt.triage.batch import prices_of, read_terms
 from toc_opt.triage.cases import Cases, Job, read_past
 from toc_opt.triage.rule import Rule

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, normalised
 from toc_opt.core.queries import SOLE_HUMAN
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.problems.indexing import repeated
+from toc_opt.support.arrays import FloatArray, IntArray, normalised
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Labels, Schema, Table, label
 from toc_opt.triage.columns import (

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, IntArray
 from toc_opt.core.queries import SOLE_HUMAN
 from toc_opt.errors import InputError, suggestion, unknown
+from toc_opt.support.arrays import BoolArray, IntArray
 from toc_opt.tables.cells import number
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Labels, Schema, Table, fold, label

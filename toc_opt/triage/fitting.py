@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 
-from toc_opt.arrays import FloatArray, IntArray
+from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.triage.cases import Cases, Job
 from toc_opt.triage.columns import FEATURE
 from toc_opt.triage.logit import chances, fitted

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray
+from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.triage.batch import prices_of
 from toc_opt.triage.cases import Cases
 from toc_opt.triage.fitting import fit_models, folds

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from toc_opt.arrays import BoolArray, FloatArray
 from toc_opt.errors import InputError
-from toc_opt.problems.rules import checked_number
+from toc_opt.support.arrays import BoolArray, FloatArray
+from toc_opt.support.validation import checked_number
 from toc_opt.triage.cases import Cases
 from toc_opt.triage.folds import Folds, Run
 from toc_opt.triage.rule import Rule

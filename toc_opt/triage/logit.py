@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, one_hot
+from toc_opt.support.arrays import FloatArray, IntArray, one_hot
 
 Weights: TypeAlias = Mapping[str, FloatArray]
 _ROUNDS = 4

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, csr, normalised, one_hot
+from toc_opt.support.arrays import FloatArray, IntArray, csr, normalised, one_hot
 from toc_opt.tables.table import Labels
 from toc_opt.triage.cases import Cases, Job
 from toc_opt.triage.columns import FEATURE, SCORE, matched

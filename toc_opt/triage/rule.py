@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.errors import listing
-from toc_opt.files import PathLike
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
+from toc_opt.support.files import PathLike
 from toc_opt.tables.table import Labels, Table
 from toc_opt.triage.cases import Cases, Job, read_new
 from toc_opt.triage.models import Models

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.errors import InputError
-from toc_opt.files import PathLike, read_json, write_json
-from toc_opt.problems.rules import checked_number
+from toc_opt.support.arrays import FloatArray
+from toc_opt.support.files import PathLike, read_json, write_json
+from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import Labels
 from toc_opt.triage.cases import Cases, Job
 from toc_opt.triage.columns import FEATURE, SCORE

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.triage.cases import Cases, Job
 from toc_opt.triage.columns import matched
 

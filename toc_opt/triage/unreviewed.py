@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray
+from toc_opt.support.arrays import BoolArray, FloatArray
 from toc_opt.triage.cases import Cases
 from toc_opt.triage.columns import FEATURE, SCORE
 from toc_opt.triage.models import Models

@@ -5,11 +5,11 @@ from typing import Any
 import highspy
 import numpy as np
 
-from toc_opt.arrays import FloatArray, Sparse
 from toc_opt.deadline import Deadline, Stop
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters.interface import Result, Settings
+from toc_opt.support.arrays import FloatArray, Sparse
 
 STOPS: dict[str, Stop] = {
     "kOptimal": "converged",

@@ -5,9 +5,9 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
-from toc_opt.arrays import FloatArray
 from toc_opt.deadline import Deadline, Stop
 from toc_opt.errors import InputError, unknown
+from toc_opt.support.arrays import FloatArray
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from toc_opt.solvers.adapters.silence import silenced
 from toc_opt.solvers.adapters.table import ADAPTERS
 
 if TYPE_CHECKING:
-    from toc_opt.worker import Worker
+    from toc_opt.support.worker import Worker
 
 _PATIENCE = 0.6
 """The seconds that a solver has, after Ctrl-C, to hand over its best point."""
@@ -46,7 +46,7 @@ def _import(adapter: str, _: Deadline) -> None:
 
 @contextmanager
 def _loaded_worker(adapter: str, deadline: Deadline) -> Iterator["Worker"]:
-    from toc_opt.worker import Worker
+    from toc_opt.support.worker import Worker
 
     worker = None
     with suppress(IndexError):
@@ -100,7 +100,7 @@ def _here(adapter: str, program: Program, settings: Settings) -> Result:
 
 
 def _in_worker(adapter: str, program: Program, settings: Settings) -> Result:
-    from toc_opt.worker import CrashedError, KilledError
+    from toc_opt.support.worker import CrashedError, KilledError
 
     deadline, allowed = settings.deadline, settings.deadline.remaining
     if deadline.interrupted:

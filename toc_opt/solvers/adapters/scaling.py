@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.models.program import Program, spans
 from toc_opt.solvers.adapters.interface import Result
+from toc_opt.support.arrays import FloatArray
 
 _DEEPEST = 1e4
 """Penalties are capped at this many units. Variables are non-negative, so that is a relaxation."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, entry_rows
 from toc_opt.models.program import Program, spans
+from toc_opt.support.arrays import FloatArray, entry_rows
 
 _DROPPED = 1e-13
 """Numbers below this are zero to every solver, and are allowed for."""

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
 from toc_opt.core.informed import InformedBound
 from toc_opt.core.mdp import Mdp
@@ -24,6 +23,7 @@ from toc_opt.errors import NoValueError
 from toc_opt.solvers.bounds import grid, informed
 from toc_opt.solvers.bounds.delayed import delayed_bounds, fits
 from toc_opt.solvers.priced.mixing import Mixer
+from toc_opt.support.arrays import FloatArray
 
 _MOST_HIDDEN_FOR_A_GRID = 12
 

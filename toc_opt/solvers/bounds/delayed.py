@@ -10,11 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, entry_rows
 from toc_opt.core.core import Core
 from toc_opt.core.informed import DOOMED, InformedBound, doomed
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
+from toc_opt.support.arrays import FloatArray, entry_rows
 
 _CELLS_AT_ONCE = 400_000
 _MOST_CELLS = 30_000_000

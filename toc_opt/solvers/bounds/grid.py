@@ -10,10 +10,10 @@ from collections.abc import Generator
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.streams import Stream
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot
 
 MOST_ENTRIES = 40_000_000
 MOST_POINTS = 50_000_000

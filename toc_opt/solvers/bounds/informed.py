@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
 from toc_opt.core.informed import InformedBound
 from toc_opt.core.streams import priced
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
+from toc_opt.support.arrays import FloatArray
 
 SOURCE = "the fast informed bound"
 

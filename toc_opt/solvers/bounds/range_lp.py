@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, scale_rows
 from toc_opt.core.core import Core
 from toc_opt.deadline import Deadline
 from toc_opt.models.beliefs import WIDENING, ChoiceSpread, belief_ranges
 from toc_opt.models.pairs import pair_layout
 from toc_opt.models.program import Program, Rows
 from toc_opt.solvers.adapters import highs
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, scale_rows
 from toc_opt.tables.table import Labels
 
 Move = tuple[int, float, float]

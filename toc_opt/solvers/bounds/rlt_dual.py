@@ -26,12 +26,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, Sparse, typical
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.models.beliefs import belief_corners
+from toc_opt.support.arrays import FloatArray, Sparse, typical
 
 _BARRED = 1e6
 _MOST_CELLS = 60_000_000

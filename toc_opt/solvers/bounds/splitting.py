@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, typical
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.deadline import Deadline
 from toc_opt.models.lifting import Lifting, lifted_size
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, typical
 
 MOST_ENTRIES = 3000
 _RANK_TOLERANCE = 1e-7

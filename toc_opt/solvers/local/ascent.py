@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, csr, typical
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
@@ -22,6 +21,7 @@ from toc_opt.errors import NoValueError
 from toc_opt.solvers.adapters import highs
 from toc_opt.solvers.interface import Keep
 from toc_opt.solvers.local import improvement
+from toc_opt.support.arrays import FloatArray, csr, typical
 
 _MOST_STEPS = 150
 _MOST_LP_COLUMNS = 5_000

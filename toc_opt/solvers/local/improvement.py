@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, ratio, row_sums
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
-from toc_opt.overtime import checkpoint
 from toc_opt.solvers.adapters import highs
 from toc_opt.solvers.interface import Candidate, Keep
+from toc_opt.support.arrays import FloatArray, ratio, row_sums
+from toc_opt.support.overtime import checkpoint
 
 _MOST_STEPS = 150
 _MOST_PRICINGS = 12

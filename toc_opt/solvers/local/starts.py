@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import one_hot
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.rough_iteration import LONG_SIGHT, MANY_PLACES
 from toc_opt.errors import NoValueError
-from toc_opt.overtime import checkpoint
+from toc_opt.support.arrays import one_hot
+from toc_opt.support.overtime import checkpoint
 
 _PLAN_TOLERANCE = 1e-3
 _PULLS = (0.99, 0.7, 0.9)

@@ -2,10 +2,8 @@
 
 import math
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline, Stop
-from toc_opt.parallel import one_blas_thread
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.auto import answered
 from toc_opt.solvers.incumbent import Incumbent
@@ -17,6 +15,8 @@ from toc_opt.solvers.memory.limited import within_memory
 from toc_opt.solvers.memory.search import Search
 from toc_opt.solvers.memory.tables import MemoryTable, Worth
 from toc_opt.solvers.priced import dp
+from toc_opt.support.arrays import FloatArray
+from toc_opt.support.parallel import one_blas_thread
 
 
 def _best_table(task: Task, deadline: Deadline) -> tuple[Evaluation | None, FloatArray | None]:

@@ -12,12 +12,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, csr, normalised, ranges
 from toc_opt.core.core import Core
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.memory.tables import MemoryTable, Worth
+from toc_opt.support.arrays import FloatArray, IntArray, csr, normalised, ranges
 
 _CELLS_AT_ONCE = 500_000
 

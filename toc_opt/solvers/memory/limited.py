@@ -9,7 +9,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, normalised, ratio, row_sums, scale_rows
 from toc_opt.core.core import Core
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
@@ -19,6 +18,7 @@ from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.memory.growth import Growth
 from toc_opt.solvers.memory.tables import MemoryTable, Worth
 from toc_opt.solvers.priced.mixing import Mixer
+from toc_opt.support.arrays import FloatArray, normalised, ratio, row_sums, scale_rows
 
 _MOST_PRODUCT_ENTRIES = 1_000_000
 _PATIENCE = 60

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray
 from toc_opt.core.core import Core
 from toc_opt.core.informed import doomed
 from toc_opt.core.streams import priced
@@ -17,6 +16,7 @@ from toc_opt.solvers.planner.dynamics import Dynamics
 from toc_opt.solvers.planner.lower import Lower, Node
 from toc_opt.solvers.planner.search import Planning
 from toc_opt.solvers.planner.steps import Steps
+from toc_opt.support.arrays import FloatArray, IntArray
 
 
 def planned(

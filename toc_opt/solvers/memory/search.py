@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gaps import Yardstick
 from toc_opt.core.queries import NOBODY
@@ -30,6 +29,7 @@ from toc_opt.solvers.memory.growth import Growth
 from toc_opt.solvers.memory.planned import planned
 from toc_opt.solvers.memory.tables import MemoryTable, Worth
 from toc_opt.solvers.priced.mixing import Mixer
+from toc_opt.support.arrays import FloatArray
 
 MOST_MEMORY = 200
 _MOST_ENTRIES = 6_000_000

@@ -7,7 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import (
+from toc_opt.chains.graph import reachable
+from toc_opt.core.core import Core
+from toc_opt.core.evaluation import NeverEndsError, PolicyTable
+from toc_opt.core.policy import Policy
+from toc_opt.core.queries import NOBODY
+from toc_opt.reductions.memory import memory_names
+from toc_opt.support.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
@@ -17,12 +23,6 @@ from toc_opt.arrays import (
     one_hot,
     scale_rows,
 )
-from toc_opt.chains.graph import reachable
-from toc_opt.core.core import Core
-from toc_opt.core.evaluation import NeverEndsError, PolicyTable
-from toc_opt.core.policy import Policy
-from toc_opt.core.queries import NOBODY
-from toc_opt.reductions.memory import memory_names
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, IntArray, csr
 from toc_opt.chains.graph import reachable
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.informed import doomed
@@ -26,6 +25,7 @@ from toc_opt.errors import LostDigitsError, NoValueError
 from toc_opt.solvers.planner.blocks import OutOfTimeError
 from toc_opt.solvers.planner.lower import Lower
 from toc_opt.solvers.planner.upper import Upper
+from toc_opt.support.arrays import FloatArray, IntArray, csr
 
 _FIRST_PLACES = 32
 _MOST_LINKS = 400_000

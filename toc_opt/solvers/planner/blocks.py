@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot, ranges
 from toc_opt.chains.graph import components
 from toc_opt.core.informed import Arrivals
 from toc_opt.deadline import Deadline
 from toc_opt.errors import UnsuitableError
 from toc_opt.solvers.planner.dynamics import Dynamics
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot, ranges
 
 _MOST_OUTCOMES = 20_000_000
 _OUTCOMES_AT_ONCE = 1_000_000

@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray, Sparse, row_sums, scale_rows
 from toc_opt.chains.graph import ChoiceGraph, reachable
 from toc_opt.chains.resolvent import Resolvent
 from toc_opt.core.criteria import Criterion
@@ -24,6 +23,7 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError
 from toc_opt.solvers.planner.pomdp import Pomdp
 from toc_opt.solvers.planner.verdict import Measure
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, row_sums, scale_rows
 
 
 class Dynamics:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, csr, ranges, row_sums
 from toc_opt.core.informed import DOOMED, doomed
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.planner.blocks import Compiled
+from toc_opt.support.arrays import FloatArray, IntArray, csr, ranges, row_sums
 
 _MOST_LINKS = 1_000_000
 _MOST_COMPARED = 5_000_000

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.planner.lower import Lower
 from toc_opt.solvers.planner.upper import Upper
+from toc_opt.support.arrays import FloatArray
 
 _DEEPEST = 600
 _BELIEFS_AT_ONCE = 64

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, Sparse, freeze
-from toc_opt.problems.rules import checked_number
+from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, freeze
+from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import label
 
 

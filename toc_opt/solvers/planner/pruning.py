@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.core.informed import doomed
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.adapters import highs
 from toc_opt.solvers.planner.lower import Lower
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 
 _MOST_VECTORS = 150
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.informed import doomed
 from toc_opt.core.optimum import GainingLoopError
 from toc_opt.deadline import Deadline
@@ -18,6 +17,7 @@ from toc_opt.solvers.planner.pomdp import Pomdp
 from toc_opt.solvers.planner.pruning import TooManyError, exact_bounds
 from toc_opt.solvers.planner.upper import Upper
 from toc_opt.solvers.planner.verdict import Verdict
+from toc_opt.support.arrays import FloatArray
 
 _MOST_EXACT_STATES = 16
 _FINE_GAP = 1e-7

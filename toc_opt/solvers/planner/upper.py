@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray
 from toc_opt.core.informed import DOOMED, InformedBound, doomed
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.planner.blocks import Compiled
+from toc_opt.support.arrays import BoolArray, FloatArray
 
 
 class _Points:

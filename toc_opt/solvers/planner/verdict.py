@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.gaps import RewardRange, Yardstick
+from toc_opt.support.arrays import FloatArray
 
 _FAR_FROM_ZERO = 100
 

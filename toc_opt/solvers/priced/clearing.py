@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, best_columns
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.strategies import Payoff
+from toc_opt.support.arrays import FloatArray, best_columns
 
 _NO_GAIN = 1e-14
 """An ask that gains less than this share of the value gains only rounding."""

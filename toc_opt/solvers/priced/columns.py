@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, normalised, one_hot
 from toc_opt.chains.long_run import LongRun
 from toc_opt.chains.resolvent import EXACT
 from toc_opt.core.core import Core
@@ -18,6 +17,7 @@ from toc_opt.core.strategies import Course, Strategy
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.interface import Candidate, Keep
+from toc_opt.support.arrays import FloatArray, normalised, one_hot
 
 SOURCE = "Bellman residuals at the prices of the constraints"
 

@@ -5,19 +5,19 @@ from contextlib import nullcontext, suppress
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
 from toc_opt.core.optimum import NO_GAIN, PRECISION
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.rough_iteration import MANY_PLACES
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
-from toc_opt.parallel import one_blas_thread
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.priced.columns import SOURCE, Mixture, Pricing
 from toc_opt.solvers.priced.generation import ColumnGeneration, Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
 from toc_opt.solvers.priced.straddles import Straddle, narrowed
+from toc_opt.support.arrays import FloatArray
+from toc_opt.support.parallel import one_blas_thread
 
 _WIDEST_GAP = 1e-4
 """A wider gap would save little time."""

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.optimum import PRECISION
 from toc_opt.solvers.priced.columns import MARGIN, Column, Mixture, Pricing
+from toc_opt.support.arrays import FloatArray
 
 _SMOOTHING = (0.5, 0.0, 1e-7)
 """The pull towards the best prices, in each try at finding a column that the master wants."""

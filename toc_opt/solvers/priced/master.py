@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray
 from toc_opt.solvers.adapters import highs
+from toc_opt.support.arrays import BoolArray, FloatArray
 
 _UNIT = 1e-3
 """Totals are measured in this share of their size, which makes HiGHS's tolerances rounding."""

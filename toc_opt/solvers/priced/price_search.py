@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import FAR_SIGHTED_DISCOUNT
 from toc_opt.core.optimum import PRECISION, GainingLoopError, StrategyEvaluator
@@ -21,6 +20,7 @@ from toc_opt.errors import LostDigitsError
 from toc_opt.solvers.priced.clearing import AskMarket
 from toc_opt.solvers.priced.columns import Column, Pricing
 from toc_opt.solvers.priced.straddles import Straddle, price_of, use_of
+from toc_opt.support.arrays import FloatArray
 
 _MOST_PRICES = 200
 _MOST_PRICES_TO_FIT = 8

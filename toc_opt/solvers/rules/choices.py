@@ -10,13 +10,13 @@ from functools import cached_property
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, Sparse, csr, normalised, ratio
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
 from toc_opt.core.streams import Stream
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.rules.conditions import Condition, first_met
+from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, csr, normalised, ratio
 
 WORTH_A_RULE = 1e-4  # the default gap: a rule or a random choice must gain this share of the value
 FEASIBLE_EXCESS = 1e-12  # the rounding in a total, as a share of the amounts in play

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, IntArray
+from toc_opt.support.arrays import BoolArray, IntArray
 from toc_opt.tables.table import Labels
 
 _NUMBERED = re.compile(r"(?P<before>\D*?)(?P<number>(?:(?<!\w)-)?\d+(?:\.\d+)?)(?P<after>\D*)")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import BoolArray, FloatArray
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.rules.conditions import Condition, first_met, holds
 from toc_opt.solvers.rules.gains import Gains
 from toc_opt.solvers.rules.splits import Bins, Splits
+from toc_opt.support.arrays import BoolArray, FloatArray
 
 _MOST_FACTORS = 3  # a longer condition is no longer plain
 _BEAM = 3  # the conditions that are narrowed further, for each of the two reasons to keep one

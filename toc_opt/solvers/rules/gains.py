@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toc_opt.arrays import BoolArray, FloatArray, one_hot
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
 from toc_opt.core.queries import Queries
 from toc_opt.core.streams import Stream, priced
 from toc_opt.solvers.rules.choices import PlainRules, as_rows, closed_choices
+from toc_opt.support.arrays import BoolArray, FloatArray, one_hot
 
 _PRICE_MULTIPLES = ((1.0,), (0.8, 1.25), (0.3, 1.0, 3.0))  # the margin: none, narrow and wide
 _TOLLS = (0.0, 1.0)  # times the usual gain: every state that gains moves, or about the keener half

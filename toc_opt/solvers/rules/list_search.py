@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toc_opt.arrays import FloatArray, one_hot
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
-from toc_opt.overtime import SEARCH_LATENESS, OverdueError, enforced
 from toc_opt.solvers.rules.choices import WORTH_A_RULE, Partition, PlainRules
 from toc_opt.solvers.rules.conditions import Condition, Feature
 from toc_opt.solvers.rules.proposals import Guide
 from toc_opt.solvers.rules.repair import repaired
 from toc_opt.solvers.rules.simplifying import RuleList, simplified
 from toc_opt.solvers.rules.tuning import Climb, StepProgram
+from toc_opt.support.arrays import FloatArray, one_hot
+from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError, enforced
 
 _HEAT_STEPS = 2  # enough to tell a poor start from poor conditions
 _HOPE = 3.0  # steps shrink about geometrically, so a climb has a few times its last hope left

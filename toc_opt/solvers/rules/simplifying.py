@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toc_opt.arrays import IntArray, normalised, one_hot
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import NoValueError
-from toc_opt.overtime import SEARCH_LATENESS, OverdueError, enforced
 from toc_opt.solvers.rules.choices import WORTH_A_RULE, Partition, PlainRules, live_states
 from toc_opt.solvers.rules.conditions import Condition, first_met
 from toc_opt.solvers.rules.repair import repaired, without_asks
 from toc_opt.solvers.rules.tuning import StepProgram
+from toc_opt.support.arrays import IntArray, normalised, one_hot
+from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError, enforced
 
 _WORTH_ROUND_FIGURES = 5 * WORTH_A_RULE  # a share in whole percent is worth a little more
 _DENOMINATORS = (100, 1000, 100_000)  # a sentence shows a percentage to 0, 1 or 3 decimals

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, typical
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.adapters import highs
 from toc_opt.solvers.rules.choices import PlainRules, as_rows
+from toc_opt.support.arrays import FloatArray, typical
 
 _ELASTIC = 1e4  # the cost of a unit of excess, far above any price since gradients are scaled to 1
 _STEEPEST = 1e6  # scaled gradients are cut here, so that a huge penalty leaves the rest its digits

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from toc_opt.arrays import FloatArray, IntArray, Sparse
 from toc_opt.errors import InputError
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse
 
 MOST_STEPS = 100_000
 MOST_EPISODES = 10_000_000
