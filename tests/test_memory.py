@@ -11,10 +11,10 @@ from support import MEDICAL_VALUES, PUMP, case, fitted, log_of
 from wide_oracle import wide
 
 import toc_opt
+from toc_opt.answers import planning as planner
 from toc_opt.core.informed import InformedBound
 from toc_opt.core.streams import priced
 from toc_opt.deadline import Deadline
-from toc_opt.planning import planner
 from toc_opt.problems.problem import budgeted
 from toc_opt.solvers.bounds.all_policies import bound_on_all_policies, falling_bounds
 from toc_opt.solvers.bounds.delayed import delayed_bounds

@@ -10,8 +10,8 @@ from scipy.optimize import linprog
 from support import MODELS
 
 import toc_opt
+from toc_opt.answers.planning import plan_within
 from toc_opt.deadline import Deadline
-from toc_opt.planning.planner import plan_within
 from toc_opt.solvers.planner import upper
 
 

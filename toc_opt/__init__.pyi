@@ -2,7 +2,9 @@
 from . import triage as triage
 from .answers.comparison import Comparison as Comparison
 from .answers.curve import Frontier as Frontier
+from .answers.diagnosis import diagnose as diagnose
 from .answers.own_solver import solution_from as solution_from
+from .answers.planning import plan as plan
 from .answers.references import baselines as baselines
 from .answers.solution import Solution as Solution
 from .api.comparison import compare as compare
@@ -29,22 +31,21 @@ from .models.cvxpy_model import to_cvxpy as to_cvxpy
 from .models.exporting import export as export
 from .models.occupation import Formulation as Formulation
 from .models.pyomo_model import to_pyomo as to_pyomo
-from .planning.cassandra import load_pomdp as load_pomdp, save_pomdp as save_pomdp
-from .planning.causal import CausalModel as CausalModel
-from .planning.controller import (
-    Controller as Controller,
-    Runner as Runner,
-    simulate_controller as simulate_controller,
-)
-from .planning.diagnosis import diagnose as diagnose
-from .planning.memory import to_pomdp as to_pomdp
-from .planning.planner import plan as plan
-from .planning.pomdp import BeliefFilter as BeliefFilter, Pomdp as Pomdp
 from .policies.evaluation import evaluate as evaluate
 from .policies.policy_file import load_policy as load_policy, save_policy as save_policy
 from .policies.runtime import Agent as Agent
 from .policies.simulation import Simulation as Simulation, simulate as simulate
+from .pomdps.agents import to_pomdp as to_pomdp
+from .pomdps.belief_filter import BeliefFilter as BeliefFilter
+from .pomdps.cassandra import load_pomdp as load_pomdp, save_pomdp as save_pomdp
+from .pomdps.controller import (
+    Controller as Controller,
+    Runner as Runner,
+    simulate_controller as simulate_controller,
+)
+from .pomdps.pomdp import Pomdp as Pomdp
 from .problems.build import from_frames as from_frames
+from .problems.causal import CausalModel as CausalModel
 from .problems.from_arrays import from_arrays as from_arrays
 from .problems.importers import (
     from_gymnasium as from_gymnasium,

@@ -8,6 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
+from toc_opt.answers.planning import METHODS, Plan, plan_for_agent, plan_within
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.solving import attempt, finite_seconds
@@ -17,10 +18,9 @@ from toc_opt.deadline import Deadline
 from toc_opt.display.sentences import caveat
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
-from toc_opt.planning.cassandra import load_pomdp
-from toc_opt.planning.memory import AGENTS, agent_core, to_pomdp
-from toc_opt.planning.planner import METHODS, Plan, plan_for_agent, plan_within
-from toc_opt.planning.pomdp import Pomdp
+from toc_opt.pomdps.agents import AGENTS, agent_core, to_pomdp
+from toc_opt.pomdps.cassandra import load_pomdp
+from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.adapters import Settings
 from toc_opt.support.files import write_json

@@ -229,7 +229,7 @@ def _simulate_controller(
     as_json: bool,
 ) -> None:
     from toc_opt.cli.planning import planned_for
-    from toc_opt.planning.controller import Controller, simulate_controller
+    from toc_opt.pomdps.controller import Controller, simulate_controller
 
     with progress("simulating"):
         pomdp, controller = planned_for(source, document), Controller.load(path)

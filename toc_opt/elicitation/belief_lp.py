@@ -14,7 +14,7 @@ from toc_opt.deadline import Deadline
 from toc_opt.elicitation.model import Elicitation
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.program import Columns, Program, Rows
-from toc_opt.planning.pomdp import Pomdp, joint_label
+from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
 from toc_opt.solvers.planner.dynamics import Dynamics
 from toc_opt.solvers.planner.verdict import Measure

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
-from toc_opt.planning.pomdp import Pomdp, joint_label
+from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.problems.from_arrays import from_arrays
 from toc_opt.problems.indexing import rescaling
 from toc_opt.problems.problem import Problem

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from toc_opt.elicitation.model import Elicitation, History, Query
 from toc_opt.errors import InputError, unknown
-from toc_opt.planning.pomdp import joint_label
+from toc_opt.pomdps.pomdp import joint_label
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, csr, entry_rows
 

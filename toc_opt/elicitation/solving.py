@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.planning import plan_within
 from toc_opt.answers.solution import Status
 from toc_opt.answers.solving import finite_seconds
 from toc_opt.chains.graph import reachable
@@ -20,9 +21,8 @@ from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.elicitation.belief_lp import belief_graph, context_of
 from toc_opt.elicitation.model import Elicitation
-from toc_opt.planning.controller import Controller
-from toc_opt.planning.planner import plan_within
-from toc_opt.planning.pomdp import Pomdp, joint_label
+from toc_opt.pomdps.controller import Controller
+from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.solvers.planner.blocks import OutOfTimeError
 from toc_opt.solvers.planner.verdict import Measure
 from toc_opt.support.arrays import FloatArray, IntArray, csr, ratio

@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
+from toc_opt.answers.planning import plan_within
 from toc_opt.answers.solving import attempt
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline
 from toc_opt.learning.online import Learning, learn
-from toc_opt.planning.causal import CausalModel
-from toc_opt.planning.controller import simulate_controller
-from toc_opt.planning.memory import to_pomdp
-from toc_opt.planning.planner import plan_within
 from toc_opt.policies.simulation import simulate
+from toc_opt.pomdps.agents import to_pomdp
+from toc_opt.pomdps.controller import simulate_controller
+from toc_opt.problems.causal import CausalModel
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray
 from toc_opt.support.parallel import results_in_order

@@ -10,12 +10,12 @@ from toc_opt.core.informed import doomed
 from toc_opt.core.streams import priced
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError, UnsuitableError
+from toc_opt.pomdps.steps import Steps
 from toc_opt.solvers.memory.tables import MemoryTable
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
 from toc_opt.solvers.planner.dynamics import Dynamics
 from toc_opt.solvers.planner.lower import Lower, Node
 from toc_opt.solvers.planner.search import Planning
-from toc_opt.solvers.planner.steps import Steps
 from toc_opt.support.arrays import FloatArray, IntArray
 
 

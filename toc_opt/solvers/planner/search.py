@@ -9,11 +9,11 @@ from toc_opt.core.informed import doomed
 from toc_opt.core.optimum import GainingLoopError
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError, UnsuitableError, listing
+from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.solvers.planner.belief_mdp import BeliefMdp
 from toc_opt.solvers.planner.blocks import Compiled
 from toc_opt.solvers.planner.lower import Lower
 from toc_opt.solvers.planner.point_based import PointBased
-from toc_opt.solvers.planner.pomdp import Pomdp
 from toc_opt.solvers.planner.pruning import TooManyError, exact_bounds
 from toc_opt.solvers.planner.upper import Upper
 from toc_opt.solvers.planner.verdict import Verdict

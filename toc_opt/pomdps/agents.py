@@ -10,8 +10,9 @@ from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import UnsuitableError, unknown
-from toc_opt.planning.controller import Controller
-from toc_opt.planning.pomdp import Pomdp
+from toc_opt.pomdps.controller import Controller
+from toc_opt.pomdps.pomdp import Pomdp
+from toc_opt.pomdps.steps import Steps, observation_labels, pair_labels
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import Counter, held_to
@@ -19,7 +20,6 @@ from toc_opt.reductions.reaching import reachable_only
 from toc_opt.reductions.summing import summed_out
 from toc_opt.solvers.bounds.all_policies import with_hidden_kept
 from toc_opt.solvers.memory.tables import MemoryTable
-from toc_opt.solvers.planner.steps import Steps, observation_labels, pair_labels
 
 Asking: TypeAlias = Literal["never", "always", "choose"]
 AGENTS: tuple[Asking, ...] = ("never", "always", "choose")

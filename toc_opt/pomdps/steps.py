@@ -9,7 +9,7 @@ from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
-from toc_opt.solvers.planner.pomdp import Pomdp, joint_label
+from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.support.arrays import IntArray, Sparse, csr, entry_rows
 
 

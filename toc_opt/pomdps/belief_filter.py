@@ -5,7 +5,7 @@ from collections.abc import Container
 import numpy as np
 
 from toc_opt.errors import InputError, unknown
-from toc_opt.solvers.planner.pomdp import Pomdp as Pomdp, joint_label as joint_label
+from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.support.arrays import FloatArray, Sparse
 from toc_opt.tables.table import label
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.errors import InputError, UnsuitableError, unknown
-from toc_opt.planning.pomdp import Pomdp
+from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.problems.indexing import rescaling
 from toc_opt.support.arrays import FloatArray, entry_rows, normalised
 from toc_opt.support.files import PathLike, read_text, write_text

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.errors import InputError, listing
-from toc_opt.planning.pomdp import Pomdp, observation_label
+from toc_opt.pomdps.belief_filter import observation_label
+from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.solvers.planner.dynamics import Dynamics
 from toc_opt.solvers.planner.lower import Lower
 from toc_opt.support.arrays import (

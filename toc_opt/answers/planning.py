@@ -17,9 +17,9 @@ from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline, Progress, Stop
 from toc_opt.errors import LostDigitsError, NoValueError, UnsuitableError, unknown
-from toc_opt.planning.controller import Controller, reactive_controller
-from toc_opt.planning.memory import agent_core, controller_of, pomdp_for
-from toc_opt.planning.pomdp import Pomdp
+from toc_opt.pomdps.agents import agent_core, controller_of, pomdp_for
+from toc_opt.pomdps.controller import Controller, reactive_controller
+from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Task

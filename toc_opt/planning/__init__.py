@@ -1,1 +1,0 @@
-"""Causal models, agents with memory, and asking about preferences."""

@@ -1,0 +1,1 @@
+"""POMDPs: their files, beliefs and controllers, and a problem as one."""
