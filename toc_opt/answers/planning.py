@@ -17,14 +17,16 @@ from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline, Progress, Stop
 from toc_opt.errors import LostDigitsError, NoValueError, UnsuitableError, unknown
-from toc_opt.pomdps.agents import agent_core, controller_of, pomdp_for
-from toc_opt.pomdps.controller import Controller, reactive_controller
+from toc_opt.pomdps.agents import agent_core, pomdp_for
+from toc_opt.pomdps.controller import Controller
 from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Task
 from toc_opt.solvers.memory.backend import best_without_draws
+from toc_opt.solvers.memory.controllers import controller_of
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
+from toc_opt.solvers.planner.controllers import planned_controller, reactive_controller
 from toc_opt.solvers.planner.dynamics import Dynamics
 from toc_opt.solvers.planner.search import Planning
 from toc_opt.solvers.planner.verdict import Verdict
@@ -205,7 +207,7 @@ def _planned(
             "nothing; give a discount below 1"
         ) from None
     if not doomed(search.lower.at_start()[0]):
-        return Controller.of(search.lower), search.verdict(gap), used
+        return planned_controller(search.lower), search.verdict(gap), used
     if hurried := _hurried(dynamics, deadline, gap, search.bounds()):
         return hurried
     raise _none_found(deadline)

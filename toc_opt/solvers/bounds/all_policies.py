@@ -20,6 +20,7 @@ from toc_opt.core.optimum import Optimum
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
+from toc_opt.reductions.barred_asks import without_barred_asks
 from toc_opt.solvers.bounds import grid, informed
 from toc_opt.solvers.bounds.delayed import delayed_bounds, fits
 from toc_opt.solvers.priced.mixing import Mixer
@@ -33,23 +34,6 @@ class Bound(NamedTuple):
 
     value: float = math.inf
     source: str = ""
-
-
-def with_hidden_kept(core: Core) -> Core:
-    """Return the core whose landings are its pairs, even if it is fresh."""
-    return replace(core, draw=None, moves=core.transition @ core.arrival) if core.fresh else core
-
-
-def without_barred_asks(core: Core) -> Core:
-    """Return the core without the queries that a limit of zero rules out."""
-    allowed = core.open_query
-    for row in () if core.criterion.average else core.rows:  # there a passing ask is not counted
-        by_action, by_query, by_signal = row.stream.parts
-        only_asks = by_query is not None and by_action is None and by_signal is None
-        if only_asks and by_query is not None and row.limit == 0 and by_query.min() >= 0:
-            allowed = allowed & (by_query == 0)
-    allowed = np.where(allowed.any(axis=1, keepdims=True), allowed, core.open_query)
-    return core if (allowed == core.open_query).all() else replace(core, open_query=allowed)
 
 
 def bound_on_all_policies(

@@ -17,12 +17,9 @@ from toc_opt.core.gaps import Yardstick
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
-from toc_opt.solvers.bounds.all_policies import (
-    Bound,
-    falling_bounds,
-    with_hidden_kept,
-    without_barred_asks,
-)
+from toc_opt.reductions.barred_asks import without_barred_asks
+from toc_opt.reductions.hidden_kept import with_hidden_kept
+from toc_opt.solvers.bounds.all_policies import Bound, falling_bounds
 from toc_opt.solvers.interface import Task
 from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.solvers.memory.growth import Growth

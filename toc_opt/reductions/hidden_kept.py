@@ -1,0 +1,10 @@
+"""A fresh core in the general form, for methods that follow beliefs."""
+
+from dataclasses import replace
+
+from toc_opt.core.core import Core
+
+
+def with_hidden_kept(core: Core) -> Core:
+    """Return the core whose landings are its pairs, even if it is fresh."""
+    return replace(core, draw=None, moves=core.transition @ core.arrival) if core.fresh else core
