@@ -6,7 +6,7 @@ from support import PUMP
 import toc_opt
 from toc_opt import synthetic
 from toc_opt.answers import diagnosis
-from toc_opt.learning.experiments import medical
+from toc_opt.paper.experiments import medical
 
 COIN, BIASED = {0: 0.5, 1: 0.5}, {0: 0.6, 1: 0.4}
 

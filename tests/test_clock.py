@@ -8,10 +8,10 @@ import pytest
 from support import MEDICAL, PUMP, ROOT
 
 import toc_opt
-from toc_opt.answers import references, solving
+from toc_opt.answers import pipeline as solving, references, resampling
 from toc_opt.core.world import World
 from toc_opt.deadline import Deadline
-from toc_opt.learning import experiments, resampling
+from toc_opt.paper import experiments
 
 ESTIMATED = ROOT / "tests" / "stored" / "estimated.toml"
 

@@ -9,7 +9,7 @@ from support import MEDICAL, MODELS, PUMP, edited, fitted, log_of
 
 import toc_opt
 from toc_opt import InputError, UnsuitableError
-from toc_opt.learning.margins import tightened
+from toc_opt.answers.margins import tightened
 from toc_opt.policies.breaches import breaches
 from toc_opt.problems.problem import budgeted
 

@@ -1,15 +1,16 @@
 # The public names. `__init__.py` reads this file, whose imports must be relative.
 from . import triage as triage
 from .answers.comparison import Comparison as Comparison
+from .answers.comparison_margins import compare as compare
 from .answers.curve import Frontier as Frontier
+from .answers.curve_margins import frontier as frontier
 from .answers.diagnosis import diagnose as diagnose
 from .answers.own_solver import solution_from as solution_from
 from .answers.planning import plan as plan
 from .answers.references import baselines as baselines
+from .answers.resampling import uncertainty as uncertainty
 from .answers.solution import Solution as Solution
-from .api.comparison import compare as compare
-from .api.curve import frontier as frontier
-from .api.solving import solve as solve, solve_with_confidence as solve_with_confidence
+from .answers.solving import solve as solve, solve_with_confidence as solve_with_confidence
 from .core.evaluation import Evaluation as Evaluation
 from .core.policy import Policy as Policy
 from .display.page import report as report
@@ -24,7 +25,6 @@ from .errors import (
 from .learning.estimation import estimate as estimate
 from .learning.online import learn as learn
 from .learning.partial import value_range as value_range
-from .learning.resampling import uncertainty as uncertainty
 from .models.additions import problem_from as problem_from
 from .models.catalogue import formulate as formulate
 from .models.cvxpy_model import to_cvxpy as to_cvxpy

@@ -9,7 +9,7 @@ import numpy as np
 
 import toc_opt
 from toc_opt import Problem
-from toc_opt.learning.experiments import medical
+from toc_opt.paper.experiments import medical
 
 from suites.measure import table
 

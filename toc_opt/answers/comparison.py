@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.pipeline import finite_seconds, solve
 from toc_opt.answers.solution import remembers
-from toc_opt.answers.solving import finite_seconds, solve
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError

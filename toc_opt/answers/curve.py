@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.pipeline import attempt, concluded, seconds_for
 from toc_opt.answers.solution import Solution, remembers
-from toc_opt.answers.solving import attempt, concluded, seconds_for
 from toc_opt.answers.tracing import (
     MOST_POLICY_CELLS,
     Tracer,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.pipeline import concluded
 from toc_opt.answers.solution import Solution
-from toc_opt.answers.solving import concluded
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, listing
 from toc_opt.models.catalogue import fixed_memory

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.pipeline import finite_seconds
 from toc_opt.answers.solution import Status
-from toc_opt.answers.solving import finite_seconds
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.informed import doomed
 from toc_opt.core.mdp_solver import optimise

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from toc_opt.answers.fallback import on_time
+from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import remembers
-from toc_opt.answers.solving import solve_within
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import Mdp

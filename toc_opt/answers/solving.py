@@ -1,162 +1,149 @@
-"""Solving a problem: reduce it, run a backend, lift the policy, and check it."""
+"""Solving any problem."""
 
-import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
-from toc_opt.answers.fallback import Fallback, on_time
-from toc_opt.answers.solution import Solution, checked, remembers
-from toc_opt.core.evaluation import PolicyTable
+from toc_opt.answers import pipeline
+from toc_opt.answers.margins import confidence_for, margin_of, tightened
+from toc_opt.answers.pipeline import with_memory_rules
+from toc_opt.answers.solution import Solution, remembers
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
-from toc_opt.problems.problem import Problem, budgeted
-from toc_opt.reductions.centring import centred
-from toc_opt.solvers.adapters import Settings
-from toc_opt.solvers.auto import answered, automatic, finished
-from toc_opt.solvers.interface import Answer, Task
-from toc_opt.support.overtime import OverdueError
-from toc_opt.support.validation import checked_number
-
-NONCONVEX_SECONDS = 60.0
+from toc_opt.policies.evaluation import evaluate
+from toc_opt.problems.problem import Problem
+from toc_opt.support.validation import check_count, checked_number
 
 
 def solve(
-    problem: Problem,
+    problem: Problem | Any,
     budget: float | None = None,
     backend: str = "auto",
     time_limit: float | None = None,
     gap: float = 1e-4,
     *,
+    memory: bool | None = None,
+    max_memory: int | None = None,
+    rules: int | None = None,
     formulation: str | None = None,
     options: Mapping[str, Any] | None = None,
+    confidence: float | None = None,
     seed: int = 0,
     executor: Executor | None = None,
     progress: Callable[[Progress], None] | None = None,
     clock: Deadline | None = None,
 ) -> Solution:
-    """Solve the problem just as it is stated. The arguments are those of `toc_opt.solve`."""
-    budget, gap = problem.budget_in_force(budget), checked_number("gap", gap, 0)
-    clock, seconds = clock or Deadline(), seconds_for(problem, time_limit, backend, formulation)
-    deadline = clock.part(1.0, seconds).relayed(progress, problem.sign)
-    settings = Settings(
-        deadline, gap, options or {}, int(checked_number("seed", seed, 0)), executor
-    )
-    with deadline.catching_interrupt():
-        solution = solve_within(problem, budget, backend, settings, formulation)
-        if solution.status == "infeasible":
-            from toc_opt.answers.infeasibility import explained
+    """Return the best policy found within the budget, with its exact value and a valid bound.
 
-            solution = explained(solution, deadline, attempt)
-    return solution
-
-
-def with_memory_rules(problem: Problem, memory: bool | None, max_memory: int | None) -> Problem:
-    """Return the problem with those of the two rules on memory that are given."""
-    if memory is False and max_memory is not None:
-        raise InputError("max_memory implies memory; leave out memory=False")
-    changes: dict[str, Any] = {} if memory is None else {"memory": memory}
-    if max_memory is not None or memory is False:
-        changes["max_memory"] = max_memory
-    rules = replace(problem.rules, **changes)
-    same = (rules.memory, rules.max_memory) == (problem.rules.memory, problem.rules.max_memory)
-    return problem if same else replace(problem, rules=rules)
-
-
-def finite_seconds(time_limit: float | None) -> float:
-    """Return the time limit of work that always has one."""
-    return NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
-
-
-def seconds_for(
-    problem: Problem,
-    time_limit: float | None,
-    backend: str = "auto",
-    formulation: str | None = None,
-) -> float:
-    """Return the time limit in force."""
-    if time_limit is not None:
-        return math.inf if time_limit == math.inf else finite_seconds(time_limit)
-    hard = not problem.reduced.core.fresh or problem.rules.deterministic
-    hard |= backend in ("global", "local", "rlt", "sdp") or formulation not in (None, "lp")
-    return NONCONVEX_SECONDS if hard else math.inf
-
-
-def attempt(problem: Problem, budget: float, deadline: Deadline, gap: float = 1e-4) -> Solution:
-    """Solve automatically within a deadline, as a step of some larger task."""
-    return solve_within(problem, budget, "auto", Settings(deadline, gap))
-
-
-def solve_within(
-    problem: Problem,
-    budget: float,
-    backend: str,
-    settings: Settings,
-    formulation: str | None = None,
-    start: PolicyTable | None = None,
-) -> Solution:
-    """Solve with settings that are already checked.
-
-    With memory, a table to `start` from asks only for a better policy, and no bound.
+    Parameters
+    ----------
+    problem : Problem, or a model from `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`
+        A model brings its budget and the linear constraints that you added to it.
+    budget : float, optional
+        The largest share of steps with an ask. It defaults to the problem's, and else to 1.
+    backend : str
+        One that `toc-opt backends` lists, or "auto".
+    time_limit : float, optional
+        Seconds; by default 60 for nonconvex and integer programs, and otherwise none. At the
+        limit, or on Ctrl-C, the best policy so far is returned.
+    gap : float
+        The relative gap at which a solution is optimal.
+    memory : bool, optional
+        Whether to optimise, and bound, over all policies. It defaults to the problem's rule.
+    max_memory : int, optional
+        The most memory values, apart from the counts for a horizon or a cap. It implies `memory`.
+    rules : int, optional
+        Return a policy of at most so many plain rules. The solution's `rules` has them in words,
+        and `given_up` says what they lose against the best table.
+    formulation : str, optional
+        For backends that take a program; by default the simplest exact one.
+    options : mapping, optional
+        The backend's own.
+    confidence : float, optional
+        For an estimated problem: the probability with which the budget, and each other limit,
+        holds in truth. It is 0.95 by default, and 0.5 leaves no margin. The solution's `margin`
+        says by how much each was tightened; status and bound are for the tightened problem.
+    seed : int
+        For random starts and resamples.
+    executor : concurrent.futures.Executor, optional
+        Runs the starts of a multistart, and resamples.
+    progress : callable, optional
+        Called with a `Progress` as value and bound improve.
+    clock : Deadline, optional
+        That of a larger task, whose deadline and Ctrl-C this solve shares.
     """
-    fallback = Fallback(problem, budget, backend, settings.gap, settings.deadline)
-    try:
-        solution = _solved(problem, budget, backend, settings, formulation, start, fallback)
-    except OverdueError:
-        return fallback.or_better(None)
-    cut_short = solution.stop in ("time_limit", "interrupted") and solution.status != "infeasible"
-    return fallback.or_better(solution) if cut_short else solution
 
-
-def _solved(
-    problem: Problem,
-    budget: float,
-    backend: str,
-    settings: Settings,
-    formulation: str | None,
-    start: PolicyTable | None,
-    fallback: Fallback,
-) -> Solution:
-    deadline = settings.deadline
-    with on_time(problem, deadline):
-        core, offset = centred(problem.reduced.core)
-    fallback.offset = offset
-
-    def shifted(number: float | None) -> float | None:
-        return None if number is None else number + offset
-
-    if offset:
-        inner = deadline.relayed(
-            lambda seen: deadline.report(shifted(seen.value), shifted(seen.bound))
+    def solver(task: Problem, share: float, deadline: Deadline | None) -> Solution:
+        return pipeline.solve(
+            task,
+            share,
+            backend,
+            time_limit,
+            gap,
+            formulation=formulation,
+            options=options,
+            seed=seed,
+            executor=executor,
+            progress=progress,
+            clock=deadline,
         )
-        settings = replace(settings, deadline=inner)
-    task = Task(
-        budgeted(core, budget),
-        settings,
-        formulation,
-        memory=remembers(problem) or backend == "memory",
-        max_memory=problem.rules.max_memory,
-        start=start,
-        wants_bound=start is None,
-        keep=fallback.keep,
-    )
-    fallback.backend = automatic(task) if backend == "auto" else backend
-    with on_time(problem, deadline, fallback.search_lateness):
-        name, answer, given_up = answered(backend, task)
-    answer = replace(answer, bound=shifted(answer.bound), claimed=shifted(answer.claimed))
-    with on_time(problem, deadline):
-        solution = concluded(problem, budget, name, answer, replace(settings, deadline=deadline))
-    return replace(solution, given_up=given_up)
 
+    if not isinstance(problem, Problem):
+        from toc_opt.models.additions import to_solve
 
-def concluded(
-    problem: Problem, budget: float, backend: str, answer: Answer, settings: Settings
-) -> Solution:
-    """Return the checked solution of an answer, which is repaired first unless it needs none."""
-    if answer.tidy:
-        solution = checked(problem, budget, backend, answer, settings.gap, settings.deadline)
-        if solution.policy or not answer.table:
+        problem, formulation = to_solve(problem, formulation)
+    problem = with_memory_rules(problem, memory, max_memory)
+    budget, confidence = problem.budget_in_force(budget), confidence_for(problem, confidence)
+    if confidence is None and rules is None:
+        return solver(problem, budget, clock)
+    check_rules_wanted(problem, rules, backend)
+    seconds = pipeline.seconds_for(problem, time_limit, backend, formulation)
+    deadline = (clock or Deadline()).part(1.0, seconds)
+    with deadline.catching_interrupt():
+        first = deadline.part(1.0 if rules is None else 0.5)
+        if confidence is None:
+            solution = solver(problem, budget, first)
+        else:
+            from toc_opt.answers.margin_search import MarginSearch
+
+            start = int(checked_number("seed", seed, 0))
+            search = MarginSearch(problem, confidence, start, executor)
+            solution = search.solution(budget, solver, first)
+        if rules is None:
             return solution
-    answer = finished(Task(budgeted(problem.reduced.core, budget), settings), answer)[0]
-    return checked(problem, budget, backend, answer, settings.gap, settings.deadline)
+        return ruled(solution, rules, gap, deadline.part(0.9, pipeline.NONCONVEX_SECONDS))
+
+
+def check_rules_wanted(problem: Problem, rules: int | None, backend: str = "auto") -> None:
+    """Refuse a number of plain rules that is none, or that goes with memory."""
+    check_count("rules", rules, 1)
+    if rules is not None and (remembers(problem) or backend == "memory"):
+        raise InputError("plain rules have no memory; give rules or memory, not both")
+
+
+def ruled(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
+    """Return a solution as at most so many plain rules, within any margins that it has."""
+    from toc_opt.answers.plain_rules import in_rules
+
+    problem, budget, margin = solution.problem, solution.budget, margin_of(solution)
+    tight, share = tightened(problem, budget, margin.amounts) if margin else (problem, budget)
+    found = in_rules(replace(solution, problem=tight, budget=share), most, gap, deadline)
+    changes = {part.name: getattr(found, part.name) for part in fields(Solution)}
+    changes |= {"problem": problem, "budget": budget, "seconds": solution.seconds + found.seconds}
+    if margin and found.policy:
+        changes["evaluation"] = evaluate(problem, found.policy)
+    return replace(solution, **changes)
+
+
+def solve_with_confidence(
+    problem: Problem, confidence: float, budget: float | None = None, **arguments: Any
+) -> Solution:
+    """Return ``solve(problem, budget, confidence=confidence, **arguments)``.
+
+    Parameters
+    ----------
+    problem, confidence, budget, **arguments
+        As for `solve`.
+    """
+    return solve(problem, budget, confidence=confidence, **arguments)

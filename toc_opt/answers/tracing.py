@@ -10,8 +10,8 @@ from itertools import pairwise, takewhile
 import numpy as np
 
 from toc_opt.answers.fallback import on_time, unsolved
+from toc_opt.answers.pipeline import attempt, concluded
 from toc_opt.answers.solution import Solution
-from toc_opt.answers.solving import attempt, concluded
 from toc_opt.core.core import Core
 from toc_opt.core.optimum import PRECISION
 from toc_opt.core.queries import NOBODY

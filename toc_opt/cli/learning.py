@@ -149,8 +149,9 @@ def reproduce(
     out: Path, seeds: int, episodes: int, as_json: bool, executor: Executor | None
 ) -> None:
     """Run Experiments 1 to 3 of Zhang and Bareinboim (2022), and draw Figures 1 and 3."""
-    from toc_opt.display import paper, plots
-    from toc_opt.learning.experiments import run_experiments
+    from toc_opt.display import plots
+    from toc_opt.paper import figures as paper
+    from toc_opt.paper.experiments import run_experiments
 
     pictures = [
         {name: out / f"{name}{suffix}.png" for name in paper.FIGURES}

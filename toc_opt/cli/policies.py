@@ -112,8 +112,8 @@ def simulate(
     **run: Any,
 ) -> None:
     """Run episodes of POLICY, which may be a controller, or else of the best policy."""
-    from toc_opt.answers.solving import finite_seconds
-    from toc_opt.learning.margins import margin_of
+    from toc_opt.answers.margins import margin_of
+    from toc_opt.answers.pipeline import finite_seconds
 
     began, document = time.perf_counter(), _document(policy)
     seconds = math.inf if time_limit in (None, math.inf) else finite_seconds(time_limit)

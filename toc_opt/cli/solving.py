@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 import toc_opt
+from toc_opt.answers.pipeline import finite_seconds, seconds_for
 from toc_opt.answers.references import Baseline, baselines
 from toc_opt.answers.solution import Solution
-from toc_opt.answers.solving import finite_seconds, seconds_for
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
 from toc_opt.deadline import Deadline
@@ -134,7 +134,7 @@ def solve(
                     )
                     about["baselines"] = {name: asdict(x) for name, x in references.items()}
                 if solution.policy is not None and resampled:
-                    from toc_opt.learning.resampling import uncertainty_or_reason
+                    from toc_opt.answers.resampling import uncertainty_or_reason
 
                     intervals, doubt = uncertainty_or_reason(
                         solution,

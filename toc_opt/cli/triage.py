@@ -140,8 +140,7 @@ def triage(
     CASES is a CSV, Parquet or Excel file with the model's score for each label (p_LABEL), the
     reviewer's advice where there is any, and the truth. Costs are reported on held-out cases.
     """
-    from toc_opt.display import triage_text
-    from toc_opt.triage import api
+    from toc_opt.triage import api, text as triage_text
 
     _check_distinct(out, report, problem)
     humans: dict[str, dict[str, float]] = {}

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.answers.curve import Frontier
+from toc_opt.answers.curve_margins import frontier
+from toc_opt.answers.margins import margin_of
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.tracing import has_corners
-from toc_opt.api.curve import frontier
 from toc_opt.deadline import Deadline
-from toc_opt.learning.margins import margin_of
 
 _MOST_STATES_FOR_CORNERS = 300
 _ROUNDS = 4

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
+from toc_opt.answers.margins import margin_of, tightened
+from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution, remembers
-from toc_opt.answers.solving import solve_within
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
-from toc_opt.learning.margins import margin_of, tightened
 from toc_opt.solvers.adapters import Settings
 from toc_opt.support.wording import shown
 

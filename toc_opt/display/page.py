@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from toc_opt.answers.curve import Frontier
+from toc_opt.answers.margins import margin_of
+from toc_opt.answers.pipeline import seconds_for
 from toc_opt.answers.references import Baseline, baselines
+from toc_opt.answers.resampling import uncertainty_or_reason
 from toc_opt.answers.solution import Solution, remembers
-from toc_opt.answers.solving import seconds_for
-from toc_opt.api.solving import check_rules_wanted, ruled, solve
+from toc_opt.answers.solving import check_rules_wanted, ruled, solve
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.gains import ask_gain
 from toc_opt.core.policy import Policy
@@ -24,8 +26,6 @@ from toc_opt.display.sentences import baseline_rows, figures, verdict, worth_of_
 from toc_opt.display.templates import rendered, svg
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.errors import InputError
-from toc_opt.learning.margins import margin_of
-from toc_opt.learning.resampling import uncertainty_or_reason
 from toc_opt.policies.describe import memory_graph, override_share, own_memories, rule_rows
 from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.support.files import PathLike, check_writable, write_text
@@ -141,7 +141,7 @@ def _page(
         if 1 < count <= MOST_DRAWN:
             graph = memory_graph(solution.policy, solution.evaluation)
             parts["graph"], parts["links"] = svg(memory_plot(graph)), graph.listing()
-    return rendered("report.html", **parts)
+    return rendered(__package__, "report.html", **parts)
 
 
 def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from toc_opt.answers.margins import margin_of
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
 from toc_opt.display.usage import limit_facts, share_facts, value_heading
-from toc_opt.learning.margins import margin_of
 from toc_opt.policies.describe import own_memories
 from toc_opt.problems.problem import Problem
 from toc_opt.support.wording import Listing, percent, shown

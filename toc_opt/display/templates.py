@@ -20,9 +20,11 @@ def svg(figure: Figure) -> str:
     return "<svg" + drawing.getvalue().partition("<svg")[2]
 
 
-def rendered(template: str, **parts: Any) -> str:
+def rendered(package: str, template: str, **parts: Any) -> str:
+    """Return a template of a package, filled in. It may extend those of this package."""
+    loaders = [jinja2.PackageLoader(owner, ".") for owner in (package, __package__)]
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("toc_opt.display", "."),
+        loader=jinja2.ChoiceLoader(loaders),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.pipeline import finite_seconds
 from toc_opt.answers.planning import plan_within
 from toc_opt.answers.solution import Status
-from toc_opt.answers.solving import finite_seconds
 from toc_opt.chains.graph import reachable
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.mdp import Mdp

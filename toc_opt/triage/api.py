@@ -131,7 +131,7 @@ def report(rule: Rule, path: PathLike) -> None:
         From `fit`; one that was loaded has no held-out costs.
     path : str or Path
     """
-    from toc_opt.display.triage_page import write_page
+    from toc_opt.triage.page import write_page
 
     if rule.held_out is None:
         raise InputError("a report needs the past cases: pass a rule that fit has just measured")

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from toc_opt.display.plots import canvas, legend
-from toc_opt.learning.experiments import HYBRIDS, LEARNERS, PUBLISHED, Results
+from toc_opt.paper.experiments import HYBRIDS, LEARNERS, PUBLISHED, Results
 from toc_opt.tables.table import Labels, Table
 
 FIGURES = ("figure-1", "figure-3a", "figure-3b", "figure-3c")

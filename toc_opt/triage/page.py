@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from toc_opt.display import triage_text
 from toc_opt.display.plots import _plain, canvas, legend
 from toc_opt.display.templates import rendered, svg
 from toc_opt.support.files import PathLike, check_writable, write_text
 from toc_opt.support.wording import Listing, percent
+from toc_opt.triage import text
 
 if TYPE_CHECKING:
     from toc_opt.triage.held_out import Estimate, HeldOut
@@ -44,17 +44,18 @@ def write_page(held: "HeldOut", prices: Mapping[str, float], path: PathLike) -> 
     budgets = {0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, held.terms.budget}
     curves = held.curve(sorted(budgets | ({0.75, 1.0} if held.terms.budget > 0.4 else set())))
     rows = [
-        [percent(budget), *(triage_text.with_interval(x[budget]) for x in curves.values())]
+        [percent(budget), *(text.with_interval(x[budget]) for x in curves.values())]
         for budget in next(iter(curves.values()))
     ]
     page = rendered(
-        "triage.html",
-        answer=triage_text.answer(held),
-        doubt=triage_text.doubts(held),
-        costs=triage_text.cost_rows(held),
+        __package__,
+        "page.html",
+        answer=text.answer(held),
+        doubt=text.doubts(held),
+        costs=text.cost_rows(held),
         plot=svg(_plot(held, curves)),
         curve=Listing(["budget", *curves], rows),
-        overrides=triage_text.override_rows(held),
-        usage=triage_text.usage_rows(held, prices),
+        overrides=text.override_rows(held),
+        usage=text.usage_rows(held, prices),
     )
     write_text(path, page)

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from toc_opt.answers.pipeline import attempt
 from toc_opt.answers.planning import plan_within
-from toc_opt.answers.solving import attempt
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline

@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.margins import margin_of, tightened
+from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.references import fixed_asking
 from toc_opt.answers.solution import Solution
-from toc_opt.answers.solving import solve_within
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.learning.counts import Counts
 from toc_opt.learning.fitting import Fitter
 from toc_opt.learning.handover import HandoverFitter
-from toc_opt.learning.margins import margin_of, tightened
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.rules import Rules

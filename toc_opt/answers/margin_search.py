@@ -14,14 +14,14 @@ from typing import TypeAlias
 
 import numpy as np
 
+from toc_opt.answers.margins import NO_MARGIN, Margin, SolutionWithMargin, tightened
+from toc_opt.answers.pipeline import concluded
+from toc_opt.answers.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
 from toc_opt.answers.solution import Solution
-from toc_opt.answers.solving import concluded
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Constraint
 from toc_opt.deadline import Deadline
 from toc_opt.learning.counts import UNSEEN_ALONE
-from toc_opt.learning.margins import NO_MARGIN, Margin, SolutionWithMargin, tightened
-from toc_opt.learning.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
 from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem, budgeted

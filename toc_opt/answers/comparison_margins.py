@@ -7,10 +7,10 @@ from typing import Any
 
 from toc_opt.answers import comparison
 from toc_opt.answers.comparison import Comparison, Row
-from toc_opt.answers.solving import finite_seconds
+from toc_opt.answers.margin_search import MarginSearch
+from toc_opt.answers.margins import Margin, confidence_for, tightened
+from toc_opt.answers.pipeline import finite_seconds
 from toc_opt.deadline import Deadline
-from toc_opt.learning.margin_search import MarginSearch
-from toc_opt.learning.margins import Margin, confidence_for, tightened
 from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.problems.problem import Problem
 from toc_opt.support.wording import Listing

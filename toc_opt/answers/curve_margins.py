@@ -10,18 +10,18 @@ import numpy as np
 
 from toc_opt.answers import curve
 from toc_opt.answers.curve import Frontier
-from toc_opt.answers.solution import Solution, Status
-from toc_opt.answers.solving import attempt, seconds_for
-from toc_opt.deadline import Deadline
-from toc_opt.errors import InputError
-from toc_opt.learning.margin_search import MarginSearch
-from toc_opt.learning.margins import (
+from toc_opt.answers.margin_search import MarginSearch
+from toc_opt.answers.margins import (
     NO_MARGIN,
     Margin,
     SolutionWithMargin,
     confidence_for,
     margin_of,
 )
+from toc_opt.answers.pipeline import attempt, seconds_for
+from toc_opt.answers.solution import Solution, Status
+from toc_opt.deadline import Deadline
+from toc_opt.errors import InputError
 from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.problems.problem import Problem
 from toc_opt.support.validation import checked_number

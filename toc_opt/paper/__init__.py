@@ -1,0 +1,1 @@
+"""Zhang and Bareinboim's experiments and figures."""
