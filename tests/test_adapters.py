@@ -16,8 +16,9 @@ from support import MEDICAL, PUMP, case, tool
 
 import toc_opt
 from toc_opt.deadline import Deadline
-from toc_opt.solvers.adapters import Settings, solve_program
+from toc_opt.solvers.adapters import solve_program
 from toc_opt.solvers.adapters.dialects import DIALECTS
+from toc_opt.solvers.settings import Settings
 
 COMMERCIAL = [
     "pyomo:gurobi_direct",

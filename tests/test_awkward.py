@@ -9,9 +9,8 @@ from wide_oracle import FAMILIES, OPTIONS, TEAM_OPTIONS, wide
 import toc_opt
 from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import budgeted
-from toc_opt.solvers import table
-from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Task
+from toc_opt.solvers.settings import Settings
 
 BACKENDS = ["dp", "highs", "global", "scip", "rlt", "sdp", "cvxpy:CLARABEL", "local"]
 
@@ -45,7 +44,7 @@ def check_claims(made, budget, backends, seconds=1.0):
         assert solution.bound is None or covers(solution.bound, known)
     for name in backends:
         try:
-            bound = table.run(
+            bound = backends.run(
                 name,
                 Task(
                     core,

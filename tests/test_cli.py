@@ -7,7 +7,7 @@ from support import MEDICAL, PUMP, ROOT, edited
 import toc_opt
 from toc_opt import synthetic
 from toc_opt.cli import COMMANDS
-from toc_opt.solvers import table
+from toc_opt.solvers import backends
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -83,7 +83,7 @@ def test_each_preset_chooses_its_backend(run, preset):
 
 
 def test_a_missing_extra_gives_its_install_command(run, monkeypatch):
-    monkeypatch.setattr(table, "find_spec", lambda name: None if name == "cyipopt" else name)
+    monkeypatch.setattr(backends, "find_spec", lambda name: None if name == "cyipopt" else name)
     assert 'pip install ".[ipopt]"' in run("solve", PUMP, "--backend", "ipopt", status=2)
     assert "To get ipopt" in run("backends")
     monkeypatch.setitem(sys.modules, "distributed", None)

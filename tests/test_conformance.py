@@ -7,7 +7,7 @@ from support import MEDICAL_VALUES, case, references
 from wide_oracle import wide
 
 import toc_opt
-from toc_opt.solvers.table import BACKENDS, backend_named
+from toc_opt.solvers.backends import BACKENDS, backend_named
 
 NAMED = {"pyomo:NAME": "pyomo:scip_direct", "cvxpy:NAME": "cvxpy:CLARABEL"}
 EVERY = [

@@ -18,7 +18,7 @@ from toc_opt.errors import InputError
 from toc_opt.policies.policy_file import policy_document
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.adapters import load_adapter
-from toc_opt.solvers.table import BACKENDS, backend_named
+from toc_opt.solvers.backends import BACKENDS, backend_named
 from toc_opt.support.parallel import results_in_order
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import Listing, card, percent, shown

@@ -23,10 +23,10 @@ from toc_opt.core.optimum import PRECISION
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem, budgeted
-from toc_opt.solvers.adapters import Settings
-from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer
 from toc_opt.solvers.local.ascent import Ascent
+from toc_opt.solvers.local.incumbent import Incumbent
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.parallel import results_in_order
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import Listing, card, percent, shown

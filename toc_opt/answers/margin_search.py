@@ -25,8 +25,8 @@ from toc_opt.learning.counts import UNSEEN_ALONE
 from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem, budgeted
-from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Answer
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray, ratio
 from toc_opt.support.parallel import results_in_order
 from toc_opt.support.wording import percent

@@ -12,9 +12,9 @@ from toc_opt.errors import InputError, listing
 from toc_opt.models.catalogue import fixed_memory
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
-from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.auto import finished, lifted
 from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray
 
 _LARGEST_MISS = 1e-2

@@ -13,9 +13,9 @@ from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
-from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.auto import answered, automatic, finished
 from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.overtime import OverdueError
 from toc_opt.support.validation import checked_number
 

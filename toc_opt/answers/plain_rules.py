@@ -12,9 +12,9 @@ from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
 from toc_opt.solvers.interface import Answer
-from toc_opt.solvers.rules.choices import Partition
-from toc_opt.solvers.rules.conditions import Condition, Feature
-from toc_opt.solvers.rules.list_search import best_plain_rules
+from toc_opt.solvers.plain_rules.choices import Partition
+from toc_opt.solvers.plain_rules.conditions import Condition, Feature
+from toc_opt.solvers.plain_rules.list_search import best_plain_rules
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.support.overtime import OverdueError
 from toc_opt.tables.table import Labels

@@ -21,15 +21,15 @@ from toc_opt.pomdps.agents import agent_core, pomdp_for
 from toc_opt.pomdps.controller import Controller
 from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.problems.problem import Problem
-from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.interface import Task
 from toc_opt.solvers.memory.backend import best_without_draws
 from toc_opt.solvers.memory.controllers import controller_of
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
 from toc_opt.solvers.planner.controllers import planned_controller, reactive_controller
-from toc_opt.solvers.planner.dynamics import Dynamics
-from toc_opt.solvers.planner.search import Planning
+from toc_opt.solvers.planner.schedule import Planning
+from toc_opt.solvers.planner.underlying_mdp import Dynamics
 from toc_opt.solvers.planner.verdict import Verdict
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import one_hot
 from toc_opt.support.parallel import one_blas_thread
 from toc_opt.support.validation import checked_number

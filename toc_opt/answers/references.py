@@ -24,7 +24,7 @@ from toc_opt.errors import InputError, NoValueError
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import Counter
-from toc_opt.solvers.adapters import Settings
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray, normalised, one_hot
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError
 

@@ -18,12 +18,12 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
-from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.priced.columns import Column
 from toc_opt.solvers.priced.dp import answer_of, gap_for
 from toc_opt.solvers.priced.generation import Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
 from toc_opt.solvers.priced.straddles import Straddle, price_of, upper_hull, use_of
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError
 from toc_opt.support.parallel import one_blas_thread, usable_cores
 

@@ -22,7 +22,7 @@ from toc_opt.pomdps.agents import AGENTS, agent_core, to_pomdp
 from toc_opt.pomdps.cassandra import load_pomdp
 from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.problems.problem import Problem
-from toc_opt.solvers.adapters import Settings
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.files import write_json
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import Listing, percent, shown

@@ -7,7 +7,7 @@ from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution, remembers
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
-from toc_opt.solvers.adapters import Settings
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.wording import shown
 
 _SECONDS = 1.0

@@ -16,7 +16,7 @@ from toc_opt.errors import UnsuitableError
 from toc_opt.models.program import Columns, Program, Rows
 from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
-from toc_opt.solvers.planner.dynamics import Dynamics
+from toc_opt.solvers.planner.underlying_mdp import Dynamics
 from toc_opt.solvers.planner.verdict import Measure
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr
 from toc_opt.tables.table import Labels

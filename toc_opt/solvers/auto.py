@@ -8,10 +8,10 @@ import numpy as np
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import UnsuitableError
 from toc_opt.reductions.memory import FixedMemory
-from toc_opt.solvers import table
-from toc_opt.solvers.adapters import Settings
-from toc_opt.solvers.incumbent import Incumbent
+from toc_opt.solvers import backends
 from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.local.incumbent import Incumbent
+from toc_opt.solvers.settings import Settings
 
 _MOST_INTEGER_CELLS = 200_000
 _SECONDS_PER_START = 0.15
@@ -74,27 +74,27 @@ def answered(backend: str, task: Task) -> tuple[str, Answer, float | None]:
     name = automatic(task) if backend == "auto" else backend
     if needs_memory(task) and name == "local" and task.max_memory is None:
         return name, _briefly_with_memory(task), None
-    if needs_memory(task) and not table.backend_named(name).remembers:
+    if needs_memory(task) and not backends.backend_named(name).remembers:
         return _with_fixed_memory(backend, task)
     if task.core.deterministic and name != "memory":
         return _deterministic(name, task, backend == "auto")
-    answer = table.run(name, task)
+    answer = backends.run(name, task)
     if answer.tidy:
         return name, answer, None
     answer, best = finished(task, answer)
     for other in ("highs", "local") if backend == "auto" and name == "dp" else ():
         stalled = best.table is None or (other == "highs" and answer.stop in ("failed", "limit"))
         if stalled and not _settled(task, answer, best) and not task.settings.deadline.passed:
-            name, (answer, best) = other, finished(task, table.run(other, task), answer)
+            name, (answer, best) = other, finished(task, backends.run(other, task), answer)
     return name, answer, None
 
 
 def _briefly_with_memory(task: Task) -> Answer:
     """Seek a policy with memory and no proof, for a time in proportion to the starts."""
-    table.check("local", task)
+    backends.check("local", task)
     seconds = _SECONDS_PER_START * task.settings.counts("local", starts=32)["starts"]
     settings = replace(task.settings, deadline=task.settings.deadline.part(1, seconds), options={})
-    answer = table.run("memory", replace(task, settings=settings, wants_bound=False))
+    answer = backends.run("memory", replace(task, settings=settings, wants_bound=False))
     stop = task.settings.deadline.stop("local_optimum")
     return replace(answer if answer.tidy else finished(task, answer)[0], stop=stop)
 
@@ -120,13 +120,13 @@ def lifted(fixed: FixedMemory, answer: Answer) -> Answer:
 def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answer, float | None]:
     """Solve the integer program, beside the randomised problem that shows the value given up."""
     settings, core = task.settings, task.core
-    table.check(name, task)
+    backends.check(name, task)
     relaxed = Task(
         replace(core, deterministic=False),
         Settings(settings.deadline.part(0.3), settings.gap),
         keep=task.keep,
     )
-    loose, randomised = finished(relaxed, table.run(automatic(relaxed), relaxed))
+    loose, randomised = finished(relaxed, backends.run(automatic(relaxed), relaxed))
     answer, best = finished(task, loose)
     if (
         chosen_here
@@ -144,7 +144,7 @@ def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answe
     else:
         answer, best = finished(
             task,
-            table.run(name, task),
+            backends.run(name, task),
             *[loose if chosen_here else replace(loose, bound=None)]
             * (chosen_here or settings.deadline.passed),
         )
@@ -158,7 +158,7 @@ def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answe
         alone = relaxed.restricted(replace(relaxed.core, open_query=silent))
         alone = replace(alone, settings=Settings(settings.deadline.part(0.5)))
         answer, best = finished(
-            task, answer, replace(table.run(automatic(alone), alone), bound=None)
+            task, answer, replace(backends.run(automatic(alone), alone), bound=None)
         )
     given_up = (
         max(randomised.reward - best.reward, 0.0) if best.table and randomised.table else None

@@ -11,10 +11,10 @@ from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.errors import NoValueError
-from toc_opt.solvers.adapters import Settings
-from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.priced import dp
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray
 
 _REALISED = 1e-7

@@ -12,12 +12,12 @@ from toc_opt.models.beliefs import belief_size
 from toc_opt.models.lifting import Lifting
 from toc_opt.solvers.bounds import informed, rlt_dual
 from toc_opt.solvers.bounds.all_policies import falling_bounds
+from toc_opt.solvers.bounds.branching import Search
 from toc_opt.solvers.bounds.range_lp import Relaxation
-from toc_opt.solvers.bounds.search import Search
 from toc_opt.solvers.bounds.splitting import DenseSdp, Rlt, Splitting
-from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.ascent import Ascent
+from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.local.multistart import multistart
 from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.solvers.priced import dp

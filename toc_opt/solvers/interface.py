@@ -8,7 +8,7 @@ from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Stop
-from toc_opt.solvers.adapters import Settings
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray
 
 

@@ -13,12 +13,13 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.models.catalogue import formulation_of
 from toc_opt.models.occupation import Formulation
-from toc_opt.solvers.adapters import Result, Settings, load_adapter, solve_program
-from toc_opt.solvers.incumbent import Incumbent
+from toc_opt.solvers.adapters import Result, load_adapter, solve_program
 from toc_opt.solvers.interface import Answer, Candidate, Task
+from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.local.starts import starting_table
 from toc_opt.solvers.priced import dp
 from toc_opt.solvers.priced.columns import SOURCE
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.parallel import one_blas_thread, results_in_order
 
 

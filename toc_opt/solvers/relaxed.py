@@ -17,14 +17,14 @@ from toc_opt.errors import InputError, NotInstalledError, UnsuitableError
 from toc_opt.models.catalogue import formulation_of
 from toc_opt.models.lifting import Lifting
 from toc_opt.models.moments import estimate, is_small
-from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.bounds import informed, rlt_dual
 from toc_opt.solvers.bounds.splitting import MOST_ENTRIES, BlockSdp, DenseSdp, Rlt, Splitting
-from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.ascent import Ascent
+from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.solvers.outside import solve_formulation
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.parallel import one_blas_thread
 
 # Beyond these sizes a first-order method is quicker.

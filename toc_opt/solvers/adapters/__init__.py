@@ -1,8 +1,9 @@
 """Outside solvers. This package knows programs, and nothing of states or budgets."""
 
+from toc_opt.solvers.adapters.catalogue import ADAPTERS, Adapter
 from toc_opt.solvers.adapters.entry import solve_program
-from toc_opt.solvers.adapters.interface import Result, Settings
+from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.adapters.running import load_adapter
-from toc_opt.solvers.adapters.table import ADAPTERS, Adapter
+from toc_opt.solvers.settings import Settings
 
-__all__ = ["ADAPTERS", "Adapter", "Result", "Settings", "load_adapter", "solve_program"]
+__all__ = ["ADAPTERS", "Adapter", "Result", "load_adapter", "solve_program"]

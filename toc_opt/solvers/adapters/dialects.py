@@ -12,8 +12,9 @@ from typing import Any
 from toc_opt.deadline import Stop
 from toc_opt.errors import InputError, NotInstalledError
 from toc_opt.models.program import Program
-from toc_opt.solvers.adapters.interface import Result, Settings
+from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.adapters.trust import smallest_number
+from toc_opt.solvers.settings import Settings
 
 SCIP_STOPS: dict[str, Stop] = {
     "optimal": "converged",

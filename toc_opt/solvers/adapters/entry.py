@@ -9,10 +9,11 @@ from toc_opt.deadline import Progress
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters import trust
-from toc_opt.solvers.adapters.interface import Result, Settings
+from toc_opt.solvers.adapters.catalogue import ADAPTERS
+from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.adapters.running import run
 from toc_opt.solvers.adapters.scaling import Centred, Scaled
-from toc_opt.solvers.adapters.table import ADAPTERS
+from toc_opt.solvers.settings import Settings
 
 _MOST_UNITS = 4
 _OWN_PROOF = "the solver's own proof, with an allowance for its tolerances"

@@ -8,7 +8,8 @@ import numpy as np
 from toc_opt.deadline import Deadline, Stop
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
-from toc_opt.solvers.adapters.interface import Result, Settings
+from toc_opt.solvers.adapters.interface import Result
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray, Sparse
 
 STOPS: dict[str, Stop] = {

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import NotInstalledError
 from toc_opt.models.program import Program
-from toc_opt.solvers.adapters.interface import Result, Settings
+from toc_opt.solvers.adapters.catalogue import ADAPTERS
+from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.adapters.silence import silenced
-from toc_opt.solvers.adapters.table import ADAPTERS
+from toc_opt.solvers.settings import Settings
 
 if TYPE_CHECKING:
     from toc_opt.support.worker import Worker

@@ -10,7 +10,8 @@ from toc_opt.deadline import Deadline, Stop
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters.dialects import DIALECTS, SCIP_STOPS
-from toc_opt.solvers.adapters.interface import Result, Settings
+from toc_opt.solvers.adapters.interface import Result
+from toc_opt.solvers.settings import Settings
 
 
 def _built(program: Program, deadline: Deadline) -> tuple[Any, list[Any]] | None:

@@ -15,7 +15,8 @@ from toc_opt.errors import InputError, NotInstalledError, UnsuitableError
 from toc_opt.models.cvxpy_model import CvxpyModel, cvxpy_model
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters.dialects import DIALECTS, Dialect, failure, own_bound, within_gap
-from toc_opt.solvers.adapters.interface import Result, Settings
+from toc_opt.solvers.adapters.interface import Result
+from toc_opt.solvers.settings import Settings
 
 STOPS: dict[str, Stop] = {
     "optimal": "converged",

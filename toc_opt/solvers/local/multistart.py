@@ -7,9 +7,9 @@ import numpy as np
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.deadline import Deadline
-from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Candidate, Keep, Task
 from toc_opt.solvers.local.ascent import Ascent
+from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.support.parallel import results_in_order
 

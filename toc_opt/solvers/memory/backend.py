@@ -4,17 +4,17 @@ import math
 
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline, Stop
-from toc_opt.solvers.adapters import Settings
 from toc_opt.solvers.auto import answered
-from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.ascent import Ascent
+from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.local.multistart import multistart
 from toc_opt.solvers.local.starts import cautious, starting_table
+from toc_opt.solvers.memory.column_generation import Search
 from toc_opt.solvers.memory.limited import within_memory
-from toc_opt.solvers.memory.search import Search
 from toc_opt.solvers.memory.tables import MemoryTable, Worth
 from toc_opt.solvers.priced import dp
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray
 from toc_opt.support.parallel import one_blas_thread
 

@@ -13,8 +13,8 @@ from toc_opt.core.core import Core
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.reductions.memory import FixedMemory
-from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.local.ascent import Ascent
+from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.memory.growth import Growth
 from toc_opt.solvers.memory.tables import MemoryTable, Worth
 from toc_opt.solvers.priced.mixing import Mixer

@@ -13,9 +13,9 @@ from toc_opt.errors import NoValueError, UnsuitableError
 from toc_opt.pomdps.steps import Steps
 from toc_opt.solvers.memory.tables import MemoryTable
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
-from toc_opt.solvers.planner.dynamics import Dynamics
 from toc_opt.solvers.planner.lower import Lower, Node
-from toc_opt.solvers.planner.search import Planning
+from toc_opt.solvers.planner.schedule import Planning
+from toc_opt.solvers.planner.underlying_mdp import Dynamics
 from toc_opt.support.arrays import FloatArray, IntArray
 
 

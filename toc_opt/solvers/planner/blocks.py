@@ -17,7 +17,7 @@ from toc_opt.chains.graph import components
 from toc_opt.core.informed import Arrivals
 from toc_opt.deadline import Deadline
 from toc_opt.errors import UnsuitableError
-from toc_opt.solvers.planner.dynamics import Dynamics
+from toc_opt.solvers.planner.underlying_mdp import Dynamics
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot, ranges
 
 _MOST_OUTCOMES = 20_000_000

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.pomdps.controller import Controller
-from toc_opt.solvers.planner.dynamics import Dynamics
 from toc_opt.solvers.planner.lower import Lower
+from toc_opt.solvers.planner.underlying_mdp import Dynamics
 from toc_opt.support.arrays import (
     FloatArray,
     IntArray,

@@ -190,7 +190,7 @@ class Incumbent:
         if excess <= _ROUNDING:
             return evaluation
         from toc_opt.solvers.local.ascent import Ascent
-        from toc_opt.solvers.restoring import restored
+        from toc_opt.solvers.local.restoring import restored
 
         if excess < 1e-3 and self._excess(near := restored(evaluation)) <= _ROUNDING:
             return near

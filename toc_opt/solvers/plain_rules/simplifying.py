@@ -9,10 +9,10 @@ import numpy as np
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import NoValueError
-from toc_opt.solvers.rules.choices import WORTH_A_RULE, Partition, PlainRules, live_states
-from toc_opt.solvers.rules.conditions import Condition, first_met
-from toc_opt.solvers.rules.repair import repaired, without_asks
-from toc_opt.solvers.rules.tuning import StepProgram
+from toc_opt.solvers.plain_rules.choices import WORTH_A_RULE, Partition, PlainRules, live_states
+from toc_opt.solvers.plain_rules.conditions import Condition, first_met
+from toc_opt.solvers.plain_rules.repair import repaired, without_asks
+from toc_opt.solvers.plain_rules.tuning import StepProgram
 from toc_opt.support.arrays import IntArray, normalised, one_hot
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError, enforced
 

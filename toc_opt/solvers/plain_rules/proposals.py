@@ -5,11 +5,11 @@ from functools import cached_property
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.deadline import Deadline
-from toc_opt.solvers.rules.choices import Partition, PlainRules
-from toc_opt.solvers.rules.conditions import Condition, Feature
-from toc_opt.solvers.rules.fitting import ConditionFitter
-from toc_opt.solvers.rules.gains import gains_among, gains_near
-from toc_opt.solvers.rules.splits import Bins
+from toc_opt.solvers.plain_rules.choices import Partition, PlainRules
+from toc_opt.solvers.plain_rules.conditions import Condition, Feature
+from toc_opt.solvers.plain_rules.fitting import ConditionFitter
+from toc_opt.solvers.plain_rules.gains import gains_among, gains_near
+from toc_opt.solvers.plain_rules.splits import Bins
 from toc_opt.support.arrays import FloatArray
 
 _EVEN_WEIGHT = 0.1  # beside the visits, so that a list can also cut where the guide never goes

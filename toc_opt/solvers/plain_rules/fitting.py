@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.deadline import Deadline
-from toc_opt.solvers.rules.conditions import Condition, first_met, holds
-from toc_opt.solvers.rules.gains import Gains
-from toc_opt.solvers.rules.splits import Bins, Splits
+from toc_opt.solvers.plain_rules.conditions import Condition, first_met, holds
+from toc_opt.solvers.plain_rules.gains import Gains
+from toc_opt.solvers.plain_rules.splits import Bins, Splits
 from toc_opt.support.arrays import BoolArray, FloatArray
 
 _MOST_FACTORS = 3  # a longer condition is no longer plain

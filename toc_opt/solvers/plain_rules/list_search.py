@@ -15,12 +15,12 @@ from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
-from toc_opt.solvers.rules.choices import WORTH_A_RULE, Partition, PlainRules
-from toc_opt.solvers.rules.conditions import Condition, Feature
-from toc_opt.solvers.rules.proposals import Guide
-from toc_opt.solvers.rules.repair import repaired
-from toc_opt.solvers.rules.simplifying import RuleList, simplified
-from toc_opt.solvers.rules.tuning import Climb, StepProgram
+from toc_opt.solvers.plain_rules.choices import WORTH_A_RULE, Partition, PlainRules
+from toc_opt.solvers.plain_rules.conditions import Condition, Feature
+from toc_opt.solvers.plain_rules.proposals import Guide
+from toc_opt.solvers.plain_rules.repair import repaired
+from toc_opt.solvers.plain_rules.simplifying import RuleList, simplified
+from toc_opt.solvers.plain_rules.tuning import Climb, StepProgram
 from toc_opt.support.arrays import FloatArray, one_hot
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError, enforced
 

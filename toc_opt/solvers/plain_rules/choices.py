@@ -15,7 +15,7 @@ from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
 from toc_opt.core.streams import Stream
 from toc_opt.errors import NoValueError
-from toc_opt.solvers.rules.conditions import Condition, first_met
+from toc_opt.solvers.plain_rules.conditions import Condition, first_met
 from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, csr, normalised, ratio
 
 WORTH_A_RULE = 1e-4  # the default gap: a rule or a random choice must gain this share of the value

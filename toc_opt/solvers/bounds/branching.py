@@ -12,8 +12,8 @@ from scipy import sparse
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.bounds.range_lp import Floors, Move, RangeLP, Relaxation, Solved
 from toc_opt.solvers.bounds.rlt_dual import Certificate
-from toc_opt.solvers.incumbent import Incumbent
 from toc_opt.solvers.local.ascent import Ascent
+from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 
 # A round of tightening pays if it shrinks the gap, or the belief ranges, to these fractions.

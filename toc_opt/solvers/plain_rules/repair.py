@@ -4,8 +4,8 @@ import numpy as np
 
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.queries import NOBODY
-from toc_opt.solvers.rules.choices import PlainRules
-from toc_opt.solvers.rules.tuning import StepProgram
+from toc_opt.solvers.plain_rules.choices import PlainRules
+from toc_opt.solvers.plain_rules.tuning import StepProgram
 from toc_opt.support.arrays import FloatArray
 
 _MOST_NEWTON_STEPS = 12  # each leaves at most about a tenth of the excess, and usually none

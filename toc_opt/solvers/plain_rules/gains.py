@@ -9,7 +9,7 @@ from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
 from toc_opt.core.queries import Queries
 from toc_opt.core.streams import Stream, priced
-from toc_opt.solvers.rules.choices import PlainRules, as_rows, closed_choices
+from toc_opt.solvers.plain_rules.choices import PlainRules, as_rows, closed_choices
 from toc_opt.support.arrays import BoolArray, FloatArray, one_hot
 
 _PRICE_MULTIPLES = ((1.0,), (0.8, 1.25), (0.3, 1.0, 3.0))  # the margin: none, narrow and wide

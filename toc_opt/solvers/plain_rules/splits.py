@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toc_opt.solvers.rules.conditions import Feature
+from toc_opt.solvers.plain_rules.conditions import Feature
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 
 _MOST_LISTED = 4  # a person takes in a list of this many values at a glance

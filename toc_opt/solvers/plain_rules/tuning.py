@@ -16,7 +16,7 @@ from scipy import sparse
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.adapters import highs
-from toc_opt.solvers.rules.choices import PlainRules, as_rows
+from toc_opt.solvers.plain_rules.choices import PlainRules, as_rows
 from toc_opt.support.arrays import FloatArray, typical
 
 _ELASTIC = 1e4  # the cost of a unit of excess, far above any price since gradients are scaled to 1
