@@ -13,7 +13,7 @@ from wide_oracle import wide
 import toc_opt
 from toc_opt import problem_from, solve
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.models.pyomo_model import variables_of
+from toc_opt.models.views.pyomo_model import variables_of
 from toc_opt.policies.breaches import usage
 
 

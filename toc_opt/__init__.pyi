@@ -25,12 +25,12 @@ from .errors import (
 from .learning.estimation import estimate as estimate
 from .learning.online import learn as learn
 from .learning.partial import value_range as value_range
-from .models.additions import problem_from as problem_from
 from .models.catalogue import formulate as formulate
-from .models.cvxpy_model import to_cvxpy as to_cvxpy
 from .models.exporting import export as export
 from .models.occupation import Formulation as Formulation
-from .models.pyomo_model import to_pyomo as to_pyomo
+from .models.views.additions import problem_from as problem_from
+from .models.views.cvxpy_model import to_cvxpy as to_cvxpy
+from .models.views.pyomo_model import to_pyomo as to_pyomo
 from .policies.evaluation import evaluate as evaluate
 from .policies.policy_file import load_policy as load_policy, save_policy as save_policy
 from .policies.runtime import Agent as Agent
@@ -52,6 +52,6 @@ from .problems.importers import (
     from_mdptoolbox as from_mdptoolbox,
     from_quantecon as from_quantecon,
 )
-from .problems.options import with_rules as with_rules
+from .problems.option_reading import with_rules as with_rules
 from .problems.problem import Problem as Problem, problem_class as problem_class
 from .problems.problem_file import load as load, save as save

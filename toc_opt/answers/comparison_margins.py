@@ -65,7 +65,7 @@ def compare(
         One after another, backends get less time where that keeps them all within it.
     """
     if not isinstance(problem, Problem):
-        from toc_opt.models.additions import to_solve
+        from toc_opt.models.views.additions import to_solve
 
         problem, formulation = to_solve(problem, formulation)
 

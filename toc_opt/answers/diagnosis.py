@@ -11,8 +11,8 @@ from scipy import sparse
 from toc_opt.answers.references import baselines
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError
+from toc_opt.problems.options import Rules
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import Rules
 from toc_opt.support.arrays import FloatArray, csr, entry_rows, row_sums, scale_rows
 from toc_opt.support.wording import shown
 

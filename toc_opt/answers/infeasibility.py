@@ -11,8 +11,8 @@ import numpy as np
 from toc_opt.answers.solution import Solution
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
+from toc_opt.problems.options import Rules
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import Rules
 
 Attempt = Callable[[Problem, float, Deadline, float], Solution]
 _ANY_POLICY = 1e30

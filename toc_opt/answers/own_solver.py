@@ -73,7 +73,7 @@ def solution_from(formulation: Formulation, solved: Any) -> Solution:
     """
     program, ordered = formulation.program, False
     if hasattr(solved, "component"):
-        from toc_opt.models.pyomo_model import point_of
+        from toc_opt.models.views.pyomo_model import point_of
 
         point = point_of(solved, program)
     elif hasattr(solved, "point"):

@@ -25,8 +25,8 @@ from toc_opt.learning.counts import Counts
 from toc_opt.learning.fitting import Fitter
 from toc_opt.learning.handover import HandoverFitter
 from toc_opt.policies.evaluation import evaluate
+from toc_opt.problems.options import Rules
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import Rules
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray
 from toc_opt.support.parallel import results_in_order

@@ -90,7 +90,7 @@ def solve(
         )
 
     if not isinstance(problem, Problem):
-        from toc_opt.models.additions import to_solve
+        from toc_opt.models.views.additions import to_solve
 
         problem, formulation = to_solve(problem, formulation)
     problem = with_memory_rules(problem, memory, max_memory)

@@ -12,7 +12,7 @@ import click
 
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
-from toc_opt.problems.options import with_rules
+from toc_opt.problems.option_reading import with_rules
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.problem_file import load
 from toc_opt.support.files import PICTURES, check_writable, json_text, write_json

@@ -10,7 +10,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.elicitation.model import Elicitation, History, Query
 from toc_opt.errors import InputError
 from toc_opt.problems.indexing import repeated
-from toc_opt.problems.options import check_keys, label_list
+from toc_opt.problems.option_reading import check_keys, label_list
 from toc_opt.support.arrays import FloatArray, csr
 from toc_opt.support.files import PathLike
 from toc_opt.tables.document import read_document, table_in

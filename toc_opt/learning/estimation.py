@@ -11,8 +11,8 @@ from toc_opt.learning.counts import UNSEEN_ALONE, Counts
 from toc_opt.learning.fitting import NOT_ASKED, Fitter, freshness
 from toc_opt.learning.handover import HandoverFitter
 from toc_opt.learning.log import Log, read_log
+from toc_opt.problems.options import Rules
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import Rules
 from toc_opt.support.arrays import FloatArray, ratio
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import Labels

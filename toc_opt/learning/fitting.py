@@ -10,8 +10,8 @@ from scipy import sparse
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import SOLE_HUMAN, Queries
 from toc_opt.learning.counts import Counts
+from toc_opt.problems.options import Rules
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import Rules
 from toc_opt.support.arrays import (
     FloatArray,
     IntArray,

@@ -14,7 +14,7 @@ from scipy import sparse
 from toc_opt.core.queries import NOBODY
 from toc_opt.learning.counts import UNSEEN_ALONE, Counts
 from toc_opt.learning.fitting import TRACE, Fitter, shares
-from toc_opt.problems.rules import CostLimit, Rules
+from toc_opt.problems.options import CostLimit, Rules
 from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, ratio, row_sums, scale_rows
 from toc_opt.tables.table import Labels
 

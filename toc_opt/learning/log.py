@@ -11,7 +11,7 @@ from toc_opt.errors import InputError, listing, unknown
 from toc_opt.learning.counts import BLOCKS, Counts
 from toc_opt.learning.log_columns import log_table
 from toc_opt.learning.weighting import action_weights, blanked, handover_weights, one_human
-from toc_opt.problems.options import label_list
+from toc_opt.problems.option_reading import label_list
 from toc_opt.support.arrays import IntArray
 from toc_opt.tables.table import Labels, Table
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from toc_opt.errors import InputError
-from toc_opt.problems.options import check_keys, label_list
+from toc_opt.problems.option_reading import check_keys, label_list
 from toc_opt.tables.factors import NO_FACTORS, Factors, check_names, in_order, join_columns
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Labels, Schema, Table, fold, label

@@ -131,7 +131,7 @@ def write_nl(program: Program, path: Path, title: str) -> list[str]:
     """Write AMPL's NL format through Pyomo, and return the names of its variables in order."""
     from pyomo.repn.plugins.nl_writer import NLWriter
 
-    from toc_opt.models.pyomo_model import pyomo_model, variables_of
+    from toc_opt.models.views.pyomo_model import pyomo_model, variables_of
 
     model = pyomo_model(program, title)
     with path.open("w", encoding="utf-8", newline="") as file:

@@ -11,7 +11,7 @@ from toc_opt.errors import InputError
 from toc_opt.problems.builder import Builder
 from toc_opt.problems.factored import Declared, FactorTables, read_moves
 from toc_opt.problems.indexing import PairIndex
-from toc_opt.problems.options import HUMAN_KEYS, check_keys, forbidden_actions, label_list
+from toc_opt.problems.option_reading import HUMAN_KEYS, check_keys, forbidden_actions, label_list
 from toc_opt.problems.problem import Origin, Problem
 from toc_opt.problems.product import Product
 from toc_opt.support.validation import checked_number

@@ -10,9 +10,9 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.indexing import repeated, rescaling
 from toc_opt.problems.layout import Layout
-from toc_opt.problems.options import read_rules
+from toc_opt.problems.option_reading import read_rules
+from toc_opt.problems.options import Rules
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import Rules
 from toc_opt.reductions.summing import common_draw
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, row_sums
 from toc_opt.tables.table import Table

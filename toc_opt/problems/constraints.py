@@ -4,7 +4,7 @@ import numpy as np
 
 from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.core.streams import STEPS, Constraint, Stream
-from toc_opt.problems.rules import Rules
+from toc_opt.problems.options import Rules
 from toc_opt.reductions.counters import Cap
 from toc_opt.support.arrays import BoolArray, FloatArray
 

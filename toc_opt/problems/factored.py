@@ -10,7 +10,7 @@ import numpy as np
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.problems.indexing import repeated, rescaling
 from toc_opt.problems.moves import ListedOutcomes, Move
-from toc_opt.problems.options import check_keys, label_list
+from toc_opt.problems.option_reading import check_keys, label_list
 from toc_opt.problems.product import Process
 from toc_opt.problems.selection import choices_in
 from toc_opt.tables.factors import (

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from toc_opt.errors import InputError
 from toc_opt.problems.build import SCHEMAS, from_frames
-from toc_opt.problems.options import check_keys
+from toc_opt.problems.option_reading import check_keys
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.table import Labels, Table

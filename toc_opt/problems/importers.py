@@ -13,7 +13,7 @@ from toc_opt.errors import InputError, missing_extra
 from toc_opt.problems.build import from_frames
 from toc_opt.problems.from_arrays import axis_labels, numbers_in
 from toc_opt.problems.indexing import PairIndex
-from toc_opt.problems.options import check_keys, forbidden_actions
+from toc_opt.problems.option_reading import check_keys, forbidden_actions
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, entry_rows, row_sums
 from toc_opt.tables.table import Labels, Table

@@ -1,175 +1,153 @@
-"""Setting a problem's rules in the user's labels."""
+"""The rules a policy must keep, beyond the dynamics."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, replace
-from numbers import Real
+import math
+from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
-
-from toc_opt.errors import InputError, unknown
-from toc_opt.problems.indexing import PairIndex, repeated
-from toc_opt.problems.limits import limit_cost, limit_schema
-from toc_opt.problems.problem import NO_ADVICE, Problem
-from toc_opt.problems.rules import CostLimit, Group, HumanRules, Rules
-from toc_opt.problems.selection import members, rule_table
-from toc_opt.support.arrays import BoolArray, FloatArray
-from toc_opt.support.validation import checked_number
-from toc_opt.tables.table import Labels, Schema, fold
-
-OPTIONS = tuple(option.name for option in fields(Rules))
-HUMAN_KEYS = tuple(option.name for option in fields(HumanRules)[1:])
-LIMIT_KEYS = ("at_most", "at_least", "per_step")
-ASK_COST = Schema("ask_cost", ("state",), ("cost",))
-FORBIDDEN = Schema("forbidden", ("state", "action"), ())
+from toc_opt.errors import InputError
+from toc_opt.support.arrays import BoolArray, FloatArray, freeze
+from toc_opt.support.validation import check_count, checked_number
 
 
-def check_keys(where: str, given: Any, known: Sequence[str], required: Sequence[str] = ()) -> None:
-    """Refuse anything but a mapping with known keys, the required ones among them."""
-    if not isinstance(given, Mapping):
-        raise InputError(f"{where} is {given!r}; expected the keys {', '.join(known)}")
-    for key in given:
-        if key not in known:
-            raise InputError(f"{where}: {unknown('key', str(key), known)}")
-    for key in required:
-        if key not in given:
-            raise InputError(f"{where}: the key {key!r} is missing")
+def _check_switch(name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} is {value!r}; expected true or false")
 
 
-def with_rules(problem: Problem, **options: Any) -> Problem:
-    """Return the problem with some modelling options changed. None clears an option.
+def _check_cap(where: str, cap: Any, every: Any) -> None:
+    check_count(f"{where}cap", cap, 0)
+    check_count(f"{where}cap_every", every, 1)
+    if cap is None and every is not None:
+        raise InputError(
+            f"{where}cap_every needs cap, the most asks in each block of {every} steps"
+        )
 
-    Where states have factors, a list of states may hold, or be, a mapping from factor to values,
-    such as ``{"gauge": ["high", "top"]}``. A table may have any factors in place of state.
 
-    Parameters
-    ----------
-    problem : Problem
-    **options
-        Any of those below.
-    budget : float
-        The largest share of steps with an ask.
-    ask_cost : float, mapping from state to cost, or table (state, cost)
-        States left out cost nothing. It replaces the humans' own costs, unless `humans` sets them.
-    max_asks : float
-        The most expected discounted asks per episode.
-    limits : mapping from name to ``{"table": table, "at_most": x, "at_least": y}``
-        The table has the columns [state], [hidden], [human], [advice], action, cost; rows left
-        out cost nothing. With ``"per_step": True`` the limits are on the mean over the steps.
-    groups : mapping from name to ``{"states": [...], "budget": share}``
-        A budget for the steps spent in some states.
-    forbidden : mapping from state to actions, or table (state, action)
-        The actions that are not allowed.
-    must_ask, never_ask : list of states
-        Where the agent always asks, and where it never does.
-    obey : bool
-        An ask hands control to the human.
-    deterministic : bool
-        Allow no random choices.
-    horizon : int
-        The number of steps after which every episode ends.
-    cap, cap_every : int
-        The most asks that an episode ever has, or with `cap_every` each block of so many steps.
-    average : bool
-        Judge by the long-run average per step, in place of the discounted total.
-    memory : bool
-        Optimise, and bound, over all policies, and not only over tables.
-    max_memory : int
-        The most memory values that a policy may have. It implies `memory`.
-    humans : mapping from name to ``{"budget": x, "ask_cost": y, "cap": n, "cap_every": m}``
-        Each human's own rules. Those left out stay as they are.
+@dataclass(frozen=True)
+class HumanRules:
+    """One human's own budget, cost per ask and hard cap."""
+
+    name: str
+    budget: float | None = None
+    ask_cost: float | None = None
+    cap: int | None = None
+    cap_every: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, most in (("budget", 1), ("ask_cost", math.inf)):
+            if getattr(self, name) is not None:
+                checked_number(f"humans.{self.name}.{name}", getattr(self, name), 0, most)
+        _check_cap(f"humans.{self.name}.", self.cap, self.cap_every)
+
+
+@dataclass(frozen=True, eq=False)
+class CostLimit:
+    """Limits on the expected total of `cost`, or with `per_step` on its mean over the steps.
+
+    `cost` is by (pair, action), or by (pair, signal, action), where one pair may stand for all.
     """
-    if not options:
-        return problem
-    return replace(problem, rules=read_rules(PairIndex.of(problem), problem.rules, options))
+
+    name: str
+    cost: FloatArray
+    at_most: float | None = None
+    at_least: float | None = None
+    per_step: bool = False
+
+    def __post_init__(self) -> None:
+        given = [side for side in ("at_most", "at_least") if getattr(self, side) is not None]
+        if not given:
+            raise InputError(f"the limit {self.name!r} needs at_most or at_least")
+        for side in given:
+            level = checked_number(f"the limit {self.name!r}", getattr(self, side))
+            object.__setattr__(self, side, level)
+        _check_switch(f"per_step of the limit {self.name!r}", self.per_step)
+        freeze(self.cost)
 
 
-def read_rules(index: PairIndex, rules: Rules, options: Mapping[str, Any]) -> Rules:
-    """Return `rules` with the given options read against a problem's labels."""
-    check_keys("options", options, OPTIONS)
-    changes: dict[str, Any] = {}
-    if "cap" in options and options["cap"] is None:
-        changes["cap_every"] = None
-    if "ask_cost" in options:
-        rules = replace(rules, humans=tuple(replace(own, ask_cost=None) for own in rules.humans))
-    for name, value in options.items():
-        if value is None:
-            value = getattr(Rules(), name)
-        elif name == "humans":
-            value = _humans(index, rules.humans, value)
-        elif name == "ask_cost":
-            value = _ask_cost(index, value)
-        elif name == "forbidden":
-            value = forbidden_actions(index, value)
-        elif name in ("must_ask", "never_ask"):
-            value = members(index, name, value)
-        elif name in ("limits", "groups"):
-            if not isinstance(value, Mapping):
-                raise InputError(f"{name} is {value!r}; expected a name for each, as {name}.NAME")
-            read = _limit if name == "limits" else _group
-            value = tuple(read(index, str(key), entry) for key, entry in value.items())
-        changes[name] = value
-    rules = replace(rules, **changes)
-    required = rules.must_ask is not None and rules.must_ask.any()
-    if index.queries.all_advice == (NO_ADVICE,) and (required or rules.obey):
-        rule = "must_ask" if required else "obey"
-        raise InputError(f"{rule} needs someone to ask, and the table 'human' is missing")
-    return rules
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A budget for the steps spent in the states that are `members`."""
+
+    name: str
+    members: BoolArray
+    budget: float
+
+    def __post_init__(self) -> None:
+        checked_number(f"the budget of group {self.name!r}", self.budget, 0, 1)
+        freeze(self.members)
 
 
-def label_list(name: str, value: Any) -> Labels:
-    """Return a list of labels as a column."""
-    if not isinstance(value, list | tuple | set | range | np.ndarray):
-        raise InputError(f"{name} is {value!r}; expected a list of labels")
-    return Labels.of(value)
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """Modelling options, by position. `toc_opt.with_rules` sets them by label.
 
+    Attributes
+    ----------
+    budget : float, optional
+        The largest share of steps with an ask (delta), where a solve names none.
+    ask_cost : ndarray of shape (states,), optional
+    max_asks : float, optional
+        The most expected discounted asks per episode.
+    forbidden : ndarray of shape (states, actions), optional
+    must_ask, never_ask : ndarray of shape (states,), optional
+    obey : bool
+        Whether an ask hands control to the human.
+    horizon : int, optional
+        The number of steps after which every episode ends.
+    cap, cap_every : int, optional
+        The most asks that any episode ever has, or any block of `cap_every` steps.
+    average : bool
+        Whether totals are long-run averages per step, in place of discounted sums.
+    memory : bool
+        Whether a solve ranges over all policies, and not only over tables.
+    max_memory : int, optional
+        The most memory values that a policy may have. It implies `memory`.
+    """
 
-def _ask_cost(index: PairIndex, value: Any) -> FloatArray:
-    if isinstance(value, Real):
-        return np.full(len(index.states), checked_number("ask_cost", value, 0))
-    if isinstance(value, Mapping) and all(
-        isinstance(x, str) or not isinstance(x, Iterable) for x in value.values()
-    ):
-        value = {"state": list(value), "cost": list(value.values())}
-    table = rule_table(index, value, ASK_COST)
-    state = table.positions("state", index.states)
-    table.refuse(repeated(state), "a duplicate")
-    table.refuse(table.numbers["cost"] < 0, "is negative", "cost")
-    return np.bincount(state, table.numbers["cost"], len(index.states)).astype(float)
+    budget: float | None = None
+    ask_cost: FloatArray | None = None
+    max_asks: float | None = None
+    limits: tuple[CostLimit, ...] = ()
+    groups: tuple[Group, ...] = ()
+    forbidden: BoolArray | None = None
+    must_ask: BoolArray | None = None
+    never_ask: BoolArray | None = None
+    obey: bool = False
+    deterministic: bool = False
+    horizon: int | None = None
+    cap: int | None = None
+    cap_every: int | None = None
+    average: bool = False
+    memory: bool = False
+    max_memory: int | None = None
+    humans: tuple[HumanRules, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.budget is not None:
+            checked_number("budget", self.budget, 0, 1)
+        if self.max_asks is not None:
+            checked_number("max_asks", self.max_asks, 0)
+        check_count("horizon", self.horizon, 1)
+        _check_cap("", self.cap, self.cap_every)
+        check_count("max_memory", self.max_memory, 1)
+        for name in ("obey", "deterministic", "average", "memory"):
+            _check_switch(name, getattr(self, name))
+        if self.average and self.horizon is not None:
+            raise InputError("average is for a process that never ends; it contradicts horizon")
+        if self.average and self.max_asks is not None:
+            raise InputError(
+                "max_asks limits a total, and under average the steps never end; use budget or cap"
+            )
+        freeze(self.ask_cost, self.forbidden, self.must_ask, self.never_ask)
 
-def forbidden_actions(index: PairIndex, value: Any) -> BoolArray:
-    """Return the actions that a table, or a mapping from state to actions, forbids by state."""
-    headings = {*map(fold, value)} if isinstance(value, Mapping) else set()
-    is_table = "action" in headings and headings & {"state", *map(fold, index.factors.names)}
-    if isinstance(value, Mapping) and not is_table:
-        cells = [
-            (s, a)
-            for s, actions in value.items()
-            for a in label_list(f"forbidden[{s!r}]", actions).names
+    def in_force(self) -> list[str]:
+        """Return the names of the options that are set, other than the budget."""
+        values = {option.name: getattr(self, option.name) for option in fields(self)[1:]}
+        for human in values.pop("humans"):
+            own = {option.name: getattr(human, option.name) for option in fields(human)[1:]}
+            values |= {f"humans.{human.name}.{key}": x for key, x in own.items()}
+        return [
+            name
+            for name, x in values.items()
+            if x is not None and x is not False and (not isinstance(x, tuple) or x)
         ]
-        value = {"state": [s for s, _ in cells], "action": [a for _, a in cells]}
-    table = rule_table(index, value, FORBIDDEN)
-    mask = np.zeros((len(index.states), len(index.actions)), dtype=bool)
-    mask[table.positions("state", index.states), table.positions("action", index.actions)] = True
-    return mask
-
-
-def _group(index: PairIndex, name: str, entry: Any) -> Group:
-    check_keys(f"groups.{name}", entry, ("states", "budget"), ("states", "budget"))
-    return Group(name, members(index, f"groups.{name}", entry["states"]), entry["budget"])
-
-
-def _limit(index: PairIndex, name: str, entry: Any) -> CostLimit:
-    check_keys(f"limits.{name}", entry, ("table", *LIMIT_KEYS), ("table",))
-    cost = limit_cost(index, rule_table(index, entry["table"], limit_schema(name)))
-    return CostLimit(name, cost, **{key: entry[key] for key in LIMIT_KEYS if key in entry})
-
-
-def _humans(index: PairIndex, before: Sequence[HumanRules], changes: Any) -> tuple[HumanRules, ...]:
-    rules = {human.name: human for human in before}
-    check_keys("humans", changes, index.queries.humans)
-    for name, entry in changes.items():
-        check_keys(f"humans.{name}", entry, HUMAN_KEYS)
-        rules[name] = replace(rules.get(name, HumanRules(name)), **entry)
-    return tuple(human for human in rules.values() if human != HumanRules(human.name))

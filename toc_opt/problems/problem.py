@@ -15,7 +15,7 @@ from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.core.streams import Stream
 from toc_opt.errors import InputError, listing
 from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of, constraints_of
-from toc_opt.problems.rules import Rules
+from toc_opt.problems.options import Rules
 from toc_opt.reductions.reduced import Reduced
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, freeze
 from toc_opt.support.validation import checked_number

@@ -7,7 +7,7 @@ from typing import Any
 
 from toc_opt.errors import InputError
 from toc_opt.problems.build import SCHEMAS, from_frames
-from toc_opt.problems.options import (
+from toc_opt.problems.option_reading import (
     HUMAN_KEYS,
     LIMIT_KEYS,
     OPTIONS,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.core.queries import SOLE_HUMAN
-from toc_opt.problems.options import LIMIT_KEYS
+from toc_opt.problems.option_reading import LIMIT_KEYS
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, entry_rows
 from toc_opt.tables.table import Labels, Table

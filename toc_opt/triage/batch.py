@@ -11,9 +11,9 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError
 from toc_opt.problems.limits import limit_schema
-from toc_opt.problems.options import check_keys, with_rules
+from toc_opt.problems.option_reading import check_keys, with_rules
+from toc_opt.problems.options import CostLimit
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import CostLimit
 from toc_opt.support.arrays import FloatArray, csr
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.read import read_table

@@ -12,8 +12,8 @@ import numpy as np
 
 from toc_opt.deadline import Stop
 from toc_opt.errors import InputError, NotInstalledError, UnsuitableError
-from toc_opt.models.cvxpy_model import CvxpyModel, cvxpy_model
 from toc_opt.models.program import Program
+from toc_opt.models.views.cvxpy_model import CvxpyModel, cvxpy_model
 from toc_opt.solvers.adapters.dialects import DIALECTS, Dialect, failure, own_bound, within_gap
 from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.settings import Settings

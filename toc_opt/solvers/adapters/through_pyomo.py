@@ -13,7 +13,7 @@ from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 from toc_opt.deadline import Stop
 from toc_opt.errors import NotInstalledError
 from toc_opt.models.program import Program
-from toc_opt.models.pyomo_model import point_of, pyomo_model, rows_of, variables_of
+from toc_opt.models.views.pyomo_model import point_of, pyomo_model, rows_of, variables_of
 from toc_opt.solvers.adapters.dialects import DIALECTS, Dialect, failure, own_bound, within_gap
 from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.settings import Settings

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.errors import InputError, UnsuitableError, unknown
-from toc_opt.models.additions import Addition, Origin, unreadable
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program, spans
+from toc_opt.models.views.additions import Addition, Origin, unreadable
 from toc_opt.support.arrays import FloatArray, Sparse
 
 

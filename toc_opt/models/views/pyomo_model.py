@@ -9,9 +9,9 @@ from pyomo.core.expr import LinearExpression, MonomialTermExpression
 from pyomo.repn import generate_standard_repn
 
 from toc_opt.errors import InputError, UnsuitableError
-from toc_opt.models.additions import Addition, Origin, unreadable
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Block, Program, spans
+from toc_opt.models.views.additions import Addition, Origin, unreadable
 from toc_opt.support.arrays import FloatArray
 
 

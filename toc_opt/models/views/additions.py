@@ -17,8 +17,8 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError, UnsuitableError
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import spans
+from toc_opt.problems.options import CostLimit
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.rules import CostLimit
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, ratio, row_sums, scale_rows
 
 _EXACT = ("lp", "product", "printed", "mip")
@@ -215,11 +215,11 @@ def read_model(model: Any) -> tuple[Problem, str | None]:
     if isinstance(model, Formulation) and (made := Origin.of(model)):
         return with_additions(made, []), made.name
     if hasattr(model, "component_data_objects"):
-        from toc_opt.models.pyomo_model import additions_to
+        from toc_opt.models.views.pyomo_model import additions_to
 
         origin, additions = additions_to(model)
     elif hasattr(model, "constraints"):
-        from toc_opt.models.cvxpy_model import additions_to as additions_to_view
+        from toc_opt.models.views.cvxpy_model import additions_to as additions_to_view
 
         origin, additions = additions_to_view(model)
     else:
