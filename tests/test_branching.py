@@ -6,13 +6,13 @@ from oracle import dense
 from toc_opt import synthetic
 from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import budgeted
-from toc_opt.solvers.bounds.branching import Search
+from toc_opt.solvers.bounds.branching import BranchAndBound
 from toc_opt.solvers.bounds.range_lp import Relaxation
 from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.local.starts import starting_table
 
 
-class Counting(Search):
+class Counting(BranchAndBound):
     branches = 0
 
     def _branch(self, node, solved):

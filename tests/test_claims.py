@@ -9,7 +9,7 @@ from support import case
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.answers.solution import checked
+from toc_opt.answers.solution import check_answer
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.interface import Answer
 
@@ -54,14 +54,14 @@ def test_a_bound_that_the_policy_beats_is_dropped(medical, bound):
     answer = Answer(
         stop="converged", formulation="lp", table=toc_opt.solve(medical).table, bound=bound
     )
-    solution = checked(medical, 0.5, "any", answer, 1e-4, Deadline())
+    solution = check_answer(medical, 0.5, "any", answer, 1e-4, Deadline())
     assert (solution.status, solution.bound, solution.gap) == ("feasible", None, None)
     assert "dropped" in solution.message
 
 
 def test_the_checker_repairs_nothing(medical):
     answer = Answer(stop="converged", formulation="lp", table=toc_opt.solve(medical, 0.6).table)
-    solution = checked(medical, 0.5, "any", answer, 1e-4, Deadline())
+    solution = check_answer(medical, 0.5, "any", answer, 1e-4, Deadline())
     assert solution.policy is None
     assert "budget is 0.6" in solution.message
 

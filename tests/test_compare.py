@@ -3,7 +3,7 @@ import pytest
 from support import MEDICAL, PUMP
 
 import toc_opt
-from toc_opt.answers.comparison import Row, disproved, suitable
+from toc_opt.answers.comparison import BackendRun, disproved, suitable
 
 
 def test_every_backend_asked_for_gets_a_row(run, tmp_path):
@@ -49,12 +49,12 @@ def test_a_crash_or_an_overrun_is_a_row(medical, tmp_path, monkeypatch, body, st
 
 
 def test_claims_that_another_row_disproves_are_flagged():
-    sound = Row("sound", "optimal", claimed=10, value=10, bound=10.0001)
+    sound = BackendRun("sound", "optimal", claimed=10, value=10, bound=10.0001)
     rows = [
         sound,
-        Row("low", "optimal", claimed=9, value=9, bound=9),
-        Row("boasts", "feasible", claimed=11, value=9.5),
-        Row("none", "infeasible"),
+        BackendRun("low", "optimal", claimed=9, value=9, bound=9),
+        BackendRun("boasts", "feasible", claimed=11, value=9.5),
+        BackendRun("none", "infeasible"),
     ]
     flags = [" ".join(disproved(row, rows, 1)) for row in rows]
     assert flags[0] == ""

@@ -173,7 +173,7 @@ def test_awkward_problems_get_no_less_than_a_table_and_a_sound_bound(discount, f
     table = toc_opt.solve(made.problem(), 0.3, time_limit=0.3)
     solution = toc_opt.solve(made.problem(), 0.3, time_limit=1.5, gap=1e-3, memory=True)
     assert_honest(made, solution)
-    assert solution.bound >= solution.value >= table.value - 1e-3 * table.evaluation.yardstick.scale
+    assert solution.bound >= solution.value >= table.value - 1e-3 * table.evaluation.gap_scale.scale
 
 
 def test_the_trap_is_escaped_and_the_summary_says_that_it_can_be(run, tmp_path):

@@ -10,7 +10,7 @@ from support import CASES, MEDICAL, fitted, log_of
 from wide_oracle import wide
 
 import toc_opt
-from toc_opt.answers.plain_rules import in_rules
+from toc_opt.answers.plain_rules import in_plain_rules
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline
 
@@ -160,7 +160,7 @@ def test_one_rule_finds_the_best_random_choice():
 
 def test_with_no_time_left_one_rule_still_keeps_the_budget():
     table = toc_opt.solve(toc_opt.load(MEDICAL), 0.3)
-    solution = in_rules(table, 3, 1e-4, Deadline(0))
+    solution = in_plain_rules(table, 3, 1e-4, Deadline(0))
     assert solution.stop == "time_limit"
     assert len(solution.rules) == 1
     assert solution.ask_share <= 0.3 + 1e-12

@@ -7,7 +7,7 @@ import numpy as np
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.answers.comparison import Row
+from toc_opt.answers.comparison import BackendRun
 from toc_opt.display.plots import canvas, legend, save_plot
 
 from suites.measure import table
@@ -15,7 +15,7 @@ from suites.measure import table
 SECONDS, SHIFT = 5.0, 1.0
 
 
-def _near_best(row: Row, rows: Sequence[Row]) -> bool:
+def _near_best(row: BackendRun, rows: Sequence[BackendRun]) -> bool:
     best = max(other.value for other in rows if other.value is not None)
     return row.value is not None and row.value >= best - 1e-4 * abs(best)
 

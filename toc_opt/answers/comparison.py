@@ -30,7 +30,7 @@ _DISAGREEMENT = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class BackendRun:
     """One backend's outcome. Fields are those of `Solution`, and `stop` may also be "refused",
     "crashed" or "overran". `flags` are its claims that another row disproves.
     """
@@ -60,10 +60,10 @@ class Comparison:
 
     problem: Problem
     budget: float
-    rows: tuple[Row, ...]
+    rows: tuple[BackendRun, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        def plain(row: Row) -> dict[str, Any]:
+        def plain(row: BackendRun) -> dict[str, Any]:
             data = {
                 part.name: getattr(row, part.name) for part in fields(row) if part.name != "history"
             }
@@ -73,7 +73,7 @@ class Comparison:
         return {"results": [plain(row) for row in self.rows]}
 
     def to_table(self) -> Table:
-        names = [part.name for part in fields(Row)]
+        names = [part.name for part in fields(BackendRun)]
         texts = {
             name: Labels.of(getattr(row, name) for row in self.rows)
             for name in (*names[:4], "message")
@@ -182,7 +182,7 @@ def compare(
     )
     with deadline.catching_interrupt():
         rows = list(results_in_order(run, names, deadline, executor))
-    rows += [Row(name) for name in names[len(rows) :]]
+    rows += [BackendRun(name) for name in names[len(rows) :]]
     return Comparison(
         problem,
         budget,
@@ -197,7 +197,7 @@ def _row(
     clock: Deadline,
     name: str,
     deadline: Deadline,
-) -> Row:
+) -> BackendRun:
     """Run one backend in a process of its own."""
     arguments: dict[str, Any] = shared | {"backend": name, "options": options.get(name)}
     began, left = clock.elapsed, len(names) - names.index(name)
@@ -211,12 +211,14 @@ def _row(
             allowed = deadline.part(1.0, at_most=1.1 * arguments["time_limit"] + 3)
             row = worker.run(partial(_contest, arguments), allowed, overtime=2, patience=1.5)
         except InputError as error:
-            return Row(name, stop="refused", message=str(error))
+            return BackendRun(name, stop="refused", message=str(error))
         except CrashedError as error:
-            row = Row(name, stop="crashed", message=str(error))
+            row = BackendRun(name, stop="crashed", message=str(error))
         except KilledError:
-            late = Row(name, stop="overran", message="stopped for overrunning its time limit")
-            row = Row(name) if deadline.interrupted else late
+            late = BackendRun(
+                name, stop="overran", message="stopped for overrunning its time limit"
+            )
+            row = BackendRun(name) if deadline.interrupted else late
         return replace(row, peak_megabytes=worker.peak_bytes / 1e6)
 
 
@@ -228,7 +230,7 @@ def _load(name: str, deadline: Deadline) -> None:
             import_module(backend.needs)
 
 
-def _contest(arguments: dict[str, Any], _: Deadline) -> Row:
+def _contest(arguments: dict[str, Any], _: Deadline) -> BackendRun:
     solution = solve(**arguments)
     facts: dict[str, Any] = solution.to_dict(policy=False) | {
         "backend": arguments["backend"],
@@ -236,10 +238,12 @@ def _contest(arguments: dict[str, Any], _: Deadline) -> Row:
         "history": solution.history,
         "solve_seconds": solution.seconds - solution.build_seconds,
     }
-    return Row(**{part.name: facts[part.name] for part in fields(Row) if part.name in facts})
+    return BackendRun(
+        **{part.name: facts[part.name] for part in fields(BackendRun) if part.name in facts}
+    )
 
 
-def disproved(row: Row, rows: Iterable[Row], sign: float) -> tuple[str, ...]:
+def disproved(row: BackendRun, rows: Iterable[BackendRun], sign: float) -> tuple[str, ...]:
     """Return the claims of a row that the checked values and bounds of the others rule out."""
 
     def beats(one: float | None, other: float | None) -> bool:
@@ -249,7 +253,7 @@ def disproved(row: Row, rows: Iterable[Row], sign: float) -> tuple[str, ...]:
             and sign * (one - other) > _DISAGREEMENT * max(abs(one), abs(other))
         )
 
-    def covers(one: Row, other: Row) -> bool:
+    def covers(one: BackendRun, other: BackendRun) -> bool:
         return one.scope == other.scope or one.scope.startswith("all ")
 
     others = [other for other in rows if other is not row]

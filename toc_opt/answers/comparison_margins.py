@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from toc_opt.answers import comparison
-from toc_opt.answers.comparison import Comparison, Row
+from toc_opt.answers.comparison import BackendRun, Comparison
 from toc_opt.answers.margin_search import MarginSearch
 from toc_opt.answers.margins import Margin, confidence_for, tightened
 from toc_opt.answers.pipeline import finite_seconds
@@ -90,7 +90,7 @@ def compare(
         margin = MarginSearch(problem, confidence, executor=executor).margin(budget, deadline)
     if deadline.interrupted:
         names = comparison.suitable(problem, budget) if backends is None else backends
-        return ComparisonWithMargin(problem, budget, tuple(map(Row, names)), margin)
+        return ComparisonWithMargin(problem, budget, tuple(map(BackendRun, names)), margin)
     rows = tuple(
         replace(row, policy=row.policy and following_unseen_advice(problem, row.policy))
         for row in compared(*tightened(problem, budget, margin.amounts)).rows

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.pipeline import attempt, concluded, seconds_for
+from toc_opt.answers.pipeline import repair_and_check, seconds_for, solve_auto
 from toc_opt.answers.solution import Solution, remembers
 from toc_opt.answers.tracing import (
     MOST_POLICY_CELLS,
@@ -70,13 +70,13 @@ class Frontier:
         def surplus(point: Solution) -> float:
             if (evaluation := point.evaluation) is None:
                 return -math.inf
-            return evaluation.reward + 0.1 * evaluation.yardstick.resolution - wanted
+            return evaluation.reward + 0.1 * evaluation.gap_scale.resolution - wanted
 
         points = list(self.points)
         if not any(surplus(point) >= 0 for point in points) and points[-1].budget < 1:
-            points.append(attempt(problem, 1.0, deadline.part(0.2)))
+            points.append(solve_auto(problem, 1.0, deadline.part(0.2)))
         if surplus(points[0]) >= 0 and points[0].budget > 0:
-            points.insert(0, attempt(problem, 0.0, deadline.part(0.2)))
+            points.insert(0, solve_auto(problem, 0.0, deadline.part(0.2)))
         at = next((i for i, point in enumerate(points) if surplus(point) >= 0), None)
         if not at:
             return None if at is None else points[0]
@@ -93,7 +93,7 @@ class Frontier:
                 if turn % 3 < 2 and low.policy
                 else 0.5
             )
-            middle = attempt(
+            middle = solve_auto(
                 problem,
                 high.budget - min(max(part, 1e-3), 1 - 1e-3) * (high.budget - low.budget),
                 deadline.part(0.1),
@@ -189,7 +189,7 @@ def frontier(
                 results_in_order(partial(_point, problem, gap, each), wanted, deadline, executor)
             )
             points += [
-                unreached(problem, budget, deadline) or attempt(problem, budget, deadline, gap)
+                unreached(problem, budget, deadline) or solve_auto(problem, budget, deadline, gap)
                 for budget in wanted[len(points) :]
             ]
         return Frontier(problem, _monotone(problem, points, gap, deadline))
@@ -198,7 +198,7 @@ def frontier(
 def _point(
     problem: Problem, gap: float, seconds: float, budget: float, deadline: Deadline
 ) -> Solution:
-    return attempt(problem, budget, deadline.part(1.0, seconds), gap)
+    return solve_auto(problem, budget, deadline.part(1.0, seconds), gap)
 
 
 def _combined(point: Solution, best: Solution, tightest: Solution, gap: float) -> Solution:
@@ -258,6 +258,8 @@ def _monotone(
             bound_source=tightest.bound_source,
             tidy=True,
         )
-        again = concluded(problem, point.budget, point.backend, answer, Settings(Deadline(), gap))
+        again = repair_and_check(
+            problem, point.budget, point.backend, answer, Settings(Deadline(), gap)
+        )
         improved.append(replace(again, seconds=point.seconds, prices=point.prices))
     return tuple(improved)

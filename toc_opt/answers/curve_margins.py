@@ -18,7 +18,7 @@ from toc_opt.answers.margins import (
     confidence_for,
     margin_of,
 )
-from toc_opt.answers.pipeline import attempt, seconds_for
+from toc_opt.answers.pipeline import seconds_for, solve_auto
 from toc_opt.answers.solution import Solution, Status
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
@@ -149,7 +149,7 @@ class FrontierWithMargins(Frontier):
                 stop=deadline.stop("time_limit"),
                 margin=Margin(self.search.confidence),
             )
-        return self.search.solution(budget, partial(attempt, gap=self.gap), deadline)
+        return self.search.solution(budget, partial(solve_auto, gap=self.gap), deadline)
 
     def including(self, solution: Solution, clock: Deadline | None = None) -> Frontier:
         points = [point for point in self.points if point.budget != solution.budget]

@@ -11,7 +11,7 @@ from scipy import sparse
 from toc_opt.answers.references import baselines
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError
-from toc_opt.problems.options import Rules
+from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, csr, entry_rows, row_sums, scale_rows
 from toc_opt.support.wording import shown
@@ -73,7 +73,7 @@ def diagnose(problem: Problem) -> Diagnosis:
     problem : Problem
     """
     rules = problem.rules
-    plain = Rules(forbidden=rules.forbidden, horizon=rules.horizon, average=rules.average)
+    plain = Options(forbidden=rules.forbidden, horizon=rules.horizon, average=rules.average)
     problem = replace(problem, rules=plain)
     fresh = problem.draw is not None
     experimental, counterfactual = (

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
-from toc_opt.answers.solution import Solution, checked
+from toc_opt.answers.solution import Solution, check_answer
 from toc_opt.core.dynamics import MOST_CELLS
 from toc_opt.deadline import Deadline
 from toc_opt.problems.constraints import caps_of
@@ -127,7 +127,9 @@ class Fallback:
             bound=None if candidate.bound is None else candidate.bound + self.offset,
             bound_source=candidate.bound_source,
         )
-        solution = checked(self.problem, self.budget, self.backend, answer, self.gap, Deadline())
+        solution = check_answer(
+            self.problem, self.budget, self.backend, answer, self.gap, Deadline()
+        )
         self._best = _better(solution, self._best)
         self._unchecked = None
         self._last_check = time.perf_counter()

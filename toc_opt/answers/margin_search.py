@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from toc_opt.answers.margins import NO_MARGIN, Margin, SolutionWithMargin, tightened
-from toc_opt.answers.pipeline import concluded
+from toc_opt.answers.pipeline import repair_and_check
 from toc_opt.answers.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
 from toc_opt.answers.solution import Solution
 from toc_opt.core.policy import Policy
@@ -71,7 +71,7 @@ def _optimism(
 
 
 @dataclass(frozen=True, eq=False)
-class _Trial:
+class _MarginTrial:
     """A solution of a tightened problem. `needed` has any wider margins, once it is resampled."""
 
     solution: Solution
@@ -127,7 +127,7 @@ class MarginSearch:
         """
         if not self._constraints(budget):
             return self._restated(
-                _Trial(solver(self.problem, budget, deadline), {}), budget, deadline
+                _MarginTrial(solver(self.problem, budget, deadline), {}), budget, deadline
             )
         pilot = self._pilot(budget, deadline.part(0.5))
         if deadline.interrupted:
@@ -139,7 +139,7 @@ class MarginSearch:
             final = self._better(final, pilot, budget)
         return self._restated(final, budget, deadline)
 
-    def _better(self, final: _Trial, pilot: _Trial, budget: float) -> _Trial:
+    def _better(self, final: _MarginTrial, pilot: _MarginTrial, budget: float) -> _MarginTrial:
         """Return the better of a solve that was cut short and the pilot, with a bound for it."""
         ours, theirs = final.solution, pilot.solution
         if ours.value is not None and self.problem.sign * (ours.value - (theirs.value or 0)) >= 0:
@@ -147,7 +147,7 @@ class MarginSearch:
         if ours.bound is not None:
             merged = self._repaired(replace(ours, table=theirs.table), budget, final.amounts)
             if merged.policy is not None:
-                return _Trial(merged, final.amounts, needed={})
+                return _MarginTrial(merged, final.amounts, needed={})
         return replace(pilot, solution=replace(theirs, stop=ours.stop))
 
     def _repaired(
@@ -163,30 +163,32 @@ class MarginSearch:
         )
         gap = solution.gap if solution.status == "optimal" else 0.0
         tight = tightened(self.problem, budget, amounts)
-        return concluded(*tight, solution.backend, answer, Settings(Deadline(), gap or 0.0))
+        return repair_and_check(*tight, solution.backend, answer, Settings(Deadline(), gap or 0.0))
 
     def _constraints(self, budget: float) -> tuple[Constraint, ...]:
         if self.confidence == NO_MARGIN:
             return ()
         return budgeted(self.problem.core, budget).constraints
 
-    def _pilot(self, budget: float, deadline: Deadline) -> _Trial:
+    def _pilot(self, budget: float, deadline: Deadline) -> _MarginTrial:
         return self._settled(budget, _within(0.3, quick_solution), {}, deadline)
 
     def _settled(
         self, budget: float, solver: Solver, amounts: Mapping[str, float], deadline: Deadline
-    ) -> _Trial:
+    ) -> _MarginTrial:
         """Solve and tighten in turn, until the policy needs no more margin than it has."""
-        last: _Trial | None = None
+        last: _MarginTrial | None = None
         too_tight: Mapping[str, float] | None = None
         for turn in range(_ROUNDS):
             solution = solver(*tightened(self.problem, budget, amounts), deadline)
             if solution.policy is not None:
-                last = self._judged(_Trial(solution, amounts), budget, _SPARE * 1.1**turn, deadline)
+                last = self._judged(
+                    _MarginTrial(solution, amounts), budget, _SPARE * 1.1**turn, deadline
+                )
                 if last.safe or last.failure:
                     return last
             elif last is None:
-                return _Trial(solution, amounts)
+                return _MarginTrial(solution, amounts)
             elif not deadline.passed:
                 too_tight = amounts
             if deadline.passed:
@@ -212,9 +214,11 @@ class MarginSearch:
             stop="limit",
             message=message,
         )
-        return _Trial(none, last.amounts, last.needed, "no policy leaves room for a larger margin")
+        return _MarginTrial(
+            none, last.amounts, last.needed, "no policy leaves room for a larger margin"
+        )
 
-    def _hurried(self, trial: _Trial, budget: float, deadline: Deadline) -> _Trial:
+    def _hurried(self, trial: _MarginTrial, budget: float, deadline: Deadline) -> _MarginTrial:
         """Return the trial moved within its margins, where no time is left to solve again."""
         if trial.needed is None:
             trial = self._judged(trial, budget, _SPARE, Deadline(_OVERTIME), hurry=True)
@@ -224,13 +228,18 @@ class MarginSearch:
             amounts = {**trial.amounts, **trial.needed}
             stopped = replace(trial.solution, stop=deadline.stop("time_limit"))
             if (moved := self._repaired(stopped, budget, amounts)).policy is not None:
-                return _Trial(moved, amounts, needed={})
+                return _MarginTrial(moved, amounts, needed={})
         cause = "Ctrl-C" if deadline.interrupted else "the time limit"
         return replace(trial, failure=f"{cause} cut the search for a margin short")
 
     def _judged(
-        self, trial: _Trial, budget: float, spare: float, deadline: Deadline, hurry: bool = False
-    ) -> _Trial:
+        self,
+        trial: _MarginTrial,
+        budget: float,
+        spare: float,
+        deadline: Deadline,
+        hurry: bool = False,
+    ) -> _MarginTrial:
         """Return the trial with the margins that it needs, each `spare` times the least.
 
         Without the time to tell, it is returned as it is.
@@ -309,7 +318,9 @@ class MarginSearch:
             if rows := [row for row in results if row is not None]:
                 self._optimism[budget] = np.maximum(np.mean(rows, axis=0), 0.0)
 
-    def _restated(self, trial: _Trial, budget: float, deadline: Deadline) -> SolutionWithMargin:
+    def _restated(
+        self, trial: _MarginTrial, budget: float, deadline: Deadline
+    ) -> SolutionWithMargin:
         """Return the solution of a tightened problem, beside the problem and budget as stated."""
         solution = trial.solution
         if solution.policy is not None:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.pipeline import concluded
+from toc_opt.answers.pipeline import repair_and_check
 from toc_opt.answers.solution import Solution
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, listing
 from toc_opt.models.catalogue import fixed_memory
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
-from toc_opt.solvers.auto import finished, lifted
+from toc_opt.solvers.auto import lifted, repair_and_merge
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray
@@ -96,5 +96,5 @@ def solution_from(formulation: Formulation, solved: Any) -> Solution:
     )
     settings = Settings(Deadline(), 0.0)
     if fixed := fixed_memory(formulation.problem, formulation.budget):
-        answer = lifted(fixed, finished(Task(formulation.core, settings), answer)[0])
-    return concluded(formulation.problem, formulation.budget, "own solver", answer, settings)
+        answer = lifted(fixed, repair_and_merge(Task(formulation.core, settings), answer)[0])
+    return repair_and_check(formulation.problem, formulation.budget, "own solver", answer, settings)

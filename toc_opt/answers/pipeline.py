@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from toc_opt.answers.fallback import Fallback, on_time
-from toc_opt.answers.solution import Solution, checked, remembers
+from toc_opt.answers.solution import Solution, check_answer, remembers
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
-from toc_opt.solvers.auto import answered, automatic, finished
+from toc_opt.solvers.auto import automatic, repair_and_merge, run_backend
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.overtime import OverdueError
@@ -48,7 +48,7 @@ def solve(
         if solution.status == "infeasible":
             from toc_opt.answers.infeasibility import explained
 
-            solution = explained(solution, deadline, attempt)
+            solution = explained(solution, deadline, solve_auto)
     return solution
 
 
@@ -83,7 +83,7 @@ def seconds_for(
     return NONCONVEX_SECONDS if hard else math.inf
 
 
-def attempt(problem: Problem, budget: float, deadline: Deadline, gap: float = 1e-4) -> Solution:
+def solve_auto(problem: Problem, budget: float, deadline: Deadline, gap: float = 1e-4) -> Solution:
     """Solve automatically within a deadline, as a step of some larger task."""
     return solve_within(problem, budget, "auto", Settings(deadline, gap))
 
@@ -143,20 +143,22 @@ def _solved(
     )
     fallback.backend = automatic(task) if backend == "auto" else backend
     with on_time(problem, deadline, fallback.search_lateness):
-        name, answer, given_up = answered(backend, task)
+        name, answer, given_up = run_backend(backend, task)
     answer = replace(answer, bound=shifted(answer.bound), claimed=shifted(answer.claimed))
     with on_time(problem, deadline):
-        solution = concluded(problem, budget, name, answer, replace(settings, deadline=deadline))
+        solution = repair_and_check(
+            problem, budget, name, answer, replace(settings, deadline=deadline)
+        )
     return replace(solution, given_up=given_up)
 
 
-def concluded(
+def repair_and_check(
     problem: Problem, budget: float, backend: str, answer: Answer, settings: Settings
 ) -> Solution:
     """Return the checked solution of an answer, which is repaired first unless it needs none."""
     if answer.tidy:
-        solution = checked(problem, budget, backend, answer, settings.gap, settings.deadline)
+        solution = check_answer(problem, budget, backend, answer, settings.gap, settings.deadline)
         if solution.policy or not answer.table:
             return solution
-    answer = finished(Task(budgeted(problem.reduced.core, budget), settings), answer)[0]
-    return checked(problem, budget, backend, answer, settings.gap, settings.deadline)
+    answer = repair_and_merge(Task(budgeted(problem.reduced.core, budget), settings), answer)[0]
+    return check_answer(problem, budget, backend, answer, settings.gap, settings.deadline)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.answers.fallback import on_time, unsolved
-from toc_opt.answers.solution import Solution, checked
+from toc_opt.answers.solution import Solution, check_answer
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
@@ -128,7 +128,7 @@ def _sentences(partition: Partition, table: PolicyTable) -> tuple[str, ...]:
     )
 
 
-def in_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
+def in_plain_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
     """Return the best policy found of at most so many rules, with the bound of a best table."""
     try:
         with on_time(solution.problem, deadline):
@@ -154,7 +154,7 @@ def _in_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> 
         bound_source=solution.bound_source,
         message="" if found else f"None of at most {most} plain rules was found; allow more.",
     )
-    ruled = checked(problem, budget, solution.backend, answer, gap, deadline)
+    ruled = check_answer(problem, budget, solution.backend, answer, gap, deadline)
     if found is None or ruled.evaluation is None:
         return ruled
     given_up = max(solution.evaluation.reward - ruled.evaluation.reward, 0.0)

@@ -27,7 +27,7 @@ from toc_opt.solvers.memory.controllers import controller_of
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
 from toc_opt.solvers.planner.controllers import planned_controller, reactive_controller
 from toc_opt.solvers.planner.schedule import Planning
-from toc_opt.solvers.planner.underlying_mdp import Dynamics
+from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
 from toc_opt.solvers.planner.verdict import Verdict
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import one_hot
@@ -137,7 +137,7 @@ def plan_for_agent(
         *([sign * first.bound] if first and first.bound is not None else []),
     ]
     verdict = Verdict.of(
-        value, bounds, search.yardstick.resolution, search.yardstick.allowance(settings.gap)
+        value, bounds, search.gap_scale.resolution, search.gap_scale.allowance(settings.gap)
     )
     return _plan(
         pomdp,
@@ -160,7 +160,7 @@ def plan_within(
             "incremental pruning needs every action to be discounted; use point-based"
         )
     with one_blas_thread():
-        dynamics = Dynamics(pomdp, deadline.part(0.3))
+        dynamics = UnderlyingMdp(pomdp, deadline.part(0.3))
         policy, verdict, used = _planned(dynamics, deadline, gap, method, seed)
     return _plan(pomdp, policy, verdict, used, deadline)
 
@@ -187,7 +187,7 @@ def _reason(deadline: Deadline) -> Stop:
 
 
 def _planned(
-    dynamics: Dynamics, deadline: Deadline, gap: float, method: str, seed: int
+    dynamics: UnderlyingMdp, deadline: Deadline, gap: float, method: str, seed: int
 ) -> tuple[Controller, Verdict, str]:
     """Return a controller that surely ends, what is proved of it, and the method."""
     try:
@@ -214,7 +214,7 @@ def _planned(
 
 
 def _hurried(
-    dynamics: Dynamics, deadline: Deadline, gap: float, bounds: list[float]
+    dynamics: UnderlyingMdp, deadline: Deadline, gap: float, bounds: list[float]
 ) -> tuple[Controller, Verdict, str] | None:
     """Return an answer that needs no blocks, if there is one."""
     full, reward = dynamics.full, Stream(dynamics.reward)

@@ -22,10 +22,10 @@ from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.learning.counts import Counts
-from toc_opt.learning.fitting import Fitter
+from toc_opt.learning.fitting import ProblemFitter
 from toc_opt.learning.handover import HandoverFitter
 from toc_opt.policies.evaluation import evaluate
-from toc_opt.problems.options import Rules
+from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray
@@ -113,7 +113,7 @@ class Resampler:
             raise InputError("this needs a problem from toc-opt estimate, which keeps its counts")
         counts = Counts.of(problem)
         self.problem, self.seed, self.blocks = problem, seed, np.unique(counts.block)
-        self.fitter = (HandoverFitter if counts.obeyed else Fitter)(
+        self.fitter = (HandoverFitter if counts.obeyed else ProblemFitter)(
             counts=counts,
             pair_state=problem.pair_state,
             pair_advice=problem.says.argmax(axis=1),
@@ -138,7 +138,7 @@ class Resampler:
     def usual_count(self) -> int:
         return 100 if self.problem.draw is not None and self.problem.transition.nnz < 20_000 else 30
 
-    def fitted(self, times: FloatArray | None, rules: Rules | None = None) -> Problem:
+    def fitted(self, times: FloatArray | None, rules: Options | None = None) -> Problem:
         """Return the problem with each block taken so many `times`, under other `rules` if any."""
         return self.fitter.problem(
             self.problem.discount, rules or self.problem.rules, self.problem.name, times
@@ -201,7 +201,7 @@ def _figures(problem: Problem, asking: Policy, alone: Policy | None) -> FloatArr
 
 def _scores(
     resampler: Resampler,
-    rules: Rules,
+    rules: Options,
     budget: float,
     chosen: _Chosen,
     number: int,

@@ -203,7 +203,7 @@ def _evaluated(problem: Problem, budget: float, answer: Answer) -> tuple[Policy,
     return f"the solver's policy was dropped: {'; '.join(broken)}"
 
 
-def checked(
+def check_answer(
     problem: Problem, budget: float, backend: str, answer: Answer, gap: float, deadline: Deadline
 ) -> Solution:
     """Return the solution that an answer supports. This only evaluates; it repairs nothing."""
@@ -212,7 +212,7 @@ def checked(
     message, distance = outcome if isinstance(outcome, str) else answer.message, None
     status: Status = "feasible" if evaluation else "infeasible" if bound == -math.inf else "unknown"
     if evaluation is not None and bound is not None:
-        if bound < evaluation.reward - evaluation.yardstick.resolution:
+        if bound < evaluation.reward - evaluation.gap_scale.resolution:
             bound, message = (
                 None,
                 "a checked policy beats the solver's bound, so the bound was dropped",

@@ -112,7 +112,9 @@ def solve(
             solution = search.solution(budget, solver, first)
         if rules is None:
             return solution
-        return ruled(solution, rules, gap, deadline.part(0.9, pipeline.NONCONVEX_SECONDS))
+        return with_plain_rules(
+            solution, rules, gap, deadline.part(0.9, pipeline.NONCONVEX_SECONDS)
+        )
 
 
 def check_rules_wanted(problem: Problem, rules: int | None, backend: str = "auto") -> None:
@@ -122,13 +124,13 @@ def check_rules_wanted(problem: Problem, rules: int | None, backend: str = "auto
         raise InputError("plain rules have no memory; give rules or memory, not both")
 
 
-def ruled(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
+def with_plain_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
     """Return a solution as at most so many plain rules, within any margins that it has."""
-    from toc_opt.answers.plain_rules import in_rules
+    from toc_opt.answers.plain_rules import in_plain_rules
 
     problem, budget, margin = solution.problem, solution.budget, margin_of(solution)
     tight, share = tightened(problem, budget, margin.amounts) if margin else (problem, budget)
-    found = in_rules(replace(solution, problem=tight, budget=share), most, gap, deadline)
+    found = in_plain_rules(replace(solution, problem=tight, budget=share), most, gap, deadline)
     changes = {part.name: getattr(found, part.name) for part in fields(Solution)}
     changes |= {"problem": problem, "budget": budget, "seconds": solution.seconds + found.seconds}
     if margin and found.policy:

@@ -10,7 +10,7 @@ from itertools import pairwise, takewhile
 import numpy as np
 
 from toc_opt.answers.fallback import on_time, unsolved
-from toc_opt.answers.pipeline import attempt, concluded
+from toc_opt.answers.pipeline import repair_and_check, solve_auto
 from toc_opt.answers.solution import Solution
 from toc_opt.core.core import Core
 from toc_opt.core.optimum import PRECISION
@@ -22,7 +22,7 @@ from toc_opt.solvers.priced.columns import Column
 from toc_opt.solvers.priced.dp import answer_of, gap_for
 from toc_opt.solvers.priced.generation import Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
-from toc_opt.solvers.priced.straddles import Straddle, price_of, upper_hull, use_of
+from toc_opt.solvers.priced.two_policies import TwoPolicyMix, price_of, upper_hull, use_of
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError
 from toc_opt.support.parallel import one_blas_thread, usable_cores
@@ -75,15 +75,15 @@ class Tracer:
         """Return the core with the budget as its row, even where it is 1."""
         return budgeted(self.core, min(budget, math.nextafter(1, 0)))
 
-    def _solution(self, search: PriceSearch, mix: Straddle | None, budget: float) -> Solution:
+    def _solution(self, search: PriceSearch, mix: TwoPolicyMix | None, budget: float) -> Solution:
         if mix is None:
-            return attempt(self.problem, budget, self.deadline.part(1.0), self.settings.gap)
+            return solve_auto(self.problem, budget, self.deadline.part(1.0), self.settings.gap)
         bound = search.bound_at(self._within(budget).rows[0].limit) + self.offset
         answer = answer_of(
             search, Outcome(mix.mixture, np.array([mix.price]), bound), "price search"
         )
         answer = replace(answer, claimed=mix.mixture.reward + self.offset)
-        point = concluded(
+        point = repair_and_check(
             self.problem,
             budget,
             "dp",
@@ -156,7 +156,7 @@ class Tracer:
         try:
             with on_time(self.problem, self.deadline):
                 for budget, left, right in zip(budgets, hull, [*hull[1:], hull[-1]], strict=True):
-                    points.append(self._solution(search, Straddle(right, left, 0.0), budget))
+                    points.append(self._solution(search, TwoPolicyMix(right, left, 0.0), budget))
         except OverdueError:
             return (*points, unsolved(self.problem, budget, "dp", self.deadline)), None
         return tuple(points), float(max(*errors, 0.0))
@@ -176,7 +176,7 @@ class Tracer:
             hull = upper_hull(search.columns)
             tried = set(map(price_of, search.columns))
             slopes = [
-                Straddle(right, left, 0.0).slope
+                TwoPolicyMix(right, left, 0.0).slope
                 for left, right in pairwise(hull)
                 if _chord_error(search.columns, left, right) > tolerance
             ]
@@ -190,7 +190,7 @@ class Tracer:
 def _chord_error(columns: Sequence[Column], left: Column, right: Column) -> float:
     """Return a bound on how far, relatively, the curve rises above a chord."""
     slope, lines = (
-        Straddle(right, left, 0.0).slope,
+        TwoPolicyMix(right, left, 0.0).slope,
         [(float(c.prices[0]), c.ceiling) for c in columns],
     )
     # The lines nearest the chord's slope on either side blend into one that is parallel to it.

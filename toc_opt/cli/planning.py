@@ -8,7 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
-from toc_opt.answers.pipeline import attempt, finite_seconds
+from toc_opt.answers.pipeline import finite_seconds, solve_auto
 from toc_opt.answers.planning import METHODS, Plan, plan_for_agent, plan_within
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
@@ -70,7 +70,7 @@ def _memoryless(problem: Problem, agent: str, deadline: Deadline) -> Solution:
     if agent != "choose":
         own = tuple(replace(human, cap=None, cap_every=None) for human in own)
         rules = replace(rules, humans=own, cap=None, cap_every=None, **asking[agent])
-    return attempt(replace(problem, rules=rules), 1.0, deadline)
+    return solve_auto(replace(problem, rules=rules), 1.0, deadline)
 
 
 @click.command()

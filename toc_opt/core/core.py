@@ -13,7 +13,7 @@ import numpy as np
 from toc_opt.core.dynamics import Dynamics
 from toc_opt.core.gaps import RewardRange
 from toc_opt.core.mdp_solver import optimise
-from toc_opt.core.streams import STEPS, Constraint, Row, Stream
+from toc_opt.core.streams import STEPS, Constraint, LinearLimit, Stream
 from toc_opt.errors import NoValueError
 from toc_opt.support.arrays import typical
 
@@ -50,7 +50,7 @@ class Core(Dynamics):
         return core
 
     @cached_property
-    def rows(self) -> tuple[Row, ...]:
+    def rows(self) -> tuple[LinearLimit, ...]:
         return tuple(constraint.row(self.criterion.steps) for constraint in self.constraints)
 
     @cached_property

@@ -14,7 +14,7 @@ from toc_opt.chains.resolvent import EXACT
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Chain
 from toc_opt.core.dynamics import Dynamics
-from toc_opt.core.gaps import Yardstick
+from toc_opt.core.gaps import GapScale
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.errors import LostDigitsError, NoValueError
@@ -241,15 +241,15 @@ class Evaluation:
         return self.core.sign * self.reward + 0.0
 
     @cached_property
-    def yardstick(self) -> Yardstick:
+    def gap_scale(self) -> GapScale:
         core, reward = self.core, self.reward
         positive = core.reward_range.low >= 0 and core.reward.by_query is None
         gross = reward if positive else self.total(abs(core.reward))
-        return core.reward_range.yardstick(reward, gross, self.steps)
+        return core.reward_range.gap_scale(reward, gross, self.steps)
 
     def gap(self, bound: float) -> float:
         """Return how far a bound on the reward is above it, by the yardstick."""
-        return self.yardstick.gap(bound - self.reward)
+        return self.gap_scale.gap(bound - self.reward)
 
     def reading(self, constraint: Constraint) -> float:
         """Return what the policy uses of a constraint, in the terms of its limit."""

@@ -52,7 +52,7 @@ def choice_values(evaluation: Evaluation) -> tuple[FloatArray, FloatArray]:
     )
     if core.fresh and core.criterion.open_ended:  # a free loop ties with moving on
         heading = one_hot(core.mdp.heading.action, core.shape[2])
-        cells += 1e-4 * evaluation.yardstick.resolution * heading
+        cells += 1e-4 * evaluation.gap_scale.resolution * heading
     return cells.max(axis=2) @ core.queries.membership, cells
 
 

@@ -8,7 +8,7 @@ from toc_opt.support.arrays import FloatArray
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class GapScale:
     """The size of a policy's value, and the difference in it that rounding could explain."""
 
     scale: float
@@ -53,7 +53,7 @@ class RewardRange:
         finest = float(np.where(sizes > 0, sizes, np.inf).min())
         return cls(low, runner_up, high, finest if finest < np.inf else 1.0, shiftable)
 
-    def yardstick(self, value: float, gross: float, steps: float) -> Yardstick:
+    def gap_scale(self, value: float, gross: float, steps: float) -> GapScale:
         """Return the yardstick of a policy, whose `gross` total counts every reward as positive.
 
         The scale is the smaller of the value and the range of rewards times the steps. Rewards
@@ -62,4 +62,4 @@ class RewardRange:
         near = max(10 * (self.high - value / steps), self.high - self.runner_up)
         spread = (self.shiftable and steps * min(self.high - self.low, near)) or np.inf
         resolution = 1e-9 * min(gross or self.finest, spread) + 1e-12 * gross
-        return Yardstick(min(abs(value), spread), resolution)
+        return GapScale(min(abs(value), spread), resolution)

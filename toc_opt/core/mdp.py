@@ -17,7 +17,7 @@ from toc_opt.chains.copies import CopiedMoves, Stage, StagedChain, stages_of
 from toc_opt.chains.graph import ChoiceGraph, components, reachable
 from toc_opt.chains.products import Halves, diagonal_block, for_each_action, mixed_rows
 from toc_opt.core.criteria import Chain, Criterion
-from toc_opt.core.strategies import Backup, Course, Payoff, Strategy
+from toc_opt.core.strategies import Backup, DeterministicPolicy, Payoff, PolicyWeights
 from toc_opt.core.streams import Stream
 from toc_opt.support.arrays import (
     BoolArray,
@@ -197,19 +197,19 @@ class Mdp:
         by_query.reshape(-1)[closed_query] = -np.inf
         return Backup(by_query, action.reshape(-1, signals))
 
-    def used(self, strategy: Strategy) -> BoolArray:
+    def used(self, strategy: DeterministicPolicy) -> BoolArray:
         """Return the (place, signal) cells that a strategy can come to."""
         own = self.signal_query == np.arange(self.open_query.shape[1])[:, None]
         return np.asarray(own.take(strategy.query, axis=0) & self.possible)
 
-    def differs(self, one: Strategy, other: Strategy) -> BoolArray:
+    def differs(self, one: DeterministicPolicy, other: DeterministicPolicy) -> BoolArray:
         """Return the places at which two strategies do not behave alike."""
         apart = one.query != other.query
         cells = np.flatnonzero((one.action != other.action) & self.used(one))
         apart[cells // len(self.signal_query)] = True
         return np.asarray(apart)
 
-    def course(self, strategy: Strategy) -> Course:
+    def course(self, strategy: DeterministicPolicy) -> PolicyWeights:
         """Return what a strategy does."""
         checkpoint()
         places, signals, actions = self.shape
@@ -223,9 +223,9 @@ class Mdp:
         )
         if weights.nnz > self.belief.nnz:
             weights.sum_duplicates()
-        return Course(strategy, np.flatnonzero(used), weights)
+        return PolicyWeights(strategy, np.flatnonzero(used), weights)
 
-    def chain(self, course: Course, like: Chain | None = None) -> Chain:
+    def chain(self, course: PolicyWeights, like: Chain | None = None) -> Chain:
         """Return the chain of a strategy that ends, reusing what is known of one `like` it."""
         if stages_of(self.moves):
             return StagedChain(course.weights, self.moves, self.criterion.discount)
@@ -372,7 +372,7 @@ class Mdp:
         return self.narrowed(*self.split(usable)[:2]), live[:places]
 
     @cached_property
-    def heading(self) -> Strategy:
+    def heading(self) -> DeterministicPolicy:
         """A strategy that takes a likely short path to the end, wherever it can surely end."""
         safe = self.ending_surely[0]
         usable = self.graph.surely_ending(self.usable)
@@ -380,4 +380,4 @@ class Mdp:
         if safe.open_action is not None:
             actions = np.where(safe.open_action, actions, np.inf)
         queries = np.where(safe.open_query, queries, np.inf)
-        return Strategy(queries.argmin(axis=1), actions.argmin(axis=2))
+        return DeterministicPolicy(queries.argmin(axis=1), actions.argmin(axis=2))

@@ -11,7 +11,7 @@ from toc_opt.chains.products import mixed_rows
 from toc_opt.chains.resolvent import Resolvent
 from toc_opt.core.criteria import Chain
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.strategies import Backup, Course, Payoff, Strategy
+from toc_opt.core.strategies import Backup, DeterministicPolicy, Payoff, PolicyWeights
 from toc_opt.errors import NoValueError
 from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, scale_rows
 
@@ -43,7 +43,7 @@ class Optimum:
         Under the average, that of `Mdp.far_sighted`, for the next solve to start from.
     """
 
-    course: Course
+    course: PolicyWeights
     chain: Chain
     values: FloatArray
     backup: Backup
@@ -55,7 +55,7 @@ class Optimum:
 class GainingLoopError(NoValueError):
     """A strategy can gain without limit; `visits` are its long-run shares of steps in the loops."""
 
-    def __init__(self, course: Course, visits: FloatArray) -> None:
+    def __init__(self, course: PolicyWeights, visits: FloatArray) -> None:
         super().__init__("a policy can go round a loop for ever, and gain each time")
         self.course = course
         self.visits = visits
@@ -99,14 +99,14 @@ class StrategyEvaluator:
         """Return the Bellman residual ``Tv - v`` of an optimum's values."""
         return self.where_live(best.backup.greedy()[1] - best.values)
 
-    def moves(self, course: Course) -> Sparse:
+    def moves(self, course: PolicyWeights) -> Sparse:
         """Return a strategy's chain, cut off at the places that do not matter."""
         moves = mixed_rows(course.weights, self.mdp.moves)
         if self.live is None or self.live.all():
             return moves
         return scale_rows(moves, self.live.astype(float))
 
-    def ending(self, course: Course) -> FloatArray:
+    def ending(self, course: PolicyWeights) -> FloatArray:
         """Return the chance that each row of `moves` ends."""
         ending = np.asarray(course.weights @ self.mdp.ending)
         return ending if self.live is None else np.where(self.live, ending, 1.0)
@@ -116,7 +116,9 @@ class StrategyEvaluator:
         if isinstance(best.chain, Resolvent) and self.mdp.criterion.may_lose_digits:
             best.chain.guard(self.ending(best.course), steps)
 
-    def evaluated(self, strategy: Strategy, payoff: Payoff, near: Optimum | None) -> Optimum:
+    def evaluated(
+        self, strategy: DeterministicPolicy, payoff: Payoff, near: Optimum | None
+    ) -> Optimum:
         """Return a strategy with its exact values, reusing the work on one that is `near` it."""
         if near is not None and strategy is near.course.strategy:
             self.guard(near)
@@ -134,8 +136,8 @@ class StrategyEvaluator:
         return Optimum(course, chain, values, self.mdp.backup(values, payoff))
 
     def ending_course(
-        self, new: Strategy, payoff: Payoff, old: Strategy | None
-    ) -> tuple[Course, Sparse]:
+        self, new: DeterministicPolicy, payoff: Payoff, old: DeterministicPolicy | None
+    ) -> tuple[PolicyWeights, Sparse]:
         """Return a strategy's course and chain, once it is kept out of loops that do not gain.
 
         In those it follows `old`, which must end, or else heads for the end.
@@ -155,7 +157,7 @@ class StrategyEvaluator:
             new = new.but(self._looping(course, moves, stuck, payoff), old or self.given.heading)
 
     def _looping(
-        self, course: Course, moves: Sparse, stuck: BoolArray, payoff: Payoff
+        self, course: PolicyWeights, moves: Sparse, stuck: BoolArray, payoff: Payoff
     ) -> BoolArray:
         """Return the stuck places that must change for a strategy to end; raise if a loop gains."""
         earned = course.earned(payoff) * stuck

@@ -82,8 +82,8 @@ class Policy:
     actions: tuple[str, ...]
     memories: tuple[str, ...]
     start: FloatArray
-    rule_memory: IntArray
-    rule_state: IntArray
+    node_memory: IntArray
+    node_state: IntArray
     asks: FloatArray
     choices: Sparse
     horizon: int | None
@@ -140,8 +140,8 @@ class Policy:
             actions=actions,
             memories=("",),
             start=np.ones(1),
-            rule_memory=np.zeros(len(ask), dtype=np.int32),
-            rule_state=np.arange(len(ask)),
+            node_memory=np.zeros(len(ask), dtype=np.int32),
+            node_state=np.arange(len(ask)),
             asks=ask.copy(),
             choices=_choices(act),
             horizon=None,
@@ -169,8 +169,8 @@ class Policy:
             states=tuple(state.names),
             memories=tuple(map(str, range(horizon + 1))),
             start=np.eye(1, horizon + 1)[0],
-            rule_memory=step[order],
-            rule_state=state.codes[order],
+            node_memory=step[order],
+            node_state=state.codes[order],
             asks=self.asks[order],
             choices=sparse.csr_array((rows.data, then, rows.indptr), shape=shape),
             horizon=horizon,
@@ -269,10 +269,10 @@ class Policy:
         rules : positions, optional
             By default, all of them.
         """
-        states = Labels(self.rule_state[rules], self.states).tolist()
+        states = Labels(self.node_state[rules], self.states).tolist()
         if len(self.memories) == 1:
             return states
-        memories = Labels(self.rule_memory[rules], self.memories).tolist()
+        memories = Labels(self.node_memory[rules], self.memories).tolist()
         return [f"{state}@{memory}" for state, memory in zip(states, memories, strict=True)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -298,7 +298,7 @@ class Policy:
         advice = self.queries.signals()[NOBODY + 1 :]
         rules: dict[str, dict[str, Any]] = {}
         for memory, state, asks in zip(
-            self.rule_memory.tolist(), self.rule_state.tolist(), self.asks.tolist(), strict=True
+            self.node_memory.tolist(), self.node_state.tolist(), self.asks.tolist(), strict=True
         ):
             ask, alone = dict(zip(humans, asks[NOBODY + 1 :], strict=True)), next(rows)
             advised: dict[str, dict[str, Any]] = {}
@@ -324,10 +324,10 @@ class Policy:
             codes = np.concatenate([np.broadcast_to(part, len(like)) for part, like in parts])
             return Labels(codes[order] + 1, ("", *names))
 
-        memory = column(self.memories, first, self.rule_memory[asking], self.rule_memory[rule])
+        memory = column(self.memories, first, self.node_memory[asking], self.node_memory[rule])
         labels = {
             "memory": memory,
-            "state": column(self.states, -1, self.rule_state[asking], self.rule_state[rule]),
+            "state": column(self.states, -1, self.node_state[asking], self.node_state[rule]),
             "step": memory,
             "decision": column(("ask", "alone", "advised", "start"), 3, 0, 1 + (signal != NOBODY)),
             "human": column(self.queries.humans, -1, asked, self.queries.of_signal[signal] - 1),

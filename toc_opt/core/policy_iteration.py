@@ -12,7 +12,7 @@ import numpy as np
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.ceilings import StepLoss, bounded, flat_ceiling, largest_residual
 from toc_opt.core.optimum import NO_GAIN, GainingLoopError, Optimum, StrategyEvaluator
-from toc_opt.core.strategies import Backup, Payoff, Strategy
+from toc_opt.core.strategies import Backup, DeterministicPolicy, Payoff
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError
@@ -60,7 +60,9 @@ class PolicyIteration:
             record = np.maximum(record, best.values)
         return best
 
-    def _improvement(self, payoff: Payoff, best: Optimum) -> tuple[Strategy, BoolArray, FloatArray]:
+    def _improvement(
+        self, payoff: Payoff, best: Optimum
+    ) -> tuple[DeterministicPolicy, BoolArray, FloatArray]:
         """Return the greedy strategy, where it is better by more than noise, and that noise."""
         values = best.values
         moves = best.chain.chain

@@ -14,7 +14,7 @@ from toc_opt.chains.resolvent import EXACT, Resolvent
 from toc_opt.core.ceilings import BACKUP_ROUNDING, StepLoss, bounded
 from toc_opt.core.optimum import PRECISION, Optimum, StrategyEvaluator
 from toc_opt.core.shortest_paths import path_values
-from toc_opt.core.strategies import Payoff, Strategy
+from toc_opt.core.strategies import DeterministicPolicy, Payoff
 from toc_opt.deadline import Deadline
 from toc_opt.support.arrays import FloatArray
 
@@ -102,7 +102,7 @@ class RoughIteration:
         return path_values(mdp, payoff, targets=rewards == rewards.max())
 
     def evaluate(
-        self, strategy: Strategy, payoff: Payoff, values: FloatArray, worth: FloatArray
+        self, strategy: DeterministicPolicy, payoff: Payoff, values: FloatArray, worth: FloatArray
     ) -> Optimum:
         """Return a strategy with rough values, given the `worth` of a backup of some `values`."""
         last = self.last
@@ -173,13 +173,13 @@ class RoughIteration:
 
     def _greedy(
         self, values: FloatArray, payoff: Payoff
-    ) -> tuple[FloatArray, Strategy, FloatArray]:
+    ) -> tuple[FloatArray, DeterministicPolicy, FloatArray]:
         """Return some values, the best strategy against them, and its worth."""
         return values, *self.mdp.backup(values, payoff).greedy()
 
     def _start(
         self, payoff: Payoff, guess: FloatArray | None
-    ) -> tuple[FloatArray, Strategy, FloatArray]:
+    ) -> tuple[FloatArray, DeterministicPolicy, FloatArray]:
         last = self.last
         if guess is None:
             guess = last.values if last else self.first_values(payoff)
@@ -198,7 +198,7 @@ class RoughIteration:
 
     def _looked_ahead(
         self, best: Optimum, payoff: Payoff
-    ) -> tuple[FloatArray, Strategy, FloatArray]:
+    ) -> tuple[FloatArray, DeterministicPolicy, FloatArray]:
         """Return the greedy step after some more backups, if evaluations are dear beside those."""
         assert isinstance(best.chain, Resolvent)
         backup_work = _WORK_PER_BACKUP_ENTRY * self.mdp.moves.nnz + 1
@@ -209,7 +209,9 @@ class RoughIteration:
             values, strategy, worth = self._greedy(self.evaluator.where_live(worth), payoff)
         return values, strategy, worth
 
-    def _detour(self, best: Optimum, payoff: Payoff) -> tuple[FloatArray, Strategy, FloatArray]:
+    def _detour(
+        self, best: Optimum, payoff: Payoff
+    ) -> tuple[FloatArray, DeterministicPolicy, FloatArray]:
         """Return the greedy step from the better of this strategy and a rush to its best places."""
         paths = path_values(self.mdp, payoff, targets=best.values == best.values.max())
         _, rush, _ = self._greedy(paths, payoff)

@@ -12,15 +12,15 @@ _TIED = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
-class Strategy:
+class DeterministicPolicy:
     """A deterministic policy: each place's query, and its action on each signal."""
 
     query: IntArray
     action: IntArray
 
-    def but(self, where: BoolArray, other: "Strategy") -> "Strategy":
+    def but(self, where: BoolArray, other: "DeterministicPolicy") -> "DeterministicPolicy":
         """Return this strategy, following `other` at some places."""
-        return Strategy(
+        return DeterministicPolicy(
             np.where(where, other.query, self.query),
             np.where(where[:, None], other.action, self.action),
         )
@@ -58,22 +58,22 @@ class Backup:
     worth: FloatArray
     action: IntArray
 
-    def greedy(self) -> tuple[Strategy, FloatArray]:
+    def greedy(self) -> tuple[DeterministicPolicy, FloatArray]:
         """Return the best strategy and its worth. A tie within rounding goes to the first query."""
         return self._greedy
 
     @cached_property
-    def _greedy(self) -> tuple[Strategy, FloatArray]:
+    def _greedy(self) -> tuple[DeterministicPolicy, FloatArray]:
         query, best = best_columns(self.worth)
         query = query * (best - self.worth[:, 0] > _TIED * np.abs(best))
-        return Strategy(query, self.action), best
+        return DeterministicPolicy(query, self.action), best
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class PolicyWeights:
     """What a strategy does: the (place, signal) cells it uses, and its weights on the moves."""
 
-    strategy: Strategy
+    strategy: DeterministicPolicy
     cells: IntArray
     weights: Sparse
 

@@ -118,24 +118,24 @@ class Constraint:
         """Return the constraint over the streams that a reduction makes of its own."""
         return replace(self, amount=change(self.amount), per=self.per and change(self.per))
 
-    def row(self, steps: float | None) -> "Row":
+    def row(self, steps: float | None) -> "LinearLimit":
         """Return it as a row, given the total steps if every policy takes the same."""
         if self.per is None:
-            return Row(self.amount * self.side, self.side * self.limit)
+            return LinearLimit(self.amount * self.side, self.side * self.limit)
         if steps is not None and self.per.by_query is not None and self.per.by_query.size == 1:
-            return Row(self.amount * self.side, self.side * self.limit * steps)
-        return Row((self.amount + self.per * -self.limit) * self.side, 0.0)
+            return LinearLimit(self.amount * self.side, self.side * self.limit * steps)
+        return LinearLimit((self.amount + self.per * -self.limit) * self.side, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class LinearLimit:
     """``total(stream) <= limit``: all that a solver knows of a constraint."""
 
     stream: Stream
     limit: float
 
 
-def priced(reward: Stream, rows: Sequence[Row], prices: Any) -> tuple[Stream, float]:
+def priced(reward: Stream, rows: Sequence[LinearLimit], prices: Any) -> tuple[Stream, float]:
     """Return the Lagrangian and its constant, under which no feasible policy earns less."""
     constant = 0.0
     for row, price in zip(rows, np.maximum(prices, 0).tolist(), strict=True):

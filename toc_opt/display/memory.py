@@ -30,7 +30,7 @@ def on_memory(solution: Solution, clock: Deadline) -> list[str]:
     with suppress(InputError):  # its check may be over a size limit
         better = solve_within(problem, budget, "memory", Settings(deadline), start=solution.table)
     gain = better.evaluation.reward - table.reward if better and better.evaluation else 0.0
-    if better is None or table.yardstick.gap(gain) <= 1e-5:
+    if better is None or table.gap_scale.gap(gain) <= 1e-5:
         return ["A short search found nothing that memory would add.", remedy]
     earns, adds = ("costs", "save") if problem.minimise else ("earns", "add")
     if solution.problem.counts is not None:

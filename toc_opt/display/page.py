@@ -13,7 +13,7 @@ from toc_opt.answers.pipeline import seconds_for
 from toc_opt.answers.references import Baseline, baselines
 from toc_opt.answers.resampling import uncertainty_or_reason
 from toc_opt.answers.solution import Solution, remembers
-from toc_opt.answers.solving import check_rules_wanted, ruled, solve
+from toc_opt.answers.solving import check_rules_wanted, solve, with_plain_rules
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.gains import ask_gain
 from toc_opt.core.policy import Policy
@@ -80,10 +80,14 @@ def report(
         )
         table = plain = solution
         if rules is not None:
-            solution = plain = ruled(table, rules, 1e-4, deadline.part(0.35, _RULE_SECONDS))
+            solution = plain = with_plain_rules(
+                table, rules, 1e-4, deadline.part(0.35, _RULE_SECONDS)
+            )
         elif problem.factors and not solution.rules and not remembers(problem):
             with suppress(InputError):  # past a size limit, the page goes without
-                plain = ruled(table, _USUAL_RULES, 1e-4, deadline.part(0.2, _RULE_SECONDS / 3))
+                plain = with_plain_rules(
+                    table, _USUAL_RULES, 1e-4, deadline.part(0.2, _RULE_SECONDS / 3)
+                )
         long_run = quick_long_run_share(solution, deadline)
         averages = on_typical_averages(solution, deadline.part(0.1))
         memory = on_memory(solution, deadline.part(0.15))

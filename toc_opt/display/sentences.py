@@ -54,7 +54,7 @@ def numbered(rules: Sequence[str]) -> list[str]:
 def worth_of_rules(solution: Solution) -> str:
     """Return how to read a policy of plain rules, and what it gives up."""
     assert solution.evaluation and solution.given_up is not None
-    problem, lost = solution.problem, solution.evaluation.yardstick.gap(solution.given_up)
+    problem, lost = solution.problem, solution.evaluation.gap_scale.gap(solution.given_up)
     text = "The first rule that fits applies. " * (len(solution.rules) > 1)
     text += f"This policy {'costs' if problem.minimise else 'earns'} {shown(solution.value)}"
     if lost <= 1e-9:

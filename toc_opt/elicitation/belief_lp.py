@@ -16,8 +16,8 @@ from toc_opt.errors import UnsuitableError
 from toc_opt.models.program import Columns, Program, Rows
 from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
-from toc_opt.solvers.planner.underlying_mdp import Dynamics
-from toc_opt.solvers.planner.verdict import Measure
+from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
+from toc_opt.solvers.planner.verdict import PlannerGapScale
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr
 from toc_opt.tables.table import Labels
 
@@ -39,7 +39,7 @@ class BeliefGraph:
 
     problem: Elicitation
     pomdp: Pomdp
-    measure: Measure
+    measure: PlannerGapScale
     beliefs: list[tuple[IntArray, FloatArray]]
     start: FloatArray
     node: IntArray
@@ -143,7 +143,7 @@ def belief_graph(problem: Elicitation, deadline: Deadline | None = None) -> Beli
             "a budget and the LP need noise-free queries, and these are noisy; raise their "
             "cost instead"
         )
-    model = Compiled(Dynamics(pomdp, deadline), deadline)
+    model = Compiled(UnderlyingMdp(pomdp, deadline), deadline)
     beliefs: list[tuple[int, FloatArray]] = []
     number: dict[tuple[int, bytes], int] = {}
 

@@ -24,7 +24,7 @@ from toc_opt.elicitation.model import Elicitation
 from toc_opt.pomdps.controller import Controller
 from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.solvers.planner.blocks import OutOfTimeError
-from toc_opt.solvers.planner.verdict import Measure
+from toc_opt.solvers.planner.verdict import PlannerGapScale
 from toc_opt.support.arrays import FloatArray, IntArray, csr, ratio
 from toc_opt.support.validation import checked_number
 
@@ -81,7 +81,7 @@ class _Baselines:
 
     def __init__(self, problem: Elicitation, deadline: Deadline) -> None:
         self.problem, steps, held = problem, 1 / (1 - problem.discount), problem.prior > 0
-        self.measure = Measure(problem.reward[held], steps, True)
+        self.measure = PlannerGapScale(problem.reward[held], steps, True)
         prior, rewards = problem.prior[held], problem.reward[held] - self.measure.offset
         allowed = np.ones(rewards.shape[1:], dtype=bool)
         self._mdp = Mdp.plain(

@@ -8,10 +8,10 @@ import numpy as np
 
 from toc_opt.errors import InputError, listing
 from toc_opt.learning.counts import UNSEEN_ALONE, Counts
-from toc_opt.learning.fitting import NOT_ASKED, Fitter, freshness
+from toc_opt.learning.fitting import NOT_ASKED, ProblemFitter, freshness
 from toc_opt.learning.handover import HandoverFitter
 from toc_opt.learning.log import Log, read_log
-from toc_opt.problems.options import Rules
+from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, ratio
 from toc_opt.support.validation import checked_number
@@ -36,7 +36,7 @@ class UnidentifiedError(InputError):
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class EstimatedProblem:
     """An estimated problem, and what was decided on the way.
 
     Attributes
@@ -57,7 +57,7 @@ class Estimate:
     notes: tuple[str, ...]
 
 
-def fitter_for(log: Log, persistent: bool = False) -> Fitter:
+def fitter_for(log: Log, persistent: bool = False) -> ProblemFitter:
     """Return the fitter over the pairs in the log, and one for each state where nobody asked.
 
     Parameters
@@ -73,12 +73,12 @@ def fitter_for(log: Log, persistent: bool = False) -> Fitter:
     if heard[:, -1].any():
         counts = replace(counts, advice_labels=(*counts.advice_labels, NOT_ASKED))
     state, advice = np.nonzero(heard)
-    return Fitter(
+    return ProblemFitter(
         counts=counts, pair_state=state, pair_advice=advice, persistent=persistent, human=log.human
     )
 
 
-def identified(fitter: Fitter, experiments: bool) -> FloatArray:
+def identified(fitter: ProblemFitter, experiments: bool) -> FloatArray:
     """Return how much of each (pair, action) the log identifies, from 0 to 1.
 
     Experiments identify every cell they reach. Otherwise an action's outcome is known only for
@@ -87,7 +87,7 @@ def identified(fitter: Fitter, experiments: bool) -> FloatArray:
 
     Parameters
     ----------
-    fitter : Fitter
+    fitter : ProblemFitter
     experiments : bool
         Whether overrides were made at random, or with logged probabilities.
     """
@@ -110,7 +110,7 @@ def estimate(
     pool_humans: bool = False,
     forbid_unseen: bool = False,
     name: str = "estimated",
-) -> Estimate:
+) -> EstimatedProblem:
     """Estimate a problem from a log of past steps.
 
     Parameters
@@ -189,7 +189,7 @@ def estimate(
         if states is not None:
             names = Labels(np.flatnonzero(states), counts.states).tolist()
             notes.append(sentence.format(listing(names)))
-    return Estimate(
+    return EstimatedProblem(
         problem=replace(audit.fitter.problem(discount, rules, name), counts=counts.to_table()),
         rows=int(counts.count.sum()),
         fresh_p_value=p_value,
@@ -201,8 +201,8 @@ def estimate(
 class _Audit:
     """How to fit a log, the rules that keep a policy to what it shows, and each cell's rows."""
 
-    fitter: Fitter
-    rules: Rules
+    fitter: ProblemFitter
+    rules: Options
     rows: FloatArray
     notes: list[str]
 
@@ -217,7 +217,7 @@ def _overriding(log: Log, persistent: bool, forbid_unseen: bool) -> _Audit:
     if lacking.any() and not (forbid_unseen and can_forbid):
         raise _refusal(fitter, lacking, log.experiments, can_forbid)
     silent = fitter.lookup[: len(counts.states), -1] >= 0
-    rules = Rules(
+    rules = Options(
         forbidden=forbidden if lacking.any() else None, never_ask=silent if silent.any() else None
     )
     note = (
@@ -285,7 +285,7 @@ def _advice_to_obey(counts: Counts, experiments: bool) -> list[str]:
 
 
 def _refusal(
-    fitter: Fitter, lacking: np.ndarray, experiments: bool, can_forbid: bool
+    fitter: ProblemFitter, lacking: np.ndarray, experiments: bool, can_forbid: bool
 ) -> UnidentifiedError:
     counts, (pair, action) = fitter.counts, np.nonzero(lacking)
     axes = (

@@ -10,7 +10,7 @@ from scipy import sparse
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import SOLE_HUMAN, Queries
 from toc_opt.learning.counts import Counts
-from toc_opt.problems.options import Rules
+from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import (
     FloatArray,
@@ -37,7 +37,7 @@ def shares(matrix: Sparse) -> Sparse:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Fitter:
+class ProblemFitter:
     """Fits problems with fixed labels and pairs to the counts, or to resamples of them."""
 
     counts: Counts
@@ -175,7 +175,7 @@ class Fitter:
         return csr(moves.data[entry] * chance, row, target, (moves.shape[0], len(draw)))
 
     def problem(
-        self, discount: float, rules: Rules, name: str, times: FloatArray | None = None
+        self, discount: float, rules: Options, name: str, times: FloatArray | None = None
     ) -> Problem:
         """Return the fitted problem.
 

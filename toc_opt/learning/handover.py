@@ -13,15 +13,15 @@ from scipy import sparse
 
 from toc_opt.core.queries import NOBODY
 from toc_opt.learning.counts import UNSEEN_ALONE, Counts
-from toc_opt.learning.fitting import TRACE, Fitter, shares
-from toc_opt.problems.options import CostLimit, Rules
+from toc_opt.learning.fitting import TRACE, ProblemFitter, shares
+from toc_opt.problems.options import CostLimit, Options
 from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, ratio, row_sums, scale_rows
 from toc_opt.tables.table import Labels
 
 _UNANIMOUS = 1 - 1e-6
 
 
-class HandoverFitter(Fitter):
+class HandoverFitter(ProblemFitter):
     """Fits the counts of a log in which the human's word was final."""
 
     @classmethod
@@ -53,7 +53,7 @@ class HandoverFitter(Fitter):
         """The states in which nobody asked."""
         return np.asarray(np.bincount(self.pair_state, self.rows_asked) == 0)
 
-    def rules(self) -> Rules:
+    def rules(self) -> Options:
         """Return the rules that keep a policy to what the log shows."""
         unseen, limits = self.rows_alone == 0, []
         if unseen.any():  # `forbidden` would also rule out asking a human who may choose them
@@ -62,7 +62,7 @@ class HandoverFitter(Fitter):
             cost[:, NOBODY] = unseen[self.pair_state]
             limits.append(CostLimit(UNSEEN_ALONE, cost, at_most=0))
         always = unseen.all(axis=1)
-        return Rules(
+        return Options(
             obey=True,
             limits=tuple(limits),
             never_ask=self.silent if self.silent.any() else None,

@@ -35,7 +35,7 @@ def following_unseen_advice(problem: Problem, policy: Policy) -> Policy:
     unseen = np.pad(
         ~problem.core.possible, ((0, 0), (0, len(signal) - known)), constant_values=True
     )
-    follows = (unseen & (named >= 0) & problem.allowed[:, named])[policy.rule_state].ravel()
+    follows = (unseen & (named >= 0) & problem.allowed[:, named])[policy.node_state].ravel()
     # Added advice starts from acting alone, and moves the memory as any other advice does.
     first = np.arange(len(policy.asks))[:, None] * known
     rows = policy.choices[(first + np.where(signal < known, signal, NOBODY)).ravel()]

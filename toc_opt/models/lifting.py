@@ -57,7 +57,7 @@ class Lifting:
         For each state, the positions of its factors and then of their products with each corner.
     state : ndarray of shape (entries,)
         The state of each entry, or -1.
-    rules, balances : sparse arrays
+    policy_equations, balances : sparse arrays
         The equations, with zero on the right, on the factors and on the occupations.
     heard : sparse array of shape (pairs * signals * actions, entries)
         The occupation of each pair, signal and action.
@@ -112,7 +112,9 @@ class Lifting:
         agree = sparse.csr_array(by_signal - by_query[holder * queries + of_signal[signal]])
         one = csr(1.0, np.zeros(1, int), np.zeros(1, int), (1, self.size))
         whole = _each_sum(by_query, queries)
-        self.rules = _stacked([agree[holder < states], whole[:states] - one[np.zeros(states, int)]])
+        self.policy_equations = _stacked(
+            [agree[holder < states], whole[:states] - one[np.zeros(states, int)]]
+        )
 
         pair, signal = np.nonzero(_telling(core)[core.pair_state, :, 0] & (core.says > 0))
         asked = sparse.csr_array(_each(self.spread.T, queries) @ by_query[states * queries :])

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from toc_opt.answers.pipeline import attempt
+from toc_opt.answers.pipeline import solve_auto
 from toc_opt.answers.planning import plan_within
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.policy import Policy
@@ -155,7 +155,7 @@ def run_experiments(
         return None
     following = problem.signal_action[:, None] == np.arange(len(problem.actions))
     policies: dict[str, Policy | None] = {
-        name: attempt(problem, budget, Deadline()).policy
+        name: solve_auto(problem, budget, Deadline()).policy
         for name, budget in {"exp": 0, **HYBRIDS, "ctf": 1}.items()
     }
     policies["human"], policies["random"] = (

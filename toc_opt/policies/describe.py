@@ -105,8 +105,8 @@ def memory_graph(policy: Policy, evaluation: Evaluation) -> MemoryGraph:
     shape = len(policy.states), len(of_signal), len(policy.actions)
     moves = csr(
         share,
-        own.codes[policy.rule_memory[rule]] * count + own.codes[then],
-        np.ravel_multi_index((policy.rule_state[rule], signal, action), shape),
+        own.codes[policy.node_memory[rule]] * count + own.codes[then],
+        np.ravel_multi_index((policy.node_state[rule], signal, action), shape),
         (count**2, math.prod(shape)),
     )
     flow, causes = row_sums(moves).reshape(count, count), {}
@@ -121,7 +121,7 @@ def memory_graph(policy: Policy, evaluation: Evaluation) -> MemoryGraph:
         ]
         causes[one, other] = "; ".join(texts + ["..."] * (len(top) > 3))
     steps_in, asks_in = (
-        np.bincount(own.codes[policy.rule_memory], amounts / evaluation.steps, count).astype(float)
+        np.bincount(own.codes[policy.node_memory], amounts / evaluation.steps, count).astype(float)
         for amounts in (evaluation.state_visits, evaluation.state_asks)
     )
     start = np.bincount(own.codes, policy.start, count).astype(float)

@@ -15,7 +15,7 @@ from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, LostDigitsError, suggestion, unknown
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import timed
-from toc_opt.reductions.memory import Product, with_memory
+from toc_opt.reductions.memory import CoreWithMemory, with_memory
 from toc_opt.support.arrays import BoolArray, FloatArray, csr, entry_rows, one_hot, row_sums
 from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
@@ -52,9 +52,9 @@ def aligned(problem: Problem, policy: Policy) -> Policy:
             ("human", ("", *humans), ("", *problem.humans)),
         )
     )
-    state = state[policy.rule_state]
+    state = state[policy.node_state]
     rules = np.flatnonzero(state < len(problem.states))
-    rules = rules[np.lexsort((state[rules], policy.rule_memory[rules]))]
+    rules = rules[np.lexsort((state[rules], policy.node_memory[rules]))]
     own = {signal: at for at, signal in enumerate(replace(policy.queries, humans=humans).signals())}
     signal = np.array([own.get(signal, -1) for signal in problem.queries.signals()])
     rows = policy.choices[(rules[:, None] * len(own) + np.maximum(signal, 0)).ravel()]
@@ -63,8 +63,8 @@ def aligned(problem: Problem, policy: Policy) -> Policy:
     weights = rows.data * (signal >= 0)[row % len(signal)]
     return policy.but(
         **wanted,
-        rule_memory=policy.rule_memory[rules],
-        rule_state=state[rules],
+        node_memory=policy.node_memory[rules],
+        node_state=state[rules],
         asks=policy.asks[rules] @ one_hot(query, len(problem.queries)),
         choices=csr(
             weights,
@@ -84,7 +84,7 @@ def _positions(what: str, labels: tuple[str, ...], known: tuple[str, ...]) -> np
     return positions
 
 
-def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
+def _as_table(core: Core, policy: Policy) -> tuple[CoreWithMemory, FloatArray]:
     """Return the core whose states are the policy's rules, and its actions there on each signal.
 
     Each next memory that a rule can set is a layer of actions.
@@ -92,7 +92,9 @@ def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
     (_, signals, actions), rows, rules = core.shape, policy.choices, len(policy.asks)
     if len(policy.memories) == 1:
         none = np.zeros(0, dtype=int)
-        return Product(core, none, none, none), rows.toarray().reshape(rules, signals, actions)
+        return CoreWithMemory(core, none, none, none), rows.toarray().reshape(
+            rules, signals, actions
+        )
     checkpoint()
     row, (memory, action) = entry_rows(rows), np.divmod(rows.indices, actions)
     links, link = np.unique(
@@ -103,7 +105,7 @@ def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
     layer = np.arange(len(links)) - np.searchsorted(rule, rule)
     layers = int(layer.max()) + 1
     check_size("the policy's rules times advice times choices", rules * signals * layers * actions)
-    after = np.repeat(policy.rule_memory[:, None], layers, axis=1)
+    after = np.repeat(policy.node_memory[:, None], layers, axis=1)
     after[rule, layer] = np.where(
         bool(policy.horizon) & (then == len(policy.memories) - 1), OVER, then
     )
@@ -112,7 +114,7 @@ def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
     act = act.reshape(rules, signals, -1)
     # The other actions of a layer serve only to say what an ask gains, which is for small memories.
     if layers == 1:
-        product = with_memory(core, policy.rule_memory, policy.rule_state, after, policy.start)
+        product = with_memory(core, policy.node_memory, policy.node_state, after, policy.start)
         return _timed(product, core, policy), act
     kept = act > 0
     if layers <= len(core.queries):
@@ -121,8 +123,8 @@ def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
     checkpoint()
     product = with_memory(
         core,
-        policy.rule_memory,
-        policy.rule_state,
+        policy.node_memory,
+        policy.node_state,
         after,
         policy.start,
         np.asarray(kept.any(axis=1)),
@@ -131,20 +133,22 @@ def _as_table(core: Core, policy: Policy) -> tuple[Product, FloatArray]:
     return _timed(replace(product, core=narrowed), core, policy), act
 
 
-def _timed(product: Product, before: Core, policy: Policy) -> Product:
+def _timed(product: CoreWithMemory, before: Core, policy: Policy) -> CoreWithMemory:
     """Return the product with the criterion of the policy's horizon, if it has one."""
     if not policy.horizon:
         return product
     return replace(product, core=timed(product.core, before, policy.horizon))
 
 
-def _refuse_gaps(problem: Problem, policy: Policy, product: Product, table: PolicyTable) -> None:
+def _refuse_gaps(
+    problem: Problem, policy: Policy, product: CoreWithMemory, table: PolicyTable
+) -> None:
     """Refuse a policy that can come to a point at which it, or the problem, says nothing."""
     core, (_, signals, actions) = product.core, product.core.shape
     if len(policy.memories) > 1:
         starts = sparse.csr_array((problem.core.by_state @ problem.initial > 0)[None, :])
         ruled = csr(
-            1.0, policy.rule_memory, policy.rule_state, (len(policy.memories), len(problem.states))
+            1.0, policy.node_memory, policy.node_state, (len(policy.memories), len(problem.states))
         )
         for memory in np.flatnonzero(policy.start).tolist():
             if (lacking := (starts > ruled[[memory]]).indices).size:

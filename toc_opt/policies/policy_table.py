@@ -49,7 +49,7 @@ def policy_from_table(table: Table, actions: tuple[str, ...] = ()) -> Policy:
 
 def _by_state(table: Table, actions: tuple[str, ...]) -> Policy:
     if "step" not in table:
-        return _with_horizon(_Reader(table, actions).policy())
+        return _with_horizon(_PolicyTableReader(table, actions).policy())
     if "memory" in table:
         raise InputError(f"{table.name}: give a column 'step' or a column 'memory', not both")
     steps = table.labels["step"]
@@ -58,19 +58,19 @@ def _by_state(table: Table, actions: tuple[str, ...]) -> Policy:
     cells = zip(table.labels["state"].tolist(), steps.tolist(), strict=True)
     labels = {name: column for name, column in table.labels.items() if name != "step"}
     labels["state"] = Labels.of(f"{state}@{int(step)}" for state, step in cells)
-    policy = _Reader(Table(table.name, labels, table.numbers), actions).policy()
+    policy = _PolicyTableReader(Table(table.name, labels, table.numbers), actions).policy()
     return policy.by_step(max(map(int, steps.used())) + 1)
 
 
 def _with_horizon(policy: Policy) -> Policy:
     """Return the policy with its horizon, if its memory always runs out after the same steps."""
     last = len(policy.memories) - 1
-    if policy.rule_memory[-1] != last - 1:
+    if policy.node_memory[-1] != last - 1:
         return policy
     from scipy.sparse.csgraph import dijkstra
 
     rows, signals = policy.choices, len(policy.queries.of_signal)
-    source = policy.rule_memory[entry_rows(rows) // signals]
+    source = policy.node_memory[entry_rows(rows) // signals]
     target, action = np.divmod(rows.indices, len(policy.actions))
     links = csr(1.0, source, target, (last + 1, last + 1))
     step = dijkstra(links, indices=np.flatnonzero(policy.start), unweighted=True, min_only=True)
@@ -81,22 +81,22 @@ def _with_horizon(policy: Policy) -> Policy:
         return policy.but(horizon=int(step[last]))
     # The memory is the step and nothing else, so its values go in the order of the steps.
     step = step.astype(int)
-    order = np.argsort(step[policy.rule_memory], kind="stable")
+    order = np.argsort(step[policy.node_memory], kind="stable")
     choices = csr(
         rows.data, entry_rows(rows), step[target] * len(policy.actions) + action, rows.shape
     )
     return policy.but(
         memories=tuple(map(str, range(last + 1))),
         start=np.eye(1, last + 1)[0],
-        rule_memory=step[policy.rule_memory][order],
-        rule_state=policy.rule_state[order],
+        node_memory=step[policy.node_memory][order],
+        node_state=policy.node_state[order],
         asks=policy.asks[order],
         choices=choices[(order[:, None] * signals + np.arange(signals)).ravel()],
         horizon=last,
     )
 
 
-class _Reader:
+class _PolicyTableReader:
     def __init__(self, table: Table, actions: tuple[str, ...]) -> None:
         self.table, self.probability = table, table.numbers["probability"]
         self.decision = decision = table.positions("decision", DECISIONS)
@@ -207,15 +207,15 @@ class _Reader:
         if len(self.memories) == 1:
             even = np.flatnonzero((totals == 0) & ~used)[:, None]
             choices = choices + csr(1 / actions, even, np.arange(actions), shape)
-        rule_memory, rule_state = np.divmod(self.keys, len(self.states))
+        node_memory, node_state = np.divmod(self.keys, len(self.states))
         return Policy.assembled(
             states=self.states,
             queries=queries,
             actions=self.actions,
             memories=self.memories if len(self.memories) > 1 else ("",),
             start=self._start(),
-            rule_memory=rule_memory,
-            rule_state=rule_state,
+            node_memory=node_memory,
+            node_state=node_state,
             asks=asks,
             choices=choices,
             horizon=None,

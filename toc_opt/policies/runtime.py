@@ -52,7 +52,7 @@ class Agent:
         self._random = random.Random(seed)
         self._state = {state: at for at, state in enumerate(policy.states)}
         self._signal = {signal: at for at, signal in enumerate(policy.queries.signals())}
-        self._keys = policy.rule_memory * np.int64(len(policy.states)) + policy.rule_state
+        self._keys = policy.node_memory * np.int64(len(policy.states)) + policy.node_state
         self.reset()
 
     def reset(self) -> None:

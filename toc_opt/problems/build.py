@@ -12,8 +12,8 @@ from toc_opt.problems.builder import Builder
 from toc_opt.problems.factored import Declared, FactorTables, read_moves
 from toc_opt.problems.indexing import PairIndex
 from toc_opt.problems.option_reading import HUMAN_KEYS, check_keys, forbidden_actions, label_list
-from toc_opt.problems.problem import Origin, Problem
-from toc_opt.problems.product import Product
+from toc_opt.problems.problem import FactoredSource, Problem
+from toc_opt.problems.product import FlatProcess
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Schema, Table, fold, label
@@ -110,9 +110,9 @@ def from_frames(
         _check_tables(*tables.values(), *moves.values())
         small = FactorTables(declared, tables, moves, terminal)
         parts = {"factors": small.seen, "hidden_factors": small.hidden}
-        builder = _multiplied_out(Product(small.process), keys, options, **parts)
+        builder = _multiplied_out(FlatProcess(small.process), keys, options, **parts)
         problem = builder.problem(name, discount, options)
-        return replace(problem, origin=Origin.of(problem, moves, tables))
+        return replace(problem, origin=FactoredSource.of(problem, moves, tables))
     read = declared.read_flat if declared else read_table
     tables = {key: read(source, schema) for key, (source, schema) in sources.items()}
     _check_tables(*tables.values())
@@ -135,7 +135,7 @@ def checked_discount(discount: float | None, options: Mapping[str, Any]) -> floa
 
 
 def _multiplied_out(
-    product: Product, humans: Mapping[str, str], options: Mapping[str, Any], **factors: Any
+    product: FlatProcess, humans: Mapping[str, str], options: Mapping[str, Any], **factors: Any
 ) -> Builder:
     """Return the builder of a product's tables. `humans` gives the key of each one's table."""
     forbidden = None

@@ -11,7 +11,7 @@ from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.indexing import repeated, rescaling
 from toc_opt.problems.layout import Layout
 from toc_opt.problems.option_reading import read_rules
-from toc_opt.problems.options import Rules
+from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.summing import common_draw
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, row_sums
@@ -23,7 +23,7 @@ class Builder(Layout):
 
     def problem(self, name: str, discount: float, options: Mapping[str, Any]) -> Problem:
         index = self.index
-        rules = read_rules(index, Rules(), options)
+        rules = read_rules(index, Options(), options)
         needed = np.ones((len(index.pair_state), len(index.actions)), dtype=bool)
         if rules.forbidden is not None:
             needed = ~rules.forbidden[index.pair_state]

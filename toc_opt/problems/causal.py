@@ -15,7 +15,7 @@ from toc_opt.problems.builder import Builder
 from toc_opt.problems.indexing import TOLERANCE
 from toc_opt.problems.moves import Move, Outcomes
 from toc_opt.problems.problem import Problem
-from toc_opt.problems.product import Process, Product
+from toc_opt.problems.product import FlatProcess, Process
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import label
 
@@ -208,7 +208,7 @@ class _Translation:
             sizes=dict.fromkeys(("state", "hidden"), MOST_EVALUATIONS + len(terminal)),
             ends=ends.__contains__ if ends else None,
         )
-        builder = Builder(Product(process).tables(), terminal, {SOLE_HUMAN: "human"})
+        builder = Builder(FlatProcess(process).tables(), terminal, {SOLE_HUMAN: "human"})
         return builder.problem(model.name, discount, options)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.core.streams import STEPS, Constraint, Stream
-from toc_opt.problems.options import Rules
+from toc_opt.problems.options import Options
 from toc_opt.reductions.counters import Cap
 from toc_opt.support.arrays import BoolArray, FloatArray
 
@@ -22,7 +22,7 @@ def asks(queries: Queries, human: str | None = None) -> Stream:
     return Stream(by_query=_asking(queries, human)[None, :].astype(float))
 
 
-def ask_costs(rules: Rules, queries: Queries) -> Stream:
+def ask_costs(rules: Options, queries: Queries) -> Stream:
     """Return what asks cost. A human's own cost takes the place of the general one."""
     usual: FloatArray = np.zeros(1) if rules.ask_cost is None else rules.ask_cost
     costs = usual[:, None] * _asking(queries)
@@ -37,7 +37,7 @@ def budget_constraints(queries: Queries, budget: float) -> list[Constraint]:
     return [Constraint("budget", "", asks(queries), budget, STEPS)] if budget < 1 else []
 
 
-def constraints_of(rules: Rules, queries: Queries) -> tuple[Constraint, ...]:
+def constraints_of(rules: Options, queries: Queries) -> tuple[Constraint, ...]:
     """Return every constraint but the overall budget, which each solve sets."""
     constraints = [
         Constraint("human_budget", human.name, asks(queries, human.name), human.budget, STEPS)
@@ -59,7 +59,7 @@ def constraints_of(rules: Rules, queries: Queries) -> tuple[Constraint, ...]:
     return tuple(constraints)
 
 
-def caps_of(rules: Rules, queries: Queries) -> list[Cap]:
+def caps_of(rules: Options, queries: Queries) -> list[Cap]:
     """Return the hard caps: that on all asks, and each human's own."""
     caps = [] if rules.cap is None else [Cap("", _asking(queries), rules.cap, rules.cap_every)]
     return caps + [

@@ -10,15 +10,15 @@ import numpy as np
 from toc_opt.errors import InputError, unknown
 from toc_opt.problems.indexing import PairIndex, repeated
 from toc_opt.problems.limits import limit_cost, limit_schema
-from toc_opt.problems.options import CostLimit, Group, HumanRules, Rules
+from toc_opt.problems.options import CostLimit, Group, HumanOptions, Options
 from toc_opt.problems.problem import NO_ADVICE, Problem
 from toc_opt.problems.selection import members, rule_table
 from toc_opt.support.arrays import BoolArray, FloatArray
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import Labels, Schema, fold
 
-OPTIONS = tuple(option.name for option in fields(Rules))
-HUMAN_KEYS = tuple(option.name for option in fields(HumanRules)[1:])
+OPTIONS = tuple(option.name for option in fields(Options))
+HUMAN_KEYS = tuple(option.name for option in fields(HumanOptions)[1:])
 LIMIT_KEYS = ("at_most", "at_least", "per_step")
 ASK_COST = Schema("ask_cost", ("state",), ("cost",))
 FORBIDDEN = Schema("forbidden", ("state", "action"), ())
@@ -84,7 +84,7 @@ def with_rules(problem: Problem, **options: Any) -> Problem:
     return replace(problem, rules=read_rules(PairIndex.of(problem), problem.rules, options))
 
 
-def read_rules(index: PairIndex, rules: Rules, options: Mapping[str, Any]) -> Rules:
+def read_rules(index: PairIndex, rules: Options, options: Mapping[str, Any]) -> Options:
     """Return `rules` with the given options read against a problem's labels."""
     check_keys("options", options, OPTIONS)
     changes: dict[str, Any] = {}
@@ -94,7 +94,7 @@ def read_rules(index: PairIndex, rules: Rules, options: Mapping[str, Any]) -> Ru
         rules = replace(rules, humans=tuple(replace(own, ask_cost=None) for own in rules.humans))
     for name, value in options.items():
         if value is None:
-            value = getattr(Rules(), name)
+            value = getattr(Options(), name)
         elif name == "humans":
             value = _humans(index, rules.humans, value)
         elif name == "ask_cost":
@@ -166,10 +166,12 @@ def _limit(index: PairIndex, name: str, entry: Any) -> CostLimit:
     return CostLimit(name, cost, **{key: entry[key] for key in LIMIT_KEYS if key in entry})
 
 
-def _humans(index: PairIndex, before: Sequence[HumanRules], changes: Any) -> tuple[HumanRules, ...]:
+def _humans(
+    index: PairIndex, before: Sequence[HumanOptions], changes: Any
+) -> tuple[HumanOptions, ...]:
     rules = {human.name: human for human in before}
     check_keys("humans", changes, index.queries.humans)
     for name, entry in changes.items():
         check_keys(f"humans.{name}", entry, HUMAN_KEYS)
-        rules[name] = replace(rules.get(name, HumanRules(name)), **entry)
-    return tuple(human for human in rules.values() if human != HumanRules(human.name))
+        rules[name] = replace(rules.get(name, HumanOptions(name)), **entry)
+    return tuple(human for human in rules.values() if human != HumanOptions(human.name))

@@ -24,7 +24,7 @@ def _check_cap(where: str, cap: Any, every: Any) -> None:
 
 
 @dataclass(frozen=True)
-class HumanRules:
+class HumanOptions:
     """One human's own budget, cost per ask and hard cap."""
 
     name: str
@@ -78,7 +78,7 @@ class Group:
 
 
 @dataclass(frozen=True, eq=False)
-class Rules:
+class Options:
     """Modelling options, by position. `toc_opt.with_rules` sets them by label.
 
     Attributes
@@ -120,7 +120,7 @@ class Rules:
     average: bool = False
     memory: bool = False
     max_memory: int | None = None
-    humans: tuple[HumanRules, ...] = ()
+    humans: tuple[HumanOptions, ...] = ()
 
     def __post_init__(self) -> None:
         if self.budget is not None:

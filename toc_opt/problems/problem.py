@@ -15,7 +15,7 @@ from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.core.streams import Stream
 from toc_opt.errors import InputError, listing
 from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of, constraints_of
-from toc_opt.problems.options import Rules
+from toc_opt.problems.options import Options
 from toc_opt.reductions.reduced import Reduced
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, freeze
 from toc_opt.support.validation import checked_number
@@ -35,7 +35,7 @@ _DYNAMICS = (
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class FactoredSource:
     """The small tables of a factored problem, and the attributes that were built from them."""
 
     moves: Mapping[str, Table]
@@ -45,7 +45,7 @@ class Origin:
     @classmethod
     def of(
         cls, problem: "Problem", moves: Mapping[str, Table], tables: Mapping[str, Table]
-    ) -> "Origin":
+    ) -> "FactoredSource":
         return cls(moves, tables, tuple(getattr(problem, name) for name in _DYNAMICS))
 
     def describes(self, problem: "Problem") -> bool:
@@ -90,14 +90,14 @@ class Problem:
     says : ndarray of shape (pairs, advice of each human in turn)
     reward : ndarray of shape (pairs, actions)
         Always maximised: where `minimise` is set it holds minus the user's costs.
-    rules : Rules
+    rules : Options
         The modelling options, which `with_rules` changes.
     counts : Table, optional
         The observations behind an estimated problem.
     factors, hidden_factors : Factors
         The `names` and ordered `values` of the factors of a state, and of a hidden value. Each is
         false if there are none.
-    origin : Origin, optional
+    origin : FactoredSource, optional
         The small tables of a factored problem, which `save` writes.
     """
 
@@ -116,12 +116,12 @@ class Problem:
     ending: Sparse
     says: FloatArray
     reward: FloatArray
-    rules: Rules = field(default_factory=Rules)
+    rules: Options = field(default_factory=Options)
     minimise: bool = False
     counts: Table | None = None
     factors: Factors = NO_FACTORS
     hidden_factors: Factors = NO_FACTORS
-    origin: Origin | None = None
+    origin: FactoredSource | None = None
 
     def __post_init__(self) -> None:
         checked_number("discount", self.discount, 0, 1)

@@ -64,7 +64,7 @@ def _next(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(f"next_{name}" for name in names)
 
 
-class Product:
+class FlatProcess:
     """The reachable part of a process. `states` and `terminal` are labels, in the factors' order.
 
     Where the hidden factors are drawn afresh, transitions lead to states and not to pairs.

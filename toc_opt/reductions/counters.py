@@ -166,7 +166,7 @@ class Counter:
     def lift(self, policy: Policy, core: Core) -> Policy:
         """Return a policy of the counted core as one of `core`, which remembers the value."""
         values, actions, rows = len(self.names), len(core.actions), policy.choices
-        value, state = np.divmod(policy.rule_state, len(core.states))
+        value, state = np.divmod(policy.node_state, len(core.states))
         own, layer = np.divmod(rows.indices // actions, self.after.shape[1])
         after = self.after[value[entry_rows(rows) // core.shape[1]], layer]
         memories = [f"{m},{v}" if m else v for m in policy.memories for v in self.names]
@@ -184,8 +184,8 @@ class Counter:
             actions=core.actions,
             memories=tuple(memories),
             start=start,
-            rule_memory=policy.rule_memory * np.int64(values) + value,
-            rule_state=state,
+            node_memory=policy.node_memory * np.int64(values) + value,
+            node_state=state,
             choices=csr(
                 rows.data, entry_rows(rows), columns, (rows.shape[0], len(memories) * actions)
             ),

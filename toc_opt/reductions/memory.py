@@ -28,7 +28,7 @@ from toc_opt.tables.table import Labels
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class CoreWithMemory:
     """A core whose states are *nodes*, and what a move could not find among them.
 
     Attributes
@@ -51,7 +51,7 @@ def with_memory(
     after: IntArray,
     start: FloatArray,
     filled: BoolArray | None = None,
-) -> Product:
+) -> CoreWithMemory:
     """Return the core over some (memory, state) nodes, in which an action also sets the memory.
 
     Where every memory has every state, the transitions are not copied.
@@ -107,7 +107,7 @@ def with_memory(
         reward=copied(core.reward),
         constraints=tuple(constraint.mapped(copied) for constraint in core.constraints),
     )
-    return Product(product, stray_row, *np.divmod(stray_key, states))
+    return CoreWithMemory(product, stray_row, *np.divmod(stray_key, states))
 
 
 def _endings(core: Core, source: IntArray, wanted: BoolArray, over: BoolArray) -> Sparse:
@@ -223,8 +223,8 @@ class FixedMemory:
             actions=base.actions * (base.shape[2] // len(base.actions)),
             memories=memory_names(self.count),
             start=np.eye(1, self.count)[0],
-            rule_memory=memory,
-            rule_state=state,
+            node_memory=memory,
+            node_state=state,
             asks=table.ask.copy(),
             choices=self.choices(table),
             horizon=None,

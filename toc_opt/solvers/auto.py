@@ -17,14 +17,14 @@ _MOST_INTEGER_CELLS = 200_000
 _SECONDS_PER_START = 0.15
 
 
-def finished(task: Task, *answers: Answer) -> tuple[Answer, Incumbent]:
+def repair_and_merge(task: Task, *answers: Answer) -> tuple[Answer, Incumbent]:
     """Return the first answer with the best repaired policy and the best bound of them all."""
     best = Incumbent(task.core, task.keep)
     for answer in answers:
         best.offer(answer.table, answer.visits)
     best.tidy()
     # A bound that a policy beats is left for the checker to drop, unless there is a sound one.
-    beaten = best.reward - (best.evaluation.yardstick.resolution if best.evaluation else 0)
+    beaten = best.reward - (best.evaluation.gap_scale.resolution if best.evaluation else 0)
     tightest = min(
         answers,
         key=lambda a: (
@@ -69,7 +69,7 @@ def automatic(task: Task) -> str:
     return "dp" if task.core.fresh else "global"
 
 
-def answered(backend: str, task: Task) -> tuple[str, Answer, float | None]:
+def run_backend(backend: str, task: Task) -> tuple[str, Answer, float | None]:
     """Return the backend that was used, its answer, and what a deterministic policy gives up."""
     name = automatic(task) if backend == "auto" else backend
     if needs_memory(task) and name == "local" and task.max_memory is None:
@@ -81,11 +81,11 @@ def answered(backend: str, task: Task) -> tuple[str, Answer, float | None]:
     answer = backends.run(name, task)
     if answer.tidy:
         return name, answer, None
-    answer, best = finished(task, answer)
+    answer, best = repair_and_merge(task, answer)
     for other in ("highs", "local") if backend == "auto" and name == "dp" else ():
         stalled = best.table is None or (other == "highs" and answer.stop in ("failed", "limit"))
         if stalled and not _settled(task, answer, best) and not task.settings.deadline.passed:
-            name, (answer, best) = other, finished(task, backends.run(other, task), answer)
+            name, (answer, best) = other, repair_and_merge(task, backends.run(other, task), answer)
     return name, answer, None
 
 
@@ -96,7 +96,7 @@ def _briefly_with_memory(task: Task) -> Answer:
     settings = replace(task.settings, deadline=task.settings.deadline.part(1, seconds), options={})
     answer = backends.run("memory", replace(task, settings=settings, wants_bound=False))
     stop = task.settings.deadline.stop("local_optimum")
-    return replace(answer if answer.tidy else finished(task, answer)[0], stop=stop)
+    return replace(answer if answer.tidy else repair_and_merge(task, answer)[0], stop=stop)
 
 
 def _with_fixed_memory(backend: str, task: Task) -> tuple[str, Answer, float | None]:
@@ -107,7 +107,7 @@ def _with_fixed_memory(backend: str, task: Task) -> tuple[str, Answer, float | N
             "values; set max_memory (--max-memory), or use the backend memory"
         )
     fixed = FixedMemory(task.core, task.max_memory)
-    name, answer, given_up = answered(backend, Task(fixed.core, task.settings, task.formulation))
+    name, answer, given_up = run_backend(backend, Task(fixed.core, task.settings, task.formulation))
     return name, lifted(fixed, answer), given_up
 
 
@@ -126,8 +126,8 @@ def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answe
         Settings(settings.deadline.part(0.3), settings.gap),
         keep=task.keep,
     )
-    loose, randomised = finished(relaxed, backends.run(automatic(relaxed), relaxed))
-    answer, best = finished(task, loose)
+    loose, randomised = repair_and_merge(relaxed, backends.run(automatic(relaxed), relaxed))
+    answer, best = repair_and_merge(task, loose)
     if (
         chosen_here
         and not task.formulation
@@ -142,7 +142,7 @@ def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answe
         )
         answer = replace(answer, stop="limit", message=message)
     else:
-        answer, best = finished(
+        answer, best = repair_and_merge(
             task,
             backends.run(name, task),
             *[loose if chosen_here else replace(loose, bound=None)]
@@ -157,7 +157,7 @@ def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answe
         silent = core.open_query & (np.arange(len(core.queries)) == NOBODY)
         alone = relaxed.restricted(replace(relaxed.core, open_query=silent))
         alone = replace(alone, settings=Settings(settings.deadline.part(0.5)))
-        answer, best = finished(
+        answer, best = repair_and_merge(
             task, answer, replace(backends.run(automatic(alone), alone), bound=None)
         )
     given_up = (

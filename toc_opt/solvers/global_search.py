@@ -12,7 +12,7 @@ from toc_opt.models.beliefs import belief_size
 from toc_opt.models.lifting import Lifting
 from toc_opt.solvers.bounds import informed, rlt_dual
 from toc_opt.solvers.bounds.all_policies import falling_bounds
-from toc_opt.solvers.bounds.branching import Search
+from toc_opt.solvers.bounds.branching import BranchAndBound
 from toc_opt.solvers.bounds.range_lp import Relaxation
 from toc_opt.solvers.bounds.splitting import DenseSdp, Rlt, Splitting
 from toc_opt.solvers.interface import Answer, Task
@@ -83,7 +83,7 @@ class _Run:
         """Record the cheap bound, without prices and then, if time is left, with them."""
         evaluation = self.best.evaluation
         allowance = (
-            evaluation.yardstick.allowance(min(self.task.settings.gap, 1e-4) / 2)
+            evaluation.gap_scale.allowance(min(self.task.settings.gap, 1e-4) / 2)
             if evaluation
             else 0.0
         )
@@ -107,7 +107,7 @@ class _Run:
         before, evaluation = self.bound, self.best.evaluation
         if self.done:
             return False
-        allowance = evaluation.yardstick.allowance(self.task.settings.gap / 4) if evaluation else 0
+        allowance = evaluation.gap_scale.allowance(self.task.settings.gap / 4) if evaluation else 0
         for bound in falling_bounds(self.core, deadline, self.prices, lambda: allowance):
             self.record(*bound)
             if self.done:
@@ -142,7 +142,7 @@ class _Run:
     def sdp_fits(self) -> bool:
         return DenseSdp.fits(self.core, min(self.deadline.remaining, _MOST_SDP_SECONDS), steps=250)
 
-    def search_while_quick(self, search: Search) -> None:
+    def search_while_quick(self, search: BranchAndBound) -> None:
         """Branch in short spells, for as long as each takes a good part off the gap."""
         seconds = max(100 * min(DenseSdp.step_seconds(self.core), 0.02), 0.5)
         while not self.done and search.open:
@@ -180,7 +180,7 @@ class _Run:
             and belief_size(core) <= _MOST_LP_NONZEROS
             and core.step_limit.steps < np.inf
         ):
-            search = Search(
+            search = BranchAndBound(
                 Relaxation(core),
                 self.best,
                 self.task.settings.gap,

@@ -85,7 +85,7 @@ def _split(kind: type[Splitting], name: str, task: Task) -> Answer:
         for bound in relaxation.bounds(deadline.part(0.95)):
             least = min(least, bound)
             deadline.report(best.reward, max(least, best.reward))
-            allowance = best.evaluation.yardstick.allowance(gap) if best.evaluation else 0.0
+            allowance = best.evaluation.gap_scale.allowance(gap) if best.evaluation else 0.0
             if least <= core.step_limit.floor:
                 stop = "infeasible" if least == -np.inf else "converged"
             elif best.gap(least) <= gap or relaxation.error(least) <= allowance:

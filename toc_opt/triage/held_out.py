@@ -21,7 +21,7 @@ THRESHOLDS = ("threshold on confidence", "threshold on expected cost")
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CostEstimate:
     """A mean cost per case, with its 95% interval."""
 
     cost: float
@@ -29,7 +29,7 @@ class Estimate:
     high: float
 
 
-def _estimate(cost: FloatArray, span: tuple[float, float]) -> Estimate:
+def _estimate(cost: FloatArray, span: tuple[float, float]) -> CostEstimate:
     """Return the mean, and a t interval around its least and most.
 
     Errors are rare and costs skewed, so each side also allows for one more case at that end of
@@ -40,7 +40,7 @@ def _estimate(cost: FloatArray, span: tuple[float, float]) -> Estimate:
         padded = np.append(column, end)
         error = stdtrit(count, 0.975) * padded.std(ddof=1) / np.sqrt(count + 1)
         sides.append(np.clip(padded.mean() + side * error, *span))
-    return Estimate(float(cost[:, 0].mean()), *map(float, sides))
+    return CostEstimate(float(cost[:, 0].mean()), *map(float, sides))
 
 
 def _asks_where(run: Run, mask: BoolArray) -> BoolArray:
@@ -57,9 +57,9 @@ class HeldOut:
     Attributes
     ----------
     costs : dict
-        An `Estimate` for the rule, each threshold, the model alone and each human alone.
+        An `CostEstimate` for the rule, each threshold, the model alone and each human alone.
     best_threshold : str
-    saving : Estimate
+    saving : CostEstimate
         The best threshold's cost less the rule's, case by case.
     """
 
@@ -87,7 +87,7 @@ class HeldOut:
             for name, doubt in zip(THRESHOLDS, doubts, strict=True)
         }
 
-    def _saving(self, rival: str) -> Estimate:
+    def _saving(self, rival: str) -> CostEstimate:
         widest = self._span[1] - self._span[0]
         saved = self._runs[rival].cost - self._runs[RULE].cost[:, [0, 2, 1]]
         return _estimate(saved, (-widest, widest))
@@ -171,12 +171,12 @@ class HeldOut:
                     used[f"{kind}[{name}]"] = float(cost.mean()), level
         return used
 
-    def curve(self, budgets: Sequence[float]) -> dict[str, dict[float, Estimate]]:
+    def curve(self, budgets: Sequence[float]) -> dict[str, dict[float, CostEstimate]]:
         """Return the cost of the rule and of each threshold at some overall budgets.
 
         A budget at which the limits cannot be kept is left out.
         """
-        curves: dict[str, dict[float, Estimate]] = {name: {} for name in (RULE, *THRESHOLDS)}
+        curves: dict[str, dict[float, CostEstimate]] = {name: {} for name in (RULE, *THRESHOLDS)}
         for budget in budgets:
             terms = replace(self.terms, budget=checked_number("budget", budget, 0, 1))
             with suppress(InputError):

@@ -14,13 +14,13 @@ from toc_opt.support.wording import Listing, percent
 from toc_opt.triage import text
 
 if TYPE_CHECKING:
-    from toc_opt.triage.held_out import Estimate, HeldOut
+    from toc_opt.triage.held_out import CostEstimate, HeldOut
 
 _CURVES = (("#1f5fa8", "-"), ("#b3402a", "--"), ("#7a4fa3", ":"))
 _LEVELS = ("#b57800", "#2a7f4f", "#1b9aaa", "#d45d9b", "#6b4f2a")
 
 
-def _plot(held: "HeldOut", curves: Mapping[str, Mapping[float, "Estimate"]]) -> Figure:
+def _plot(held: "HeldOut", curves: Mapping[str, Mapping[float, "CostEstimate"]]) -> Figure:
     figure, axes = canvas("budget: share of cases with an ask", "held-out cost of a case")
     for (name, points), (colour, dashes) in zip(curves.items(), _CURVES, strict=True):
         cost, low, high = np.array([[x.cost, x.low, x.high] for x in points.values()]).T

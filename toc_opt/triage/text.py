@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from toc_opt.support.wording import Listing, percent
 
 if TYPE_CHECKING:
-    from toc_opt.triage.held_out import Estimate, HeldOut
+    from toc_opt.triage.held_out import CostEstimate, HeldOut
 
 _MOST_ROWS = 15
 
@@ -113,5 +113,5 @@ def doubts(held: "HeldOut") -> list[str]:
     return notes
 
 
-def with_interval(estimate: "Estimate") -> str:
+def with_interval(estimate: "CostEstimate") -> str:
     return f"{_cost(estimate.cost)} ({_cost(estimate.low)} to {_cost(estimate.high)})"

@@ -34,18 +34,18 @@ def unreadable(what: str, why: str) -> UnsuitableError:
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class ModelSource:
     """What a model was made from. Unlike a formulation, it can be copied and pickled."""
 
     problem: Problem
     budget: float
     name: str
 
-    def __deepcopy__(self, _: Any) -> "Origin":
+    def __deepcopy__(self, _: Any) -> "ModelSource":
         return self
 
     @classmethod
-    def of(cls, formulation: Formulation) -> "Origin | None":
+    def of(cls, formulation: Formulation) -> "ModelSource | None":
         problem = formulation.problem
         return None if problem is None else cls(problem, formulation.budget, formulation.name)
 
@@ -70,7 +70,7 @@ class Addition:
     high: float | None
 
 
-class _Reader:
+class _AdditionReader:
     """Turns additions into costs. A *step* is a pair, a signal and an action, in C order."""
 
     def __init__(self, formulation: Formulation, problem: Problem) -> None:
@@ -191,9 +191,9 @@ class _Reader:
         return np.asarray(lifted)
 
 
-def with_additions(origin: Origin, additions: Sequence[Addition]) -> Problem:
+def with_additions(origin: ModelSource, additions: Sequence[Addition]) -> Problem:
     """Return a model's problem with the model's budget, and a limit for each addition."""
-    problem, reader = origin.problem, _Reader(origin.formulation, origin.problem)
+    problem, reader = origin.problem, _AdditionReader(origin.formulation, origin.problem)
     cells = max(np.prod(reader.shape, dtype=float), problem.core.says.size * len(problem.actions))
     check_size("the added constraints times pairs times choices", len(additions) * cells)
     limits = {limit.name: limit for limit in problem.rules.limits}
@@ -212,7 +212,7 @@ def read_model(model: Any) -> tuple[Problem, str | None]:
     """Return the problem that a model states and its formulation; a problem stands for itself."""
     if isinstance(model, Problem):
         return model, None
-    if isinstance(model, Formulation) and (made := Origin.of(model)):
+    if isinstance(model, Formulation) and (made := ModelSource.of(model)):
         return with_additions(made, []), made.name
     if hasattr(model, "component_data_objects"):
         from toc_opt.models.views.pyomo_model import additions_to

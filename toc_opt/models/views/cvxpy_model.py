@@ -12,7 +12,7 @@ from scipy import sparse
 from toc_opt.errors import InputError, UnsuitableError, unknown
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program, spans
-from toc_opt.models.views.additions import Addition, Origin, unreadable
+from toc_opt.models.views.additions import Addition, ModelSource, unreadable
 from toc_opt.support.arrays import FloatArray, Sparse
 
 
@@ -65,7 +65,7 @@ class CvxpyModel:
 class _Made:
     """A view as it was made: its variables in order, and the name of each constraint by its id."""
 
-    origin: Origin | None
+    origin: ModelSource | None
     variables: list[Any]
     constraints: dict[int, str]
 
@@ -82,7 +82,7 @@ def to_cvxpy(formulation: Formulation) -> CvxpyModel:
     # A CVXPY problem made anew from the view's parts still leads back through its variables.
     names = {row.id: name for name, row in view.constraints.items()}
     own = {row.id: names.get(row.id, "x >= 0") for row in view.problem.constraints}
-    made = _Made(Origin.of(formulation), list(view.variables.values()), own)
+    made = _Made(ModelSource.of(formulation), list(view.variables.values()), own)
     for variable in made.variables:
         variable._made = made
     return view
@@ -148,7 +148,7 @@ def _affine(what: str, expression: Any, variables: list[Any]) -> tuple[Sparse, F
     return matrix, constant
 
 
-def additions_to(model: Any) -> tuple[Origin, list[Addition]]:
+def additions_to(model: Any) -> tuple[ModelSource, list[Addition]]:
     """Return what a view, or a problem over its variables, was made from and what was added."""
     named = model.constraints if isinstance(model, CvxpyModel) else {}
     problem = model.problem if isinstance(model, CvxpyModel) else model

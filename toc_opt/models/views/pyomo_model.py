@@ -11,7 +11,7 @@ from pyomo.repn import generate_standard_repn
 from toc_opt.errors import InputError, UnsuitableError
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Block, Program, spans
-from toc_opt.models.views.additions import Addition, Origin, unreadable
+from toc_opt.models.views.additions import Addition, ModelSource, unreadable
 from toc_opt.support.arrays import FloatArray
 
 
@@ -27,7 +27,7 @@ def to_pyomo(formulation: Formulation) -> Any:
     formulation : Formulation
         From `toc_opt.formulate`.
     """
-    origin = Origin.of(formulation)
+    origin = ModelSource.of(formulation)
     model = pyomo_model(formulation.program, origin.problem.name if origin else "")
     model._origin = origin
     return model
@@ -174,7 +174,7 @@ def _check_unchanged(model: Any, variables: list[Any], rows: list[Any], program:
             raise unreadable(f"the constraint {row.name!r}", "the model's own rows must not change")
 
 
-def additions_to(model: Any) -> tuple[Origin, list[Addition]]:
+def additions_to(model: Any) -> tuple[ModelSource, list[Addition]]:
     """Return what a model was made from, and the constraints that were added to it."""
     if (origin := getattr(model, "_origin", None)) is None:
         raise InputError("this Pyomo model was not made by to_pyomo")

@@ -36,7 +36,7 @@ class _Node:
         return -self.rank
 
 
-class Search:
+class BranchAndBound:
     """Rules out every policy that beats the incumbent by more than the gap.
 
     Parameters
@@ -73,7 +73,7 @@ class Search:
     def cutoff(self) -> float:
         """The reward that a policy must exceed to matter."""
         best = self.best.evaluation
-        return -np.inf if best is None else best.reward + best.yardstick.allowance(0.95 * self.gap)
+        return -np.inf if best is None else best.reward + best.gap_scale.allowance(0.95 * self.gap)
 
     def add(self, certificate: Certificate) -> None:
         """Strengthen every node with the inequalities of a certificate."""

@@ -214,7 +214,7 @@ class Rlt(Splitting):
         super().__init__(lifting, good)
         rows, factors = self.rows, self.columns
         down, _, error = _bases(lifting.balances[:, rows], self.scale[rows])
-        across, _, other = _bases(lifting.rules[:, factors], self.scale[factors])
+        across, _, other = _bases(lifting.policy_equations[:, factors], self.scale[factors])
         self._exact, self._error = (down, across), error + other
         self._fast = down.astype(np.float32), across.astype(np.float32)
         self._slope = self._normalise(self._within(self.objective.copy(), *self._exact))
@@ -288,7 +288,7 @@ class DenseSdp(Splitting):
     def __init__(self, lifting: Lifting, good: Evaluation | None) -> None:
         super().__init__(lifting, good)
         self.objective = (self.objective + self.objective.T) / 2
-        equations = sparse.vstack([lifting.rules, lifting.balances])
+        equations = sparse.vstack([lifting.policy_equations, lifting.balances])
         _, self._exact, self._error = _bases(equations, self.scale)
         self._fast = self._exact.astype(np.float32)
         self._slope = self._normalise(self._exact.T @ self.objective @ self._exact)

@@ -84,13 +84,13 @@ class Ascent:
             if self.deadline.passed or (step := self._step(here, gradients, box)) is None:
                 break
             penalty = np.maximum(1.5 * self.prices, (penalty + 1.5 * self.prices) / 2)
-            change, debt, yardstick = (
+            change, debt, gap_scale = (
                 gradients @ step,
                 np.maximum(here.excess, 0),
-                here.evaluation.yardstick,
+                here.evaluation.gap_scale,
             )
             hoped = change[0] + penalty @ (debt - np.maximum(here.excess + change[1:], 0))
-            settled = hoped <= tolerance * max(yardstick.scale, 1e3 * yardstick.resolution)
+            settled = hoped <= tolerance * max(gap_scale.scale, 1e3 * gap_scale.resolution)
             if settled and not debt.any():
                 break
             if (there := self._visit(here.choices + step, here)) is not None:

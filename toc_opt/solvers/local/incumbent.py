@@ -85,7 +85,7 @@ class Incumbent:
         """Remove noise and idle asks where that costs nothing, and complete the unused rules."""
         if self.evaluation is None:
             return
-        allowance = self.evaluation.yardstick.resolution / 10
+        allowance = self.evaluation.gap_scale.resolution / 10
         if _noisy(self.evaluation.table):
             self.offer(_denoised(self.evaluation.table), allowance=100 * allowance)
         with suppress(NoValueError):
@@ -133,7 +133,7 @@ class Incumbent:
         if not (optional := self._optional_asks(table)).any():
             return None
         gain = (ask_gain(evaluation) * table.ask).sum(axis=1)
-        idle = optional & (gain <= 1e-3 * evaluation.yardstick.resolution / evaluation.steps)
+        idle = optional & (gain <= 1e-3 * evaluation.gap_scale.resolution / evaluation.steps)
         if not idle.any():
             return None
         act = table.act.copy()
@@ -151,7 +151,7 @@ class Incumbent:
         if not core.criterion.open_ended or self._without_idle_asks(evaluation) is None:
             return None
         costs = (np.arange(len(core.queries)) != NOBODY)[None, :] * (
-            evaluation.yardstick.resolution / 20 / evaluation.steps
+            evaluation.gap_scale.resolution / 20 / evaluation.steps
         )
         plan = optimise(
             as_if_fresh(core).mdp, core.reward + Stream(by_query=-costs), Deadline(1.0), 0.0

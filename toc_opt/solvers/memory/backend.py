@@ -4,15 +4,15 @@ import math
 
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline, Stop
-from toc_opt.solvers.auto import answered
+from toc_opt.solvers.auto import run_backend
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.local.multistart import multistart
 from toc_opt.solvers.local.starts import cautious, starting_table
-from toc_opt.solvers.memory.column_generation import Search
+from toc_opt.solvers.memory.column_generation import MemorySearch
 from toc_opt.solvers.memory.limited import within_memory
-from toc_opt.solvers.memory.tables import MemoryTable, Worth
+from toc_opt.solvers.memory.tables import MemoryEvaluation, MemoryTable
 from toc_opt.solvers.priced import dp
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray
@@ -29,7 +29,7 @@ def _best_table(task: Task, deadline: Deadline) -> tuple[Evaluation | None, Floa
     best.offer(starting_table(cautious(task.core)))
     if task.start is None and task.core.deterministic:
         best.offer(
-            answered("auto", Task(task.core, Settings(deadline, task.settings.gap)))[1].table
+            run_backend("auto", Task(task.core, Settings(deadline, task.settings.gap)))[1].table
         )
         return best.evaluation, None
     if task.start is None:
@@ -41,21 +41,21 @@ def _best_table(task: Task, deadline: Deadline) -> tuple[Evaluation | None, Floa
     return best.evaluation, ascent.prices
 
 
-def _limited(search: Search, most: int, deadline: Deadline) -> MemoryTable | None:
+def _limited(search: MemorySearch, most: int, deadline: Deadline) -> MemoryTable | None:
     """Return a table of at most so many memory values, if one beats the best without memory."""
-    start = Worth(search.core, max(search.best, key=lambda part: part[0])[1])
+    start = MemoryEvaluation(search.core, max(search.best, key=lambda part: part[0])[1])
     best = within_memory(start, most, search.prices, search.allowance, deadline)
     floor = search.table.reward + search.allowance if search.table else -math.inf
     search.reward = floor if best is None else max(best.totals[0], floor)
     return best.table if best and best.totals[0] > floor else None
 
 
-def _thrifty(search: Search, table: MemoryTable) -> MemoryTable:
+def _thrifty(search: MemorySearch, table: MemoryTable) -> MemoryTable:
     """Return the table without asks whose advice it ignores, unless a rule needs them."""
     core = search.core
     if (fewer := table.without_ignored_asks(core)) is table:
         return table
-    before, after = (Worth(core, x).totals for x in (table, fewer))
+    before, after = (MemoryEvaluation(core, x).totals for x in (table, fewer))
     sound = search.mixer.within(after) and after[0] >= before[0] - search.allowance / 100
     return fewer if sound else table
 
@@ -68,7 +68,7 @@ def solve(task: Task) -> Answer:
         return dp.solve(task)
     with one_blas_thread():
         deadline = clock.part(0.88 if most is None else 0.5)  # the rest is to merge, and to check
-        search = Search(task, *_best_table(task, deadline))
+        search = MemorySearch(task, *_best_table(task, deadline))
         stop: Stop = "limit" if search.run(deadline) else "time_limit"
         table = search.tidied(clock.part(0.5 if most is None else 0.1))
         if table and most is not None and len(table) > most:
@@ -89,12 +89,12 @@ def solve(task: Task) -> Answer:
     )
 
 
-def best_without_draws(task: Task) -> tuple[Search, Worth | None]:
+def best_without_draws(task: Task) -> tuple[MemorySearch, MemoryEvaluation | None]:
     """Return a finished search of a core with no constraints, and its best deterministic table."""
     clock = task.settings.deadline
     with one_blas_thread():
         deadline = clock.part(0.88)
-        search = Search(task, *_best_table(task, deadline), draws=False)
+        search = MemorySearch(task, *_best_table(task, deadline), draws=False)
         search.run(deadline)
         table = search.tidied(clock.part(0.5))
-        return search, Worth(search.core, table) if table else None
+        return search, MemoryEvaluation(search.core, table) if table else None

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.gaps import Yardstick
+from toc_opt.core.gaps import GapScale
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
@@ -24,7 +24,7 @@ from toc_opt.solvers.interface import Task
 from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.solvers.memory.growth import Growth
 from toc_opt.solvers.memory.planned import planned
-from toc_opt.solvers.memory.tables import MemoryTable, Worth
+from toc_opt.solvers.memory.tables import MemoryEvaluation, MemoryTable
 from toc_opt.solvers.priced.mixing import Mixer
 from toc_opt.support.arrays import FloatArray
 
@@ -51,7 +51,7 @@ class _Work:
     lately: float = 1e-9
 
 
-class Search:
+class MemorySearch:
     """The state of one solve.
 
     Parameters
@@ -86,23 +86,23 @@ class Search:
         self.most = max(min(self.most, 8 + 4 * (task.max_memory or self.most)), 1)
 
     @property
-    def yardstick(self) -> Yardstick:
+    def gap_scale(self) -> GapScale:
         size = abs(self.reward) if self.reward > -math.inf else float(self.mixer.sizes[0])
         if self.table is None:
-            return Yardstick(size, 1e-9 * size)
-        return replace(own := self.table.yardstick, scale=min(own.scale, size) or size)
+            return GapScale(size, 1e-9 * size)
+        return replace(own := self.table.gap_scale, scale=min(own.scale, size) or size)
 
     @property
     def allowance(self) -> float:
         """A gain that is too small to work for."""
-        return self.yardstick.allowance(min(self.gap, 1e-4)) / 10
+        return self.gap_scale.allowance(min(self.gap, 1e-4)) / 10
 
     @property
     def closed(self) -> bool:
         excess = self.bound.value - self.reward
-        return self.bound.value == -math.inf or excess <= 0.8 * self.yardstick.allowance(self.gap)
+        return self.bound.value == -math.inf or excess <= 0.8 * self.gap_scale.allowance(self.gap)
 
-    def offer(self, column: Worth) -> None:
+    def offer(self, column: MemoryEvaluation) -> None:
         if not (self._pure and column.table.randomised):
             self.columns.append(column.table)
             self.mixer.add(column.totals)
@@ -127,14 +127,16 @@ class Search:
         mixer.totals = mixer.totals[kept]
         self.columns = [self.columns[at] for at in np.flatnonzero(kept)]
 
-    def _first(self) -> Worth | None:
+    def _first(self) -> MemoryEvaluation | None:
         core, own = self.core, self.table.table if self.table else None
         with suppress(NoValueError):
             table = own or starting_table(cautious(core))
-            return Worth(core, MemoryTable.of(PolicyTable.of(core, table.ask, table.act)))
+            return MemoryEvaluation(
+                core, MemoryTable.of(PolicyTable.of(core, table.ask, table.act))
+            )
         return None
 
-    def _most_like(self, worth: Worth) -> int:
+    def _most_like(self, worth: MemoryEvaluation) -> int:
         """Return how many values a table like this may have, to be quick to improve and check."""
         most = min(self.most, _MOST_ENTRIES * len(worth.table) // (worth.entries + 1))
         if self.core.shape[1] > 3 and worth.table.ask[:, :, NOBODY + 1 :].any():
@@ -193,7 +195,7 @@ class Search:
                 seconds *= 2
             with suppress(NoValueError):
                 if table and not deadline.passed:
-                    self.offer(column := Worth(self.core, table))
+                    self.offer(column := MemoryEvaluation(self.core, table))
                     own = self._growth.now.priced(prices) if self._growth else -math.inf
                     if column.priced(prices) > own + self.allowance:
                         self._growth = Growth(column, self.offer, self.task.settings.seed)
@@ -232,7 +234,7 @@ class Search:
         """Return the best mixture with as few memory values as lose next to nothing."""
         if not self.best or self.reward <= self._floor + self.allowance:
             return None
-        slack = self.yardstick.allowance(self.gap) - (self.bound.value - self.reward)
+        slack = self.gap_scale.allowance(self.gap) - (self.bound.value - self.reward)
         allowance = min(3 * self.allowance, slack / 2) if slack > 0 else 3 * self.allowance
         weights, tables = np.array([w for w, _ in self.best]), [table for _, table in self.best]
         mixer, small = Mixer(self.core), list[MemoryTable]()
@@ -240,7 +242,7 @@ class Search:
             left, part = allowance, deadline.part(1 / (len(tables) - at))
             if part.passed:
                 return MemoryTable.mixture(tables, weights)
-            growth = Growth(Worth(self.core, table), lambda _: None)
+            growth = Growth(MemoryEvaluation(self.core, table), lambda _: None)
             while not part.passed and (loss := growth.merge(self.prices, left / 2)) is not None:
                 left -= max(loss, 0)
             mixer.add(growth.now.totals)

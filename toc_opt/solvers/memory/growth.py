@@ -16,7 +16,7 @@ from toc_opt.core.core import Core
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
-from toc_opt.solvers.memory.tables import MemoryTable, Worth
+from toc_opt.solvers.memory.tables import MemoryEvaluation, MemoryTable
 from toc_opt.support.arrays import FloatArray, IntArray, csr, normalised, ranges
 
 _CELLS_AT_ONCE = 500_000
@@ -83,13 +83,15 @@ class Growth:
         The visits, and a trace of what was last believed wherever there are none.
     """
 
-    def __init__(self, start: Worth, offer: Callable[[Worth], None], seed: int = 0) -> None:
+    def __init__(
+        self, start: MemoryEvaluation, offer: Callable[[MemoryEvaluation], None], seed: int = 0
+    ) -> None:
         self.core, self.offer, self.random = start.core, offer, np.random.default_rng(seed)
         self.beliefs = np.tile(self.core.usual_belief, (len(start.table), 1))
         self._share = 1.0
         self._move(start)
 
-    def _move(self, to: Worth) -> None:
+    def _move(self, to: MemoryEvaluation) -> None:
         core, self.now = self.core, to
         visits = _by_state(core, to.visits)
         self._visited = visits > 1e-12 * visits.sum()
@@ -108,9 +110,9 @@ class Growth:
         self.beliefs = np.where(self._visited[:, core.pair_state], to.visits, trace)
         self.offer(to)
 
-    def _tried(self, table: MemoryTable) -> Worth | None:
+    def _tried(self, table: MemoryTable) -> MemoryEvaluation | None:
         with suppress(NoValueError):
-            return Worth(self.core, table, self.now)
+            return MemoryEvaluation(self.core, table, self.now)
         return None
 
     def _reward(self, prices: FloatArray) -> Stream:

@@ -16,7 +16,7 @@ from toc_opt.reductions.memory import FixedMemory
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.memory.growth import Growth
-from toc_opt.solvers.memory.tables import MemoryTable, Worth
+from toc_opt.solvers.memory.tables import MemoryEvaluation, MemoryTable
 from toc_opt.solvers.priced.mixing import Mixer
 from toc_opt.support.arrays import FloatArray, normalised, ratio, row_sums, scale_rows
 
@@ -24,7 +24,7 @@ _MOST_PRODUCT_ENTRIES = 1_000_000
 _PATIENCE = 60
 
 
-def blended(parts: Sequence[Worth], weights: FloatArray) -> MemoryTable:
+def blended(parts: Sequence[MemoryEvaluation], weights: FloatArray) -> MemoryTable:
     """Return one table that behaves much as a mixture of tables of one size does."""
     core, tables = parts[0].core, [part.table for part in parts]
     visits = np.array([(core.by_state @ part.visits.T).T for part in parts])
@@ -46,9 +46,9 @@ class _Best:
 
     def __init__(self, core: Core, most: int) -> None:
         self.core, self.most, self.within = core, most, Mixer(core).within
-        self.worth: Worth | None = None
+        self.worth: MemoryEvaluation | None = None
 
-    def offer(self, worth: Worth) -> None:
+    def offer(self, worth: MemoryEvaluation) -> None:
         allowed = not (self.core.deterministic and worth.table.randomised)
         fits = allowed and len(worth.table) <= self.most and self.within(worth.totals)
         if fits and (self.worth is None or worth.totals[0] > self.worth.totals[0]):
@@ -56,8 +56,8 @@ class _Best:
 
 
 def _shrunk(
-    start: Worth, best: _Best, prices: FloatArray, least: float, deadline: Deadline
-) -> Iterator[Worth]:
+    start: MemoryEvaluation, best: _Best, prices: FloatArray, least: float, deadline: Deadline
+) -> Iterator[MemoryEvaluation]:
     """Yield ever better tables of the size wanted, by adding values and merging them again."""
     growth, top, idle = Growth(start, best.offer), -np.inf, 0
     while idle < _PATIENCE:
@@ -77,11 +77,13 @@ def _shrunk(
         growth.climb(prices, 4, least, deadline)
 
 
-def _blend(start: Worth, best: _Best, prices: FloatArray, deadline: Deadline) -> Worth:
+def _blend(
+    start: MemoryEvaluation, best: _Best, prices: FloatArray, deadline: Deadline
+) -> MemoryEvaluation:
     """Move the prices until a blend of the table's variants keeps the limits, or nearly does."""
-    mixer, parts = Mixer(start.core, prices), list[Worth]()
+    mixer, parts = Mixer(start.core, prices), list[MemoryEvaluation]()
 
-    def offer(worth: Worth) -> None:
+    def offer(worth: MemoryEvaluation) -> None:
         best.offer(worth)
         mixer.add(worth.totals)
         parts.append(worth)
@@ -98,7 +100,7 @@ def _blend(start: Worth, best: _Best, prices: FloatArray, deadline: Deadline) ->
             break
         used = np.flatnonzero(master.weights > 1e-12)
         table = blended([parts[at] for at in used], master.weights[used])
-        best.offer(blend := Worth(start.core, table))
+        best.offer(blend := MemoryEvaluation(start.core, table))
         excess = blend.totals[1:] - mixer.limits
         settled = (excess * master.prices).sum() > -1e-6 * abs(blend.totals[0])
         if mixer.within(blend.totals) and (settled or deadline.passed):
@@ -109,7 +111,7 @@ def _blend(start: Worth, best: _Best, prices: FloatArray, deadline: Deadline) ->
     return blend
 
 
-def _climbed(start: Worth, deadline: Deadline) -> Worth | None:
+def _climbed(start: MemoryEvaluation, deadline: Deadline) -> MemoryEvaluation | None:
     """Return a local optimum of the product of state and memory, which may draw at random."""
     core, count = start.core, len(start.table)
     if count**2 * max(core.transition.nnz, 10 * np.prod(core.shape)) > _MOST_PRODUCT_ENTRIES:
@@ -122,12 +124,12 @@ def _climbed(start: Worth, deadline: Deadline) -> Worth | None:
     if best.table is None:
         return None
     ask = best.table.ask.reshape(table.ask.shape)
-    return Worth(core, MemoryTable(np.eye(1, count)[0], ask, fixed.choices(best.table)))
+    return MemoryEvaluation(core, MemoryTable(np.eye(1, count)[0], ask, fixed.choices(best.table)))
 
 
 def within_memory(
-    start: Worth, most: int, prices: FloatArray, least: float, deadline: Deadline
-) -> Worth | None:
+    start: MemoryEvaluation, most: int, prices: FloatArray, least: float, deadline: Deadline
+) -> MemoryEvaluation | None:
     """Return a table of at most so many values that keeps the constraints, given a larger one.
 
     A gain below `least` is not worked for.

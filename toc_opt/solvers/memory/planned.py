@@ -15,7 +15,7 @@ from toc_opt.solvers.memory.tables import MemoryTable
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
 from toc_opt.solvers.planner.lower import Lower, Node
 from toc_opt.solvers.planner.schedule import Planning
-from toc_opt.solvers.planner.underlying_mdp import Dynamics
+from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
 from toc_opt.support.arrays import FloatArray, IntArray
 
 
@@ -26,7 +26,7 @@ def planned(
     reward, constant = priced(core.reward, core.rows, prices)
     with suppress(OutOfTimeError, NoValueError, UnsuitableError):
         steps = Steps.of(core, reward)
-        model = Compiled(Dynamics(steps.pomdp, deadline.part(0.3)), deadline.part(0.7))
+        model = Compiled(UnderlyingMdp(steps.pomdp, deadline.part(0.3)), deadline.part(0.7))
         planning = Planning(model, deadline.part(1.0), gap)
         planning.run("auto", 0)
         if not doomed(planning.lower.at_start()[0]):

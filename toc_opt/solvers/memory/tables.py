@@ -125,15 +125,15 @@ class MemoryTable:
             actions=core.actions * (core.shape[2] // len(core.actions)),
             memories=memory_names(count),
             start=self.start.copy(),
-            rule_memory=memory,
-            rule_state=state,
+            node_memory=memory,
+            node_state=state,
             asks=self.ask.reshape(count * states, -1).copy(),
             choices=self.choices[rows],
             horizon=None,
         )
 
 
-class Worth:
+class MemoryEvaluation:
     """The chain of a table over (memory, pair), which is all that a search needs of it.
 
     Unlike the checker's product of state and memory, it holds no choice that is not made.
@@ -146,7 +146,9 @@ class Worth:
         The reward, and the use of each row.
     """
 
-    def __init__(self, core: Core, table: MemoryTable, like: "Worth | None" = None) -> None:
+    def __init__(
+        self, core: Core, table: MemoryTable, like: "MemoryEvaluation | None" = None
+    ) -> None:
         (states, signals, actions), pairs = core.shape, core.pairs
         self.core, self.table, size = core, table, len(table) * pairs
         pair, signal = core.hearings()

@@ -178,8 +178,8 @@ class PlainRules:
     @property
     def scale(self) -> float:
         """The size of the value, against which a gain is measured."""
-        yardstick = self.evaluation.yardstick
-        return max(yardstick.scale, yardstick.resolution)
+        gap_scale = self.evaluation.gap_scale
+        return max(gap_scale.scale, gap_scale.resolution)
 
     @cached_property
     def gradients(self) -> FloatArray:

@@ -67,7 +67,7 @@ class Gains:
 
 def _penalised(guide: Evaluation, amounts: FloatArray, closed: BoolArray) -> FloatArray:
     """Return the amounts with huge losses cut, and closed choices losing more than any of those."""
-    at_stake = np.maximum(amounts, 0).sum() + guide.yardstick.scale
+    at_stake = np.maximum(amounts, 0).sum() + guide.gap_scale.scale
     penalty = _PENALTY * at_stake + np.finfo(float).tiny
     # A closed choice must lose even to one that bears the whole penalty.
     return np.asarray(np.where(closed, -3 * penalty, np.maximum(amounts, -penalty)))

@@ -32,7 +32,7 @@ def simplified(rules: PlainRules, program: StepProgram) -> RuleList:
     """Return the list without idle asks, needless random choices, odd figures and idle tests."""
     # Each step only replaces the rules when it is done, so any of them may be abandoned.
     with suppress(NoValueError, OverdueError), enforced(program.deadline, SEARCH_LATENESS):
-        resolution = rules.evaluation.yardstick.resolution
+        resolution = rules.evaluation.gap_scale.resolution
         for rule in range(len(rules.partition)):
             rules = _changed(rules, _acting_alone(rules, rule), resolution, program)
         allowance = WORTH_A_RULE * rules.scale

@@ -17,7 +17,7 @@ from toc_opt.chains.graph import components
 from toc_opt.core.informed import Arrivals
 from toc_opt.deadline import Deadline
 from toc_opt.errors import UnsuitableError
-from toc_opt.solvers.planner.underlying_mdp import Dynamics
+from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot, ranges
 
 _MOST_OUTCOMES = 20_000_000
@@ -39,7 +39,7 @@ class Fan:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class BeliefSupport:
     """Some states, with all that can follow a belief over them.
 
     Attributes
@@ -98,7 +98,7 @@ class Compiled:
     Raises `OutOfTimeError` if the deadline runs out, unless the POMDP is small.
     """
 
-    def __init__(self, dynamics: Dynamics, deadline: Deadline) -> None:
+    def __init__(self, dynamics: UnderlyingMdp, deadline: Deadline) -> None:
         self.dynamics, self.pomdp = dynamics, dynamics.pomdp
         pomdp, size = self.pomdp, len(self.pomdp.states)
         count = sum(
@@ -130,7 +130,7 @@ class Compiled:
         owner = self.block_of[self._outcomes.source]
         owned = np.argsort(owner, kind="stable")
         last = np.append(0, np.cumsum(np.bincount(owner, minlength=len(sizes))))
-        self.blocks: list[Block] = []
+        self.blocks: list[BeliefSupport] = []
         for number, first in enumerate(np.cumsum(sizes) - sizes):
             check_time()
             states = order[first : first + sizes[number]]
@@ -155,7 +155,7 @@ class Compiled:
         possible = np.diff(weights.indptr) > 0
         return Arrivals(weights if possible.all() else weights[possible], move[possible])
 
-    def _block(self, states: IntArray, sizes: IntArray, rows: IntArray) -> Block:
+    def _block(self, states: IntArray, sizes: IntArray, rows: IntArray) -> BeliefSupport:
         pomdp, outcomes, weights = self.pomdp, self._outcomes, self._outcomes.weights
         kinds, heads = len(pomdp.actions) * len(pomdp.observations), weights.indptr[rows]
         keys, which = np.unique(
@@ -183,7 +183,7 @@ class Compiled:
             Fan(int(target[a]), slice(a, b), slice(first[a], first[b])) for a, b in pairwise(edges)
         ]
         dense = len(states) * first[-1] <= min(_MOST_DENSE, 20_000 + 20 * onward.nnz)
-        return Block(
+        return BeliefSupport(
             states,
             action,
             observation,
@@ -196,7 +196,7 @@ class Compiled:
         )
 
 
-def _outcomes(dynamics: Dynamics, check_time: Callable[[], None]) -> Iterator[_Outcomes]:
+def _outcomes(dynamics: UnderlyingMdp, check_time: Callable[[], None]) -> Iterator[_Outcomes]:
     """Yield all outcomes, in parts that are each of one action and quick to work on."""
     size, kinds = len(dynamics.pomdp.states), len(dynamics.pomdp.observations)
     for action, (whole, observe) in enumerate(

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from toc_opt.pomdps.controller import Controller
 from toc_opt.solvers.planner.lower import Lower
-from toc_opt.solvers.planner.underlying_mdp import Dynamics
+from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
 from toc_opt.support.arrays import (
     FloatArray,
     IntArray,
@@ -47,7 +47,9 @@ def planned_controller(lower: Lower) -> Controller:
     return Controller(tuple(actions), tuple(onward), {o: number[node] for o, node in first.items()})
 
 
-def reactive_controller(dynamics: Dynamics, votes: FloatArray) -> tuple[Controller, float] | None:
+def reactive_controller(
+    dynamics: UnderlyingMdp, votes: FloatArray
+) -> tuple[Controller, float] | None:
     """Return a controller that goes by the last observation alone, and its net worth.
 
     It takes the action with most votes, which have shape (states, actions), from the states that

@@ -22,11 +22,11 @@ from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError
 from toc_opt.pomdps.pomdp import Pomdp
-from toc_opt.solvers.planner.verdict import Measure
+from toc_opt.solvers.planner.verdict import PlannerGapScale
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, row_sums, scale_rows
 
 
-class Dynamics:
+class UnderlyingMdp:
     """What planning needs of a POMDP, apart from its observations.
 
     Attributes
@@ -73,7 +73,7 @@ class Dynamics:
             steps, same = float(pomdp.start.sum()) / (1 - pomdp.discount), True
         else:
             steps, same = self._count_steps(counted, deadline)
-        self.measure = Measure(pomdp.reward[counted], steps, same)
+        self.measure = PlannerGapScale(pomdp.reward[counted], steps, same)
         self.reward = np.where(taken, pomdp.reward - self.measure.offset * counted, 0.0)
         sizes = np.abs(self.reward[self.reward != 0])
         self.finest = float(sizes.min()) if sizes.size else 1.0

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from toc_opt.core.gaps import RewardRange, Yardstick
+from toc_opt.core.gaps import GapScale, RewardRange
 from toc_opt.support.arrays import FloatArray
 
 _FAR_FROM_ZERO = 100
@@ -38,7 +38,7 @@ class Verdict:
         return cls("optimal" if closed else "feasible", value, min(sound, default=None), notes)
 
 
-class Measure:
+class PlannerGapScale:
     """Judges gaps. Its arguments are *net*: they leave out `constant`, which every policy earns.
 
     Parameters
@@ -65,21 +65,21 @@ class Measure:
         self._given = RewardRange.of(levels, bounded)
         self._net = RewardRange.of(levels - self.offset, bounded)
 
-    def _yardsticks(self, value: float, gross: float) -> tuple[Yardstick, Yardstick]:
+    def _gap_scales(self, value: float, gross: float) -> tuple[GapScale, GapScale]:
         gross *= gross > 1e-14 * self._net.finest  # or else it is what rounding left of zero
         whole = value + self.constant
         return (
-            self._given.yardstick(whole, gross + abs(self.constant), self._steps),
-            self._net.yardstick(value, gross, self._steps),
+            self._given.gap_scale(whole, gross + abs(self.constant), self._steps),
+            self._net.gap_scale(value, gross, self._steps),
         )
 
     def allowance(self, value: float, gross: float, gap: float) -> float:
         """Return how far above a value a bound may be, within a relative gap."""
-        return min(yardstick.allowance(gap) for yardstick in self._yardsticks(value, gross))
+        return min(gap_scale.allowance(gap) for gap_scale in self._gap_scales(value, gross))
 
     def verdict(self, value: float, gross: float, bounds: Iterable[float], gap: float) -> Verdict:
         """Return the claims, with `constant` put back. Infinite bounds are passed over."""
-        rounding = self._yardsticks(value, gross)[0].resolution
+        rounding = self._gap_scales(value, gross)[0].resolution
         net = Verdict.of(value, bounds, rounding, self.allowance(value, gross, gap))
         bound = None if net.bound is None else net.bound + self.constant
         return replace(net, value=value + self.constant, bound=bound)

@@ -13,7 +13,7 @@ from toc_opt.core.criteria import Chain
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.optimum import PRECISION, GainingLoopError, Optimum
-from toc_opt.core.strategies import Course, Strategy
+from toc_opt.core.strategies import DeterministicPolicy, PolicyWeights
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.interface import Candidate, Keep
@@ -53,7 +53,7 @@ class Column:
         Under the average, how many parts the strategy has that it never leaves.
     """
 
-    strategy: Strategy
+    strategy: DeterministicPolicy
     visits: FloatArray
     totals: FloatArray
     gross: FloatArray
@@ -184,7 +184,7 @@ class Pricing:
         """Return how far a bound may be above a mixture, for the gap that the checker measures."""
         gross = mixture.weights @ [column.gross[0] for column in mixture.columns]
         steps = mixture.weights @ [column.visits.sum() for column in mixture.columns]
-        return self.core.reward_range.yardstick(mixture.reward, gross, steps).allowance(gap)
+        return self.core.reward_range.gap_scale(mixture.reward, gross, steps).allowance(gap)
 
     def tolerance_for(self, gap: float) -> float:
         """Return the relative tolerance of one solve. A shift of the rewards must not widen it."""
@@ -199,7 +199,7 @@ class Pricing:
         """Return the least of the bounds that the columns' prices give."""
         return min((c.ceiling + float(c.prices @ limits) for c in self.columns), default=math.inf)
 
-    def measured(self, course: Course, chain: Chain, near: FloatArray | None) -> Column:
+    def measured(self, course: PolicyWeights, chain: Chain, near: FloatArray | None) -> Column:
         """Return a strategy's column, given visits that are `near` its own."""
         visits = chain.visits(self.mdp.start, near, _VISITS_TOLERANCE)
         column = self._totalled(course, visits)
@@ -208,7 +208,7 @@ class Pricing:
         passing = chain.passing(self.mdp.start)
         return replace(column, passing=passing, closed_classes=chain.closed_classes)
 
-    def _totalled(self, course: Course, visits: FloatArray) -> Column:
+    def _totalled(self, course: PolicyWeights, visits: FloatArray) -> Column:
         earned = np.array([course.earned(payoff) for payoff in self.payoffs])
         return Column(
             strategy=course.strategy,
@@ -249,7 +249,7 @@ class Pricing:
         action = np.where(
             self.mdp.used(column.strategy), column.strategy.action, best.backup.action
         )
-        strategy = Strategy(column.strategy.query, action)
+        strategy = DeterministicPolicy(column.strategy.query, action)
         column = replace(
             column,
             strategy=strategy,

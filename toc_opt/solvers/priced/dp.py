@@ -15,7 +15,7 @@ from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.priced.columns import SOURCE, Mixture, Pricing
 from toc_opt.solvers.priced.generation import ColumnGeneration, Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
-from toc_opt.solvers.priced.straddles import Straddle, narrowed
+from toc_opt.solvers.priced.two_policies import TwoPolicyMix, narrowed
 from toc_opt.support.arrays import FloatArray
 from toc_opt.support.parallel import one_blas_thread
 
@@ -120,7 +120,9 @@ def searched(search: PriceSearch, limit: float, gap: float) -> Outcome | None:
     return Outcome(mix.mixture, np.array([mix.price]), bound)
 
 
-def _random_in_one_state(search: PriceSearch, mix: Straddle, limit: float, gap: float) -> Outcome:
+def _random_in_one_state(
+    search: PriceSearch, mix: TwoPolicyMix, limit: float, gap: float
+) -> Outcome:
     """Narrow a mix to one state. If that opens the gap, nearer strategies are sought first."""
     allowance = search.allowance(mix.mixture, gap)
     while True:

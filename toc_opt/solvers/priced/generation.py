@@ -62,8 +62,8 @@ class ColumnGeneration:
 
     def _gap(self, mixture: Mixture, bound: float) -> float:
         gross = mixture.weights @ [column.gross[0] for column in mixture.columns]
-        yardstick = self.core.reward_range.yardstick(mixture.reward, gross, mixture.visits.sum())
-        return yardstick.gap(bound - mixture.reward)
+        gap_scale = self.core.reward_range.gap_scale(mixture.reward, gross, mixture.visits.sum())
+        return gap_scale.gap(bound - mixture.reward)
 
     def _column_near(self, prices: FloatArray, centre: FloatArray, tolerance: float) -> Column:
         """Add the column of some prices, or of prices nearer the centre if those go astray."""

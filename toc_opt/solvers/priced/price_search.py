@@ -19,7 +19,7 @@ from toc_opt.core.streams import priced
 from toc_opt.errors import LostDigitsError
 from toc_opt.solvers.priced.clearing import AskMarket
 from toc_opt.solvers.priced.columns import Column, Pricing
-from toc_opt.solvers.priced.straddles import Straddle, price_of, use_of
+from toc_opt.solvers.priced.two_policies import TwoPolicyMix, price_of, use_of
 from toc_opt.support.arrays import FloatArray
 
 _MOST_PRICES = 200
@@ -78,7 +78,7 @@ class PriceSearch(Pricing):
             values = values + along * (near[-1].values - values)
         return self.column_at(np.array([price]), tolerance, values, visits)
 
-    def solve(self, limit: float, gap: float) -> Straddle | None:
+    def solve(self, limit: float, gap: float) -> TwoPolicyMix | None:
         """Try prices until the best mix is within a gap of the bound, or nothing more helps.
 
         It is None where no mix keeps the limit, or a loop gains at some price.
@@ -91,7 +91,7 @@ class PriceSearch(Pricing):
         for attempt in range(_MOST_PRICES):
             if any(column.loop for column in self.columns):
                 return None
-            mix = Straddle.best(self.columns, limit)
+            mix = TwoPolicyMix.best(self.columns, limit)
             excess = math.inf
             if mix is not None:
                 self.offer(mix.mixture, self.bound_at(limit))
@@ -109,7 +109,7 @@ class PriceSearch(Pricing):
             self.at_price(price, tolerance)
         return mix
 
-    def _slope_is_right(self, mix: Straddle, gap: float) -> bool:
+    def _slope_is_right(self, mix: TwoPolicyMix, gap: float) -> bool:
         """Whether the mix's slope is the slope to the right, even where the limit is at a kink."""
         if mix.over is mix.under:
             return min(map(price_of, self.columns)) == 0
@@ -180,7 +180,7 @@ class PriceSearch(Pricing):
         return price, values, to_totals * likely
 
     def _next_price(
-        self, limit: float, mix: Straddle | None, attempt: int, *, going_well: bool
+        self, limit: float, mix: TwoPolicyMix | None, attempt: int, *, going_well: bool
     ) -> float:
         prices = list(map(price_of, self.columns))
         near = self._nearest(limit)
@@ -215,7 +215,7 @@ class PriceSearch(Pricing):
         return min(self.columns, key=distance)
 
     def _aimed_price(
-        self, near: Column, limit: float, mix: Straddle | None, attempt: int
+        self, near: Column, limit: float, mix: TwoPolicyMix | None, attempt: int
     ) -> float | None:
         """Return the price that clears the market at a column's values and visits."""
         if self._market is None or near.worth is None or attempt >= _AIMED_PRICES:

@@ -14,7 +14,7 @@ _MOST_SPLITS = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Straddle:
+class TwoPolicyMix:
     """The policy that takes `weight` of its occupation from `over`, and the rest from `under`."""
 
     over: Column
@@ -40,7 +40,7 @@ class Straddle:
         return 0.0 if self.over is self.under else min(max(self.slope, low), high)
 
     @classmethod
-    def meeting(cls, over: Column, under: Column, limit: float) -> "Straddle":
+    def meeting(cls, over: Column, under: Column, limit: float) -> "TwoPolicyMix":
         """Solve ``w * use(over) + (1 - w) * use(under) = target``, just inside the limit, for w."""
         scale = max(under.gross[1], abs(limit))
         target = limit - MARGIN * scale
@@ -48,7 +48,7 @@ class Straddle:
         return cls(over, under, weight=float(np.clip(weight, 0, 1)))
 
     @classmethod
-    def best(cls, columns: Sequence[Column], limit: float) -> "Straddle | None":
+    def best(cls, columns: Sequence[Column], limit: float) -> "TwoPolicyMix | None":
         """Return the best mix of some columns that keeps the limit, if any does."""
         hull = upper_hull(columns)
         within = sum(use_of(column) <= limit + _ROUNDING * column.gross[1] for column in hull)
@@ -86,7 +86,7 @@ def upper_hull(columns: Sequence[Column]) -> list[Column]:
     return hull
 
 
-def narrowed(pricing: Pricing, mix: Straddle, limit: float) -> Straddle:
+def narrowed(pricing: Pricing, mix: TwoPolicyMix, limit: float) -> TwoPolicyMix:
     """Return a mix of two strategies that differ in one state, found between a mix's two.
 
     The states where they differ are split by regula falsi, with a bisection every third time.
@@ -116,7 +116,7 @@ def narrowed(pricing: Pricing, mix: Straddle, limit: float) -> Straddle:
             over = between
         else:
             under = between
-    return Straddle.meeting(over, under, limit)
+    return TwoPolicyMix.meeting(over, under, limit)
 
 
 def _deferring(column: Column, other: Column) -> Column:
