@@ -7,7 +7,7 @@ from toc_opt import synthetic
 from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import budgeted
 from toc_opt.solvers.bounds.branching import BranchAndBound
-from toc_opt.solvers.bounds.range_lp import Relaxation
+from toc_opt.solvers.bounds.range_lp import RangeRelaxation
 from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.local.starts import starting_table
 
@@ -30,7 +30,7 @@ class OnlyBranching(Counting):
 def started(kind, problem, budget, gap):
     best, seen = Incumbent(budgeted(problem.reduced.core, budget)), []
     best.offer(starting_table(best.core))
-    return kind(Relaxation(best.core), best, gap, None, seen.append), seen
+    return kind(RangeRelaxation(best.core), best, gap, None, seen.append), seen
 
 
 def assert_proved(search, seen, optimum):

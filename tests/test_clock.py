@@ -53,7 +53,7 @@ def test_ctrl_c_in_the_search_for_a_margin_still_leaves_one(run, ctrl_c):
 
 
 def test_ctrl_c_at_the_end_of_a_solve_stops_the_rest_of_the_report(run, ctrl_c, tmp_path):
-    calls = ctrl_c(solving, "checked")
+    calls = ctrl_c(solving, "check_answer")
     run("report", MEDICAL, tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert (len(calls), "68.2963" in page, page.count("cut short")) == (1, True, 5)

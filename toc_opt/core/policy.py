@@ -67,7 +67,7 @@ class Policy:
         With a horizon, the last has no rules: the episode is then over.
     start : ndarray of shape (memories,)
         The probability of each first memory.
-    rule_memory, rule_state : ndarray of shape (rules,)
+    node_memory, node_state : ndarray of shape (rules,)
         Sorted, by memory and then by state.
     asks : ndarray of shape (rules, queries)
         The probability of asking nobody, and then of asking each human.

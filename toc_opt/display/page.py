@@ -218,7 +218,7 @@ def _asks(policy: Policy, evaluation: Evaluation) -> tuple[list[dict[str, Any]],
         for at, label in zip(top, policy.rule_labels(rule[top]), strict=True)
     ]
     note = (
-        f"The agent asks in {len(np.unique(policy.rule_state[rule])):,} of {len(policy.states):,} "
+        f"The agent asks in {len(np.unique(policy.node_state[rule])):,} of {len(policy.states):,} "
         f"states, where an ask gains {asks @ gain / asks.sum():.3g} on average."
     )
     return rows, note + f" The {len(top)} rules with most asks follow." * (len(top) < len(rule))

@@ -9,7 +9,7 @@ from scipy import sparse
 from toc_opt.core.dynamics import check_size
 from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.indexing import repeated, rescaling
-from toc_opt.problems.layout import Layout
+from toc_opt.problems.layout import TableLayout
 from toc_opt.problems.option_reading import read_rules
 from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem
@@ -18,7 +18,7 @@ from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr,
 from toc_opt.tables.table import Table
 
 
-class Builder(Layout):
+class Builder(TableLayout):
     """Fills a layout with the tables' numbers."""
 
     def problem(self, name: str, discount: float, options: Mapping[str, Any]) -> Problem:

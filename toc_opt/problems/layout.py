@@ -52,7 +52,7 @@ def _with_shared_state_names(tables: Mapping[str, Table]) -> dict[str, Table]:
     return {key: replace(table, labels=labels[key]) for key, table in tables.items()}
 
 
-class Layout:
+class TableLayout:
     """The states, pairs and actions of some tables.
 
     Attributes

@@ -157,7 +157,7 @@ def check_pairs(count: int) -> None:
         )
 
 
-class Stage:
+class MoveStage:
     """Moves that lead from keys of the `inputs` to keys of the `outputs`."""
 
     def __init__(

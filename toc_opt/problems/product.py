@@ -17,7 +17,7 @@ from toc_opt.problems.moves import (
     Gap,
     ListedOutcomes,
     Move,
-    Stage,
+    MoveStage,
     check_pairs,
     decoded,
 )
@@ -86,12 +86,12 @@ class FlatProcess:
         every_action = ListedOutcomes(np.zeros_like(action), (), action, np.ones(self._actions))
         self._choice = Move("action", (), "action", every_action)
         moves, arrival = (others, seen) if fresh else (process.moves, factors)
-        self._start = Stage((), process.first, _next(factors), self._sizes)
-        self._step = Stage(factors, [self._choice, *moves], _next(arrival), self._sizes)
+        self._start = MoveStage((), process.first, _next(factors), self._sizes)
+        self._step = MoveStage(factors, [self._choice, *moves], _next(arrival), self._sizes)
         self._step_by_state = None
         if fresh and not any({*move.parents} & {*hidden} for move in moves):
-            self._step_by_state = Stage(seen, [self._choice, *moves], _next(seen), self._sizes)
-        self._draw = Stage(_next(seen), drawn, _next(factors), self._sizes) if fresh else None
+            self._step_by_state = MoveStage(seen, [self._choice, *moves], _next(seen), self._sizes)
+        self._draw = MoveStage(_next(seen), drawn, _next(factors), self._sizes) if fresh else None
         pairs, arrived, ended = self._explore()
         kind = self._start.key_type
         self._pairs, self._ended = (np.array(sorted(keys), dtype=kind) for keys in (pairs, ended))
@@ -153,7 +153,7 @@ class FlatProcess:
     def tables(self, forbidden: BoolArray | None = None) -> dict[str, Table]:
         """Return the flat tables. What is `forbidden`, by state and action, may lack rows."""
         process, factors = self.process, self.process.seen + self.process.hidden
-        stage = Stage(factors, [self._choice, process.payoff], (), self._sizes)
+        stage = MoveStage(factors, [self._choice, process.payoff], (), self._sizes)
         forbidden_by_pair = None if forbidden is None else forbidden[self._pair_state]
         cell, _, amounts = self._by_action(stage, self._pairs, forbidden_by_pair)
         key = process.payoff.output
@@ -162,7 +162,7 @@ class FlatProcess:
         if self._draw:
             tables["hidden"] = self._draw_table(self._draw, tables["start"])
         for key, move in process.advice.items():
-            stage = Stage(factors, [move], (), self._sizes)
+            stage = MoveStage(factors, [move], (), self._sizes)
             rows, weights, gaps = stage.table(self._pairs, move.output)
             self._refuse(gaps)
             advice = Labels(rows[move.output], tuple(process.values[move.output]))
@@ -178,7 +178,7 @@ class FlatProcess:
         return tables | {"transition": Table("transition", labels, {"probability": weights})}
 
     def _moves(
-        self, stage: Stage, sources: Any, forbidden: BoolArray | None
+        self, stage: MoveStage, sources: Any, forbidden: BoolArray | None
     ) -> tuple[IntArray, dict[str, Labels], FloatArray]:
         """Return each transition's cell of source and action, its arrival and its probability."""
         cell, keys, weights = self._by_action(stage, sources, forbidden)
@@ -198,7 +198,7 @@ class FlatProcess:
         return of_sources(source) | {"action": Labels(action, actions)}
 
     def _by_action(
-        self, stage: Stage, sources: Any, forbidden: BoolArray | None
+        self, stage: MoveStage, sources: Any, forbidden: BoolArray | None
     ) -> tuple[IntArray, Any, FloatArray]:
         """Return each outcome's cell of source and action, its key and its weight.
 
@@ -259,7 +259,7 @@ class FlatProcess:
         _, labels, weights = self._merged(rows[SOURCE], rows[KEY], weights, to_pairs=True)
         return Table("start", labels, {"probability": weights})
 
-    def _draw_table(self, draw: Stage, start: Table) -> Table:
+    def _draw_table(self, draw: MoveStage, start: Table) -> Table:
         """Return the fresh draw. In a state that only the start leads to, it is the start's."""
         rows, weights, gaps = draw.table(self._arrived)
         self._refuse(gaps)

@@ -13,7 +13,7 @@ from toc_opt.models.lifting import Lifting
 from toc_opt.solvers.bounds import informed, rlt_dual
 from toc_opt.solvers.bounds.all_policies import falling_bounds
 from toc_opt.solvers.bounds.branching import BranchAndBound
-from toc_opt.solvers.bounds.range_lp import Relaxation
+from toc_opt.solvers.bounds.range_lp import RangeRelaxation
 from toc_opt.solvers.bounds.splitting import DenseSdp, Rlt, Splitting
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.ascent import Ascent
@@ -181,7 +181,7 @@ class _Run:
             and core.step_limit.steps < np.inf
         ):
             search = BranchAndBound(
-                Relaxation(core),
+                RangeRelaxation(core),
                 self.best,
                 self.task.settings.gap,
                 self.threads,

@@ -4,6 +4,5 @@ from toc_opt.solvers.adapters.catalogue import ADAPTERS, Adapter
 from toc_opt.solvers.adapters.entry import solve_program
 from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.adapters.running import load_adapter
-from toc_opt.solvers.settings import Settings
 
 __all__ = ["ADAPTERS", "Adapter", "Result", "load_adapter", "solve_program"]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.deadline import Deadline
-from toc_opt.solvers.bounds.range_lp import Floors, Move, RangeLP, Relaxation, Solved
+from toc_opt.solvers.bounds.range_lp import Floors, Move, RangeLP, RangeRelaxation, Solved
 from toc_opt.solvers.bounds.rlt_dual import Certificate
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.incumbent import Incumbent
@@ -47,7 +47,7 @@ class BranchAndBound:
 
     def __init__(
         self,
-        relaxation: Relaxation,
+        relaxation: RangeRelaxation,
         best: Incumbent,
         gap: float,
         threads: Executor | None,

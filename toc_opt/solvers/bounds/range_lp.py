@@ -23,7 +23,7 @@ _PROVED = 1e-7
 
 @dataclass(frozen=True, eq=False)
 class Floors:
-    """Inequalities ``part >= floor * whole - slack``, one for each share of `Relaxation`."""
+    """Inequalities ``part >= floor * whole - slack``, one for each share of `RangeRelaxation`."""
 
     floor: FloatArray
     slack: FloatArray
@@ -41,7 +41,7 @@ def _unnamed(name: str, matrix: Sparse, limit: Any, equal: Any) -> Rows:
     )
 
 
-class Relaxation:
+class RangeRelaxation:
     """What all nodes share. The objective is reward over `unit`.
 
     A node puts a floor under each *share* of a state's visits: first that of each pair, then that
@@ -135,7 +135,7 @@ class Solved:
 class RangeLP:
     """One solver instance."""
 
-    def __init__(self, relaxation: Relaxation) -> None:
+    def __init__(self, relaxation: RangeRelaxation) -> None:
         self.relaxation = relaxation
         self.solver: Any = None
         self.columns = np.arange(len(relaxation.base.objective), dtype=np.int32)
