@@ -9,14 +9,12 @@ from toc_opt.chains.copies import OVER, CopiedMoves
 from toc_opt.chains.products import mixed_rows
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
+from toc_opt.core.tolerances import CHECK_TOLERANCE
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.counters import Cap
 from toc_opt.support.arrays import BoolArray, Sparse, csr, entry_rows
 from toc_opt.support.overtime import checkpoint
-
-_ROUNDING = 1e-10
-"""The relative excess over a limit that two linear solves can differ by."""
 
 
 def usage(evaluation: Evaluation, budget: float) -> dict[str, tuple[float, float]]:
@@ -30,7 +28,7 @@ def breaches(problem: Problem, evaluation: Evaluation, budget: float) -> list[st
     broken = [
         f"{constraint.name} is {evaluation.reading(constraint):.6g}, against {constraint.limit:.6g}"
         for constraint in budgeted(evaluation.core, budget).constraints
-        if evaluation.excess(constraint) > _ROUNDING
+        if evaluation.excess(constraint) > CHECK_TOLERANCE
     ]
     for cap in caps_of(problem.rules, problem.queries):
         if _can_exceed(evaluation, cap):

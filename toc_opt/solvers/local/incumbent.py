@@ -10,6 +10,7 @@ from toc_opt.core.gains import ask_gain, choice_values, completed
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
+from toc_opt.core.tolerances import REPAIR_TOLERANCE
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.interface import Candidate, Keep
@@ -17,7 +18,6 @@ from toc_opt.solvers.local.starts import as_if_fresh
 from toc_opt.support.arrays import BoolArray, FloatArray, normalised, one_hot
 
 _NOISE = 1e-7
-_ROUNDING = 1e-12
 
 
 def _noisy(table: PolicyTable) -> bool:
@@ -164,7 +164,7 @@ class Incumbent:
         """Return the worst excess. Asks are kept a hair inside their limits, so rounding is too."""
 
         def excess(constraint: Constraint) -> float:
-            hair = 1e-14 * (constraint.limit > 0) if _limits_asks(constraint) else -_ROUNDING
+            hair = 1e-14 * (constraint.limit > 0) if _limits_asks(constraint) else -REPAIR_TOLERANCE
             return evaluation.excess(constraint) + hair
 
         return max(map(excess, self.core.constraints), default=0.0)
@@ -177,7 +177,9 @@ class Incumbent:
         if (excess := self._excess(evaluation)) <= 0:
             return evaluation
         optional = self._optional_asks(table)
-        if all(_limits_asks(c) for c in core.constraints if evaluation.excess(c) > _ROUNDING):
+        if all(
+            _limits_asks(c) for c in core.constraints if evaluation.excess(c) > REPAIR_TOLERANCE
+        ):
             busiest = np.arange(len(optional)) == (evaluation.state_asks * optional).argmax()
             for where in (
                 optional & (table.ask[:, NOBODY] > 0),
@@ -187,16 +189,16 @@ class Incumbent:
                 with suppress(NoValueError):
                     if where.any() and (fewer := self._with_fewer_asks(evaluation, where)):
                         return fewer
-        if excess <= _ROUNDING:
+        if excess <= REPAIR_TOLERANCE:
             return evaluation
         from toc_opt.solvers.local.ascent import Ascent
         from toc_opt.solvers.local.restoring import restored
 
-        if excess < 1e-3 and self._excess(near := restored(evaluation)) <= _ROUNDING:
+        if excess < 1e-3 and self._excess(near := restored(evaluation)) <= REPAIR_TOLERANCE:
             return near
         moved = Ascent(core, Deadline(1.0)).climb(table, min(1.0, 1e3 * excess), np.inf)
         evaluation = restored(Evaluation(core, moved or table))
-        return evaluation if self._excess(evaluation) <= _ROUNDING else None
+        return evaluation if self._excess(evaluation) <= REPAIR_TOLERANCE else None
 
     def _with_fewer_asks(self, over: Evaluation, where: BoolArray) -> Evaluation | None:
         """Scale down the asks in some states until the constraints just hold (regula falsi)."""
@@ -226,7 +228,7 @@ class Incumbent:
     def _made_deterministic(self, table: PolicyTable) -> Evaluation | None:
         """Give up the least useful asks until all is well."""
         evaluation = Evaluation(self.core, table)
-        if self._excess(evaluation) <= _ROUNDING:
+        if self._excess(evaluation) <= REPAIR_TOLERANCE:
             return evaluation
         table, best = completed(evaluation), None
         optional = np.flatnonzero(self._optional_asks(table))
@@ -237,6 +239,6 @@ class Incumbent:
             fewer = _fewer_asks(table, np.isin(np.arange(len(table.ask)), optional[:dropped]), 0.0)
             few, before = dropped, few
             with suppress(NoValueError):
-                if self._excess(evaluation := Evaluation(self.core, fewer)) <= _ROUNDING:
+                if self._excess(evaluation := Evaluation(self.core, fewer)) <= REPAIR_TOLERANCE:
                     few, many, best = before, dropped, evaluation
         return best

@@ -10,10 +10,10 @@ from scipy.optimize import nnls
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
 from toc_opt.core.streams import Stream
+from toc_opt.core.tolerances import RESTORE_TOLERANCE
 from toc_opt.support.arrays import FloatArray
 
 _MOST_STEPS = 8
-_ROUNDING = 1e-13
 
 
 def _slope(evaluation: Evaluation, stream: Stream) -> FloatArray:
@@ -30,7 +30,7 @@ def restored(evaluation: Evaluation) -> Evaluation:
     """Return the evaluation of a table nearby, which keeps the constraints if one can."""
     core = evaluation.core
     for _ in range(_MOST_STEPS):
-        if max(map(evaluation.excess, core.constraints)) <= _ROUNDING:
+        if max(map(evaluation.excess, core.constraints)) <= RESTORE_TOLERANCE:
             break
         table = evaluation.table
         chances = np.append(table.ask, table.act)
