@@ -19,7 +19,8 @@ from toc_opt.answers.margins import (
     margin_of,
 )
 from toc_opt.answers.pipeline import seconds_for, solve_auto
-from toc_opt.answers.solution import Solution, Status
+from toc_opt.answers.solution import Solution
+from toc_opt.core.gaps import Status
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.learning.unseen_advice import following_unseen_advice

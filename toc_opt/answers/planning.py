@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from toc_opt.answers.pipeline import finite_seconds
-from toc_opt.answers.solution import Status
 from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.gaps import Status, Verdict
 from toc_opt.core.informed import doomed
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.optimum import GainingLoopError
@@ -28,7 +28,6 @@ from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
 from toc_opt.solvers.planner.controllers import planned_controller, reactive_controller
 from toc_opt.solvers.planner.schedule import Planning
 from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
-from toc_opt.solvers.planner.verdict import Verdict
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import one_hot
 from toc_opt.support.parallel import one_blas_thread
@@ -136,9 +135,7 @@ def plan_for_agent(
         search.bound.value,
         *([sign * first.bound] if first and first.bound is not None else []),
     ]
-    verdict = Verdict.of(
-        value, bounds, search.gap_scale.resolution, search.gap_scale.allowance(settings.gap)
-    )
+    verdict = Verdict.of(value, bounds, search.gap_scale, settings.gap)
     return _plan(
         pomdp,
         policy,

@@ -1,11 +1,11 @@
 """A solution: a backend's answer, once its policy has been evaluated on the problem as given."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.gaps import Status, Verdict
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Progress, Stop
 from toc_opt.errors import InputError, NoValueError
@@ -17,8 +17,6 @@ from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem, budgeted, problem_class
 from toc_opt.solvers.interface import Answer
 from toc_opt.support.wording import card
-
-Status: TypeAlias = Literal["optimal", "feasible", "infeasible", "unknown"]
 
 
 def remembers(problem: Problem) -> bool:
@@ -207,21 +205,16 @@ def check_answer(
     problem: Problem, budget: float, backend: str, answer: Answer, gap: float, deadline: Deadline
 ) -> Solution:
     """Return the solution that an answer supports. This only evaluates; it repairs nothing."""
-    outcome, bound = _evaluated(problem, budget, answer), answer.bound
+    outcome = _evaluated(problem, budget, answer)
     policy, evaluation = (None, None) if isinstance(outcome, str) else outcome
-    message, distance = outcome if isinstance(outcome, str) else answer.message, None
-    status: Status = "feasible" if evaluation else "infeasible" if bound == -math.inf else "unknown"
-    if evaluation is not None and bound is not None:
-        if bound < evaluation.reward - evaluation.gap_scale.resolution:
-            bound, message = (
-                None,
-                "a checked policy beats the solver's bound, so the bound was dropped",
-            )
-        elif bound < math.inf:
-            bound = max(bound, evaluation.reward)  # they differ by rounding
-            distance = float(evaluation.gap(bound))
-            status = "optimal" if distance <= max(gap, 1e-9) else status
-    bound = bound if bound is not None and math.isfinite(bound) else None
+    message = outcome if isinstance(outcome, str) else answer.message
+    if evaluation is None:
+        verdict = Verdict.without_policy([answer.bound])
+    else:
+        verdict = Verdict.of(evaluation.reward, [answer.bound], evaluation.gap_scale, gap)
+    message = "; ".join(verdict.notes) or message
+    bound = verdict.bound
+    status = verdict.status
     deadline.report(evaluation.reward if evaluation else None, bound)
     names = [constraint.name for constraint in budgeted(problem.reduced.core, budget).constraints]
     priced = (
@@ -243,7 +236,7 @@ def check_answer(
         evaluation=evaluation,
         bound=None if bound is None else problem.sign * float(bound) + 0.0,
         bound_source=answer.bound_source if bound is not None or status == "infeasible" else None,
-        gap=distance,
+        gap=verdict.gap,
         claimed=None if answer.claimed is None else problem.sign * float(answer.claimed),
         prices=dict(zip(names, map(float, answer.prices), strict=True))
         if priced and answer.prices is not None

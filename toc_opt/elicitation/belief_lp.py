@@ -16,8 +16,8 @@ from toc_opt.errors import UnsuitableError
 from toc_opt.models.program import Columns, Program, Rows
 from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
+from toc_opt.solvers.planner.gap_scale import PlannerGapScale
 from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
-from toc_opt.solvers.planner.verdict import PlannerGapScale
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr
 from toc_opt.tables.table import Labels
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from toc_opt.answers.pipeline import finite_seconds
 from toc_opt.answers.planning import plan_within
-from toc_opt.answers.solution import Status
 from toc_opt.chains.graph import reachable
 from toc_opt.core.criteria import Criterion
+from toc_opt.core.gaps import Status
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.streams import Stream
@@ -24,7 +24,7 @@ from toc_opt.elicitation.model import Elicitation
 from toc_opt.pomdps.controller import Controller
 from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.solvers.planner.blocks import OutOfTimeError
-from toc_opt.solvers.planner.verdict import PlannerGapScale
+from toc_opt.solvers.planner.gap_scale import PlannerGapScale
 from toc_opt.support.arrays import FloatArray, IntArray, csr, ratio
 from toc_opt.support.validation import checked_number
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from toc_opt.core.gaps import Verdict
 from toc_opt.core.informed import doomed
 from toc_opt.core.optimum import GainingLoopError
 from toc_opt.deadline import Deadline
@@ -16,7 +17,6 @@ from toc_opt.solvers.planner.lower import Lower
 from toc_opt.solvers.planner.point_based import PointBased
 from toc_opt.solvers.planner.pruning import TooManyError, exact_bounds
 from toc_opt.solvers.planner.upper import Upper
-from toc_opt.solvers.planner.verdict import Verdict
 from toc_opt.support.arrays import FloatArray
 
 _MOST_EXACT_STATES = 16

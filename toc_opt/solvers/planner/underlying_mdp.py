@@ -22,7 +22,7 @@ from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError
 from toc_opt.pomdps.pomdp import Pomdp
-from toc_opt.solvers.planner.verdict import PlannerGapScale
+from toc_opt.solvers.planner.gap_scale import PlannerGapScale
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, row_sums, scale_rows
 
 

@@ -2,40 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.core.gaps import GapScale, RewardRange
+from toc_opt.core.gaps import GapScale, RewardRange, Verdict
 from toc_opt.support.arrays import FloatArray
 
 _FAR_FROM_ZERO = 100
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """A value and its tightest sound bound, with a note on each bound that was dropped."""
-
-    status: Literal["optimal", "feasible"]
-    value: float
-    bound: float | None
-    notes: tuple[str, ...]
-
-    @classmethod
-    def of(
-        cls, value: float, bounds: Iterable[float], rounding: float, allowed: float
-    ) -> "Verdict":
-        """Return the claims, given how far above the value a bound is `allowed` to be."""
-        finite = [bound for bound in bounds if bound < math.inf]
-        notes = tuple(
-            f"a bound was dropped as unsound, since the policy beats it by {value - bound:.3g}"
-            for bound in finite
-            if bound < value - rounding
-        )
-        sound = [max(bound, value) for bound in finite if bound >= value - rounding]
-        closed = min(sound, default=math.inf) - value <= allowed
-        return cls("optimal" if closed else "feasible", value, min(sound, default=None), notes)
 
 
 class PlannerGapScale:
@@ -79,7 +53,8 @@ class PlannerGapScale:
 
     def verdict(self, value: float, gross: float, bounds: Iterable[float], gap: float) -> Verdict:
         """Return the claims, with `constant` put back. Infinite bounds are passed over."""
-        rounding = self._gap_scales(value, gross)[0].resolution
-        net = Verdict.of(value, bounds, rounding, self.allowance(value, gross, gap))
+        given, centred = self._gap_scales(value, gross)
+        finer = GapScale(min(given.scale, centred.scale), min(given.resolution, centred.resolution))
+        net = Verdict.of(value, bounds, finer, gap, rounding=given.resolution)
         bound = None if net.bound is None else net.bound + self.constant
         return replace(net, value=value + self.constant, bound=bound)
