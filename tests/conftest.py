@@ -4,7 +4,7 @@ import os
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
-from support import MEDICAL
+from shared import MEDICAL
 
 import toc_opt
 from toc_opt.cli import cli

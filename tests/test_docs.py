@@ -9,7 +9,7 @@ import sys
 from importlib import metadata
 
 import pytest
-from support import ROOT
+from shared import ROOT
 
 import toc_opt
 

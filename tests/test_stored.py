@@ -5,7 +5,7 @@ from functools import reduce
 from operator import getitem
 
 import pytest
-from support import ROOT
+from shared import ROOT
 
 STORED = ROOT / "tests" / "stored"
 with (STORED / "values.tsv").open() as file:

@@ -1,0 +1,216 @@
+"""Pyomo and CVXPY models, and exported files, in other solvers."""
+
+import re
+import subprocess
+
+import cvxpy as cp
+import highspy
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+import pyscipopt
+import pytest
+from shared import CASES, MEDICAL, case, edited, tool
+
+import toc_opt
+
+LONG = "x" * 400
+
+
+@pytest.fixture
+def awkward(tmp_path):
+    changes = (
+        '"low"',
+        '"été à b"',
+        '"high"',
+        '"été_à_b"',
+        '"wait"',
+        f'"{LONG}1"',
+        '"drug"',
+        f'"{LONG}2"',
+    )
+    return toc_opt.load(edited(tmp_path, *changes))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("lp", 68.2963),
+        ("autonomous", 53.8457),
+        ("always-ask", 82.3023),
+        ("belief", 68.2963),
+        ("rlt", 68.2963),
+    ],
+)
+def test_linear_forms_solve_alike_in_pyomo_and_cvxpy(medical, name, value):
+    formulation = toc_opt.formulate(medical, name=name)
+    model, view = toc_opt.to_pyomo(formulation), toc_opt.to_cvxpy(formulation)
+    pyo.SolverFactory("highs").solve(model)
+    assert view.problem.solve("HIGHS") == pytest.approx(value, abs=1e-4)
+    for solved in (model, view):
+        assert toc_opt.solution_from(formulation, solved).value == pytest.approx(value, abs=1e-4)
+
+
+def test_a_users_constraint_acts_like_the_rule_it_states(medical):
+    formulation = toc_opt.formulate(medical)
+    model, view = toc_opt.to_pyomo(formulation), toc_opt.to_cvxpy(formulation)
+    assert set(model.flow) == {"low", "high"}
+    assert model.budget.ub == pytest.approx(50)
+    model.quiet = pyo.Constraint(expr=model.asks["low"] <= 0)
+    pyo.SolverFactory("highs").solve(model)
+    cp.Problem(
+        view.problem.objective, [*view.problem.constraints, view.variable("asks", "low") <= 0]
+    ).solve("HIGHS")
+    expected = toc_opt.solve(toc_opt.with_rules(medical, never_ask=["low"])).value
+    for solved in (model, view):
+        assert toc_opt.solution_from(formulation, solved).value == pytest.approx(expected)
+
+
+def test_a_solvers_overshoot_is_repaired(medical):
+    formulation = toc_opt.formulate(medical, 0.5)
+    model = toc_opt.to_pyomo(toc_opt.formulate(medical, 0.50001))
+    pyo.SolverFactory("highs").solve(model)
+    solution = toc_opt.solution_from(formulation, model)
+    assert 0.5 - 1e-9 < solution.ask_share <= 0.5
+    assert solution.claimed > solution.value
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [("sticky-4x2", "product"), ("sticky-4x2", "printed"), ("trap-3x3", "product")],
+)
+def test_a_policy_satisfies_the_nonconvex_forms(name, form):
+    problem = case(name)
+    solution, product = toc_opt.solve(problem, 0.2, "local"), toc_opt.formulate(problem, 0.2)
+    program = toc_opt.formulate(problem, 0.2, form).program
+    point = product.point(solution.evaluation)[: len(program.objective)]
+    residual = program.activity(point) - program.limit
+    assert np.where(program.equal, np.abs(residual), residual).max() < 1e-9
+    assert program.objective @ point == pytest.approx(solution.value)
+
+
+def test_forms_that_do_not_apply_are_refused(medical):
+    for problem, name in (
+        (case("sticky-2x2"), "lp"),
+        (case("trap-3x3"), "printed"),
+        (case("trap-3x3"), "always-ask"),
+        (medical, "mip"),
+    ):
+        with pytest.raises(toc_opt.UnsuitableError):
+            toc_opt.formulate(problem, name=name)
+    with pytest.raises(toc_opt.UnsuitableError, match="convex"):
+        toc_opt.to_cvxpy(toc_opt.formulate(case("sticky-2x2")))
+
+
+def by_highs(path):
+    solver = highspy.Highs()
+    solver.silent()
+    assert solver.readModel(str(path)) == highspy.HighsStatus.kOk
+    solver.run()
+    return solver.getObjectiveValue()
+
+
+def by_scip(path):
+    model = pyscipopt.Model()
+    model.hideOutput()
+    model.readProblem(str(path))
+    model.setParam("limits/gap", 1e-5)
+    model.optimize()
+    return model.getObjVal()
+
+
+def by_glpk(path):
+    flag = "--freemps" if path.suffix == ".mps" else "--lp"
+    subprocess.run(
+        [tool("glpsol"), flag, path, "-o", f"{path}.out"], check=True, capture_output=True
+    )
+    return float(
+        re.search(r"Objective: +\S+ = (\S+)", path.with_name(f"{path.name}.out").read_text())[1]
+    )
+
+
+def by_cbc(path):
+    subprocess.run(
+        [tool("cbc"), path, "solve", "solu", f"{path}.out"], check=True, capture_output=True
+    )
+    return float(
+        re.search(
+            r"Optimal - objective value (\S+)", path.with_name(f"{path.name}.out").read_text()
+        )[1]
+    )
+
+
+@pytest.mark.parametrize("solver", [by_highs, by_scip, by_glpk, by_cbc])
+@pytest.mark.parametrize(("suffix", "sign"), [(".mps", -1), (".lp", 1)])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {},
+        {"deterministic": True},
+        {
+            "ask_cost": 0.1,
+            "never_ask": ["été_à_b"],
+            "groups": {"a b": {"states": ["été à b"], "budget": 0.2}},
+        },
+    ],
+)
+def test_exported_linear_programs_solve_to_the_same_value(
+    awkward, tmp_path, solver, suffix, sign, rules
+):
+    problem, path = toc_opt.with_rules(awkward, **rules), tmp_path / f"model{suffix}"
+    toc_opt.export(problem, path)
+    assert sign * solver(path) == pytest.approx(
+        toc_opt.solve(problem, backend="scip").value, rel=1e-6
+    )
+
+
+@pytest.mark.parametrize(("suffix", "sign"), [(".mps", -1), (".lp", 1), (".nl", 1)])
+@pytest.mark.parametrize(
+    ("name", "budget", "value"), [("sticky-2x2", 0.3, 14.5305195), ("latent-3x2", 0, 12.6693406)]
+)
+def test_nonconvex_exports_solve_in_scip(tmp_path, suffix, sign, name, budget, value):
+    problem = toc_opt.load(
+        edited(tmp_path, '"s0"', '"été b"', '"s1"', f'"{LONG}"', source=CASES / f"{name}.toml")
+    )
+    toc_opt.export(problem, tmp_path / f"model{suffix}", budget)
+    assert sign * by_scip(tmp_path / f"model{suffix}") == pytest.approx(value, rel=1e-4)
+
+
+def test_mps_is_plain_and_its_names_lead_back_to_the_labels(awkward, tmp_path):
+    written = toc_opt.export(awkward, tmp_path / "m.mps")
+    text = written.files[0].read_text(encoding="ascii")
+    assert "OBJSENSE" not in text
+    assert "RHS minus_value" not in text
+    key = pd.read_csv(written.files[1]).query("axis == 'state'").set_index("token")["label"]
+    assert [key[token] for token in re.findall(r" E flow\[(.*)\]", text)] == list(awkward.states)
+
+
+def test_the_command_says_who_reads_a_nonconvex_file(run, tmp_path):
+    assert "QCMATRIX sections: SCIP and Gurobi" in run(
+        "export", MEDICAL, tmp_path / "m.mps", "--formulation", "printed"
+    )
+    assert "QCMATRIX eq10[low,wait,wait]" in (tmp_path / "m.mps").read_text()
+
+
+def test_the_rlt_export_gives_the_rlt_bound(tmp_path):
+    toc_opt.export(case("sticky-2x2"), tmp_path / "m.mps", 0.3, "rlt")
+    assert -by_highs(tmp_path / "m.mps") == pytest.approx(
+        toc_opt.solve(case("sticky-2x2"), 0.3, "rlt").bound, rel=1e-6
+    )
+
+
+def test_the_sdpa_export_solves_in_csdp(tmp_path):
+    toc_opt.export(case("sticky-2x2"), tmp_path / "m.dat-s", 0.3)
+    printed = subprocess.run(
+        [tool("csdp"), tmp_path / "m.dat-s"], capture_output=True, text=True, check=False
+    ).stdout
+    assert -float(re.search(r"Dual objective value: (\S+)", printed)[1]) == pytest.approx(
+        14.5305195, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(("name", "program"), [("glpk", "glpsol"), ("cbc", "cbc")])
+def test_command_line_solvers_work_through_pyomo(awkward, name, program):
+    tool(program)
+    solution = toc_opt.solve(awkward, backend=f"pyomo:{name}", time_limit=20)
+    assert (solution.status, round(solution.value, 4)) == ("optimal", 68.2963)

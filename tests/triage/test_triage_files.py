@@ -1,0 +1,241 @@
+"""Triage's commands, and the tables and rule files that they read."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from shared import ROOT
+from triage_cases import SCORES, synthetic, team
+
+import toc_opt
+from toc_opt import InputError, triage
+
+CASES = synthetic(200).round(4)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def quick(cases, **options):
+    return triage.fit(cases, 0.2, held_out=False, **options)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return quick(CASES).decide(CASES)
+
+
+def with_cell(column, value, frame=CASES):
+    frame = frame.astype({column: object})
+    frame.loc[4, column] = value
+    return frame
+
+
+def test_other_headings_are_remembered_and_ids_are_carried(run, expected):
+    names = {"p_cat": "Cat score", "advice": "Reviewer", "truth": "Final label"}
+    frame = CASES.rename(columns=names).assign(Ticket=[f"{n:04}" for n in range(200)], note="a;b")
+    frame.to_csv("cases.csv", index=False, sep=";", decimal=",")
+    flags = [f"--column={name}={own}" for name, own in (names | {"id": "ticket"}).items()]
+    run("triage", "cases.csv", "--budget", "20%", "--out", "rule.json", *flags)
+    counts = run("decide", "rule.json", "cases.csv", "--out", "out.csv", "--json")
+    assert counts == {"cases": 200, "asks": 40, "waiting": 0, "unfamiliar": 0}
+    out = pd.read_csv("out.csv", dtype=str)
+    assert out["Ticket"].tolist() == frame["Ticket"].tolist()
+    assert out[["ask", "action"]].fillna("").equals(expected.fillna(""))
+
+
+@pytest.mark.parametrize(
+    ("heading", "no", "yes"),
+    [
+        ("p_1", 0, 1),
+        ("score", 0, 1),
+        ("score", -1, 1),
+        ("score", False, True),
+        ("p_spam", "ham", "spam"),
+    ],
+)
+def test_one_score_is_as_good_as_two(heading, no, yes):
+    score, truth, advice = CASES["p_cat"], CASES["truth"] == "cat", CASES["advice"] == "cat"
+    score = score.mask(score < 0.05, 0).mask(score > 0.9, 1)
+    answers = {"truth": np.where(truth, yes, no), "advice": np.where(advice, yes, no)}
+    two = pd.DataFrame({f"p_{no}": 1 - score, f"p_{yes}": score, **answers})
+    one = pd.DataFrame({heading: score, **answers})
+    decisions = quick(one).decide(one)
+    assert decisions.equals(quick(two).decide(two))
+    assert set(decisions["action"]) == {str(no).lower(), str(yes).lower()}
+
+
+def test_whole_numbers_that_pandas_has_made_floats_are_the_same_labels(expected):
+    codes = {"cat": 0, "dog": 1, "fox": 2}
+    frame = CASES.rename(columns={f"p_{name}": f"p_{code}" for name, code in codes.items()})
+    frame = frame.assign(truth=CASES["truth"].map(codes), advice=CASES["advice"].map(codes))
+    frame.assign(advice=frame["advice"].where(expected["ask"].notna())).to_csv("new.csv")
+    action = quick(frame).decide("new.csv")["action"]
+    assert action.astype(int).tolist() == expected["action"].map(codes).tolist()
+
+
+@pytest.mark.parametrize("obey", [False, True])
+@pytest.mark.parametrize("advice", [{}, {"cat": "keep", "dog": "keep", "fox": "release"}])
+def test_actions_need_not_be_labels(advice, obey):
+    costs = pd.DataFrame(
+        {"keep": [0, 0, 5], "release": [3, 3, 0]}, pd.Index(["cat", "dog", "fox"], name="truth")
+    ).melt(ignore_index=False, var_name="action", value_name="cost")
+    cases = synthetic(400)
+    cases["advice"] = cases["truth"].replace(advice)
+    decisions = quick(cases, costs=costs.reset_index(), obey=obey).decide(cases)
+    asked, right = decisions["ask"].notna(), np.where(cases["truth"] == "fox", "release", "keep")
+    assert asked.sum() == 80 and (decisions["action"] == right)[asked].all()
+    assert (decisions["action"][cases["p_fox"] > 0.9] == "release").all()
+
+
+@pytest.mark.parametrize(
+    ("cases", "message"),
+    [
+        (with_cell("truth", "dgo"), "row 5: unknown truth 'dgo'; did you mean 'dog'"),
+        (with_cell("advice", "NA"), "row 5: unknown advice 'NA'.*leave the cell blank"),
+        (with_cell("p_dog", None), "row 5: p_dog is missing"),
+        (with_cell("p_dog", "high"), "row 5: p_dog 'high' is not a finite number"),
+        (with_cell("p_dog", np.inf), "row 5: p_dog 'inf' is not a finite number"),
+        (
+            with_cell("p_dog", -0.2).assign(id=range(10, 210)),
+            r"5 \(id '14'\): p_dog -0.2 is negative",
+        ),
+        (CASES.assign(p_cat=0, p_dog=0, p_fox=0), r"row 1: every score is 0 \(199 more"),
+        (CASES.drop(columns="truth"), "no column 'truth'.*--column truth=HEADING"),
+        (CASES.drop(columns=SCORES), "no column 'p_LABEL'"),
+        (CASES.drop(columns="p_fox"), "unknown truth 'fox'"),
+        (CASES.assign(p_value=0.3), "'p_value' looks like a label's score"),
+        (CASES[:29], "too few cases: 29 have a truth"),
+        (CASES[:0], "no rows"),
+        (CASES.assign(advice=CASES["advice"][:9]), "too few reviewed cases: 9"),
+        (CASES.assign(truth="cat"), "the truth is 'cat' in every case"),
+    ],
+)
+def test_bad_cases_are_refused_by_row_or_cause(cases, message):
+    cases.to_csv("cases.csv", index=False)
+    for source in (cases, "cases.csv"):
+        with pytest.raises(InputError, match=message):
+            quick(source)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"features": ["truth"]}, "'truth' cannot be a feature"),
+        ({"features": ["size"]}, "no column 'size'"),
+        ({"columns": {"truht": "x"}}, "did you mean 'truth'"),
+        ({"humans": {"nurse": {"budget": 0.1}}}, "unknown key 'nurse'"),
+        ({"groups": {"north": 0.1}}, "no column 'group'"),
+        ({"ask_cost": -1}, "ask_cost is -1"),
+        ({"costs": {"truth": ["cat"] * 2, "action": ["a", "b"], "cost": [0, 1]}}, "truth 'dog'"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        quick(CASES, **options)
+
+
+def test_new_cases_must_fit_the_rule_and_none_is_dropped():
+    rule, blank = quick(CASES), CASES[SCORES].copy()
+    blank.loc[4] = np.nan
+    blank.assign(text="words").to_csv("blank.csv", index=False)
+    for cases, message in [
+        (CASES.assign(p_owl=0.1), "unknown label 'owl'"),
+        (CASES.drop(columns="p_dog"), "no column 'p_dog'"),
+        (CASES.assign(advice_nurse="cat"), "unknown human 'nurse'"),
+        (blank, "row 5: the scores are missing"),
+        ("blank.csv", "row 5: p_cat is missing"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            rule.decide(cases)
+    assert rule.decide(CASES[:0]).shape == (0, 2)
+    assert rule.decide(CASES.iloc[:, ::-1]).equals(rule.decide(CASES))
+
+
+def test_every_option_survives_the_rule_file():
+    cases = team(300).assign(size=np.arange(300.0))
+    cases["advice_senior"] = cases["advice_senior"].where(cases["size"] < 100)
+    rule = quick(
+        cases,
+        features=["size", "group"],
+        humans={"senior": {"budget": 0.05, "ask_cost": 0.1}},
+        groups={"north": 0.1},
+        limits={"cats": {"table": {"action": ["cat"], "cost": [1]}, "at_most": 0.2}},
+    )
+    rule.save("rule.json")
+    loaded = triage.load("rule.json")
+    assert [str(region) for region in loaded.unreviewed] == ["size is above 99.5"]
+    assert loaded.decide(cases).equals(rule.decide(cases))
+    toc_opt.save(rule.problem(cases), "batch.toml")
+    assert toc_opt.solve(toc_opt.load("batch.toml")).prices == pytest.approx(rule.prices, abs=0.01)
+    assert (rule.decide(cases)["action"] == "cat").mean() == pytest.approx(0.2, abs=0.03)
+
+
+def test_the_stored_rule_decides_as_it_did(run):
+    stored = ROOT / "tests" / "stored"
+    run("decide", stored / "triage-rule.json", stored / "triage-cases.csv", "--out", "out.csv")
+    out, then = pd.read_csv("out.csv"), pd.read_csv(stored / "triage-cases.csv")
+    assert out[["id", "ask", "action"]].equals(then[["id", "ask", "action"]])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "upgrade toc-opt"),
+        ({"kind": "policy"}, "not a triage rule"),
+        ({"truth": {}}, "damaged: 'temperature' is missing"),
+        ({"advice": []}, "damaged"),
+        ({"regression": [[1]]}, "damaged"),
+        ({"prices": {"budget": "high"}}, "damaged: budget is 'high'"),
+    ],
+)
+def test_a_damaged_rule_is_refused(change, message, tmp_path):
+    document = json.loads((ROOT / "tests" / "stored" / "triage-rule.json").read_text())
+    (tmp_path / "rule.json").write_text(json.dumps(document | change))
+    with pytest.raises(InputError, match=message):
+        triage.load("rule.json")
+
+
+def test_decide_needs_no_scikit_learn_and_keeps_its_input(run):
+    quick(CASES).save("rule.json")
+    CASES.to_csv("new.csv", index=False)
+    code = "import sys; sys.modules['sklearn'] = None; from toc_opt.cli import main; main()"
+    words = ["decide", "rule.json", "new.csv", "--out"]
+    subprocess.run([sys.executable, "-c", code, *words, "out.parquet"], check=True)
+    assert len(pd.read_parquet("out.parquet")) == 200
+    assert "would replace the input" in run(*words, "new.csv", status=2)
+
+
+def test_the_command_reports_a_team_and_keeps_labels_as_text(run, tmp_path):
+    name = "<script>$x$"
+    cases = team(150).replace("fox", name).rename(columns={"p_fox": f"p_{name}"})
+    cases["advice_junior"] = cases["truth"].replace({"cat": name, name: "cat"})
+    cases.to_csv("cases.csv", index=False)
+    flags = ["--budget", 0.5, "--ask-cost", "senior=0.3", "--problem", "batch.toml"]
+    result = run("triage", "cases.csv", *flags, "--report", "page.html", "--json")
+    methods = [row["method"] for row in result["methods"]]
+    assert methods[3:] == ["model alone", "reviewer junior alone", "reviewer senior alone"]
+    assert run("solve", "batch.toml", "--json")["price"] == pytest.approx(
+        result["prices"]["budget"], abs=0.01
+    )
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "<script" not in page and "<td>&lt;script&gt;$x$</td>" in page and "<style>" in page
+    drawing = page[page.index("<svg") : page.index("</svg>")]
+    assert all(method in drawing for method in methods)
+
+
+def test_a_rule_that_is_no_better_says_so(run):
+    CASES[:60].to_csv("cases.csv", index=False)
+    assert "cannot be told from the best threshold" in run("triage", "cases.csv", "--budget", 0.1)
+
+
+def test_the_example_is_written_with_its_credit_and_replaces_nothing(run, tmp_path):
+    run("triage", "--example", "posts")
+    assert pd.read_csv("posts/cases.csv").equals(triage.example("cases"))
+    assert "Davidson" in (tmp_path / "posts" / "SOURCE.md").read_text()
+    assert "exists already" in run("triage", "--example", "posts", status=2)
