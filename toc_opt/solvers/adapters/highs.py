@@ -1,5 +1,6 @@
 """HiGHS, for linear and mixed-integer programs."""
 
+import math
 from typing import Any
 
 import highspy
@@ -92,8 +93,9 @@ def configure(highs: Any, options: Any) -> None:
             raise InputError(f"HiGHS rejects the option {name} = {value!r}")
 
 
-def run(highs: Any, seconds: float) -> Stop:
-    """Run for at most some seconds more, since HiGHS counts its limit across runs."""
+def run(highs: Any, seconds: float = math.inf) -> Stop:
+    """Run for at most `seconds`, by default with no time limit, and return why HiGHS stopped."""
+    # HiGHS counts its limit across runs.
     highs.setOptionValue("time_limit", highs.getRunTime() + seconds)
     highs.run()
     return STOPS.get(highs.getModelStatus().name, "failed")
