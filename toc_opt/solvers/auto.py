@@ -14,7 +14,7 @@ from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.settings import Settings
 
 _MOST_INTEGER_CELLS = 200_000
-_SECONDS_PER_START = 0.15
+_ROUNDS_PER_START = 2
 
 
 def repair_and_merge(task: Task, *answers: Answer) -> tuple[Answer, Incumbent]:
@@ -78,6 +78,10 @@ def run_backend(backend: str, task: Task) -> tuple[str, Answer, float | None]:
         return _with_fixed_memory(backend, task)
     if task.core.deterministic and name != "memory":
         return _deterministic(name, task, backend == "auto")
+    if task.core.deterministic and task.start is None:
+        backends.check(name, task)
+        settings = Settings(task.settings.deadline.part(0.1), task.settings.gap)
+        task = replace(task, start=run_backend("auto", Task(task.core, settings))[1].table)
     answer = backends.run(name, task)
     if answer.tidy:
         return name, answer, None
@@ -90,12 +94,13 @@ def run_backend(backend: str, task: Task) -> tuple[str, Answer, float | None]:
 
 
 def _briefly_with_memory(task: Task) -> Answer:
-    """Seek a policy with memory and no proof, for a time in proportion to the starts."""
+    """Seek a policy with memory and no proof, for rounds in proportion to the starts."""
     backends.check("local", task)
-    seconds = _SECONDS_PER_START * task.settings.counts("local", starts=32)["starts"]
-    settings = replace(task.settings, deadline=task.settings.deadline.part(1, seconds), options={})
-    answer = backends.run("memory", replace(task, settings=settings, wants_bound=False))
-    stop = task.settings.deadline.stop("local_optimum")
+    rounds = _ROUNDS_PER_START * task.settings.counts("local", starts=32)["starts"]
+    settings = replace(task.settings, options={})
+    brief = replace(task, settings=settings, wants_bound=False, rounds=rounds)
+    answer = backends.run("memory", brief)
+    stop = answer.stop if answer.stop in ("time_limit", "interrupted") else "local_optimum"
     return replace(answer if answer.tidy else repair_and_merge(task, answer)[0], stop=stop)
 
 

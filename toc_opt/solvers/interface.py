@@ -38,6 +38,8 @@ class Task:
         The best table, where the backend `memory` need not seek it.
     wants_bound : bool
         Whether that backend should spend time on a bound.
+    rounds : int, optional
+        The most rounds in which that backend may grow its policy.
     keep : callable, optional
         Set where the backend may be abandoned in the middle of a step. It should be offered the
         best table so far, which is then returned instead.
@@ -50,6 +52,7 @@ class Task:
     max_memory: int | None = None
     start: PolicyTable | None = None
     wants_bound: bool = True
+    rounds: int | None = None
     keep: Keep | None = None
 
     def restricted(self, core: Core) -> "Task":
