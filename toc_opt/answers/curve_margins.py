@@ -14,7 +14,6 @@ from toc_opt.answers.margin_search import MarginSearch
 from toc_opt.answers.margins import (
     NO_MARGIN,
     Margin,
-    SolutionWithMargin,
     confidence_for,
     margin_of,
 )
@@ -113,7 +112,6 @@ def _carried(last: Solution, point: Solution) -> Solution:
         room = dict(old.amounts) | {"budget": _budget_margin(last) + point.budget - last.budget}
         if any(amount > room.get(name, 0.0) for name, amount in new.amounts.items()):
             point, new = replace(point, status="feasible", bound=None, bound_source=None), old
-        assert isinstance(point, SolutionWithMargin)
         point = replace(point, margin=replace(new, failure=None))
     gap = None
     if point.bound is not None and last.evaluation is not None:
@@ -141,7 +139,7 @@ class FrontierWithMargins(Frontier):
     def solved_at(self, budget: float, deadline: Deadline) -> Solution:
         """Return a new solution at a budget, or one with no policy if the time is up."""
         if deadline.passed:
-            return SolutionWithMargin(
+            return Solution(
                 problem=self.problem,
                 budget=budget,
                 backend="auto",

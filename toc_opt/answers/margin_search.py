@@ -8,13 +8,13 @@ tightened until the fitted use, plus both, is within the stated limit.
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
 
-from toc_opt.answers.margins import NO_MARGIN, Margin, SolutionWithMargin, tightened
+from toc_opt.answers.margins import NO_MARGIN, Margin, tightened
 from toc_opt.answers.pipeline import repair_and_check
 from toc_opt.answers.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
 from toc_opt.answers.solution import Solution
@@ -114,7 +114,7 @@ class MarginSearch:
         pilot = self._pilot(budget, deadline)
         return Margin(self.confidence, pilot.amounts, pilot.failure)
 
-    def solution(self, budget: float, solver: Solver, deadline: Deadline) -> SolutionWithMargin:
+    def solution(self, budget: float, solver: Solver, deadline: Deadline) -> Solution:
         """Return the solver's solution within the margins. A quick pilot finds them first.
 
         Parameters
@@ -318,9 +318,7 @@ class MarginSearch:
             if rows := [row for row in results if row is not None]:
                 self._optimism[budget] = np.maximum(np.mean(rows, axis=0), 0.0)
 
-    def _restated(
-        self, trial: _MarginTrial, budget: float, deadline: Deadline
-    ) -> SolutionWithMargin:
+    def _restated(self, trial: _MarginTrial, budget: float, deadline: Deadline) -> Solution:
         """Return the solution of a tightened problem, beside the problem and budget as stated."""
         solution = trial.solution
         if solution.policy is not None:
@@ -336,8 +334,8 @@ class MarginSearch:
             seconds=deadline.elapsed,
             details={**solution.details, "confidence": self.confidence, "stated_budget": budget},
         )
-        return SolutionWithMargin(
-            **{part.name: getattr(solution, part.name) for part in fields(Solution)},
+        return replace(
+            solution,
             margin=Margin(self.confidence, trial.amounts, trial.failure),
         )
 

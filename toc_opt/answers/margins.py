@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from toc_opt.answers.solution import Solution
 from toc_opt.errors import InputError
 from toc_opt.learning.counts import check_identified
 from toc_opt.problems.problem import Problem
@@ -118,24 +117,7 @@ class Margin:
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class SolutionWithMargin(Solution):
-    """A solution of an estimated problem.
-
-    `problem`, `budget` and `usage` are as stated. `status`, `bound` and `gap` are those of the
-    problem tightened by `margin`, as `scope` says.
-    """
-
-    margin: Margin = field(kw_only=True)
-
-    @property
-    def scope(self) -> str:
-        return super().scope + " within the margin" * bool(self.margin.amounts)
-
-    def to_dict(self, policy: bool = True) -> dict[str, Any]:
-        return {"margin": self.margin.to_dict()} | super().to_dict(policy)
-
-
-def margin_of(solution: Solution) -> Margin | None:
-    """Return the margin of `solution`, or None if its problem was not estimated."""
-    return solution.margin if isinstance(solution, SolutionWithMargin) else None
+def margin_of(solution: Any) -> Margin | None:
+    """Return ``solution.margin``."""
+    margin: Margin | None = solution.margin
+    return margin

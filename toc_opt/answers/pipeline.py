@@ -1,6 +1,5 @@
 """Solving a problem: reduce it, run a backend, lift the policy, and check it."""
 
-import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -8,6 +7,11 @@ from typing import Any
 
 from toc_opt.answers.fallback import Fallback, on_time
 from toc_opt.answers.solution import Solution, check_answer, remembers
+from toc_opt.answers.time_limits import (
+    NONCONVEX_SECONDS as NONCONVEX_SECONDS,
+    finite_seconds as finite_seconds,
+    seconds_for as seconds_for,
+)
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
@@ -18,8 +22,6 @@ from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.overtime import OverdueError
 from toc_opt.support.validation import checked_number
-
-NONCONVEX_SECONDS = 60.0
 
 
 def solve(
@@ -62,25 +64,6 @@ def with_memory_rules(problem: Problem, memory: bool | None, max_memory: int | N
     rules = replace(problem.rules, **changes)
     same = (rules.memory, rules.max_memory) == (problem.rules.memory, problem.rules.max_memory)
     return problem if same else replace(problem, rules=rules)
-
-
-def finite_seconds(time_limit: float | None) -> float:
-    """Return the time limit of work that always has one."""
-    return NONCONVEX_SECONDS if time_limit is None else checked_number("time limit", time_limit, 0)
-
-
-def seconds_for(
-    problem: Problem,
-    time_limit: float | None,
-    backend: str = "auto",
-    formulation: str | None = None,
-) -> float:
-    """Return the time limit in force."""
-    if time_limit is not None:
-        return math.inf if time_limit == math.inf else finite_seconds(time_limit)
-    hard = not problem.reduced.core.fresh or problem.rules.deterministic
-    hard |= backend in ("global", "local", "rlt", "sdp") or formulation not in (None, "lp")
-    return NONCONVEX_SECONDS if hard else math.inf
 
 
 def solve_auto(problem: Problem, budget: float, deadline: Deadline, gap: float = 1e-4) -> Solution:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from toc_opt.answers.margins import Margin
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gaps import Status, Verdict
 from toc_opt.core.policy import Policy
@@ -80,6 +81,7 @@ class Solution:
     given_up: float | None = None
     rules: tuple[str, ...] = ()
     table: PolicyTable | None = None
+    margin: Margin | None = None
 
     @property
     def value(self) -> float | None:
@@ -104,6 +106,12 @@ class Solution:
     @property
     def scope(self) -> str:
         """The policies that the bound covers."""
+        if self.margin and self.margin.amounts:
+            return f"{self._policy_class} within the margin"
+        return self._policy_class
+
+    @property
+    def _policy_class(self) -> str:
         reduced, rules = self.problem.reduced, self.problem.rules
         kind = "deterministic " * rules.deterministic
         ending = " that end" * reduced.core.criterion.open_ended
@@ -166,6 +174,8 @@ class Solution:
             "given_up",
         )
         data = {name: getattr(self, name) for name in names}
+        if self.margin is not None:
+            data = {"margin": self.margin.to_dict()} | data
         data["class"] = problem_class(self.problem)
         data["sense"] = "minimise" if self.problem.minimise else "maximise"
         data["constraints"] = {

@@ -132,6 +132,7 @@ def with_plain_rules(solution: Solution, most: int, gap: float, deadline: Deadli
     tight, share = tightened(problem, budget, margin.amounts) if margin else (problem, budget)
     found = in_plain_rules(replace(solution, problem=tight, budget=share), most, gap, deadline)
     changes = {part.name: getattr(found, part.name) for part in fields(Solution)}
+    changes["margin"] = margin
     changes |= {"problem": problem, "budget": budget, "seconds": solution.seconds + found.seconds}
     if margin and found.policy:
         changes["evaluation"] = evaluate(problem, found.policy)

@@ -47,9 +47,12 @@ def legend(figure: Figure) -> None:
     figure.legend(loc="outside right upper", frameon=False)
 
 
-def _plain(label: str) -> str:
+def literal_label(label: str) -> str:
     """Return a user's label as a legend shows it unchanged: not as mathematics, and not hidden."""
     return "\N{ZERO WIDTH SPACE}" * label.startswith("_") + label.replace("$", r"\$")
+
+
+_plain = literal_label
 
 
 def save_plot(figure: Figure, path: PathLike) -> None:
@@ -86,7 +89,7 @@ def frontier_plot(
         colour, dashes = _BASELINE_STYLES.get(name) or (next(humans), ":")
         if baseline.value is None:
             continue
-        label = f"{_plain(name)}: {baseline.value:.5g}" + " (cut short)" * baseline.cut_short
+        label = f"{literal_label(name)}: {baseline.value:.5g}" + " (cut short)" * baseline.cut_short
         # A baseline that is far from the curve would flatten it.
         if len(reached) and 0 < np.ptp(reached) < 2 * _outside(baseline.value, reached):
             axes.plot([], [], linestyle="", label=f"{label} (off the scale)")
