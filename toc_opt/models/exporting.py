@@ -11,7 +11,7 @@ from toc_opt.models.catalogue import formulate
 from toc_opt.models.names import legend, plain
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
-from toc_opt.models.views.additions import read_model
+from toc_opt.models.views.reading import read_model
 from toc_opt.problems.problem import Problem
 from toc_opt.support.files import PathLike, atomic, check_writable, write_text
 from toc_opt.tables.write import write_table

@@ -163,6 +163,11 @@ class Program:
         ]
         return Products(*map(np.concatenate, zip(*parts, strict=True))).merged()
 
+    @cached_property
+    def first_product(self) -> IntArray:
+        """Where each row's terms begin in `products`, and at the end their number."""
+        return np.searchsorted(self.products.row, np.arange(len(self.limit) + 1))
+
     @property
     def nonconvex(self) -> bool:
         return len(self.products.row) > 0

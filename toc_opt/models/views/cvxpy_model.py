@@ -12,8 +12,8 @@ from scipy import sparse
 from toc_opt.errors import InputError, UnsuitableError, unknown
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program, spans
-from toc_opt.models.views.additions import Addition, ModelSource, unreadable
-from toc_opt.support.arrays import FloatArray, Sparse
+from toc_opt.models.views.additions import ModelSource
+from toc_opt.support.arrays import FloatArray
 
 
 @dataclass(eq=False)
@@ -42,13 +42,15 @@ class CvxpyModel:
         block = next((block for block in self.program.columns if block.name == name), None)
         if block is None:
             raise unknown("variable", name, list(self.variables))
-        if labels not in (members := block.members()):
+        members = block.members()
+        if labels not in members:
             raise InputError(f"{name} is indexed by {', '.join(block.index)}, and has no {labels}")
         return self.variables[name][members.index(labels)]
 
     def add(self, constraint: Any, name: str | None = None) -> None:
         """Add a constraint to `problem`, and under its name to `constraints`."""
-        name = name or f"added_{len(self.constraints) - len(self.program.rows) + 1}"
+        added_so_far = len(self.constraints) - len(self.program.rows)
+        name = name or f"added_{added_so_far + 1}"
         if name in self.constraints:
             raise InputError(f"the model already has a constraint {name!r}")
         self.problem = cp.Problem(self.problem.objective, [*self.problem.constraints, constraint])
@@ -62,12 +64,12 @@ class CvxpyModel:
 
 
 @dataclass(frozen=True, eq=False)
-class _Made:
-    """A view as it was made: its variables in order, and the name of each constraint by its id."""
+class OriginalView:
+    """A view before any change: its variables in order, and each constraint's name by its id."""
 
-    origin: ModelSource | None
+    source: ModelSource | None
     variables: list[Any]
-    constraints: dict[int, str]
+    constraint_names: dict[int, str]
 
 
 def to_cvxpy(formulation: Formulation) -> CvxpyModel:
@@ -79,12 +81,12 @@ def to_cvxpy(formulation: Formulation) -> CvxpyModel:
         From `toc_opt.formulate`.
     """
     view = cvxpy_model(formulation.program)
-    # A CVXPY problem made anew from the view's parts still leads back through its variables.
-    names = {row.id: name for name, row in view.constraints.items()}
-    own = {row.id: names.get(row.id, "x >= 0") for row in view.problem.constraints}
-    made = _Made(ModelSource.of(formulation), list(view.variables.values()), own)
-    for variable in made.variables:
-        variable._made = made
+    block_names = {row.id: name for name, row in view.constraints.items()}
+    names = {row.id: block_names.get(row.id, "x >= 0") for row in view.problem.constraints}
+    original = OriginalView(ModelSource.of(formulation), list(view.variables.values()), names)
+    # A CVXPY problem that is made anew from the view's parts still leads back through these.
+    for variable in original.variables:
+        variable._original_view = original
     return view
 
 
@@ -100,78 +102,30 @@ def cvxpy_model(program: Program) -> CvxpyModel:
         for block in program.columns
     }
     x = cp.hstack(list(variables.values()))
+
     constraints = {}
     for block, span in spans(program.rows):
-        body, limit = program.matrix[span] @ x, program.limit[span]
+        body = program.matrix[span] @ x
+        limit = program.limit[span]
         constraints[block.name] = body == limit if block.equal else body <= limit
+    bounds = [x >= 0]
     capped = np.flatnonzero(np.isfinite(program.upper))
-    bounds = [x >= 0] + ([x[capped] <= program.upper[capped]] if len(capped) else [])
-    cones = []
-    for entries, batch in groupby(program.cones, lambda cone: cone.shape[0]):
-        stacked, side = sparse.vstack(list(batch), format="csr"), isqrt(entries)
-        cones.append(
-            cp.PSD(cp.reshape(stacked @ x, (stacked.shape[0] // entries, side, side), order="C"))
-        )
-    problem = cp.Problem(
-        cp.Maximize(program.objective @ x), [*constraints.values(), *bounds, *cones]
-    )
+    if len(capped):
+        bounds.append(x[capped] <= program.upper[capped])
+    cones = _cone_batches(program, x)
+
+    objective = cp.Maximize(program.objective @ x)
+    problem = cp.Problem(objective, [*constraints.values(), *bounds, *cones])
     return CvxpyModel(problem, variables, constraints, cones, program)
 
 
-def _affine(what: str, expression: Any, variables: list[Any]) -> tuple[Sparse, FloatArray]:
-    """Return the matrix and the constant of an expression, with a row for each of its entries."""
-    if not expression.is_affine():
-        raise unreadable(what, "it is not linear")
-    for new in (x for x in expression.variables() if not any(x is own for own in variables)):
-        raise unreadable(what, f"it has a new variable, {new.name()!r}")
-    if any(parameter.value is None for parameter in expression.parameters()):
-        raise unreadable(what, "a parameter in it has no value")
-    values = [x.value for x in variables]
-    try:
-        for x in variables:
-            x.save_value(np.zeros(x.shape))
-        slopes = {x.id: slope for x, slope in expression.grad.items()}
-        constant = np.ravel(expression.value, order="F")
-    finally:
-        for x, value in zip(variables, values, strict=True):
-            x.save_value(value)
-    parts = [
-        sparse.csr_array(
-            slopes[x.id] * sparse.eye_array(1) if x.size * len(constant) == 1 else slopes[x.id]
-        )
-        if x.id in slopes
-        else sparse.csr_array((x.size, len(constant)))
-        for x in variables
-    ]
-    matrix = sparse.csr_array(sparse.vstack(parts).T)
-    matrix.eliminate_zeros()
-    return matrix, constant
-
-
-def additions_to(model: Any) -> tuple[ModelSource, list[Addition]]:
-    """Return what a view, or a problem over its variables, was made from and what was added."""
-    named = model.constraints if isinstance(model, CvxpyModel) else {}
-    problem = model.problem if isinstance(model, CvxpyModel) else model
-    made = next((x._made for x in problem.variables() if hasattr(x, "_made")), None)
-    if made is None or made.origin is None:
-        raise InputError("this CVXPY problem was not made by to_cvxpy")
-    rows = {row.id: row for row in (*problem.constraints, *named.values())}
-    for gone in made.constraints.keys() - {row.id for row in problem.constraints}:
-        raise unreadable(f"the model without {made.constraints[gone]!r}", "its own parts must stay")
-    sign = 1 if isinstance(problem.objective, cp.Maximize) else -1
-    slopes, constant = _affine("the objective", sign * problem.objective.expr, made.variables)
-    reward = made.origin.formulation.program.objective
-    if constant.any() or not np.allclose(slopes.toarray()[0], reward, rtol=1e-12, atol=0):
-        raise unreadable("the objective", "it is no longer the problem's reward")
-    names, additions = {row.id: name for name, row in named.items()}, []
-    for count, row in enumerate((x for at, x in rows.items() if at not in made.constraints), 1):
-        name, equal = names.get(row.id, f"added_{count}"), isinstance(row, cp.constraints.Equality)
-        if not equal and not isinstance(row, cp.constraints.Inequality):
-            raise unreadable(f"the constraint {name!r}", "it is not made with <=, >= or ==")
-        matrix, constant = _affine(f"the constraint {name!r}", row.expr, made.variables)
-        for at, level in enumerate((0.0 - constant).tolist()):
-            terms, label = matrix[[at]], f"{name}[{at}]" if len(constant) > 1 else name
-            additions.append(
-                Addition(label, terms.indices, terms.data, level if equal else None, level)
-            )
-    return made.origin, additions
+def _cone_batches(program: Program, x: Any) -> list[Any]:
+    """Return one semidefinite constraint for each run of cones of the same size."""
+    batches = []
+    for entries, cones in groupby(program.cones, key=lambda cone: cone.shape[0]):
+        stacked = sparse.vstack(list(cones), format="csr")
+        side = isqrt(entries)
+        count = stacked.shape[0] // entries
+        matrices = cp.reshape(stacked @ x, (count, side, side), order="C")
+        batches.append(cp.PSD(matrices))
+    return batches
