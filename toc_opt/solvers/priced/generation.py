@@ -45,7 +45,7 @@ class ColumnGeneration:
 
     def _master(self, margin: float = 0.0) -> tuple[Mixture, FloatArray, np.ndarray] | None:
         """Return the master's mixture, its prices, and the rows that it has to break."""
-        from toc_opt.solvers.priced.master import best_mixture
+        from toc_opt.solvers.priced.master_lp import best_mixture
 
         columns = self.pricing.columns
         whole, gross = np.array([not c.loop for c in columns]), np.array([c.gross for c in columns])

@@ -4,7 +4,7 @@ import numpy as np
 
 from toc_opt.core.core import Core
 from toc_opt.core.streams import Stream
-from toc_opt.solvers.priced.master import MasterSolution, best_mixture
+from toc_opt.solvers.priced.master_lp import MasterSolution, best_mixture
 from toc_opt.support.arrays import FloatArray, typical
 
 _HIGHEST_PRICE = 1e7
