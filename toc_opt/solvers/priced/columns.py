@@ -11,12 +11,14 @@ from toc_opt.chains.resolvent import EXACT
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Chain
 from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.gaps import GapScale
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.optimum import PRECISION, GainingLoopError, Optimum
 from toc_opt.core.strategies import DeterministicPolicy, PolicyWeights
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.interface import Candidate, Keep
+from toc_opt.solvers.priced.master import Proposal
 from toc_opt.support.arrays import FloatArray, normalised, one_hot
 
 SOURCE = "Bellman residuals at the prices of the constraints"
@@ -34,44 +36,28 @@ _VISITS_TOLERANCE = 50 * EXACT
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Column:
-    """A strategy, with the totals of the reward and then of each row's stream.
+class Column(Proposal):
+    """A deterministic policy, as a proposal to the master.
 
     Attributes
     ----------
-    gross : ndarray
-        The totals if every amount counted as positive.
-    prices, ceiling
-        No policy has ``reward - prices @ use`` above the ceiling.
-    values, worth
-        At those prices: of the places, for a solve to start from, and of their queries.
-    loop : bool
-        Whether this is a flow round a loop, of which any amount can be added.
+    visits : ndarray of shape (places,)
+    values, worth : ndarray, optional
+        At `prices`: of the places, for a solve to start from, and of their queries.
     passing : ndarray, optional
         Under the average, the visits before the long run.
     closed_classes : int
-        Under the average, how many parts the strategy has that it never leaves.
+        Under the average, how many parts the policy has that it never leaves.
     """
 
-    strategy: DeterministicPolicy
-    visits: FloatArray
-    totals: FloatArray
     gross: FloatArray
     prices: FloatArray
-    ceiling: float = math.inf
+    strategy: DeterministicPolicy
+    visits: FloatArray
     values: FloatArray | None = None
     worth: FloatArray | None = None
-    loop: bool = False
     passing: FloatArray | None = None
     closed_classes: int = 0
-
-    @property
-    def reward(self) -> float:
-        return float(self.totals[0])
-
-    @property
-    def use(self) -> FloatArray:
-        return self.totals[1:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,11 +166,15 @@ class Pricing:
 
         self.keep(alone)
 
-    def allowance(self, mixture: Mixture, gap: float) -> float:
-        """Return how far a bound may be above a mixture, for the gap that the checker measures."""
+    def gap_scale(self, mixture: Mixture) -> GapScale:
+        """Return the scale by which the checker will measure a mixture's gap."""
         gross = mixture.weights @ [column.gross[0] for column in mixture.columns]
         steps = mixture.weights @ [column.visits.sum() for column in mixture.columns]
-        return self.core.reward_range.gap_scale(mixture.reward, gross, steps).allowance(gap)
+        return self.core.reward_range.gap_scale(mixture.reward, gross, steps)
+
+    def allowance(self, mixture: Mixture, gap: float) -> float:
+        """Return how far a bound may be above a mixture, within a relative gap."""
+        return self.gap_scale(mixture).allowance(gap)
 
     def tolerance_for(self, gap: float) -> float:
         """Return the relative tolerance of one solve. A shift of the rewards must not widen it."""
@@ -197,7 +187,7 @@ class Pricing:
 
     def bound(self, limits: FloatArray) -> float:
         """Return the least of the bounds that the columns' prices give."""
-        return min((c.ceiling + float(c.prices @ limits) for c in self.columns), default=math.inf)
+        return min((column.bound(limits) for column in self.columns), default=math.inf)
 
     def measured(self, course: PolicyWeights, chain: Chain, near: FloatArray | None) -> Column:
         """Return a strategy's column, given visits that are `near` its own."""

@@ -150,6 +150,6 @@ def solve(task: Task) -> Answer:
         with nullcontext() if len(core.states) <= MANY_PLACES else one_blas_thread():
             if searchable(core) and (outcome := searched(search, core.rows[0].limit, gap)):
                 return answer_of(search, outcome, "price search")
-            return answer_of(search, ColumnGeneration(search).solve(gap), "column generation")
+            return answer_of(search, ColumnGeneration(search, gap).solve(), "column generation")
     except NoValueError as error:
         return Answer(stop="failed", formulation="column generation", message=str(error))

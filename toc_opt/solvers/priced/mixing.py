@@ -42,7 +42,14 @@ class Mixer:
     def solved(self, tighter: FloatArray | float = 0.0) -> MasterSolution | None:
         """Return the best mixture within limits that are `tighter` by some amount."""
         whole, fines = np.ones(len(self.totals), dtype=bool), _HIGHEST_PRICE * self._unit
-        return best_mixture(self.totals, whole, self.limits - tighter, self.sizes, fines)
+        return best_mixture(
+            self.totals,
+            is_policy=whole,
+            limits=self.limits - tighter,
+            sizes=self.sizes,
+            low=0 * fines,
+            high=fines,
+        )
 
     def weights(self, pure: bool = False) -> FloatArray | None:
         """Return the best mixture, or single policy, that keeps every row, if there is one."""
