@@ -1,171 +1,130 @@
-"""Running a backend to a finished answer, and choosing one where the user has not."""
+"""Choosing a backend where the user has not, and running one to a repaired answer.
 
-import math
+A new backend needs only its entry in `backends.BACKENDS`. For `auto` to choose it, give it a case
+in `automatic`.
+"""
+
 from dataclasses import replace
 
-import numpy as np
-
-from toc_opt.core.queries import NOBODY
 from toc_opt.errors import UnsuitableError
 from toc_opt.reductions.memory import FixedMemory
 from toc_opt.solvers import backends
-from toc_opt.solvers.interface import Answer, Task
-from toc_opt.solvers.local.incumbent import Incumbent
+from toc_opt.solvers.deterministic import solve_deterministic, solve_deterministic_automatically
+from toc_opt.solvers.interface import Answer, BackendAnswer, Task
+from toc_opt.solvers.local.multistart import starts_of
+from toc_opt.solvers.merging import (
+    is_settled,
+    lifted as lifted,
+    repair_and_merge as repair_and_merge,
+)
 from toc_opt.solvers.settings import Settings
 
-_MOST_INTEGER_CELLS = 200_000
 _ROUNDS_PER_START = 2
+"""On a small problem, two rounds of growing a memory cost about as much as one start of `local`."""
 
+_FIRST_TABLE_SHARE = 0.25
+"""Of the time limit: the most that the first deterministic table takes from the search for more."""
 
-def repair_and_merge(task: Task, *answers: Answer) -> tuple[Answer, Incumbent]:
-    """Return the first answer with the best repaired policy and the best bound of them all."""
-    best = Incumbent(task.core, task.keep)
-    for answer in answers:
-        best.offer(answer.table, answer.visits)
-    best.tidy()
-    # A bound that a policy beats is left for the checker to drop, unless there is a sound one.
-    beaten = best.reward - (best.evaluation.gap_scale.resolution if best.evaluation else 0)
-    tightest = min(
-        answers,
-        key=lambda a: (
-            a.bound is None or a.bound < beaten,
-            math.inf if a.bound is None else a.bound,
-        ),
-    )
-    visits = best.evaluation.visits if best.evaluation else None
-    merged = replace(
-        answers[0],
-        table=best.table,
-        visits=visits,
-        bound=tightest.bound,
-        bound_source=tightest.bound_source,
-        tidy=True,
-    )
-    return merged, best
-
-
-def _settled(task: Task, answer: Answer, best: Incumbent) -> bool:
-    return answer.bound is not None and (
-        answer.bound == -math.inf
-        or (best.table is not None and best.gap(answer.bound) <= task.settings.gap)
-    )
-
-
-def needs_memory(task: Task) -> bool:
-    """Return whether memory is allowed, and could add to the best table."""
-    return task.memory and (task.core.deterministic or not task.core.fresh)
+_FIRST_TABLE_NODES = 200
+"""That table need only be good, so its branch and bound is cut short."""
 
 
 def automatic(task: Task) -> str:
-    """Return the backend that suits a task best."""
+    """Return the backend that suits a task best. The first case that applies decides."""
     if task.formulation in ("product", "printed"):
         return "scip"
     if task.formulation in ("sdp", "sdp2"):
         return "cvxpy:CLARABEL"
-    if needs_memory(task) and not task.formulation:
-        return "memory"
-    if task.formulation or task.core.deterministic:
+    if task.formulation:  # the others are linear
         return "highs"
-    return "dp" if task.core.fresh else "global"
+    if task.needs_memory:
+        return "memory"
+    if task.core.deterministic:
+        return "highs"
+    return backends.for_randomised_tables(task.core)
 
 
-def run_backend(backend: str, task: Task) -> tuple[str, Answer, float | None]:
-    """Return the backend that was used, its answer, and what a deterministic policy gives up."""
-    name = automatic(task) if backend == "auto" else backend
-    if needs_memory(task) and name == "local" and task.max_memory is None:
-        return name, _briefly_with_memory(task), None
-    if needs_memory(task) and not backends.backend_named(name).remembers:
-        return _with_fixed_memory(backend, task)
-    if task.core.deterministic and name != "memory":
-        return _deterministic(name, task, backend == "auto")
-    if task.core.deterministic and task.start is None:
-        backends.check(name, task)
-        settings = Settings(task.settings.deadline.part(0.1), task.settings.gap)
-        task = replace(task, start=run_backend("auto", Task(task.core, settings))[1].table)
+def run_backend(backend: str, task: Task) -> BackendAnswer:
+    """Run a backend, or ``"auto"``, and return its repaired answer. The first case decides."""
+    is_auto = backend == "auto"
+    name = automatic(task) if is_auto else backend
+    remembers = backends.backend_named(name).remembers
+
+    if task.needs_memory and name == "local" and task.max_memory is None:
+        return BackendAnswer(name, _grow_memory_without_bound(task))
+    if task.needs_memory and not remembers:
+        return _solve_with_fixed_memory(backend, task)
+    if task.core.deterministic and remembers:
+        return BackendAnswer(name, _solve_from_deterministic_table(name, task))
+    if task.core.deterministic and is_auto:
+        return solve_deterministic_automatically(name, task)
+    if task.core.deterministic:
+        return solve_deterministic(name, task)
+    if is_auto and name == "dp":
+        return _solve_by_dp_or_others(task)
+    return BackendAnswer(name, _run_and_repair(name, task))
+
+
+def _run_and_repair(name: str, task: Task) -> Answer:
+    answer = backends.run(name, task)
+    if not answer.tidy:
+        answer, _ = repair_and_merge(task, answer)
+    return answer
+
+
+def _solve_by_dp_or_others(task: Task) -> BackendAnswer:
+    """Run `dp`. If it stalls, go on to the LP, and if there is still no table, to the ascent."""
+    name = "dp"
     answer = backends.run(name, task)
     if answer.tidy:
-        return name, answer, None
+        return BackendAnswer(name, answer)
     answer, best = repair_and_merge(task, answer)
-    for other in ("highs", "local") if backend == "auto" and name == "dp" else ():
-        stalled = best.table is None or (other == "highs" and answer.stop in ("failed", "limit"))
-        if stalled and not _settled(task, answer, best) and not task.settings.deadline.passed:
-            name, (answer, best) = other, repair_and_merge(task, backends.run(other, task), answer)
-    return name, answer, None
+
+    def may_go_on() -> bool:
+        return not is_settled(task, answer, best) and not task.settings.deadline.passed
+
+    stalled = best.table is None or answer.stop in ("failed", "limit")
+    if stalled and may_go_on():
+        name = "highs"
+        answer, best = repair_and_merge(task, backends.run(name, task), answer)
+    if best.table is None and may_go_on():
+        name = "local"
+        answer, best = repair_and_merge(task, backends.run(name, task), answer)
+    return BackendAnswer(name, answer)
 
 
-def _briefly_with_memory(task: Task) -> Answer:
-    """Seek a policy with memory and no proof, for rounds in proportion to the starts."""
+def _grow_memory_without_bound(task: Task) -> Answer:
+    """Run the search with memory on behalf of `local`, for rounds in proportion to its starts."""
     backends.check("local", task)
-    rounds = _ROUNDS_PER_START * task.settings.counts("local", starts=32)["starts"]
+    rounds = _ROUNDS_PER_START * starts_of(task.settings)
     settings = replace(task.settings, options={})
-    brief = replace(task, settings=settings, wants_bound=False, rounds=rounds)
-    answer = backends.run("memory", brief)
-    stop = answer.stop if answer.stop in ("time_limit", "interrupted") else "local_optimum"
-    return replace(answer if answer.tidy else repair_and_merge(task, answer)[0], stop=stop)
+    brief_task = replace(task, settings=settings, wants_bound=False, rounds=rounds)
+    answer = _run_and_repair("memory", brief_task)
+    return answer if answer.cut_short else replace(answer, stop="local_optimum")
 
 
-def _with_fixed_memory(backend: str, task: Task) -> tuple[str, Answer, float | None]:
+def _solve_with_fixed_memory(backend: str, task: Task) -> BackendAnswer:
     """Solve for the best table over state and memory."""
     if task.max_memory is None:
+        refusing = "a formulation" if backend == "auto" else backend
         raise UnsuitableError(
-            f"{'a formulation' if backend == 'auto' else backend} needs a fixed number of memory "
-            "values; set max_memory (--max-memory), or use the backend memory"
+            f"{refusing} needs a fixed number of memory values; set max_memory (--max-memory), or "
+            "use the backend memory"
         )
     fixed = FixedMemory(task.core, task.max_memory)
-    name, answer, given_up = run_backend(backend, Task(fixed.core, task.settings, task.formulation))
-    return name, lifted(fixed, answer), given_up
+    solved = run_backend(backend, Task(fixed.core, task.settings, task.formulation))
+    return solved._replace(answer=lifted(fixed, solved.answer))
 
 
-def lifted(fixed: FixedMemory, answer: Answer) -> Answer:
-    """Return a repaired answer over state and memory as one whose policy has that memory."""
-    policy = fixed.lift(answer.table) if answer.table else None
-    return replace(answer, table=None, visits=None, policy=policy, tidy=True)
-
-
-def _deterministic(name: str, task: Task, chosen_here: bool) -> tuple[str, Answer, float | None]:
-    """Solve the integer program, beside the randomised problem that shows the value given up."""
-    settings, core = task.settings, task.core
+def _solve_from_deterministic_table(name: str, task: Task) -> Answer:
+    """Run a search with memory from a good deterministic table, which it cannot find itself."""
+    if task.start is not None:
+        return _run_and_repair(name, task)
     backends.check(name, task)
-    relaxed = Task(
-        replace(core, deterministic=False),
-        Settings(settings.deadline.part(0.3), settings.gap),
-        keep=task.keep,
+    settings = Settings(
+        task.settings.deadline.part(_FIRST_TABLE_SHARE),
+        task.settings.gap,
+        options={"mip_max_nodes": _FIRST_TABLE_NODES},
     )
-    loose, randomised = repair_and_merge(relaxed, backends.run(automatic(relaxed), relaxed))
-    answer, best = repair_and_merge(task, loose)
-    if (
-        chosen_here
-        and not task.formulation
-        and (answer.bound == -math.inf or best.reward >= randomised.reward > -math.inf)
-        and _settled(task, answer, best)
-    ):
-        name = automatic(relaxed)
-    elif chosen_here and core.says.size * core.shape[2] > 2 * _MOST_INTEGER_CELLS:
-        message = (
-            "the integer program is too large; this policy keeps the most useful asks of the "
-            "randomised one"
-        )
-        answer = replace(answer, stop="limit", message=message)
-    else:
-        answer, best = repair_and_merge(
-            task,
-            backends.run(name, task),
-            *[loose if chosen_here else replace(loose, bound=None)]
-            * (chosen_here or settings.deadline.passed),
-        )
-    if (
-        chosen_here
-        and best.table is None
-        and answer.bound != -math.inf
-        and core.open_query[:, NOBODY].all()
-    ):
-        silent = core.open_query & (np.arange(len(core.queries)) == NOBODY)
-        alone = relaxed.restricted(replace(relaxed.core, open_query=silent))
-        alone = replace(alone, settings=Settings(settings.deadline.part(0.5)))
-        answer, best = repair_and_merge(
-            task, answer, replace(backends.run(automatic(alone), alone), bound=None)
-        )
-    given_up = (
-        max(randomised.reward - best.reward, 0.0) if best.table and randomised.table else None
-    )
-    return name, replace(answer, prices=None), given_up
+    first = solve_deterministic_automatically("highs", Task(task.core, settings)).answer
+    return _run_and_repair(name, replace(task, start=first.table)).resting_on(first)

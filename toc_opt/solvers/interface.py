@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
@@ -32,10 +32,12 @@ class Task:
 
     Attributes
     ----------
+    formulation : str, optional
+        The program that an outside solver is given; by default the simplest exact one.
     memory : bool
         Whether policies may have memory, of at most `max_memory` values if that is set.
     start : PolicyTable, optional
-        The best table, where the backend `memory` need not seek it.
+        A good table for the backend `memory` to start from, so that it need not seek one.
     wants_bound : bool
         Whether that backend should spend time on a bound.
     rounds : int, optional
@@ -55,6 +57,12 @@ class Task:
     rounds: int | None = None
     keep: Keep | None = None
 
+    @property
+    def needs_memory(self) -> bool:
+        """Whether memory is allowed, and could add to the best table."""
+        table_is_enough = self.core.fresh and not self.core.deterministic
+        return self.memory and not table_is_enough
+
     def restricted(self, core: Core) -> "Task":
         """Return the task over a core with fewer policies, whose bounds are not this one's."""
         return replace(self, core=core, keep=None)
@@ -66,10 +74,14 @@ class Answer:
 
     Attributes
     ----------
+    stop, message : str
+        Why the backend stopped, in our words and in its own.
+    table : PolicyTable, optional
+        The best policy without memory that was found.
     policy : Policy, optional
         One with memory, which is better than `table` and needs no repair.
     bound : float, optional
-        Minus infinity where the problem is proved infeasible.
+        Minus infinity where the problem is proved infeasible. `bound_source` says what it rests on.
     claimed : float, optional
         The solver's own objective.
     prices : ndarray of shape (constraints,), optional
@@ -79,7 +91,8 @@ class Answer:
     occupation : ndarray of shape (states, signals, actions), optional
         The flow behind `claimed`, where it may circulate apart from the start.
     tidy : bool
-        Whether the table is within the constraints, free of noise and sound in every rule.
+        Whether the table needs no repair: it is within the constraints, free of noise, and makes a
+        sound choice even where it never goes.
     """
 
     stop: Stop
@@ -96,3 +109,29 @@ class Answer:
     visits: FloatArray | None = None
     occupation: FloatArray | None = None
     tidy: bool = False
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether the clock or Ctrl-C stopped the work, so that another run may differ."""
+        return self.stop in ("time_limit", "interrupted")
+
+    def resting_on(self, *others: "Answer") -> "Answer":
+        """Return this answer as cut short, if one of the others that it was made from was."""
+        for answer in (self, *others):
+            if answer.cut_short:
+                return replace(self, stop=answer.stop)
+        return self
+
+
+class BackendAnswer(NamedTuple):
+    """An answer, with the backend that gave it.
+
+    Attributes
+    ----------
+    given_up : float, optional
+        For a deterministic table, how much more the best randomised one found is worth.
+    """
+
+    backend: str
+    answer: Answer
+    given_up: float | None = None

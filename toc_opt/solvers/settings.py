@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
+from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, unknown
 from toc_opt.support.arrays import FloatArray
@@ -16,8 +17,12 @@ class Settings:
 
     Attributes
     ----------
+    gap : float
+        The relative gap at which a policy counts as optimal.
     options : mapping
         The solver's own. One that it rejects raises.
+    executor : Executor, optional
+        Runs independent starts side by side.
     solver : str
         The NAME of ``pyomo:NAME`` or ``cvxpy:NAME``.
     start : ndarray, optional
@@ -25,7 +30,7 @@ class Settings:
     """
 
     deadline: Deadline
-    gap: float = 1e-4
+    gap: float = DEFAULT_GAP
     options: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
     executor: Executor | None = None
@@ -35,13 +40,10 @@ class Settings:
     def counts(self, backend: str, **defaults: int) -> dict[str, int]:
         """Return the options of a backend that takes only these positive whole numbers."""
         for name in self.options:
+            if not defaults:
+                raise InputError(f"{backend}: it takes no option {name!r}")
             if name not in defaults:
-                hint = (
-                    unknown("option", name, list(defaults))
-                    if defaults
-                    else f"it takes no option {name!r}"
-                )
-                raise InputError(f"{backend}: {hint}")
+                raise InputError(f"{backend}: {unknown('option', name, list(defaults))}")
         return {name: self.count(name, default) for name, default in defaults.items()}
 
     def count(self, name: str, default: int) -> int:
