@@ -90,7 +90,7 @@ class _Run:
         prices = self.prices() if sweeps == np.inf else np.zeros(len(self.core.rows))
         for factor in (1.0, 4.0, 16.0, 0.0) if prices.any() else (0.0,):
             before, bound = self.bound, np.inf
-            for sweep, bound in enumerate(
+            for sweep, (bound, _, _) in enumerate(
                 informed.informed_bounds(
                     self._informed, self.core, factor * prices, allowance, deadline
                 ),
@@ -109,7 +109,7 @@ class _Run:
             return False
         allowance = evaluation.gap_scale.allowance(self.task.settings.gap / 4) if evaluation else 0
         for bound in falling_bounds(self.core, deadline, self.prices, lambda: allowance):
-            self.record(*bound)
+            self.record(bound.value, bound.source)
             if self.done:
                 break
         return self.bound < before

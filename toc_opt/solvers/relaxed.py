@@ -52,7 +52,8 @@ def _rounded(answer: Answer, best: Incumbent, deadline: Deadline) -> Answer:
     if (answer.stop != "converged" or answer.bound is None) and not core.fresh:
         free, brief = np.zeros(len(core.rows)), Deadline(_LAST_SECONDS)
         bounds = informed.informed_bounds(InformedBound(core.mdp), core, free, 0, brief)
-        if (crude := next(bounds, np.inf)) < (np.inf if answer.bound is None else answer.bound):
+        crude = next((bound.value for bound in bounds), np.inf)
+        if crude < (np.inf if answer.bound is None else answer.bound):
             return replace(answer, bound=crude, bound_source=informed.SOURCE)
     return answer
 

@@ -85,7 +85,7 @@ def test_every_iterate_of_the_informed_bound_is_valid(drawn, price):
     core = budgeted(made.problem().reduced.core, budget)
     prices = np.full(len(core.rows), price)
     bounds = list(islice(informed_bounds(InformedBound(core.mdp), core, prices, 0, Deadline()), 50))
-    assert covers(min(bounds), made.best_deterministic(budget), made)
+    assert covers(min(bounds).value, made.best_deterministic(budget), made)
 
 
 @given(awkward(kinds=("advice",)), st.sampled_from([0, 5, 150]))

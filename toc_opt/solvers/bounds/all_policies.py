@@ -1,14 +1,14 @@
 """Bounds on all policies, with or without memory, under any constraints.
 
 For any prices, a bound on the priced problem plus the prices times the limits covers every policy
-that keeps the limits. Three ever better informed agents give such bounds.
+that keeps the limits. Agents that are told more than a real one give such bounds: first one that
+sees the hidden value, then one whose beliefs lie on a grid, and then one that learns it late.
 """
 
 import math
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -21,33 +21,55 @@ from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.reductions.barred_asks import without_barred_asks
-from toc_opt.solvers.bounds import grid, informed
-from toc_opt.solvers.bounds.delayed import delayed_bounds, fits
-from toc_opt.solvers.priced.mixing import Mixer
+from toc_opt.solvers.bounds import delayed, grid
+from toc_opt.solvers.bounds.driver import Bound, BoundDriver
+from toc_opt.solvers.bounds.informed import informed_bounds
+from toc_opt.solvers.priced.master import Proposal, RestrictedMaster
 from toc_opt.support.arrays import FloatArray
+from toc_opt.support.work import CALL_WORK
+
+__all__ = ["Bound", "falling_bounds"]
 
 _MOST_HIDDEN_FOR_A_GRID = 12
+_MOST_GRID_STEPS = 1_000_000
 
+_GRID_GROWTH = 6.0
+"""Each grid has up to so many times the points of the last."""
 
-class Bound(NamedTuple):
-    """A bound on the reward, which is minus infinity where no policy keeps the constraints."""
+_FULLEST_GRID = 0.8
+"""The share of `grid.MOST_ENTRIES` to aim at, since entries grow only roughly as points do."""
 
-    value: float = math.inf
-    source: str = ""
+_LARGE_GRID = 500_000
+"""After a grid of so many entries the next takes long, so the cheaper late bounds go first."""
 
+_FEWEST_STEPS_TO_PRICE = 5
+"""A grid of fewer steps starts from the caller's prices, and not those of a still coarser grid."""
 
-def bound_on_all_policies(
-    core: Core, deadline: Deadline, prices: FloatArray | None = None, goal: float = -math.inf
-) -> Bound:
-    """Return the best bound proved by the deadline, or the first that is at most `goal`.
+_PRICE_ROUNDS = 12
+_PRICE_ROUNDS_PER_ROW = 8
+_PRICE_GAP = 1e-6
+"""The search for prices ends when a mixture is within this share of the bound, or the allowance."""
 
-    The search for prices starts from `prices`, such as the multipliers at a good policy.
-    """
-    start, best = np.zeros(len(core.rows)) if prices is None else prices, Bound()
-    for best in falling_bounds(core, deadline, lambda: start, lambda: 0.0):
-        if best.value <= goal:
-            break
-    return best
+_SAME_PRICES = 0.02
+"""Prices that have moved by less than this share are not worth another run of the late bounds."""
+
+_INFORMED_ALLOWANCES = 10
+"""The informed bound is mostly a start for the delayed one, and can be so many times rougher."""
+
+_FINEST_TOLERANCE = 1e-9
+_ROUGHEST_TOLERANCE = 1e-5
+_MOST_COUNTED_STEPS = 1e3
+"""An MDP is solved to the allowance, as a share of the largest reward over up to so many steps."""
+
+_VISITS_TOLERANCE = 1e-7
+"""Visits only steer the prices, so no bound rests on them."""
+
+_ROUNDING = 1e-6
+"""A bound must be this share below the worst conceivable total to prove that there is no policy."""
+
+_PASSES_PER_SOLVE = 40
+_CALLS_PER_SOLVE = 1200
+"""The typical work of one solve of an MDP with its visits, in passes over its arrays."""
 
 
 def falling_bounds(
@@ -61,16 +83,18 @@ def falling_bounds(
     The first comes even if time is up. `prices` gives a good guess at the best prices, and
     `allowance` an amount of reward that is not worth any work.
     """
-    core, best = without_barred_asks(core), Bound()
-    least = -(core.reward.largest or 1.0) * core.criterion.most_steps * (1 + 1e-6)
-    for bound in _Relaxations(core, deadline, prices, allowance).bounds():
-        best = min(best, bound._replace(value=-math.inf) if bound.value < least else bound)
-        yield best
-        if deadline.passed or best.value == -math.inf:
-            return
+    core = without_barred_asks(core)
+    worst_total = -(core.reward.largest or 1.0) * core.criterion.most_steps * (1 + _ROUNDING)
+    bounds = (
+        bound._replace(value=-math.inf) if bound.value < worst_total else bound
+        for bound in _Relaxations(core, deadline, prices, allowance).bounds()
+    )
+    yield from BoundDriver(deadline).steps(bounds)
 
 
 class _Relaxations:
+    """The bounds on all policies, in the order in which they are tried."""
+
     def __init__(
         self,
         core: Core,
@@ -78,98 +102,156 @@ class _Relaxations:
         prices: Callable[[], FloatArray],
         allowance: Callable[[], float],
     ) -> None:
-        self.core, self.deadline, self.prices, self.allowance = core, deadline, prices, allowance
+        self.core = core
+        self.deadline = deadline
+        self.prices = prices
+        self.allowance = allowance
+        self._late_prices: FloatArray | None = None
 
     def bounds(self) -> Iterator[Bound]:
         core = self.core
         source = "dynamic programming" if core.fresh else "seeing the hidden value"
-        yield from self._priced(core.mdp, lambda x: x, self.prices(), source)
+        yield from self._at_best_prices(core.mdp, lambda stream: stream, self.prices(), source)
         if core.fresh:
             return
         if np.diff(core.first_pair).max() <= _MOST_HIDDEN_FOR_A_GRID:
             yield from self._grids()
         yield from self._late()
 
-    def _priced(
-        self, mdp: Mdp, stream: Callable[[Stream], Stream], prices: FloatArray, source: str
+    def _at_best_prices(
+        self, mdp: Mdp, on_mdp: Callable[[Stream], Stream], prices: FloatArray, source: str
     ) -> Generator[Bound, None, FloatArray]:
-        """Yield an MDP's bound at each of the prices tried, and return the best of those."""
-        core, mixer, best = self.core, Mixer(self.core, prices), math.inf
-        rows = [replace(row, stream=stream(row.stream)) for row in core.rows]
-        reward, last = stream(core.reward), None
-        payoffs = [mdp.payoff(x) for x in (reward, *(row.stream for row in rows))]
-        for _ in range(12 + 8 * len(rows)):
-            lagrangian, constant = priced(reward, rows, mixer.prices)
-            try:
-                last = self._solved(mdp, lagrangian, last)
-                if last.bound + constant < best:
-                    best, prices = last.bound + constant, mixer.prices
-                yield Bound(best, source)
-                if not rows:
-                    break
-                visits = last.chain.visits(mdp.start, None, 1e-7)
-            except NoValueError:
-                yield Bound()
+        """Yield an MDP's bound at each of the prices that the master tries, and return the best."""
+        pricing = _PricedMdp(self, mdp, on_mdp, prices)
+        master = RestrictedMaster[Proposal].for_core(self.core, prices)
+        most_rounds = _PRICE_ROUNDS + _PRICE_ROUNDS_PER_ROW * len(prices)
+        for mixture in master.rounds(pricing.respond, most_rounds):
+            yield Bound(pricing.least, source, pricing.new_work())
+            close_enough = self.allowance() + _PRICE_GAP * abs(pricing.least)
+            settled = mixture.feasible and pricing.least - mixture.reward <= close_enough
+            if settled or pricing.stuck:
                 break
-            mixer.add(np.array([visits @ last.course.earned(payoff) for payoff in payoffs]))
-            if (master := mixer.reprice()) is None:
-                break
-            attained = master.weights @ mixer.totals[:, 0]
-            if not master.broken.any() and best - attained <= self.allowance() + 1e-6 * abs(best):
-                break
-        return prices
-
-    def _solved(self, mdp: Mdp, reward: Stream, last: Optimum | None) -> Optimum:
-        size = self.core.reward.largest * min(self.core.criterion.most_steps, 1e3)
-        tolerance = float(np.clip(self.allowance() / (size or 1.0), 1e-9, 1e-5))
-        return optimise(mdp, reward, self.deadline, tolerance, last=last)
+        else:  # the last response may have given a bound and no mixture
+            yield Bound(pricing.least, source, pricing.new_work())
+        return pricing.best_prices
 
     def _grids(self) -> Iterator[Bound]:
-        """Refine the grid for as long as there is the time and the memory."""
-        core, steps, prices, factor = self.core, 2, None, 6.0
-        while grid.points(core, steps) <= grid.MOST_POINTS and steps < 1e6:
-            began, beliefs, spent = self.deadline.elapsed, grid.Grid(core, steps), 0.0
-            building = beliefs.build()
-            try:
-                while True:
-                    next(building)
-                    spent += self.deadline.elapsed - began
-                    yield Bound()
-                    began = self.deadline.elapsed
-            except StopIteration as built:
-                if not built.value:
-                    return
-            source = f"a grid of beliefs in steps of 1/{steps}"
-            start = self.prices() if prices is None or steps < 5 else prices
-            prices = yield from self._priced(beliefs.mdp, beliefs.stream, start, source)
-            # Building is about half of the work.
-            room = min(
-                factor,
-                0.8 * grid.MOST_ENTRIES / (beliefs.entries + 1),
-                self.deadline.remaining / (2.5 * spent + 1e-3),
-            )
-            finer = np.unique(np.ceil(steps * np.geomspace(1.01, factor, 60)).astype(int)).tolist()
-            fitting = [n for n in finer if grid.points(core, n) <= room * grid.points(core, steps)]
-            if not fitting and room < factor:
+        """Refine the grid for as long as there is the memory."""
+        core = self.core
+        steps: int | None = 2
+        prices = None
+        while steps and steps < _MOST_GRID_STEPS and grid.points(core, steps) <= grid.MOST_POINTS:
+            beliefs = grid.Grid(core, steps)
+            built = yield from beliefs.build()
+            if not built:
                 return
-            steps = max(fitting, default=steps + 1)
+            if prices is None or steps < _FEWEST_STEPS_TO_PRICE:
+                prices = self.prices()
+            source = f"a grid of beliefs in steps of 1/{steps}"
+            prices = yield from self._at_best_prices(beliefs.mdp, beliefs.stream, prices, source)
+            steps = _finer_steps(beliefs)
+            large = beliefs.entries > _LARGE_GRID
+            del beliefs  # its memory is needed for what comes next
+            if large:
+                yield from self._late()
+
+    @cached_property
+    def _informed(self) -> InformedBound:
+        return InformedBound(self.core.mdp)
 
     def _late(self) -> Iterator[Bound]:
-        core, allowance = self.core, self.allowance()
-        late, tried = InformedBound(core.mdp), None
-        later = fits(core, late)
-        while tried is None or not np.allclose(tried, self.prices(), rtol=0.02, atol=0):
-            tried, ahead, seen = self.prices(), None, []
-            reward, constant = priced(core.reward, core.rows, tried)
-            with suppress(NoValueError):
-                for ceiling in late.bounds(reward, self.deadline, 10 * allowance):
-                    ahead = ceiling.ahead
-                    seen.append(ceiling.bound)
-                    yield Bound(ceiling.bound + constant, informed.SOURCE)
-                    # The dearer sweeps then gain more for their time.
-                    slow = len(seen) > 9 and seen[-2] - seen[-1] < 0.006 * (seen[0] - seen[-1])
-                    if later and slow and ahead is not None:
-                        break
-            if later and ahead is not None:
-                for bound in delayed_bounds(core, late, reward, ahead, allowance):
-                    yield Bound(bound + constant, "learning the hidden value two steps late")
+        """Yield the informed and the delayed bound at the caller's prices, until those settle."""
+        core = self.core
+        allowance = self.allowance()
+        delays = delayed.fits(core, self._informed)
+        while self._prices_have_moved():
+            prices = self.prices()
+            self._late_prices = prices
+            rough = _INFORMED_ALLOWANCES * allowance
+            ahead = yield from informed_bounds(
+                self._informed, core, prices, rough, self.deadline, until_slow=delays
+            )
+            if delays and ahead is not None:
+                reward, constant = priced(core.reward, core.rows, prices)
+                for bound in delayed.delayed_bounds(core, self._informed, reward, ahead, allowance):
+                    yield bound._replace(value=bound.value + constant)
+
+    def _prices_have_moved(self) -> bool:
+        if self._late_prices is None:
+            return True
+        return not np.allclose(self._late_prices, self.prices(), rtol=_SAME_PRICES, atol=0)
+
+
+def _finer_steps(last: grid.Grid) -> int | None:
+    """Return the steps of the next grid, or None if no finer one is likely to fit in memory."""
+    growth = min(_GRID_GROWTH, _FULLEST_GRID * grid.MOST_ENTRIES / (last.entries + 1))
+    most_points = growth * grid.points(last.core, last.steps)
+    ratios = np.geomspace(1.01, _GRID_GROWTH, 60)
+    finer = np.ceil(last.steps * ratios).astype(int).tolist()
+    fitting = [steps for steps in finer if grid.points(last.core, steps) <= most_points]
+    if fitting:
+        return int(max(fitting))
+    return last.steps + 1 if growth == _GRID_GROWTH else None
+
+
+class _PricedMdp:
+    """Responds to prices with the optimum of an MDP, and keeps the least bound that they give.
+
+    Parameters
+    ----------
+    on_mdp : callable
+        Turns a stream of the core into one of the MDP.
+
+    Attributes
+    ----------
+    stuck : bool
+        Whether the MDP had no value at the last prices.
+    """
+
+    def __init__(
+        self, owner: _Relaxations, mdp: Mdp, on_mdp: Callable[[Stream], Stream], prices: FloatArray
+    ) -> None:
+        self._owner = owner
+        self._mdp = mdp
+        self._reward = on_mdp(owner.core.reward)
+        self._rows = [replace(row, stream=on_mdp(row.stream)) for row in owner.core.rows]
+        streams = [self._reward, *(row.stream for row in self._rows)]
+        self._payoffs = [mdp.payoff(stream) for stream in streams]
+        self._last: Optimum | None = None
+        self._solves = 0
+        self.least = math.inf
+        self.best_prices = prices
+        self.stuck = False
+
+    def respond(self, prices: FloatArray) -> list[Proposal]:
+        """Return the best policy at some prices, unless there is no use in moving them."""
+        deadline = self._owner.deadline
+        lagrangian, constant = priced(self._reward, self._rows, prices)
+        self._solves += 1
+        try:
+            best = optimise(self._mdp, lagrangian, deadline, self._tolerance(), last=self._last)
+            self._last = best
+            if best.bound + constant < self.least:
+                self.least = best.bound + constant
+                self.best_prices = prices
+            if not self._rows or deadline.passed:
+                return []
+            visits = best.chain.visits(self._mdp.start, tolerance=_VISITS_TOLERANCE)
+        except NoValueError:
+            self.stuck = True
+            return []
+        totals = np.array([visits @ best.course.earned(payoff) for payoff in self._payoffs])
+        return [Proposal(totals=totals, prices=prices, ceiling=best.bound)]
+
+    def new_work(self) -> float:
+        """Return the work of the solves since the last call."""
+        entries = self._mdp.moves.nnz + math.prod(self._mdp.shape)
+        work = self._solves * (_PASSES_PER_SOLVE * entries + _CALLS_PER_SOLVE * CALL_WORK)
+        self._solves = 0
+        return float(work)
+
+    def _tolerance(self) -> float:
+        core = self._owner.core
+        size = core.reward.largest * min(core.criterion.most_steps, _MOST_COUNTED_STEPS)
+        share = self._owner.allowance() / (size or 1.0)
+        return float(np.clip(share, _FINEST_TOLERANCE, _ROUGHEST_TOLERANCE))

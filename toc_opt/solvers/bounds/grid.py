@@ -2,6 +2,10 @@
 
 Each next belief is split among the corners of its cell in Freudenthal's triangulation, which
 average to it. That amounts to a hint about the hidden value, and a hint can do no harm.
+
+A belief b is written by its *tails*, ``x[i] = steps * sum(b[i:])``, which are whole numbers at a
+grid point. The first corner of its cell is ``floor(x)``. Each further corner adds one to another
+tail, in order of falling fractional part, and the differences of those parts are the weights.
 """
 
 import math
@@ -13,11 +17,24 @@ from scipy import sparse
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.streams import Stream
+from toc_opt.solvers.bounds.driver import Bound
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot
+from toc_opt.support.work import CALL_WORK
 
 MOST_ENTRIES = 40_000_000
 MOST_POINTS = 50_000_000
+"""Limits on memory: the MDP's moves take 12 bytes each, and the index of all points 4 each."""
+
+_ENTRIES_PER_CHOICE = 10
+"""The solver holds several arrays by place, signal and action, which count towards the limit."""
+
+_FIRST_BATCH = 4
 _ENTRIES_AT_ONCE = 300_000
+"""Places are expanded in batches, which are sized by the entries that the earlier ones had."""
+
+_WORK_PER_ENTRY = 80
+_CALLS_PER_BATCH = 800
+"""An entry of the moves is sorted, and passes through some dozens of arrays."""
 
 
 def points(core: Core, steps: int) -> int:
@@ -29,127 +46,187 @@ def points(core: Core, steps: int) -> int:
 class Grid:
     """The grid points that the start leads to, which are the places of an MDP.
 
-    That MDP's pairs are the *cells*: each place with each signal that can be heard there.
+    That MDP's pairs are the *cells*: each place with each signal that can be heard there. A point's
+    *key* is its position among all the points of all the states, whether reached or not.
+
+    Attributes
+    ----------
+    entries : int
+        The nonzeros of the moves that have been built.
+    mdp : Mdp
+        Set by `build`.
     """
 
     def __init__(self, core: Core, steps: int) -> None:
-        self.core, self.steps, self.entries = core, steps, 0
+        self.core = core
+        self.steps = steps
+        self.entries = 0
         self._width = max(int(np.diff(core.first_pair).max()), 2)
-        # A point is the falling sequence of its tail sums, ranked as a combination.
+
+        # Tails never rise, so they can be ranked as a combination is: sum of rank[i, tail i].
         self._rank = np.zeros((self._width - 1, steps + 2), dtype=np.int64)
         counts = np.arange(steps + 2)
         for row in self._rank[::-1]:
-            row[:], counts = counts, np.cumsum(counts)
-        self._per_state = math.comb(steps + self._width - 1, steps)
-        self._place = np.full(len(core.states) * self._per_state, -1, dtype=np.int32)
+            row[:] = counts
+            counts = np.cumsum(counts)
+
+        self._points_per_state = math.comb(steps + self._width - 1, steps)
+        self._place_of_key = np.full(len(core.states) * self._points_per_state, -1, dtype=np.int32)
         self._keys = np.zeros(0, dtype=np.int64)
 
-    def _split(self, arrivals: Sparse) -> Sparse:
-        """Return rows of weights on pairs as weights on places, making those that are new."""
+    def build(self) -> Generator[Bound, None, bool]:
+        """Make `mdp`, yielding only the work on the way. Return False if it would be too large."""
         core = self.core
-        arrivals.eliminate_zeros()
-        arrivals.sort_indices()
-        row, state = entry_rows(arrivals), core.pair_state[arrivals.indices]
-        opens = (np.diff(row, prepend=-1) | np.diff(state, prepend=-1)) != 0
-        first = np.flatnonzero(opens)
-        tails = np.zeros((self._width, len(first)))
-        tails[arrivals.indices - core.first_pair[state], np.cumsum(opens) - 1] = arrivals.data
-        for at in range(self._width - 2, -1, -1):
-            tails[at] += tails[at + 1]
-        scaled = np.ascontiguousarray((tails[1:] / tails[0] * self.steps).T)
-        floor = scaled.astype(np.int64)
-        scaled -= floor
-        floor += np.arange(self._width - 1) * self._rank.shape[1]
-        below, order = self._rank.take(floor), np.argsort(-scaled, axis=1)
-        order += np.arange(len(first))[:, None] * (self._width - 1)
-        lowest = state[first] * np.int64(self._per_state) + below.sum(axis=1)
-        rises = (self._rank.take(floor + 1) - below).take(order)
-        keys = np.cumsum(np.column_stack([lowest, rises]), axis=1)
-        weights = -np.diff(scaled.take(order), axis=1, prepend=1.0, append=0.0) * tails[0][:, None]
-        used = weights > 0
-        keys = keys[used]
-        new = np.unique(keys[self._place[keys] < 0])
-        self._place[new] = len(self._keys) + np.arange(len(new))
-        self._keys = np.append(self._keys, new)
-        ends = np.cumsum(np.bincount(row[first], used.sum(axis=1), arrivals.shape[0]))
-        parts = weights[used], self._place[keys], np.append(0, ends).astype(np.int64)
-        return sparse.csr_array(parts, shape=(arrivals.shape[0], len(self._place)))
+        _, signals, actions = core.shape
+        start = self._on_places(sparse.csr_array(core.initial[None, :]))
+        audible = core.open_query[:, core.queries.of_signal]
+        says = sparse.csr_array(core.says * audible[core.pair_state])
+        cells = []
+        joints = []
+        moves = []
+        expanded = 0
+        batch = _FIRST_BATCH
+        while expanded < len(self._keys):
+            keys = self._keys[expanded : expanded + batch]
+            cell, joint = self._cells(keys, expanded, says)
+            cells.append(cell)
+            joints.append(joint)
+            moves.append(self._on_places(self._acting(cell, joint) @ core.transition))
+            expanded += len(keys)
+            self.entries += moves[-1].nnz
+            if self.entries + _ENTRIES_PER_CHOICE * expanded * signals * actions > MOST_ENTRIES:
+                return False
+            batch = 1 + _ENTRIES_AT_ONCE * expanded // (self.entries + expanded * self._width)
+            yield Bound(work=_WORK_PER_ENTRY * moves[-1].nnz + _CALLS_PER_BATCH * CALL_WORK)
+        self._assemble(start, np.concatenate(cells), sparse.vstack(joints, format="csr"), moves)
+        return True
+
+    def stream(self, stream: Stream) -> Stream:
+        """Return a stream of the core as one of `mdp`."""
+        if stream.by_action is None and stream.by_signal is None:
+            return stream
+        posterior = self._posterior
+        pair = posterior.indices[:, None]
+        signal = self._signal[entry_rows(posterior)][:, None]
+        action = np.arange(self.core.shape[2])
+        unused = np.zeros((1, 1), dtype=int)
+        by_step = Stream(stream.by_action, None, stream.by_signal)
+        amounts: FloatArray = by_step.at(pair, unused, unused, signal, action)
+        means = np.add.reduceat(amounts * posterior.data[:, None], posterior.indptr[:-1])
+        return Stream(means, stream.by_query)
+
+    def _cells(self, keys: IntArray, first_place: int, says: Sparse) -> tuple[IntArray, Sparse]:
+        """Return the cells of some consecutive places, and each one's joint chance with each pair.
+
+        A cell is numbered ``place * signals + signal``.
+        """
+        beliefs = self._beliefs(keys)
+        heard = says[beliefs.indices]
+        entry = entry_rows(heard)
+        place = entry_rows(beliefs)[entry] + np.int64(first_place)
+        cells, row = np.unique(place * self.core.shape[1] + heard.indices, return_inverse=True)
+        chance = beliefs.data[entry] * heard.data
+        return cells, csr(chance, row, beliefs.indices[entry], (len(cells), self.core.pairs))
+
+    def _acting(self, cells: IntArray, joint: Sparse) -> Sparse:
+        """Return, for each cell and open action, the chance of each row of the transitions."""
+        core = self.core
+        _, signals, actions = core.shape
+        place, signal = np.divmod(cells, signals)
+        state = self._keys[place] // self._points_per_state
+        row = entry_rows(joint)
+        posterior = joint.data / joint.sum(axis=1)[row]
+        entry, action = np.nonzero(core.open_action[state, signal][row])
+        return csr(
+            posterior[entry],
+            row[entry] * actions + action,
+            joint.indices[entry] * actions + action,
+            (len(cells) * actions, core.transition.shape[0]),
+        )
+
+    def _assemble(self, start: Sparse, cells: IntArray, joint: Sparse, moves: list[Sparse]) -> None:
+        core = self.core
+        signals = core.shape[1]
+        places = len(self._keys)
+        state = self._keys // self._points_per_state
+        place, self._signal = np.divmod(cells, signals)
+        chance = joint.sum(axis=1)
+        joint.data /= np.repeat(chance, np.diff(joint.indptr))
+        self._posterior = joint
+        for part in (start, *moves):
+            part.resize((part.shape[0], places))
+        self.mdp = Mdp(
+            criterion=core.criterion,
+            start=start.toarray()[0],
+            state=state,
+            belief=csr(chance, place, np.arange(len(cells)), (places, len(cells))),
+            says=one_hot(self._signal, signals),
+            signal_query=core.queries.of_signal,
+            moves=sparse.vstack(moves, format="csr"),
+            ending=(self._posterior @ core.ending_chance).ravel(),
+            open_query=core.open_query[state],
+            open_action=None if core.open_action.all() else core.open_action[state],
+        )
 
     def _beliefs(self, keys: IntArray) -> Sparse:
-        state, rest = np.divmod(keys, self._per_state)
+        """Return the belief over pairs at each of some points."""
+        state, rest = np.divmod(keys, self._points_per_state)
         tails = np.zeros((len(keys), self._width + 1), dtype=int)
         tails[:, 0] = self.steps
-        for at, ranks in enumerate(self._rank, 1):
-            tails[:, at] = np.searchsorted(ranks, rest, "right") - 1
-            rest = rest - ranks[tails[:, at]]
+        for position, ranks in enumerate(self._rank, 1):
+            tails[:, position] = np.searchsorted(ranks, rest, "right") - 1
+            rest = rest - ranks[tails[:, position]]
         shares = -np.diff(tails, axis=1) / self.steps
         point, hidden = np.nonzero(shares)
         pair = self.core.first_pair[state[point]] + hidden
         return csr(shares[point, hidden], point, pair, (len(keys), self.core.pairs))
 
-    def build(self) -> Generator[None, None, bool]:
-        """Make `mdp`, pausing now and then. Return False if it would be too large."""
-        core, (_, signals, actions) = self.core, self.core.shape
-        start = self._split(sparse.csr_array(core.initial[None, :]))
-        heard = core.open_query[:, core.queries.of_signal]
-        says = sparse.csr_array(core.says * heard[core.pair_state])
-        cells, joints, moves, done, step = [], [], [], 0, 4
-        while done < len(self._keys):
-            beliefs = self._beliefs(self._keys[done : done + step])
-            told = says[beliefs.indices]
-            entry = entry_rows(told)
-            cell = (entry_rows(beliefs)[entry] + np.int64(done)) * signals + told.indices
-            cell, row = np.unique(cell, return_inverse=True)
-            shape = len(cell), core.pairs
-            joint = csr(beliefs.data[entry] * told.data, row, beliefs.indices[entry], shape)
-            state = self._keys[cell // signals] // self._per_state
-            row = entry_rows(joint)
-            at, action = np.nonzero(core.open_action[state, cell % signals][row])
-            acting = csr(
-                (joint.data / joint.sum(axis=1)[row])[at],
-                row[at] * actions + action,
-                joint.indices[at] * actions + action,
-                (len(cell) * actions, core.transition.shape[0]),
-            )
-            moves.append(self._split(acting @ core.transition))
-            cells.append(cell)
-            joints.append(joint)
-            done, self.entries = done + beliefs.shape[0], self.entries + moves[-1].nnz
-            if self.entries + 10 * done * signals * actions > MOST_ENTRIES:
-                return False
-            step = 1 + _ENTRIES_AT_ONCE * done // (self.entries + done * self._width)
-            yield
-        place, self._signal = np.divmod(np.concatenate(cells), signals)
-        self._posterior = joint = sparse.vstack(joints, format="csr")
-        chance, state = joint.sum(axis=1), self._keys // self._per_state
-        joint.data /= np.repeat(chance, np.diff(joint.indptr))
-        for part in (start, *moves):
-            part.resize((part.shape[0], done))
-        self.mdp = Mdp(
-            criterion=core.criterion,
-            start=start.toarray()[0],
-            state=state,
-            belief=csr(chance, place, np.arange(len(place)), (done, len(place))),
-            says=one_hot(self._signal, signals),
-            signal_query=core.queries.of_signal,
-            moves=sparse.vstack(moves, format="csr"),
-            ending=(joint @ core.ending_chance).ravel(),
-            open_query=core.open_query[state],
-            open_action=None if core.open_action.all() else core.open_action[state],
-        )
-        return True
+    def _on_places(self, arrivals: Sparse) -> Sparse:
+        """Return rows of weights on pairs as weights on places, making those that are new."""
+        core = self.core
+        arrivals.eliminate_zeros()
+        arrivals.sort_indices()
+        row = entry_rows(arrivals)
+        state = core.pair_state[arrivals.indices]
 
-    def stream(self, stream: Stream) -> Stream:
-        """Return a stream of the core as one of `mdp`."""
-        posterior, none = self._posterior, np.zeros((1, 1), dtype=int)
-        if stream.by_action is None and stream.by_signal is None:
-            return stream
-        amounts: FloatArray = Stream(stream.by_action, None, stream.by_signal).at(
-            posterior.indices[:, None],
-            none,
-            none,
-            self._signal[entry_rows(posterior)][:, None],
-            np.arange(self.core.shape[2]),
-        )
-        means = np.add.reduceat(amounts * posterior.data[:, None], posterior.indptr[:-1])
-        return Stream(means, stream.by_query)
+        # The entries of one row in one state are a belief, times the chance of that state.
+        begins_belief = (np.diff(row, prepend=-1) | np.diff(state, prepend=-1)) != 0
+        first = np.flatnonzero(begins_belief)
+        hidden = arrivals.indices - core.first_pair[state]
+        tails = np.zeros((self._width, len(first)))
+        tails[hidden, np.cumsum(begins_belief) - 1] = arrivals.data
+        for position in range(self._width - 2, -1, -1):
+            tails[position] += tails[position + 1]
+
+        keys, weights = self._corners(state[first], tails)
+        used = weights > 0
+        places = self._places(keys[used])
+        ends = np.cumsum(np.bincount(row[first], used.sum(axis=1), arrivals.shape[0]))
+        parts = (weights[used], places, np.append(0, ends).astype(np.int64))
+        return sparse.csr_array(parts, shape=(arrivals.shape[0], len(self._place_of_key)))
+
+    def _corners(self, state: IntArray, tails: FloatArray) -> tuple[IntArray, FloatArray]:
+        """Return the keys and weights of each belief's corners, given its tails as a column."""
+        chance = tails[0]
+        fraction = np.ascontiguousarray((tails[1:] / chance * self.steps).T)
+        floor = fraction.astype(np.int64)
+        fraction -= floor
+
+        # Both `floor` and `order` become positions in flattened arrays, which are quicker to take.
+        floor += np.arange(self._width - 1) * self._rank.shape[1]
+        order = np.argsort(-fraction, axis=1)
+        order += np.arange(len(state))[:, None] * (self._width - 1)
+
+        ranks = self._rank.take(floor)
+        first_key = state * np.int64(self._points_per_state) + ranks.sum(axis=1)
+        rises = (self._rank.take(floor + 1) - ranks).take(order)
+        keys = np.cumsum(np.column_stack([first_key, rises]), axis=1)
+        weights = -np.diff(fraction.take(order), axis=1, prepend=1.0, append=0.0)
+        return keys, weights * chance[:, None]
+
+    def _places(self, keys: IntArray) -> IntArray:
+        """Return the place of each key, numbering those that are new."""
+        new = np.unique(keys[self._place_of_key[keys] < 0])
+        self._place_of_key[new] = len(self._keys) + np.arange(len(new))
+        self._keys = np.append(self._keys, new)
+        return self._place_of_key[keys]

@@ -1,0 +1,96 @@
+"""What every bounding method yields, and the driver that runs the methods and keeps the least."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from toc_opt.deadline import Deadline
+
+
+class Bound(NamedTuple):
+    """One step of a bounding method.
+
+    Attributes
+    ----------
+    value : float
+        No policy earns more. It is infinite if the step proved nothing, and minus infinity if no
+        policy keeps the constraints.
+    source : str
+        What proves it, in words for the user.
+    work : float
+        That done since the method last yielded, as `toc_opt.support.work` counts it.
+    """
+
+    value: float = math.inf
+    source: str = ""
+    work: float = 0.0
+
+
+class BoundDriver:
+    """Runs generators of `Bound`, and keeps the least.
+
+    A generator is never closed, so one that has been paused can be run again from where it was.
+
+    Parameters
+    ----------
+    suffices : callable, optional
+        Says whether a value is low enough to stop at.
+    report : callable, optional
+        Is shown the least bound after each step.
+
+    Attributes
+    ----------
+    least : Bound
+    work : float
+        That of all the steps so far.
+    """
+
+    def __init__(
+        self,
+        deadline: Deadline,
+        suffices: Callable[[float], bool] | None = None,
+        report: Callable[[Bound], None] | None = None,
+    ) -> None:
+        self._deadline = deadline
+        self._suffices = suffices
+        self._report = report
+        self.least = Bound()
+        self.work = 0.0
+
+    @property
+    def proved(self) -> bool:
+        """Whether the least bound leaves nothing to prove."""
+        if self.least.value == -math.inf:
+            return True
+        return self._suffices is not None and self._suffices(self.least.value)
+
+    @property
+    def done(self) -> bool:
+        """Whether there is nothing left to prove, or no time left to prove it."""
+        return self.proved or self._deadline.passed
+
+    def steps(self, bounds: Iterator[Bound]) -> Iterator[Bound]:
+        """Yield the least bound after each step, with that step's work.
+
+        The first step is taken even if the driver is `done`.
+        """
+        for bound in bounds:
+            self.work += bound.work
+            if bound.value < self.least.value:
+                self.least = Bound(bound.value, bound.source)
+            if self._report:
+                self._report(self.least)
+            yield self.least._replace(work=bound.work)
+            if self.done:
+                return
+
+    def step(self, bounds: Iterator[Bound]) -> None:
+        """Take one step of a method, even if the time is up."""
+        next(self.steps(bounds), None)
+
+    def run(self, bounds: Iterator[Bound], work: float = math.inf) -> bool:
+        """Run a method until it has done some `work`, and return whether it could do more."""
+        if self.done:
+            return False
+        pause_at = self.work + work
+        return any(self.work >= pause_at for _ in self.steps(bounds))
