@@ -3,49 +3,51 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from toc_opt.core.policy_arrays import PolicyArrays
+from toc_opt.core.policy_records import probability_table, rules_by_memory, rules_by_state
 from toc_opt.core.queries import NOBODY, SOLE_HUMAN, Queries
 from toc_opt.errors import InputError, listing
-from toc_opt.support.arrays import (
-    BoolArray,
-    FloatArray,
-    IntArray,
-    Sparse,
-    csr,
-    entry_rows,
-    freeze,
-    row_sums,
-)
-from toc_opt.tables.factors import NO_FACTORS, Factors, in_order, joined
+from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, csr, entry_rows, freeze, row_sums
+from toc_opt.tables.factors import NO_FACTORS, Factors, joined
 from toc_opt.tables.table import Labels, Table, fold
+
+_SUM_ROUNDING = 1e-14
+"""Chances of asking that come this near to one in all leave only their rounding to nobody."""
+
+_SUM_TOLERANCE = 1e-9
+"""How far from one the probabilities that a user gives may sum."""
+
+_MOST_STEP_DIGITS = 9
+"""A longer number is no step, and is refused before it is converted."""
 
 
 def with_the_rest_alone(asks: FloatArray) -> FloatArray:
-    """Return (rule, query) chances in which nobody has what the humans leave, as in a file."""
+    """Return (node, query) chances in which nobody has what the humans leave, as in a file."""
     asks = asks.copy()
     total = row_sums(asks[:, NOBODY + 1 :])
-    asks[:, NOBODY] = np.where(total < 1 - 1e-14, 1 - total, 0)
+    asks[:, NOBODY] = np.where(total < 1 - _SUM_ROUNDING, 1 - total, 0)
     return asks
 
 
-def _choices(act: FloatArray) -> Sparse:
-    """Return the (rules, signals, actions) weights as a matrix with a column for each action."""
+def _sparse_choices(act: FloatArray) -> Sparse:
+    """Return the (nodes, signals, actions) weights as a matrix with a column for each action."""
+    nodes, signals, actions = act.shape
+    rows = nodes * signals
     entry = np.flatnonzero(act != 0).astype(np.int32)
-    row = entry // np.int32(act.shape[2])
-    action = entry - row * np.int32(act.shape[2])
-    rows = act.shape[0] * act.shape[1]
-    first = np.zeros(rows + 1, dtype=np.int32)
-    np.cumsum(np.bincount(row, minlength=rows), out=first[1:])
-    return sparse.csr_array((act.reshape(-1)[entry], action, first), shape=(rows, act.shape[2]))
+    row = entry // np.int32(actions)
+    action = entry - row * np.int32(actions)
+    first_entry = np.zeros(rows + 1, dtype=np.int32)
+    np.cumsum(np.bincount(row, minlength=rows), out=first_entry[1:])
+    return sparse.csr_array((act.reshape(-1)[entry], action, first_entry), shape=(rows, actions))
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Policy:
+class Policy(PolicyArrays):
     """For each memory value and state: whom to ask, and then how to act and what to remember.
 
     A *table* is the policy with one memory value. The constructor makes a table for one human;
@@ -77,18 +79,6 @@ class Policy:
         The `names` and ordered `values` of the factors of a state. It is false if there are none.
     """
 
-    states: tuple[str, ...]
-    queries: Queries
-    actions: tuple[str, ...]
-    memories: tuple[str, ...]
-    start: FloatArray
-    node_memory: IntArray
-    node_state: IntArray
-    asks: FloatArray
-    choices: Sparse
-    horizon: int | None
-    factors: Factors
-
     def __init__(
         self,
         states: Sequence[str],
@@ -99,23 +89,25 @@ class Policy:
         advised: Any,
         horizon: int | None = None,
     ) -> None:
-        ask, alone, advised = (np.array(part, dtype=float) for part in (ask, alone, advised))
-        _check_part("ask", ask, states, ())
-        _check_part("alone", alone, states, (len(actions),))
-        _check_part("advised", advised, states, (len(advice), len(actions)))
-        table = Policy.table(
+        ask = _checked_probabilities("ask", ask, states, ())
+        alone = _checked_probabilities("alone", alone, states, (len(actions),))
+        advised = _checked_probabilities("advised", advised, states, (len(advice), len(actions)))
+        policy = Policy.table(
             tuple(states),
             Queries((SOLE_HUMAN,), (tuple(advice),)),
             tuple(actions),
-            np.column_stack([1 - ask, ask]),
-            np.concatenate([alone[:, None], advised], axis=1),
+            ask=np.column_stack([1 - ask, ask]),
+            act=np.concatenate([alone[:, None], advised], axis=1),
         )
-        self.__dict__.update((table if horizon is None else table.by_step(horizon)).__dict__)
+        if horizon is not None:
+            policy = policy.by_step(horizon)
+        self.__dict__.update(policy.__dict__)
 
     @classmethod
     def assembled(cls, **parts: Any) -> "Policy":
         """Return the policy with these attributes."""
-        policy, parts = object.__new__(cls), {"factors": NO_FACTORS} | parts
+        parts.setdefault("factors", NO_FACTORS)
+        policy = object.__new__(cls)
         policy.__dict__.update({part.name: parts[part.name] for part in fields(cls)})
         freeze(*parts.values())
         return policy
@@ -143,28 +135,26 @@ class Policy:
             node_memory=np.zeros(len(ask), dtype=np.int32),
             node_state=np.arange(len(ask)),
             asks=ask.copy(),
-            choices=_choices(act),
+            choices=_sparse_choices(act),
             horizon=None,
         )
 
     def by_step(self, horizon: int) -> "Policy":
         """Return a table over ``state@step``, as format 1 has it, with the step as its memory."""
-        parts = [label.rpartition("@") for label in self.states]
-        for label, (_, at, digits) in zip(self.states, parts, strict=True):
-            if not (at and digits.isdecimal() and len(digits) < 10 and int(digits) < horizon):
-                raise InputError(
-                    f"policy: {label!r} is not of the form state@step, with a step below {horizon}"
-                )
-        state, step = (
-            Labels.of(part[0] for part in parts),
-            np.array([int(part[2]) for part in parts]),
-        )
+        parts = [_state_and_step(label, horizon) for label in self.states]
+        state = Labels.of(name for name, _ in parts)
+        step = np.array([number for _, number in parts])
         if horizon > step.max() + 1:
             raise InputError(f"policy: the horizon is {horizon}, and no rule is for its last step")
-        order, signals = np.lexsort((state.codes, step)), len(self.queries.of_signal)
+        signals = len(self.queries.of_signal)
+        actions = len(self.actions)
+        order = np.lexsort((state.codes, step))
         rows = self.choices[(order[:, None] * signals + np.arange(signals)).ravel()]
-        then = (step[order][entry_rows(rows) // signals] + 1) * len(self.actions) + rows.indices
-        shape = rows.shape[0], (horizon + 1) * len(self.actions)
+        next_step = step[order][entry_rows(rows) // signals] + 1
+        choices = sparse.csr_array(
+            (rows.data, next_step * actions + rows.indices, rows.indptr),
+            shape=(rows.shape[0], (horizon + 1) * actions),
+        )
         return self.but(
             states=tuple(state.names),
             memories=tuple(map(str, range(horizon + 1))),
@@ -172,18 +162,13 @@ class Policy:
             node_memory=step[order],
             node_state=state.codes[order],
             asks=self.asks[order],
-            choices=sparse.csr_array((rows.data, then, rows.indptr), shape=shape),
+            choices=choices,
             horizon=horizon,
         )
 
     def __repr__(self) -> str:
-        rules = "rules" if self.remembers else "states"
-        return f"<Policy: asks in {np.count_nonzero(self.ask):,} of {len(self.ask):,} {rules}>"
-
-    @property
-    def remembers(self) -> bool:
-        """Whether the policy has any memory but the step of a horizon."""
-        return len(self.memories) > 1 + (self.horizon or 0)
+        noun = "rules" if self.remembers else "states"
+        return f"<Policy: asks in {np.count_nonzero(self.ask):,} of {len(self.ask):,} {noun}>"
 
     @property
     def format(self) -> int:
@@ -202,7 +187,8 @@ class Policy:
     @cached_property
     def act(self) -> FloatArray:
         """The probability of each action by rule and signal, whatever is remembered next."""
-        rows, actions = self.choices, len(self.actions)
+        rows = self.choices
+        actions = len(self.actions)
         merged = csr(rows.data, entry_rows(rows), rows.indices % actions, (rows.shape[0], actions))
         return np.asarray(merged.toarray().reshape(len(self.asks), -1, actions))
 
@@ -217,14 +203,10 @@ class Policy:
     @property
     def randomised(self) -> BoolArray:
         """Which rules choose at random, in a part that is used."""
-        mixes = np.diff(self.choices.indptr).reshape(len(self.asks), -1) > 1
-        used = self.asks[:, self.queries.of_signal] > 0
-        return np.asarray((self.asks.max(axis=1) < 1) | (mixes & used).any(axis=1))
-
-    @cached_property
-    def state_columns(self) -> dict[str, Labels]:
-        """Each factor's value in each of `states`, coded by its place in the factor's order."""
-        return self.factors.columns(self.states)
+        mixes_queries = self.asks.max(axis=1) < 1
+        mixes_choices = np.diff(self.choices.indptr).reshape(len(self.asks), -1) > 1
+        signal_is_used = self.asks[:, self.queries.of_signal] > 0
+        return np.asarray(mixes_queries | (mixes_choices & signal_is_used).any(axis=1))
 
     def state_label(self, values: Mapping[str, Any]) -> str:
         """Return the label of the state that has these values of the factors.
@@ -277,123 +259,53 @@ class Policy:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the value of the key ``policy`` in a policy file of its `format`."""
-        return self._rules_by_state() if self.format == 1 else self._rules_by_memory()
-
-    def _rules_by_state(self) -> dict[str, Any]:
-        actions = Labels(self.choices.indices % len(self.actions), self.actions).tolist()
-        entries = list(zip(actions, self.choices.data.tolist(), strict=True))
-        rows = (dict(entries[a:b]) for a, b in pairwise(self.choices.indptr.tolist()))
-        advice = self.advice
-        return {
-            label: {"ask": ask, "alone": next(rows), "advised": {x: next(rows) for x in advice}}
-            for label, ask in zip(self.rule_labels(), self.ask.tolist(), strict=True)
-        }
-
-    def _rules_by_memory(self) -> dict[str, Any]:
-        memories, humans = tuple(name or "m0" for name in self.memories), self.queries.humans
-        then, action = np.divmod(self.choices.indices, len(self.actions))
-        columns = Labels(action, self.actions), Labels(then, memories), self.choices.data
-        entries = list(map(list, zip(*(column.tolist() for column in columns), strict=True)))
-        rows = (entries[a:b] for a, b in pairwise(self.choices.indptr.tolist()))
-        advice = self.queries.signals()[NOBODY + 1 :]
-        rules: dict[str, dict[str, Any]] = {}
-        for memory, state, asks in zip(
-            self.node_memory.tolist(), self.node_state.tolist(), self.asks.tolist(), strict=True
-        ):
-            ask, alone = dict(zip(humans, asks[NOBODY + 1 :], strict=True)), next(rows)
-            advised: dict[str, dict[str, Any]] = {}
-            for human, word in advice:
-                if choices := next(rows):
-                    advised.setdefault(human, {})[word] = choices
-            rule = {"ask": ask, "alone": alone, "advised": advised}
-            rules.setdefault(memories[memory], {})[self.states[state]] = rule
-        start = {memories[at]: float(self.start[at]) for at in np.flatnonzero(self.start)}
-        return {"start": start, "rules": rules}
+        if self.format == 1:
+            return rules_by_state(self, self.rule_labels(), self.ask)
+        return rules_by_memory(self)
 
     def to_table(self) -> Table:
         """Return a row for each probability, with the columns of a policy table."""
-        signals, humans = len(self.queries.of_signal), len(self.queries.humans)
-        rule, signal = np.divmod(entry_rows(self.choices), signals)
-        then, action = np.divmod(self.choices.indices, len(self.actions))
-        asking, asked = np.divmod(np.arange(len(self.asks) * humans), humans)
-        first = np.flatnonzero(self.start * self.remembers)
-        order = np.argsort(np.concatenate([0 * first - 1, asking, rule]), kind="stable")
-
-        def column(names: Sequence[str], start: Any, ask: Any, choice: Any) -> Labels:
-            parts = zip((start, ask, choice), (first, asking, rule), strict=True)
-            codes = np.concatenate([np.broadcast_to(part, len(like)) for part, like in parts])
-            return Labels(codes[order] + 1, ("", *names))
-
-        memory = column(self.memories, first, self.node_memory[asking], self.node_memory[rule])
-        labels = {
-            "memory": memory,
-            "state": column(self.states, -1, self.node_state[asking], self.node_state[rule]),
-            "step": memory,
-            "decision": column(("ask", "alone", "advised", "start"), 3, 0, 1 + (signal != NOBODY)),
-            "human": column(self.queries.humans, -1, asked, self.queries.of_signal[signal] - 1),
-            "advice": column(self.advice, -1, -1, self.queries.signal_advice.codes[signal] - 1),
-            "action": column(self.actions, -1, -1, action),
-            "next_memory": column(self.memories, -1, -1, then),
-        }
-        absent = {"memory", "next_memory"} if not self.remembers else {"step"}
-        absent |= {"step"} if not self.horizon else set()
-        absent |= {"human"} if not self.queries.named else set()
-        weights = [self.start[first], self.asks[:, NOBODY + 1 :].ravel(), self.choices.data]
-        kept = {name: x for name, x in labels.items() if name not in absent}
-        table = Table("policy", kept, {"probability": np.concatenate(weights)[order]})
-        return self._by_factor(table) if self.factors else table
-
-    def _by_factor(self, table: Table) -> Table:
-        """Return a policy table with a column for each factor in place of the state.
-
-        Where the rows do not show a factor's values in their order, rows ahead of them list it.
-        """
-        state = table.labels["state"].codes
-        labels: dict[str, Labels] = {}
-        for name, cells in table.labels.items():
-            parts = self.state_columns if name == "state" else {}
-            labels |= {
-                factor: Labels(np.append(0, part.codes + 1)[state], ("", *part.names))
-                for factor, part in parts.items()
-            } or {name: cells}
-        probability = table.numbers["probability"]
-        for factor, values in self.factors.to_dict().items():
-            if list(in_order(labels[factor].used())) == values:
-                continue
-            decisions = (*dict.fromkeys((*labels["decision"].names, "value")),)
-            labels["decision"] = Labels(labels["decision"].codes, decisions)
-            ahead: dict[str, Any] = {
-                factor: 1 + np.arange(len(values)),
-                "decision": len(decisions) - 1,
-            }
-            labels = {
-                name: Labels(
-                    np.append(np.broadcast_to(ahead.get(name, 0), len(values)), x.codes), x.names
-                )
-                for name, x in labels.items()
-            }
-            probability = np.append(np.full(len(values), np.nan), probability)
-        return Table(table.name, labels, {"probability": probability})
+        return probability_table(self)
 
     def to_frame(self) -> Any:
         """Return `to_table` as a pandas data frame."""
         return self.to_table().to_frame()
 
 
-def _check_part(
-    name: str, values: FloatArray, states: Sequence[str], rest: tuple[int, ...]
-) -> None:
-    if values.shape != (shape := (len(states), *rest)):
+def _state_and_step(label: str, horizon: int) -> tuple[str, int]:
+    """Return the two parts of ``state@step``."""
+    state, separator, digits = label.rpartition("@")
+    has_a_number = separator and digits.isdecimal() and len(digits) <= _MOST_STEP_DIGITS
+    if not has_a_number or int(digits) >= horizon:
+        raise InputError(
+            f"policy: {label!r} is not of the form state@step, with a step below {horizon}"
+        )
+    return state, int(digits)
+
+
+def _checked_probabilities(
+    name: str, given: Any, states: Sequence[str], shape_in_a_state: tuple[int, ...]
+) -> FloatArray:
+    """Return an argument as an array. Unless it is a number a state, its last axis sums to one."""
+    values = np.array(given, dtype=float)
+    shape = (len(states), *shape_in_a_state)
+    if values.shape != shape:
         raise InputError(f"policy: {name} has shape {values.shape}; expected {shape}")
-    if (outside := ~((values >= 0) & (values <= 1))).any():
-        at = np.argwhere(outside)[0]
+    in_range = (values >= 0) & (values <= 1)
+    if not in_range.all():
+        at = np.argwhere(~in_range)[0]
         raise InputError(
             f"policy: {name} in state {states[at[0]]!r} has the probability "
             f"{values[tuple(at)]:.10g}; expected a number in [0, 1]"
         )
-    if rest and (wrong := np.abs((totals := values.sum(axis=-1)) - 1) > 1e-9).any():
+    if not shape_in_a_state:
+        return values
+    totals = values.sum(axis=-1)
+    wrong = np.abs(totals - 1) > _SUM_TOLERANCE
+    if wrong.any():
         at = np.argwhere(wrong)[0]
         raise InputError(
             f"policy: {name} in state {states[at[0]]!r} sums to {totals[tuple(at)]:.10g}; "
             "expected 1"
         )
+    return values

@@ -68,21 +68,25 @@ def with_memory(
     """
     states, _, actions = core.shape
     nodes, layers = after.shape
-    sizes = np.diff(core.first_pair)[state]
-    check_size("pairs times actions, with memory,", float(sizes.sum()) * layers * actions)
-    pair = ranges(core.first_pair[state], sizes)
-    node = np.repeat(np.arange(nodes), sizes)
+    pairs_of_node = np.diff(core.first_pair)[state]
+    check_size("pairs times actions, with memory,", float(pairs_of_node.sum()) * layers * actions)
+
+    # Each new pair, action and move is a copy of one of the core's.
+    pair = ranges(core.first_pair[state], pairs_of_node)
+    node = np.repeat(np.arange(nodes), pairs_of_node)
     action = np.tile(np.arange(actions, dtype=np.int32), layers)
     checkpoint()
-    source = (pair.astype(np.int32)[:, None] * actions + action).ravel()
-    then = np.repeat(after.astype(np.int32)[node], actions, axis=1).ravel()
-    wanted = np.ones(len(source), dtype=bool) if filled is None else filled[node].ravel()
+    move = (pair.astype(np.int32)[:, None] * actions + action).ravel()
+    next_memory = np.repeat(after.astype(np.int32)[node], actions, axis=1).ravel()
+    wanted = np.ones(len(move), dtype=bool) if filled is None else filled[node].ravel()
     checkpoint()
-    ending = _endings(core, source, wanted, over=then == OVER)
-    copies = int(max(memory[-1], after.max())) + 1
-    moves = CopiedMoves(core.transition, source, np.where(wanted, then, OVER), copies)
-    stray_row = stray_key = np.zeros(0, dtype=int)
-    if nodes < states * copies:
+
+    ending = _endings(core, move, wanted, over=next_memory == OVER)
+    memories = int(max(memory[-1], after.max())) + 1
+    moves = CopiedMoves(core.transition, move, np.where(wanted, next_memory, OVER), memories)
+    stray_row = np.zeros(0, dtype=int)
+    stray_key = np.zeros(0, dtype=int)
+    if nodes < states * memories:
         keys = memory * np.int64(states) + state
         moves, stray_row, stray_key = _among_nodes(core, moves, keys, node)
     checkpoint()
@@ -91,10 +95,11 @@ def with_memory(
         checkpoint()
         return stream.taken(state, pair, action)
 
+    unnamed_endings = ending.shape[1] - len(core.terminal)
     product = replace(
         core,
         states=core.states[state],
-        terminal=core.terminal + ("",) * (ending.shape[1] - len(core.terminal)),
+        terminal=core.terminal + ("",) * unnamed_endings,
         hidden={name: labels[pair] for name, labels in core.hidden.items()},
         pair_state=node,
         initial=core.initial[pair] * start[memory[node]],
@@ -107,16 +112,17 @@ def with_memory(
         reward=copied(core.reward),
         constraints=tuple(constraint.mapped(copied) for constraint in core.constraints),
     )
-    return CoreWithMemory(product, stray_row, *np.divmod(stray_key, states))
+    stray_memory, stray_state = np.divmod(stray_key, states)
+    return CoreWithMemory(product, stray_row, stray_memory, stray_state)
 
 
-def _endings(core: Core, source: IntArray, wanted: BoolArray, over: BoolArray) -> Sparse:
+def _endings(core: Core, move: IntArray, wanted: BoolArray, *, over: BoolArray) -> Sparse:
     """Return the endings of copies of some moves. What goes on when time is `over` ends too."""
-    ending = core.ending[source]
+    ending = core.ending[move]
     checkpoint()
     if over.any():
-        cut = row_sums(core.transition)[source[over]]
-        last_column = csr(cut, np.flatnonzero(over), 0, (len(source), 1))
+        going_on = row_sums(core.transition)[move[over]]
+        last_column = csr(going_on, np.flatnonzero(over), 0, (len(move), 1))
         checkpoint()
         ending = sparse.hstack([ending, last_column], format="csr")
     if not wanted.all():
@@ -140,21 +146,46 @@ def _among_nodes(
     target = np.minimum(np.searchsorted(keys, key), len(keys) - 1)
     stray = np.flatnonzero(keys[target] != key)
     stray_row = np.searchsorted(moves.indptr, stray, "right") - 1
-    stray_pair = stray_row // (moves.shape[0] // len(node))
-    if core.fresh:
+    actions = moves.shape[0] // len(node)
+    stray_pair = stray_row // actions
+    if core.fresh:  # moves land on nodes
+        landings = len(keys)
         target[stray] = node[stray_pair]
-    else:
+    else:  # moves land on pairs
+        landings = len(node)
         first_pair = np.searchsorted(node, np.arange(len(keys)))
         target = first_pair[target] + (landing - core.first_pair[state])
         target[stray] = stray_pair
-    parts = (moves.data, target.astype(np.int32), moves.indptr)
-    shape = (moves.shape[0], len(keys) if core.fresh else len(node))
-    return sparse.csr_array(parts, shape=shape), stray_row, key[stray]
+    renumbered = sparse.csr_array(
+        (moves.data, target.astype(np.int32), moves.indptr), shape=(moves.shape[0], landings)
+    )
+    return renumbered, stray_row, key[stray]
 
 
 def memory_names(count: int) -> tuple[str, ...]:
     """Return the labels of a solver's memory values. That of a table is blank."""
     return tuple(f"m{at}" for at in range(count)) if count > 1 else ("",)
+
+
+def policy_with_memory(core: Core, start: FloatArray, asks: FloatArray, choices: Sparse) -> Policy:
+    """Return the policy of a core that has a rule for every memory value in every state.
+
+    The arrays are those of `Policy`, which takes them over and makes them read-only.
+    """
+    memory, state = np.divmod(np.arange(len(asks)), len(core.states))
+    layers = core.shape[2] // len(core.actions)
+    return Policy.assembled(
+        states=tuple(core.states.names),
+        queries=core.queries,
+        actions=core.actions * layers,
+        memories=memory_names(len(start)),
+        start=start,
+        node_memory=memory,
+        node_state=state,
+        asks=asks,
+        choices=choices,
+        horizon=None,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +203,11 @@ class FixedMemory:
     def names(self) -> tuple[str, ...]:
         return tuple(name or "m0" for name in memory_names(self.count))
 
+    @property
+    def start(self) -> FloatArray:
+        """The probability of each first memory."""
+        return np.eye(1, self.count).ravel()
+
     @cached_property
     def _order(self) -> IntArray:
         """Each action's place among those of `with_memory`; a cap's layers must stay outermost."""
@@ -180,21 +216,24 @@ class FixedMemory:
 
     @cached_property
     def core(self) -> Core:
-        base, count = self.base, self.count
-        check_size("choices with memory", float(count) ** 2 * math.prod(base.shape))
-        memory, state = np.divmod(np.arange(count * len(base.states)), len(base.states))
-        after, order = np.tile(np.arange(count), (len(state), 1)), self._order
-        core = with_memory(base, memory, state, after, np.eye(1, count)[0]).core
+        """The product of state and memory, in which any action can set any next memory."""
+        base = self.base
+        order = self._order
+        check_size("choices with memory", float(self.count) ** 2 * math.prod(base.shape))
+        nodes = np.arange(self.count * len(base.states))
+        memory, state = np.divmod(nodes, len(base.states))
+        after = np.tile(np.arange(self.count), (len(nodes), 1))
+        core = with_memory(base, memory, state, after, self.start).core
         rows = (np.arange(core.pairs)[:, None] * len(order) + order).ravel()
-        labels = tuple(f"{s}@{m}" for m in self.names for s in base.states.tolist())
+        labels = tuple(f"{label}@{name}" for name in self.names for label in base.states.tolist())
 
         def ordered(stream: Stream) -> Stream:
             return stream.taken(slice(None), slice(None), order)
 
         return replace(
             core,
-            states=Labels(np.arange(len(state)), labels),
-            actions=tuple(f"{action}>{m}" for m in self.names for action in base.actions),
+            states=Labels(nodes, labels),
+            actions=tuple(f"{action}>{name}" for name in self.names for action in base.actions),
             moves=core.transition[rows],
             ending=core.ending[rows],
             open_action=core.open_action[:, :, order],
@@ -204,9 +243,8 @@ class FixedMemory:
 
     def choices(self, table: PolicyTable) -> Sparse:
         """Return a table's weights on each next memory and action of `base`."""
-        return sparse.csr_array(
-            table.act[:, :, np.argsort(self._order)].reshape(-1, len(self._order))
-        )
+        act = table.act[:, :, np.argsort(self._order)]
+        return sparse.csr_array(act.reshape(-1, len(self._order)))
 
     def table(self, ask: FloatArray, choices: Sparse) -> PolicyTable:
         """Return the table that has these weights, as `choices` gives them."""
@@ -215,17 +253,4 @@ class FixedMemory:
 
     def lift(self, table: PolicyTable) -> Policy:
         """Return a table of `core` as a policy of `base`."""
-        base = self.base
-        memory, state = np.divmod(np.arange(len(table.ask)), len(base.states))
-        return Policy.assembled(
-            states=tuple(base.states.names),
-            queries=base.queries,
-            actions=base.actions * (base.shape[2] // len(base.actions)),
-            memories=memory_names(self.count),
-            start=np.eye(1, self.count)[0],
-            node_memory=memory,
-            node_state=state,
-            asks=table.ask.copy(),
-            choices=self.choices(table),
-            horizon=None,
-        )
+        return policy_with_memory(self.base, self.start, table.ask.copy(), self.choices(table))

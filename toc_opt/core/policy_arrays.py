@@ -1,0 +1,39 @@
+"""The arrays that a policy consists of.
+
+A *node* is one memory value in one state. A policy has a rule for each of its nodes.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from toc_opt.core.queries import Queries
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse
+from toc_opt.tables.factors import Factors
+from toc_opt.tables.table import Labels
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class PolicyArrays:
+    """The attributes of a `Policy`, which describes them. They are all that its records hold."""
+
+    states: tuple[str, ...]
+    queries: Queries
+    actions: tuple[str, ...]
+    memories: tuple[str, ...]
+    start: FloatArray
+    node_memory: IntArray
+    node_state: IntArray
+    asks: FloatArray
+    choices: Sparse
+    horizon: int | None
+    factors: Factors
+
+    @property
+    def remembers(self) -> bool:
+        """Whether the policy has any memory but the step of a horizon."""
+        return len(self.memories) > 1 + (self.horizon or 0)
+
+    @cached_property
+    def state_columns(self) -> dict[str, Labels]:
+        """Each factor's value in each of `states`, coded by its place in the factor's order."""
+        return self.factors.columns(self.states)
