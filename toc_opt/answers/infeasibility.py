@@ -1,93 +1,108 @@
-"""Explaining infeasible rules: which are in conflict, and what budget would do."""
+"""Explaining an infeasible problem: which options are in conflict, and what budget would do."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from toc_opt.answers.solution import Solution
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
-from toc_opt.problems.options import Options
+from toc_opt.problems.option_changes import liftable, lifted
 from toc_opt.problems.problem import Problem
 
-Attempt = Callable[[Problem, float, Deadline, float], Solution]
+SolveAtBudget: TypeAlias = Callable[[Problem, float, Deadline, float], Solution]
+"""Solves a problem at a budget, within a deadline and to a gap."""
+
 _ANY_POLICY = 1e30
+"""A gap so wide that a solve stops at its first feasible policy."""
+
+_SHARE_PER_TRIAL = 0.2
+"""Each trial may have this much of the time that is left, so that a hard one starves no other."""
+
 _BUDGET_ACCURACY = 1e-7
+"""The bisection aims for a bracket this narrow."""
+
+_WIDEST_REPORTED = 100 * _BUDGET_ACCURACY
+"""Right beside the least budget a trial may be undecided, so a somewhat wider bracket will do."""
 
 
-def _without(kind: str, member: object, rules: Options) -> Options:
-    kept: dict[str, Any] = {kind: tuple(x for x in getattr(rules, kind) if x is not member)}
-    return replace(rules, **kept)
+@dataclass
+class _Trials:
+    """Solves that ask only whether there is a policy. It notes if time cuts any of them short."""
+
+    solve_auto: SolveAtBudget
+    deadline: Deadline
+    cut_short: bool = False
+
+    def solve(self, problem: Problem, budget: float) -> Solution | None:
+        """Return a policy or a proof that there is none, or else None."""
+        if self.deadline.passed:
+            self.cut_short = True
+            return None
+        trial = self.solve_auto(problem, budget, self.deadline.part(_SHARE_PER_TRIAL), _ANY_POLICY)
+        if trial.stop in ("time_limit", "interrupted"):
+            self.cut_short = True
+        return None if trial.status == "unknown" else trial
+
+    def prove_infeasible(self, problem: Problem, budget: float) -> bool:
+        try:
+            trial = self.solve(problem, budget)
+        except InputError:  # with an option lifted, a loop may gain for ever
+            return False
+        return trial is not None and trial.status == "infeasible"
 
 
-def _own_lifted(name: str, changes: dict[str, Any], rules: Options) -> Options:
+def explained(solution: Solution, deadline: Deadline, solve_auto: SolveAtBudget) -> Solution:
+    """Return an infeasible solution with options that are proved to conflict.
+
+    The least budget is given only once it is proved. If time runs out, the conflict may name more
+    options than it need, and `stop` says so.
+    """
+    trials = _Trials(solve_auto, deadline)
+    conflict = _conflict(solution.problem, solution.budget, trials)
+    least_budget = None
+    if "budget" in conflict:
+        least_budget = _least_budget(solution.problem, solution.budget, trials)
     return replace(
-        rules, humans=tuple(replace(x, **changes) if x.name == name else x for x in rules.humans)
+        solution,
+        conflict=conflict,
+        least_budget=least_budget,
+        stop=deadline.stop("time_limit") if trials.cut_short else solution.stop,
+        seconds=deadline.elapsed,
     )
 
 
-def _removals(problem: Problem) -> Iterator[tuple[str, Callable[[Options], Options]]]:
-    """Yield each rule that can be lifted, with the function that lifts it."""
-    rules, uncapped = problem.rules, {"cap": None, "cap_every": None}
-    # An action that has no transitions stays forbidden.
-    undefined = problem.core.by_state @ ~problem.defined > 0
-    lifted: dict[str, dict[str, Any]] = {"cap": uncapped, "forbidden": {"forbidden": undefined}}
-    for name in ("deterministic", "obey", "never_ask", "must_ask", "max_asks", "cap", "forbidden"):
-        if name in rules.in_force() and not (
-            name == "forbidden" and np.array_equal(undefined, ~problem.allowed)
-        ):
-            yield name, partial(replace, **lifted.get(name, {name: getattr(Options(), name)}))
-    for human in rules.humans:
-        if human.budget is not None:
-            yield f"human_budget[{human.name}]", partial(_own_lifted, human.name, {"budget": None})
-        if human.cap is not None:
-            yield f"cap[{human.name}]", partial(_own_lifted, human.name, uncapped)
-    for group in rules.groups:
-        yield f"group[{group.name}]", partial(_without, "groups", group)
-    for limit in rules.limits:
-        yield f"limit[{limit.name}]", partial(_without, "limits", limit)
+def _conflict(problem: Problem, budget: float, trials: _Trials) -> tuple[str, ...]:
+    """Return the names of requirements that cannot all hold, by a deletion filter.
 
-
-def explained(solution: Solution, deadline: Deadline, solve_auto: Attempt) -> Solution:
-    """Return an infeasible solution with rules that are proved to conflict.
-
-    They are as few as the time allows. The least budget is given only once it is proved.
+    Each is lifted in turn. If the rest are still infeasible it stays lifted, and otherwise it is
+    part of the conflict. So what is named is infeasible at every stage, and in the end minimal.
     """
-    problem, budget = solution.problem, solution.budget
-
-    def infeasible(rules: Options, share: float) -> bool:
-        with suppress(InputError):  # without the rule, a loop may gain for ever
-            trial = replace(problem, rules=rules)
-            return (
-                not deadline.passed
-                and solve_auto(trial, share, deadline.part(0.2), _ANY_POLICY).status == "infeasible"
-            )
-        return False
-
-    conflict, rules = [], problem.rules
-    for name, lifted in _removals(problem):
-        if infeasible(lifted(rules), budget):
-            rules = lifted(rules)
+    names = []
+    for requirement in liftable(problem):
+        relaxed = lifted(problem, requirement)
+        if trials.prove_infeasible(relaxed, budget):
+            problem = replace(relaxed)  # a copy, which lets go of the cores made for the trial
         else:
-            conflict.append(name)
-    if budget < 1 and not infeasible(rules, 1.0):
-        conflict.insert(0, "budget")
-    least = _least_budget(problem, budget, deadline, solve_auto) if "budget" in conflict else None
-    return replace(solution, conflict=tuple(conflict), least_budget=least, seconds=deadline.elapsed)
+            names.append(requirement.name)
+    if budget < 1 and not trials.prove_infeasible(problem, 1.0):
+        names.insert(0, "budget")
+    return tuple(names)
 
 
-def _least_budget(
-    problem: Problem, low: float, deadline: Deadline, solve_auto: Attempt
-) -> float | None:
-    """Bisect between a budget that is proved infeasible and the share of a policy."""
-    high = solve_auto(problem, 1.0, deadline.part(0.2), _ANY_POLICY).ask_share
-    while high is not None and high - low > _BUDGET_ACCURACY and not deadline.passed:
-        trial = solve_auto(problem, (low + high) / 2, deadline.part(0.2), _ANY_POLICY)
-        if trial.status == "unknown":
+def _least_budget(problem: Problem, infeasible: float, trials: _Trials) -> float | None:
+    """Bisect between a budget that is proved `infeasible` and the share of a policy."""
+    unlimited = trials.solve(problem, 1.0)
+    if unlimited is None or unlimited.ask_share is None:
+        return None
+    feasible = unlimited.ask_share
+    while feasible - infeasible > _BUDGET_ACCURACY:
+        middle = (infeasible + feasible) / 2
+        trial = trials.solve(problem, middle)
+        if trial is None:
             break
-        low, high = (trial.budget, high) if trial.ask_share is None else (low, trial.ask_share)
-    return high if high is not None and high - low <= 100 * _BUDGET_ACCURACY else None
+        if trial.ask_share is None:
+            infeasible = middle
+        else:
+            feasible = trial.ask_share
+    return feasible if feasible - infeasible <= _WIDEST_REPORTED else None

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -22,11 +21,26 @@ from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, NoValueError
 from toc_opt.policies.evaluation import evaluate
+from toc_opt.problems.option_changes import with_fixed_asking
 from toc_opt.problems.problem import Problem
-from toc_opt.reductions.counters import Counter
+from toc_opt.reductions.reduced import Reduced, counting
 from toc_opt.solvers.settings import Settings
-from toc_opt.support.arrays import FloatArray, normalised, one_hot
+from toc_opt.support.arrays import normalised, one_hot
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError
+
+_SEARCH_SHARE = 0.8
+"""The two searches share this much of the time. The rest is kept for full information."""
+
+_TIGHT_GAP = 1e-6
+"""Baselines are shown to about six digits."""
+
+_GAP_WITH_MEMORY = 1e-4
+"""The default of `solve`, for a persistent problem with memory, where bounds close slowly."""
+
+_FEW_PAIRS = 30
+"""Up to this size a nonconvex baseline is worth proving. A larger one gets a local search."""
+
+_LOCAL_STARTS = 4
 
 
 @dataclass(frozen=True)
@@ -51,7 +65,7 @@ def baselines(
     """Return each human alone, random, never ask, always ask and full information.
 
     Never ask and always ask are the best such agents: they keep the limits on costs and actions,
-    pay for their asks, and are free of the rules on when to ask. The others keep no limits.
+    pay for their asks, and are free of the options on when to ask. The others keep no limits.
     An estimated problem has no full information, since a log tells only what the advice reveals.
 
     Parameters
@@ -63,142 +77,138 @@ def baselines(
         Whose deadline and Ctrl-C all baselines share. Without one, Ctrl-C raises.
     """
     deadline = clock or Deadline()
-    results: dict[str, Baseline] = {}
-    searches = deadline.part(0.8, math.inf if problem.reduced.core.fresh else time_limit)
-    work: dict[str, Callable[[], Baseline]] = {
-        f"{human} alone": partial(_following, problem, query)
-        for query, human in enumerate(problem.humans, 1)
-        if problem.has_human
-    }
-    work["random"] = partial(_following, problem, NOBODY)
-    work["never ask"] = lambda: _best(fixed_asking(problem, "never_ask"), searches.part(0.5))
-    work["always ask"] = lambda: _best(fixed_asking(problem, "must_ask"), searches)
-    if problem.counts is None:
-        work["full information"] = lambda: _full_information(
-            problem, results["always ask"], deadline
-        )
+    search_seconds = math.inf if problem.reduced.core.fresh else time_limit
+    searches = deadline.part(_SEARCH_SHARE, search_seconds)
+
+    def in_time(baseline: Callable[[], Baseline]) -> Baseline:
+        if not deadline.passed:
+            with suppress(OverdueError), on_time(problem, deadline, SEARCH_LATENESS):
+                return baseline()
+        return _NOT_REACHED
+
+    found = {}
     with deadline.catching_interrupt():
-        for name, baseline in work.items():
-            results[name] = _NOT_REACHED
-            if not deadline.passed:
-                with suppress(OverdueError), on_time(problem, deadline, SEARCH_LATENESS):
-                    results[name] = baseline()
+        if problem.has_human:
+            for query, human in enumerate(problem.humans, start=NOBODY + 1):
+                found[f"{human} alone"] = in_time(partial(_human_alone, problem, query))
+        found["random"] = in_time(partial(_following, problem, NOBODY))
+        first_half = searches.part(0.5)
+        found["never ask"] = in_time(partial(_best_agent, problem, first_half, ever_asks=False))
+        found["always ask"] = in_time(partial(_best_agent, problem, searches, ever_asks=True))
+        if problem.counts is None:
+            found["full information"] = in_time(
+                partial(_full_information, problem, found["always ask"], deadline)
+            )
     if clock is None and deadline.interrupted:
         raise KeyboardInterrupt
-    return results
+    return found
 
 
-def fixed_asking(problem: Problem, rule: str) -> Problem | None:
-    """Return the problem with "never_ask" or "must_ask" everywhere, and no other rule on asking.
+def fixed_asking(
+    problem: Problem, option: str | None = None, *, ever_asks: bool = False
+) -> Problem | None:
+    """Return the problem of the agent that always asks, or that never does, if there is one.
 
-    Never asking keeps a limit that rules out some actions alone.
     It is None if the advice to be obeyed could be a forbidden action, or that agent has no value.
     """
-    rules = problem.rules
-    lifted: dict[str, Any] = dict.fromkeys(
-        ("max_asks", "must_ask", "never_ask", "cap", "cap_every")
-    )
-    lifted[rule] = np.ones(len(problem.states), dtype=bool)
-    free = replace(
-        rules,
-        groups=(),
-        deterministic=False,
-        limits=tuple(
-            limit
-            for limit in rules.limits
-            if limit.cost.ndim == 2 or (rule == "never_ask" and limit.at_most == 0)
-        ),
-        humans=tuple(replace(own, budget=None, cap=None, cap_every=None) for own in rules.humans),
-        **lifted,
-    )
-    with suppress(InputError):
-        if (fixed := replace(problem, rules=free)).reduced:
-            return fixed
-    return None
+    try:
+        fixed = with_fixed_asking(problem, ever_asks=ever_asks)
+        _ = fixed.reduced  # which refuses an agent that cannot end
+    except InputError:
+        return None
+    return fixed
+
+
+def _in_users_sign(problem: Problem, reward: float) -> float:
+    return problem.sign * reward + 0.0  # the sum turns -0.0 into 0.0
+
+
+def _human_alone(problem: Problem, query: int) -> Baseline:
+    advised_actions = problem.signal_action[problem.queries.of_signal == query]
+    if (advised_actions < 0).any():  # some advice names no action
+        return Baseline(None)
+    return _following(problem, query)
 
 
 def _following(problem: Problem, query: int) -> Baseline:
-    """Return the worth of doing as one human says, or with nobody of acting at random."""
-    own = problem.queries.of_signal == query
-    if query != NOBODY and (problem.signal_action[own] < 0).any():
-        return Baseline(None)
-    even: FloatArray = normalised(problem.allowed.astype(float))[:, None]
-    act = np.where(
-        (own & (query != NOBODY))[:, None],
-        one_hot(problem.signal_action, len(problem.actions)),
-        even,
-    )
-    ask = one_hot(np.full(len(act), query), len(problem.queries))
+    """Return the value of doing as one human says, or with nobody of acting at random.
+
+    Asks cost nothing here.
+    """
+    queries = problem.queries
+    is_followed = (queries.of_signal == query) & (query != NOBODY)
+    as_advised = one_hot(problem.signal_action, len(problem.actions))
+    at_random = normalised(problem.allowed.astype(float))[:, None]
+    act = np.where(is_followed[:, None], as_advised, at_random)
+    ask = one_hot(np.full(len(problem.states), query), len(queries))
+    policy = Policy.table(problem.states, queries, problem.actions, ask, act)
     try:
-        evaluation = evaluate(
-            problem, Policy.table(problem.states, problem.queries, problem.actions, ask, act)
-        )
-        return Baseline(
-            problem.sign * evaluation.total(Stream(evaluation.core.reward.by_action)) + 0.0
-        )
+        evaluation = evaluate(problem, policy)
+        reward = evaluation.total(Stream(by_action=evaluation.core.reward.by_action))
     except InputError:  # it never ends, or takes an action that has no transitions
         return Baseline(None)
+    return Baseline(_in_users_sign(problem, reward))
+
+
+def _best_agent(problem: Problem, deadline: Deadline, *, ever_asks: bool) -> Baseline:
+    """Return the value of the best agent that always asks, or that never does."""
+    fixed = fixed_asking(problem, ever_asks=ever_asks)
+    if fixed is None:
+        return Baseline(None)
+    core = fixed.reduced.core
+    sees_the_pair = core.reveals and not core.open_query[:, NOBODY].any()
+    if remembers(fixed):
+        backend = "auto"
+        settings = Settings(deadline, _TIGHT_GAP if core.fresh else _GAP_WITH_MEMORY)
+    elif core.fresh or core.pairs <= _FEW_PAIRS or sees_the_pair:
+        backend = "auto"
+        settings = Settings(deadline, _TIGHT_GAP)
+    else:
+        backend = "local"
+        settings = Settings(deadline, _TIGHT_GAP, {"starts": _LOCAL_STARTS})
+    solution = solve_within(fixed, 1.0, backend, settings)
+    proved = solution.status in ("optimal", "infeasible")
+    out_of_time = deadline.passed or solution.stop == "time_limit"
+    return Baseline(solution.value, proved=proved, cut_short=out_of_time and not proved)
+
+
+def _full_information(problem: Problem, always_ask: Baseline, deadline: Deadline) -> Baseline:
+    """Return the value of an agent that sees each hidden value as it comes, and keeps no limit."""
+    core = problem.core
+    options = problem.rules
+    asks_are_free = core.reward.by_query is None
+    always_ask_is_unhindered = asks_are_free and not options.obey and not options.limits
+    if core.reveals and always_ask_is_unhindered and always_ask.proved:
+        return always_ask
+
+    core = Reduced.of(core, counting(options.horizon, caps=[], sum_out=False)).core
+    mdp = _seeing_all(core)
+    reward = Stream(by_action=core.reward.by_action)
+    try:
+        best = optimise(mdp, reward, deadline)
+    except NoValueError:
+        return Baseline(None)
+    values = best.values
+    if isinstance(best.chain, LongRun):
+        values = best.chain.gains(best.course.earned(mdp.payoff(reward)))
+    if deadline.passed:  # an unfinished figure is below the true one, and would pass for a ceiling
+        return _NOT_REACHED
+    return Baseline(_in_users_sign(problem, float(mdp.start @ values)))
 
 
 def _seeing_all(core: Core) -> Mdp:
     """Return the MDP of an agent that sees each hidden value as it comes."""
     allowed = core.open_action[:, NOBODY]
     if not core.fresh:
-        return Mdp.plain(
-            core.criterion,
-            core.start,
-            core.moves,
-            allowed[core.pair_state],
-            core.ending_chance.ravel(),
-        )
-    rank = np.arange(core.pairs) - core.first_pair[core.pair_state]
-    values = int(rank.max()) + 1
+        ending = core.ending_chance.ravel()
+        return Mdp.plain(core.criterion, core.start, core.moves, allowed[core.pair_state], ending)
+    # There is one query, whose signal is the place of the pair among those of its state.
+    signal = np.arange(core.pairs) - core.first_pair[core.pair_state]
+    signals = int(signal.max()) + 1
     return replace(
         core.mdp,
-        says=one_hot(rank, values),
-        signal_query=np.zeros(values, dtype=int),
+        says=one_hot(signal, signals),
+        signal_query=np.zeros(signals, dtype=int),
         open_query=np.ones((len(allowed), 1), dtype=bool),
-        open_action=None if allowed.all() else np.repeat(allowed[:, None], values, axis=1),
+        open_action=None if allowed.all() else np.repeat(allowed[:, None], signals, axis=1),
     )
-
-
-def _full_information(problem: Problem, always_ask: Baseline, deadline: Deadline) -> Baseline:
-    core, rules = problem.core, problem.rules
-    unhindered = not (rules.obey or rules.limits) and core.reward.by_query is None
-    if core.reveals and unhindered and always_ask.proved:
-        return always_ask
-    if counter := Counter.of(core, rules.horizon, []):
-        core = counter.apply(core)
-    mdp, reward = _seeing_all(core), Stream(core.reward.by_action)
-    try:
-        best = optimise(mdp, reward, deadline)
-    except NoValueError:
-        return Baseline(None)
-    earned = best.course.earned(mdp.payoff(reward))
-    values = best.chain.gains(earned) if isinstance(best.chain, LongRun) else best.values
-    # An unfinished figure is below the true one, and would pass for a ceiling.
-    return (
-        _NOT_REACHED
-        if deadline.passed
-        else Baseline(problem.sign * float(mdp.start @ values) + 0.0)
-    )
-
-
-def _best(problem: Problem | None, deadline: Deadline) -> Baseline:
-    if problem is None:
-        return Baseline(None)
-    core = problem.reduced.core
-    small = (
-        core.fresh or core.pairs <= 30 or (core.reveals and not core.open_query[:, NOBODY].any())
-    )
-    if remembers(problem):
-        solution = solve_within(
-            problem, 1.0, "auto", Settings(deadline, 1e-6 if core.fresh else 1e-4)
-        )
-    else:
-        settings = Settings(deadline, 1e-6, {} if small else {"starts": 4})
-        solution = solve_within(problem, 1.0, "auto" if small else "local", settings)
-    proved = solution.status in ("optimal", "infeasible")
-    # The proof search plans by its clock, so it can give up for want of time before the deadline.
-    hurried = deadline.passed or solution.stop in ("time_limit", "limit")
-    return Baseline(solution.value, proved, cut_short=hurried and not proved)

@@ -9,6 +9,8 @@ import numpy as np
 
 from toc_opt.support.arrays import FloatArray, IntArray
 
+_ALL = slice(None)
+
 
 @dataclass(frozen=True, eq=False)
 class Stream:
@@ -30,12 +32,13 @@ class Stream:
         return self.by_action, self.by_query, self.by_signal
 
     def __add__(self, other: "Stream") -> "Stream":
-        both = zip(self.parts, other.parts, strict=True)
-        return Stream(*(b if a is None else a if b is None else a + b for a, b in both))
+        return Stream(*map(_sum_of_parts, self.parts, other.parts))
 
     def __mul__(self, factor: float) -> "Stream":
-        if factor in (0, 1):
-            return self if factor else Stream()
+        if factor == 0:
+            return Stream()
+        if factor == 1:
+            return self
         return Stream(*(None if part is None else part * factor for part in self.parts))
 
     def __abs__(self) -> "Stream":
@@ -46,34 +49,48 @@ class Stream:
         """A bound on the size of one step's amount."""
         return float(sum(np.abs(part).max() for part in self.parts if part is not None))
 
-    def taken(self, state: Any, pair: Any, action: Any = slice(None)) -> "Stream":
+    def taken(self, state: Any, pair: Any, action: Any = _ALL) -> "Stream":
         """Return the stream over copies of states, pairs and actions, given their originals."""
-
-        def pick(part: FloatArray | None, first: Any, last: Any) -> FloatArray | None:
-            if part is not None and len(part) > 1:
-                part = part[first]
-            return part if part is None or part.shape[-1] == 1 else part[..., last]
-
         return Stream(
-            pick(self.by_action, pair, action),
-            pick(self.by_query, state, slice(None)),
-            pick(self.by_signal, pair, action),
+            by_action=_picked(self.by_action, first=pair, last=action),
+            by_query=_picked(self.by_query, first=state, last=_ALL),
+            by_signal=_picked(self.by_signal, first=pair, last=action),
         )
 
     def at(
         self, pair: IntArray, state: IntArray, query: IntArray, signal: IntArray, action: IntArray
     ) -> FloatArray:
         """Return the amount of each of some steps, given as arrays that broadcast together."""
+        by_action, by_query, by_signal = self._in_c_order
         total = np.zeros(np.broadcast_shapes(pair.shape, signal.shape, action.shape))
-        positions = (pair, action), (state, query), (pair, signal, action)
-        for part, axes in zip(self._in_c_order, positions, strict=True):
-            if part is not None:
-                total += _entries(part, axes)
+        if by_action is not None:
+            total += _entries(by_action, (pair, action))
+        if by_query is not None:
+            total += _entries(by_query, (state, query))
+        if by_signal is not None:
+            total += _entries(by_signal, (pair, signal, action))
         return total
 
     @cached_property
     def _in_c_order(self) -> list[FloatArray | None]:
         return [None if part is None else np.ascontiguousarray(part) for part in self.parts]
+
+
+def _sum_of_parts(one: FloatArray | None, other: FloatArray | None) -> FloatArray | None:
+    if one is None:
+        return other
+    if other is None:
+        return one
+    return one + other
+
+
+def _picked(part: FloatArray | None, *, first: Any, last: Any) -> FloatArray | None:
+    """Return some positions along the first and last axes. An axis of length one stays so."""
+    if part is None:
+        return None
+    if len(part) > 1:
+        part = part[first]
+    return part if part.shape[-1] == 1 else part[..., last]
 
 
 def _entries(part: FloatArray, positions: Sequence[IntArray]) -> FloatArray:
@@ -89,6 +106,20 @@ def _entries(part: FloatArray, positions: Sequence[IntArray]) -> FloatArray:
 
 
 STEPS = Stream(by_query=np.ones((1, 1)))
+"""One for each step."""
+
+
+def constraint_name(kind: str, label: str) -> str:
+    """Return the name under which usage and prices list a constraint, such as ``group[night]``."""
+    return f"{kind}[{label}]" if label else kind
+
+
+@dataclass(frozen=True, eq=False)
+class LinearLimit:
+    """``total(stream) <= limit``: all that a solver knows of a constraint."""
+
+    stream: Stream
+    limit: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,32 +143,37 @@ class Constraint:
 
     @property
     def name(self) -> str:
-        return f"{self.kind}[{self.label}]" if self.label else self.kind
+        return constraint_name(self.kind, self.label)
 
     def mapped(self, change: Callable[[Stream], Stream]) -> "Constraint":
         """Return the constraint over the streams that a reduction makes of its own."""
-        return replace(self, amount=change(self.amount), per=self.per and change(self.per))
+        per = None if self.per is None else change(self.per)
+        return replace(self, amount=change(self.amount), per=per)
 
-    def row(self, steps: float | None) -> "LinearLimit":
-        """Return it as a row, given the total steps if every policy takes the same."""
+    def row(self, steps: float | None) -> LinearLimit:
+        """Return it as a row, given the total `steps` if every policy takes the same.
+
+        A ratio is ``total(amount - limit * per) <= 0``. Where the total of `per` is known, it moves
+        to the right-hand side, and the row has only the entries of `amount`.
+        """
         if self.per is None:
             return LinearLimit(self.amount * self.side, self.side * self.limit)
-        if steps is not None and self.per.by_query is not None and self.per.by_query.size == 1:
+        is_per_step = self.per.by_query is not None and self.per.by_query.size == 1
+        if is_per_step and steps is not None:
             return LinearLimit(self.amount * self.side, self.side * self.limit * steps)
-        return LinearLimit((self.amount + self.per * -self.limit) * self.side, 0.0)
-
-
-@dataclass(frozen=True, eq=False)
-class LinearLimit:
-    """``total(stream) <= limit``: all that a solver knows of a constraint."""
-
-    stream: Stream
-    limit: float
+        excess = self.amount + self.per * -self.limit
+        return LinearLimit(excess * self.side, 0.0)
 
 
 def priced(reward: Stream, rows: Sequence[LinearLimit], prices: Any) -> tuple[Stream, float]:
-    """Return the Lagrangian and its constant, under which no feasible policy earns less."""
+    """Return the Lagrangian ``reward - sum(price * stream)`` and its constant.
+
+    The constant is ``sum(price * limit)``. With it, no feasible policy earns less of the Lagrangian
+    than of the reward. Negative prices count as zero.
+    """
+    lagrangian = reward
     constant = 0.0
     for row, price in zip(rows, np.maximum(prices, 0).tolist(), strict=True):
-        reward, constant = reward + row.stream * -price, constant + price * row.limit
-    return reward, constant
+        lagrangian = lagrangian + row.stream * -price
+        constant += price * row.limit
+    return lagrangian, constant

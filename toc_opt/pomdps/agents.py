@@ -13,53 +13,61 @@ from toc_opt.errors import UnsuitableError, unknown
 from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.pomdps.steps import Steps, observation_labels, pair_labels
 from toc_opt.problems.constraints import caps_of
+from toc_opt.problems.option_changes import free_to_ask, unplannable
 from toc_opt.problems.problem import Problem
-from toc_opt.reductions.counters import Counter, held_to
 from toc_opt.reductions.hidden_kept import with_hidden_kept
 from toc_opt.reductions.reaching import reachable_only
-from toc_opt.reductions.summing import summed_out
+from toc_opt.reductions.reduced import Reduced, counting
+from toc_opt.support.arrays import BoolArray, Sparse
 
 Asking: TypeAlias = Literal["never", "always", "choose"]
 AGENTS: tuple[Asking, ...] = ("never", "always", "choose")
-_MOST_OUTCOMES_AT_ONCE = 2_000_000
+
 _MOST_PAIRS = 100_000
+"""The manual's limit on planning with memory."""
+
+_MOST_OUTCOMES_AT_ONCE = 2_000_000
+"""Hearing the advice with the state multiplies the outcomes. Past this, it is a step of its own."""
 
 
 def agent_core(problem: Problem, agent: str) -> Core:
-    """Return the core in which the agent lives, or refuse rules that it could not be held to."""
+    """Return the core in which the agent lives, or refuse options that it could not be held to."""
     if agent not in AGENTS:
         raise unknown("agent", agent, AGENTS)
-    rules = problem.rules
-    named = {"max_asks", "limits", "groups", "average", "max_memory"}
-    if kept := sorted(named & {*rules.in_force()}):
-        raise UnsuitableError(
-            f"a controller cannot be held to {', '.join(kept)}; use solve with memory (--memory)"
-            + ", or give a discount" * rules.average
-        )
-    caps = caps_of(rules, problem.queries) if agent == "choose" else []
+    if refused := unplannable(problem.rules):
+        other_remedy = ", or give a discount" if problem.core.criterion.average else ""
+        raise _cannot_be_held_to(", ".join(refused), other_remedy)
     if agent != "choose":
-        problem = replace(problem, rules=replace(rules, must_ask=None, never_ask=None))
-    core = replace(problem.core, constraints=(), deterministic=False)
-    for cap in (cap for cap in caps if cap.most == 0):
-        core = held_to(core, ~cap.counted)
-    core = summed_out(core)
-    if counter := Counter.of(core, rules.horizon, caps):
-        core = summed_out(counter.apply(core))
-    if core.constraints:
-        raise UnsuitableError(
-            "a controller cannot be held to must_ask with a cap; use solve with memory (--memory)"
-        )
+        problem = replace(problem, rules=free_to_ask(problem.rules, ever_asks=agent == "always"))
+
+    unconstrained = replace(problem.core, constraints=(), deterministic=False)
+    caps = caps_of(problem.rules, problem.queries)
+    core = Reduced.of(unconstrained, counting(problem.rules.horizon, caps, sum_out=True)).core
+    if core.constraints:  # a cap adds one where it leaves a state with no query
+        raise _cannot_be_held_to(f"{core.constraints[0].name} with a cap")
     if core.pairs > _MOST_PAIRS:
         raise UnsuitableError(
             f"{core.pairs:,} pairs are over the limit of {_MOST_PAIRS:,} for planning with memory"
         )
     if agent != "choose":
-        asks = np.arange(len(core.queries)) != NOBODY
-        open_query = np.tile(asks == (agent == "always"), (len(core.states), 1))
-        if agent == "always" and len(problem.humans) > 1:
-            open_query &= core.open_query | ~core.open_query[:, asks].any(axis=1, keepdims=True)
-        core = replace(core, open_query=open_query)
+        core = replace(core, open_query=_fixed_queries(core, ever_asks=agent == "always"))
     return reachable_only(core) if core.criterion.open_ended else core
+
+
+def _cannot_be_held_to(options: str, other_remedy: str = "") -> UnsuitableError:
+    return UnsuitableError(
+        f"a controller cannot be held to {options}; use solve with memory (--memory){other_remedy}"
+    )
+
+
+def _fixed_queries(core: Core, *, ever_asks: bool) -> BoolArray:
+    """Return the (state, query) choices of the agent that always asks, or that never does."""
+    asks = np.arange(len(core.queries)) != NOBODY
+    open_query = np.tile(asks if ever_asks else ~asks, (len(core.states), 1))
+    if ever_asks and len(core.queries.humans) > 1:
+        nobody_to_ask = ~core.open_query[:, asks].any(axis=1, keepdims=True)
+        open_query &= core.open_query | nobody_to_ask
+    return open_query
 
 
 def to_pomdp(problem: Problem, agent: str = "choose") -> Pomdp:
@@ -79,28 +87,46 @@ def to_pomdp(problem: Problem, agent: str = "choose") -> Pomdp:
 
 def pomdp_for(problem: Problem, agent: str, core: Core) -> Pomdp:
     """Return `to_pomdp`, given the agent's core."""
-    check_size(
-        "transitions between pairs", np.diff(core.arrival.indptr)[core.transition.indices].sum()
-    )
-    core, count = with_hidden_kept(core), len(core.actions)
-    cells = np.flatnonzero(core.possible & (np.arange(core.shape[1]) != NOBODY))
-    hears = core.signal_matrix[:, cells]
-    few = np.diff(hears.indptr)[core.transition.indices].sum() <= _MOST_OUTCOMES_AT_ONCE
-    at_once = agent == "always" and few and not problem.rules.obey and len(problem.humans) == 1
-    if agent != "never" and not at_once:
-        return Steps.of(core, core.reward, problem.name).pomdp
-    observe = hears if at_once else sparse.csr_array(core.by_state.T)
-    pair, query = np.arange(core.pairs)[:, None], np.array(int(at_once))
+    check_size("transitions between pairs", _outcomes(core, core.arrival))
+    core = with_hidden_kept(core)
+    advice_cells = np.flatnonzero(core.possible & (np.arange(core.shape[1]) != NOBODY))
+    if agent == "never":
+        state_labels, _ = observation_labels(core, advice_cells)
+        sees_state = sparse.csr_array(core.by_state.T)
+        return _one_step_pomdp(problem, core, sees_state, state_labels, query=NOBODY)
+
+    has_only_actions = agent == "always" and len(problem.humans) == 1 and not problem.rules.obey
+    if has_only_actions:
+        hears_advice = core.signal_matrix[:, advice_cells]
+        if _outcomes(core, hears_advice) <= _MOST_OUTCOMES_AT_ONCE:
+            _, advice_labels = observation_labels(core, advice_cells)
+            return _one_step_pomdp(problem, core, hears_advice, advice_labels, query=NOBODY + 1)
+    return Steps.of(core, core.reward, problem.name).pomdp
+
+
+def _outcomes(core: Core, on_landing: Sparse) -> int:
+    """Return the entries of ``core.transition @ on_landing``, before any are merged."""
+    return int(np.diff(on_landing.indptr)[core.transition.indices].sum())
+
+
+def _one_step_pomdp(
+    problem: Problem, core: Core, observe: Sparse, observations: tuple[str, ...], *, query: int
+) -> Pomdp:
+    """Return the POMDP of an agent that makes the same query at each step, and so only acts."""
+    actions = len(core.actions)
+    pair = np.arange(core.pairs)[:, None]
+    asked = np.array(query)
+    first_signal = asked  # no reward of a problem depends on the advice that is heard
     return Pomdp(
         name=problem.name,
         discount=problem.discount,
         states=pair_labels(core),
         actions=core.actions,
-        observations=observation_labels(core, cells)[at_once],
+        observations=observations,
         start=core.initial,
-        transition=tuple(sparse.csr_array(core.transition[a::count]) for a in range(count)),
-        observe=(observe,) * count,
-        reward=core.reward.at(pair, core.pair_state[pair], query, query, np.arange(count)),
+        transition=tuple(sparse.csr_array(core.transition[a::actions]) for a in range(actions)),
+        observe=(observe,) * actions,
+        reward=core.reward.at(pair, core.pair_state[pair], asked, first_signal, np.arange(actions)),
         minimise=problem.minimise,
         first=observe,
         forbidden=~core.open_action[core.pair_state, NOBODY],

@@ -1,4 +1,7 @@
-"""The rules a policy must keep, beyond the dynamics."""
+"""The modelling options of a problem, by position: what a policy must keep, and how it is judged.
+
+`constraints.py` says what each option requires of a policy, and how to add one.
+"""
 
 import math
 from dataclasses import dataclass, fields
@@ -7,6 +10,13 @@ from typing import Any
 from toc_opt.errors import InputError
 from toc_opt.support.arrays import BoolArray, FloatArray, freeze
 from toc_opt.support.validation import check_count, checked_number
+
+
+def is_set(value: Any) -> bool:
+    """Return whether an option has been given this value. Zero is a value, as in ``cap = 0``."""
+    if isinstance(value, tuple):
+        return len(value) > 0
+    return value is not None and value is not False
 
 
 def _check_switch(name: str, value: Any) -> None:
@@ -34,10 +44,12 @@ class HumanOptions:
     cap_every: int | None = None
 
     def __post_init__(self) -> None:
-        for name, most in (("budget", 1), ("ask_cost", math.inf)):
-            if getattr(self, name) is not None:
-                checked_number(f"humans.{self.name}.{name}", getattr(self, name), 0, most)
-        _check_cap(f"humans.{self.name}.", self.cap, self.cap_every)
+        where = f"humans.{self.name}."
+        if self.budget is not None:
+            checked_number(f"{where}budget", self.budget, 0, 1)
+        if self.ask_cost is not None:
+            checked_number(f"{where}ask_cost", self.ask_cost, 0, math.inf)
+        _check_cap(where, self.cap, self.cap_every)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +66,19 @@ class CostLimit:
     per_step: bool = False
 
     def __post_init__(self) -> None:
-        given = [side for side in ("at_most", "at_least") if getattr(self, side) is not None]
-        if not given:
+        if self.at_most is None and self.at_least is None:
             raise InputError(f"the limit {self.name!r} needs at_most or at_least")
-        for side in given:
-            level = checked_number(f"the limit {self.name!r}", getattr(self, side))
-            object.__setattr__(self, side, level)
+        for side in ("at_most", "at_least"):
+            level = getattr(self, side)
+            if level is not None:
+                object.__setattr__(self, side, checked_number(f"the limit {self.name!r}", level))
         _check_switch(f"per_step of the limit {self.name!r}", self.per_step)
         freeze(self.cost)
+
+    @property
+    def by_signal(self) -> bool:
+        """Whether the cost depends on who was asked, or on what they said."""
+        return self.cost.ndim == 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,16 +155,17 @@ class Options:
             raise InputError(
                 "max_asks limits a total, and under average the steps never end; use budget or cap"
             )
-        freeze(self.ask_cost, self.forbidden, self.must_ask, self.never_ask)
+        freeze(*(getattr(self, option.name) for option in fields(self)))
 
     def in_force(self) -> list[str]:
         """Return the names of the options that are set, other than the budget."""
-        values = {option.name: getattr(self, option.name) for option in fields(self)[1:]}
-        for human in values.pop("humans"):
-            own = {option.name: getattr(human, option.name) for option in fields(human)[1:]}
-            values |= {f"humans.{human.name}.{key}": x for key, x in own.items()}
-        return [
-            name
-            for name, x in values.items()
-            if x is not None and x is not False and (not isinstance(x, tuple) or x)
-        ]
+        names = [name for name in set_fields(self) if name not in ("budget", "humans")]
+        for human in self.humans:
+            names += [f"humans.{human.name}.{name}" for name in set_fields(human)]
+        return names
+
+
+def set_fields(holder: Options | HumanOptions) -> dict[str, Any]:
+    """Return the value of each option that is set, in the order of the fields."""
+    values = {option.name: getattr(holder, option.name) for option in fields(holder)}
+    return {name: value for name, value in values.items() if name != "name" and is_set(value)}

@@ -1,5 +1,6 @@
 """The problem: the user's numbers as given, and the rules, validated and frozen."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -16,7 +17,8 @@ from toc_opt.core.streams import Stream
 from toc_opt.errors import InputError, listing
 from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of, constraints_of
 from toc_opt.problems.options import Options
-from toc_opt.reductions.reduced import Reduced
+from toc_opt.reductions.counters import counter_shape
+from toc_opt.reductions.reduced import Reduced, for_solving
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, freeze
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import card
@@ -53,14 +55,17 @@ class FactoredSource:
         return all(getattr(problem, n) is x for n, x in zip(_DYNAMICS, self.built, strict=True))
 
 
-@dataclass(frozen=True, eq=False)
-class _ReducedWithFactors(Reduced):
-    """Gives the policies that it lifts the problem's factors, of which a core knows nothing."""
+@dataclass(frozen=True)
+class _WithoutFactors:
+    """The reduction to a core, which knows nothing of factors. Its way back restores them."""
 
-    factors: Factors = NO_FACTORS
+    factors: Factors
+
+    def __call__(self, core: Core) -> tuple[Core, "_WithoutFactors"]:
+        return core, self
 
     def lift(self, policy: Policy) -> Policy:
-        return super().lift(policy).but(factors=self.factors)
+        return policy.but(factors=self.factors)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -292,11 +297,10 @@ class Problem:
     @cached_property
     def reduced(self) -> Reduced:
         """What solvers work on, and the way back from their policies."""
-        plain = Reduced.of(self.core, self.rules.horizon, caps_of(self.rules, self.queries))
-        if not self.factors:
-            return plain
-        parts = {part.name: getattr(plain, part.name) for part in fields(plain)}
-        return _ReducedWithFactors(**parts, factors=self.factors)
+        reductions = for_solving(self.rules.horizon, caps_of(self.rules, self.queries))
+        if self.factors:
+            reductions.insert(0, _WithoutFactors(self.factors))
+        return Reduced.of(self.core, reductions)
 
     def budget_in_force(self, budget: float | None) -> float:
         """Return the budget that is given, else the problem's own, else no limit."""
@@ -329,6 +333,12 @@ class Problem:
 def budgeted(core: Core, budget: float) -> Core:
     """Return the core with the budget (Eq. 9) as its first constraint, unless that is 1."""
     return core.constrained([*budget_constraints(core.queries, budget), *core.constraints])
+
+
+def counter_size(problem: Problem) -> int:
+    """Return the most copies of each state that the horizon and the caps need, without any work."""
+    caps = caps_of(problem.rules, problem.queries)
+    return math.prod(counter_shape(problem.rules.horizon, caps))
 
 
 def problem_class(problem: Problem) -> ProblemClass:

@@ -1,4 +1,10 @@
-"""The horizon and hard caps: a counter goes into the state, and comes back as memory."""
+"""The horizon and hard caps: a counter goes into the state, and comes back as memory.
+
+A *value* of the counter is the step, and for each cap the asks that it has counted so far. The
+counted core has a copy of each state for each value, in which the queries that would break a cap
+are closed. The next value depends on the query, while moves depend only on the action, so there is
+a *layer* of actions for each kind of query, and a signal opens only its own layer.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,11 +19,14 @@ from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
-from toc_opt.core.streams import Constraint, Stream
+from toc_opt.core.streams import Constraint, Stream, constraint_name
 from toc_opt.reductions.memory import with_memory
 from toc_opt.support.arrays import BoolArray, IntArray, csr, entry_rows, scale_rows
 from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
+
+_CELLS_PER_STATE = 20
+"""What a counted state is charged against the limit on cells, which allows 5 million of them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +40,31 @@ class Cap:
 
     @property
     def name(self) -> str:
-        return f"cap[{self.human}]" if self.human else "cap"
+        return constraint_name("cap", self.human)
 
     @property
     def counting(self) -> str:
-        whom = f" of {self.human}" * bool(self.human)
-        return f"asks{whom} so far" + f" in this block of {self.every}" * bool(self.every)
+        """What it counts, in words."""
+        whom = f" of {self.human}" if self.human else ""
+        block = f" in this block of {self.every}" if self.every else ""
+        return f"asks{whom} so far{block}"
+
+
+def _counted_caps(horizon: int | None, caps: Sequence[Cap]) -> list[Cap]:
+    """Return the caps that need a count: not those of zero, nor those that no episode can break."""
+    return [cap for cap in caps if 0 < cap.most < min(cap.every or math.inf, horizon or math.inf)]
+
+
+def needs_counter(horizon: int | None, caps: Sequence[Cap]) -> bool:
+    """Return whether anything has to be counted."""
+    return horizon is not None or bool(_counted_caps(horizon, caps))
+
+
+def counter_shape(horizon: int | None, caps: Sequence[Cap]) -> tuple[int, ...]:
+    """Return the number of steps that a counter tells apart, and then of each cap's counts."""
+    caps = _counted_caps(horizon, caps)
+    period = horizon or math.lcm(*(cap.every or 1 for cap in caps))
+    return (period, *(cap.most + 1 for cap in caps))
 
 
 @dataclass(frozen=True)
@@ -59,26 +87,14 @@ class _StateLabels(Sequence[str]):
         return (f"{state}@{value}" for value in self.values for state in self.states)
 
 
-def timed(core: Core, before: Core, horizon: int) -> Core:
-    """Return a core that ends after `horizon` steps, with the criterion that this gives it."""
-    discount, steps = before.criterion.discount, None
-    if not before.ending.nnz:
-        lasting = (
-            horizon
-            if discount == 1
-            else -math.expm1(horizon * math.log(max(discount, 1e-300))) / (1 - discount)
-        )
-        steps = float(before.initial.sum()) * lasting
-    criterion = replace(before.criterion, longest=horizon, steps=steps)
-    return replace(core, criterion=criterion, terminal=(*before.terminal, f"@{horizon}"))
-
-
 @dataclass(frozen=True, eq=False)
 class Counter:
     """The values of the step and of the counts of asks that can occur. The first is the start.
 
     Attributes
     ----------
+    names : tuple of str
+        The label of each value.
     after : ndarray of shape (values, layers)
         The next value, or `OVER`, after a query of each layer.
     layer : ndarray of shape (queries,)
@@ -87,6 +103,8 @@ class Counter:
         Which queries keep every cap.
     counts : dict
         Each thing that is counted, in words, and its count at each value.
+    states, actions
+        The labels of the core that is counted, which a lifted policy has again.
     """
 
     names: tuple[str, ...]
@@ -95,123 +113,204 @@ class Counter:
     within: BoolArray
     horizon: int | None
     counts: dict[str, IntArray]
+    states: Labels
+    actions: tuple[str, ...]
 
     @classmethod
-    def of(cls, core: Core, horizon: int | None, caps: Sequence[Cap]) -> "Counter | None":
-        """Return the counter, or None if nothing needs counting. One too large is refused."""
-        caps = [
-            cap for cap in caps if 0 < cap.most < min(cap.every or math.inf, horizon or math.inf)
-        ]
-        if not caps and horizon is None:
-            return None
-        clock = horizon or math.lcm(*(cap.every or 1 for cap in caps))
-        shape = (clock, *(cap.most + 1 for cap in caps))
-        what = " and ".join(["the horizon"] * (horizon is not None) + ["the caps"] * bool(caps))
-        check_size(
-            f"states times {what}, at 20 cells each,", 20 * math.prod(shape) * len(core.states)
-        )
-        counted = np.array([cap.counted for cap in caps], dtype=int).reshape(-1, len(core.queries))
-        kinds, layer = np.unique(
-            np.vstack([counted.any(axis=0), counted]).T, axis=0, return_inverse=True
-        )
-        cells = max(core.says.size, math.prod(core.shape))
-        check_size(f"choices times {what}", math.prod(shape) * len(kinds) * cells)
-        step, *counts = np.indices(shape).reshape(len(shape), -1, 1)
-        within = np.ones((len(step), len(core.queries)), dtype=bool)
-        digits = [np.tile((step + 1) % clock, len(kinds))]
-        for cap, count, adds in zip(caps, counts, kinds.T[1:], strict=True):
-            within &= (count < cap.most) | ~cap.counted
-            kept = True if cap.every is None else (step + 1) % cap.every > 0
-            digits.append(np.minimum(count + adds, cap.most) * kept)
-        after = np.ravel_multi_index(tuple(digits), shape)
-        over = np.broadcast_to(step + 1 == horizon, after.shape)
-        every = np.arange(len(step))
-        met = reachable(csr(~over, every[:, None], after, (len(step),) * 2), every == 0)
-        columns = [("step", step)] * (clock > 1 or horizon is not None)
-        columns += [
-            (f"asks[{cap.human}]" if cap.human else "asks", count)
-            for cap, count in zip(caps, counts, strict=True)
-        ]
-        texts = [
-            [f"{name}={n}" if caps else str(n) for n in x[met, 0].tolist()] for name, x in columns
-        ]
-        words = ["steps so far" if horizon else f"steps so far in this block of {clock}"]
-        words = words[: len(columns) - len(caps)] + [cap.counting for cap in caps]
-        return cls(
-            tuple(map(",".join, zip(*texts, strict=True))),
-            np.where(over, OVER, (np.cumsum(met) - 1)[after])[met],
-            layer.ravel(),
-            within[met],
-            horizon,
-            {word: count[met, 0] for word, (_, count) in zip(words, columns, strict=True)},
-        )
+    def of(cls, core: Core, horizon: int | None, caps: Sequence[Cap]) -> "Counter":
+        """Return the counter for a core. One that would make it too large is refused."""
+        caps = _counted_caps(horizon, caps)
+        shape = counter_shape(horizon, caps)
+        layer, increments = _layers(caps, len(core.queries))
+        _check_counted_size(core, horizon, shape, layers=len(increments))
+
+        digits = np.indices(shape).reshape(len(shape), -1)
+        step = digits[0]
+        after = _next_values(digits, shape, caps, increments)
+        over = np.broadcast_to(step[:, None] + 1 == horizon, after.shape)
+        value = np.arange(len(step))
+        links = csr(~over, value[:, None], after, (len(value), len(value)))
+        occurs = reachable(links, value == 0)
+        renumbered = np.cumsum(occurs) - 1
+        after = np.where(over, OVER, renumbered[after])[occurs]
+        digits = digits[:, occurs]
+
+        within = np.ones((len(after), len(core.queries)), dtype=bool)
+        for cap, count in zip(caps, digits[1:], strict=True):
+            within &= (count[:, None] < cap.most) | ~cap.counted
+        names, counts = _described(digits, horizon, caps, period=shape[0])
+        return cls(names, after, layer, within, horizon, counts, core.states, core.actions)
 
     def apply(self, core: Core) -> Core:
         """Return the core with a copy of each state for each value, labelled ``state@value``."""
-        value, state = np.divmod(np.arange(len(self.names) * len(core.states)), len(core.states))
-        start = np.eye(1, len(self.names))[0]
-        product = with_memory(core, value, state, self.after[value], start).core
-        layer, names = self.layer[core.queries.of_signal], core.states.tolist()
-        own = np.repeat(np.arange(self.after.shape[1]), core.shape[2]) == layer[:, None]
-        product = replace(
-            product,
-            states=Labels(np.arange(len(state)), _StateLabels(names, self.names)),
-            open_action=product.open_action & own,
-            signal_layer=layer if layer.any() else None,
+        values = len(self.names)
+        value, state = np.divmod(np.arange(values * len(core.states)), len(core.states))
+        start = np.eye(1, values)[0]
+        counted = with_memory(core, value, state, self.after[value], start).core
+
+        signal_layer = self.layer[core.queries.of_signal]
+        action_layer = np.repeat(np.arange(self.after.shape[1]), core.shape[2])
+        in_own_layer = action_layer == signal_layer[:, None]
+        counted = replace(
+            counted,
+            states=Labels(np.arange(len(state)), _StateLabels(core.states.tolist(), self.names)),
+            open_action=counted.open_action & in_own_layer,
+            signal_layer=signal_layer if signal_layer.any() else None,
         )
         checkpoint()
-        product = held_to(product, self.within[value])
-        return product if self.horizon is None else timed(product, core, self.horizon)
+        counted = _held_to(counted, self.within[value])
+        return counted if self.horizon is None else timed(counted, core, self.horizon)
 
-    def lift(self, policy: Policy, core: Core) -> Policy:
-        """Return a policy of the counted core as one of `core`, which remembers the value."""
-        values, actions, rows = len(self.names), len(core.actions), policy.choices
-        value, state = np.divmod(policy.node_state, len(core.states))
-        own, layer = np.divmod(rows.indices // actions, self.after.shape[1])
-        after = self.after[value[entry_rows(rows) // core.shape[1]], layer]
-        memories = [f"{m},{v}" if m else v for m in policy.memories for v in self.names]
-        then = np.where(after == OVER, len(memories), own * np.int64(values) + after)
-        memories += (
-            []
-            if self.horizon is None
-            else [str(self.horizon) if len(memories) == self.horizon else "end"]
-        )
+    def lift(self, policy: Policy) -> Policy:
+        """Return a policy of the counted core as one that remembers the value beside its own."""
+        values = len(self.names)
+        actions = len(self.actions)
+        choices = policy.choices
+        signals = len(policy.queries.of_signal)
+        node_value, node_state = np.divmod(policy.node_state, len(self.states))
+
+        memories = [
+            f"{own},{value}" if own else value for own in policy.memories for value in self.names
+        ]
+        final_memory = len(memories)
+        if self.horizon is not None:
+            only_steps = len(memories) == self.horizon
+            memories.append(str(self.horizon) if only_steps else "end")
         start = np.zeros(len(memories))
         start[: len(policy.start) * values : values] = policy.start
-        columns = then * actions + rows.indices % actions
+
+        next_own, layer = np.divmod(choices.indices // actions, self.after.shape[1])
+        next_value = self.after[node_value[entry_rows(choices) // signals], layer]
+        next_memory = np.where(
+            next_value == OVER, final_memory, next_own * np.int64(values) + next_value
+        )
+        columns = next_memory * actions + choices.indices % actions
+        shape = (choices.shape[0], len(memories) * actions)
         return policy.but(
-            states=tuple(core.states.names),
-            actions=core.actions,
+            states=tuple(self.states.names),
+            actions=self.actions,
             memories=tuple(memories),
             start=start,
-            node_memory=policy.node_memory * np.int64(values) + value,
-            node_state=state,
-            choices=csr(
-                rows.data, entry_rows(rows), columns, (rows.shape[0], len(memories) * actions)
-            ),
+            node_memory=policy.node_memory * np.int64(values) + node_value,
+            node_state=node_state,
+            choices=csr(choices.data, entry_rows(choices), columns, shape),
             horizon=self.horizon,
         )
 
 
-def held_to(core: Core, within: BoolArray) -> Core:
+def _layers(caps: Sequence[Cap], queries: int) -> tuple[IntArray, IntArray]:
+    """Return the layer of each query, and what each layer adds to each count (layers, caps)."""
+    counted = np.array([cap.counted for cap in caps], dtype=int).reshape(-1, queries)
+    counted_by_any = counted.any(axis=0)
+    by_query = np.vstack([counted_by_any, counted]).T
+    by_layer, layer = np.unique(by_query, axis=0, return_inverse=True)
+    return layer.ravel(), by_layer[:, 1:]
+
+
+def _check_counted_size(
+    core: Core, horizon: int | None, shape: tuple[int, ...], *, layers: int
+) -> None:
+    has_caps = len(shape) > 1
+    if horizon is None:
+        what = "the caps"
+    elif has_caps:
+        what = "the horizon and the caps"
+    else:
+        what = "the horizon"
+    values = math.prod(shape)
+    check_size(
+        f"states times {what}, at {_CELLS_PER_STATE} cells each,",
+        _CELLS_PER_STATE * values * len(core.states),
+    )
+    cells = max(core.says.size, math.prod(core.shape))
+    check_size(f"choices times {what}", values * layers * cells)
+
+
+def _next_values(
+    digits: IntArray, shape: tuple[int, ...], caps: Sequence[Cap], increments: IntArray
+) -> IntArray:
+    """Return the next value by (value, layer). `digits` has the step and each count, by value."""
+    next_step = digits[0][:, None] + 1
+    next_digits = [np.tile(next_step % shape[0], len(increments))]
+    for cap, count, increment in zip(caps, digits[1:], increments.T, strict=True):
+        next_count = np.minimum(count[:, None] + increment, cap.most)
+        if cap.every is not None:
+            next_count = np.where(next_step % cap.every == 0, 0, next_count)
+        next_digits.append(next_count)
+    return np.asarray(np.ravel_multi_index(tuple(next_digits), shape))
+
+
+def _described(
+    digits: IntArray, horizon: int | None, caps: Sequence[Cap], *, period: int
+) -> tuple[tuple[str, ...], dict[str, IntArray]]:
+    """Return `Counter.names`, such as ``step=3,asks=1`` or just ``3``, and `Counter.counts`."""
+    step = digits[0]
+    columns = {}
+    counts = {}
+    if horizon is not None or period > 1:
+        columns["step=" if caps else ""] = step
+        counts["steps so far" if horizon else f"steps so far in this block of {period}"] = step
+    for cap, count in zip(caps, digits[1:], strict=True):
+        columns[f"asks[{cap.human}]=" if cap.human else "asks="] = count
+        counts[cap.counting] = count
+    texts = [[f"{prefix}{n}" for n in column.tolist()] for prefix, column in columns.items()]
+    return tuple(map(",".join, zip(*texts, strict=True))), counts
+
+
+def with_counter(core: Core, horizon: int | None, caps: Sequence[Cap]) -> tuple[Core, Counter]:
+    """Return the counted core, and the counter that lifts its policies."""
+    counter = Counter.of(core, horizon, caps)
+    return counter.apply(core), counter
+
+
+def with_zero_caps_closed(core: Core, caps: Sequence[Cap]) -> Core:
+    """Return the core without the queries that a cap of zero counts."""
+    for cap in caps:
+        if cap.most == 0:
+            core = _held_to(core, ~cap.counted)
+    return core
+
+
+def timed(core: Core, before: Core, horizon: int) -> Core:
+    """Return a core that ends after `horizon` steps, with the criterion that this gives it."""
+    steps = None
+    if not before.ending.nnz:
+        steps = float(before.initial.sum()) * _discounted_steps(before.criterion.discount, horizon)
+    criterion = replace(before.criterion, longest=horizon, steps=steps)
+    return replace(core, criterion=criterion, terminal=(*before.terminal, f"@{horizon}"))
+
+
+def _discounted_steps(discount: float, horizon: int) -> float:
+    """Return ``(1 - discount**horizon) / (1 - discount)``, with its digits near a discount of 1."""
+    if discount == 1:
+        return horizon
+    if discount == 0:
+        return 1.0
+    return -math.expm1(horizon * math.log(discount)) / (1 - discount)
+
+
+def _held_to(core: Core, within: BoolArray) -> Core:
     """Return the core without the (state, query) choices that would break a cap.
 
     Where that leaves a state that must ask with nobody to ask, a constraint keeps policies out.
     """
     open_query = core.open_query & within
-    if not (stuck := ~open_query.any(axis=1)).any():
+    stuck = np.asarray(~open_query.any(axis=1))
+    if not stuck.any():
         return replace(core, open_query=open_query)
     open_query[stuck, NOBODY] = True
-    unmet = Constraint(
-        "must_ask", "", Stream(by_query=np.reshape(stuck, (-1, 1)).astype(float)), 0.0
-    )
-    if core.criterion.average:  # a passing visit would not count, so such a state is never left
-        rows = np.repeat(np.asarray(stuck)[core.pair_state], core.shape[2])
-        staying = csr(
-            1.0,
-            np.flatnonzero(rows),
-            np.repeat(core.landing, core.shape[2])[rows],
-            core.transition.shape,
-        )
-        core = replace(core, moves=scale_rows(core.transition, (~rows).astype(float)) + staying)
-    return replace(core, open_query=open_query, constraints=(*core.constraints, unmet))
+    steps_stuck = Stream(by_query=stuck[:, None].astype(float))
+    never_stuck = Constraint("must_ask", "", steps_stuck, 0.0)
+    if core.criterion.average:  # a passing visit would not count
+        core = _never_left(core, stuck)
+    return replace(core, open_query=open_query, constraints=(*core.constraints, never_stuck))
+
+
+def _never_left(core: Core, states: BoolArray) -> Core:
+    """Return the core in which every move from these states stays where it is."""
+    actions = core.shape[2]
+    stays = np.repeat(states[core.pair_state], actions)
+    own_landing = np.repeat(core.landing, actions)[stays]
+    loops = csr(1.0, np.flatnonzero(stays), own_landing, core.transition.shape)
+    others = scale_rows(core.transition, (~stays).astype(float))
+    return replace(core, moves=others + loops)
