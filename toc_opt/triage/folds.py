@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.policies.quotas import admitted
 from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.triage.batch import prices_of
 from toc_opt.triage.cases import Cases
 from toc_opt.triage.fitting import fit_models, folds
 from toc_opt.triage.rule import Rule
-from toc_opt.triage.terms import Terms, admitted
+from toc_opt.triage.terms import Terms
 
 FOLDS = 5
 _MOST_CELLS = 5_000_000

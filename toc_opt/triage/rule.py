@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from toc_opt.errors import listing
+from toc_opt.policies.quotas import admitted, net_gains
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.support.files import PathLike
 from toc_opt.tables.table import Labels, Table
 from toc_opt.triage.cases import Cases, Job, read_new
 from toc_opt.triage.models import Models
 from toc_opt.triage.stream import Stream
-from toc_opt.triage.terms import Terms, admitted, net_gains
+from toc_opt.triage.terms import Terms
 from toc_opt.triage.unreviewed import Region, traits_of
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from toc_opt.errors import InputError, unknown
+from toc_opt.policies.quotas import net_gains
 from toc_opt.tables.table import Labels, label
 from toc_opt.triage.cases import Cases
 from toc_opt.triage.columns import matched
-from toc_opt.triage.terms import net_gains
 
 if TYPE_CHECKING:
     from toc_opt.triage.rule import Rule
