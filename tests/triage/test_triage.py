@@ -68,7 +68,7 @@ def test_advice_is_predicted_by_the_terms_that_were_fitted():
             fitted.job, belief, models.encoding.features(cases), np.full(300, truth)
         )
         expected = chances(terms, models.advice[0])
-        says = models.says(0, cases, belief)[:, truth].T
+        says = models.word_chances(0, cases, belief)[:, truth].T
         assert says == pytest.approx(expected)
 
 

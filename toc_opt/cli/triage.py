@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 from toc_opt.cli import shared
 from toc_opt.display.terminal import progress, say, show
 from toc_opt.errors import InputError
 from toc_opt.problems.problem_file import save
-from toc_opt.support.files import TABLES, check_writable, write_text
+from toc_opt.support.files import TABLES, check_writable
 from toc_opt.support.wording import percent
 from toc_opt.tables.cells import number
 from toc_opt.tables.write import write_table
@@ -39,14 +38,9 @@ def _amounts(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dic
 def _write_example(context: click.Context, _: click.Parameter, folder: Path | None) -> None:
     if folder is None:
         return
-    from toc_opt.triage.api import EXAMPLES, example_text
+    from toc_opt.triage.api import write_example
 
-    files = [folder / name for name in (*(f"{name}.csv" for name in EXAMPLES), "SOURCE.md")]
-    for file in filter(Path.exists, files):
-        raise InputError(f"{file} exists already; remove it or choose another folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    for file in files:
-        write_text(file, example_text(file.name))
+    files = write_example(folder)
     say(f"Wrote {', '.join(map(str, files))}.")
     context.exit()
 
@@ -178,7 +172,7 @@ def triage(
     show(triage_text.cost_rows(held))
     if (usage := triage_text.usage_rows(held, rule.prices)).rows[1:]:
         show(usage)
-    if doubts := triage_text.doubts(held):
+    if doubts := triage_text.caveats(held):
         print()
         say(*doubts)
     if written := [str(path) for path in (out, report, problem) if path is not None]:
@@ -204,26 +198,26 @@ def decide(
 
     An asked case has no action until its advice is in. Add the advice to CASES, and run this again.
     """
-    from toc_opt.triage.rule_file import load
+    from toc_opt.triage.rule import load
 
     check_writable(out, TABLES)
     loaded = load(rule)
-    table = loaded.decisions(cases, columns=columns)
-    write_table(table, out)
+    decisions = loaded.decisions(cases, columns=columns)
+    write_table(decisions.table, out)
     if problem is not None:
         save(loaded.problem(cases, columns=columns), problem)
-    counts = {name: int(np.count_nonzero(~x.blank())) for name, x in table.labels.items()}
-    total, asks, unfamiliar = len(table), counts["ask"], counts.get("unfamiliar", 0)
-    waiting = total - counts["action"]
     if as_json:
-        shared.print_json(
-            {"cases": total, "asks": asks, "waiting": waiting, "unfamiliar": unfamiliar}
-        )
+        shared.print_json(decisions.counts())
         return
-    say(
-        f"Wrote {out}: asks about {asks:,} of {total:,} cases ({percent(asks / max(total, 1))}).",
-        f"Waiting for advice: {waiting:,}. Add it to {cases}, and decide again." * (waiting > 0),
-        f"Asked about, but unlike any case that was reviewed: {unfamiliar:,}." * (unfamiliar > 0),
-        "The budget allows no ask in so small a batch; in Python, rule.stream() takes single cases."
-        * (0 < loaded.terms.budget * total < 1),
-    )
+    total = len(decisions.table)
+    share = percent(decisions.asks / max(total, 1))
+    say(f"Wrote {out}: asks about {decisions.asks:,} of {total:,} cases ({share}).")
+    if decisions.waiting:
+        say(f"Waiting for advice: {decisions.waiting:,}. Add it to {cases}, and decide again.")
+    if decisions.unfamiliar:
+        say(f"Asked about, but unlike any case that was reviewed: {decisions.unfamiliar:,}.")
+    if 0 < loaded.terms.budget * total < 1:
+        say(
+            "The budget allows no ask in so small a batch; in Python, rule.stream() takes single "
+            "cases."
+        )

@@ -1,57 +1,95 @@
-"""Sharing out asks within budgets that must hold in every batch."""
+"""Sharing out asks among those who want them, within budgets that must hold in every batch.
 
-from collections.abc import Mapping
+An *asker* is anything that may ask one human at most, such as a case or a machine of a fleet.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 
+_COUNT_ROUNDING = 1e-9
+"""Added before a count is rounded down, since 0.29 * 100 is a little under 29 in floating point."""
 
-@dataclass(frozen=True, eq=False)
+
+def constraint_name(kind: str, label: str) -> str:
+    """Return the `Constraint.name` under which a solution lists a price."""
+    return f"{kind}[{label}]" if label else kind
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Quota:
-    """A budget: at most `share` of the `cases` may be sent to the `humans`.
+    """A budget: at most `share` of some askers may ask any of some humans.
 
-    `name` is that of the constraint in the batch's problem.
+    Attributes
+    ----------
+    kind, label : str
+        Those of the `Constraint` that keeps the same budget on average.
+    humans : ndarray of shape (humans,)
+    askers : ndarray of shape (askers,)
+        True for those whose asks count.
     """
 
-    name: str
+    kind: str
+    label: str = ""
     share: float
     humans: BoolArray
-    cases: BoolArray
+    askers: BoolArray
 
     @property
-    def asks(self) -> int:
-        return int(self.share * np.count_nonzero(self.cases) + 1e-9)
+    def name(self) -> str:
+        """The name of its constraint, and so of its price."""
+        return constraint_name(self.kind, self.label)
+
+    def allowed_asks(self, askers: int) -> int:
+        """Return the most asks that so many askers may make."""
+        return int(self.share * askers + _COUNT_ROUNDING)
 
 
-def net_gains(gain: FloatArray, quotas: list[Quota], prices: Mapping[str, Any]) -> FloatArray:
-    """Return each ask's gain less the prices of its quotas; minus infinity if it gains nothing."""
+def net_gains(gain: FloatArray, quotas: Sequence[Quota], prices: Mapping[str, float]) -> FloatArray:
+    """Return each ask's gain less the prices of its quotas; minus infinity if it gains nothing.
+
+    Both `gain` and the result have the shape (askers, humans).
+    """
     net = np.where(gain > 0, gain, -np.inf)
     for quota in quotas:
-        net -= np.outer(quota.cases, prices.get(quota.name, 0.0) * quota.humans)
+        price = prices.get(quota.name, 0.0)
+        net -= np.outer(quota.askers, price * quota.humans)
     return net
 
 
-def admitted(net: FloatArray, quotas: list[Quota]) -> IntArray:
-    """Return whom each case asks, or -1: the largest net gains first, while their quotas last.
+def admitted(net: FloatArray, quotas: Sequence[Quota]) -> IntArray:
+    """Return whom each asker asks, or -1: the largest net gains first, while their quotas last.
 
-    At the batch's own prices these are the asks of its problem's optimum, but for those that it
-    makes at random. On another batch they still keep every quota. Ties go to the earlier case.
+    At a batch's own prices these are the asks of its optimum, but for those that the optimum makes
+    at random. At any other prices they still keep every quota. Ties go to the earlier asker.
+
+    Each pass queues those who wait by their best open ask, and admits them until a quota is full.
+    That closes the quota's asks, so there is at most one pass for each quota, and a last one.
+
+    Parameters
+    ----------
+    net : ndarray of shape (askers, humans)
+        What orders the asks. Minus infinity marks one that is never made.
+    quotas : sequence of Quota
+        One or more.
     """
-    net, asked = net.copy(), np.full(len(net), -1)
-    left = [quota.asks for quota in quotas]
+    open_net = net.copy()
+    asked = np.full(len(net), -1)
+    room = np.array([quota.allowed_asks(int(np.count_nonzero(quota.askers))) for quota in quotas])
     while True:
-        for quota, room in zip(quotas, left, strict=True):
-            if room == 0:
-                net[np.ix_(quota.cases, quota.humans)] = -np.inf
-        waiting = np.flatnonzero((asked < 0) & ((best := net.max(axis=1)) > -np.inf))
-        if not len(waiting):
+        for quota, asks_left in zip(quotas, room, strict=True):
+            if asks_left == 0:
+                open_net[np.ix_(quota.askers, quota.humans)] = -np.inf
+        best_net = open_net.max(axis=1)
+        waiting = np.flatnonzero((asked < 0) & (best_net > -np.inf))
+        if len(waiting) == 0:
             return asked
-        queue = waiting[np.argsort(-best[waiting], kind="stable")]
-        human = net[queue].argmax(axis=1)
-        used = np.array([np.cumsum(q.cases[queue] & q.humans[human]) for q in quotas])
-        fits = np.count_nonzero((used <= np.array(left)[:, None]).all(axis=0))
-        asked[queue[:fits]] = human[:fits]
-        left = list(left - used[:, fits - 1])
+        queue = waiting[np.argsort(-best_net[waiting], kind="stable")]
+        wanted = open_net[queue].argmax(axis=1)
+        used = np.array([np.cumsum(quota.askers[queue] & quota.humans[wanted]) for quota in quotas])
+        fitting = np.count_nonzero((used <= room[:, None]).all(axis=0))
+        asked[queue[:fitting]] = wanted[:fitting]
+        room -= used[:, fitting - 1]

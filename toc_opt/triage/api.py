@@ -1,24 +1,34 @@
 """Fitting a rule, reporting on it, and the example."""
 
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from toc_opt.errors import InputError, unknown
-from toc_opt.support.files import PathLike
+from toc_opt.support.files import PathLike, write_text
 from toc_opt.support.parallel import one_blas_thread
 from toc_opt.support.validation import checked_number
-from toc_opt.triage.batch import prices_of, read_terms
-from toc_opt.triage.cases import Cases, Job, read_past
+from toc_opt.triage.batch import prices_of
+from toc_opt.triage.cases import Cases, Job
+from toc_opt.triage.columns import ADVICE
+from toc_opt.triage.reading import read_past
 from toc_opt.triage.rule import Rule
+from toc_opt.triage.term_reading import read_terms
 from toc_opt.triage.terms import Terms
 from toc_opt.triage.unreviewed import unreviewed_regions
 
 EXAMPLES = ("cases", "costs", "new")
-LEAST_CASES, LEAST_REVIEWED = 30, 10
+
+LEAST_CASES = 30
+LEAST_REVIEWED = 10
+"""Fitting needs so many cases with a truth, and so many of those with each human's advice."""
+
+_LARGEST_SEED = 2**31
 
 
 def fit(
@@ -72,30 +82,30 @@ def fit(
 
     if estimator is not None and not hasattr(estimator, "predict_proba"):
         raise InputError(f"the estimator {type(estimator).__name__} has no predict_proba")
-    seed = int(checked_number("seed", seed, 0, 2**31))
+    seed = int(checked_number("seed", seed, 0, _LARGEST_SEED))
     job, past = read_past(
         cases, costs=costs, columns=columns, features=features, grouped=bool(groups)
     )
     terms = read_terms(
         job,
-        limits or {},
-        groups or {},
         budget=budget,
         ask_cost=ask_cost,
         obey=obey,
         humans=humans or {},
+        groups=groups or {},
+        limits=limits or {},
     )
-    _check_enough(job, terms, past)
-    known = past if (past.truth >= 0).all() else past[past.truth >= 0]
+    has_truth = past.truth >= 0
+    known = past if has_truth.all() else past[has_truth]
+    _check_enough(job, known)
+    _check_groups(terms, past)
     with one_blas_thread(rescan=True):
-        models = fit_models(job, known, estimator, seed)
-        # Advice on a case whose truth is unknown says nothing of how the human errs.
-        usable = replace(past, advice=np.where(past.truth[:, None] < 0, -1, past.advice))
+        models = fit_models(job, known, estimator=estimator, seed=seed)
         rule = Rule(
             models=models,
             terms=terms,
             prices=prices_of(models, terms, past, backend),
-            unreviewed=unreviewed_regions(models, usable.at_most(50_000)),
+            unreviewed=unreviewed_regions(models, past),
         )
         if not held_out:
             return rule
@@ -103,23 +113,31 @@ def fit(
     return replace(rule, held_out=measured)
 
 
-def _check_enough(job: Job, terms: Terms, past: Cases) -> None:
-    known = past.truth >= 0
-    if known.sum() < LEAST_CASES:
+def _check_enough(job: Job, known: Cases) -> None:
+    """Raise unless the cases with a truth are enough to fit the truth and each human."""
+    if len(known) < LEAST_CASES:
         raise InputError(
-            f"too few cases: {known.sum()} have a truth, and at least {LEAST_CASES} must"
+            f"too few cases: {len(known)} have a truth, and at least {LEAST_CASES} must"
         )
-    if len(seen := np.unique(past.truth[known])) == 1:
-        raise InputError(f"the truth is {job.labels[seen[0]]!r} in every case; some must differ")
-    for human, count in zip(job.humans, (past.advice[known] >= 0).sum(axis=0), strict=True):
+    truths = np.unique(known.truth)
+    if len(truths) == 1:
+        raise InputError(f"the truth is {job.labels[truths[0]]!r} in every case; some must differ")
+    reviews = (known.advice >= 0).sum(axis=0)
+    for human, count in zip(job.humans, reviews, strict=True):
         if count < LEAST_REVIEWED:
             raise InputError(
                 f"too few reviewed cases: {count} have both a truth and "
-                f"{job.headings['advice_' + human]}, and at least {LEAST_REVIEWED} must"
+                f"{job.headings[ADVICE + human]}, and at least {LEAST_REVIEWED} must"
             )
+
+
+def _check_groups(terms: Terms, past: Cases) -> None:
+    """Raise for a group that has a budget but no past case, since its name may be misspelt."""
+    if past.groups is None:
+        return
     for name, members in terms.members(past).items():
         if not members.any():
-            raise unknown("group", name, past.texts["group"].used())
+            raise unknown("group", name, past.groups.used())
 
 
 def report(rule: Rule, path: PathLike) -> None:
@@ -139,8 +157,7 @@ def report(rule: Rule, path: PathLike) -> None:
         write_page(rule.held_out, rule.prices, path)
 
 
-def example_text(name: str) -> str:
-    """Return a file of the example."""
+def _example_text(name: str) -> str:
     return (resources.files("toc_opt.triage") / "example" / name).read_text(encoding="utf-8")
 
 
@@ -153,10 +170,20 @@ def example(name: str = "cases") -> Any:
     ----------
     name : {"cases", "costs", "new"}
     """
-    import io
-
     import pandas as pd
 
     if name not in EXAMPLES:
         raise unknown("example", name, EXAMPLES)
-    return pd.read_csv(io.StringIO(example_text(f"{name}.csv")))
+    return pd.read_csv(io.StringIO(_example_text(f"{name}.csv")))
+
+
+def write_example(folder: Path) -> list[Path]:
+    """Write the example's tables and their credit to new files in a folder, and return those."""
+    files = [folder / f"{name}.csv" for name in EXAMPLES] + [folder / "SOURCE.md"]
+    for file in files:
+        if file.exists():
+            raise InputError(f"{file} exists already; remove it or choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        write_text(file, _example_text(file.name))
+    return files

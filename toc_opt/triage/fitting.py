@@ -1,7 +1,7 @@
 """Fitting the models to past cases."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +13,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 
 from toc_opt.support.arrays import FloatArray, IntArray
+from toc_opt.tables.table import Labels
 from toc_opt.triage.cases import Cases, Job
-from toc_opt.triage.columns import FEATURE
-from toc_opt.triage.logit import chances, fitted
+from toc_opt.triage.logit import chances, fit_weights
 from toc_opt.triage.models import (
     Encoding,
     Models,
@@ -27,95 +27,153 @@ from toc_opt.triage.models import (
     truth_terms,
 )
 
-_MOST_CASES, _MOST_CELLS, _MOST_LEVELS = 100_000, 1_000_000, 30
+_MOST_CASES = 100_000
+_MOST_SCORES = 1_000_000
+"""A fit takes a sample within both of these, which bounds its time and memory."""
+
+_KNOT_QUANTILES = np.linspace(0.01, 0.99, 25)
+"""Where a numeric feature has knots. Beyond the last it is flat, so outliers have no pull."""
+
+_MOST_LEVELS = 30
+_LEAST_CASES_PER_LEVEL = 5
+"""Only the commonest values of a categorical feature get weights of their own."""
+
+_LOWEST_FLOOR = 1e-30
+_HIGHEST_FLOOR = 0.005
+"""A score of zero counts as half the least other, within these: at most half a hundredth."""
+
 _CASES_PER_WEIGHT = 20
+"""The regression sees the scores only if it has so many cases for each weight that they add."""
+
+_REGRESSION = {"C": 0.5, "tol": 3e-4}
+_NEVER_LOG_ODDS = -30
+"""The regression's intercept for a label that never occurs."""
+
+_CROSS_FITTING_FOLDS = 4
 
 
-def folds(count: int, parts: int, seed: int) -> Iterator[tuple[IntArray, IntArray]]:
+def split_rows(count: int, folds: int, seed: int) -> Iterator[tuple[IntArray, IntArray]]:
     """Yield the rows to fit on, and those held out, for each fold."""
-    yield from KFold(parts, shuffle=True, random_state=seed).split(np.zeros(count))
+    yield from KFold(folds, shuffle=True, random_state=seed).split(np.zeros(count))
 
 
-def _encoding(job: Job, cases: Cases) -> Encoding:
-    knots, levels = {}, {}
-    for name, values in zip(job.numeric, cases.numbers.T, strict=True):
-        known = np.sort(values[~np.isnan(values)]) if not np.isnan(values).all() else np.zeros(1)
-        at = np.unique(np.quantile(known, np.linspace(0.01, 0.99, 25), method="nearest"))
-        rank = np.searchsorted(known, at) + np.searchsorted(known, at, side="right")
-        knots[name] = np.array([at, ndtri(rank / (2 * len(known)))])
-    for name in job.categorical:
-        column = cases.texts[FEATURE + name]
-        counts = np.bincount(column.codes)
-        common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-        levels[name] = tuple(column.names[at] for at in common if counts[at] >= 5)
-    floor = np.clip(cases.scores[cases.scores > 0].min() / 2, 1e-30, 0.005)
-    return Encoding(floor=float(floor), knots=knots, levels=levels)
+def fit_models(job: Job, past: Cases, *, estimator: Any, seed: int) -> Models:
+    """Fit the truth to cases that all have one, and each human to those that they reviewed."""
+    most_cases = min(_MOST_CASES, _MOST_SCORES // len(job.labels))
+    sample = past.at_most(most_cases)
+    models, unseen_belief = _fit_truth(job, sample, estimator, seed)
+    # A model that has seen a case knows too much of its truth to say how hard it was. But our own
+    # regression learns little of any one case in a full sample, and reviews may be rare in that.
+    keeps_to_sample = sample is past or estimator is not None
+    advice = []
+    for human in range(len(job.humans)):
+        if keeps_to_sample:
+            was_reviewed = sample.advice[:, human] >= 0
+            reviewed = sample[was_reviewed]
+            belief = unseen_belief[was_reviewed]
+        else:
+            reviewed = past[past.advice[:, human] >= 0].at_most(most_cases)
+            belief = models.belief(reviewed)
+        terms = advice_terms(job, belief, models.encoding.features(reviewed), reviewed.truth)
+        advice.append(fit_weights(terms, reviewed.advice[:, human]))
+    return replace(models, advice=tuple(advice))
 
 
-def _regression(inputs: FloatArray, truth: IntArray, labels: int) -> FloatArray:
-    """Return the intercept and coefficients of each label. One that never occurs gets no chance."""
-    weights = np.zeros((1 + inputs.shape[1], labels))
-    weights[0] = -30
-    weights[0, seen := np.unique(truth)] = 0
-    if len(seen) > 1:
-        with warnings.catch_warnings():  # its worth is measured on other cases, converged or not
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            model = LogisticRegression(C=0.5, tol=3e-4).fit(inputs, truth)
-        weights[:, seen[-len(model.coef_) :]] = np.vstack([model.intercept_, model.coef_.T])
-    return weights
-
-
-def _cross_fitted(
-    predict: Callable[[IntArray, IntArray], FloatArray], cases: Cases, seed: int
-) -> FloatArray:
-    """Return each case's probabilities from a model that has not seen it."""
-    predicted = np.zeros_like(cases.scores)
-    for rest, held in folds(len(cases), 4, seed):
-        predicted[held] = predict(rest, held)
-    return predicted
-
-
-def fit_models(job: Job, past: Cases, estimator: Any, seed: int) -> Models:
-    """Fit the truth to the cases that have one, and each human to those that they reviewed.
+def _fit_truth(job: Job, cases: Cases, estimator: Any, seed: int) -> tuple[Models, FloatArray]:
+    """Return the model of the truth, and its belief in each case had it not seen that case.
 
     A second opinion on the truth, from a logistic regression or the user's estimator, is
     cross-fitted, so it gets only the weight that it earns on cases that it has not seen.
     """
-    count = len(job.labels)
-    most = min(_MOST_CASES, _MOST_CELLS // count)
-    cases = past.at_most(most)
-    encoding, sees_scores = _encoding(job, cases), len(cases) >= _CASES_PER_WEIGHT * 2 * count**2
-    inputs = regression_inputs(encoding, cases, sees_scores)
-    names = np.array(job.labels, dtype=object)[cases.truth]
-
-    def own(rows: Any) -> Any:
-        return clone(estimator).fit(estimator_inputs(job, cases[rows]), names[rows])
-
-    def predict(rest: IntArray, held: IntArray) -> FloatArray:
-        if estimator is not None:
-            return estimator_chances(own(rest), job, cases[held])
-        return regression_chances(_regression(inputs[rest], cases.truth[rest], count), inputs[held])
-
-    regresses = estimator is None and inputs.shape[1] > 0
-    second = _cross_fitted(predict, cases, seed) if regresses or estimator is not None else None
-    terms = truth_terms(encoding, cases, second)
+    encoding = _encoding(job, cases)
+    weights_on_scores = 2 * len(job.labels) ** 2
+    sees_scores = len(cases) >= _CASES_PER_WEIGHT * weights_on_scores
+    inputs = regression_inputs(encoding, cases, with_scores=sees_scores)
+    second_opinion = None
+    regression = None
+    if estimator is not None:
+        estimator, second_opinion = _cross_fit_estimator(estimator, job, cases, seed)
+    elif inputs.shape[1] > 0:
+        regression, second_opinion = _cross_fit_regression(inputs, cases, seed)
+    terms = truth_terms(encoding, cases, second_opinion)
     models = Models(
         job=job,
         encoding=encoding,
-        regression=_regression(inputs, cases.truth, count) if regresses else None,
+        regression=regression,
         regression_sees_scores=sees_scores,
-        estimator=None if estimator is None else own(slice(None)),
-        truth=fitted(terms, cases.truth),
+        estimator=estimator,
+        truth=fit_weights(terms, cases.truth),
         advice=(),
     )
-    # A model that has seen a case knows too much of its truth to say how hard it was.
-    unseen, advice = chances(terms, models.truth), []
-    for human in range(len(job.humans)):
-        if cases is past or estimator is not None:
-            reviewed, belief = cases[rows := cases.advice[:, human] >= 0], unseen[rows]
-        else:
-            reviewed = past[past.advice[:, human] >= 0].at_most(most)
-            belief = models.belief(reviewed)
-        terms = advice_terms(job, belief, encoding.features(reviewed), reviewed.truth)
-        advice.append(fitted(terms, reviewed.advice[:, human]))
-    return replace(models, advice=tuple(advice))
+    return models, chances(terms, models.truth)
+
+
+def _cross_fit_estimator(
+    estimator: Any, job: Job, cases: Cases, seed: int
+) -> tuple[Any, FloatArray]:
+    """Return a copy fitted to all cases, and each case's chances from one fitted without it."""
+    true_labels = np.array(job.labels, dtype=object)[cases.truth]
+
+    def fitted_to(rows: IntArray | slice) -> Any:
+        return clone(estimator).fit(estimator_inputs(job, cases[rows]), true_labels[rows])
+
+    predicted = np.zeros_like(cases.scores)
+    for training, held_out in split_rows(len(cases), _CROSS_FITTING_FOLDS, seed):
+        predicted[held_out] = estimator_chances(fitted_to(training), job, cases[held_out])
+    return fitted_to(slice(None)), predicted
+
+
+def _cross_fit_regression(
+    inputs: FloatArray, cases: Cases, seed: int
+) -> tuple[FloatArray, FloatArray]:
+    """Return the regression on all cases, and each case's chances from one fitted without it."""
+    labels = cases.scores.shape[1]
+    predicted = np.zeros_like(cases.scores)
+    for training, held_out in split_rows(len(cases), _CROSS_FITTING_FOLDS, seed):
+        regression = _regression(inputs[training], cases.truth[training], labels)
+        predicted[held_out] = regression_chances(regression, inputs[held_out])
+    return _regression(inputs, cases.truth, labels), predicted
+
+
+def _regression(inputs: FloatArray, truth: IntArray, labels: int) -> FloatArray:
+    """Return the intercept and coefficients of each label. One that never occurs gets no chance."""
+    occurring = np.unique(truth)
+    weights = np.zeros((1 + inputs.shape[1], labels))
+    weights[0] = _NEVER_LOG_ODDS
+    weights[0, occurring] = 0
+    if len(occurring) == 1:
+        return weights
+    with warnings.catch_warnings():  # its worth is measured on other cases, converged or not
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model = LogisticRegression(**_REGRESSION).fit(inputs, truth)
+    # Of two labels, only the second gets weights.
+    weighted = occurring[-len(model.coef_) :]
+    weights[:, weighted] = np.vstack([model.intercept_, model.coef_.T])
+    return weights
+
+
+def _encoding(job: Job, cases: Cases) -> Encoding:
+    least_score = cases.scores[cases.scores > 0].min()
+    numeric = zip(job.numeric, cases.numbers.T, strict=True)
+    return Encoding(
+        floor=float(np.clip(least_score / 2, _LOWEST_FLOOR, _HIGHEST_FLOOR)),
+        knots={name: _normal_scores(values) for name, values in numeric},
+        levels={name: _common_levels(cases.categories[name]) for name in job.categorical},
+    )
+
+
+def _normal_scores(values: FloatArray) -> FloatArray:
+    """Return some quantiles, and under each the standard normal quantile of its middle rank."""
+    known = np.sort(values[~np.isnan(values)])
+    if len(known) == 0:
+        known = np.zeros(1)
+    knots = np.unique(np.quantile(known, _KNOT_QUANTILES, method="nearest"))
+    below = np.searchsorted(known, knots)
+    up_to = np.searchsorted(known, knots, side="right")
+    return np.array([knots, ndtri((below + up_to) / (2 * len(known)))])
+
+
+def _common_levels(column: Labels) -> tuple[str, ...]:
+    counts = np.bincount(column.codes)
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+    return tuple(column.names[code] for code in commonest if counts[code] >= _LEAST_CASES_PER_LEVEL)

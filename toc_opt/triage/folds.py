@@ -8,40 +8,59 @@ import numpy as np
 from toc_opt.policies.quotas import admitted
 from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.triage.batch import prices_of
-from toc_opt.triage.cases import Cases
-from toc_opt.triage.fitting import fit_models, folds
-from toc_opt.triage.rule import Rule
+from toc_opt.triage.cases import Cases, advice_heard, asks_where
+from toc_opt.triage.decider import Decider
+from toc_opt.triage.fitting import fit_models, split_rows
 from toc_opt.triage.terms import Terms
 
 FOLDS = 5
-_MOST_CELLS = 5_000_000
+
+_MOST_SCORES = 5_000_000
+"""Past cases with more scores than this are measured on a sample, which bounds the memory."""
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class CaseCosts:
+    """What each case cost as it fell, at least and at most.
+
+    The three differ only where the advice could only be guessed.
+    """
+
+    realised: FloatArray
+    least: FloatArray
+    most: FloatArray
+
+    def __sub__(self, other: "CaseCosts") -> "CaseCosts":
+        return CaseCosts(
+            realised=self.realised - other.realised,
+            least=self.least - other.most,
+            most=self.most - other.least,
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HeldOutRun:
     """One way of deciding, on each held-out case.
 
     Attributes
     ----------
     asked, advice, action : ndarray of shape (cases,)
         The first two are -1 where nobody is asked.
-    cost : ndarray of shape (cases, 3)
-        As it fell, at least and at most. These differ where the advice could only be guessed.
     """
 
     asked: IntArray
     advice: IntArray
     action: IntArray
-    cost: FloatArray
+    costs: CaseCosts
 
 
 @dataclass(frozen=True, eq=False)
 class _Fold:
-    """Some `rows` of the held-out cases, and the rule that was fitted on the `rest` of the past."""
+    """Some `rows` of the held-out cases, and a decider fitted on `training` rows of the past."""
 
-    rule: Rule
+    decider: Decider
     rows: IntArray
-    rest: IntArray
+    training: IntArray
 
 
 class Folds:
@@ -55,64 +74,97 @@ class Folds:
         Where that draw is for a case unlike any that the human reviewed.
     """
 
-    def __init__(self, rule: Rule, past: Cases, *, estimator: Any, backend: str, seed: int) -> None:
-        self._job, self._past, self._backend = rule.job, past, backend
-        self._ask_costs = np.append(rule.terms.ask_costs(rule.job), 0)
+    def __init__(
+        self, decider: Decider, past: Cases, *, estimator: Any, backend: str, seed: int
+    ) -> None:
+        self._job = decider.job
+        self._ask_costs = decider.terms.ask_costs(self._job)
+        self._past = past
+        self._backend = backend
         random = np.random.default_rng(seed)
-        tried = np.sort(random.permutation(len(past))[: _MOST_CELLS // len(rule.job.labels)])
-        self.cases = cases = past[tried]
-        self.guessed = rule.unfamiliar(cases) & (cases.advice < 0)
-        self.advice, self._belief = cases.advice.copy(), np.empty(cases.scores.shape)
-        self._gain, self._folds = np.empty(cases.advice.shape), []
-        for rest, held in folds(len(past), FOLDS, seed):
-            own = replace(rule, models=fit_models(rule.job, past[rest], estimator, seed), prices={})
-            rows = np.flatnonzero(np.isin(tried, held))
-            self._folds.append(_Fold(own, rows, rest))
-            self._belief[rows] = own.beliefs(cases[rows])
-            self._gain[rows] = own.gains(cases[rows], self._belief[rows])
-            for human, advice in enumerate(self.advice.T):
-                lacking = rows[advice[rows] < 0]
-                for some in (lacking[part] for part in own.parts(len(lacking))):
-                    says = own.models.says(human, cases[some], self._belief[some])
-                    below = says[:, cases.truth[some], np.arange(len(some))].cumsum(axis=0)[:-1]
-                    advice[some] = (below < random.random(len(some))).sum(axis=0)
+        most_cases = _MOST_SCORES // len(self._job.labels)
+        measured = np.sort(random.permutation(len(past))[:most_cases])
+        self.cases = past[measured]
+        self.guessed = decider.unfamiliar(self.cases) & (self.cases.advice < 0)
+        self.advice = self.cases.advice.copy()
+        self._belief = np.empty(self.cases.scores.shape)
+        self._unpriced_gain = np.empty(self.cases.advice.shape)
+        self._folds: list[_Fold] = []
+        for training, held_out in split_rows(len(past), FOLDS, seed):
+            models = fit_models(self._job, past[training], estimator=estimator, seed=seed)
+            rows = np.flatnonzero(np.isin(measured, held_out))
+            fold = _Fold(Decider(models=models, terms=decider.terms), rows, training)
+            self._folds.append(fold)
+            self._belief[rows] = fold.decider.beliefs(self.cases[rows])
+            self._unpriced_gain[rows] = fold.decider.gains(self.cases[rows], self._belief[rows])
+            for human in range(len(self._job.humans)):
+                self._draw_missing_advice(fold, human, random)
 
-    def by_rule(self, terms: Terms) -> Run:
+    def _draw_missing_advice(self, fold: _Fold, human: int, random: np.random.Generator) -> None:
+        missing = fold.rows[self.advice[fold.rows, human] < 0]
+        for chunk in fold.decider.chunks(len(missing)):
+            rows = missing[chunk]
+            cases = self.cases[rows]
+            chances = fold.decider.models.word_chances(human, cases, self._belief[rows])
+            given_truth = chances[:, cases.truth, np.arange(len(rows))]
+            cumulative = given_truth.cumsum(axis=0)[:-1]
+            self.advice[rows, human] = (cumulative < random.random(len(rows))).sum(axis=0)
+
+    def by_rule(self, terms: Terms) -> HeldOutRun:
         """Return the run of the folds' rules under these terms."""
-        cases, net, rules = self.cases, np.empty_like(self._gain), []
-        for fold in self._folds:
-            rule, rows = replace(fold.rule, terms=terms), fold.rows
-            if terms.limits or (len(self._job.humans) > 1 and (terms.humans or terms.groups)):
-                prices = prices_of(rule.models, terms, self._past[fold.rest], self._backend)
-                rule = replace(rule, prices=prices)
-            gain = rule.gains(cases[rows], self._belief[rows]) if terms.limits else self._gain[rows]
-            net[rows] = rule.merits(cases[rows], gain)
-            rules.append((rule, rows))
-        asked = admitted(net, terms.quotas(self._job, cases))
-        advice, action = self._heard(asked), np.empty_like(asked)
-        for rule, rows in rules:
-            action[rows] = rule.actions(cases[rows], self._belief[rows], asked[rows], advice[rows])
+        folds = [self._under(terms, fold) for fold in self._folds]
+        priority = np.empty_like(self._unpriced_gain)
+        for fold in folds:
+            cases = self.cases[fold.rows]
+            if terms.limits:  # their prices change what each action costs
+                gain = fold.decider.gains(cases, self._belief[fold.rows])
+            else:
+                gain = self._unpriced_gain[fold.rows]
+            priority[fold.rows] = fold.decider.priorities(cases, gain)
+        asked = admitted(priority, terms.quotas(self._job, self.cases))
+        advice = advice_heard(self.advice, asked)
+        action = np.empty_like(asked)
+        for fold in folds:
+            rows = fold.rows
+            action[rows] = fold.decider.actions(
+                self.cases[rows], self._belief[rows], asked[rows], advice[rows]
+            )
         return self._run(asked, action)
 
-    def by_threshold(self, doubt: FloatArray, terms: Terms) -> Run:
-        """Return the run that sends the most doubtful cases to the best human who has room."""
-        paid = self._job.cost[self.cases.truth[:, None], self._job.obeyed[self.advice]]
-        record = np.argsort(np.argsort(paid.mean(axis=0) + self._ask_costs[:-1]))
-        place = np.argsort(np.argsort(-doubt, kind="stable"))
-        order = place[:, None] + record / len(record)
-        return self.obeying(admitted(-order, terms.quotas(self._job, self.cases)))
+    def _under(self, terms: Terms, fold: _Fold) -> _Fold:
+        """Return a fold under other terms, with prices only where they can change a decision."""
+        decider = replace(fold.decider, terms=terms)
+        budgets_compete = len(self._job.humans) > 1 and bool(terms.humans or terms.groups)
+        if terms.limits or budgets_compete:
+            prices = prices_of(decider.models, terms, self._past[fold.training], self._backend)
+            decider = replace(decider, prices=prices)
+        return replace(fold, decider=decider)
 
-    def obeying(self, asked: IntArray) -> Run:
+    def by_threshold(self, doubt: FloatArray, terms: Terms) -> HeldOutRun:
+        """Return the run that sends the most doubtful cases to the best human who has room."""
+        job = self._job
+        cost_of_obeying = job.cost[self.cases.truth[:, None], job.obeying_action[self.advice]]
+        human_rank = np.argsort(np.argsort(cost_of_obeying.mean(axis=0) + self._ask_costs))
+        case_rank = np.argsort(np.argsort(-doubt, kind="stable"))
+        turn = case_rank[:, None] + human_rank / len(human_rank)
+        return self.obeying(admitted(-turn, terms.quotas(job, self.cases)))
+
+    def obeying(self, asked: IntArray) -> HeldOutRun:
         """Return the run that obeys where it asks, and elsewhere trusts the scores."""
         alone = (self.cases.scores @ self._job.cost).argmin(axis=1)
-        return self._run(asked, np.where(asked < 0, alone, self._job.obeyed[self._heard(asked)]))
+        advised = self._job.obeying_action[advice_heard(self.advice, asked)]
+        return self._run(asked, np.where(asked < 0, alone, advised))
 
-    def _heard(self, asked: IntArray) -> IntArray:
-        return np.where(asked < 0, -1, self.advice[np.arange(len(asked)), asked])
-
-    def _run(self, asked: IntArray, action: IntArray) -> Run:
-        costs, truth = self._job.cost, self.cases.truth
-        cost = np.repeat(costs[truth, action][:, None], 3, axis=1)
-        rows = (asked >= 0) & self.guessed[np.arange(len(asked)), asked]
-        cost[rows, 1:] = np.column_stack([costs.min(axis=1), costs.max(axis=1)])[truth[rows]]
-        return Run(asked, self._heard(asked), action, cost + self._ask_costs[asked, None])
+    def _run(self, asked: IntArray, action: IntArray) -> HeldOutRun:
+        cost = self._job.cost
+        truth = self.cases.truth
+        paid = cost[truth, action]
+        ask_cost = np.where(asked < 0, 0.0, self._ask_costs[asked])
+        guessed = asks_where(self.guessed, asked)
+        costs = CaseCosts(
+            realised=paid + ask_cost,
+            least=np.where(guessed, cost.min(axis=1)[truth], paid) + ask_cost,
+            most=np.where(guessed, cost.max(axis=1)[truth], paid) + ask_cost,
+        )
+        advice = advice_heard(self.advice, asked)
+        return HeldOutRun(asked=asked, advice=advice, action=action, costs=costs)

@@ -1,37 +1,61 @@
 """The triage report: one HTML page that works offline."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from itertools import cycle
+from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from toc_opt.display.plots import _plain, canvas, legend
+from toc_opt.display.plots import canvas, legend, literal_label
 from toc_opt.display.templates import rendered, svg
 from toc_opt.support.files import PathLike, check_writable, write_text
-from toc_opt.support.wording import Listing, percent
 from toc_opt.triage import text
+from toc_opt.triage.held_out import BY_CONFIDENCE, BY_EXPECTED_COST, RULE, CostEstimate, HeldOut
 
-if TYPE_CHECKING:
-    from toc_opt.triage.held_out import CostEstimate, HeldOut
+_USUAL_BUDGETS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
+_LARGE_BUDGETS = (0.75, 1.0)
+_LARGE_FROM = 0.4
+"""The large budgets are drawn only if the user's is above this, since they squeeze the others."""
 
-_CURVES = (("#1f5fa8", "-"), ("#b3402a", "--"), ("#7a4fa3", ":"))
-_LEVELS = ("#b57800", "#2a7f4f", "#1b9aaa", "#d45d9b", "#6b4f2a")
+_CURVE_STYLES = {
+    RULE: ("#1f5fa8", "-"),
+    BY_CONFIDENCE: ("#b3402a", "--"),
+    BY_EXPECTED_COST: ("#7a4fa3", ":"),
+}
+_LEVEL_COLOURS = ("#b57800", "#2a7f4f", "#1b9aaa", "#d45d9b", "#6b4f2a")
 
 
-def _plot(held: "HeldOut", curves: Mapping[str, Mapping[float, "CostEstimate"]]) -> Figure:
+def write_page(held: HeldOut, prices: Mapping[str, float], path: PathLike) -> None:
+    """Write the held-out costs, their curves against the budget, the overrides and the prices."""
+    check_writable(path)
+    budgets = {*_USUAL_BUDGETS, held.terms.budget}
+    if held.terms.budget > _LARGE_FROM:
+        budgets.update(_LARGE_BUDGETS)
+    curves = held.curve(sorted(budgets))
+    page = rendered(
+        __package__,
+        "page.html",
+        answer=text.answer(held),
+        doubt=text.caveats(held),
+        costs=text.cost_rows(held),
+        plot=svg(_cost_plot(held, curves)),
+        curve=text.curve_rows(curves),
+        overrides=text.override_rows(held),
+        usage=text.usage_rows(held, prices),
+    )
+    write_text(path, page)
+
+
+def _cost_plot(held: HeldOut, curves: Mapping[str, Mapping[float, CostEstimate]]) -> Figure:
+    """Return a curve for each way of deciding that has a budget, and a level for each other."""
     figure, axes = canvas("budget: share of cases with an ask", "held-out cost of a case")
-    for (name, points), (colour, dashes) in zip(curves.items(), _CURVES, strict=True):
-        cost, low, high = np.array([[x.cost, x.low, x.high] for x in points.values()]).T
-        axes.plot(list(points), cost, dashes, color=colour, marker="o", markersize=3, label=name)
-        if dashes == "-":
-            band = {"color": colour, "alpha": 0.15, "linewidth": 0, "label": "its 95% interval"}
-            axes.fill_between(list(points), low, high, **band)
-    alone = [name for name in held.costs if name not in curves]
-    for at, name in enumerate(alone):
-        colour = _LEVELS[at % len(_LEVELS)]
-        axes.axhline(held.costs[name].cost, color=colour, ls="-.", lw=1.2, label=_plain(name))
+    for name, curve in curves.items():
+        _draw_curve(axes, name, curve)
+    unbudgeted = [name for name in held.costs if name not in curves]
+    for name, colour in zip(unbudgeted, cycle(_LEVEL_COLOURS)):
+        cost = held.costs[name].cost
+        axes.axhline(cost, color=colour, linestyle="-.", linewidth=1.2, label=literal_label(name))
     if held.terms.budget < 1:
         axes.axvline(held.terms.budget, color="#777777", linewidth=0.8, label="your budget")
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -39,23 +63,14 @@ def _plot(held: "HeldOut", curves: Mapping[str, Mapping[float, "CostEstimate"]])
     return figure
 
 
-def write_page(held: "HeldOut", prices: Mapping[str, float], path: PathLike) -> None:
-    check_writable(path)
-    budgets = {0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, held.terms.budget}
-    curves = held.curve(sorted(budgets | ({0.75, 1.0} if held.terms.budget > 0.4 else set())))
-    rows = [
-        [percent(budget), *(text.with_interval(x[budget]) for x in curves.values())]
-        for budget in next(iter(curves.values()))
-    ]
-    page = rendered(
-        __package__,
-        "page.html",
-        answer=text.answer(held),
-        doubt=text.doubts(held),
-        costs=text.cost_rows(held),
-        plot=svg(_plot(held, curves)),
-        curve=Listing(["budget", *curves], rows),
-        overrides=text.override_rows(held),
-        usage=text.usage_rows(held, prices),
-    )
-    write_text(path, page)
+def _draw_curve(axes: Any, name: str, curve: Mapping[float, CostEstimate]) -> None:
+    colour, dashes = _CURVE_STYLES[name]
+    budgets = list(curve)
+    costs = [estimate.cost for estimate in curve.values()]
+    axes.plot(budgets, costs, dashes, color=colour, marker="o", markersize=3, label=name)
+    if name == RULE:
+        lows = [estimate.low for estimate in curve.values()]
+        highs = [estimate.high for estimate in curve.values()]
+        axes.fill_between(
+            budgets, lows, highs, color=colour, alpha=0.15, linewidth=0, label="its 95% interval"
+        )

@@ -1,5 +1,7 @@
 """The rule as a JSON file."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,35 +13,31 @@ from toc_opt.support.files import PathLike, read_json, write_json
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import Labels
 from toc_opt.triage.cases import Cases, Job
-from toc_opt.triage.columns import FEATURE, SCORE
+from toc_opt.triage.columns import SCORE
+from toc_opt.triage.decider import Decider
 from toc_opt.triage.logit import Term, Weights
 from toc_opt.triage.models import Encoding, Models, advice_terms, truth_terms
-from toc_opt.triage.rule import Rule
-from toc_opt.triage.terms import Limit, Terms
-from toc_opt.triage.unreviewed import Region
+from toc_opt.triage.terms import MeanLimit, Terms
+from toc_opt.triage.unreviewed import Region, traits_of
 
 FORMAT = 1
 _KIND = "triage rule"
-_NAMES = ("labels", "actions", "humans", "words", "scored", "numeric", "categorical")
+_LISTS_OF_NAMES = ("labels", "actions", "humans", "words", "scored", "numeric", "categorical")
+
+_LEAST_FLOOR = 1e-300
+"""The floor on scores must have a finite log."""
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(entry) for key, entry in value.items()}
-    if isinstance(value, tuple):
-        return list(map(_plain, value))
-    return value.tolist() if isinstance(value, np.ndarray) else value
-
-
-def save(rule: Rule, path: PathLike) -> None:
-    models = rule.models
+def write_decider(decider: Decider, path: PathLike) -> None:
+    """Write all that deciding needs, but for a user's estimator."""
+    models = decider.models
     document = {
         "format": FORMAT,
         "kind": _KIND,
-        "job": asdict(rule.job),
-        "terms": asdict(rule.terms),
-        "prices": rule.prices,
-        "unreviewed": tuple(map(asdict, rule.unreviewed)),
+        "job": asdict(decider.job),
+        "terms": asdict(decider.terms),
+        "prices": decider.prices,
+        "unreviewed": tuple(map(_region_document, decider.unreviewed)),
         "encoding": asdict(models.encoding),
         "estimator": None if models.estimator is None else type(models.estimator).__name__,
         "regression": models.regression,
@@ -47,109 +45,149 @@ def save(rule: Rule, path: PathLike) -> None:
         "truth": models.truth,
         "advice": models.advice,
     }
-    write_json(path, _plain(document))
+    write_json(path, _with_lists(document))
 
 
-def load(path: PathLike, *, estimator: Any = None) -> Rule:
-    """Return the rule in a JSON file.
+def _region_document(region: Region) -> dict[str, Any]:
+    bounds = {str(trait): sides for trait, sides in region.bounds.items()}
+    return {"human": region.human, "bounds": bounds}
 
-    Parameters
-    ----------
-    path : str or Path
-    estimator : optional
-        If the rule was fitted with your own estimator: `rule.estimator`, which the file leaves out.
-    """
+
+def _with_lists(value: Any) -> Any:
+    """Return nested data with lists in place of its tuples and arrays."""
+    if isinstance(value, dict):
+        return {key: _with_lists(entry) for key, entry in value.items()}
+    if isinstance(value, tuple):
+        return [_with_lists(entry) for entry in value]
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return value
+
+
+def read_decider(path: PathLike, *, estimator: Any) -> Decider:
+    """Return what a file holds, joined by the user's fitted `estimator` if it needs one."""
     document = read_json(path, FORMAT)
     if document.get("kind") != _KIND:
         raise InputError(f"{path} is not a triage rule; toc-opt triage writes one")
-    if (own := document.get("estimator")) and not hasattr(estimator, "classes_"):
+    estimator_name = document.get("estimator")
+    if estimator_name and not hasattr(estimator, "classes_"):
         raise InputError(
-            f"{path} was fitted with your own {own}, which the file does not hold; "
+            f"{path} was fitted with your own {estimator_name}, which the file does not hold; "
             "in Python, pass the fitted one as triage.load(path, estimator=...)"
         )
-    if estimator is not None and not own:
+    if estimator is not None and not estimator_name:
         raise InputError(f"{path} was fitted without an estimator, so it cannot use one")
     try:
-        return _rule(document, estimator)
+        return _decider(document, estimator)
     except KeyError as error:
         raise InputError(f"{path} is damaged: {error} is missing") from None
     except (TypeError, ValueError, AttributeError, IndexError, FloatingPointError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
-def _array(name: str, value: Any, shape: tuple[int, ...] | None = None) -> FloatArray:
-    array = np.array(value, dtype=float)
-    if not np.isfinite(array).all() or (shape and array.size and array.shape != shape):
-        raise ValueError(f"{name} does not hold the right number of finite numbers")
-    return array.reshape(shape or array.shape)
-
-
-def _weights(stored: Any, terms: dict[str, Term]) -> Weights:
-    return {name: _array(name, stored[name], term.shape) for name, term in terms.items()}
-
-
-def _terms(stored: Any, job: Job) -> Terms:
-    def checked(key: str, value: Any) -> float:
-        return checked_number(key, value, 0, 1 if key == "budget" else np.inf)
-
-    if not set(stored["humans"]) <= set(job.humans) or not isinstance(stored["obey"], bool):
-        raise ValueError("the terms do not fit the job")
-    return Terms(
-        budget=checked("budget", stored["budget"]),
-        ask_cost=checked("ask_cost", stored["ask_cost"]),
-        obey=stored["obey"],
-        humans={
-            name: {key: checked(key, x) for key, x in entry.items()}
-            for name, entry in stored["humans"].items()
-        },
-        groups={name: checked("budget", share) for name, share in stored["groups"].items()},
-        limits={
-            name: Limit(_array(name, entry["cost"]), entry["at_most"], entry["at_least"])
-            for name, entry in stored["limits"].items()
-        },
+def _decider(document: Mapping[str, Any], estimator: Any) -> Decider:
+    """Build the decider, and try it on one case, so that a damaged file fails here."""
+    job = _job(document["job"])
+    case = _trial_case(job)
+    models = _models(document, job, case, estimator)
+    decider = Decider(
+        models=models,
+        terms=_terms(document["terms"], job),
+        prices={name: checked_number(name, price) for name, price in document["prices"].items()},
+        unreviewed=tuple(_region(stored, models, case) for stored in document["unreviewed"]),
     )
+    with np.errstate(over="raise", invalid="raise"):
+        belief = replace(models, estimator=None).belief(case)
+        decider.gains(case, belief)
+    decider.unfamiliar(case)
+    return decider
 
 
-def _rule(document: dict[str, Any], estimator: Any) -> Rule:
-    """Build the rule, and try it on one case, so that a damaged file fails here."""
-    stored = document["job"]
-    names = {key: tuple(map(str, stored[key])) for key in _NAMES}
-    cost = _array("cost", stored["cost"], (len(names["labels"]), len(names["actions"])))
+def _job(stored: Mapping[str, Any]) -> Job:
+    names = {key: tuple(map(str, stored[key])) for key in _LISTS_OF_NAMES}
+    cost = _array("cost", stored["cost"], shape=(len(names["labels"]), len(names["actions"])))
     job = Job(**names, cost=cost, headings={**stored["headings"]})
-    stored = document["encoding"]
-    encoding = Encoding(
-        floor=checked_number("floor", stored["floor"], 1e-300, 1),
-        knots={name: _array(name, stored["knots"][name]) for name in job.numeric},
-        levels={name: tuple(stored["levels"][name]) for name in job.categorical},
-    )
-    if not {SCORE + name for name in job.scored} <= job.headings.keys():
+    if any(SCORE + name not in job.headings for name in job.scored):
         raise KeyError("the heading of a score")
-    case = Cases(
-        scores=np.full((1, len(cost)), 1 / len(cost)),
+    return job
+
+
+def _trial_case(job: Job) -> Cases:
+    labels = len(job.labels)
+    return Cases(
+        scores=np.full((1, labels), 1 / labels),
         advice=np.zeros((1, len(job.humans)), dtype=int),
         truth=np.zeros(1, dtype=int),
         numbers=np.zeros((1, len(job.numeric))),
-        texts={FEATURE + name: Labels.of([""]) for name in job.categorical},
+        categories={name: Labels.of([""]) for name in job.categorical},
     )
+
+
+def _models(document: Mapping[str, Any], job: Job, case: Cases, estimator: Any) -> Models:
+    """Return the models. The terms of any `case` give the shapes that the weights must have."""
+    encoding = _encoding(document["encoding"], job)
     regression = document["regression"]
-    second = None if regression is None and estimator is None else case.scores
-    terms = advice_terms(job, case.scores, encoding.features(case), case.truth)
-    models = Models(
+    has_second_opinion = regression is not None or estimator is not None
+    of_truth = truth_terms(encoding, case, case.scores if has_second_opinion else None)
+    of_advice = advice_terms(job, case.scores, encoding.features(case), case.truth)
+    return Models(
         job=job,
         encoding=encoding,
         regression=None if regression is None else _array("regression", regression),
         regression_sees_scores=bool(document["regression_sees_scores"]),
         estimator=estimator,
-        truth=_weights(document["truth"], truth_terms(encoding, case, second)),
-        advice=tuple(_weights(weights, terms) for weights in document["advice"]),
+        truth=_weights(document["truth"], of_truth),
+        advice=tuple(_weights(stored, of_advice) for stored in document["advice"]),
     )
-    rule = Rule(
-        models=models,
-        terms=_terms(document["terms"], job),
-        prices={name: checked_number(name, x) for name, x in document["prices"].items()},
-        unreviewed=tuple(Region(**region) for region in document["unreviewed"]),
+
+
+def _encoding(stored: Mapping[str, Any], job: Job) -> Encoding:
+    return Encoding(
+        floor=checked_number("floor", stored["floor"], _LEAST_FLOOR, 1),
+        knots={name: _array(name, stored["knots"][name]) for name in job.numeric},
+        levels={name: tuple(stored["levels"][name]) for name in job.categorical},
     )
-    with np.errstate(over="raise", invalid="raise"):
-        rule.gains(case, replace(models, estimator=None).belief(case))
-    rule.unfamiliar(case)
-    return rule
+
+
+def _weights(stored: Mapping[str, Any], terms: Mapping[str, Term]) -> Weights:
+    return {name: _array(name, stored[name], shape=term.shape) for name, term in terms.items()}
+
+
+def _array(name: str, value: Any, shape: tuple[int, ...] | None = None) -> FloatArray:
+    """Return finite numbers in any given shape. JSON keeps no shape for an empty array."""
+    array = np.array(value, dtype=float)
+    has_wrong_shape = shape is not None and array.size > 0 and array.shape != shape
+    if has_wrong_shape or not np.isfinite(array).all():
+        raise ValueError(f"{name} does not hold the right number of finite numbers")
+    return array if shape is None else array.reshape(shape)
+
+
+def _terms(stored: Mapping[str, Any], job: Job) -> Terms:
+    names_known_humans = set(stored["humans"]) <= set(job.humans)
+    if not names_known_humans or not isinstance(stored["obey"], bool):
+        raise ValueError("the terms do not fit the job")
+    return Terms(
+        budget=_amount("budget", stored["budget"]),
+        ask_cost=_amount("ask_cost", stored["ask_cost"]),
+        obey=stored["obey"],
+        humans={
+            name: {key: _amount(key, value) for key, value in own.items()}
+            for name, own in stored["humans"].items()
+        },
+        groups={name: _amount("budget", share) for name, share in stored["groups"].items()},
+        limits={
+            name: MeanLimit(_array(name, limit["cost"]), limit["at_most"], limit["at_least"])
+            for name, limit in stored["limits"].items()
+        },
+    )
+
+
+def _amount(key: str, value: Any) -> float:
+    most = 1 if key == "budget" else math.inf
+    return checked_number(key, value, 0, most)
+
+
+def _region(stored: Mapping[str, Any], models: Models, case: Cases) -> Region:
+    trait_named = {str(trait): trait for trait in traits_of(models, case)}
+    bounds = {trait_named[name]: (low, high) for name, (low, high) in stored["bounds"].items()}
+    return Region(stored["human"], bounds)

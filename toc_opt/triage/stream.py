@@ -1,23 +1,25 @@
 """Running a rule on one case at a time."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from toc_opt.errors import InputError, unknown
-from toc_opt.policies.quotas import net_gains
+from toc_opt.policies.quotas import Quota, net_gains
+from toc_opt.support.arrays import FloatArray
 from toc_opt.tables.table import Labels, label
 from toc_opt.triage.cases import Cases
 from toc_opt.triage.columns import matched
+from toc_opt.triage.decider import Decider
 
-if TYPE_CHECKING:
-    from toc_opt.triage.rule import Rule
-
-_STEP = 0.05
+_PRICE_STEP = 0.05
 """How far the log of a price moves for each ask that is wanted ahead of its budget."""
+
+_LEAST_PRICE = 1e-4
+"""As a share of the most that an action can cost over another. A price of zero could never rise."""
 
 
 class Stream:
@@ -35,43 +37,35 @@ class Stream:
         The current price of each budget.
     """
 
-    def __init__(self, rule: "Rule") -> None:
-        self.rule, self.cases, self.asks = rule, 0, 0
+    def __init__(self, rule: Decider) -> None:
+        self.rule = rule
+        self.cases = 0
+        self.asks = 0
         self.prices: dict[str, float] = {}
-        self._seen: dict[str, int] = defaultdict(int)
-        self._used: dict[str, int] = defaultdict(int)
-        self._span = float(np.ptp(rule.job.cost, axis=1).max()) or 1.0
-
-    def _read(self, case: Any) -> Cases:
-        if not isinstance(case, Mapping) and not hasattr(case, "to_dict"):
-            raise InputError(f"a case is a mapping from heading to value, not {case!r}")
-        return self.rule.read([dict(case)], None)[0]
+        self._cases_in_quota: Counter[str] = Counter()
+        self._asks_in_quota: Counter[str] = Counter()
+        largest_regret = float(np.ptp(rule.job.cost, axis=1).max()) or 1.0
+        self._least_price = _LEAST_PRICE * largest_regret
 
     def ask(self, case: Any) -> str | None:
         """Return the name of the human to ask about the next case, or None. Call it once a case.
 
         A case is a mapping from heading to value, or a row of a data frame.
         """
-        rule, cases = self.rule, self._read(case)
-        quotas = [q for q in rule.terms.quotas(rule.job, cases) if q.cases[0] and q.share < 1]
-        floor, gain = 1e-4 * self._span, rule.gains(cases, rule.beliefs(cases))
-        for quota in quotas:
-            self.prices.setdefault(quota.name, max(rule.prices.get(quota.name, 0.0), floor))
-            self._seen[quota.name] += 1
+        rule = self.rule
+        batch = self._read(case)
+        gain = rule.gains(batch, rule.beliefs(batch))
+        quotas = self._join_quotas(batch)
         net = net_gains(gain, quotas, self.prices)[0]
-        wanted = int(net.argmax()) if net.max() > 0 else None
+        self._move_prices(quotas, wanted=_best_human(net))
         for quota in quotas:
-            ahead = (wanted is not None and bool(quota.humans[wanted])) - quota.share
-            self.prices[quota.name] = max(self.prices[quota.name] * math.exp(_STEP * ahead), floor)
-            if self._used[quota.name] + 1 > quota.share * self._seen[quota.name] + 1e-9:
+            if self._is_full(quota):
                 net[quota.humans] = -np.inf
-        self.cases += 1
-        if net.max() <= 0:
+        human = _best_human(net)
+        if human is None:
             return None
-        human = int(net.argmax())
         self.asks += 1
-        for quota in quotas:
-            self._used[quota.name] += int(quota.humans[human])
+        self._asks_in_quota.update(quota.name for quota in quotas if quota.humans[human])
         return rule.job.humans[human]
 
     def act(self, case: Any, advice: Any = None, human: str | None = None) -> str:
@@ -79,16 +73,63 @@ class Stream:
 
         Advice may come at any time after the ask. Where there are several humans, name the one.
         """
-        job, cases = self.rule.job, self._read(case)
-        asked, word = -1, -1
+        batch = self._read(case)
+        asked = -1
+        word = -1
         if label(advice):
-            if human is None and len(job.humans) > 1:
+            asked = self._human_position(human)
+            word = self._word_position(advice)
+        belief = self.rule.beliefs(batch)
+        (action,) = self.rule.actions(batch, belief, np.array([asked]), np.array([word]))
+        return self.rule.job.actions[int(action)]
+
+    def _read(self, case: Any) -> Cases:
+        """Return a batch of one case."""
+        if not isinstance(case, Mapping) and not hasattr(case, "to_dict"):
+            raise InputError(f"a case is a mapping from heading to value, not {case!r}")
+        batch, _ = self.rule.read([dict(case)])
+        return batch
+
+    def _join_quotas(self, batch: Cases) -> list[Quota]:
+        """Count a new case, and return the quotas that can hold it back, each with a price."""
+        every_quota = self.rule.terms.quotas(self.rule.job, batch)
+        quotas = [quota for quota in every_quota if quota.askers[0] and quota.share < 1]
+        self.cases += 1
+        for quota in quotas:
+            self._cases_in_quota[quota.name] += 1
+            fitted_price = self.rule.prices.get(quota.name, 0.0)
+            self.prices.setdefault(quota.name, max(fitted_price, self._least_price))
+        return quotas
+
+    def _move_prices(self, quotas: Sequence[Quota], wanted: int | None) -> None:
+        """Multiply each price by ``exp(step * (demand - share))``, where demand is 0 or 1."""
+        for quota in quotas:
+            demand = 0 if wanted is None else int(quota.humans[wanted])
+            price = self.prices[quota.name] * math.exp(_PRICE_STEP * (demand - quota.share))
+            self.prices[quota.name] = max(price, self._least_price)
+
+    def _is_full(self, quota: Quota) -> bool:
+        allowed = quota.allowed_asks(self._cases_in_quota[quota.name])
+        return self._asks_in_quota[quota.name] >= allowed
+
+    def _human_position(self, human: str | None) -> int:
+        humans = self.rule.job.humans
+        if human is None:
+            if len(humans) > 1:
                 raise InputError("say which human gave the advice")
-            if human is not None and human not in job.humans:
-                raise unknown("human", human, job.humans)
-            asked = 0 if human is None else job.humans.index(human)
-            if (word := int(matched(Labels.of([advice]), job.words)[0])) < 0:
-                raise unknown("advice", label(advice), job.words)
-        belief = self.rule.beliefs(cases)
-        action = self.rule.actions(cases, belief, np.array([asked]), np.array([word]))
-        return job.actions[int(action[0])]
+            return 0
+        if human not in humans:
+            raise unknown("human", human, humans)
+        return humans.index(human)
+
+    def _word_position(self, advice: Any) -> int:
+        words = self.rule.job.words
+        (position,) = matched(Labels.of([advice]), words)
+        if position < 0:
+            raise unknown("advice", label(advice), words)
+        return int(position)
+
+
+def _best_human(net: FloatArray) -> int | None:
+    """Return the human whose net gain is largest, unless none is positive."""
+    return int(net.argmax()) if net.max() > 0 else None

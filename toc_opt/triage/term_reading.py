@@ -1,0 +1,96 @@
+"""Reading the terms from the options of `fit`.
+
+They are put to a problem of one case, so that they are checked as those of any problem are.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from toc_opt.errors import InputError
+from toc_opt.problems.limits import limit_schema
+from toc_opt.problems.option_reading import check_keys, with_rules
+from toc_opt.problems.options import CostLimit
+from toc_opt.problems.problem import Problem
+from toc_opt.support.validation import checked_number
+from toc_opt.tables.read import read_table
+from toc_opt.tables.table import Labels, Schema, Table, label
+from toc_opt.triage.batch import one_step_problem
+from toc_opt.triage.cases import Job
+from toc_opt.triage.terms import MeanLimit, Terms
+
+_ONLY_STATE = ("case",)
+_LIMIT_COLUMNS = ("truth", "human", "advice", "action")
+
+
+def read_terms(
+    job: Job,
+    *,
+    budget: float | None,
+    ask_cost: float,
+    obey: bool,
+    humans: Mapping[str, Mapping[str, float]],
+    groups: Mapping[str, float],
+    limits: Mapping[str, Any],
+) -> Terms:
+    """Return the terms that these options of `fit` state."""
+    for name, mapping in (("limits", limits), ("groups", groups), ("humans", humans)):
+        if not isinstance(mapping, Mapping):
+            raise InputError(f"{name} is {mapping!r}; expected a mapping from names")
+    for name, own in humans.items():
+        check_keys(f"humans.{name}", own, ("budget", "ask_cost"))
+    ask_cost = checked_number("ask_cost", ask_cost, 0)
+    one_case = _one_case(job, obey=obey)
+    options = with_rules(
+        one_case,
+        limits={name: _on_one_case(name, entry) for name, entry in limits.items()},
+        budget=budget,
+        ask_cost=ask_cost,
+        obey=obey,
+        humans=humans,
+    ).rules
+    return Terms(
+        budget=one_case.budget_in_force(options.budget),
+        ask_cost=ask_cost,
+        obey=options.obey,
+        humans={name: _given_amounts(own) for name, own in humans.items()},
+        groups={
+            label(name): checked_number(f"the budget of group {name!r}", share, 0, 1)
+            for name, share in groups.items()
+        },
+        limits={limit.name: _mean_limit(limit, job) for limit in options.limits},
+    )
+
+
+def _one_case(job: Job, *, obey: bool) -> Problem:
+    """Return the problem of a case in which every truth and every signal is equally likely."""
+    labels = len(job.labels)
+    signals = len(job.signals(obey=obey))
+    belief = np.full((1, labels), 1 / labels)
+    says = np.full((signals * len(job.humans), labels, 1), 1 / signals)
+    return one_step_problem(job, _ONLY_STATE, belief=belief, says=says, obey=obey)
+
+
+def _on_one_case(name: str, entry: Any) -> dict[str, Any]:
+    """Return a limit whose table speaks of the truth as one on a problem with one state."""
+    check_keys(f"limits.{name}", entry, ("table", "at_most", "at_least"), ("table",))
+    usual = limit_schema(name)
+    schema = Schema(
+        usual.name, _LIMIT_COLUMNS, usual.numbers, optional=_LIMIT_COLUMNS, blank=usual.blank
+    )
+    table = read_table(entry["table"], schema)
+    columns = dict(table.labels)
+    if "truth" in columns:
+        columns["hidden"] = columns.pop("truth")
+        columns["state"] = Labels(np.zeros(len(table), dtype=np.int32), _ONLY_STATE)
+    return {**entry, "table": Table(table.name, columns, table.numbers)}
+
+
+def _given_amounts(amounts: Mapping[str, float | None]) -> dict[str, float]:
+    return {key: float(amount) for key, amount in amounts.items() if amount is not None}
+
+
+def _mean_limit(limit: CostLimit, job: Job) -> MeanLimit:
+    cost = limit.cost.reshape(len(limit.cost), -1, len(job.actions))
+    return MeanLimit(cost, at_most=limit.at_most, at_least=limit.at_least)
