@@ -3,10 +3,9 @@
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-import numpy as np
 
 import toc_opt
 from toc_opt.cli import shared
@@ -14,9 +13,10 @@ from toc_opt.deadline import Deadline
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
 from toc_opt.problems.problem import problem_class
-from toc_opt.support.files import check_writable
 from toc_opt.support.wording import Listing, shown
-from toc_opt.tables.write import write_table
+
+if TYPE_CHECKING:
+    from toc_opt.paper.reproduction import Reproduction
 
 
 def _headings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -149,62 +149,41 @@ def reproduce(
     out: Path, seeds: int, episodes: int, as_json: bool, executor: Executor | None
 ) -> None:
     """Run Experiments 1 to 3 of Zhang and Bareinboim (2022), and draw Figures 1 and 3."""
-    from toc_opt.display import plots
-    from toc_opt.paper import figures as paper
-    from toc_opt.paper.experiments import run_experiments
+    from toc_opt.paper import reproduction
 
-    pictures = [
-        {name: out / f"{name}{suffix}.png" for name in paper.FIGURES}
-        for suffix in ("", "-as-state-1")
-    ]
-    out.mkdir(parents=True, exist_ok=True)
-    for path in (out / "table.csv", *pictures[0].values(), *pictures[1].values()):
-        check_writable(path)
     clock = Deadline()
     with progress("running the experiments"), clock.catching_interrupt():
-        readings = [run_experiments(gives, seeds, episodes, executor, clock) for gives in (0, 1)]
-        if readings[0] is None:
-            raise KeyboardInterrupt
-        table = paper.published_table(readings)
-        write_table(table, out / "table.csv")
-        for results, paths in zip(readings, pictures, strict=True):
-            if results is None or clock.interrupted:
-                break
-            for name, figure in paper.figures(results).items():
-                if not clock.interrupted:
-                    plots.save_plot(figure, paths[name])
-    names = [*table.labels, *table.numbers]
-    rows = [
-        [
-            *(c.at(row) for c in table.labels.values()),
-            *(None if np.isnan(x[row]) else float(x[row]) for x in table.numbers.values()),
-        ]
-        for row in range(len(table))
-    ]
-    saved = readings[0].settled("ctf") - readings[0].settled("ctf+")
-    seeds, mean = len(saved), float(saved.mean()) if len(saved) else None
-    error = float(saved.std(ddof=1) / np.sqrt(seeds)) if seeds > 1 else None
-    if as_json:
-        effect = {"episodes_saved": mean, "standard_error": error, "seeds": seeds}
-        shared.print_json(
-            {
-                "rows": [dict(zip(names, row, strict=True)) for row in rows],
-                "warm_start": effect,
-                "interrupted": clock.interrupted,
-            }
+        result = reproduction.reproduce(
+            out, seeds=seeds, episodes=episodes, executor=executor, clock=clock
         )
-        return
+    if result is None:
+        raise KeyboardInterrupt
+    if as_json:
+        shared.print_json(result.to_dict())
+    else:
+        _show_reproduction(result, out)
+
+
+def _show_reproduction(result: "Reproduction", out: Path) -> None:
+    def to_hundredths(figure: float | None) -> str:
+        return shown(None if figure is None else round(figure, 2))
+
     say(
         "Table 3 is read as printed (the chance of state 0), and as the chance of state 1. "
         "Nothing is tuned to match."
     )
-    show(
-        Listing([name.replace("_", " ") for name in names], [list(map(shown, row)) for row in rows])
-    )
+    rows = result.rows()
+    header = [heading.replace("_", " ") for heading in rows[0]]
+    show(Listing(header, [[shown(cell) for cell in row.values()] for row in rows]))
+    effect = result.warm_start
     say(
-        f"\nThe warm start saves {shown(mean and round(mean, 2))} episodes (standard error "
-        f"{shown(error and round(error, 2))}, {seeds} seeds).",
-        f"Interrupted: the table in {out} has the seeds done so far, and figures were left undrawn."
-        if clock.interrupted
-        else f"Wrote the figures and the table to {out}.",
+        f"\nThe warm start saves {to_hundredths(effect.episodes_saved)} episodes (standard error "
+        f"{to_hundredths(effect.standard_error)}, {effect.seeds} seeds)."
     )
+    if result.interrupted:
+        say(
+            f"Interrupted: the table in {out} has the seeds done so far, and figures were left "
+            "undrawn."
+        )
+    else:
+        say(f"Wrote the figures and the table to {out}.")

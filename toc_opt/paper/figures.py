@@ -1,79 +1,64 @@
-"""The paper's Figures 1 and 3, and its published figures beside ours."""
+"""The paper's Figures 1 and 3."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from toc_opt.display.plots import canvas, legend
-from toc_opt.paper.experiments import HYBRIDS, LEARNERS, PUBLISHED, Results
-from toc_opt.tables.table import Labels, Table
+from toc_opt.paper.experiments import HYBRIDS, LEARNERS, ExperimentResults
 
-FIGURES = ("figure-1", "figure-3a", "figure-3b", "figure-3c")
-
-
-def published_table(readings: Sequence[Results | None]) -> Table:
-    """Return each published figure beside ours under both readings, then the exact values."""
-    rows = [
-        (measure, agent, figure, *(r.obtained(measure, agent) if r else np.nan for r in readings))
-        for measure, figures in PUBLISHED.items()
-        for agent, figure in figures.items()
-    ]
-    average = PUBLISHED["2: average reward"]
-    rows += [
-        (
-            "exact value",
-            agent,
-            average.get(agent, np.nan),
-            *(r.exact[agent] if r else np.nan for r in readings),
-        )
-        for agent in ("human", "random", "exp", "exp2", "ctf")
-    ]
-    measure, agent, *numbers = zip(*rows, strict=True)
-    columns = dict(
-        zip(("published", "as_printed", "as_state_1"), map(np.array, numbers), strict=True)
-    )
-    return Table(
-        "experiments", {"experiment": Labels.of(measure), "agent": Labels.of(agent)}, columns
-    )
+_DASHES = {"exp2": "--", "random": ":"}
+"""These curves all but cover that of exp."""
 
 
-def _cumulative(results: Results, names: Sequence[str], title: str) -> Figure:
+def _cumulative_rewards(results: ExperimentResults, agents: Sequence[str], title: str) -> Figure:
     figure, axes = canvas("episodes", "cumulative reward", title)
-    for name in names:
-        total = np.cumsum(results.returns[name])
-        axes.plot(
-            np.arange(len(total)) + 1,
-            total,
-            {"exp2": "--", "random": ":"}.get(name, "-"),
-            label=name,
-        )
+    for agent in agents:
+        total = np.cumsum(results.returns[agent])
+        episodes = np.arange(len(total)) + 1
+        axes.plot(episodes, total, _DASHES.get(agent, "-"), label=agent)
     legend(figure)
     return figure
 
 
-def figures(results: Results) -> dict[str, Figure]:
-    """Return the four figures by name."""
-    online, axes = canvas(
-        "episodes", "discounted reward per episode", "Figure 3(a): online learning, mean over seeds"
-    )
-    for name in LEARNERS[::-1]:
-        mean = np.mean([run.returns for run in results.learning[name]], axis=0)
-        axes.plot(np.arange(len(mean)) + 1, mean, label=name)
-    for name, dashes in (("random", ":"), ("human", "--")):
-        axes.axhline(results.exact[name], color="grey", linestyle=dashes, label=name)
-    legend(online)
-    modes, axes = canvas(
-        "agent", "share of steps", "Figure 3(c): the two modes of the hybrid agents"
-    )
-    alone = np.array([results.alone[name] for name in HYBRIDS])
+def _offline_planning(results: ExperimentResults) -> Figure:
+    agents = ("ctf", "exp", "exp2", "random", "human")
+    return _cumulative_rewards(results, agents, "Figure 1: offline planning")
+
+
+def _online_learning(results: ExperimentResults) -> Figure:
+    title = "Figure 3(a): online learning, mean over seeds"
+    figure, axes = canvas("episodes", "discounted reward per episode", title)
+    for learner in reversed(LEARNERS):
+        mean = np.mean([run.returns for run in results.learning[learner]], axis=0)
+        episodes = np.arange(len(mean)) + 1
+        axes.plot(episodes, mean, label=learner)
+    for agent, dashes in (("random", ":"), ("human", "--")):
+        axes.axhline(results.exact[agent], color="grey", linestyle=dashes, label=agent)
+    legend(figure)
+    return figure
+
+
+def _hybrid_agents(results: ExperimentResults) -> Figure:
+    agents = ("ctf", "hyb9", "hyb5", "hyb1", "exp")
+    return _cumulative_rewards(results, agents, "Figure 3(b): hybrid agents")
+
+
+def _hybrid_modes(results: ExperimentResults) -> Figure:
+    title = "Figure 3(c): the two modes of the hybrid agents"
+    figure, axes = canvas("agent", "share of steps", title)
+    alone = np.array([results.alone[agent] for agent in HYBRIDS])
     axes.bar(list(HYBRIDS), alone, label="exp: alone")
     axes.bar(list(HYBRIDS), 1 - alone, bottom=alone, label="ctf: asking")
-    legend(modes)
-    offline = _cumulative(
-        results, ("ctf", "exp", "exp2", "random", "human"), "Figure 1: offline planning"
-    )
-    hybrids = _cumulative(
-        results, ("ctf", "hyb9", "hyb5", "hyb1", "exp"), "Figure 3(b): hybrid agents"
-    )
-    return dict(zip(FIGURES, (offline, online, hybrids, modes), strict=True))
+    legend(figure)
+    return figure
+
+
+FIGURES: dict[str, Callable[[ExperimentResults], Figure]] = {
+    "figure-1": _offline_planning,
+    "figure-3a": _online_learning,
+    "figure-3b": _hybrid_agents,
+    "figure-3c": _hybrid_modes,
+}
+"""What draws each figure, by the name of its file."""
