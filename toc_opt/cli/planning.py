@@ -8,10 +8,11 @@ from typing import Any
 import click
 import numpy as np
 
-from toc_opt.answers.pipeline import finite_seconds, solve_auto
+from toc_opt.answers.pipeline import solve_auto
 from toc_opt.answers.planning import METHODS, Plan, plan_for_agent, plan_within
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
+from toc_opt.answers.time_limits import finite_seconds
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
 from toc_opt.deadline import Deadline

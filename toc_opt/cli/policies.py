@@ -112,8 +112,7 @@ def simulate(
     **run: Any,
 ) -> None:
     """Run episodes of POLICY, which may be a controller, or else of the best policy."""
-    from toc_opt.answers.margins import margin_of
-    from toc_opt.answers.pipeline import finite_seconds
+    from toc_opt.answers.time_limits import finite_seconds
 
     began, document = time.perf_counter(), _document(policy)
     seconds = math.inf if time_limit in (None, math.inf) else finite_seconds(time_limit)
@@ -140,7 +139,7 @@ def simulate(
                     progress=listener,
                     clock=clock.part(0.6),
                 )
-                rules, margin = solution.policy, margin_of(solution) if solution.usage else None
+                rules, margin = solution.policy, solution.margin if solution.usage else None
             if rules is None:
                 raise click.ClickException(
                     "no policy within the rules was found; see toc-opt solve"

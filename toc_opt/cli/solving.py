@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 import toc_opt
-from toc_opt.answers.pipeline import finite_seconds, seconds_for
 from toc_opt.answers.references import Baseline, baselines
 from toc_opt.answers.solution import Solution
+from toc_opt.answers.time_limits import finite_seconds, seconds_for
 from toc_opt.cli import shared
 from toc_opt.cli.shared import Source
 from toc_opt.deadline import Deadline
