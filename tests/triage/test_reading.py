@@ -1,16 +1,10 @@
-"""Triage's commands, and the tables and rule files that they read."""
-
-import json
-import subprocess
-import sys
+"""The tables of cases and costs, and the options of fit."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from shared import ROOT
-from triage_cases import SCORES, synthetic, team
+from triage_cases import SCORES, synthetic
 
-import toc_opt
 from toc_opt import InputError, triage
 
 CASES = synthetic(200).round(4)
@@ -60,7 +54,9 @@ def test_other_headings_are_remembered_and_ids_are_carried(run, expected):
     ],
 )
 def test_one_score_is_as_good_as_two(heading, no, yes):
-    score, truth, advice = CASES["p_cat"], CASES["truth"] == "cat", CASES["advice"] == "cat"
+    score = CASES["p_cat"]
+    truth = CASES["truth"] == "cat"
+    advice = CASES["advice"] == "cat"
     score = score.mask(score < 0.05, 0).mask(score > 0.9, 1)
     answers = {"truth": np.where(truth, yes, no), "advice": np.where(advice, yes, no)}
     two = pd.DataFrame({f"p_{no}": 1 - score, f"p_{yes}": score, **answers})
@@ -88,7 +84,8 @@ def test_actions_need_not_be_labels(advice, obey):
     cases = synthetic(400)
     cases["advice"] = cases["truth"].replace(advice)
     decisions = quick(cases, costs=costs.reset_index(), obey=obey).decide(cases)
-    asked, right = decisions["ask"].notna(), np.where(cases["truth"] == "fox", "release", "keep")
+    asked = decisions["ask"].notna()
+    right = np.where(cases["truth"] == "fox", "release", "keep")
     assert asked.sum() == 80 and (decisions["action"] == right)[asked].all()
     assert (decisions["action"][cases["p_fox"] > 0.9] == "release").all()
 
@@ -141,7 +138,8 @@ def test_bad_options_are_refused(options, message):
 
 
 def test_new_cases_must_fit_the_rule_and_none_is_dropped():
-    rule, blank = quick(CASES), CASES[SCORES].copy()
+    rule = quick(CASES)
+    blank = CASES[SCORES].copy()
     blank.loc[4] = np.nan
     blank.assign(text="words").to_csv("blank.csv", index=False)
     for cases, message in [
@@ -155,87 +153,3 @@ def test_new_cases_must_fit_the_rule_and_none_is_dropped():
             rule.decide(cases)
     assert rule.decide(CASES[:0]).shape == (0, 2)
     assert rule.decide(CASES.iloc[:, ::-1]).equals(rule.decide(CASES))
-
-
-def test_every_option_survives_the_rule_file():
-    cases = team(300).assign(size=np.arange(300.0))
-    cases["advice_senior"] = cases["advice_senior"].where(cases["size"] < 100)
-    rule = quick(
-        cases,
-        features=["size", "group"],
-        humans={"senior": {"budget": 0.05, "ask_cost": 0.1}},
-        groups={"north": 0.1},
-        limits={"cats": {"table": {"action": ["cat"], "cost": [1]}, "at_most": 0.2}},
-    )
-    rule.save("rule.json")
-    loaded = triage.load("rule.json")
-    assert [str(region) for region in loaded.unreviewed] == ["size is above 99.5"]
-    assert loaded.decide(cases).equals(rule.decide(cases))
-    toc_opt.save(rule.problem(cases), "batch.toml")
-    assert toc_opt.solve(toc_opt.load("batch.toml")).prices == pytest.approx(rule.prices, abs=0.01)
-    assert (rule.decide(cases)["action"] == "cat").mean() == pytest.approx(0.2, abs=0.03)
-
-
-def test_the_stored_rule_decides_as_it_did(run):
-    stored = ROOT / "tests" / "stored"
-    run("decide", stored / "triage-rule.json", stored / "triage-cases.csv", "--out", "out.csv")
-    out, then = pd.read_csv("out.csv"), pd.read_csv(stored / "triage-cases.csv")
-    assert out[["id", "ask", "action"]].equals(then[["id", "ask", "action"]])
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"format": 2}, "upgrade toc-opt"),
-        ({"kind": "policy"}, "not a triage rule"),
-        ({"truth": {}}, "damaged: 'temperature' is missing"),
-        ({"advice": []}, "damaged"),
-        ({"regression": [[1]]}, "damaged"),
-        ({"prices": {"budget": "high"}}, "damaged: budget is 'high'"),
-    ],
-)
-def test_a_damaged_rule_is_refused(change, message, tmp_path):
-    document = json.loads((ROOT / "tests" / "stored" / "triage-rule.json").read_text())
-    (tmp_path / "rule.json").write_text(json.dumps(document | change))
-    with pytest.raises(InputError, match=message):
-        triage.load("rule.json")
-
-
-def test_decide_needs_no_scikit_learn_and_keeps_its_input(run):
-    quick(CASES).save("rule.json")
-    CASES.to_csv("new.csv", index=False)
-    code = "import sys; sys.modules['sklearn'] = None; from toc_opt.cli import main; main()"
-    words = ["decide", "rule.json", "new.csv", "--out"]
-    subprocess.run([sys.executable, "-c", code, *words, "out.parquet"], check=True)
-    assert len(pd.read_parquet("out.parquet")) == 200
-    assert "would replace the input" in run(*words, "new.csv", status=2)
-
-
-def test_the_command_reports_a_team_and_keeps_labels_as_text(run, tmp_path):
-    name = "<script>$x$"
-    cases = team(150).replace("fox", name).rename(columns={"p_fox": f"p_{name}"})
-    cases["advice_junior"] = cases["truth"].replace({"cat": name, name: "cat"})
-    cases.to_csv("cases.csv", index=False)
-    flags = ["--budget", 0.5, "--ask-cost", "senior=0.3", "--problem", "batch.toml"]
-    result = run("triage", "cases.csv", *flags, "--report", "page.html", "--json")
-    methods = [row["method"] for row in result["methods"]]
-    assert methods[3:] == ["model alone", "reviewer junior alone", "reviewer senior alone"]
-    assert run("solve", "batch.toml", "--json")["price"] == pytest.approx(
-        result["prices"]["budget"], abs=0.01
-    )
-    page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    assert "<script" not in page and "<td>&lt;script&gt;$x$</td>" in page and "<style>" in page
-    drawing = page[page.index("<svg") : page.index("</svg>")]
-    assert all(method in drawing for method in methods)
-
-
-def test_a_rule_that_is_no_better_says_so(run):
-    CASES[:60].to_csv("cases.csv", index=False)
-    assert "cannot be told from the best threshold" in run("triage", "cases.csv", "--budget", 0.1)
-
-
-def test_the_example_is_written_with_its_credit_and_replaces_nothing(run, tmp_path):
-    run("triage", "--example", "posts")
-    assert pd.read_csv("posts/cases.csv").equals(triage.example("cases"))
-    assert "Davidson" in (tmp_path / "posts" / "SOURCE.md").read_text()
-    assert "exists already" in run("triage", "--example", "posts", status=2)

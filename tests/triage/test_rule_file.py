@@ -1,0 +1,66 @@
+"""The rule as a file."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from shared import ROOT
+from triage_cases import team
+
+import toc_opt
+from toc_opt import InputError, triage
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def quick(cases, **options):
+    return triage.fit(cases, 0.2, held_out=False, **options)
+
+
+def test_every_option_survives_the_rule_file():
+    cases = team(300).assign(size=np.arange(300.0))
+    cases["advice_senior"] = cases["advice_senior"].where(cases["size"] < 100)
+    rule = quick(
+        cases,
+        features=["size", "group"],
+        humans={"senior": {"budget": 0.05, "ask_cost": 0.1}},
+        groups={"north": 0.1},
+        limits={"cats": {"table": {"action": ["cat"], "cost": [1]}, "at_most": 0.2}},
+    )
+    rule.save("rule.json")
+    loaded = triage.load("rule.json")
+    assert [str(region) for region in loaded.unreviewed] == ["size is above 99.5"]
+    assert loaded.decide(cases).equals(rule.decide(cases))
+    toc_opt.save(rule.problem(cases), "batch.toml")
+    assert toc_opt.solve(toc_opt.load("batch.toml")).prices == pytest.approx(rule.prices, abs=0.01)
+    assert (rule.decide(cases)["action"] == "cat").mean() == pytest.approx(0.2, abs=0.03)
+
+
+def test_the_stored_rule_decides_as_it_did(run):
+    stored = ROOT / "tests" / "stored"
+    run("decide", stored / "triage-rule.json", stored / "triage-cases.csv", "--out", "out.csv")
+    out = pd.read_csv("out.csv")
+    then = pd.read_csv(stored / "triage-cases.csv")
+    assert out[["id", "ask", "action"]].equals(then[["id", "ask", "action"]])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "upgrade toc-opt"),
+        ({"kind": "policy"}, "not a triage rule"),
+        ({"truth": {}}, "damaged: 'temperature' is missing"),
+        ({"advice": []}, "damaged"),
+        ({"regression": [[1]]}, "damaged"),
+        ({"prices": {"budget": "high"}}, "damaged: budget is 'high'"),
+    ],
+)
+def test_a_damaged_rule_is_refused(change, message, tmp_path):
+    document = json.loads((ROOT / "tests" / "stored" / "triage-rule.json").read_text())
+    (tmp_path / "rule.json").write_text(json.dumps(document | change))
+    with pytest.raises(InputError, match=message):
+        triage.load("rule.json")
