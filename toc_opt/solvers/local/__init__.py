@@ -1,1 +1,1 @@
-"""Local search in policy space."""
+"""Local search in policy space: starts, ascents, repair, and the best table so far."""

@@ -1,16 +1,14 @@
-"""One local ascent in policy space, by sequential linear programming.
+"""One local ascent among tables, by the steps of `sequential_lp`.
 
-Value and constraints are smooth in the policy, and two linear solves give each exact gradient.
-Each step solves the linearised problem within a box around the policy. The box shrinks along
-directions that oscillate, which lets the ascent settle on randomised optima too.
-Large problems take the steps of `improvement` instead, unless those find nothing feasible.
+Two linear solves give each exact gradient. Large problems take the cheaper steps of `improvement`
+instead, unless those find nothing feasible.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
@@ -18,162 +16,220 @@ from toc_opt.core.gains import slopes
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
-from toc_opt.solvers.adapters import highs
 from toc_opt.solvers.interface import Keep
-from toc_opt.solvers.local import improvement
-from toc_opt.support.arrays import FloatArray, csr, typical
+from toc_opt.solvers.local.improvement import MOST_STEPS, Improvement
+from toc_opt.solvers.local.sequential_lp import (
+    ACCEPTED_SHARE,
+    Linearisation,
+    StepProgram,
+    TrustRegion,
+    gradient_weights,
+)
+from toc_opt.support.arrays import FloatArray, Sparse, csr
 
-_MOST_STEPS = 150
 _MOST_LP_COLUMNS = 5_000
-_FINEST_ROUGH_STEP = 1e-6
-_ELASTIC = 1e4
+"""With more choices, an LP at every step costs far more than a damped step."""
+
+_FINEST_DAMPED_TOLERANCE = 1e-6
+"""Damped steps rest on rough solves, which cannot show a much smaller gain."""
+
 _MARGIN = 1e-11
+"""A step aims this far inside each limit, so that rounding does not leave it outside."""
+
+_CUT = 1 / 3
+"""After a step that fails, the box is this share of that step."""
+
+_RESOLUTIONS_IN_SCALE = 1e3
+"""A value near zero is measured against so many times its rounding error."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Point:
+    """Some choices, the evaluation of their table, and each row's total less its limit."""
+
     choices: FloatArray
     evaluation: Evaluation
     excess: FloatArray
 
 
-class Ascent:
-    """Climbs from any policy to a local optimum within the constraints.
+class _TableChoices:
+    """A table as one vector: each open ask, and then each open action jointly with its query.
 
-    Its variables are the probabilities of each open ask, and of each open action jointly with the
-    query before it.
+    The chance of asking nobody has no entry, since it is the sum of the actions taken alone.
     """
 
-    def __init__(self, core: Core, deadline: Deadline, keep: Keep | None = None) -> None:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        is_human = np.arange(len(core.queries)) != NOBODY
+        self._asks = np.flatnonzero(core.open_query & is_human)
+        self._acts = np.flatnonzero(core.open_choice & core.possible[:, :, None])
+
+    def __len__(self) -> int:
+        return len(self._asks) + len(self._acts)
+
+    @cached_property
+    def balance(self) -> Sparse:
+        """The rows that a change of choices must leave at zero, one for each (state, signal).
+
+        On silence, the actions and all the asks sum to one. On advice, the actions sum to its ask.
+        """
+        core = self.core
+        states, signals, actions = core.shape
+        ask_state, query = np.divmod(self._asks, len(core.queries))
+        can_follow = (core.queries.of_signal == query[:, None]) & core.possible[ask_state]
+        advised_ask, advice = np.nonzero(can_follow)
+
+        silence_rows = ask_state * signals + NOBODY
+        advice_rows = ask_state[advised_ask] * signals + advice
+        action_rows = self._acts // actions
+        ask_columns, action_columns = np.split(np.arange(len(self)), [len(self._asks)])
+        matrix = csr(
+            np.repeat([1.0, -1.0, 1.0], [len(silence_rows), len(advice_rows), len(action_rows)]),
+            np.concatenate([silence_rows, advice_rows, action_rows]),
+            np.concatenate([ask_columns, advised_ask, action_columns]),
+            (states * signals, len(self)),
+        )
+        rows_in_use = np.flatnonzero(np.diff(matrix.indptr))
+        return matrix[rows_in_use]
+
+    def vector(self, by_query: FloatArray, by_cell: FloatArray) -> FloatArray:
+        """Return amounts by (state, query) and by (state, signal, action) as one vector."""
+        return np.append(by_query.ravel()[self._asks], by_cell.ravel()[self._acts])
+
+    def table(self, choices: FloatArray) -> PolicyTable:
+        core = self.core
+        ask = np.zeros(core.open_query.shape)
+        act = np.zeros(core.shape)
+        ask.ravel()[self._asks] = choices[: len(self._asks)]
+        act.ravel()[self._acts] = choices[len(self._asks) :]
+        ask[:, NOBODY] = act[:, NOBODY].sum(axis=1)
+        return PolicyTable.of(core, ask, act)
+
+
+class Ascent:
+    """Climbs from any table to a local optimum within the constraints.
+
+    Parameters
+    ----------
+    most_pivots : float
+        The simplex iterations that all its linear programs may take together.
+
+    Attributes
+    ----------
+    prices : ndarray of shape (rows,)
+        The multipliers of the last step.
+    """
+
+    def __init__(
+        self,
+        core: Core,
+        deadline: Deadline,
+        keep: Keep | None = None,
+        *,
+        most_pivots: float = math.inf,
+    ) -> None:
         self.core = core
         self.deadline = deadline
         self.keep = keep
         self.prices = np.zeros(len(core.rows))
-        (states, signals, actions), queries = core.shape, len(core.queries)
-        self._asks = np.flatnonzero(core.open_query & (np.arange(queries) != NOBODY))
-        self._acts = np.flatnonzero(core.open_choice & core.possible[:, :, None])
-        # Silence's row makes each state's choices sum to one; advice's makes them sum to its ask.
-        (state, query), cell = np.divmod(self._asks, queries), self._acts // actions
-        ask, signal = np.nonzero((core.queries.of_signal == query[:, None]) & core.possible[state])
-        own = np.arange(len(state))
-        rules = csr(
-            np.repeat([1.0, -1.0, 1.0], [len(own), len(ask), len(cell)]),
-            np.concatenate([state * signals + NOBODY, state[ask] * signals + signal, cell]),
-            np.concatenate([own, ask, len(own) + np.arange(len(cell))]),
-            (states * signals, len(own) + len(cell)),
-        )
-        self._rules = rules[np.flatnonzero(np.diff(rules.indptr))]
-        self._highs: Any = None
+        self._most_pivots = most_pivots
+        self._choices = _TableChoices(core)
+        self._program = StepProgram(deadline, warm=True, margin=_MARGIN, most_pivots=most_pivots)
 
     def climb(
-        self, start: PolicyTable, radius: float = 1.0, tolerance: float = 1e-9
+        self,
+        start: PolicyTable,
+        radius: float = 1.0,
+        tolerance: float = 1e-9,
+        *,
+        most_steps: int = MOST_STEPS,
     ) -> PolicyTable | None:
-        """Return the policy reached, or None if the start has no value."""
-        core = self.core
-        if self._rules.shape[1] > _MOST_LP_COLUMNS:
-            damped = improvement.Improvement(core, self.deadline, self.keep)
-            start = damped.climb(start, radius, max(tolerance, _FINEST_ROUGH_STEP))
+        """Return the table reached, or None if the start has no value.
+
+        Parameters
+        ----------
+        radius : float
+            How far a probability may move in the first step.
+        tolerance : float
+            Within the constraints, stop once a step promises less than this share of the value.
+        """
+        if len(self._choices) > _MOST_LP_COLUMNS:
+            damped = Improvement(self.core, self.deadline, self.keep)
+            damped_tolerance = max(tolerance, _FINEST_DAMPED_TOLERANCE)
+            start = damped.climb(start, radius, damped_tolerance, most_steps=most_steps)
             self.prices = damped.prices
-            if damped.feasible:
+            # The first LP alone takes about a pivot for each state.
+            if damped.feasible or self._most_pivots < len(self.core.states):
                 return start
-        if (here := self._visit(self._vector(start.ask, start.joint(self.core)), None)) is None:
+        first = self._evaluated(self._choices.vector(start.ask, start.joint(self.core)))
+        if first is None:
             return None
-        box, last = np.full(len(here.choices), radius), np.zeros(len(here.choices))
-        gradients, penalty = self._gradients(here), np.zeros(len(self.prices))
-        for _ in range(_MOST_STEPS):
-            if self.deadline.passed or (step := self._step(here, gradients, box)) is None:
-                break
-            penalty = np.maximum(1.5 * self.prices, (penalty + 1.5 * self.prices) / 2)
-            change, debt, gap_scale = (
-                gradients @ step,
-                np.maximum(here.excess, 0),
-                here.evaluation.gap_scale,
-            )
-            hoped = change[0] + penalty @ (debt - np.maximum(here.excess + change[1:], 0))
-            settled = hoped <= tolerance * max(gap_scale.scale, 1e3 * gap_scale.resolution)
-            if settled and not debt.any():
-                break
-            if (there := self._visit(here.choices + step, here)) is not None:
-                relief = debt - np.maximum(there.excess, 0)
-                gained = there.evaluation.reward - here.evaluation.reward + penalty @ relief
-                if gained > 0.05 * hoped > 0 or (settled and relief.sum() > 0):
-                    box = np.where(step * last < 0, box / 2, np.minimum(box * 1.5, 1.0))
-                    here, last, gradients = there, step, self._gradients(there)
-                    continue
-            box = np.minimum(box, np.abs(step).max()) / 3
-            if box.max() < 1e-13:
-                break
-        return here.evaluation.table
+        return self._climb_by_lps(first, radius, tolerance, most_steps).evaluation.table
 
-    def _vector(self, by_query: FloatArray, by_cell: FloatArray) -> FloatArray:
-        return np.append(by_query.ravel()[self._asks], by_cell.ravel()[self._acts])
+    def _climb_by_lps(
+        self, here: _Point, radius: float, tolerance: float, most_steps: int
+    ) -> _Point:
+        region = TrustRegion(len(here.choices), radius, prices=np.zeros(len(here.excess)))
+        linearisation = self._linearised(here)
+        for _ in range(most_steps):
+            if self.deadline.passed:
+                break
+            step = self._program.solve(linearisation, region.box, here.excess)
+            if step is None:
+                break
+            self.prices = step.prices
+            region.reprice(step.prices)
 
-    def _visit(self, choices: FloatArray, near: _Point | None) -> _Point | None:
-        core, choices = self.core, np.clip(choices, 0, 1)
-        ask, act = np.zeros(core.open_query.shape), np.zeros(core.shape)
-        ask.ravel()[self._asks], act.ravel()[self._acts] = np.split(choices, [len(self._asks)])
-        ask[:, NOBODY] = act[:, NOBODY].sum(axis=1)
+            predicted = linearisation.gradients @ step.change
+            hoped = region.gain(predicted[0], here.excess, here.excess + predicted[1:])
+            settled = hoped <= tolerance * _scale(here.evaluation)
+            if settled and (here.excess <= 0).all():
+                break
+
+            there = self._evaluated(here.choices + step.change, like=here.evaluation)
+            if there is not None and _is_progress(region, here, there, hoped, settled=settled):
+                region.accept(step.change)
+                here = there
+                linearisation = self._linearised(here)
+            else:
+                region.shrink(step.change, _CUT)
+                if region.collapsed:
+                    break
+        return here
+
+    def _evaluated(self, choices: FloatArray, like: Evaluation | None = None) -> _Point | None:
+        """Return the point of some choices, or None if their table has no value."""
+        choices = np.clip(choices, 0, 1)
         try:
-            evaluation = Evaluation(
-                core, PolicyTable.of(core, ask, act), like=near.evaluation if near else None
-            )
-            excess = [evaluation.total(row.stream) - row.limit for row in core.rows]
+            evaluation = Evaluation(self.core, self._choices.table(choices), like=like)
+            excess = [evaluation.total(row.stream) - row.limit for row in self.core.rows]
         except NoValueError:
             return None
         return _Point(choices, evaluation, np.array(excess))
 
-    def _gradients(self, here: _Point) -> FloatArray:
-        """Return the gradients of the reward and of each row's total, one to a row."""
-        core, evaluation = self.core, here.evaluation
-        # A trace of weight on unvisited states lets them prepare for being visited.
-        unvisited = (evaluation.state_visits == 0)[core.pair_state]
-        visits = evaluation.visits + unvisited * core.usual_belief * (
-            1e-7 * evaluation.steps / len(core.states)
-        )
+    def _linearised(self, here: _Point) -> Linearisation:
+        weights = gradient_weights(here.evaluation)
         gradients = []
-        for stream in (core.reward, *(row.stream for row in core.rows)):
-            by_query, by_cell = slopes(evaluation, stream, visits)
-            gradients.append(self._vector(by_query - by_query[:, [NOBODY]], by_cell))
-        return np.array(gradients)
+        for stream in (self.core.reward, *(row.stream for row in self.core.rows)):
+            by_query, by_cell = slopes(here.evaluation, stream, weights)
+            beyond_silence = by_query - by_query[:, [NOBODY]]
+            gradients.append(self._choices.vector(beyond_silence, by_cell))
+        return Linearisation(here.choices, 1.0, self._choices.balance, np.array(gradients))
 
-    def _step(self, here: _Point, gradients: FloatArray, box: FloatArray) -> FloatArray | None:
-        """Return the best step in the box; where none is feasible, the one that comes nearest."""
-        count, rules = len(self.prices), self._rules
-        # A huge penalty on a choice that is not made must not set the unit.
-        units = np.abs(gradients).max(axis=1)
-        units[0] = np.abs(gradients[0]).max(
-            where=(here.choices > 0) | (gradients[0] > 0), initial=0
-        )
-        units[0] = units[0] or typical(gradients[0])
-        units[units < 1e-200] = 1
-        scaled = np.maximum(gradients / units[:, None], -1e6)
-        # Steps are measured in units of the box, so that solver tolerances shrink with it.
-        size = box.max()
-        limits = sparse.csr_array(np.hstack([scaled[1:], -np.eye(count)]))
-        matrix = sparse.csr_array(
-            (
-                np.append(rules.data, limits.data),
-                np.append(rules.indices, limits.indices),
-                np.append(rules.indptr, rules.nnz + limits.indptr[1:]),
-            ),
-            shape=(rules.shape[0] + count, limits.shape[1]),
-        )
-        zeros = np.zeros(rules.shape[0])
-        basis = self._highs and self._highs.getBasis()
-        self._highs = solver = highs.loaded(
-            np.append(scaled[0], np.full(count, -_ELASTIC)),
-            np.append(np.maximum(-box, -here.choices) / size, np.zeros(count)),
-            np.append(np.minimum(box, 1 - here.choices) / size, np.full(count, np.inf)),
-            matrix,
-            np.append(zeros, np.full(count, -np.inf)),
-            np.append(zeros, (-here.excess / units[1:] - _MARGIN * (here.excess != 0)) / size),
-            highs=self._highs,
-        )
-        solver.setOptionValue("presolve", "off")
-        if basis and basis.valid:
-            solver.setBasis(basis)
-        if highs.run(solver, self.deadline.remaining) != "converged":
-            return None
-        solution = solver.getSolution()
-        self.prices = np.maximum(solution.row_dual[len(zeros) :], 0) * units[0] / units[1:]
-        return np.asarray(size * np.array(solution.col_value[: len(box)]))
+
+def _scale(evaluation: Evaluation) -> float:
+    """Return the size of the value, against which a gain is measured."""
+    gap_scale = evaluation.gap_scale
+    return max(gap_scale.scale, _RESOLUTIONS_IN_SCALE * gap_scale.resolution)
+
+
+def _is_progress(
+    region: TrustRegion, here: _Point, there: _Point, hoped: float, *, settled: bool
+) -> bool:
+    """Return whether a step gains enough merit or, with no merit left to gain, removes excess."""
+    reward_gained = there.evaluation.reward - here.evaluation.reward
+    gained = region.gain(reward_gained, here.excess, there.excess)
+    if hoped > 0 and gained > ACCEPTED_SHARE * hoped:
+        return True
+    removed = np.maximum(here.excess, 0) - np.maximum(there.excess, 0)
+    return settled and bool(removed.sum() > 0)

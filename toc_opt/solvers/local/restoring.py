@@ -1,7 +1,10 @@
 """Moving a table that is just outside its constraints onto them, by Newton's method.
 
-Each step is the least change in proportion to the probabilities that meets the linearised rows. So
-a choice that is never made stays so, and a limit that must hold exactly is met to rounding.
+With p the table's probabilities, G the gradients of the rows and e their excesses, a step d solves
+
+    minimise sum(d**2 / p)  subject to  e + G d <= 0.
+
+So a choice that is never made stays so, and a limit that must hold exactly is met to rounding.
 """
 
 import numpy as np
@@ -14,16 +17,10 @@ from toc_opt.core.tolerances import RESTORE_TOLERANCE
 from toc_opt.support.arrays import FloatArray
 
 _MOST_STEPS = 8
+"""Each step about squares the excess, so a few reach rounding if any number does."""
 
-
-def _slope(evaluation: Evaluation, stream: Stream) -> FloatArray:
-    """Return the gradient of a total in the asks and the actions, less its mean in each rule."""
-    core, table = evaluation.core, evaluation.table
-    by_query, by_cell = slopes(evaluation, stream, evaluation.visits)
-    ask = by_query + (by_cell * table.act).sum(axis=2) @ core.queries.membership
-    act = by_cell * table.ask[:, core.queries.of_signal, None]
-    parts = ((ask, table.ask), (act, table.act))
-    return np.concatenate([(x - (x * p).sum(axis=-1, keepdims=True)).ravel() for x, p in parts])
+_LEAST_RESIDUAL = 1e-9
+"""Where the least squares below leave less than this, the rows contradict each other."""
 
 
 def restored(evaluation: Evaluation) -> Evaluation:
@@ -32,22 +29,63 @@ def restored(evaluation: Evaluation) -> Evaluation:
     for _ in range(_MOST_STEPS):
         if max(map(evaluation.excess, core.constraints)) <= RESTORE_TOLERANCE:
             break
-        table = evaluation.table
-        chances = np.append(table.ask, table.act)
-        rows = np.array([_slope(evaluation, row.stream) for row in core.rows]) * np.sqrt(chances)
-        excess = np.array([evaluation.total(row.stream) - row.limit for row in core.rows])
-        sizes = np.linalg.norm(rows, axis=1)
-        if not (movable := sizes > 0).any() or excess[movable].max() <= 0:
+        table = _after_newton_step(evaluation)
+        if table is None:
             break
-        rows, excess = rows[movable] / sizes[movable, None], excess[movable] / sizes[movable]
-        # The least distance to the rows, as non-negative least squares (Lawson and Hanson).
-        system = np.vstack([-rows.T, excess / excess.max()])
-        weights = nnls(system, np.eye(1, len(system), len(system) - 1)[0])[0]
-        direction, reach = (system @ weights)[:-1], system[-1] @ weights
-        if reach > 1 - 1e-9:
-            break
-        moved = chances + np.sqrt(chances) * direction * (excess.max() / (1 - reach))
-        ask, act = np.split(moved, [table.ask.size])
-        nearby = PolicyTable.of(core, ask.reshape(table.ask.shape), act.reshape(table.act.shape))
-        evaluation = Evaluation(core, nearby, like=evaluation)
+        evaluation = Evaluation(core, table, like=evaluation)
     return evaluation
+
+
+def _after_newton_step(evaluation: Evaluation) -> PolicyTable | None:
+    """Return the table after one step, or None if no step helps. It solves for ``d / sqrt(p)``."""
+    core = evaluation.core
+    table = evaluation.table
+    chances = np.append(table.ask, table.act)
+    rows = np.array([_gradient(evaluation, row.stream) for row in core.rows]) * np.sqrt(chances)
+    excess = np.array([evaluation.total(row.stream) - row.limit for row in core.rows])
+    step = _shortest_step(rows, excess)
+    if step is None:
+        return None
+    ask, act = np.split(chances + np.sqrt(chances) * step, [table.ask.size])
+    return PolicyTable.of(core, ask.reshape(table.ask.shape), act.reshape(table.act.shape))
+
+
+def _shortest_step(rows: FloatArray, excess: FloatArray) -> FloatArray | None:
+    """Return the shortest x with ``excess + rows @ x <= 0``, leaving out rows that are all zero.
+
+    Lawson and Hanson reduce this to non-negative least squares. If r is the residual of the best
+    ``[-rows.T; excess] @ u = (0, ..., 0, 1)`` with u >= 0, then ``x = -r[:-1] / r[-1]``.
+    """
+    lengths = np.linalg.norm(rows, axis=1)
+    movable = lengths > 0
+    if not movable.any() or excess[movable].max() <= 0:
+        return None
+    rows = rows[movable] / lengths[movable, None]
+    distances = excess[movable] / lengths[movable]
+    farthest = distances.max()
+
+    system = np.vstack([-rows.T, distances / farthest])
+    target = np.zeros(len(system))
+    target[-1] = 1.0
+    weights, _ = nnls(system, target)
+    residual = system @ weights - target
+    if -residual[-1] < _LEAST_RESIDUAL:
+        return None
+    return np.asarray(residual[:-1] * (farthest / -residual[-1]))
+
+
+def _gradient(evaluation: Evaluation, stream: Stream) -> FloatArray:
+    """Return the gradient of a total in the asks and then the actions.
+
+    It has mean zero under each distribution, so that a step in proportion leaves the sums at one.
+    """
+    queries = evaluation.core.queries
+    table = evaluation.table
+    by_query, by_cell = slopes(evaluation, stream, evaluation.visits)
+    in_asks = by_query + (by_cell * table.act).sum(axis=2) @ queries.membership
+    in_acts = by_cell * table.ask[:, queries.of_signal, None]
+    return np.append(_less_mean(in_asks, table.ask), _less_mean(in_acts, table.act))
+
+
+def _less_mean(amounts: FloatArray, chances: FloatArray) -> FloatArray:
+    return np.asarray(amounts - (amounts * chances).sum(axis=-1, keepdims=True))

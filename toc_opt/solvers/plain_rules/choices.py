@@ -1,4 +1,4 @@
-"""What the rules of a list may choose, and the exact worth of their choices.
+"""What the rules of a list may choose, and the exact value of their choices.
 
 The *choices* of a rule or a state are one row: the probability of each query, and then of each
 (signal, action) jointly with its query. A policy's moves and amounts are linear in these rows.
@@ -13,15 +13,16 @@ import numpy as np
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import slopes
+from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.core.streams import Stream
+from toc_opt.core.tolerances import REPAIR_TOLERANCE
 from toc_opt.errors import NoValueError
+from toc_opt.solvers.local.sequential_lp import UNVISITED_WEIGHT, Linearisation, gradient_weights
 from toc_opt.solvers.plain_rules.conditions import Condition, first_met
 from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, csr, normalised, ratio
 
-WORTH_A_RULE = 1e-4  # the default gap: a rule or a random choice must gain this share of the value
-FEASIBLE_EXCESS = 1e-12  # the rounding in a total, as a share of the amounts in play
+WORTH_A_RULE = DEFAULT_GAP  # a rule or a random choice must gain this share of the value
 _NOISE = 1e-13  # a probability this small is what rounding leaves of a step to zero
-_UNVISITED_WEIGHT = 1e-7  # lets unvisited states prepare for visits, without moving any gradient
 
 
 def as_rows(by_query: FloatArray, by_cell: FloatArray) -> FloatArray:
@@ -120,10 +121,11 @@ class Partition:
 
     def average(self, guide: Evaluation) -> PolicyTable:
         """Return the table by rule that does what a policy by state does there on average."""
-        weights = guide.state_visits + _UNVISITED_WEIGHT * guide.steps / len(self.rule)
+        weights = guide.state_visits + UNVISITED_WEIGHT * guide.steps / len(self.rule)
         rows = as_rows(guide.table.ask, guide.table.act)
         totals = self.members @ (weights[:, None] * rows)
-        return self.table(*self.split(ratio(totals, (self.members @ weights)[:, None])))
+        means = ratio(totals, (self.members @ weights)[:, None])
+        return self.table(*self.split(means))
 
     def by_state(self, table: PolicyTable) -> PolicyTable:
         """Return a table by rule as one by state."""
@@ -168,12 +170,15 @@ class PlainRules:
     def choices(self) -> FloatArray:
         return self.choices_of(self.table)
 
+    def same_choices(self, table: PolicyTable) -> bool:
+        return np.array_equal(self.choices_of(table), self.choices)
+
     @cached_property
     def feasible(self) -> bool:
         """Whether every constraint holds."""
         pairs = zip(self.partition.core.constraints, self.excess, strict=True)
         over = (constraint for constraint, excess in pairs if excess > 0)
-        return all(self.evaluation.excess(constraint) <= FEASIBLE_EXCESS for constraint in over)
+        return all(self.evaluation.excess(constraint) <= REPAIR_TOLERANCE for constraint in over)
 
     @property
     def scale(self) -> float:
@@ -186,15 +191,19 @@ class PlainRules:
         """The gradients in the choices of the reward, and then of each row's total."""
         evaluation = self.evaluation
         core = evaluation.core
-        unvisited = (evaluation.state_visits == 0)[core.pair_state]
-        trace = _UNVISITED_WEIGHT * evaluation.steps / len(core.states)
-        weights = evaluation.visits + trace * unvisited * core.usual_belief
+        weights = gradient_weights(evaluation)
 
         def gradient(stream: Stream) -> FloatArray:
             by_state = as_rows(*slopes(evaluation, stream, weights))
             return np.asarray(self.partition.members @ by_state).ravel()
 
         return np.array([gradient(core.reward), *(gradient(row.stream) for row in core.rows)])
+
+    @property
+    def linearisation(self) -> Linearisation:
+        partition = self.partition
+        ceiling = as_rows(partition.open.ask, partition.open.act).ravel()
+        return Linearisation(self.choices, ceiling, partition.balance, self.gradients)
 
     def predicted(self, table: PolicyTable) -> tuple[float, FloatArray]:
         """Return the reward and the excesses of other choices, to first order."""

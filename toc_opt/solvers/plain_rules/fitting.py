@@ -35,7 +35,7 @@ class _Narrowings:
         self._beam = beam
         self._splits = splits
         totals = np.concatenate([split.totals for split in splits], axis=2)
-        self.gain = gains.worth(totals[:_OTHERWISE]) - totals[_OTHERWISE]
+        self.gain = gains.best_gain(totals[:_OTHERWISE]) - totals[_OTHERWISE]
         self.room = totals[_ROOM]
         self.density = self.room / np.sqrt(np.maximum(totals[_COUNT], 1))
         self.tag = totals[_TAG]
@@ -43,20 +43,22 @@ class _Narrowings:
 
     def close(self, region: int, permitted: Sequence[bool]) -> None:
         """Leave a condition of the beam only the tests of some features."""
-        self.available[region] &= np.repeat(permitted, [x.totals.shape[2] for x in self._splits])
+        tests = [split.count for split in self._splits]
+        self.available[region] &= np.repeat(permitted, tests)
 
     def best(self, score: FloatArray) -> _Narrowing | None:
         """Return the available condition of the highest score, in its plainest wording."""
         if not self.available.any():
             return None
+        # Conditions with one tag cover the same states, and the first of them is the plainest.
         tag = self.tag.flat[np.where(self.available, score, -np.inf).argmax()]
         first = int((self.available & (self.tag == tag)).argmax())
         region, test = divmod(first, self.tag.shape[1])
         gain = float(self.gain[region, test])
         for split in self._splits:
-            if test < split.totals.shape[2]:
+            if test < split.count:
                 break
-            test -= split.totals.shape[2]
+            test -= split.count
         feature = split.bins.feature
         allowed = split.passing(region, test) & self._beam[region].get(feature, True)
         return _Narrowing(self._beam[region] | {feature: allowed}, gain, tag)
@@ -71,7 +73,7 @@ class ConditionFitter:
         self.deadline = deadline
         self.states = len(gains.amounts)
         amounts = gains.amounts.reshape(self.states, -1)
-        self._own_best = gains.worth(np.ascontiguousarray(amounts.T))
+        self._own_best = gains.best_gain(np.ascontiguousarray(amounts.T))
         self._noise = _SUM_ROUNDING * np.abs(amounts).sum()
         self._columns = np.hstack([amounts, np.ones((self.states, -_OTHERWISE))])
         self._columns[:, _TAG] = np.random.default_rng(0).integers(1, _TAG_RANGE, self.states)
@@ -131,7 +133,8 @@ class ConditionFitter:
                 to_beat = leader.gain + self._noise
             narrowings.available &= narrowings.room > to_beat
             beam = []
-            for score in [narrowings.gain] * _BEAM + [narrowings.density] * _BEAM:
+            scores = [narrowings.gain] * _BEAM + [narrowings.density] * _BEAM
+            for score in scores:
                 if (kept := narrowings.best(score)) is None:
                     break
                 narrowings.available &= narrowings.tag != kept.tag
@@ -140,9 +143,12 @@ class ConditionFitter:
         return best
 
     def _narrowings(self, beam: Sequence[Condition], free: BoolArray) -> _Narrowings:
-        sums = self._bin_sums(np.column_stack([free & holds(own, self.states) for own in beam]))
-        gain = self.gains.worth(sums[:_OTHERWISE]) - sums[_OTHERWISE]
-        chosen = self.gains.chosen(sums[:_OTHERWISE, :, : self.bins[0].count].sum(axis=2).T)
+        regions = [free & holds(condition, self.states) for condition in beam]
+        sums = self._bin_sums(np.column_stack(regions))
+        gain = self.gains.best_gain(sums[:_OTHERWISE]) - sums[_OTHERWISE]
+        # The bins of any one feature add up to the whole region.
+        by_region = sums[:_OTHERWISE, :, : self.bins[0].count].sum(axis=2)
+        chosen = self.gains.chosen(by_region.T)
         fit = np.einsum("rc,crb->rb", chosen, sums[:_OTHERWISE]) - sums[_OTHERWISE]
         splits = []
         for own, first in zip(self.bins, self._first_bin, strict=False):
@@ -152,7 +158,8 @@ class ConditionFitter:
         for region, condition in enumerate(beam):
             if sum(not feature.counter for feature in condition) >= _MOST_FACTORS:
                 features = (own.feature for own in self.bins)
-                narrowings.close(region, [x.counter or x in condition for x in features])
+                permitted = [feature.counter or feature in condition for feature in features]
+                narrowings.close(region, permitted)
         return narrowings
 
     def _bin_sums(self, inside: BoolArray) -> FloatArray:

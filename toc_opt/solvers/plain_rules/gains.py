@@ -13,7 +13,7 @@ from toc_opt.solvers.plain_rules.choices import PlainRules, as_rows, closed_choi
 from toc_opt.support.arrays import BoolArray, FloatArray, one_hot
 
 _PRICE_MULTIPLES = ((1.0,), (0.8, 1.25), (0.3, 1.0, 3.0))  # the margin: none, narrow and wide
-_TOLLS = (0.0, 1.0)  # times the usual gain: every state that gains moves, or about the keener half
+_SWITCHING_COSTS = (0.0, 1.0)  # in usual gains: all states that gain move, or the keener half
 _NOBODY_TO_ASK = Queries(humans=(), advice=())
 _TRACE = 1e-3  # the share of the weight that is spread over all states, visited or not
 _PENALTY = 10.0  # times all there is to gain: enough to lose, and too little to drown the rest
@@ -33,7 +33,7 @@ class Gains:
     queries: Queries
     amounts: FloatArray
 
-    def worth(self, sums: FloatArray) -> FloatArray:
+    def best_gain(self, sums: FloatArray) -> FloatArray:
         """Return the gain of the best choice for each column of sums, given views then choices.
 
         That is the sum over views of ``max_q (query[q] + sum_{s of q} max_a cell[s, a])``.
@@ -100,23 +100,25 @@ def gains_near(guide: Evaluation, prices: FloatArray, *, imitate: bool) -> Itera
     if not (prices > 0).any():
         yield gains([reward])
         return
-    charge = as_rows(*slopes(guide, priced(Stream(), core.rows, prices)[0], weights))
+    priced_use, _ = priced(Stream(), core.rows, prices)
+    charge = as_rows(*slopes(guide, priced_use, weights))
     for multiples in _PRICE_MULTIPLES:
         yield gains([reward + multiple * charge for multiple in multiples])
 
 
 def gains_among(rules: PlainRules, prices: FloatArray) -> Iterator[Gains]:
-    """Yield what each state gains under each rule's present choices, less a toll for changing rule.
+    """Yield what each state gains under each rule's present choices, less a cost of changing rule.
 
     The rules stand as the actions of an agent that has nobody to ask. Slopes hold only near the
-    policy, so a toll on each visit that changes rule keeps the change small: it is a line search
+    policy, so a cost on each visit that changes rule keeps the change small: it is a line search
     for the boundaries between rules.
     """
     guide = rules.evaluation
     core = guide.core
     weights = _weights(guide)
     choices = rules.choices.reshape(len(rules.partition), -1)
-    by_choice = as_rows(*slopes(guide, priced(core.reward, core.rows, prices)[0], weights))
+    lagrangian, _ = priced(core.reward, core.rows, prices)
+    by_choice = as_rows(*slopes(guide, lagrangian, weights))
     by_rule = _penalised(guide, by_choice @ choices.T, closed_choices(core) @ choices.T > 0)
     present = one_hot(rules.partition.rule, len(choices))
     room = by_rule.max(axis=1) - (by_rule * present).sum(axis=1)
@@ -124,6 +126,6 @@ def gains_among(rules: PlainRules, prices: FloatArray) -> Iterator[Gains]:
         return
     visits = core.by_state @ weights
     usual_gain = room.sum() / visits[room > 0].sum()
-    for toll in _TOLLS:
-        amounts = by_rule + toll * usual_gain * visits[:, None] * present
+    for cost in _SWITCHING_COSTS:
+        amounts = by_rule + cost * usual_gain * visits[:, None] * present
         yield Gains(_NOBODY_TO_ASK, as_rows(np.zeros((len(amounts), 1)), amounts)[:, None])

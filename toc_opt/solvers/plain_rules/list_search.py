@@ -11,23 +11,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toc_opt.core.evaluation import Evaluation
+from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
+from toc_opt.solvers.local.sequential_lp import StepProgram
 from toc_opt.solvers.plain_rules.choices import WORTH_A_RULE, Partition, PlainRules
 from toc_opt.solvers.plain_rules.conditions import Condition, Feature
 from toc_opt.solvers.plain_rules.proposals import Guide
 from toc_opt.solvers.plain_rules.repair import repaired
-from toc_opt.solvers.plain_rules.simplifying import RuleList, simplified
-from toc_opt.solvers.plain_rules.tuning import Climb, StepProgram
+from toc_opt.solvers.plain_rules.simplifying import simplified
+from toc_opt.solvers.plain_rules.tuning import Climb
 from toc_opt.support.arrays import FloatArray, one_hot
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError, enforced
 
-_HEAT_STEPS = 2  # enough to tell a poor start from poor conditions
+_TRIAL_STEPS = 2  # enough to tell a poor start from poor conditions
 _HOPE = 3.0  # steps shrink about geometrically, so a climb has a few times its last hope left
 _POLISH_TOLERANCE = WORTH_A_RULE / 20  # rounding the figures then costs more than stopping does
 _SEARCH_SHARE = 0.85  # of the time; the rest is kept to repair and simplify what was found
+
+
+class PlainPolicy(NamedTuple):
+    """The list that a search ends with.
+
+    Attributes
+    ----------
+    table : PolicyTable
+        By rule.
+    cut_short : bool
+        Whether the clock stopped the search, so that more time might give another list.
+    """
+
+    partition: Partition
+    table: PolicyTable
+    cut_short: bool
 
 
 class Effort(NamedTuple):
@@ -68,7 +85,7 @@ class ListSearch:
     ) -> None:
         self.deadline = deadline.part(_SEARCH_SHARE)
         self.program = StepProgram(deadline)
-        self.effort = next(own for own in EFFORTS if len(table.core.start) <= own.landings)
+        self.effort = next(effort for effort in EFFORTS if len(table.core.start) <= effort.landings)
         self.best: PlainRules | None = None
         self._best_climb: Climb | None = None
         self._table = Guide(table, prices, features, self.deadline)
@@ -94,8 +111,10 @@ class ListSearch:
     @property
     def finished(self) -> bool:
         """Whether time is up, or the best list is as good as the table."""
-        if self.deadline.passed or self.best is None:
-            return self.deadline.passed
+        if self.deadline.passed:
+            return True
+        if self.best is None:
+            return False
         return self.best.evaluation.gap(self._table.evaluation.reward) <= WORTH_A_RULE
 
     def polish(self) -> None:
@@ -106,7 +125,8 @@ class ListSearch:
             self._consider(self._best_climb)
         elif (whole := Partition(table.core, [Condition()])).workable:
             rules = whole.evaluated(whole.average(table), like=table)
-            self.best = rules and repaired(rules, self.program)
+            if rules is not None:
+                self.best = repaired(rules, self.program)
 
     def _origins(self, guide: Guide) -> list[list[Condition]]:
         """Return the lists to grow from: a blank one, and the guide's own or else the best."""
@@ -144,7 +164,7 @@ class ListSearch:
         for climb in climbs:
             if guide.evaluation.core.deterministic:  # a climb may only lose in the rounding
                 self._consider(climb)
-            self._climb(climb, _HEAT_STEPS, WORTH_A_RULE)
+            self._climb(climb, _TRIAL_STEPS, WORTH_A_RULE)
         climbs.sort(key=lambda climb: -climb.outlook)
         del climbs[self.effort.finalists :]
         for climb in climbs:
@@ -192,7 +212,7 @@ def best_plain_rules(
     features: Sequence[Feature],
     most: int,
     deadline: Deadline,
-) -> RuleList | None:
+) -> PlainPolicy | None:
     """Return the best list found of at most so many rules, given a good table and its prices."""
     search = ListSearch(table, prices, features, deadline)
     most = min(most, len(table.core.states))
@@ -205,13 +225,15 @@ def best_plain_rules(
                 break
         with suppress(NoValueError):
             search.polish()
-    if search.best is not None:
-        return simplified(search.best, search.program)
-    return _never_asking(table) if deadline.passed else None
+    cut_short = search.deadline.passed
+    if search.best is None:
+        return _never_asking(table) if cut_short else None
+    partition, by_rule = simplified(search.best, search.program)
+    return PlainPolicy(partition, by_rule, cut_short=cut_short or deadline.passed)
 
 
-def _never_asking(table: Evaluation) -> RuleList | None:
-    """Return one rule that acts alone as a table does on average. It is not evaluated."""
+def _never_asking(table: Evaluation) -> PlainPolicy | None:
+    """Return one rule that acts alone as a table does on average, for want of time to evaluate."""
     whole = Partition(table.core, [Condition()])
     if not whole.workable:
         return None
@@ -219,4 +241,4 @@ def _never_asking(table: Evaluation) -> RuleList | None:
     if table.core.deterministic:
         usual = usual.likeliest()
     alone = one_hot(np.array([NOBODY]), len(table.core.queries))
-    return RuleList(whole, whole.table(alone, usual.act))
+    return PlainPolicy(whole, whole.table(alone, usual.act), cut_short=True)

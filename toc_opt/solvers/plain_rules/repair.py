@@ -1,11 +1,15 @@
-"""Bringing a list of rules within the constraints, in few evaluations."""
+"""Bringing a list of rules within the constraints, in few evaluations.
+
+The repair of tables, in `local.repair`, moves each state by itself, which would break the rules
+apart. Here all the states of a rule move together, by the same program as tunes them.
+"""
 
 import numpy as np
 
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.queries import NOBODY
+from toc_opt.solvers.local.sequential_lp import StepProgram
 from toc_opt.solvers.plain_rules.choices import PlainRules
-from toc_opt.solvers.plain_rules.tuning import StepProgram
 from toc_opt.support.arrays import FloatArray
 
 _MOST_NEWTON_STEPS = 12  # each leaves at most about a tenth of the excess, and usually none
@@ -17,11 +21,8 @@ _WIDENING = 3.0  # a wider box than is needed adds curvature, and a narrower one
 def repaired(rules: PlainRules, program: StepProgram) -> PlainRules | None:
     """Return rules nearby that keep every constraint, or None if none are found."""
     if rules.partition.core.deterministic:
-        pure = rules.table.likeliest()
-        if not np.array_equal(rules.choices_of(pure), rules.choices):
-            rounded = rules.with_table(pure)
-            return rounded and _with_fewer_asking(rounded, program)
-        return _with_fewer_asking(rules, program)
+        rounded = _rounded(rules)
+        return None if rounded is None else _with_fewer_asking(rounded, program)
     here: PlainRules | None = rules
     for _ in range(_MOST_NEWTON_STEPS):
         if here is None or here.feasible or program.deadline.passed:
@@ -30,6 +31,12 @@ def repaired(rules: PlainRules, program: StepProgram) -> PlainRules | None:
     if here is not None and here.feasible:
         return here
     return _with_fewer_asking(rules, program)
+
+
+def _rounded(rules: PlainRules) -> PlainRules | None:
+    """Return the rules that always make their likeliest choices, or None if those have no value."""
+    pure = rules.table.likeliest()
+    return rules if rules.same_choices(pure) else rules.with_table(pure)
 
 
 def _newton_step(here: PlainRules, program: StepProgram) -> PlainRules | None:
@@ -55,7 +62,7 @@ def _least_change(here: PlainRules, widest: FloatArray, program: StepProgram) ->
     share = (over[broken] / reach).max()
     while share < 1:
         share = min(_WIDENING * share, 1.0)
-        step = program.solve(here, share * widest, here.excess + _OVERSHOOT * over)
+        step = program.solve(here.linearisation, share * widest, here.excess + _OVERSHOOT * over)
         if step is None:
             break
         left = here.excess + here.gradients[1:] @ step.change

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import NoValueError
+from toc_opt.solvers.local.sequential_lp import StepProgram
 from toc_opt.solvers.plain_rules.choices import WORTH_A_RULE, Partition, PlainRules, live_states
 from toc_opt.solvers.plain_rules.conditions import Condition, first_met
 from toc_opt.solvers.plain_rules.repair import repaired, without_asks
-from toc_opt.solvers.plain_rules.tuning import StepProgram
 from toc_opt.support.arrays import IntArray, normalised, one_hot
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError, enforced
 
@@ -21,42 +20,38 @@ _DENOMINATORS = (100, 1000, 100_000)  # a sentence shows a percentage to 0, 1 or
 _SCREEN = 3.0  # a change is evaluated unless it is predicted to cost this many allowances
 
 
-class RuleList(NamedTuple):
-    """The conditions of a finished list, and its table by rule."""
-
-    partition: Partition
-    table: PolicyTable
-
-
-def simplified(rules: PlainRules, program: StepProgram) -> RuleList:
+def simplified(rules: PlainRules, program: StepProgram) -> tuple[Partition, PolicyTable]:
     """Return the list without idle asks, needless random choices, odd figures and idle tests."""
     # Each step only replaces the rules when it is done, so any of them may be abandoned.
     with suppress(NoValueError, OverdueError), enforced(program.deadline, SEARCH_LATENESS):
         resolution = rules.evaluation.gap_scale.resolution
         for rule in range(len(rules.partition)):
-            rules = _changed(rules, _acting_alone(rules, rule), resolution, program)
+            rules = _changed_if_cheap(rules, _acting_alone(rules, rule), resolution, program)
         allowance = WORTH_A_RULE * rules.scale
         pure_acts = PolicyTable(rules.table.ask, rules.table.likeliest().act)
-        rules = _changed(rules, pure_acts, allowance, program)
+        rules = _changed_if_cheap(rules, pure_acts, allowance, program)
         pure_asks = PolicyTable(rules.table.likeliest().ask, rules.table.act)
-        rules = _changed(rules, pure_asks, allowance, program)
+        rules = _changed_if_cheap(rules, pure_asks, allowance, program)
         rules = _in_round_figures(rules, program)
     return _shortest(rules.partition, _completed(rules))
 
 
 def _worth_trying(rules: PlainRules, table: PolicyTable, allowance: float) -> bool:
-    return rules.predicted(table)[0] >= rules.reward - _SCREEN * allowance
+    predicted_reward, _ = rules.predicted(table)
+    return predicted_reward >= rules.reward - _SCREEN * allowance
 
 
-def _changed(
+def _changed_if_cheap(
     rules: PlainRules, table: PolicyTable, allowance: float, program: StepProgram
 ) -> PlainRules:
     """Return the rules with other choices, repaired, if that costs at most an allowance."""
-    same = np.array_equal(rules.choices_of(table), rules.choices)
-    if same or program.deadline.passed or not _worth_trying(rules, table, allowance):
+    if rules.same_choices(table) or program.deadline.passed:
+        return rules
+    if not _worth_trying(rules, table, allowance):
         return rules
     trial = rules.with_table(table)
-    trial = trial and repaired(trial, program)
+    if trial is not None:
+        trial = repaired(trial, program)
     return trial if trial and trial.reward >= rules.reward - allowance else rules
 
 
@@ -87,10 +82,11 @@ def _roundings(rules: PlainRules) -> Iterator[PolicyTable]:
 def _in_round_figures(rules: PlainRules, program: StepProgram) -> PlainRules:
     allowance = _WORTH_ROUND_FIGURES * rules.scale
     for table in _roundings(rules):
-        if program.deadline.passed or np.array_equal(rules.choices_of(table), rules.choices):
+        if program.deadline.passed or rules.same_choices(table):
             break
         # A change that uses over twice the slack, to first order, is sure to break a limit.
-        added = rules.predicted(table)[1] - rules.excess
+        _, predicted_excess = rules.predicted(table)
+        added = predicted_excess - rules.excess
         breaks_limit = ((rules.excess < 0) & (added > -2 * rules.excess)).any()
         if breaks_limit or not _worth_trying(rules, table, allowance):
             continue
@@ -113,12 +109,13 @@ def _completed(rules: PlainRules) -> PolicyTable:
     return PolicyTable(table.ask, act)
 
 
-def _shortest(partition: Partition, table: PolicyTable) -> RuleList:
+def _shortest(partition: Partition, table: PolicyTable) -> tuple[Partition, PolicyTable]:
     """Return the list without the tests and rules that change no live state's choices."""
     core = partition.core
     live = live_states(core)
     choices = table.joint(core).reshape(len(partition), -1)
-    kind = np.unique(choices, axis=0, return_inverse=True)[1].ravel()
+    _, kind = np.unique(choices, axis=0, return_inverse=True)
+    kind = kind.ravel()  # rules of one kind make the same choices
 
     def applying(conditions: dict[int, Condition]) -> IntArray:
         return np.array(list(conditions))[first_met(list(conditions.values()), len(live))]
@@ -138,4 +135,4 @@ def _shortest(partition: Partition, table: PolicyTable) -> RuleList:
                 kept[rule] = fewer
     used = np.unique(applying(kept)[live])
     shorter = Partition(core, list(kept.values()))
-    return RuleList(shorter, PolicyTable(table.ask[used], table.act[used]))
+    return shorter, PolicyTable(table.ask[used], table.act[used])

@@ -98,6 +98,10 @@ class Splits:
     lists: FloatArray
     totals: FloatArray
 
+    @property
+    def count(self) -> int:
+        return int(self.totals.shape[2])
+
     def passing(self, region: int, test: int) -> BoolArray:
         """Return which of the feature's values pass a test."""
         of_value = self.bins.of_value
