@@ -4,6 +4,13 @@ import difflib
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+# A suggestion compares only so many words, and so many letters, to keep an error quick.
+_MOST_COMPARED = 20_000
+_LONGEST_COMPARED = 200
+
+_LEAST_LIKENESS = 0.5
+"""The share of letters that a suggested word has in common with the one that was typed."""
+
 
 class InputError(ValueError):
     """Input that cannot be used. The message says why, in the user's own labels."""
@@ -47,8 +54,9 @@ def missing_extra(what: str, extra: str) -> NotInstalledError:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return ``"; did you mean 'x'?"`` for the nearest known word, or nothing."""
-    folded = {label.casefold(): label for label in islice(known, 20_000)}
-    near = difflib.get_close_matches(word[:200].casefold(), folded, n=1, cutoff=0.5)
+    folded = {label.casefold(): label for label in islice(known, _MOST_COMPARED)}
+    typed = word[:_LONGEST_COMPARED].casefold()
+    near = difflib.get_close_matches(typed, folded, n=1, cutoff=_LEAST_LIKENESS)
     return f"; did you mean {folded[near[0]]!r}?" if near else ""
 
 

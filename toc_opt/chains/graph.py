@@ -15,6 +15,9 @@ _MOST_DENSE_NODES = 64
 _SETTLING_STEPS = 30
 """Enough for a chain to show which points it favours nearby."""
 
+_RARITY_LENGTH = 5
+"""A link that is e times less likely counts as so many steps longer."""
+
 
 def reachable(edges: Sparse, sources: BoolArray) -> BoolArray:
     """Return the nodes that a path of positive entries leads to from any source."""
@@ -47,7 +50,7 @@ def components(edges: Sparse, connection: str = "strong") -> IntArray:
     """Return the component of each node."""
     if edges.shape[0] <= _MOST_DENSE_NODES and connection == "strong":
         leads = np.eye(edges.shape[0]) + (edges.toarray() > 0)
-        for _ in range(6):
+        for _ in range(_MOST_DENSE_NODES.bit_length() - 1):  # each squaring doubles the paths
             leads = np.sign(leads @ leads)
         return np.unique((leads * leads.T).argmax(axis=1), return_inverse=True)[1]
     from scipy.sparse.csgraph import connected_components
@@ -70,9 +73,11 @@ def busiest_points(chain: Sparse, start: FloatArray) -> FloatArray:
 
 def closed_classes(chain: Sparse) -> IntArray:
     """Return for each point the number of its class that is never left, or -1 if it has none."""
-    label, rows = components(chain), entry_rows(chain)
+    label = components(chain)
+    rows = entry_rows(chain)
     closed = np.ones(label.max() + 1, dtype=bool)
-    closed[label[rows[(label[rows] != label[chain.indices]) & (chain.data > 0)]]] = False
+    leaves = (label[rows] != label[chain.indices]) & (chain.data > 0)
+    closed[label[rows[leaves]]] = False
     return np.where(closed, np.cumsum(closed) - 1, -1)[label]
 
 
@@ -134,8 +139,11 @@ class ChoiceGraph:
         left = np.bincount(self.owner[usable & ~risky], minlength=self.nodes)
         stuck = np.flatnonzero((left == 0) & self.owners(usable)).tolist()
         # A corridor is lost one node at a time, which plain lists do in linear time.
-        kept, counts, owner = (usable & ~risky).tolist(), left.tolist(), self.owner.tolist()
-        first, arriving = self._arrivals.indptr.tolist(), self._arrivals.indices
+        kept = (usable & ~risky).tolist()
+        counts = left.tolist()
+        owner = self.owner.tolist()
+        first = self._arrivals.indptr.tolist()
+        arriving = self._arrivals.indices
         for node in stuck:
             for choice in arriving[first[node] : first[node + 1]].tolist():
                 if kept[choice]:
@@ -156,7 +164,8 @@ class ChoiceGraph:
 
     def end_components(self, usable: BoolArray) -> BoolArray:
         """Return the usable choices that a process can make again and again, for ever."""
-        usable, choice = usable & (self.ending == 0), entry_rows(self.successors)
+        usable = usable & (self.ending == 0)
+        choice = entry_rows(self.successors)
         while (usable := self.pruned(usable)).any():
             label = components(self.edges(usable))
             leaving = choice[label[self.owner[choice]] != label[self.successors.indices]]
@@ -169,7 +178,9 @@ class ChoiceGraph:
         """Return for each choice the length of its likeliest short path to an end."""
         steps = sparse.hstack([self.successors, sparse.csr_array(self.ending[:, None])], "csr")
         choice = entry_rows(steps)
-        lengths = np.where(usable[choice], 1 - 5 * np.log(np.minimum(steps.data, 1)), np.inf)
+        lengths = np.where(
+            usable[choice], 1 - _RARITY_LENGTH * np.log(np.minimum(steps.data, 1)), np.inf
+        )
         end = np.array([self.nodes])
         remaining = distances_to(end, self.owner[choice], steps.indices, lengths, self.nodes + 1)
         through = np.full(len(usable), np.inf)

@@ -75,9 +75,8 @@ class LongRun:
                 return
             visits = self.stationary
         except LostDigitsError:
-            self._cut = far_sighted = Resolvent(
-                self.chain, _FAR_SIGHTED_DISCOUNT, ranks=self._ranks
-            )
+            far_sighted = Resolvent(self.chain, _FAR_SIGHTED_DISCOUNT, ranks=self._ranks)
+            self._cut = far_sighted
             visits = far_sighted.visits(everywhere, tolerance=_RANKING_TOLERANCE)
         with suppress(LostDigitsError):
             self._anchor_at(self._busiest(visits))

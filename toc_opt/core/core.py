@@ -15,7 +15,19 @@ from toc_opt.core.gaps import RewardRange
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.streams import STEPS, Constraint, LinearLimit, Stream
 from toc_opt.errors import NoValueError
-from toc_opt.support.arrays import typical
+from toc_opt.support.arrays import FloatArray, typical
+
+_STEPS_ROUNDING = 1e-12
+"""The relative error of a chance of ending, and of a count of steps."""
+
+_MANY_STEPS = 1e6
+"""A limit above this is of little use to a bound, so a tighter one is sought."""
+
+_BONUS_SHARES = (0.5, 0.05, 1e-3, 1e-5)
+"""The bonuses to try, as shares of a typical reward. A larger one gives a tighter limit."""
+
+_FLOOR_DEPTH = 100
+"""The floor lies this many times the amounts in play below the best value."""
 
 
 class StepLimit(NamedTuple):
@@ -56,31 +68,46 @@ class Core(Dynamics):
     @cached_property
     def reward_range(self) -> RewardRange:
         assert self.reward.by_action is not None
-        rewards, ending = (
-            np.broadcast_to(self.reward.by_action, self.ending_chance.shape),
-            self.ending_chance,
-        )
+        ending = self.ending_chance
+        rewards = np.broadcast_to(self.reward.by_action, ending.shape)
         if not self.open_action.all():
-            rewards, ending = rewards[self.open_move], ending[self.open_move]
-        shiftable = self.criterion.steps is not None or np.ptp(ending) <= 1e-12 * ending.max()
-        return RewardRange.of(rewards, bool(shiftable))
+            rewards = rewards[self.open_move]
+            ending = ending[self.open_move]
+        same_steps = self.criterion.steps is not None or _all_alike(ending)
+        return RewardRange.of(rewards, shiftable=same_steps)
 
     @cached_property
     def step_limit(self) -> StepLimit:
         """The most steps that matter. They are infinite where a loop costs nothing."""
-        if not self.criterion.open_ended:
-            return StepLimit((self.criterion.steps or self.criterion.most_steps) * (1 + 1e-12))
-        limit = StepLimit(math.inf)
-        with suppress(NoValueError):
+        criterion = self.criterion
+        if not criterion.open_ended:
+            return StepLimit((criterion.steps or criterion.most_steps) * (1 + _STEPS_ROUNDING))
+        try:
             limit = StepLimit(optimise(self.mdp, STEPS).bound)
+        except NoValueError:  # some policy goes on for ever
+            limit = StepLimit(math.inf)
         assert self.reward.by_action is not None
-        for bonus in typical(self.reward.by_action) * np.array([0.5, 0.05, 1e-3, 1e-5]):
-            # If loops still lose with this bonus a step, reward + bonus * steps is bounded above.
-            with suppress(NoValueError):
-                if limit.steps > 1e6 and bonus:
-                    best = optimise(self.mdp, self.reward + STEPS * bonus)
-                    steps = self.start @ best.chain.values(np.where(best.values != 0, 1.0, 0.0))
-                    asking = Stream(by_query=self.reward.by_query).largest
-                    room = 100 * float(abs(best.bound) + (bonus + asking) * max(steps, 1))
-                    return min(limit, StepLimit(room / bonus, best.bound - room))
+        usual_reward = typical(self.reward.by_action)
+        if limit.steps <= _MANY_STEPS or not usual_reward:
+            return limit
+        for share in _BONUS_SHARES:
+            with suppress(NoValueError):  # a loop gains with this bonus, so try a smaller
+                return min(limit, self._steps_of_good_policies(share * usual_reward))
         return limit
+
+    def _steps_of_good_policies(self, bonus: float) -> StepLimit:
+        """Return the limit that follows if all loops still lose with a bonus at each step.
+
+        Then ``reward + bonus * steps <= bound`` for every policy. So one whose reward is at least
+        ``bound - depth`` takes at most ``depth / bonus`` steps.
+        """
+        best = optimise(self.mdp, self.reward + STEPS * bonus)
+        steps = self.start @ best.chain.values(np.where(best.values != 0, 1.0, 0.0))
+        ask_cost = Stream(by_query=self.reward.by_query).largest
+        in_play = abs(best.bound) + (bonus + ask_cost) * max(steps, 1)
+        depth = _FLOOR_DEPTH * float(in_play)
+        return StepLimit(depth / bonus, floor=best.bound - depth)
+
+
+def _all_alike(chances: FloatArray) -> bool:
+    return bool(np.ptp(chances) <= _STEPS_ROUNDING * chances.max())

@@ -28,6 +28,9 @@ from toc_opt.tables.table import Labels
 MOST_CELLS = 100_000_000
 """The most stored transitions, and the most cells in any one table over states or pairs."""
 
+_TRACE = 1e-12
+"""A weight for the pairs that nothing leads to, so that every state has a belief."""
+
 
 def check_size(what: str, count: float) -> None:
     """Refuse a size over the limit, before anything of that size is made."""
@@ -111,8 +114,8 @@ class Dynamics:
     @cached_property
     def by_state(self) -> Sparse:
         """The (states, pairs) matrix that sums over each state's pairs."""
-        parts = np.ones(self.pairs), np.arange(self.pairs, dtype=np.int32)
-        return sparse.csr_array((*parts, self.first_pair.astype(np.int32)))
+        pairs = np.arange(self.pairs, dtype=np.int32)
+        return sparse.csr_array((np.ones(self.pairs), pairs, self.first_pair.astype(np.int32)))
 
     @cached_property
     def arrival(self) -> Sparse:
@@ -146,8 +149,8 @@ class Dynamics:
         first = np.append(0, np.cumsum(np.bincount(pair, minlength=self.pairs))).astype(np.int32)
         checkpoint()
         cell = (self.pair_state[pair] * signals + signal).astype(np.int32)
-        parts = self.says.reshape(-1)[entry], cell, first
-        return sparse.csr_array(parts, shape=(self.pairs, states * signals))
+        chances = self.says.reshape(-1)[entry]
+        return sparse.csr_array((chances, cell, first), shape=(self.pairs, states * signals))
 
     @cached_property
     def cell_pairs(self) -> IntArray:
@@ -180,7 +183,8 @@ class Dynamics:
     def live(self) -> BoolArray:
         """The pairs that some policy reaches."""
         seen = self.start > 0
-        seen = seen if seen.all() else reachable(self.chain(self.open_move.astype(float)), seen)
+        if not seen.all():
+            seen = reachable(self.chain(self.open_move.astype(float)), seen)
         return seen if self.draw is None else seen[self.pair_state] & (self.draw > 0)
 
     @cached_property
@@ -188,7 +192,7 @@ class Dynamics:
         """A distribution over each state's pairs, for states that a policy never visits."""
         if self.draw is not None:
             return self.draw
-        weights = self.initial + self.moves.T @ np.ones(self.moves.shape[0]) + 1e-12
+        weights = self.initial + self.moves.T @ np.ones(self.moves.shape[0]) + _TRACE
         return np.asarray(weights / (self.by_state @ weights)[self.pair_state])
 
     def move_weights(self, acting: FloatArray) -> Sparse:

@@ -1,5 +1,13 @@
-"""The exact worth of a policy. This knows no solver, which makes it an independent check."""
+"""The exact worth of a policy. This knows no solver, which makes it an independent check.
 
+A table turns the dynamics into a Markov chain ``P``. Its expected visits solve
+
+    visits = start + discount * visits @ P
+
+and the total of any stream is ``visits @ earned``, where `earned` is the amount of one step.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.chains.copies import StagedChain, stages_of
+from toc_opt.chains.endless import cut_off_endless
 from toc_opt.chains.graph import reachable
 from toc_opt.chains.long_run import LongRun
 from toc_opt.chains.resolvent import EXACT
@@ -18,8 +27,25 @@ from toc_opt.core.gaps import GapScale
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.errors import LostDigitsError, NoValueError
-from toc_opt.support.arrays import BoolArray, FloatArray, normalised, one_hot, row_sums, scale_rows
+from toc_opt.support.arrays import (
+    BoolArray,
+    FloatArray,
+    Sparse,
+    normalised,
+    one_hot,
+    row_sums,
+    scale_rows,
+)
 from toc_opt.support.overtime import checkpoint
+
+_NO_OCCUPATION = 1e-11
+"""A state with less than this share of a solver's occupation has only its rounding."""
+
+_GUESS_RESIDUAL = 100 * EXACT
+"""Visits that a solver hands over are used if they meet their equation so nearly."""
+
+_TOTAL_ERROR = 1e-9
+"""The most relative error that the error in the visits may cause in a total."""
 
 
 class NeverEndsError(NoValueError):
@@ -45,7 +71,8 @@ class PolicyTable:
 
         def within(weights: Any, allowed: BoolArray) -> FloatArray:
             kept = np.maximum(weights, 0.0) * allowed
-            return normalised(kept + allowed * (kept @ np.ones(kept.shape[-1]) == 0)[..., None])
+            has_none = kept @ np.ones(kept.shape[-1]) == 0
+            return normalised(kept + allowed * has_none[..., None])
 
         return cls(within(ask, dynamics.open_query), within(act, dynamics.open_action))
 
@@ -58,13 +85,15 @@ class PolicyTable:
         A state with none follows `passing`, the flow that leads to the long run.
         """
         if passing is not None:
-            visited = occupation.sum(axis=(1, 2), keepdims=True) > 1e-11 * occupation.sum()
+            visited = occupation.sum(axis=(1, 2), keepdims=True) > _NO_OCCUPATION * occupation.sum()
             occupation = np.where(visited, occupation, passing)
         return cls.of(dynamics, occupation.sum(axis=2) @ dynamics.queries.membership, occupation)
 
     def likeliest(self) -> "PolicyTable":
         """Return the table that always makes this one's likeliest choices."""
-        return PolicyTable(*(one_hot(x.argmax(axis=-1), x.shape[-1]) for x in (self.ask, self.act)))
+        ask = one_hot(self.ask.argmax(axis=-1), self.ask.shape[-1])
+        act = one_hot(self.act.argmax(axis=-1), self.act.shape[-1])
+        return PolicyTable(ask, act)
 
     def alone(self, dynamics: Dynamics) -> "PolicyTable":
         """Return the table that asks only where it must, and so keeps any budget."""
@@ -103,14 +132,18 @@ class Evaluation:
         guess: FloatArray | None = None,
         like: "Evaluation | None" = None,
     ) -> None:
-        self.core, self.table = core, table
+        self.core = core
+        self.table = table
         self._like: Chain | None = like.__dict__.get("chain") if like else None
         self._near = None if guess is None else np.bincount(core.landing, guess).astype(float)
         self.visits, self._visit_error = self._solved(guess)
         self._near = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in self.__dict__.items() if name != "chain"} | {"_like": None}
+        """Leave out the chain, whose factors cannot be pickled."""
+        state = self.__dict__ | {"_like": None}
+        state.pop("chain", None)
+        return state
 
     @cached_property
     def acting(self) -> FloatArray:
@@ -119,50 +152,69 @@ class Evaluation:
         return np.asarray(core.signal_matrix @ self.table.joint(core).reshape(-1, core.shape[2]))
 
     def _solved(self, guess: FloatArray | None) -> tuple[FloatArray, float]:
-        core, criterion = self.core, self.core.criterion
-        if guess is not None and not criterion.average and not criterion.may_lose_digits:
-            inflow = core.arrival.T @ (core.moves.T @ (guess[:, None] * self.acting).ravel())
-            if np.abs(core.initial + criterion.discount * inflow - guess).sum() <= 100 * EXACT:
-                return guess, EXACT
-        return core.arrival.T @ self.chain.visits(core.start, self._near), self.chain.visit_error
+        """Return the visits to each pair, and their relative error."""
+        core = self.core
+        if guess is not None and self._are_visits(guess):
+            return guess, EXACT
+        landings = self.chain.visits(core.start, self._near)
+        return core.arrival.T @ landings, self.chain.visit_error
+
+    def _are_visits(self, guess: FloatArray) -> bool:
+        """Return whether a guess meets the equation of the visits, where that proves it right."""
+        core = self.core
+        criterion = core.criterion
+        if criterion.average or criterion.may_lose_digits:
+            return False
+        outflow = (guess[:, None] * self.acting).ravel()
+        inflow = core.arrival.T @ (core.moves.T @ outflow)
+        residual = core.initial + criterion.discount * inflow - guess
+        return bool(np.abs(residual).sum() <= _GUESS_RESIDUAL)
 
     @cached_property
     def chain(self) -> Chain:
         """The chain over landings. Where the policy never goes and would not end, it is cut off."""
-        core, criterion = self.core, self.core.criterion
+        core = self.core
         like = self._like
         self._like = None
         if stages_of(core.moves):
-            return StagedChain(core.move_weights(self.acting), core.moves, criterion.discount)
+            return StagedChain(core.move_weights(self.acting), core.moves, core.criterion.discount)
         moves = core.chain(self.acting)
-
-        def ending() -> FloatArray:
-            return np.asarray(core.arrival @ row_sums(self.acting * core.ending_chance))
-
-        def without(cut: BoolArray) -> Chain:
-            kept = scale_rows(moves, (~cut).astype(float)) if cut.any() else moves
-            if criterion.average:
-                kept = sparse.csr_array(kept + sparse.diags_array(cut.astype(float)))
-            return criterion.chain(
-                kept,
-                lambda: np.where(cut, 1.0, ending()),
-                like=like,
-                ranks=core.mdp.flow_ranks,
-                visits=self._near,
-            )
-
-        stuck = np.zeros(len(core.start), dtype=bool)
-        if criterion.open_ended:
-            stuck = ~reachable(moves.T, ending() > 0)
-            if stuck.any() and (lost := stuck & reachable(moves, core.start > 0)).any():
-                states = core.named(core.pair_state[lost[core.landing]])
-                raise NeverEndsError(f"the policy never ends once it is in the states {states}")
         try:
-            return without(stuck)
+            if core.criterion.open_ended:
+                return self._ending_chain(moves, like)
+            return self._solver(moves, self._ending, like)
         except LostDigitsError:
-            if (reached := reachable(moves, core.start > 0)).all():
+            unreached = ~reachable(moves, core.start > 0)
+            if not unreached.any():
                 raise
-            return without(~reached)
+            return self._chain_without(moves, unreached, like)
+
+    def _ending(self) -> FloatArray:
+        """Return the chance that the episode ends in one step from each landing."""
+        core = self.core
+        return np.asarray(core.arrival @ row_sums(self.acting * core.ending_chance))
+
+    def _ending_chain(self, moves: Sparse, like: Chain | None) -> Chain:
+        core = self.core
+        ending = cut_off_endless(moves, self._ending())
+        if core.start[ending.lost].any():
+            trapped = ending.stuck & reachable(moves, core.start > 0)
+            states = core.named(core.pair_state[trapped[core.landing]])
+            raise NeverEndsError(f"the policy never ends once it is in the states {states}")
+        return self._solver(ending.moves, lambda: ending.ending, like)
+
+    def _chain_without(self, moves: Sparse, cut: BoolArray, like: Chain | None) -> Chain:
+        """Return the chain that ends at some landings or, under the average, stays there."""
+        kept = scale_rows(moves, (~cut).astype(float))
+        if self.core.criterion.average:
+            kept = sparse.csr_array(kept + sparse.diags_array(cut.astype(float)))
+        return self._solver(kept, lambda: np.where(cut, 1.0, self._ending()), like)
+
+    def _solver(self, moves: Sparse, ending: Callable[[], FloatArray], like: Chain | None) -> Chain:
+        core = self.core
+        return core.criterion.chain(
+            moves, ending, like=like, ranks=core.mdp.flow_ranks, visits=self._near
+        )
 
     def lighten(self) -> None:
         """Let go of what is large and can be made again."""
@@ -206,29 +258,37 @@ class Evaluation:
 
     def earned(self, stream: Stream) -> FloatArray:
         """Return the expected amount of one step from each landing."""
-        core, (by_action, by_query, by_signal) = self.core, stream.parts
-        amounts = np.zeros(core.pairs) if by_action is None else row_sums(self.acting * by_action)
-        if by_signal is not None:
+        core = self.core
+        if stream.by_action is None:
+            amounts = np.zeros(core.pairs)
+        else:
+            amounts = row_sums(self.acting * stream.by_action)
+        if stream.by_signal is not None:
             weights = self.table.joint(core).take(core.pair_state, axis=0) * core.says[:, :, None]
-            amounts += row_sums((weights * by_signal).reshape(core.pairs, -1))
-        amounts = core.arrival @ amounts if core.fresh else amounts
-        if by_query is not None:
-            ask = self.table.ask
-            alike = by_query.shape == (1, ask.shape[1])
-            by_state = ask @ by_query[0] if alike else row_sums(ask * by_query)
-            amounts += by_state.take(core.mdp.state)
+            amounts += row_sums((weights * stream.by_signal).reshape(core.pairs, -1))
+        if core.fresh:
+            amounts = core.arrival @ amounts
+        if stream.by_query is not None:
+            amounts += self._by_state(stream.by_query).take(core.mdp.state)
         return amounts
+
+    def _by_state(self, by_query: FloatArray) -> FloatArray:
+        ask = self.table.ask
+        same_in_all_states = by_query.shape == (1, ask.shape[1])
+        return ask @ by_query[0] if same_in_all_states else row_sums(ask * by_query)
 
     def total(self, stream: Stream) -> float:
         """Return the expected total of a stream."""
-        earned, visits = self.earned(stream), self.state_visits if self.core.fresh else self.visits
+        earned = self.earned(stream)
+        visits = self.state_visits if self.core.fresh else self.visits
         sizes = np.abs(earned)
-        if self._visit_error * self.steps * sizes.max() <= 1e-9 * (visits @ sizes):
+        worst_error = self._visit_error * self.steps * sizes.max()
+        if worst_error <= _TOTAL_ERROR * (visits @ sizes):
             return float(visits @ earned)
         # The error in a rare visit would matter beside a huge amount. Values have no such error.
         chain = self.chain
-        worth = chain.gains(earned) if isinstance(chain, LongRun) else chain.values(earned)
-        return float(self.core.start @ worth)
+        values = chain.gains(earned) if isinstance(chain, LongRun) else chain.values(earned)
+        return float(self.core.start @ values)
 
     @cached_property
     def reward(self) -> float:
@@ -242,27 +302,30 @@ class Evaluation:
 
     @cached_property
     def gap_scale(self) -> GapScale:
-        core, reward = self.core, self.reward
-        positive = core.reward_range.low >= 0 and core.reward.by_query is None
-        gross = reward if positive else self.total(abs(core.reward))
-        return core.reward_range.gap_scale(reward, gross, self.steps)
+        core = self.core
+        never_negative = core.reward_range.low >= 0 and core.reward.by_query is None
+        gross = self.reward if never_negative else self.total(abs(core.reward))
+        return core.reward_range.gap_scale(self.reward, gross, self.steps)
 
     def gap(self, bound: float) -> float:
-        """Return how far a bound on the reward is above it, by the yardstick."""
+        """Return the relative gap between the reward and a bound on it."""
         return self.gap_scale.gap(bound - self.reward)
 
     def reading(self, constraint: Constraint) -> float:
         """Return what the policy uses of a constraint, in the terms of its limit."""
         used = self.total(constraint.amount)
-        return (
-            used if constraint.per is None else used / (self.total(constraint.per) or 1.0)
-        ) + 0.0
+        if constraint.per is not None:
+            used /= self.total(constraint.per) or 1.0
+        return used + 0.0  # never minus zero
 
     def excess(self, constraint: Constraint) -> float:
         """Return how far the policy is over a limit, as a share of the amounts in play."""
         amount = constraint.amount
         used = self.total(amount)
-        signed = any(part is not None and part.min() < 0 for part in amount.parts)
-        allowed = constraint.limit * (1 if constraint.per is None else self.total(constraint.per))
-        gross = max(self.total(abs(amount)) if signed else used, abs(allowed))
-        return constraint.side * (used - allowed) / (gross or 1.0)
+        allowed = constraint.limit
+        if constraint.per is not None:
+            allowed *= self.total(constraint.per)
+        may_cancel = any(part is not None and part.min() < 0 for part in amount.parts)
+        gross = self.total(abs(amount)) if may_cancel else used
+        in_play = max(gross, abs(allowed)) or 1.0
+        return constraint.side * (used - allowed) / in_play

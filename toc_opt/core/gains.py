@@ -8,6 +8,12 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
 from toc_opt.support.arrays import FloatArray, one_hot, ratio, row_sums
 
+_LONG_RUN_WEIGHT = 1e6
+"""Makes the long run that a choice leads to count for far more than what it earns on the way."""
+
+_TIE_BREAK = 1e-4
+"""A bonus for heading for the end, as a share of what rounding can explain."""
+
 
 def slopes(
     evaluation: Evaluation, stream: Stream, weights: FloatArray, passing: FloatArray | None = None
@@ -15,29 +21,38 @@ def slopes(
     """Return the advantage of each (state, query) and of each (state, signal, action).
 
     With the visits as the `weights` of the pairs, that is the gradient of the stream's total in
-    the table's joint probabilities. Under the average, `passing` weighs changes in the long run
-    that is reached; it defaults to the policy's own visits before the long run.
+    the table's joint probabilities (the policy gradient theorem). Under the average, `passing`
+    weighs changes in the long run that is reached; it defaults to the policy's own visits before
+    the long run.
     """
-    core, chain, earned = evaluation.core, evaluation.chain, evaluation.earned(stream)
+    core = evaluation.core
+    chain = evaluation.chain
+    earned = evaluation.earned(stream)
 
-    def advantage(worth: FloatArray) -> FloatArray:
-        return np.asarray(worth - row_sums(worth * evaluation.acting)[:, None])
+    action_values = core.ahead(chain.values(earned))
+    if stream.by_action is not None:
+        action_values = action_values + stream.by_action
+    by_pair = weights[:, None] * _advantage(evaluation, action_values)
+    if isinstance(chain, LongRun):
+        gains = chain.gains(earned)
+        if np.ptp(gains):
+            if passing is None:
+                passing = core.arrival.T @ chain.passing(core.start)
+            by_pair += passing[:, None] * _advantage(evaluation, core.ahead(gains))
 
-    worth = core.ahead(chain.values(earned))
-    amounts = weights[:, None] * advantage(
-        worth if stream.by_action is None else worth + stream.by_action
-    )
-    if isinstance(chain, LongRun) and np.ptp(gains := chain.gains(earned)):
-        passing = core.arrival.T @ chain.passing(core.start) if passing is None else passing
-        amounts += passing[:, None] * advantage(core.ahead(gains))
-    cells = (core.signal_matrix.T @ amounts).reshape(core.shape)
+    by_cell = (core.signal_matrix.T @ by_pair).reshape(core.shape)
     if stream.by_signal is not None:
         heard = stream.by_signal * (weights[:, None] * core.says)[:, :, None]
-        cells += (core.by_state @ heard.reshape(core.pairs, -1)).reshape(*core.shape[:2], -1)
-    asking = 0.0 if stream.by_query is None else stream.by_query
-    return (core.by_state @ weights)[:, None] * np.broadcast_to(
-        asking, core.open_query.shape
-    ), cells
+        by_cell += (core.by_state @ heard.reshape(core.pairs, -1)).reshape(*core.shape[:2], -1)
+
+    amounts = 0.0 if stream.by_query is None else stream.by_query
+    by_query = (core.by_state @ weights)[:, None] * np.broadcast_to(amounts, core.open_query.shape)
+    return by_query, by_cell
+
+
+def _advantage(evaluation: Evaluation, action_values: FloatArray) -> FloatArray:
+    """Return how much more each (pair, action) is worth than what the policy does there."""
+    return np.asarray(action_values - row_sums(action_values * evaluation.acting)[:, None])
 
 
 def choice_values(evaluation: Evaluation) -> tuple[FloatArray, FloatArray]:
@@ -47,12 +62,11 @@ def choice_values(evaluation: Evaluation) -> tuple[FloatArray, FloatArray]:
     """
     core = evaluation.core
     belief = ratio(evaluation.visits, evaluation.state_visits[core.pair_state], core.usual_belief)
-    cells = np.where(
-        core.open_action, slopes(evaluation, core.reward, belief, 1e6 * belief)[1], -np.inf
-    )
+    _, cells = slopes(evaluation, core.reward, belief, passing=_LONG_RUN_WEIGHT * belief)
+    cells = np.where(core.open_action, cells, -np.inf)
     if core.fresh and core.criterion.open_ended:  # a free loop ties with moving on
         heading = one_hot(core.mdp.heading.action, core.shape[2])
-        cells += 1e-4 * evaluation.gap_scale.resolution * heading
+        cells += _TIE_BREAK * evaluation.gap_scale.resolution * heading
     return cells.max(axis=2) @ core.queries.membership, cells
 
 
@@ -63,19 +77,24 @@ def ask_gain(evaluation: Evaluation) -> FloatArray:
 
 
 def completed(evaluation: Evaluation) -> PolicyTable:
-    """Return the table with the best choice in each rule that adds nothing to its totals."""
-    core, table = evaluation.core, evaluation.table
-    worth, cells = choice_values(evaluation)
-    heard = (core.signal_matrix.T @ evaluation.visits).reshape(core.shape[:2])
-    used = heard * table.ask[:, core.queries.of_signal] > 0
-    # After a signal that cannot be heard, all actions tie; the best one alone is then sound.
-    layers = core.shape[2] // len(core.actions)
-    alone = np.tile(cells[:, NOBODY].reshape(len(cells), layers, -1).max(axis=1), layers)
-    cells = np.where(core.possible[:, :, None], cells, cells + np.nan_to_num(alone)[:, None] / 2)
+    """Return the table with the best choice wherever its own is never made."""
+    core = evaluation.core
+    table = evaluation.table
+    states, signals, actions = core.shape
+    by_query, by_cell = choice_values(evaluation)
+
     if not core.criterion.average:  # a state that is never visited needs no ask
-        worth = np.where((np.arange(worth.shape[1]) == NOBODY), np.inf, worth)
-    query = np.where(core.open_query, worth, -np.inf).argmax(axis=1)
-    return PolicyTable(
-        np.where(evaluation.state_visits[:, None] > 0, table.ask, one_hot(query, worth.shape[1])),
-        np.where(used[:, :, None], table.act, one_hot(cells.argmax(axis=2), core.shape[2])),
-    )
+        by_query[:, NOBODY] = np.inf
+    best_query = np.where(core.open_query, by_query, -np.inf).argmax(axis=1)
+    visited = evaluation.state_visits > 0
+    ask = np.where(visited[:, None], table.ask, one_hot(best_query, len(core.queries)))
+
+    # After a signal that cannot be heard, all actions tie; the best one alone is then sound.
+    layers = actions // len(core.actions)
+    alone = by_cell[:, NOBODY].reshape(states, layers, -1).max(axis=1)
+    tie_break = np.nan_to_num(np.tile(alone, layers))[:, None] / 2
+    by_cell = np.where(core.possible[:, :, None], by_cell, by_cell + tie_break)
+    heard = (core.signal_matrix.T @ evaluation.visits).reshape(states, signals)
+    used = heard * table.ask[:, core.queries.of_signal] > 0
+    act = np.where(used[:, :, None], table.act, one_hot(by_cell.argmax(axis=2), actions))
+    return PolicyTable(ask, act)

@@ -35,7 +35,12 @@ from toc_opt.support.arrays import (
 from toc_opt.support.overtime import checkpoint
 
 _MOST_EXTRA_ENTRIES = 5_000_000
+"""What `cell_weights` may hold beyond a few times the beliefs, and still be built."""
+
 _CELLS_AT_ONCE = 500_000
+
+_ROW_ROUNDING = 1e-14
+"""A row that lacks less than this of one lacks it by rounding alone."""
 
 FAR_SIGHTED_DISCOUNT = 1 - 1e-8
 """It looks a hundred million steps ahead, and leaves the values eight digits to differ in."""
@@ -86,7 +91,8 @@ class Mdp:
         """
         size = len(start)
         if ending is None:
-            ending = np.where((short := 1 - row_sums(moves)) > 1e-14, short, 0.0)
+            lacking = 1 - row_sums(moves)
+            ending = np.where(lacking > _ROW_ROUNDING, lacking, 0.0)
         return cls(
             criterion=criterion,
             start=start,
@@ -119,7 +125,8 @@ class Mdp:
         told = sparse.csr_array(self.says)[self.belief.indices]
         entry = entry_rows(told)
         cell = entry_rows(self.belief)[entry] * np.int64(signals) + told.indices
-        weight, pair = self.belief.data[entry] * told.data, self.belief.indices[entry]
+        weight = self.belief.data[entry] * told.data
+        pair = self.belief.indices[entry]
         return csr(weight, cell, pair, (places * signals, len(self.says)))
 
     @cached_property
@@ -140,20 +147,27 @@ class Mdp:
         return Halves(self.moves)
 
     @cached_property
-    def _closed(self) -> tuple[IntArray, IntArray]:
-        actions = np.zeros(0, dtype=bool) if self.open_action is None else ~self.open_action
-        return np.flatnonzero(~self.open_query), np.flatnonzero(actions)
+    def _closed_queries(self) -> IntArray:
+        return np.flatnonzero(~self.open_query)
+
+    @cached_property
+    def _closed_actions(self) -> IntArray:
+        if self.open_action is None:
+            return np.zeros(0, dtype=int)
+        return np.flatnonzero(~self.open_action)
 
     def payoff(self, stream: Stream) -> Payoff:
         """Return a stream by place."""
         checkpoint()
-        (places, signals, actions), pairs = self.shape, len(self.says)
+        places, signals, actions = self.shape
+        pairs = len(self.says)
         by_action, by_query, by_signal = stream.parts
         if by_action is not None:
             by_action = np.ascontiguousarray(np.broadcast_to(by_action, (pairs, actions)))
         if by_query is None:
             by_query = np.zeros((1, 1))
-        by_query = by_query.take(self.state, axis=0) if len(by_query) > 1 else by_query
+        elif len(by_query) > 1:
+            by_query = by_query.take(self.state, axis=0)
         if by_signal is not None:
             amounts = np.broadcast_to(by_signal * self.says[:, :, None], (pairs, signals, actions))
             by_signal = (self.belief @ amounts.reshape(pairs, -1)).reshape(self.shape)
@@ -163,9 +177,8 @@ class Mdp:
 
     def ahead(self, values: FloatArray) -> FloatArray:
         """Return the discounted next value of each (pair, action)."""
-        return np.asarray(self._halves @ (self.criterion.discount * values)).reshape(
-            len(self.says), -1
-        )
+        by_move = self._halves @ (self.criterion.discount * values)
+        return np.asarray(by_move).reshape(len(self.says), -1)
 
     def by_cell(self, worth: FloatArray) -> Iterator[tuple[int, FloatArray]]:
         """Yield the (cell, action) sums of a (pair, action) worth in runs, after their place."""
@@ -178,24 +191,36 @@ class Mdp:
             yield first, (self.belief[first : first + step] @ told).reshape(-1, worth.shape[1])
 
     def backup(self, values: FloatArray, payoff: Payoff) -> Backup:
-        """Return one Bellman backup."""
-        (_, signals, actions), (closed_query, closed) = self.shape, self._closed
-        worth, runs = self.ahead(values), []
+        """Return one Bellman backup. With ``Q = reward + discount * moves @ values`` by pair,
+
+        worth[place, query] = its own reward + sum over its signals of
+                              max over actions of (belief * says) @ Q
+        """
+        signals = len(self.signal_query)
+        by_pair = self.ahead(values)
         if payoff.by_action is not None:
-            worth += payoff.by_action
-        for first, cells in self.by_cell(worth):
-            span = (first * signals * actions, first * signals * actions + cells.size)
-            checkpoint()
-            if payoff.by_signal is not None:
-                cells += payoff.by_signal.reshape(-1)[slice(*span)].reshape(cells.shape)
-            if len(closed):
-                cells.reshape(-1)[closed[slice(*np.searchsorted(closed, span))] - span[0]] = -np.inf
-            runs.append(best_columns(cells))
+            by_pair += payoff.by_action
+        runs = [self._best_actions(first, cells, payoff) for first, cells in self.by_cell(by_pair)]
         action, best = runs[0] if len(runs) == 1 else map(np.concatenate, zip(*runs, strict=True))
         by_query = best.reshape(-1, signals) @ self._queries_of_signals
         by_query += payoff.by_query
-        by_query.reshape(-1)[closed_query] = -np.inf
+        by_query.reshape(-1)[self._closed_queries] = -np.inf
         return Backup(by_query, action.reshape(-1, signals))
+
+    def _best_actions(
+        self, first_place: int, cells: FloatArray, payoff: Payoff
+    ) -> tuple[IntArray, FloatArray]:
+        """Return the best open action of each cell in a run of `by_cell`, and its worth."""
+        checkpoint()
+        begin = first_place * len(self.signal_query) * cells.shape[1]
+        end = begin + cells.size
+        if payoff.by_signal is not None:
+            cells += payoff.by_signal.reshape(-1)[begin:end].reshape(cells.shape)
+        closed = self._closed_actions
+        if len(closed):
+            low, high = np.searchsorted(closed, (begin, end))
+            cells.reshape(-1)[closed[low:high] - begin] = -np.inf
+        return best_columns(cells)
 
     def used(self, strategy: DeterministicPolicy) -> BoolArray:
         """Return the (place, signal) cells that a strategy can come to."""
@@ -213,8 +238,10 @@ class Mdp:
         """Return what a strategy does."""
         checkpoint()
         places, signals, actions = self.shape
-        used, every = self.used(strategy).reshape(-1), self.cell_weights
-        entries = np.flatnonzero(taken := used.take(self._entry_cells))
+        used = self.used(strategy).reshape(-1)
+        every = self.cell_weights
+        taken = used.take(self._entry_cells)
+        entries = np.flatnonzero(taken)
         rows = every.indices.take(entries) * actions
         rows += strategy.action.take(self._entry_cells.take(entries))
         first = np.insert(np.cumsum(taken, dtype=rows.dtype), 0, 0).take(every.indptr[::signals])
@@ -312,8 +339,10 @@ class Mdp:
     @cached_property
     def graph(self) -> ChoiceGraph:
         """The step as a graph, whose nodes are the places, then the cells, then the moves."""
-        (places, signals, actions), queries = self.shape, self.open_query.shape[1]
-        chance, cell = row_sums(self.cell_weights), np.arange(places * signals)
+        places, signals, actions = self.shape
+        queries = self.open_query.shape[1]
+        chance = row_sums(self.cell_weights)
+        cell = np.arange(places * signals)
         query = cell // signals * queries + self.signal_query[cell % signals]
         hears = csr(chance, query, cell, (places * queries, len(cell)))
         given = scale_rows(self.cell_weights, 1 / np.where(chance > 0, chance, 1))
@@ -336,15 +365,11 @@ class Mdp:
     @cached_property
     def usable(self) -> BoolArray:
         """The graph's open choices."""
-        actions = self.possible[:, :, None] & (
-            True if self.open_action is None else self.open_action
-        )
-        parts = (
-            self.open_query,
-            np.broadcast_to(actions, self.shape),
-            np.ones(len(self.ending), bool),
-        )
-        return np.concatenate([part.ravel() for part in parts])
+        actions = np.broadcast_to(self.possible[:, :, None], self.shape)
+        if self.open_action is not None:
+            actions = actions & self.open_action
+        moves = np.ones(len(self.ending), dtype=bool)
+        return np.concatenate([self.open_query.ravel(), actions.ravel(), moves])
 
     def narrowed(self, queries: BoolArray, actions: BoolArray) -> "Mdp":
         """Return the MDP with only these choices, except where that would leave none."""
@@ -376,7 +401,9 @@ class Mdp:
         """A strategy that takes a likely short path to the end, wherever it can surely end."""
         safe = self.ending_surely[0]
         usable = self.graph.surely_ending(self.usable)
-        queries, actions, _ = self.split(np.minimum(self.graph.distances(usable), 1e300))
+        # A choice that cannot end still comes before one that is closed.
+        distances = np.minimum(self.graph.distances(usable), np.finfo(float).max)
+        queries, actions, _ = self.split(distances)
         if safe.open_action is not None:
             actions = np.where(safe.open_action, actions, np.inf)
         queries = np.where(safe.open_query, queries, np.inf)

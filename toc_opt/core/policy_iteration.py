@@ -1,5 +1,10 @@
 """Exact policy iteration, for an MDP of any kind, and the bounds that it can prove.
 
+Each round solves ``v = r + discount * P v`` for the policy in hand, and then switches to the greedy
+choice against ``v`` wherever that gains more than rounding could explain (Howard). Values only
+rise, so the rounds end. With ``Tv`` the greedy backup, no policy of ``N`` discounted steps then
+beats ``start @ v + N * max(Tv - v)``, which is the bound.
+
 Where the residuals alone are too weak a bound, as when a loop is free or a penalty is huge, the MDP
 is solved again with a trace of a bonus at each step. Those values have no positive residual at all.
 """
@@ -20,6 +25,12 @@ from toc_opt.support.arrays import BoolArray, FloatArray
 
 _ROUNDING = 1e-15
 """The relative error of a backup and the solve before it."""
+
+_GAIN_ROUNDING = 10 * _ROUNDING
+"""The same for what a loop or a long run gains, which takes several solves."""
+
+_SURELY = 100
+"""A higher long run counts only if it is higher by so many times the rounding."""
 
 _FIRST_BONUS = 4 * _ROUNDING
 _BONUS_GROWTH = 30
@@ -55,7 +66,8 @@ class PolicyIteration:
                 best = self.evaluator.evaluated(new, payoff, best)
             except LostDigitsError:  # the last strategy stands, and its bound shows what is left
                 break
-            if not self.mdp.criterion.average and not (best.values > record + noise).any():
+            stalled = not (best.values > record + noise).any()
+            if stalled and not self.mdp.criterion.average:  # there the bias need not rise
                 break
             record = np.maximum(record, best.values)
         return best
@@ -88,7 +100,7 @@ class PolicyIteration:
     ) -> tuple[Backup, BoolArray]:
         """Return the backup over the choices with the best gain, and where that beats `gains`."""
         mdp = self.mdp
-        noise = 10 * _ROUNDING * np.abs(gains).max()
+        noise = _GAIN_ROUNDING * np.abs(gains).max()
         by_query = mdp.backup(gains, mdp.payoff(Stream())).worth
         cells = np.concatenate([run for _, run in mdp.by_cell(mdp.ahead(gains))]).reshape(mdp.shape)
         if mdp.open_action is not None:
@@ -97,7 +109,8 @@ class PolicyIteration:
             by_query >= by_query.max(axis=1, keepdims=True) - noise,
             cells >= cells.max(axis=2, keepdims=True) - noise,
         )
-        return narrow.backup(best.values, payoff), by_query.max(axis=1) > gains + 100 * noise
+        richer = by_query.max(axis=1) > gains + _SURELY * noise
+        return narrow.backup(best.values, payoff), richer
 
     def long_run_bound(self, payoff: Payoff, best: Optimum) -> float:
         """Return the bound of a strategy's gains and bias (Puterman, sections 8.5 and 9.1)."""
@@ -163,7 +176,7 @@ class PolicyIteration:
                 return None
             unraised = replace(raised, backup=mdp.backup(raised.values, payoff))
             in_loop = mdp.belief @ free.reshape(sizes.shape).any(axis=1) > 0
-            tolerated = in_loop * 10 * _ROUNDING * (mdp.belief @ sizes.min(axis=1))
+            tolerated = in_loop * _GAIN_ROUNDING * (mdp.belief @ sizes.min(axis=1))
             if (self.evaluator.residual(unraised) <= tolerated).all():
                 return raised.values
             bonus *= _BONUS_GROWTH

@@ -79,10 +79,10 @@ class PolicyWeights:
 
     def earned(self, payoff: Payoff) -> FloatArray:
         """Return the expected amount of one step from each place."""
-        query, action = self.strategy.query, self.strategy.action
-        total = payoff.by_query.take(
-            np.arange(0, payoff.by_query.size, payoff.by_query.shape[1]) + query
-        )
+        query = self.strategy.query
+        action = self.strategy.action
+        row_starts = np.arange(0, payoff.by_query.size, payoff.by_query.shape[1])
+        total = payoff.by_query.take(row_starts + query)
         if payoff.by_action is not None:
             total += self.weights @ payoff.by_action.ravel()
         if payoff.by_signal is not None:

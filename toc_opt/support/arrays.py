@@ -14,6 +14,16 @@ BoolArray: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any
 """A ``scipy.sparse.csr_array``, for which SciPy ships no types."""
 
+_MOST_IDENTITY_ROWS = 100
+"""Up to here, taking rows of an identity matrix is the quickest way to one-hot vectors."""
+
+_SAMPLE_SIZE = 499
+"""About so many entries are looked at for a typical size."""
+
+# On many rows of few columns, a loop over the columns is far faster than argmax.
+_FEW_COLUMNS = 8
+_MANY_ROWS = 300
+
 
 def csr(data: Any, rows: Any, columns: Any, shape: tuple[int, int]) -> Sparse:
     """Return a matrix from broadcastable triplets, adding those that share a cell."""
@@ -63,11 +73,9 @@ def normalised(weights: Any, otherwise: Any = 0.0) -> FloatArray:
 def one_hot(choice: IntArray, size: int) -> FloatArray:
     """Return the distributions that put all their weight on the given positions; -1 gives zeros."""
     checkpoint()
-    return (
-        np.eye(size + 1, size).take(choice, axis=0)
-        if size < 100
-        else (choice[..., None] == np.arange(size)) * 1.0
-    )
+    if size < _MOST_IDENTITY_ROWS:
+        return np.eye(size + 1, size).take(choice, axis=0)
+    return np.asarray(choice[..., None] == np.arange(size), dtype=float)
 
 
 def ranges(first: IntArray, counts: IntArray) -> IntArray:
@@ -79,22 +87,23 @@ def ranges(first: IntArray, counts: IntArray) -> IntArray:
 
 def typical(values: FloatArray) -> float:
     """Return about the median size of the entries that are not zero, or zero if none is."""
-    sample = values.reshape(-1)[:: values.size // 499 | 1]
-    sizes = np.abs(sample[sample != 0] if sample.any() else values[values != 0])
-    return (
-        float(np.partition(sizes, (len(sizes) - 1) // 2)[(len(sizes) - 1) // 2])
-        if len(sizes)
-        else 0.0
-    )
+    stride = (values.size // _SAMPLE_SIZE) | 1  # odd, so that it meets each of two columns
+    sample = values.reshape(-1)[::stride]
+    if not sample.any():
+        sample = values
+    sizes = np.abs(sample[sample != 0])
+    if not len(sizes):
+        return 0.0
+    middle = (len(sizes) - 1) // 2
+    return float(np.partition(sizes, middle)[middle])
 
 
 def best_columns(table: FloatArray) -> tuple[IntArray, FloatArray]:
     """Return the column of each row's largest entry, and that entry."""
     checkpoint()
-    if table.shape[1] > 8 or len(table) < 300:
+    if table.shape[1] > _FEW_COLUMNS or len(table) < _MANY_ROWS:
         choice = table.argmax(axis=1).astype(np.int32)
         return choice, table[np.arange(len(table)), choice]
-    # On few columns this is far faster than argmax.
     best = table[:, 0].copy()
     choice = np.zeros(len(table), dtype=np.int8)
     for column in range(1, table.shape[1]):

@@ -21,6 +21,9 @@ PICTURES = (".png", ".svg", ".pdf")
 TABLES = (".csv", ".parquet")
 MOST_TEXT_BYTES = 1_000_000_000
 
+_LONGEST_INDENTED = 2_000_000
+"""Characters of JSON. Nobody reads more, and indenting is slow."""
+
 unfinished: set[Path] = set()
 """The scratch files that are being written."""
 
@@ -47,11 +50,15 @@ def protecting_inputs() -> Iterator[None]:
 
 
 def _record(path: PathLike, *, output: bool) -> None:
-    if (ledger := _ledger.get()) is None:
+    ledger = _ledger.get()
+    if ledger is None:
         return
     status = Path(path).stat()
     file = status.st_dev, status.st_ino
-    (ledger.outputs if output else ledger.inputs)[file] = path
+    if output:
+        ledger.outputs[file] = path
+    else:
+        ledger.inputs[file] = path
     if file in ledger.inputs and file in ledger.outputs:
         raise InputError(
             f"cannot write {ledger.outputs[file]}: it would replace the input "
@@ -96,7 +103,9 @@ def check_writable(path: PathLike, suffixes: Collection[str] = ()) -> None:
         if _read_only(target):
             raise InputError(f"cannot write {path}: it is read-only")
         _record(path, output=True)
-    folder = (Path(os.path.realpath(target)) if target.is_symlink() else target).parent
+    if target.is_symlink():
+        target = Path(os.path.realpath(target))
+    folder = target.parent
     if not folder.is_dir():
         raise InputError(f"cannot write {path}: the folder {folder} does not exist")
     if _read_only(folder):
@@ -148,7 +157,9 @@ def collector_paused() -> Iterator[None]:
 def json_text(document: Any) -> str:
     """Return strict JSON, indented unless it is very long."""
     text = json.dumps(document, allow_nan=False, default=lambda number: number.item())
-    return text if len(text) > 2_000_000 else json.dumps(json.loads(text), indent=1)
+    if len(text) > _LONGEST_INDENTED:
+        return text
+    return json.dumps(json.loads(text), indent=1)
 
 
 def write_json(path: PathLike, document: Any) -> None:
@@ -167,10 +178,10 @@ def read_json(path: PathLike, newest: int) -> dict[str, Any]:
     """Return a JSON object whose format, if it states one, is known."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(mapping := dict(pairs)) < len(pairs):
-            raise ValueError(
-                f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice"
-            )
+        mapping = dict(pairs)
+        if len(mapping) < len(pairs):
+            [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise ValueError(f"the key {repeated!r} appears twice")
         return mapping
 
     text = read_text(path)

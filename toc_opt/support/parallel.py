@@ -19,6 +19,13 @@ Item = TypeVar("Item")
 Found = TypeVar("Found")
 
 _IN_FLIGHT = 256
+"""The most pieces of work that are submitted and not yet read."""
+
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 2.0
+"""How long past the deadline to wait for work that is under way elsewhere."""
+
+_CONNECT_SECONDS = 10
 
 
 def usable_cores() -> int:
@@ -29,7 +36,9 @@ def usable_cores() -> int:
 
 
 def _until(work: Callable[[Item, Deadline], Found], item: Item, end: float) -> Found:
-    return work(item, Deadline(None if end == math.inf else max(end - time.time(), 0)))
+    """Do some work elsewhere, until a time of day, which is all that machines share."""
+    seconds = None if end == math.inf else max(end - time.time(), 0)
+    return work(item, Deadline(seconds))
 
 
 def results_in_order(
@@ -53,11 +62,11 @@ def results_in_order(
     pending: deque[Future[Found]] = deque(islice(submitted, _IN_FLIGHT))
     try:
         while pending and not deadline.interrupted:
-            if wait([pending[0]], timeout=0.1).done:
+            if wait([pending[0]], timeout=_POLL_SECONDS).done:
                 yield pending.popleft().result()
                 if not deadline.passed:
                     pending.extend(islice(submitted, 1))
-            elif time.time() > end + 2:
+            elif time.time() > end + _GRACE_SECONDS:
                 return
     finally:
         for future in pending:
@@ -76,9 +85,11 @@ class _BlasLimit:
     """The limit belongs to the whole process: the first thread sets it, and the last lifts it."""
 
     def __init__(self) -> None:
-        self._lock, self._holders, self._limits = threading.Lock(), 0, ExitStack()
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limits = ExitStack()
 
-    def hold(self, rescan: bool = False) -> None:
+    def hold(self, *, rescan: bool = False) -> None:
         with self._lock:
             if rescan:
                 _thread_pools.cache_clear()
@@ -102,7 +113,7 @@ def one_blas_thread(rescan: bool = False) -> Iterator[None]:
 
     `rescan` also finds a BLAS that a solver has loaded since the first call.
     """
-    _BLAS_LIMIT.hold(rescan)
+    _BLAS_LIMIT.hold(rescan=rescan)
     try:
         yield
     finally:
@@ -162,6 +173,6 @@ def _client(address: str) -> Any:
     except ImportError:
         raise missing_extra("Dask", "dask") from None
     try:
-        return Client(address, timeout=10, set_as_default=False)
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach the Dask scheduler at {address}: {error}") from None

@@ -14,6 +14,15 @@ MOST_STEPS = 100_000
 MOST_EPISODES = 10_000_000
 LONGEST_SCAN = 8  # a step of bisection costs about three of a scan, so they break even here
 
+_UPPER_QUANTILE = 0.975
+"""That of a two-sided 95% interval."""
+
+_MEAN_ROUNDING = 1e-12
+"""The relative error of a mean, so that an interval with no noise still holds the truth."""
+
+_NEGLIGIBLE_WEIGHT = 1e-6
+"""An episode is cut once the discount has left this weight to its later steps."""
+
 
 def _upper_edges(rows: Sparse) -> FloatArray:
     """Return the share of its row that lies in or before each entry; infinity for a row's last."""
@@ -66,10 +75,8 @@ class Sampler:
         if row not in self._lists:
             entries = slice(*self._rows.indptr[row : row + 2])
             weights = self._rows.data[entries]
-            self._lists[row] = (
-                (np.cumsum(weights) / weights.sum())[:-1].tolist(),
-                self._rows.indices[entries].tolist(),
-            )
+            inner_edges = (np.cumsum(weights) / weights.sum())[:-1]
+            self._lists[row] = inner_edges.tolist(), self._rows.indices[entries].tolist()
         edges, columns = self._lists[row]
         return columns[bisect(edges, uniform)]
 
@@ -101,7 +108,8 @@ def mean_interval(
     per = np.ones(len(samples)) if per is None else per
     estimate = float(samples.sum() / per.sum())
     error = (samples - estimate * per).std(ddof=1) / np.sqrt(len(samples)) / per.mean()
-    reach = float(stdtrit(len(samples) - 1, 0.975) * error + bias + 1e-12 * abs(estimate))
+    noise = stdtrit(len(samples) - 1, _UPPER_QUANTILE) * error
+    reach = float(noise + bias + _MEAN_ROUNDING * abs(estimate))
     return Interval(estimate, estimate - reach, estimate + reach)
 
 
@@ -111,5 +119,9 @@ def steps_to_run(discount: float, episodes: int, steps: int | None) -> int:
         raise InputError(f"episodes is {episodes}; expected 2 to {MOST_EPISODES:,}")
     if steps is not None and steps < 1:
         raise InputError(f"steps is {steps}; expected at least 1")
-    fading = np.inf if discount == 1 else np.log(1e-6) / np.log(max(discount, 1e-300))
-    return steps or int(min(np.ceil(fading), MOST_STEPS))
+    if steps is not None:
+        return steps
+    if discount == 1:
+        return MOST_STEPS
+    fading = np.log(_NEGLIGIBLE_WEIGHT) / np.log(max(discount, np.finfo(float).tiny))
+    return int(min(np.ceil(fading), MOST_STEPS))

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+_WRITTEN_IN_FULL = (1e6, 1e15)
+"""From where six digits would need an exponent, to where a float has no more whole digits."""
+
+_ROUNDS_TO_ALL = 0.9995
+"""With three digits, this share would show as 100%."""
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -22,7 +28,8 @@ def shown(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value + 0.0:.6g}" if not 1e6 <= abs(value) < 1e15 else f"{value:,.0f}"
+        least, most = _WRITTEN_IN_FULL
+        return f"{value:,.0f}" if least <= abs(value) < most else f"{value + 0.0:.6g}"
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
@@ -30,8 +37,11 @@ def percent(share: float | None) -> str:
     """Return a share as a percentage that is 0% or 100% only when it really is."""
     if share is None:
         return "-"
-    digits = 3 if not 0.9995 <= share < 1 else 10
-    return f"{100 * share:.{digits}g}%" if share < 10 else f"{100 * share:,.0f}%"
+    percentage = 100 * share
+    if percentage >= 1000:
+        return f"{percentage:,.0f}%"
+    digits = 10 if _ROUNDS_TO_ALL <= share < 1 else 3
+    return f"{percentage:.{digits}g}%"
 
 
 def card(title: str, facts: Mapping[str, Any], table: Listing | None = None) -> str:

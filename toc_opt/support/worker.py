@@ -25,6 +25,13 @@ from toc_opt.errors import InputError
 
 Returned = TypeVar("Returned")
 
+_POLL_SECONDS = 0.01
+_CENSUS_SECONDS = 0.25
+"""How often to look for the processes that a worker has started, which is slow."""
+
+_LAST_WORDS_SECONDS = 0.5
+"""How long to wait for what a dying worker prints."""
+
 
 class CrashedError(RuntimeError):
     """The work raised an unexpected error, or its process died."""
@@ -74,7 +81,9 @@ class Worker:
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             start_new_session=True,  # Ctrl-C reaches it once, through `run`
         )
-        self.peak_bytes, self.echo, self._last_line = 0, False, ""
+        self.peak_bytes = 0
+        self.echo = False
+        self._last_line = ""
         self.kept: Any = None
         # Not a SimpleQueue, whose timed wait can become endless when a signal lands in it.
         self._replies: Queue[tuple[str, Any]] = Queue()
@@ -124,7 +133,8 @@ class Worker:
         overtime.
         """
         surroundings = dict(os.environ), Path.cwd(), sys.path
-        job, self.kept = (surroundings, pickle.dumps((work, deadline))), None
+        job = surroundings, pickle.dumps((work, deadline))
+        self.kept = None
         try:
             with suppress(OSError):  # a dead worker is reported below
                 _send(self._process.stdin, job)
@@ -138,35 +148,58 @@ class Worker:
         return returned
 
     def _outcome(self, deadline: Deadline, overtime: float, patience: float) -> tuple[str, Any]:
-        family, counted = [self._process], time.monotonic()
-        end = math.inf if deadline.interrupted else counted + deadline.remaining
-        ask_at, kill_at, asked = end + overtime / 2, end + overtime, False
+        """Wait for the work's last reply. Ask it to stop, and then give up, when it is late."""
+        last_census = time.monotonic()
+        family = [self._process]
+        end = math.inf if deadline.interrupted else last_census + deadline.remaining
+        ask_at = end + overtime / 2
+        kill_at = end + overtime
+        has_asked = False
         while True:
-            with suppress(Empty):
-                kind, content = self._replies.get(timeout=0.01)
-                if kind == "ended":
-                    self._printing.join(0.5)
-                    _kill(self._process)
-                    raise CrashedError(f"exit status {self._process.wait()}: {self._last_line}")
-                if kind == "progress":
-                    deadline.report(content.value, content.bound)
-                elif kind == "kept":
-                    self.kept = content
-                else:
-                    return kind, content
-            if (now := time.monotonic()) > kill_at:
+            outcome = self._next_reply(deadline)
+            if outcome is not None:
+                return outcome
+            now = time.monotonic()
+            if now > kill_at:
                 raise KilledError
-            if now > counted + 0.25:
-                family, counted = _family(self._process), now
-            for member in family:
-                with suppress(psutil.Error):
-                    self.peak_bytes = max(self.peak_bytes, member.memory_info().rss)
+            if now > last_census + _CENSUS_SECONDS:
+                family = _family(self._process)
+                last_census = now
+            self._measure_memory(family)
             if deadline.interrupted:
-                ask_at, kill_at = now, min(kill_at, now + patience)
-            if now >= ask_at and not asked and os.name == "posix":
-                asked = True
-                with suppress(OSError):
-                    os.killpg(self._process.pid, signal.SIGINT)
+                ask_at = now
+                kill_at = min(kill_at, now + patience)
+            if now >= ask_at and not has_asked:
+                has_asked = True
+                self._ask_to_stop()
+
+    def _next_reply(self, deadline: Deadline) -> tuple[str, Any] | None:
+        """Take in one reply if it comes soon, and return it if it is the work's last."""
+        try:
+            kind, content = self._replies.get(timeout=_POLL_SECONDS)
+        except Empty:
+            return None
+        if kind == "ended":
+            self._printing.join(_LAST_WORDS_SECONDS)
+            _kill(self._process)
+            raise CrashedError(f"exit status {self._process.wait()}: {self._last_line}")
+        if kind == "progress":
+            deadline.report(content.value, content.bound)
+        elif kind == "kept":
+            self.kept = content
+        else:
+            return kind, content
+        return None
+
+    def _measure_memory(self, family: list[Any]) -> None:
+        for member in family:
+            with suppress(psutil.Error):  # it has ended
+                self.peak_bytes = max(self.peak_bytes, member.memory_info().rss)
+
+    def _ask_to_stop(self) -> None:
+        if os.name == "posix":
+            with suppress(OSError):  # it has ended
+                os.killpg(self._process.pid, signal.SIGINT)
 
 
 def _do(job: bytes, replies: IO[bytes]) -> Any:
@@ -180,7 +213,9 @@ def _do(job: bytes, replies: IO[bytes]) -> Any:
 def _serve() -> None:
     """Do each job that comes on standard input, and end as soon as the parent does."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
+    # Solvers may read and print as they like without touching those two pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     jobs: Queue[Any] = Queue()
@@ -194,7 +229,9 @@ def _serve() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     while True:
-        (environment, folder, sys.path[:]), job = jobs.get()
+        surroundings, job = jobs.get()
+        environment, folder, import_path = surroundings
+        sys.path[:] = import_path
         os.environ.update(environment)
         os.chdir(folder)
         try:
