@@ -1,23 +1,13 @@
 """Columns: the best strategies at given prices, each with its totals."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from toc_opt.chains.long_run import LongRun
-from toc_opt.chains.resolvent import EXACT
 from toc_opt.core.core import Core
-from toc_opt.core.criteria import Chain
 from toc_opt.core.evaluation import PolicyTable
-from toc_opt.core.gaps import GapScale
-from toc_opt.core.mdp_solver import optimise
-from toc_opt.core.optimum import PRECISION, GainingLoopError, Optimum
-from toc_opt.core.strategies import DeterministicPolicy, PolicyWeights
-from toc_opt.core.streams import Stream, priced
-from toc_opt.deadline import Deadline
-from toc_opt.solvers.interface import Candidate, Keep
+from toc_opt.core.strategies import DeterministicPolicy
 from toc_opt.solvers.priced.master import Proposal
 from toc_opt.support.arrays import FloatArray, normalised, one_hot
 
@@ -26,13 +16,8 @@ SOURCE = "Bellman residuals at the prices of the constraints"
 MARGIN = 2e-11
 """How far inside a limit to aim, as a share of the amounts in play, to allow for rounding."""
 
-_SOLVING_SHARE = 0.7
-"""The share of the gap that one solve may leave. The rest is for the distance between prices."""
-
 _SHARED_STEPS = 1e-3
 """Strategies that spend this share of their steps in the same places mix into one chain."""
-
-_VISITS_TOLERANCE = 50 * EXACT
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,160 +103,3 @@ class Mixture:
         """Return the occupation by state, signal and action."""
         chance = self.visits[:, None] * (core.arrival @ core.says)
         return np.asarray(chance[:, :, None] * self.table(core).joint(core))
-
-
-class Pricing:
-    """Solves a fresh problem at any prices of its rows, warm from the last solve.
-
-    Parameters
-    ----------
-    keep : callable, optional
-        Is offered tables on the way, as `Task.keep` is.
-    """
-
-    def __init__(self, core: Core, deadline: Deadline, keep: Keep | None = None) -> None:
-        self.core = core
-        self.mdp = core.mdp
-        self.deadline = deadline
-        self.keep = keep
-        self.payoffs = [
-            self.mdp.payoff(stream) for stream in (core.reward, *(row.stream for row in core.rows))
-        ]
-        self.columns: list[Column] = []
-        self.last: Optimum | None = None
-        self._has_offered = False
-
-    def offer(self, mixture: Mixture, bound: float) -> None:
-        """Report a mixture that keeps the rows, and offer it in case the search is abandoned."""
-        self.deadline.report(mixture.reward, bound)
-        if self.keep:
-            core = self.core
-            self.keep(
-                lambda: Candidate(
-                    mixture.table(core), core.arrival.T @ mixture.visits, bound, SOURCE
-                )
-            )
-            self._has_offered = True
-
-    def offer_alone(self, best: Optimum) -> None:
-        """Until there is a mixture, offer a strategy with no asks, which keeps any budget."""
-        if self.keep is None or self._has_offered:
-            return
-        core = self.core
-
-        def alone() -> Candidate:
-            ask = one_hot(best.course.strategy.query, len(core.queries))
-            act = one_hot(best.backup.action, core.shape[2])
-            return Candidate(PolicyTable(ask, act).alone(core))
-
-        self.keep(alone)
-
-    def gap_scale(self, mixture: Mixture) -> GapScale:
-        """Return the scale by which the checker will measure a mixture's gap."""
-        gross = mixture.weights @ [column.gross[0] for column in mixture.columns]
-        steps = mixture.weights @ [column.visits.sum() for column in mixture.columns]
-        return self.core.reward_range.gap_scale(mixture.reward, gross, steps)
-
-    def allowance(self, mixture: Mixture, gap: float) -> float:
-        """Return how far a bound may be above a mixture, within a relative gap."""
-        return self.gap_scale(mixture).allowance(gap)
-
-    def tolerance_for(self, gap: float) -> float:
-        """Return the relative tolerance of one solve. A shift of the rewards must not widen it."""
-        rewards = self.core.reward_range
-        if gap <= PRECISION or not rewards.shiftable:
-            return _SOLVING_SHARE * gap
-        size = max(abs(rewards.high), abs(rewards.low)) or 1.0
-        spread = min((rewards.high - rewards.low) / size, 1.0)
-        return _SOLVING_SHARE * max(gap * spread, PRECISION)
-
-    def bound(self, limits: FloatArray) -> float:
-        """Return the least of the bounds that the columns' prices give."""
-        return min((column.bound(limits) for column in self.columns), default=math.inf)
-
-    def measured(self, course: PolicyWeights, chain: Chain, near: FloatArray | None) -> Column:
-        """Return a strategy's column, given visits that are `near` its own."""
-        visits = chain.visits(self.mdp.start, near, _VISITS_TOLERANCE)
-        column = self._totalled(course, visits)
-        if not isinstance(chain, LongRun):
-            return column
-        passing = chain.passing(self.mdp.start)
-        return replace(column, passing=passing, closed_classes=chain.closed_classes)
-
-    def _totalled(self, course: PolicyWeights, visits: FloatArray) -> Column:
-        earned = np.array([course.earned(payoff) for payoff in self.payoffs])
-        return Column(
-            strategy=course.strategy,
-            visits=visits,
-            totals=earned @ visits,
-            gross=np.abs(earned) @ visits,
-            prices=np.zeros(len(self.core.rows)),
-        )
-
-    def column_at(
-        self,
-        prices: FloatArray,
-        tolerance: float,
-        values: FloatArray | None = None,
-        visits: FloatArray | None = None,
-    ) -> Column:
-        """Add the best strategy at some prices, or a loop that gains at them, from any guesses."""
-        reward = priced(self.core.reward, self.core.rows, prices)[0]
-        try:
-            best = optimise(
-                self.mdp,
-                reward,
-                self.deadline,
-                tolerance,
-                guess=values,
-                last=self.last,
-                watch=self.offer_alone,
-            )
-        except GainingLoopError as loop:
-            return self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
-        before = self.last
-        self.last = best
-        self.offer_alone(best)
-        if visits is None and self.columns and not self.columns[-1].loop:
-            visits = self.columns[-1].visits
-        column = self.measured(best.course, best.chain, visits)
-        # The parts of the strategy that it does not use take the latest best actions.
-        action = np.where(
-            self.mdp.used(column.strategy), column.strategy.action, best.backup.action
-        )
-        strategy = DeterministicPolicy(column.strategy.query, action)
-        column = replace(
-            column,
-            strategy=strategy,
-            prices=prices,
-            ceiling=best.bound,
-            values=(best.far_sighted or best).values,
-            worth=best.backup.worth,
-        )
-        if self.is_astray(column):  # the next solve would be stuck there too
-            self.last = before
-        return self._added(column)
-
-    def is_astray(self, column: Column) -> bool:
-        """Return whether a solve stopped far from its optimum, among strategies that barely end.
-
-        Where prices make a step gain, a better one may take too many steps to be evaluated.
-        """
-        weights = np.append(1, -column.prices)
-        far = column.ceiling - weights @ column.totals > np.abs(weights) @ column.gross
-        return bool(far and self.core.criterion.open_ended and column.prices.any())
-
-    def rules_out(self, prices: FloatArray) -> bool:
-        """Return whether every policy breaks the rows' sum at these weights (Farkas's lemma)."""
-        slack, constant = priced(Stream(), self.core.rows, prices)
-        try:
-            best = optimise(self.mdp, slack, self.deadline, last=self.last)
-        except GainingLoopError as loop:
-            self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
-            return False
-        column = self._added(self.measured(best.course, best.chain, None))
-        return bool(best.bound + constant < -1e-10 * (prices @ column.gross[1:] + abs(constant)))
-
-    def _added(self, column: Column) -> Column:
-        self.columns.append(column)
-        return column

@@ -12,9 +12,10 @@ from toc_opt.core.rough_iteration import MANY_PLACES
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.interface import Answer, Task
-from toc_opt.solvers.priced.columns import SOURCE, Mixture, Pricing
+from toc_opt.solvers.priced.columns import SOURCE, Mixture
 from toc_opt.solvers.priced.generation import ColumnGeneration, Outcome
 from toc_opt.solvers.priced.price_search import PriceSearch, searchable
+from toc_opt.solvers.priced.pricing import Pricing
 from toc_opt.solvers.priced.two_policies import TwoPolicyMix, narrowed
 from toc_opt.support.arrays import FloatArray
 from toc_opt.support.parallel import one_blas_thread

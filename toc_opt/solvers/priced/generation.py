@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from toc_opt.core.optimum import PRECISION
-from toc_opt.solvers.priced.columns import MARGIN, Column, Mixture, Pricing
+from toc_opt.solvers.priced.columns import MARGIN, Column, Mixture
 from toc_opt.solvers.priced.master import RestrictedMaster
+from toc_opt.solvers.priced.pricing import Pricing
 from toc_opt.support.arrays import FloatArray
 
 _ROUGHEST_TOLERANCE = 1e-3

@@ -18,7 +18,8 @@ from toc_opt.core.strategies import Backup
 from toc_opt.core.streams import priced
 from toc_opt.errors import LostDigitsError
 from toc_opt.solvers.priced.clearing import AskMarket
-from toc_opt.solvers.priced.columns import Column, Pricing
+from toc_opt.solvers.priced.columns import Column
+from toc_opt.solvers.priced.pricing import Pricing
 from toc_opt.solvers.priced.two_policies import TwoPolicyMix, price_of, use_of
 from toc_opt.support.arrays import FloatArray
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toc_opt.solvers.priced.columns import MARGIN, Column, Mixture, Pricing
+from toc_opt.solvers.priced.columns import MARGIN, Column, Mixture
+from toc_opt.solvers.priced.pricing import Pricing
 
 _ROUNDING = 1e-13
 """The relative error in a column's totals."""
