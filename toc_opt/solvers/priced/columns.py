@@ -1,4 +1,4 @@
-"""Columns: the best strategies at given prices, each with its totals."""
+"""Columns, which are deterministic policies with their totals, and mixtures of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.strategies import DeterministicPolicy
 from toc_opt.solvers.priced.master import Proposal
-from toc_opt.support.arrays import FloatArray, normalised, one_hot
+from toc_opt.support.arrays import FloatArray, IntArray, normalised, one_hot
 
 SOURCE = "Bellman residuals at the prices of the constraints"
 
@@ -17,7 +17,7 @@ MARGIN = 2e-11
 """How far inside a limit to aim, as a share of the amounts in play, to allow for rounding."""
 
 _SHARED_STEPS = 1e-3
-"""Strategies that spend this share of their steps in the same places mix into one chain."""
+"""Policies that spend this share of their steps in the same places mix into one chain."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,47 +57,59 @@ class Mixture:
         return float(self.weights @ [column.reward for column in self.columns])
 
     @property
+    def used(self) -> list[tuple[float, Column]]:
+        """The columns that have a weight, after that weight."""
+        parts = zip(self.weights.tolist(), self.columns, strict=True)
+        return [(weight, column) for weight, column in parts if weight > 0]
+
+    @property
     def visits(self) -> FloatArray:
-        return np.asarray(
-            sum(w * c.visits for w, c in zip(self.weights, self.columns, strict=True))
-        )
+        return np.asarray(sum(weight * column.visits for weight, column in self.used))
 
     @property
     def joins_up(self) -> bool:
         """Under the average, whether the columns have one closed class each, and those overlap."""
-        used = [column for column, w in zip(self.columns, self.weights, strict=True) if w > 0]
-        shared = np.min([column.visits for column in used], axis=0).sum()
-        return shared > _SHARED_STEPS and all(column.closed_classes == 1 for column in used)
+        columns = [column for _, column in self.used]
+        shared = np.min([column.visits for column in columns], axis=0).sum()
+        return shared > _SHARED_STEPS and all(column.closed_classes == 1 for column in columns)
 
     def table(self, core: Core) -> PolicyTable:
-        """Return the stationary policy with this occupation, if the start leads to all of it."""
-        queries, (_, signals, actions) = len(core.queries), core.shape
-        parts = [(w, c) for w, c in zip(self.weights.tolist(), self.columns, strict=True) if w > 0]
-        main = max(parts, key=lambda part: part[0] * (not part[1].loop))[1].strategy
-        table = PolicyTable(one_hot(main.query, queries), one_hot(main.action, actions))
-        if len(parts) == 1:
-            return table
-        apart = [core.mdp.differs(c.strategy, main) for _, c in parts if c.strategy is not main]
-        states = np.flatnonzero(np.any(apart, axis=0) if apart else [])
-        ask, act = np.zeros((len(states), queries)), np.zeros((len(states), signals, actions))
-        settled = self.visits[states] > 0
-        for weight, column in parts:
-            visits = column.visits[states]
-            flow = weight * (
-                visits
-                if column.passing is None
-                else np.where(settled, visits, column.passing[states])
-            )
-            asked = flow[:, None] * one_hot(column.strategy.query[states], queries)
-            ask += asked
-            act += asked[:, core.queries.of_signal, None] * one_hot(
-                column.strategy.action[states], actions
-            )
-        table.ask[states], table.act[states] = (
-            normalised(ask, table.ask[states]),
-            normalised(act, table.act[states]),
+        """Return the stationary policy with this occupation, if the start leads to all of it.
+
+        In each state it makes a column's choices in proportion to ``weight * visits``.
+        """
+        policies = [(weight, column) for weight, column in self.used if not column.loop]
+        _, heaviest = max(policies, key=lambda part: part[0])
+        main = heaviest.strategy
+        table = PolicyTable(
+            one_hot(main.query, len(core.queries)), one_hot(main.action, core.shape[2])
         )
+        others = [column.strategy for _, column in self.used if column.strategy is not main]
+        if not others:
+            return table
+        differs = np.any([core.mdp.differs(other, main) for other in others], axis=0)
+        states = np.flatnonzero(differs)
+        ask, act = self._choice_flows(core, states)
+        table.ask[states] = normalised(ask, table.ask[states])
+        table.act[states] = normalised(act, table.act[states])
         return table
+
+    def _choice_flows(self, core: Core, states: IntArray) -> tuple[FloatArray, FloatArray]:
+        """Return how often, in some states, each query is made and each action follows a signal."""
+        queries = len(core.queries)
+        _, signals, actions = core.shape
+        ask = np.zeros((len(states), queries))
+        act = np.zeros((len(states), signals, actions))
+        in_long_run = self.visits[states] > 0
+        for weight, column in self.used:
+            visits = column.visits[states]
+            if column.passing is not None:
+                visits = np.where(in_long_run, visits, column.passing[states])
+            asked = weight * visits[:, None] * one_hot(column.strategy.query[states], queries)
+            acted = one_hot(column.strategy.action[states], actions)
+            ask += asked
+            act += asked[:, core.queries.of_signal, None] * acted
+        return ask, act
 
     def occupation(self, core: Core) -> FloatArray:
         """Return the occupation by state, signal and action."""

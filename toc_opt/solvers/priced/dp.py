@@ -2,6 +2,7 @@
 
 import math
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,63 +30,82 @@ _FEW_ENTRIES = 30_000
 _INSIDE_GAP = 0.95
 """The share of the gap to use, which leaves room for the checker's own rounding."""
 
+_SHARES_OF_PRICES = (1.0, 1 - 1e-7, 0.0)
+"""Tried in turn on another solver's prices. A hair beyond the right price, a loop gains."""
+
+_OPEN_GAP_LOSS = 0.1
+"""Where the gap is open anyway, narrowing a mix may lose this share of the allowance."""
+
 
 def _may_ask_idly(mixture: Mixture) -> bool:
     """Return whether some column asks where acting alone is worth as much."""
     for column in mixture.columns:
-        if column.worth is not None:
-            asking = np.flatnonzero(column.strategy.query != NOBODY)
-            own, alone = (
-                column.worth[asking, column.strategy.query[asking]],
-                column.worth[asking, NOBODY],
-            )
-            if (own - alone <= NO_GAIN * np.abs(own)).any():
-                return True
+        if column.worth is None:
+            continue
+        asking = np.flatnonzero(column.strategy.query != NOBODY)
+        with_advice = column.worth[asking, column.strategy.query[asking]]
+        alone = column.worth[asking, NOBODY]
+        if (with_advice - alone <= NO_GAIN * np.abs(with_advice)).any():
+            return True
     return False
+
+
+def _may_circulate(core: Core, mixture: Mixture) -> bool:
+    """Return whether part of a mixture's flow may go round where the start does not lead."""
+    if core.criterion.average:
+        return not (len(core.states) > MANY_PLACES and mixture.joins_up)
+    return any(column.loop for column in mixture.columns)
+
+
+def _is_tidy(core: Core, outcome: Outcome) -> bool:
+    """Return whether an outcome that does not circulate can be checked with no repair."""
+    if outcome.mixture is None:
+        return False
+    # Tidying takes several evaluations, and on a small problem settles ties between policies.
+    if core.criterion.open_ended and len(core.states) <= MANY_PLACES:
+        return False
+    one_limit_on_asks = len(core.rows) == 1 and core.rows[0].stream.by_query is not None
+    asks_have_a_price = one_limit_on_asks and outcome.prices is not None and outcome.prices[0] > 0
+    return asks_have_a_price or not _may_ask_idly(outcome.mixture)
 
 
 def answer_of(pricing: Pricing, outcome: Outcome, name: str) -> Answer:
     """Return what an outcome claims."""
-    core, mixture = pricing.core, outcome.mixture
-    facts = {
-        "bound": outcome.bound,
-        "bound_source": SOURCE,
-        "details": {"prices": len(pricing.columns)},
-    }
-    if outcome.bound == -math.inf:
-        return Answer(stop="infeasible", formulation=name, **facts)  # type: ignore[arg-type]
-    if mixture is None:  # cut short: the latest strategy may yet be repaired
-        mixture = Mixture([[c for c in pricing.columns if not c.loop][-1]], np.ones(1))
-    # Tidying takes several evaluations, and on a small problem settles ties between policies.
-    large = len(core.states) > MANY_PLACES
-    circulates = any(column.loop for column in mixture.columns)
-    if core.criterion.average:
-        circulates = not (large and mixture.joins_up)
-    sound = outcome.mixture is not None and not circulates
-    sound = sound and (large or not core.criterion.open_ended)
-    pays = outcome.prices is not None and len(core.rows) == 1 and outcome.prices[0] > 0
-    return Answer(
-        stop=pricing.deadline.stop("converged" if outcome.mixture else "limit"),
+    core = pricing.core
+    bare = Answer(
+        stop="infeasible",
         formulation=name,
+        bound=outcome.bound,
+        bound_source=SOURCE,
+        details={"prices": len(pricing.columns)},
+    )
+    if outcome.bound == -math.inf:
+        return bare
+    mixture = outcome.mixture
+    if mixture is None:  # cut short: the latest policy may yet be repaired
+        policies = [column for column in pricing.columns if not column.loop]
+        mixture = Mixture(policies[-1:], np.ones(1))
+    circulates = _may_circulate(core, mixture)
+    return replace(
+        bare,
+        stop=pricing.deadline.stop("converged" if outcome.mixture else "limit"),
         table=mixture.table(core),
         claimed=mixture.reward,
         prices=outcome.prices,
         visits=core.arrival.T @ mixture.visits,
         occupation=mixture.occupation(core) if circulates else None,
-        tidy=sound
-        and ((pays and core.rows[0].stream.by_query is not None) or not _may_ask_idly(mixture)),
-        **facts,  # type: ignore[arg-type]
+        tidy=not circulates and _is_tidy(core, outcome),
     )
 
 
 def bound_at(core: Core, prices: FloatArray, deadline: Deadline, infeasible: bool = False) -> float:
     """Return the bound that any solver's prices prove, or with `infeasible` its certificate."""
     pricing = Pricing(core, deadline)
-    with suppress(NoValueError):
+    with suppress(NoValueError):  # then these prices prove nothing, and the bound is infinite
         if infeasible:
             return -math.inf if pricing.rules_out(prices) else math.inf
-        for factor in (1, 1 - 1e-7, 0):  # a hair beyond the right price, a loop gains
-            if pricing.column_at(factor * prices, PRECISION).ceiling < math.inf:
+        for share in _SHARES_OF_PRICES:
+            if pricing.column_at(share * prices, PRECISION).ceiling < math.inf:
                 break
     return pricing.bound(np.array([row.limit for row in core.rows]))
 
@@ -104,7 +124,7 @@ def _exact_for_little_more(core: Core) -> bool:
     return plain and core.moves.nnz + core.says.size <= _FEW_ENTRIES
 
 
-def searched(search: PriceSearch, limit: float, gap: float) -> Outcome | None:
+def _searched(search: PriceSearch, limit: float, gap: float) -> Outcome | None:
     """Return the outcome of a search of prices, unless column generation has to take over."""
     mix = search.solve(limit, gap)
     if mix is None:
@@ -113,10 +133,8 @@ def searched(search: PriceSearch, limit: float, gap: float) -> Outcome | None:
     if not (criterion.average or criterion.open_ended):
         return _random_in_one_state(search, mix, limit, gap)
     bound = search.bound_at(limit)
-    if (
-        bound - mix.mixture.reward > search.allowance(mix.mixture, gap)
-        and not search.deadline.passed
-    ):
+    is_open = bound - mix.mixture.reward > search.allowance(mix.mixture, gap)
+    if is_open and not search.deadline.passed:
         return None
     return Outcome(mix.mixture, np.array([mix.price]), bound)
 
@@ -129,8 +147,8 @@ def _random_in_one_state(
     while True:
         bound = search.bound_at(limit)
         narrow = narrowed(search, mix, limit).mixture
-        # Where time ran out the gap is open anyway, and a small part of it may go.
-        if narrow.reward >= min(bound - allowance, mix.mixture.reward - allowance / 10):
+        enough = min(bound - allowance, mix.mixture.reward - _OPEN_GAP_LOSS * allowance)
+        if narrow.reward >= enough:
             return Outcome(narrow, np.array([mix.price]), bound)
         if gap <= PRECISION or search.deadline.passed:
             return Outcome(mix.mixture, np.array([mix.price]), bound)
@@ -149,8 +167,11 @@ def solve(task: Task) -> Answer:
     search = PriceSearch(core, task.settings.deadline, task.keep)
     try:
         with nullcontext() if len(core.states) <= MANY_PLACES else one_blas_thread():
-            if searchable(core) and (outcome := searched(search, core.rows[0].limit, gap)):
-                return answer_of(search, outcome, "price search")
-            return answer_of(search, ColumnGeneration(search, gap).solve(), "column generation")
+            if searchable(core):
+                outcome = _searched(search, core.rows[0].limit, gap)
+                if outcome is not None:
+                    return answer_of(search, outcome, "price search")
+            outcome = ColumnGeneration(search, gap).solve()
+            return answer_of(search, outcome, "column generation")
     except NoValueError as error:
         return Answer(stop="failed", formulation="column generation", message=str(error))

@@ -1,4 +1,4 @@
-"""One constraint: column generation whose master is a line, and whose prices can be aimed.
+"""The fast path for one constraint: the master needs no LP, and its prices can be aimed.
 
 At a fixed price the optimum is a line over the limit that no feasible policy can beat, and its
 policy is a point under all such lines. Two policies that straddle the limit mix to meet it.
@@ -44,9 +44,35 @@ _STEERED_ROUNDS = 8
 _STEERING_TOLERANCE = 1e-3
 """Visits that are this near the truth put the price near enough."""
 
+_STEERING_PACE = 0.2
+"""Each round of steering solves its visits this much more finely than the last."""
+
 _STATES_WORTH_STEERING = 50
 _FEW_CHANGES = 2
 _MANY_KINKS = 8
+
+_AT_A_KINK = 1e-6
+"""A mix with less weight on one of its two policies is, in effect, the other."""
+
+_FINEST_SLOPE_GAP = 100 * PRECISION
+"""Two columns' totals show their slope to no finer a gap than this."""
+
+_GOOD_PROGRESS = 1 / 3
+"""A price that leaves less than this share of the excess was well chosen."""
+
+_FIRST_PRICE = 0.01
+"""With no bids to go by, as a share of a step's reward for each unit of the row."""
+
+_FIRST_STEP = 0.02
+_STEP_GROWTH = 4
+_MOST_GROWINGS = 5
+"""Until two columns straddle the limit, the price moves by a share that grows at each attempt."""
+
+_OVERSHOOT = 0.04
+"""An aim goes past the limit by this share of the way to it."""
+
+_SHY_OF_ENDS = 0.98
+"""Keeps an interpolated price from being either of the two that it lies between."""
 
 
 def searchable(core: Core) -> bool:
@@ -99,10 +125,12 @@ class PriceSearch(Pricing):
                 excess = self.bound_at(limit) - mix.mixture.reward
                 if excess <= self.allowance(mix.mixture, gap) and self._slope_is_right(mix, gap):
                     break
-            if self.deadline.passed or (mix is None and attempt > _MOST_PRICES_TO_FIT):
+            nothing_fits = mix is None and attempt > _MOST_PRICES_TO_FIT
+            if nothing_fits or self.deadline.passed:
                 break
-            price = self._next_price(limit, mix, attempt, going_well=excess < last_excess / 3)
-            if any(abs(price_of(column) - price) <= _SAME_PRICE * price for column in self.columns):
+            going_well = excess < _GOOD_PROGRESS * last_excess
+            price = self._next_price(limit, mix, attempt, going_well=going_well)
+            if self._has_tried(price):
                 if tolerance <= PRECISION:
                     break
                 tolerance = max(_TIGHTENING * tolerance, self.tolerance_for(PRECISION))
@@ -110,14 +138,17 @@ class PriceSearch(Pricing):
             self.at_price(price, tolerance)
         return mix
 
+    def _has_tried(self, price: float) -> bool:
+        return any(abs(price_of(column) - price) <= _SAME_PRICE * price for column in self.columns)
+
     def _slope_is_right(self, mix: TwoPolicyMix, gap: float) -> bool:
         """Whether the mix's slope is the slope to the right, even where the limit is at a kink."""
         if mix.over is mix.under:
             return min(map(price_of, self.columns)) == 0
-        if mix.weight > 1e-6:
+        if mix.weight > _AT_A_KINK:
             return True
         reward, use = (mix.over.totals + mix.under.totals) / 2
-        return bool(self.bound_at(use) - reward <= max(gap, 100 * PRECISION) * abs(reward))
+        return bool(self.bound_at(use) - reward <= max(gap, _FINEST_SLOPE_GAP) * abs(reward))
 
     @cached_property
     def _market(self) -> AskMarket | None:
@@ -158,9 +189,8 @@ class PriceSearch(Pricing):
         for rounds in range(1, _STEERED_ROUNDS + 1):
             bids = market.bids(backup.worth, price)
             if rough.last and bids.any():
-                visits = rough.last.chain.visits(
-                    mdp.start, visits, max(0.2**rounds, _STEERING_TOLERANCE)
-                )
+                roughness = max(_STEERING_PACE**rounds, _STEERING_TOLERANCE)
+                visits = rough.last.chain.visits(mdp.start, visits, roughness)
             steps = min(mdp.criterion.most_steps, 1 / (1 - FAR_SIGHTED_DISCOUNT))
             likely = mdp.start * steps if visits is None else visits
             last_price = price
@@ -183,28 +213,41 @@ class PriceSearch(Pricing):
     def _next_price(
         self, limit: float, mix: TwoPolicyMix | None, attempt: int, *, going_well: bool
     ) -> float:
-        prices = list(map(price_of, self.columns))
         near = self._nearest(limit)
         aimed = self._aimed_price(near, limit, mix, attempt)
-        if mix is None:  # nothing yet is within the limit
-            if aimed is not None and aimed > max(prices):
-                return aimed * (1 + PRECISION)
-            unit = near.gross[0] / near.visits.sum() / (self.core.rows[0].stream.largest or 1.0)
-            return float(max(prices) * (1 + 0.02 * 4 ** min(attempt, 5)) or 0.01 * unit or 1.0)
-        if mix.over is mix.under:  # nothing yet is beyond it
-            if aimed is not None and aimed < min(prices):
-                return aimed * (1 - PRECISION)
-            return max(min(prices) * (1 - 0.02 * 4**attempt), 0.0)
+        if mix is None:
+            return self._higher_price(near, aimed, attempt)
+        if mix.over is mix.under:
+            return self._lower_price(aimed, attempt)
         kinks = np.count_nonzero(mix.over.strategy.query != mix.under.strategy.query)
-        if not (going_well and mix.weight > 0 and kinks > _MANY_KINKS):
+        is_smooth = going_well and mix.weight > 0 and kinks > _MANY_KINKS
+        if not is_smooth:
             return mix.price
-        # Among many small kinks the curve is smooth, and interpolation beats the crossing.
+        # Among many small kinks, interpolation beats the price at which the two tie.
         low = price_of(mix.over)
         high = price_of(mix.under)
         if attempt == 0 and aimed is not None and low < aimed < high:
             return aimed
-        inside = 0.5 + (mix.weight - 0.5) * 0.98  # never quite at either end
-        return high + inside * (low - high)
+        share = 0.5 + (mix.weight - 0.5) * _SHY_OF_ENDS
+        return high + share * (low - high)
+
+    def _higher_price(self, near: Column, aimed: float | None, attempt: int) -> float:
+        """Return the next price while no column is within the limit."""
+        highest = max(map(price_of, self.columns))
+        if aimed is not None and aimed > highest:
+            return aimed * (1 + PRECISION)
+        if highest > 0:
+            return float(highest * (1 + _FIRST_STEP * _STEP_GROWTH ** min(attempt, _MOST_GROWINGS)))
+        step_reward = near.gross[0] / near.visits.sum()
+        unit_price = step_reward / (self.core.rows[0].stream.largest or 1.0)
+        return float(_FIRST_PRICE * unit_price or 1.0)
+
+    def _lower_price(self, aimed: float | None, attempt: int) -> float:
+        """Return the next price while no column is beyond the limit."""
+        lowest = min(map(price_of, self.columns))
+        if aimed is not None and aimed < lowest:
+            return aimed * (1 - PRECISION)
+        return float(max(lowest * (1 - _FIRST_STEP * _STEP_GROWTH**attempt), 0.0))
 
     def _nearest(self, limit: float) -> Column:
         """Return the column whose use is nearest the limit, and among equals, whose price is."""
@@ -226,7 +269,8 @@ class PriceSearch(Pricing):
             return None
         aim = limit
         if mix is None or mix.over is mix.under:  # aim a state or so past the limit, to straddle it
-            past = (0.04 * abs(use_of(near) - limit) + near.visits.mean()) * 4.0**attempt
+            past = _OVERSHOOT * abs(use_of(near) - limit) + near.visits.mean()
+            past *= float(_STEP_GROWTH) ** attempt
             aim += past if mix else -past
         bids = self._market.bids(near.worth, price_of(near))
         return self._market.clearing_price(bids, near.visits, aim)

@@ -47,9 +47,8 @@ class Pricing:
         self.mdp = core.mdp
         self.deadline = deadline
         self.keep = keep
-        self.payoffs = [
-            self.mdp.payoff(stream) for stream in (core.reward, *(row.stream for row in core.rows))
-        ]
+        streams = [core.reward, *(row.stream for row in core.rows)]
+        self.payoffs = [self.mdp.payoff(stream) for stream in streams]
         self.columns: list[Column] = []
         self.last: Optimum | None = None
         self._has_offered = False
@@ -57,14 +56,15 @@ class Pricing:
     def offer(self, mixture: Mixture, bound: float) -> None:
         """Report a mixture that keeps the rows, and offer it in case the search is abandoned."""
         self.deadline.report(mixture.reward, bound)
-        if self.keep:
-            core = self.core
-            self.keep(
-                lambda: Candidate(
-                    mixture.table(core), core.arrival.T @ mixture.visits, bound, SOURCE
-                )
-            )
-            self._has_offered = True
+        if self.keep is None:
+            return
+        core = self.core
+
+        def mixed() -> Candidate:
+            return Candidate(mixture.table(core), core.arrival.T @ mixture.visits, bound, SOURCE)
+
+        self.keep(mixed)
+        self._has_offered = True
 
     def offer_alone(self, best: Optimum) -> None:
         """Until there is a mixture, offer a strategy with no asks, which keeps any budget."""
@@ -128,8 +128,11 @@ class Pricing:
         values: FloatArray | None = None,
         visits: FloatArray | None = None,
     ) -> Column:
-        """Add the best strategy at some prices, or a loop that gains at them, from any guesses."""
-        reward = priced(self.core.reward, self.core.rows, prices)[0]
+        """Add the best policy at some prices, or a loop that gains at them.
+
+        `values` and `visits` are guesses, which only save time.
+        """
+        reward, _ = priced(self.core.reward, self.core.rows, prices)
         try:
             best = optimise(
                 self.mdp,
@@ -141,7 +144,7 @@ class Pricing:
                 watch=self.offer_alone,
             )
         except GainingLoopError as loop:
-            return self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
+            return self._added_loop(loop)
         before = self.last
         self.last = best
         self.offer_alone(best)
@@ -149,9 +152,8 @@ class Pricing:
             visits = self.columns[-1].visits
         column = self.measured(best.course, best.chain, visits)
         # The parts of the strategy that it does not use take the latest best actions.
-        action = np.where(
-            self.mdp.used(column.strategy), column.strategy.action, best.backup.action
-        )
+        used = self.mdp.used(column.strategy)
+        action = np.where(used, column.strategy.action, best.backup.action)
         strategy = DeterministicPolicy(column.strategy.query, action)
         column = replace(
             column,
@@ -180,10 +182,15 @@ class Pricing:
         try:
             best = optimise(self.mdp, slack, self.deadline, last=self.last)
         except GainingLoopError as loop:
-            self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
+            self._added_loop(loop)
             return False
         column = self._added(self.measured(best.course, best.chain, None))
-        return bool(best.bound + constant < -1e-10 * (prices @ column.gross[1:] + abs(constant)))
+        most_slack = best.bound + constant
+        in_play = prices @ column.gross[1:] + abs(constant)
+        return bool(most_slack < -_SURE_BREACH * in_play)
+
+    def _added_loop(self, loop: GainingLoopError) -> Column:
+        return self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
 
     def _added(self, column: Column) -> Column:
         self.columns.append(column)

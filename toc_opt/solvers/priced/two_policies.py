@@ -8,7 +8,7 @@ import numpy as np
 from toc_opt.solvers.priced.columns import MARGIN, Column, Mixture
 from toc_opt.solvers.priced.pricing import Pricing
 
-_ROUNDING = 1e-13
+_TOTAL_ROUNDING = 1e-13
 """The relative error in a column's totals."""
 
 _MOST_SPLITS = 200
@@ -52,7 +52,7 @@ class TwoPolicyMix:
     def best(cls, columns: Sequence[Column], limit: float) -> "TwoPolicyMix | None":
         """Return the best mix of some columns that keeps the limit, if any does."""
         hull = upper_hull(columns)
-        within = sum(use_of(column) <= limit + _ROUNDING * column.gross[1] for column in hull)
+        within = sum(use_of(column) <= limit + _TOTAL_ROUNDING * column.gross[1] for column in hull)
         if not within:
             return None
         if within == len(hull):
@@ -73,7 +73,7 @@ def price_of(column: Column) -> float:
 def upper_hull(columns: Sequence[Column]) -> list[Column]:
     """Return the columns on the rising part of the upper concave hull, in order of use."""
     hull: list[Column] = []
-    noise = 10 * _ROUNDING * min(column.gross[0] for column in columns)
+    noise = 10 * _TOTAL_ROUNDING * min(column.gross[0] for column in columns)
     for column in sorted(columns, key=lambda column: (use_of(column), -column.reward)):
         if hull and column.reward <= hull[-1].reward + noise:
             continue
