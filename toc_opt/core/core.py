@@ -102,7 +102,7 @@ class Core(Dynamics):
         ``bound - depth`` takes at most ``depth / bonus`` steps.
         """
         best = optimise(self.mdp, self.reward + STEPS * bonus)
-        steps = self.start @ best.chain.values(np.where(best.values != 0, 1.0, 0.0))
+        steps = float(self.start @ best.chain.values(np.where(best.values != 0, 1.0, 0.0)))
         ask_cost = Stream(by_query=self.reward.by_query).largest
         in_play = abs(best.bound) + (bonus + ask_cost) * max(steps, 1)
         depth = _FLOOR_DEPTH * float(in_play)
