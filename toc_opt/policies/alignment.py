@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.core.policy import Policy
+from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError, suggestion, unknown
 from toc_opt.problems.problem import Problem
-from toc_opt.support.arrays import csr, entry_rows, one_hot
+from toc_opt.support.arrays import IntArray, Sparse, csr, entry_rows, one_hot
 from toc_opt.tables.table import Labels
 
 
 def no_rule_error(policy: Policy, state: str, memory: int) -> InputError:
+    """Return the error for a state and memory at which a policy says nothing."""
     if len(policy.memories) == 1:
         return InputError(f"policy: no rule for state {state!r}{suggestion(state, policy.states)}")
     kind = "memory" if policy.remembers else "step"
@@ -23,52 +25,64 @@ def aligned(problem: Problem, policy: Policy) -> Policy:
     if policy.horizon not in (None, problem.rules.horizon):
         raise InputError(f"the policy is for a horizon of {policy.horizon}, and the problem is not")
     policy = policy.with_factors(problem.factors)
-    wanted = {"states": problem.states, "queries": problem.queries, "actions": problem.actions}
-    if all(getattr(policy, name) == labels for name, labels in wanted.items()):
+    labels = {"states": problem.states, "queries": problem.queries, "actions": problem.actions}
+    if all(getattr(policy, name) == wanted for name, wanted in labels.items()):
         return policy
-    if (
-        len(policy.memories) == 1
-        and (lacking := Labels.of(problem.states).positions(policy.states) < 0).any()
-    ):
-        raise no_rule_error(policy, problem.states[int(lacking.argmax())], 0)
-    humans = policy.queries.humans
-    if not policy.queries.named and (len(problem.humans) == 1 or not policy.ask.any()):
-        humans = problem.humans[:1]
-    state, action, query = (
-        _positions(what, own, known)
-        for what, own, known in (
-            ("state", policy.states, problem.states + problem.terminal),
-            ("action", policy.actions, problem.actions),
-            ("human", ("", *humans), ("", *problem.humans)),
-        )
-    )
-    state = state[policy.node_state]
-    rules = np.flatnonzero(state < len(problem.states))
-    rules = rules[np.lexsort((state[rules], policy.node_memory[rules]))]
-    own = {signal: at for at, signal in enumerate(replace(policy.queries, humans=humans).signals())}
-    signal = np.array([own.get(signal, -1) for signal in problem.queries.signals()])
-    rows = policy.choices[(rules[:, None] * len(own) + np.maximum(signal, 0)).ravel()]
-    memory, taken = np.divmod(rows.indices, len(policy.actions))
-    row, actions = entry_rows(rows), len(problem.actions)
-    weights = rows.data * (signal >= 0)[row % len(signal)]
+    if len(policy.memories) == 1:
+        _refuse_missing_states(problem, policy)
+
+    queries = _queries_as_named(problem, policy)
+    state_at = _positions("state", policy.states, problem.states + problem.terminal)
+    action_at = _positions("action", policy.actions, problem.actions)
+    query_at = _positions("human", ("", *queries.humans), ("", *problem.humans))
+
+    node_state = state_at[policy.node_state]
+    nodes = np.flatnonzero(node_state < len(problem.states))  # terminal states need no rule
+    nodes = nodes[np.lexsort((node_state[nodes], policy.node_memory[nodes]))]
     return policy.but(
-        **wanted,
-        node_memory=policy.node_memory[rules],
-        node_state=state[rules],
-        asks=policy.asks[rules] @ one_hot(query, len(problem.queries)),
-        choices=csr(
-            weights,
-            row,
-            memory * actions + action[taken],
-            (rows.shape[0], len(policy.memories) * actions),
-        ),
+        **labels,
+        node_memory=policy.node_memory[nodes],
+        node_state=node_state[nodes],
+        asks=policy.asks[nodes] @ one_hot(query_at, len(problem.queries)),
+        choices=_aligned_choices(problem, policy, queries, nodes, action_at),
     )
 
 
-def _positions(what: str, labels: tuple[str, ...], known: tuple[str, ...]) -> np.ndarray:
+def _refuse_missing_states(problem: Problem, table: Policy) -> None:
+    lacking = Labels.of(problem.states).positions(table.states) < 0
+    if lacking.any():
+        raise no_rule_error(table, problem.states[int(lacking.argmax())], memory=0)
+
+
+def _queries_as_named(problem: Problem, policy: Policy) -> Queries:
+    """Return the policy's queries. Where it names no human and can mean only one, that is named."""
+    is_unambiguous = not policy.queries.named and (len(problem.humans) == 1 or not policy.ask.any())
+    return replace(policy.queries, humans=problem.humans[:1]) if is_unambiguous else policy.queries
+
+
+def _positions(what: str, labels: tuple[str, ...], known: tuple[str, ...]) -> IntArray:
     positions = Labels(np.arange(len(labels)), labels).positions(known)
     if positions.min() < 0:
-        raise InputError(
-            f"policy: {unknown(what, labels[int(positions.argmin())], [*filter(None, known)])}"
-        )
+        stranger = labels[int(positions.argmin())]
+        named = [label for label in known if label]
+        raise InputError(f"policy: {unknown(what, stranger, named)}")
     return positions
+
+
+def _aligned_choices(
+    problem: Problem, policy: Policy, queries: Queries, nodes: IntArray, action_at: IntArray
+) -> Sparse:
+    """Return the choices of some nodes, by the problem's signals and actions."""
+    own_signals = {signal: at for at, signal in enumerate(queries.signals())}
+    own_signal = np.array([own_signals.get(signal, -1) for signal in problem.queries.signals()])
+    is_known = own_signal >= 0
+    rows = policy.choices[(nodes[:, None] * len(own_signals) + np.maximum(own_signal, 0)).ravel()]
+    row = entry_rows(rows)
+    next_memory, action = np.divmod(rows.indices, len(policy.actions))
+    actions = len(problem.actions)
+    return csr(
+        rows.data * is_known[row % len(own_signal)],
+        row,
+        next_memory * actions + action_at[action],
+        (rows.shape[0], len(policy.memories) * actions),
+    )

@@ -1,7 +1,7 @@
-"""Which of a problem's rules a policy breaks."""
+"""Which of a problem's options a policy breaks."""
 
 from collections.abc import Iterator
-from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,18 +13,21 @@ from toc_opt.core.tolerances import CHECK_TOLERANCE
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.counters import Cap
-from toc_opt.support.arrays import BoolArray, Sparse, csr, entry_rows
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows
 from toc_opt.support.overtime import checkpoint
 
 
 def usage(evaluation: Evaluation, budget: float) -> dict[str, tuple[float, float]]:
     """Return what a policy uses of each constraint, and what is allowed."""
     constraints = budgeted(evaluation.core, budget).constraints
-    return {c.name: (evaluation.reading(c), c.limit) for c in constraints}
+    return {
+        constraint.name: (evaluation.reading(constraint), constraint.limit)
+        for constraint in constraints
+    }
 
 
 def breaches(problem: Problem, evaluation: Evaluation, budget: float) -> list[str]:
-    """Return a sentence for each rule that an evaluated policy breaks."""
+    """Return a sentence for each option that an evaluated policy breaks."""
     broken = [
         f"{constraint.name} is {evaluation.reading(constraint):.6g}, against {constraint.limit:.6g}"
         for constraint in budgeted(evaluation.core, budget).constraints
@@ -38,7 +41,9 @@ def breaches(problem: Problem, evaluation: Evaluation, budget: float) -> list[st
 
 
 def _closed_choices(evaluation: Evaluation) -> Iterator[str]:
-    core, table = evaluation.core, evaluation.table
+    """Yield a sentence for each kind of closed choice that the policy can come to make."""
+    core = evaluation.core
+    table = evaluation.table
     if not core.deterministic and core.open_query.all() and core.open_action.all():
         return
     asking = (table.ask > 0) & ~core.open_query
@@ -53,8 +58,11 @@ def _closed_choices(evaluation: Evaluation) -> Iterator[str]:
         "is not deterministic": mixes & core.deterministic,
     }
     for fault, where in faults.items():
-        if where.any() and (where := where & (core.by_state @ evaluation.reached > 0)).any():
-            yield f"the policy {fault}: {core.named(where)}"
+        if not where.any():
+            continue
+        reached = where & (core.by_state @ evaluation.reached > 0)
+        if reached.any():
+            yield f"the policy {fault}: {core.named(reached)}"
 
 
 def _can_exceed(evaluation: Evaluation, cap: Cap) -> bool:
@@ -64,18 +72,19 @@ def _can_exceed(evaluation: Evaluation, cap: Cap) -> bool:
     weights = []
     for counted in (~cap.counted, cap.counted):
         joint = PolicyTable(table.ask * counted, table.act).joint(core)
-        weights.append(
-            core.move_weights(core.signal_matrix @ (joint > 0).reshape(-1, core.shape[2]))
-        )
+        acting = core.signal_matrix @ (joint > 0).reshape(-1, core.shape[2])
+        weights.append(core.move_weights(acting))
     asking = (table.ask @ cap.counted > 0)[core.mdp.state]
     starts = core.start > 0
-    if isinstance(moves := core.moves, CopiedMoves):
+    moves = core.moves
+    if isinstance(moves, CopiedMoves):
         # A policy that counts its asks keeps the cap whatever the state, which is quick to show.
         links = [_between_memories(part, moves) for part in weights]
-        by_memory = (np.asarray(x.reshape(moves.copies, -1).any(axis=1)) for x in (asking, starts))
-        if not _some_path_exceeds(cap, links, *by_memory):
+        asking_memories = np.asarray(asking.reshape(moves.copies, -1).any(axis=1))
+        first_memories = np.asarray(starts.reshape(moves.copies, -1).any(axis=1))
+        if not _some_path_exceeds(cap, links, asking_memories, first_memories):
             return False
-    links = [mixed_rows(part, core.moves) for part in weights]
+    links = [mixed_rows(part, moves) for part in weights]
     return _some_path_exceeds(cap, links, asking, starts)
 
 
@@ -88,23 +97,60 @@ def _between_memories(weights: Sparse, moves: CopiedMoves) -> Sparse:
 
 
 def _some_path_exceeds(cap: Cap, links: list[Sparse], asking: BoolArray, starts: BoolArray) -> bool:
-    """Follow the most asks with which each point can be reached, by links without and with one."""
-    source = np.concatenate([entry_rows(part) for part in links])
-    target = np.concatenate([part.indices for part in links])
-    adds = np.repeat([0, 1], [part.nnz for part in links])
+    """Return whether a path can come to a point that is `asking` with the cap already used up.
+
+    `links` has the links without an ask, and then those with one. This is a longest-path search,
+    which follows the most asks with which each point can be reached.
+    """
+    paths = _Paths(
+        source=np.concatenate([entry_rows(part) for part in links]),
+        target=np.concatenate([part.indices for part in links]),
+        asks=np.repeat([0, 1], [part.nnz for part in links]),
+    )
+    if cap.every is None:
+        return _exceeds_in_episode(paths, cap.most, asking, starts)
+    return _exceeds_in_block(paths, cap.most, cap.every, asking, starts)
+
+
+class _Paths(NamedTuple):
+    source: IntArray
+    target: IntArray
+    asks: IntArray
+
+    def one_step_on(self, asks: FloatArray) -> FloatArray:
+        """Return the most asks at each point a step later; minus infinity where none leads."""
+        checkpoint()
+        later = np.full(len(asks), -np.inf)
+        np.maximum.at(later, self.target, asks[self.source] + self.asks)
+        return later
+
+
+def _exceeds_in_episode(paths: _Paths, most: int, asking: BoolArray, starts: BoolArray) -> bool:
     # More asks than points can only come from a loop, which can be repeated.
-    most = cap.most if cap.every else min(cap.most, len(starts) + 1)
+    most = min(most, len(starts) + 1)
+    asks = np.where(starts, 0, -np.inf)
+    while not (asks[asking] >= most).any():
+        later = np.maximum(asks, paths.one_step_on(asks))
+        if np.array_equal(later, asks):
+            return False
+        asks = later
+    return True
+
+
+def _exceeds_in_block(
+    paths: _Paths, most: int, steps: int, asking: BoolArray, starts: BoolArray
+) -> bool:
+    """Follow one block from every point at which a block can start, until no more are found."""
     while True:
         asks = np.where(starts, 0, -np.inf)
-        for _ in range(cap.every) if cap.every else count():
-            checkpoint()
+        for _ in range(steps):
             if (asks[asking] >= most).any():
                 return True
-            later = np.full(len(asks), -np.inf) if cap.every else asks.copy()
-            np.maximum.at(later, target, asks[source] + adds)
+            later = paths.one_step_on(asks)
             if np.array_equal(later, asks):
                 break
             asks = later
-        if not cap.every or starts[asks >= 0].all():
+        next_starts = asks >= 0
+        if starts[next_starts].all():
             return False
-        starts = starts | (asks >= 0)
+        starts = starts | next_starts

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation
-from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import STEPS, Constraint, Stream
 from toc_opt.core.world import World
 from toc_opt.deadline import Deadline
@@ -19,6 +19,12 @@ from toc_opt.tables.table import Labels, Table
 
 MOST_LOG_ROWS = 50_000_000
 OVERRUN_TOLERANCE = 1e-9  # of one step's amount: above the rounding in an episode's total
+
+# The size of the short run behind a summary.
+_TYPICAL_EPISODES = 500
+_TYPICAL_STEPS = 100
+_MOST_TYPICAL_STEPS = 1000
+_MEAN_LENGTHS = 20  # few episodes outlast so many times the mean
 
 
 def refuse_log_of(rows: float) -> None:
@@ -80,6 +86,47 @@ class _Totals:
         self.weighted[episodes] += weight * amount
 
 
+class _Ledger:
+    """The totals that each episode has run up so far."""
+
+    def __init__(self, core: Core, budget: float, count: int) -> None:
+        self.constraints = budgeted(core, budget).constraints
+        self.reward = _Totals(core.reward, count)
+        self.asks = _Totals(asks(core.queries), count)
+        self.steps = _Totals(STEPS, count)
+        self.usage = [_Totals(limit.row(None).stream, count) for limit in self.constraints]
+        self.totals = [self.reward, self.asks, self.steps, *self.usage]
+
+    def overruns(self) -> dict[str, float]:
+        return {
+            constraint.name: _overrun_share(constraint, totals)
+            for constraint, totals in zip(self.constraints, self.usage, strict=True)
+        }
+
+
+class _Player:
+    """Draws the steps of a table in its world."""
+
+    def __init__(self, exact: Evaluation, seed: int) -> None:
+        self._core = exact.core
+        self._random = np.random.default_rng(seed)
+        self._world = World(exact.core)
+        self._asking = Sampler(exact.table.ask)
+        self._acting = Sampler(exact.table.act.reshape(-1, exact.core.shape[2]))
+
+    def start(self, count: int) -> IntArray:
+        return self._world.start(count, self._random)
+
+    def step(self, pair: IntArray) -> tuple[_Steps, IntArray]:
+        """Return one step from each of some pairs, and where it leads."""
+        state = self._core.pair_state.take(pair)
+        query = self._asking.draw(state, self._random)
+        signal = self._world.signal(pair, query, self._random)
+        action = self._acting.draw(state * self._core.shape[1] + signal, self._random)
+        reached = self._world.move(pair, action, self._random)
+        return _Steps(pair, state, query, signal, action), reached
+
+
 def run_episodes(
     exact: Evaluation,
     budget: float,
@@ -92,20 +139,10 @@ def run_episodes(
 ) -> Episodes:
     """Run seeded episodes, for so many steps at most or until the clock runs out."""
     core = exact.core
-    _, signals, actions = core.shape
-    random = np.random.default_rng(seed)
-    world = World(core)
-    asking = Sampler(exact.table.ask)
-    acting = Sampler(exact.table.act.reshape(-1, actions))
-
-    constraints = budgeted(core, budget).constraints
-    reward = _Totals(core.reward, count)
-    asked = _Totals(asks(core.queries), count)
-    length = _Totals(STEPS, count)
-    usage = [_Totals(constraint.row(None).stream, count) for constraint in constraints]
-
+    player = _Player(exact, seed)
+    ledger = _Ledger(core, budget, count)
     episode = np.arange(count)
-    pair = world.start(count, random)
+    pair = player.start(count)
     logged = []
     logged_rows = 0
     for step in range(steps):
@@ -118,38 +155,29 @@ def run_episodes(
         if step and clock and clock.passed:
             steps = step
             break
-        state = core.pair_state.take(pair)
-        query = asking.draw(state, random)
-        signal = world.signal(pair, query, random)
-        action = acting.draw(state * signals + signal, random)
-        reached = world.move(pair, action, random)
-
-        taken = _Steps(pair, state, query, signal, action)
+        taken, reached = player.step(pair)
         running = slice(None) if len(pair) == count else episode
-        for totals in (reward, asked, length, *usage):
+        for totals in ledger.totals:
             totals.add(running, taken, weight=core.criterion.discount**step)
         if log:
             logged_rows += len(pair)
             refuse_log_of(logged_rows)
-            columns = [episode, np.full(len(pair), step), pair, signal, action, reached]
+            columns = [episode, np.full(len(pair), step), pair, taken.signal, taken.action, reached]
             logged.append(np.array(columns, dtype=np.int32))
         pair = reached
 
-    if not length.plain.any():
+    if not ledger.steps.plain.any():
         raise InputError("every simulated episode started in a terminal state; use more episodes")
     if core.criterion.average:
-        for totals in (reward, asked, length, *usage):
+        for totals in ledger.totals:
             totals.weighted /= steps
     return Episodes(
-        reward=reward.weighted,
-        weighted_asks=asked.weighted,
-        weighted_steps=length.weighted,
-        asks=asked.plain,
-        lengths=length.plain,
-        overruns={
-            constraint.name: _overrun_share(constraint, totals)
-            for constraint, totals in zip(constraints, usage, strict=True)
-        },
+        reward=ledger.reward.weighted,
+        weighted_asks=ledger.asks.weighted,
+        weighted_steps=ledger.steps.weighted,
+        asks=ledger.asks.plain,
+        lengths=ledger.steps.plain,
+        overruns=ledger.overruns(),
         steps=steps,
         cut_short=int(np.count_nonzero(pair < core.pairs)),
         log=_log(exact, *np.concatenate(logged, axis=1)) if log else None,
@@ -164,9 +192,13 @@ def _overrun_share(constraint: Constraint, totals: _Totals) -> float:
 
 
 def _log(exact: Evaluation, *columns: np.ndarray) -> Table:
-    core, order = exact.core, np.argsort(columns[0], kind="stable")
+    """Return the steps, which come as columns in the order of time, as a table by episode."""
+    core = exact.core
+    order = np.argsort(columns[0], kind="stable")
     episode, step, pair, signal, action, reached = (column[order] for column in columns)
-    state, query, count = core.pair_state[pair], core.queries.of_signal[signal], len(core.actions)
+    state = core.pair_state[pair]
+    query = core.queries.of_signal[signal]
+    count = len(core.actions)
     ends = len(core.states.names) + np.arange(len(core.terminal))
     arrived = np.append(core.states.codes[core.pair_state], ends)[reached]
     labels = {
@@ -179,10 +211,12 @@ def _log(exact: Evaluation, *columns: np.ndarray) -> Table:
         "next_state": Labels(arrived, (*core.states.names, *core.terminal)),
     }
     chances = exact.table.act.reshape(*core.shape[:2], -1, count).sum(axis=2)
-    reward = Stream(core.reward.by_action).at(pair, state, 0 * query + NOBODY, signal, action)
-    return Table(
-        "log", labels, {"reward": reward, "probability": chances[state, signal, action % count]}
-    )
+    before_ask_costs = Stream(core.reward.by_action)
+    numbers = {
+        "reward": before_ask_costs.at(pair, state, query, signal, action),
+        "probability": chances[state, signal, action % count],
+    }
+    return Table("log", labels, numbers)
 
 
 def typical_overruns(exact: Evaluation, budget: float, clock: Deadline | None = None) -> Episodes:
@@ -191,7 +225,8 @@ def typical_overruns(exact: Evaluation, budget: float, clock: Deadline | None = 
     Where episodes never end, it lasts as many steps as the discount makes them worth, or 100.
     """
     core = exact.core
-    steps = 100 if core.criterion.average else round(exact.steps)
+    steps = _TYPICAL_STEPS if core.criterion.average else round(exact.steps)
     if core.ending.nnz:
-        steps = max(20 * steps, int(min(core.criterion.longest, 100)))
-    return run_episodes(exact, budget, count=500, steps=min(max(steps, 1), 1000), clock=clock)
+        steps = max(_MEAN_LENGTHS * steps, int(min(core.criterion.longest, _TYPICAL_STEPS)))
+    steps = min(max(steps, 1), _MOST_TYPICAL_STEPS)
+    return run_episodes(exact, budget, count=_TYPICAL_EPISODES, steps=steps, clock=clock)

@@ -33,13 +33,15 @@ _FORMS = {
 
 def policy_document(policy: Policy) -> dict[str, Any]:
     """Return the keys that make a JSON document a policy file."""
-    return {
+    document: dict[str, Any] = {
         "format": policy.format,
         "horizon": policy.horizon,
         "actions": list(policy.actions),
-        **({"factors": _listed(policy.factors)} if policy.factors else {}),
-        "policy": policy.to_dict(),
     }
+    if policy.factors:
+        document["factors"] = _listed(policy.factors)
+    document["policy"] = policy.to_dict()
+    return document
 
 
 def _listed(factors: Factors) -> list[dict[str, Any]]:
@@ -47,14 +49,17 @@ def _listed(factors: Factors) -> list[dict[str, Any]]:
     return [{"name": name, "values": values} for name, values in factors.to_dict().items()]
 
 
+def _is_factor(entry: Any) -> bool:
+    if not isinstance(entry, dict):
+        return False
+    return isinstance(entry.get("name"), str) and isinstance(entry.get("values"), list)
+
+
 def _with_factors(policy: Policy, listed: Any, name: str) -> Policy:
-    if not isinstance(listed, list) or not all(
-        isinstance(x, dict) and isinstance(x.get("name"), str) and isinstance(x.get("values"), list)
-        for x in listed
-    ):
+    if not isinstance(listed, list) or not all(map(_is_factor, listed)):
         raise InputError(f'{name}: factors is not a list of {{"name": ..., "values": [...]}}')
     factors = Factors.of({x["name"]: Labels.of(x["values"]).names for x in listed})
-    factors.columns(policy.states)
+    factors.columns(policy.states)  # refuses states that these factors cannot spell
     return policy.but(factors=factors)
 
 

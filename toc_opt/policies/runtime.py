@@ -48,7 +48,9 @@ class Agent:
     """
 
     def __init__(self, policy: Policy | PathLike, seed: int | None = None) -> None:
-        self.policy = policy = policy if isinstance(policy, Policy) else load_policy(policy)
+        if not isinstance(policy, Policy):
+            policy = load_policy(policy)
+        self.policy = policy
         self._random = random.Random(seed)
         self._state = {state: at for at, state in enumerate(policy.states)}
         self._signal = {signal: at for at, signal in enumerate(policy.queries.signals())}
@@ -58,7 +60,8 @@ class Agent:
     def reset(self) -> None:
         """Begin a new episode."""
         first = np.flatnonzero(self.policy.start)
-        self._memory = int(first[self._draw(self.policy.start[first]) if len(first) > 1 else 0])
+        drawn = self._draw(self.policy.start[first]) if len(first) > 1 else 0
+        self._memory = int(first[drawn])
         self._asked: str | None = None
         self._steps: int | None = 0
 
@@ -71,7 +74,9 @@ class Agent:
     def memory(self, value: str) -> None:
         if value not in self.policy.memories:
             raise unknown("memory", str(value), self.policy.memories)
-        self._memory, self._asked, self._steps = self.policy.memories.index(value), None, None
+        self._memory = self.policy.memories.index(value)
+        self._asked = None
+        self._steps = None
 
     def snapshot(self) -> dict[str, Any]:
         """Return all that the agent holds between calls, even after an `ask`, as plain data."""
@@ -86,13 +91,15 @@ class Agent:
         """
         if not isinstance(snapshot, Mapping) or set(snapshot) != {"memory", "asked", "steps"}:
             raise InputError("expected a snapshot, with the keys memory, asked and steps")
-        asked, steps = snapshot["asked"], snapshot["steps"]
+        asked = snapshot["asked"]
+        steps = snapshot["steps"]
         if asked is not None and asked not in self.policy.queries.humans:
             raise unknown("human", str(asked), self.policy.queries.humans)
         if steps is not None and (type(steps) is not int or steps < 0):
             raise InputError(f"steps is {steps!r}; expected a whole number, at least 0")
         self.memory = snapshot["memory"]
-        self._asked, self._steps = asked, steps
+        self._asked = asked
+        self._steps = steps
 
     def ask(self, state: object, step: int | None = None) -> Decision[bool]:
         """Return whether to ask, and whom.
@@ -104,7 +111,7 @@ class Agent:
             Counted from 0. A policy with a horizon and no other memory needs it. One with other
             memory counts its own steps, and refuses a step that disagrees.
         """
-        weights = self.policy.asks[self._rule(state, step)]
+        weights = self.policy.asks[self._node(state, step)]
         if self._asked and self.policy.remembers:
             raise InputError("the last ask has had no act; call act, with no advice if none came")
         query = len(weights) - 1 - self._draw(weights[::-1])
@@ -129,19 +136,24 @@ class Agent:
         human : str, optional
             Who gave the advice; by default whoever `ask` has just named.
         """
-        policy, rule, asked = self.policy, self._rule(state, step), self._asked
+        policy = self.policy
+        node = self._node(state, step)
+        asked = self._asked
         if policy.remembers and asked and human not in (None, asked):
             raise InputError(f"the advice is said to be of {human!r}, and {asked!r} was asked")
         signal = NOBODY if advice is None else self._heard(human or asked, label(advice))
-        query, actions = policy.queries.of_signal[signal], len(policy.actions)
-        columns, weights = self._choices(rule, query, signal)
+        actions = len(policy.actions)
+        columns, weights = self._choices(node, policy.queries.of_signal[signal], signal)
         memory, action = divmod(int(columns[self._draw(weights)]), actions)
         if asked and advice is None:
-            answered = self._choices(rule, 1 + policy.queries.humans.index(asked))[0]
-            memory = self._unanswered(memory, int(answered[0]) // actions)
-        self._memory, self._asked = memory, None
-        self._steps = None if self._steps is None else self._steps + 1
-        return Decision(policy.actions[action], float(weights[columns % actions == action].sum()))
+            if_answered, _ = self._choices(node, 1 + policy.queries.humans.index(asked))
+            memory = self._unanswered(memory, int(if_answered[0]) // actions)
+        self._memory = memory
+        self._asked = None
+        if self._steps is not None:
+            self._steps += 1
+        probability = float(weights[columns % actions == action].sum())
+        return Decision(policy.actions[action], probability)
 
     def _unanswered(self, alone: int, answered: int) -> int:
         """Return the memory after an ask that had no answer: it counts, but teaches nothing."""
@@ -154,12 +166,15 @@ class Agent:
     def _draw(self, weights: np.ndarray) -> int:
         return self._random.choices(range(len(weights)), weights.tolist())[0]
 
-    def _choices(self, rule: int, query: int, signal: int | None = None) -> tuple[Any, Any]:
-        """Return a rule's choices on a signal, or else on another: of the query, if it has any."""
-        rows, of_signal = self.policy.choices, self.policy.queries.of_signal
-        first = rows.indptr[rule * len(of_signal) :][: len(of_signal) + 1]
+    def _choices(self, node: int, query: int, signal: int | None = None) -> tuple[Any, Any]:
+        """Return a node's choices on a signal, or else on another: of the query, if it has any."""
+        rows = self.policy.choices
+        of_signal = self.policy.queries.of_signal
+        first = rows.indptr[node * len(of_signal) :][: len(of_signal) + 1]
         if signal is None or first[signal] == first[signal + 1]:
-            signal = int(((first[1:] > first[:-1]) * (1 + (of_signal == query))).argmax())
+            has_choices = first[1:] > first[:-1]
+            of_query = has_choices & (of_signal == query)
+            signal = int((of_query if of_query.any() else has_choices).argmax())
         entries = slice(first[signal], first[signal + 1])
         return rows.indices[entries], rows.data[entries]
 
@@ -169,35 +184,43 @@ class Agent:
             raise InputError(
                 f"nobody was asked; say whose advice this is: {listing(queries.humans)}"
             )
-        if (human := human or queries.humans[0]) not in queries.humans:
+        human = human or queries.humans[0]
+        if human not in queries.humans:
             raise unknown("human", human, queries.humans)
         if (human, advice) not in self._signal:
             raise unknown("advice", advice, queries.advice[queries.humans.index(human)])
         return self._signal[human, advice]
 
-    def _rule(self, state: object, step: int | None) -> int:
-        policy, memory = self.policy, self._memory
-        state = policy.state_label(state) if isinstance(state, Mapping) else state
-        if policy.remembers and None not in (step, self._steps) and step != self._steps:
+    def _node(self, state: object, step: int | None) -> int:
+        """Return the node of a state, at the memory in force."""
+        policy = self.policy
+        name = label(policy.state_label(state) if isinstance(state, Mapping) else state)
+        memory = self._memory_at(step)
+        if name not in self._state:
+            raise unknown("state", name, policy.states)
+        key = memory * len(policy.states) + self._state[name]
+        node = int(np.searchsorted(self._keys, key))
+        if node == len(self._keys) or self._keys[node] != key:
             raise InputError(
-                f"step is {step}, and the agent is at step {self._steps}; call act at every step, "
-                "and reset when an episode begins"
+                f"the policy has no rule for state {name!r} at memory {policy.memories[memory]!r}"
             )
+        return node
+
+    def _memory_at(self, step: int | None) -> int:
+        """Return the memory in force, which is the step itself if there is no other memory."""
+        policy = self.policy
         if policy.horizon and not policy.remembers:
             if step is None or not 0 <= step < policy.horizon:
                 raise InputError(
                     f"step is {step}; this policy needs one from 0 to {policy.horizon - 1}"
                 )
-            memory = step
-        elif policy.horizon and memory == len(policy.memories) - 1:
-            raise InputError(f"the horizon of {policy.horizon} steps is over; call reset")
-        if label(state) not in self._state:
-            raise unknown("state", label(state), policy.states)
-        key = memory * len(policy.states) + self._state[label(state)]
-        rule = min(int(np.searchsorted(self._keys, key)), len(self._keys) - 1)
-        if self._keys[rule] != key:
+            return step
+        disagrees = step is not None and self._steps is not None and step != self._steps
+        if policy.remembers and disagrees:
             raise InputError(
-                f"the policy has no rule for state {label(state)!r} "
-                f"at memory {policy.memories[memory]!r}"
+                f"step is {step}, and the agent is at step {self._steps}; call act at every step, "
+                "and reset when an episode begins"
             )
-        return rule
+        if policy.horizon and self._memory == len(policy.memories) - 1:
+            raise InputError(f"the horizon of {policy.horizon} steps is over; call reset")
+        return self._memory

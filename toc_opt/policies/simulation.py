@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.chains.long_run import LongRun
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Stream
@@ -20,6 +19,7 @@ from toc_opt.tables.table import Labels, Table, fold
 
 _TRIAL_EPISODES = 200
 _LONG_RUN_STEPS = 1000
+_PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,30 +61,25 @@ class Simulation:
         return self.overruns.get("budget", 0.0)
 
     def to_dict(self) -> dict[str, Any]:
-        levels = (0, 5, 25, 50, 75, 95, 100)
-        spread = np.percentile(self.asks, levels, method="inverted_cdf")
-        data: dict[str, Any] = {
-            name: asdict(getattr(self, name))
-            for name in ("value", "ask_share", "undiscounted_share")
-        }
-        data |= {
-            name: getattr(self, name)
-            for name in (
-                "exact_value",
-                "exact_share",
-                "exact_shares",
-                "budget",
-                "over_budget",
-                "overruns",
-                "steps",
-                "cut_short",
-            )
-        }
-        percentiles = dict(zip(map(str, levels), map(int, spread), strict=True))
-        return data | {
+        """Return the figures as plain data for JSON."""
+        spread = np.percentile(self.asks, _PERCENTILES, method="inverted_cdf")
+        return {
+            "value": asdict(self.value),
+            "ask_share": asdict(self.ask_share),
+            "undiscounted_share": asdict(self.undiscounted_share),
+            "exact_value": self.exact_value,
+            "exact_share": self.exact_share,
+            "exact_shares": self.exact_shares,
+            "budget": self.budget,
+            "over_budget": self.over_budget,
+            "overruns": self.overruns,
+            "steps": self.steps,
+            "cut_short": self.cut_short,
             "episodes": len(self.asks),
             "mean_asks": float(self.asks.mean()),
-            "ask_percentiles": percentiles,
+            "ask_percentiles": {
+                str(level): int(asks) for level, asks in zip(_PERCENTILES, spread, strict=True)
+            },
         }
 
 
@@ -105,15 +100,18 @@ def check_log_size(
 
     Where episodes can end, their length depends on the policy, and a few short trials tell it.
     """
-    steps = min(planned_steps(problem, episodes, steps), problem.rules.horizon or 2**62)
+    steps = planned_steps(problem, episodes, steps)
+    if problem.rules.horizon:
+        steps = min(steps, problem.rules.horizon)
     if not problem.terminal:
         refuse_log_of(episodes * steps)
     cut = MOST_LOG_ROWS // episodes
     while policy is not None and cut < steps:
         cut = min(4 * cut, steps)
         trial = simulate(problem, policy, _TRIAL_EPISODES, steps=cut, clock=clock)
-        doubt = 2 * trial.lengths.std() / _TRIAL_EPISODES**0.5
-        refuse_log_of(episodes * (trial.lengths.mean() - doubt))
+        standard_error = trial.lengths.std() / np.sqrt(_TRIAL_EPISODES)
+        least_mean_length = trial.lengths.mean() - 2 * standard_error
+        refuse_log_of(episodes * least_mean_length)
         if not trial.cut_short:
             return
 
@@ -148,12 +146,12 @@ def simulate(
     """
     if log:
         check_log_size(problem, policy, episodes, steps, clock)
-    exact, budget = evaluate(problem, policy), problem.budget_in_force(budget)
+    exact = evaluate(problem, policy)
+    budget = problem.budget_in_force(budget)
     steps = planned_steps(problem, episodes, steps)
     run = run_episodes(exact, budget, count=episodes, steps=steps, seed=seed, log=log, clock=clock)
-    reward_bias, ask_bias = (
-        _cut_off(exact, run, x) for x in (exact.core.reward, asks(problem.queries))
-    )
+    reward_bias = _bias_of_cut(exact, run, exact.core.reward)
+    ask_bias = _bias_of_cut(exact, run, asks(problem.queries))
     return Simulation(
         value=mean_interval(problem.sign * run.reward, bias=reward_bias),
         ask_share=mean_interval(run.weighted_asks, run.weighted_steps, ask_bias / exact.steps),
@@ -181,7 +179,8 @@ def _by_factor(problem: Problem, log: Table) -> Table:
         if column not in ("state", "next_state"):
             labels[column] = cells
             continue
-        state, prefix = cells.positions(problem.states), column.removesuffix("state")
+        state = cells.positions(problem.states)  # -1 at a terminal state, whose factors are blank
+        prefix = column.removesuffix("state")
         for name, part in problem.state_columns.items():
             labels[prefix + name] = Labels(np.append(part.codes + 1, 0)[state], ("", *part.names))
         if prefix and problem.terminal:
@@ -189,12 +188,12 @@ def _by_factor(problem: Problem, log: Table) -> Table:
     return Table(log.name, labels, log.numbers)
 
 
-def _cut_off(exact: Evaluation, run: Episodes, stream: Stream) -> float:
+def _bias_of_cut(exact: Evaluation, run: Episodes, stream: Stream) -> float:
     """Return a bound on how far cutting the episodes moves the mean total of a stream."""
     criterion = exact.core.criterion
     earned = exact.earned(stream)
-    if isinstance(chain := exact.chain if criterion.average else None, LongRun):
-        return float(np.ptp(chain.values(earned)) / run.steps)
+    if criterion.average:  # a mean over n steps is off by at most the span of the bias, over n
+        return float(np.ptp(exact.chain.values(earned)) / run.steps)
     if not run.cut_short:
         return 0.0
     steps = criterion.most_steps
