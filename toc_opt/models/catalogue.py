@@ -31,22 +31,38 @@ FORMULATIONS: dict[str, Callable[[Core], Formulation]] = {
 
 def formulation_of(core: Core, name: str | None = None) -> Formulation:
     """Return a reduced problem as a program: by default the simplest exact one."""
-    name = name or ("mip" if core.deterministic else "lp" if core.fresh else "product")
+    name = name or _simplest_exact(core)
     if name not in FORMULATIONS:
         raise unknown("formulation", name, list(FORMULATIONS))
-    if core.deterministic != (name == "mip"):
+    if core.deterministic and name != "mip":
+        raise UnsuitableError(f"the formulation {name} cannot keep a policy deterministic; use mip")
+    if name == "mip" and not core.deterministic:
         raise UnsuitableError(
-            f"the formulation {name} cannot keep a policy deterministic; use mip"
-            if core.deterministic
-            else "the formulation mip is for deterministic policies; set the option deterministic"
+            "the formulation mip is for deterministic policies; set the option deterministic"
         )
     return FORMULATIONS[name](core)
 
 
+def _simplest_exact(core: Core) -> str:
+    if core.deterministic:
+        return "mip"
+    if core.fresh:
+        return "lp"
+    return "product"
+
+
+def _memory_can_help(core: Core) -> bool:
+    """Return False for a fresh problem, where some randomised table is best among all policies."""
+    return core.deterministic or not core.fresh
+
+
 def fixed_memory(problem: Problem, budget: float) -> FixedMemory | None:
-    """Return the product of state and memory, if the rules ask for one and it could add value."""
-    core, count = budgeted(problem.reduced.core, budget), problem.rules.max_memory
-    return FixedMemory(core, count) if count and (core.deterministic or not core.fresh) else None
+    """Return the product of state and memory, if the options ask for one and it could add value."""
+    core = budgeted(problem.reduced.core, budget)
+    memory_values = problem.rules.max_memory
+    if memory_values and _memory_can_help(core):
+        return FixedMemory(core, memory_values)
+    return None
 
 
 def formulate(
@@ -62,11 +78,14 @@ def formulate(
     name : str, optional
         The formulation; by default the simplest exact one.
     """
-    budget = 1.0 if budget is None and name == "always-ask" else problem.budget_in_force(budget)
-    core, fixed = budgeted(problem.reduced.core, budget), fixed_memory(problem, budget)
-    if fixed is None and problem.rules.memory and (core.deterministic or not core.fresh):
+    unlimited = budget is None and name == "always-ask"
+    budget = 1.0 if unlimited else problem.budget_in_force(budget)
+    core = budgeted(problem.reduced.core, budget)
+    with_memory = fixed_memory(problem, budget)
+    if with_memory is not None:
+        core = with_memory.core
+    elif problem.rules.memory and _memory_can_help(core):
         raise UnsuitableError(
             "a formulation needs a fixed number of memory values; set max_memory (--max-memory)"
         )
-    formulation = formulation_of(fixed.core if fixed else core, name)
-    return replace(formulation, problem=problem, budget=budget)
+    return replace(formulation_of(core, name), problem=problem, budget=budget)

@@ -1,12 +1,14 @@
-"""Variables and rows for each action after each signal, under the names that models show.
+"""Where the variables for each action after each signal stand, and what models call them.
 
-Those after silence are called ``alone``, and those after advice ``advised``.
+Those after silence are called ``alone``, and those after advice ``advised``. Throughout this
+package a sparse matrix with a column for each variable stands for a vector of linear expressions,
+and ``x`` holds that matrix for each block of variables: see `program.selectors`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -14,22 +16,36 @@ from scipy import sparse
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
-from toc_opt.models.program import Columns, Rows
+from toc_opt.models.program import Columns
 from toc_opt.support.arrays import BoolArray, IntArray, Sparse, csr
 from toc_opt.tables.table import Labels
 
-Index = dict[str, Labels]
-MakeColumns = Callable[[str, Index, Any], Columns]
+Index: TypeAlias = dict[str, Labels]
+"""The label of each member of a block, on each of its axes."""
+
+MakeColumns: TypeAlias = Callable[[str, Index, Any], Columns]
 """Makes a block of variables from its name, its labels, and which of them may be positive."""
 
 
 def taken(index: Index, members: Any) -> Index:
+    """Return the labels of some members."""
     return {name: axis[members] for name, axis in index.items()}
 
 
 def summing(groups: IntArray, count: int, weights: Any = 1.0) -> Sparse:
-    """Return the matrix that sums rows within their groups."""
+    """Return the matrix that sums rows within their groups, of which there are `count`."""
     return csr(weights, groups, np.arange(len(groups)), (count, len(groups)))
+
+
+def consecutive_sums(expressions: Sparse, size: int) -> Sparse:
+    """Return the sum of each `size` consecutive expressions."""
+    count = expressions.shape[0]
+    return summing(np.arange(count) // size, count // size) @ expressions
+
+
+def over_actions(core: Core, expressions: Sparse) -> Sparse:
+    """Return the sums over actions of expressions whose last axis is the action."""
+    return consecutive_sums(expressions, core.shape[2])
 
 
 def per_action(core: Core, matrix: Sparse) -> Sparse:
@@ -37,35 +53,61 @@ def per_action(core: Core, matrix: Sparse) -> Sparse:
     return sparse.csr_array(sparse.kron(matrix, sparse.eye_array(core.shape[2]), format="csr"))
 
 
-def over_actions(core: Core, rows: Sparse) -> Sparse:
-    """Return the sums of each run of rows that differ only in action."""
-    return summing(np.arange(rows.shape[0]) // core.shape[2], rows.shape[0] // core.shape[2]) @ rows
-
-
-def action_rows(core: Core, member: IntArray) -> IntArray:
+def action_rows(core: Core, members: IntArray) -> IntArray:
     """Return the positions of every action of each member, in a block indexed by action."""
-    return np.asarray((member[:, None] * core.shape[2] + np.arange(core.shape[2])).ravel())
+    actions = core.shape[2]
+    return np.asarray((members[:, None] * actions + np.arange(actions)).ravel())
+
+
+def silent_signals(core: Core) -> BoolArray:
+    """Return which signals are silence, which is only the first."""
+    return np.asarray(np.arange(core.shape[1]) == NOBODY)
+
+
+def state_index(core: Core) -> Index:
+    """Return the labels of each state."""
+    return {"state": core.states}
 
 
 def ask_index(core: Core, owners: Index) -> Index:
-    """Return the labels of each owner's ask of each human."""
+    """Return the labels of each (owner, human), where the owners are the states or the pairs."""
     humans = len(core.queries.humans)
     owner, human = np.divmod(np.arange(len(owners["state"]) * humans), humans)
-    return taken(owners, owner) | core.queries.human_index(human + 1)
+    return taken(owners, owner) | core.queries.human_index(NOBODY + 1 + human)
 
 
 def move_index(core: Core) -> Index:
     """Return the labels of each (pair, action). With a cap, an action's layer is among them."""
     pair, action = np.divmod(np.arange(core.pairs * core.shape[2]), core.shape[2])
     layer, action = np.divmod(action, len(core.actions))
-    index = taken(core.pair_labels(), pair) | {"action": Labels(action, core.actions)}
-    layers = tuple(map(str, range(layer.max() + 1)))
-    return index | ({"layer": Labels(layer, layers)} if len(layers) > 1 else {})
+    index = taken(core.pair_labels(), pair)
+    index["action"] = Labels(action, core.actions)
+    layers = layer.max() + 1
+    if layers > 1:
+        index["layer"] = Labels(layer, tuple(map(str, range(layers))))
+    return index
+
+
+class ChoiceBlock(NamedTuple):
+    """The choices after silence, or those after advice, with their places among (run, action)."""
+
+    name: str
+    labels: Index
+    positions: IntArray
 
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Signals, each in a state or at a pair, with a run of actions after it. Silence is first."""
+    """A list of signals, each heard in a state or at a pair. Those that are silence come first.
+
+    Each stands for a *run* of consecutive expressions, one for every action that can follow it.
+
+    Attributes
+    ----------
+    state, signal : ndarray of shape (runs,)
+    pair : ndarray of shape (runs,), optional
+        Absent where the runs belong to states. A run's *owner* is its pair, or else its state.
+    """
 
     core: Core
     state: IntArray
@@ -74,17 +116,16 @@ class Runs:
 
     @classmethod
     def of_cells(cls, core: Core, cells: BoolArray) -> "Runs":
-        """Return the runs of some (state, signal) cells."""
-        state, signal = np.nonzero(cells)
-        order = np.argsort(signal != NOBODY, kind="stable")
-        return cls(core, state[order], signal[order])
+        """Return the runs that are true in an array of shape (states, signals)."""
+        state, signal = _silence_first(cells)
+        return cls(core, state, signal)
 
     @classmethod
     def of_pairs(cls, core: Core, heard: BoolArray) -> "Runs":
-        """Return the runs of some (pair, signal) cells."""
+        """Return the runs that are true in an array of shape (pairs, signals)."""
         check_size("variables", int(heard.sum()) * core.shape[2])
-        runs = cls.of_cells(core, heard)
-        return cls(core, core.pair_state[runs.state], runs.signal, runs.state)
+        pair, signal = _silence_first(heard)
+        return cls(core, core.pair_state[pair], signal, pair)
 
     def __len__(self) -> int:
         return len(self.state)
@@ -94,7 +135,12 @@ class Runs:
         return Runs(self.core, self.state[kept], self.signal[kept], pair)
 
     @property
+    def owner(self) -> IntArray:
+        return self.state if self.pair is None else self.pair
+
+    @property
     def cell(self) -> IntArray:
+        """The position of each run's (state, signal), in C order."""
         return self.state * np.int64(self.core.shape[1]) + self.signal
 
     @property
@@ -103,71 +149,80 @@ class Runs:
 
     @property
     def advised(self) -> BoolArray:
+        """Which runs follow advice."""
         return np.asarray(self.signal != NOBODY)
 
     @property
     def ask(self) -> IntArray:
         """The position of each advised run's ask, in a block indexed as by `ask_index`."""
-        owner = self.state if self.pair is None else self.pair
-        return (owner * len(self.core.queries.humans) + self.query - 1)[self.advised]
+        human = self.query - (NOBODY + 1)
+        return (self.owner * len(self.core.queries.humans) + human)[self.advised]
+
+    @cached_property
+    def exists(self) -> BoolArray:
+        """Which (run, action) has a variable. Under a cap, each signal has one layer of actions."""
+        core = self.core
+        if core.signal_layer is None:
+            return np.ones((len(self), core.shape[2]), dtype=bool)
+        layer = np.arange(core.shape[2]) // len(core.actions)
+        return np.asarray(core.signal_layer[self.signal, None] == layer)
 
     def find(self, owner: IntArray, signal: IntArray) -> IntArray:
-        """Return the run of each state, or pair, and signal."""
+        """Return the run of each owner and signal."""
         signals = np.int64(self.core.shape[1])
-        keys = (self.state if self.pair is None else self.pair) * signals + self.signal
+        keys = self.owner * signals + self.signal
         order = np.argsort(keys)
         return order[np.searchsorted(keys, owner * signals + signal, sorter=order)]
 
-    def index(self, advised: bool) -> Index:
+    def index(self, *, advised: bool) -> Index:
         """Return the labels of the runs after advice, or of those after silence."""
-        core, runs = self.core, self[self.advised == advised]
+        core = self.core
+        runs = self[self.advised == advised]
         index = {"state": core.states[runs.state]}
-        if runs.pair is not None and not (advised and core.reveals):
+        advice_names_the_pair = advised and core.reveals
+        if runs.pair is not None and not advice_names_the_pair:
             index |= taken(core.hidden, runs.pair)
         if advised:
             index |= core.queries.human_index(runs.query)
             index["advice"] = core.queries.signal_advice[runs.signal]
         return index
 
-    @cached_property
-    def exists(self) -> BoolArray:
-        """Which (run, action) has a variable. Under a cap, each signal has one layer of actions."""
-        layer = np.arange(self.core.shape[2]) // len(self.core.actions)
-        if self.core.signal_layer is None:
-            return np.ones((len(self), len(layer)), dtype=bool)
-        return np.asarray(self.core.signal_layer[self.signal, None] == layer)
+    def blocks(self, prefix: str, only: BoolArray | None = None) -> list[ChoiceBlock]:
+        """Return the blocks ``alone`` and ``advised``, after a prefix.
 
-    def _halves(self, prefix: str, kept: BoolArray) -> list[tuple[str, Index, IntArray]]:
-        """Return each half's name, its labels, and its positions among all (run, action)."""
-        halves, actions = [], self.core.actions
+        They hold each (run, action) that has a variable, or `only` some of those.
+        """
+        core = self.core
+        kept = self.exists if only is None else self.exists & only
+        blocks = []
         for name, advised in (("alone", False), ("advised", True)):
-            own = np.flatnonzero(self.advised == advised)
-            run, action = np.nonzero(kept[own])
-            index = taken(self.index(advised), run) | {
-                "action": Labels(action % len(actions), actions)
-            }
-            halves.append((prefix + name, index, own[run] * kept.shape[1] + action))
-        return halves
+            own_runs = np.flatnonzero(self.advised == advised)
+            member, action = np.nonzero(kept[own_runs])
+            labels = taken(self.index(advised=advised), member)
+            labels["action"] = Labels(action % len(core.actions), core.actions)
+            positions = own_runs[member] * core.shape[2] + action
+            blocks.append(ChoiceBlock(prefix + name, labels, positions))
+        return blocks
 
     def columns(self, prefix: str, make: MakeColumns) -> list[Columns]:
-        """Return the two blocks of variables."""
+        """Return the variables ``alone`` and ``advised``, after a prefix."""
         allowed = self.core.open_choice[self.state, self.signal].ravel()
         return [
-            make(name, index, allowed[at]) for name, index, at in self._halves(prefix, self.exists)
+            make(block.name, block.labels, allowed[block.positions])
+            for block in self.blocks(prefix)
         ]
 
     def variables(self, prefix: str, x: dict[str, Sparse]) -> Sparse:
-        """Return each (run, action) as an expression, given the selectors of all blocks."""
-        stacked = sparse.vstack(
-            [x[prefix + name] for name in ("alone", "advised") if prefix + name in x], format="csr"
-        )
-        return (
-            stacked
-            if self.exists.all()
-            else summing(np.flatnonzero(self.exists), self.exists.size) @ stacked
-        )
+        """Return the variable of each (run, action), or zero where it has none."""
+        names = (f"{prefix}alone", f"{prefix}advised")
+        stacked = sparse.vstack([x[name] for name in names if name in x], format="csr")
+        if self.exists.all():
+            return stacked
+        return summing(np.flatnonzero(self.exists), self.exists.size) @ stacked
 
-    def rows(self, prefix: str, make: Callable[[IntArray], Rows], kept: Any = True) -> list[Rows]:
-        """Return the two blocks of rows that `make` gives for positions among all (run, action)."""
-        halves = self._halves(prefix, self.exists & kept)
-        return [replace(make(at), name=name, index=index) for name, index, at in halves]
+
+def _silence_first(heard: BoolArray) -> tuple[IntArray, IntArray]:
+    """Return the owner and the signal of each true entry."""
+    owner, signal = np.nonzero(heard)
+    order = np.argsort(signal != NOBODY, kind="stable")
+    return owner[order], signal[order]

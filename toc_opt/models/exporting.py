@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from toc_opt.errors import UnsuitableError
 from toc_opt.models import writers
@@ -16,7 +16,10 @@ from toc_opt.problems.problem import Problem
 from toc_opt.support.files import PathLike, atomic, check_writable, write_text
 from toc_opt.tables.write import write_table
 
-WRITERS: dict[str, Callable[[Program, Path, str], list[str] | None]] = {
+Writer: TypeAlias = Callable[[Program, Path, str], list[str] | None]
+"""Writes a program under a title. If the format keeps no names, it returns them in its order."""
+
+WRITERS: dict[str, Writer] = {
     ".mps": writers.write_mps,
     ".lp": writers.write_lp,
     ".nl": writers.write_nl,
@@ -27,47 +30,22 @@ WRITERS: dict[str, Callable[[Program, Path, str], list[str] | None]] = {
 
 @dataclass(frozen=True)
 class Export:
-    """What was written: the model first, then any files that lead back to the labels."""
+    """What was written.
+
+    Attributes
+    ----------
+    files : tuple of Path
+        The model first, then any files that lead back to the labels.
+    minimises : bool
+        Whether the file minimises minus the value.
+    readers : str
+        A sentence on which solvers read it.
+    """
 
     formulation: Formulation
     files: tuple[Path, ...]
     minimises: bool
     readers: str
-
-
-def _order_file(model: Path) -> Path:
-    return model.with_suffix(".col")
-
-
-def _key_file(model: Path) -> Path:
-    return model.with_name(f"{model.name}.names.csv")
-
-
-def checked_writer(path: PathLike) -> Callable[[Program, Path, str], list[str] | None]:
-    """Return the writer for a file's name, once it and the files beside it may be written."""
-    model = Path(path)
-    check_writable(model, WRITERS)
-    check_writable(_key_file(model))
-    write = WRITERS[model.suffix.lower()]
-    if write is writers.write_nl:
-        check_writable(_order_file(model))
-    return write
-
-
-def write_program(program: Program, path: PathLike, title: str) -> tuple[Path, ...]:
-    """Write a program in the format of the file's name, and return every file written."""
-    target, write = Path(path), checked_writer(path)
-    with atomic(target) as scratch:
-        order = write(program, scratch, plain(title) or "problem")
-    files = [target]
-    if order is not None:
-        files.append(_order_file(target))
-        write_text(files[-1], "\n".join(order) + "\n")
-    changed, key = legend(program), _key_file(target)
-    if len(changed) or key.exists():  # a key left by an earlier export would mislead
-        files.append(key)
-        write_table(changed, key)
-    return tuple(files)
 
 
 def export(
@@ -90,28 +68,70 @@ def export(
         By default the simplest exact one, or "sdp" for an SDPA file.
     """
     write = checked_writer(path)
-    problem, own = read_model(problem)
-    semidefinite = write is writers.write_sdpa
-    chosen = formulate(problem, budget, formulation or ("sdp" if semidefinite else own))
-    program = chosen.program
-    if program.cones and not semidefinite:
+    problem, models_formulation = read_model(problem)
+    default = "sdp" if write is writers.write_sdpa else models_formulation
+    chosen = formulate(problem, budget, formulation or default)
+    _check_format_holds(chosen, write)
+    files = write_program(chosen.program, path, problem.name)
+    minimises = write in (writers.write_mps, writers.write_sdpa)
+    return Export(chosen, files, minimises, _readers(chosen.program, write))
+
+
+def _check_format_holds(formulation: Formulation, write: Writer) -> None:
+    is_sdpa = write is writers.write_sdpa
+    if formulation.program.cones and not is_sdpa:
         raise UnsuitableError(
-            f"only SDPA's format holds the formulation {chosen.name}; write a .dat-s file"
+            f"only SDPA's format holds the formulation {formulation.name}; write a .dat-s file"
         )
-    if semidefinite and (program.nonconvex or program.integer.any()):
+    if formulation.program.branching and is_sdpa:
         raise UnsuitableError(
-            f"SDPA's format cannot hold the formulation {chosen.name}; write a .mps file"
+            f"SDPA's format cannot hold the formulation {formulation.name}; write a .mps file"
         )
-    files = write_program(program, path, problem.name)
-    if semidefinite:
-        readers = "SDPA, CSDP and other semidefinite solvers read it."
-    elif write is writers.write_nl:
-        readers = "Solvers with an AMPL interface, such as Ipopt and SCIP, read it."
-    elif program.nonconvex:
-        section = "QCMATRIX sections" if write is writers.write_mps else "quadratic constraints"
-        readers = (
-            f"It has nonconvex {section}: SCIP and Gurobi read them; HiGHS, GLPK and CBC do not."
-        )
-    else:
-        readers = "HiGHS, SCIP, GLPK, CBC and other linear solvers read it."
-    return Export(chosen, files, write in (writers.write_mps, writers.write_sdpa), readers)
+
+
+def _readers(program: Program, write: Writer) -> str:
+    if write is writers.write_sdpa:
+        return "SDPA, CSDP and other semidefinite solvers read it."
+    if write is writers.write_nl:
+        return "Solvers with an AMPL interface, such as Ipopt and SCIP, read it."
+    if not program.nonconvex:
+        return "HiGHS, SCIP, GLPK, CBC and other linear solvers read it."
+    section = "QCMATRIX sections" if write is writers.write_mps else "quadratic constraints"
+    return f"It has nonconvex {section}: SCIP and Gurobi read them; HiGHS, GLPK and CBC do not."
+
+
+def write_program(program: Program, path: PathLike, title: str) -> tuple[Path, ...]:
+    """Write a program in the format of the file's name, and return every file written."""
+    model = Path(path)
+    write = checked_writer(path)
+    with atomic(model) as scratch:
+        variable_order = write(program, scratch, plain(title) or "problem")
+    files = [model]
+    if variable_order is not None:
+        write_text(_order_file(model), "\n".join(variable_order) + "\n")
+        files.append(_order_file(model))
+    changed_labels = legend(program)
+    legend_file = _legend_file(model)
+    if len(changed_labels) or legend_file.exists():  # one left by an earlier export would mislead
+        write_table(changed_labels, legend_file)
+        files.append(legend_file)
+    return tuple(files)
+
+
+def checked_writer(path: PathLike) -> Writer:
+    """Return the writer for a file's name, once it and the files beside it may be written."""
+    model = Path(path)
+    check_writable(model, WRITERS)
+    check_writable(_legend_file(model))
+    write = WRITERS[model.suffix.lower()]
+    if write is writers.write_nl:
+        check_writable(_order_file(model))
+    return write
+
+
+def _order_file(model: Path) -> Path:
+    return model.with_suffix(".col")
+
+
+def _legend_file(model: Path) -> Path:
+    return model.with_name(f"{model.name}.names.csv")

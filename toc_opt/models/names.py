@@ -1,9 +1,9 @@
-"""Names for rows and columns that every solver's file reader accepts."""
+"""Names for rows and columns that every solver's file reader accepts, as Arrow arrays of text."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,68 +12,76 @@ import pyarrow.compute as pc
 from toc_opt.models.program import Block, Program
 from toc_opt.tables.table import Labels, Table
 
-_LONGEST = 32
-_SAFE = f"[A-Za-z0-9_.]{{1,{_LONGEST}}}"
+Texts: TypeAlias = Any
+"""An Arrow array of strings."""
 
-
-def tokens(labels: Sequence[str]) -> Any:
-    """Return a short ASCII token for each label. A changed label ends in ``~`` and its position."""
-    texts = pa.array(labels, pa.string())
-    unsafe = pc.invert(pc.match_substring_regex(texts, f"^{_SAFE}$"))
-    changed = [f"{plain(labels[at])}~{at}" for at in np.flatnonzero(unsafe).tolist()]
-    return pc.replace_with_mask(texts, unsafe, pa.array(changed, pa.string()))
+_LONGEST_TOKEN = 32
+_SAFE_CHARACTERS = "A-Za-z0-9_."
+_SAFE_LABEL = f"^[{_SAFE_CHARACTERS}]{{1,{_LONGEST_TOKEN}}}$"
 
 
 def plain(text: str) -> str:
     """Return the text without accents, spaces or signs, and cut short."""
-    bare = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    return re.sub(r"[^A-Za-z0-9_.]+", "_", bare)[:_LONGEST]
+    unaccented = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return re.sub(f"[^{_SAFE_CHARACTERS}]+", "_", unaccented)[:_LONGEST_TOKEN]
 
 
-def joined(*parts: Any) -> Any:
-    """Concatenate strings and arrays of strings, element by element."""
-    large = [
-        pa.scalar(part, pa.large_string())
-        if isinstance(part, str)
-        else part.cast(pa.large_string())
-        for part in (*parts, "")
-    ]
-    return pc.binary_join_element_wise(*large)
+def tokens(labels: Sequence[str]) -> Texts:
+    """Return a short ASCII token for each label. A changed label ends in ``~`` and its position."""
+    texts = pa.array(labels, pa.string())
+    unsafe = pc.invert(pc.match_substring_regex(texts, _SAFE_LABEL))
+    changed = [f"{plain(labels[at])}~{at}" for at in np.flatnonzero(unsafe).tolist()]
+    return pc.replace_with_mask(texts, unsafe, pa.array(changed, pa.string()))
 
 
-def names(blocks: Sequence[Block], brackets: str = "[]") -> Any:
+def joined(*parts: Any) -> Texts:
+    """Concatenate strings and Arrow arrays, element by element."""
+    texts = [_as_large_text(part) for part in parts]
+    separator = _as_large_text("")
+    return pc.binary_join_element_wise(*texts, separator)
+
+
+def _as_large_text(part: Any) -> Any:
+    if isinstance(part, str):
+        return pa.scalar(part, pa.large_string())
+    return part.cast(pa.large_string())
+
+
+def names(blocks: Sequence[Block], brackets: str = "[]") -> Texts:
     """Return each member's name, such as ``flow[low,treat]``."""
-    parts = []
-    for block in blocks:
-        pieces: list[Any] = [block.name]
-        for position, axis in enumerate(block.index.values()):
-            pieces += ["," if position else brackets[0], tokens(axis.names).take(axis.codes)]
-        parts.append(
-            joined(*pieces, brackets[1]) if block.index else pa.array(pieces, pa.large_string())
-        )
-    return pa.concat_arrays(parts)
+    return pa.concat_arrays([_block_names(block, brackets) for block in blocks])
+
+
+def _block_names(block: Block, brackets: str) -> Texts:
+    if not block.index:
+        return pa.array([block.name], pa.large_string())
+    first, *others = [tokens(axis.names).take(axis.codes) for axis in block.index.values()]
+    parts = [block.name, brackets[0], first]
+    for axis in others:
+        parts += [",", axis]
+    return joined(*parts, brackets[1])
 
 
 def legend(program: Program) -> Table:
     """Return the way back to the labels: the token, axis and label of each that had to change."""
-    axes = {
-        name: axis.names
-        for b in (*program.columns, *program.rows)
-        for name, axis in b.index.items()
-        if name != "name"
-    }
-    axes |= {
-        block.name: block.index["name"].names for block in program.rows if "name" in block.index
-    }
-    rows = []
-    for axis, labels in axes.items():
-        safe = tokens(labels)
-        rows += [
-            (safe[at].as_py(), axis, labels[at])
-            for at in np.flatnonzero(pc.match_substring(safe, "~")).tolist()
-        ]
-    columns = {
-        name: Labels.of(row[at] for row in rows)
-        for at, name in enumerate(("token", "axis", "label"))
-    }
-    return Table("names", columns, {})
+    columns: dict[str, list[str]] = {"token": [], "axis": [], "label": []}
+    for axis, labels in _labels_by_axis(program).items():
+        axis_tokens = tokens(labels)
+        for at in np.flatnonzero(pc.match_substring(axis_tokens, "~")).tolist():
+            columns["token"].append(axis_tokens[at].as_py())
+            columns["axis"].append(axis)
+            columns["label"].append(labels[at])
+    return Table("names", {heading: Labels.of(cells) for heading, cells in columns.items()}, {})
+
+
+def _labels_by_axis(program: Program) -> dict[str, Sequence[str]]:
+    """Return each axis's labels. Each kind of constraint has its own on the axis "name"."""
+    shared = {}
+    by_kind = {}
+    for block in (*program.columns, *program.rows):
+        for axis, labels in block.index.items():
+            if axis == "name":
+                by_kind[block.name] = labels.names
+            else:
+                shared[axis] = labels.names
+    return shared | by_kind

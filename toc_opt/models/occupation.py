@@ -1,7 +1,16 @@
-"""What all formulations share: occupation variables, flow, objective and constraints."""
+"""What all formulations share: occupation variables, flow, the objective and the constraints.
 
+Occupation (phi) is the expected discounted number of times that an action is taken at a pair.
+Every formulation states these, and differs only in how it keeps choices blind to hidden values::
+
+    maximise    sum of reward[p, a] * phi[p, a]
+    flow        visits[p'] = initial[p'] + discount * sum of phi[p, a] * T(p' | p, a)     (Eq. 6)
+    budget      asks - budget * steps <= 0, and likewise each other constraint            (Eq. 9)
+"""
+
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -12,7 +21,15 @@ from toc_opt.chains.graph import components
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.streams import Stream
-from toc_opt.models.choices import Index, MakeColumns, Runs, over_actions, per_action, summing
+from toc_opt.models.choices import (
+    Index,
+    MakeColumns,
+    Runs,
+    over_actions,
+    per_action,
+    state_index,
+    summing,
+)
 from toc_opt.models.program import Columns, Program, Rows
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, Sparse
@@ -58,12 +75,22 @@ class Formulation:
 
     def prices(self, multipliers: FloatArray) -> FloatArray:
         """Return the multiplier of each of the core's constraints, given those of all rows."""
-        prices, seen = [], {constraint.kind: 0 for constraint in self.core.constraints}
-        for constraint in self.core.constraints:
+        prices = np.zeros(len(self.core.constraints))
+        earlier_of_kind: Counter[str] = Counter()
+        for at, constraint in enumerate(self.core.constraints):
             span = self.program.row_span(constraint.kind)
-            prices.append(0.0 if span is None else multipliers[span][seen[constraint.kind]])
-            seen[constraint.kind] += 1
+            if span is not None:
+                prices[at] = multipliers[span.start + earlier_of_kind[constraint.kind]]
+            earlier_of_kind[constraint.kind] += 1
         return np.maximum(prices, 0.0)
+
+
+def exact_unless_average(core: Core) -> Role:
+    """Return the role of a program whose only flow is the occupation.
+
+    Under the average, that flow can also lie in states that the policy's start never reaches.
+    """
+    return "relaxation" if core.criterion.average else "exact"
 
 
 def counting_steps(core: Core, overlap: int = 1) -> MakeColumns:
@@ -71,21 +98,15 @@ def counting_steps(core: Core, overlap: int = 1) -> MakeColumns:
     steps = core.step_limit.steps
 
     def make(name: str, index: Index, allowed: Any) -> Columns:
-        return Columns(
-            name, index, np.where(np.ravel(allowed), np.inf, 0.0), steps, steps * overlap
-        )
+        upper = np.where(np.ravel(allowed), np.inf, 0.0)
+        return Columns(name, index, upper=upper, each=steps, total=steps * overlap)
 
     return make
 
 
-def exact_unless_average(core: Core) -> Role:
-    """Under the average, a policy's flow can also lie in states that its start never reaches."""
-    return "relaxation" if core.criterion.average else "exact"
-
-
 @dataclass(frozen=True, eq=False)
 class Flow:
-    """Eq. 6 as ``on_visits @ visits - on_acts @ acts == inflow``, under a name and labels."""
+    """Equations ``on_visits @ visits - on_acts @ acts == inflow``, under a name and labels."""
 
     name: str
     index: Index
@@ -94,35 +115,48 @@ class Flow:
     inflow: FloatArray
 
 
-def flows(core: Core, by_landing: bool = False) -> list[Flow]:
+def flows(core: Core, *, by_landing: bool = False) -> list[Flow]:
     """Return the flow equations for each pair or each landing, under the core's criterion.
 
-    Under the average they lose the start, and each part of the process that is cut off from the
-    rest keeps the share that starts in it.
+    Under the average they lose the start, and the equations ``total`` take its place.
     """
-    leaving = summing(core.landing, len(core.start))
-    arriving = core.criterion.discount * sparse.csr_array(core.transition.T)
-    if by_landing:
-        flow = Flow(
-            "flow",
-            {"state": core.states} if core.fresh else core.pair_labels(),
-            leaving,
-            arriving,
-            core.start,
-        )
-    else:
-        identity = sparse.eye_array(core.pairs, format="csr")
-        flow = Flow("flow", core.pair_labels(), identity, core.arrival.T @ arriving, core.initial)
+    balance = _balance_by_landing(core) if by_landing else _balance_by_pair(core)
     if not core.criterion.average:
-        return [flow]
+        return [balance]
+    return [replace(balance, inflow=np.zeros_like(balance.inflow)), _totals(core)]
+
+
+def _leaving(core: Core) -> Sparse:
+    """Return the (landings, pairs) matrix that sums the visits to each landing."""
+    return summing(core.landing, len(core.start))
+
+
+def _arriving(core: Core) -> Sparse:
+    """Return the (landings, moves) matrix of the discounted chance of each arrival."""
+    return core.criterion.discount * sparse.csr_array(core.transition.T)
+
+
+def _balance_by_landing(core: Core) -> Flow:
+    """Eq. 6: ``visits[l] - discount * sum of T(l | p, a) * acts[p, a] = start[l]``."""
+    index = state_index(core) if core.fresh else core.pair_labels()
+    return Flow("flow", index, _leaving(core), _arriving(core), core.start)
+
+
+def _balance_by_pair(core: Core) -> Flow:
+    """Eq. 6: ``visits[p'] - discount * sum of T(p' | p, a) * acts[p, a] = initial[p']``."""
+    identity = sparse.eye_array(core.pairs, format="csr")
+    arriving = core.arrival.T @ _arriving(core)
+    return Flow("flow", core.pair_labels(), identity, arriving, core.initial)
+
+
+def _totals(core: Core) -> Flow:
+    """``sum of visits = sum of start``, within each part that is cut off from the rest."""
     part = components(core.chain(core.open_move.astype(float)), "weak")
-    within = summing(part, part.max() + 1)
-    parts = {"part": Labels.of(range(within.shape[0]))} if part.any() else {}
-    nothing = sparse.csr_array((within.shape[0], arriving.shape[1]))
-    return [
-        Flow("flow", flow.index, flow.on_visits, flow.on_acts, 0 * flow.inflow),
-        Flow("total", parts, within @ leaving, nothing, within @ core.start),
-    ]
+    parts = part.max() + 1
+    within = summing(part, parts)
+    index = {"part": Labels.of(range(parts))} if parts > 1 else {}
+    no_acts = sparse.csr_array((parts, core.pairs * core.shape[2]))
+    return Flow("total", index, within @ _leaving(core), no_acts, within @ core.start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +180,8 @@ class Occupation:
     @classmethod
     def of(cls, runs: Runs, heard: Sparse) -> "Occupation":
         assert runs.pair is not None
-        return cls(runs, heard, per_action(runs.core, summing(runs.pair, runs.core.pairs)) @ heard)
+        over_signals = per_action(runs.core, summing(runs.pair, runs.core.pairs))
+        return cls(runs, heard, over_signals @ heard)
 
     @property
     def core(self) -> Core:
@@ -154,65 +189,79 @@ class Occupation:
 
     @cached_property
     def visits(self) -> Sparse:
+        """The occupation of each pair, of shape (pairs, variables)."""
         return over_actions(self.core, self.acts)
 
     def total(self, stream: Stream) -> FloatArray:
-        """Return the coefficients of a stream's total."""
-        runs, actions = self.runs, np.arange(self.core.shape[2])
+        """Return the coefficients of a stream's total: each amount times the steps that earn it."""
+        runs = self.runs
         assert runs.pair is not None
-        places = (x[:, None] for x in (runs.pair, runs.state, runs.query, runs.signal))
-        pair, state, query, signal = places
-        rest = Stream(None, stream.by_query, stream.by_signal).at(
-            pair, state, query, signal, actions
-        )
+        actions = self.core.shape[2]
         by_action = 0.0 if stream.by_action is None else stream.by_action
-        moves = np.broadcast_to(by_action, (self.core.pairs, len(actions)))
-        return np.asarray(moves.ravel() @ self.acts + rest.ravel() @ self.heard)
+        per_move = np.broadcast_to(by_action, (self.core.pairs, actions))
+        rest = Stream(by_query=stream.by_query, by_signal=stream.by_signal)
+        per_choice = rest.at(
+            runs.pair[:, None],
+            runs.state[:, None],
+            runs.query[:, None],
+            runs.signal[:, None],
+            np.arange(actions),
+        )
+        return np.asarray(per_move.ravel() @ self.acts + per_choice.ravel() @ self.heard)
 
-    def flow_rows(self, by_landing: bool = False) -> list[Rows]:
-        """Eq. 6: visits are the starts plus the discounted arrivals."""
-        return [
-            Rows(
-                f.name,
-                f.index,
-                sparse.csr_array(f.on_visits @ self.visits - f.on_acts @ self.acts),
-                f.inflow,
-            )
-            for f in flows(self.core, by_landing)
-        ]
+    def flow_rows(self, *, by_landing: bool = False) -> list[Rows]:
+        """Eq. 6: ``visits = starts + discounted arrivals``."""
+        blocks = []
+        for flow in flows(self.core, by_landing=by_landing):
+            matrix = sparse.csr_array(flow.on_visits @ self.visits - flow.on_acts @ self.acts)
+            blocks.append(Rows(flow.name, flow.index, matrix, limit=flow.inflow))
+        return blocks
 
     def constraint_rows(self) -> list[Rows]:
-        """Eq. 9 and the user's other limits, a block for each kind."""
-        core, blocks = self.core, []
-        for kind in sorted({constraint.kind for constraint in core.constraints}):
-            same = [at for at, constraint in enumerate(core.constraints) if constraint.kind == kind]
-            names = Labels.of(core.constraints[at].label for at in same)
-            matrix = sparse.vstack(
-                [sparse.csr_array(self.total(core.rows[at].stream)[None, :]) for at in same],
-                format="csr",
-            )
-            limits = np.array([core.rows[at].limit for at in same])
-            blocks.append(
-                Rows(kind, {"name": names} if any(names.names) else {}, matrix, limits, False)
-            )
-        return blocks
+        """Eq. 9 and the user's other limits, ``total of a stream <= limit``, in blocks by kind."""
+        kinds = sorted({constraint.kind for constraint in self.core.constraints})
+        return [self._rows_of_kind(kind) for kind in kinds]
+
+    def _rows_of_kind(self, kind: str) -> Rows:
+        labels = []
+        totals = []
+        limits = []
+        for constraint, row in zip(self.core.constraints, self.core.rows, strict=True):
+            if constraint.kind == kind:
+                labels.append(constraint.label)
+                totals.append(sparse.csr_array(self.total(row.stream)[None, :]))
+                limits.append(row.limit)
+        names = Labels.of(labels)
+        index = {"name": names} if any(names.names) else {}
+        matrix = sparse.vstack(totals, format="csr")
+        return Rows(kind, index, matrix, limit=np.array(limits), equal=False)
 
     def program(self, columns: Sequence[Columns], rows: Sequence[Rows]) -> Program:
         """Return the program with these rows, the core's constraints and its objective."""
         return Program(self.total(self.core.reward), columns, [*rows, *self.constraint_rows()])
 
     def formulation(
-        self, name: str, role: Role, columns: Sequence[Columns], rows: Sequence[Rows], **rest: Any
+        self,
+        name: str,
+        role: Role,
+        columns: Sequence[Columns],
+        rows: Sequence[Rows],
+        **fields: Any,
     ) -> Formulation:
-        """Return the formulation of `program`, whose policy by default follows the occupation."""
-        parts: dict[str, Any] = {"program": self.program(columns, rows), "table": self.table} | rest
-        return Formulation(name=name, role=role, core=self.core, occupation=self, **parts)
+        """Return the formulation of `program`, with any further `fields` of `Formulation`.
+
+        By default its policy follows the occupation.
+        """
+        defaults: dict[str, Any] = {"program": self.program(columns, rows), "table": self.table}
+        fields = defaults | fields
+        return Formulation(name=name, role=role, core=self.core, occupation=self, **fields)
 
     def by_cell(self, point: FloatArray) -> FloatArray:
         """Return a point's occupation by state, signal and action."""
         core = self.core
-        heard = (self.heard @ np.maximum(point, 0)).reshape(len(self.runs), -1)
-        return np.asarray(summing(self.runs.cell, core.possible.size) @ heard).reshape(core.shape)
+        by_run = (self.heard @ np.maximum(point, 0)).reshape(len(self.runs), -1)
+        over_pairs = summing(self.runs.cell, core.possible.size)
+        return np.asarray(over_pairs @ by_run).reshape(core.shape)
 
     def table(self, point: FloatArray) -> PolicyTable:
         """Return the policy that divides each state's occupation as the point does."""

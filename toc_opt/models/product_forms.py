@@ -1,6 +1,10 @@
-"""The exact nonconvex programs: the product form, and Eqs. 9-11 as printed."""
+"""The nonconvex programs: the product form, and Eqs. 9-11 as printed.
+
+Both are exact for stationary memoryless policies, and under the average are relaxations.
+"""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -21,106 +25,168 @@ from toc_opt.models.choices import (
 from toc_opt.models.occupation import Formulation, counting_steps, exact_unless_average
 from toc_opt.models.pairs import PairLayout, doubtful_cells, pair_layout
 from toc_opt.models.policy_space import PolicySpace
-from toc_opt.models.program import Products, Rows
-from toc_opt.support.arrays import FloatArray, IntArray, Sparse
+from toc_opt.models.program import Columns, Products, Rows
+from toc_opt.support.arrays import FloatArray, Sparse
 
-
-def _product(result: Sparse, left: Sparse, right: Sparse) -> Rows:
-    return Rows("", {}, result, products=[Products.of(-left, right)])
-
-
-def _blind_rows(layout: PairLayout, space: PolicySpace) -> list[Rows]:
-    """Return Eqs. 10-11: the occupation of each choice is its probability times the visits."""
-    runs, x, core = layout.runs, layout.x, layout.runs.core
-    doubtful = np.flatnonzero(doubtful_cells(core)[runs.state, runs.signal])
-    runs, chosen = runs[doubtful], layout.chosen[action_rows(core, doubtful)]
-    chance = space.cells.variables("p_", x)[
-        action_rows(core, space.cells.find(runs.state, runs.signal))
-    ]
-    pair = np.repeat(np.asarray(runs.pair), core.shape[2])
-
-    def blind(at: IntArray) -> Rows:
-        return _product(chosen[at], chance[at], x["visits"][pair[at]])
-
-    # One human's asks are implied by the others', and so is one action after each piece of advice.
-    # Stating them would make the rows dependent.
-    stated = ~runs.advised[:, None] | (np.arange(core.shape[2]) % len(core.actions) > 0)
-    humans = len(core.queries.humans)
-    later = np.flatnonzero(np.arange(core.pairs * humans) % humans)
-    whom = core.pair_state[later // humans] * humans + later % humans
-    asks = _product(layout.asks[later], x["p_ask"][whom], x["visits"][later // humans])
-    asks = replace(asks, name="blind_ask", index=taken(ask_index(core, core.pair_labels()), later))
-    return [*runs.rows("blind_", blind, stated), asks]
+_BOUND_SLACK = 1e-6
+"""An upper bound is this share above the most steps, so that no policy's point lies on it."""
 
 
 def product_form(core: Core) -> Formulation:
-    """Return Eqs. 6 and 9-11 with occupation = probability * visits.
+    """Return Eqs. 6 and 9, with Eqs. 10-11 as ``occupation = probability * visits``.
 
-    It is exact for stationary memoryless policies, in every class.
+    It is exact for stationary memoryless policies, in every class of problem. A probability
+    belongs to a state, which makes each choice blind to the hidden value.
     """
-    space, pairs = PolicySpace(Runs.of_cells(core, doubtful_cells(core))), core.pair_labels()
-    layout = pair_layout(core, [counting_steps(core)("visits", pairs, True), *space.columns()])
-    x, runs, occupation, columns = layout.x, layout.runs, layout.occupation, layout.columns
+    space = PolicySpace(Runs.of_cells(core, doubtful_cells(core)))
+    visits = counting_steps(core)("visits", core.pair_labels(), True)
+    layout = pair_layout(core, extra=[visits, *space.columns()])
     rows = [
         *layout.rows,
-        Rows("counts", pairs, sparse.csr_array(occupation.visits - x["visits"])),
-        *space.rows(x),
-        *_blind_rows(layout, space),
+        _counts(layout),
+        *space.rows(layout.x),
+        *_blind_choices(layout, space),
+        _blind_asks(layout),
     ]
-    if core.step_limit.floor == -np.inf:  # spatial branching needs bounded variables
-        most = max(core.step_limit.steps, 1) * (1 + 1e-6)
-        columns = [replace(block, upper=np.minimum(block.upper, most)) for block in columns]
+    return layout.occupation.formulation(
+        "product",
+        exact_unless_average(core),
+        _with_upper_bounds(core, layout.columns),
+        rows,
+        point=partial(_product_point, layout, space),
+    )
 
-    def point(evaluation: Evaluation) -> FloatArray:
-        table, visits = evaluation.table, evaluation.visits[:, None]
-        joint = table.joint(core)
-        total = (visits[runs.pair] * joint[runs.state, runs.signal]).ravel() @ layout.chosen
-        total += visits.ravel() @ x["visits"] + space.vector(x, table.ask, joint)
-        if not core.reveals:
-            total += (visits * table.ask[core.pair_state, NOBODY + 1 :]).ravel() @ x["asks"]
-            total += (visits * evaluation.acting).ravel() @ x["acts"]
-        return np.asarray(total)
 
-    return occupation.formulation("product", exact_unless_average(core), columns, rows, point=point)
+def _counts(layout: PairLayout) -> Rows:
+    """``sum over a of phi[p, a] = visits[p]``."""
+    matrix = sparse.csr_array(layout.occupation.visits - layout.x["visits"])
+    return Rows("counts", layout.runs.core.pair_labels(), matrix)
+
+
+def _blind_choices(layout: PairLayout, space: PolicySpace) -> list[Rows]:
+    """``alone[p, a] = p_alone[s, a] * visits[p]``, and the same for ``advised``.
+
+    Advice that reveals the pair needs no such row. After other advice the first action's row
+    follows from the rest, and stating it would make the rows dependent.
+    """
+    core = layout.runs.core
+    doubtful = np.flatnonzero(doubtful_cells(core)[layout.runs.state, layout.runs.signal])
+    runs = layout.runs[doubtful]
+    assert runs.pair is not None
+    cell = space.cells.find(runs.state, runs.signal)
+    occupation = layout.chosen[action_rows(core, doubtful)]
+    probability = space.probabilities(layout.x)[action_rows(core, cell)]
+    pair = np.repeat(runs.pair, core.shape[2])
+
+    first_action = np.arange(core.shape[2]) % len(core.actions) == 0
+    implied = runs.advised[:, None] & first_action
+    return [
+        _product_rows(name, labels, occupation[at], probability[at], layout.x["visits"][pair[at]])
+        for name, labels, at in runs.blocks("blind_", only=~implied)
+    ]
+
+
+def _blind_asks(layout: PairLayout) -> Rows:
+    """``asks[p, human] = p_ask[s, human] * visits[p]``. The first human's follows from the rest."""
+    core = layout.runs.core
+    humans = len(core.queries.humans)
+    stated = np.flatnonzero(np.arange(core.pairs * humans) % humans > 0)
+    pair, human = np.divmod(stated, humans)
+    index = taken(ask_index(core, core.pair_labels()), stated)
+    probability = layout.x["p_ask"][core.pair_state[pair] * humans + human]
+    visits = layout.x["visits"][pair]
+    return _product_rows("blind_ask", index, layout.asks[stated], probability, visits)
+
+
+def _product_rows(name: str, index: Index, result: Sparse, left: Sparse, right: Sparse) -> Rows:
+    """``result = left * right``."""
+    return Rows(name, index, result, products=[Products.of(-left, right)])
+
+
+def _with_upper_bounds(core: Core, columns: list[Columns]) -> list[Columns]:
+    """Return the variables with the upper bounds that spatial branching needs.
+
+    They get none where the limit on steps holds only for policies above some value.
+    """
+    if core.step_limit.floor > -np.inf:
+        return columns
+    most = max(core.step_limit.steps, 1) * (1 + _BOUND_SLACK)
+    return [replace(block, upper=np.minimum(block.upper, most)) for block in columns]
+
+
+def _product_point(layout: PairLayout, space: PolicySpace, evaluation: Evaluation) -> FloatArray:
+    """Return the values of the product form's variables under an evaluated policy."""
+    runs = layout.runs
+    core = runs.core
+    x = layout.x
+    ask = evaluation.table.ask
+    joint = evaluation.table.joint(core)
+    visits = evaluation.visits[:, None]
+    point = (visits[runs.pair] * joint[runs.state, runs.signal]).ravel() @ layout.chosen
+    point += visits.ravel() @ x["visits"]
+    point += space.vector(x, ask, joint)
+    if not core.reveals:
+        point += (visits * ask[core.pair_state, NOBODY + 1 :]).ravel() @ x["asks"]
+        point += (visits * evaluation.acting).ravel() @ x["acts"]
+    return np.asarray(point)
 
 
 def printed_form(core: Core) -> Formulation:
     """Return Eqs. 6 and 9-11 as the paper prints them, cross-multiplied.
 
-    The rows are redundant and lose their force where occupation is small, so solvers do badly
-    on them. The form is for export and comparison.
+    It is exact for stationary memoryless policies. But the rows are redundant and lose their force
+    where occupation is small, so solvers do badly on them. The form is for export and comparison.
     """
     if not core.reveals or len(core.queries.humans) > 1:
         raise UnsuitableError(
             "Eqs. 9-11 need one human, whose advice is Markov with the state, and this problem has "
             "several or a persistent hidden value; use the product form"
         )
-    layout, pairs, state = pair_layout(core), core.pair_labels(), core.pair_state
-    silent, visits = layout.runs[: core.pairs], layout.occupation.visits
-    chosen = layout.chosen[: core.pairs * core.shape[2]]
-    alone, by_action = (
-        over_actions(core, chosen),
-        (per_action(core, core.by_state) @ chosen)[action_rows(core, state)],
-    )
-
-    def in_state(rows: Sparse) -> Sparse:
-        return (core.by_state @ rows)[state]
-
-    def proportion(name: str, index: Index, a: Sparse, b: Sparse, c: Sparse, d: Sparse) -> Rows:
-        """State ``a / b = c / d``."""
-        products = [Products.of(a, d), Products.of(-b, c)]
-        return Rows(name, index, sparse.csr_array(a.shape), products=products)
-
-    def eq10(at: IntArray) -> Rows:
-        pair = at // core.shape[2]
-        return proportion("", {}, chosen[at], alone[pair], by_action[at], in_state(alone)[pair])
-
+    layout = pair_layout(core)
+    alone = layout.chosen[: core.pairs * core.shape[2]]
     rows = [
         *layout.rows,
-        replace(silent.rows("", eq10)[0], name="eq10"),
-        proportion("eq11_alone", pairs, alone, visits, in_state(alone), in_state(visits)),
-        proportion("eq11_ask", pairs, layout.asks, visits, in_state(layout.asks), in_state(visits)),
+        _eq10(layout, alone),
+        _eq11("eq11_alone", layout, over_actions(core, alone)),
+        _eq11("eq11_ask", layout, layout.asks),
     ]
-    return layout.occupation.formulation(
-        "printed", exact_unless_average(core), layout.columns, rows
+    role = exact_unless_average(core)
+    return layout.occupation.formulation("printed", role, layout.columns, rows)
+
+
+def _eq10(layout: PairLayout, alone: Sparse) -> Rows:
+    """``alone[p, a] / alone[p] = alone[s, a] / alone[s]``, where a missing index is summed over.
+
+    Alone, the agent takes each action as often at every pair of a state.
+    """
+    core = layout.runs.core
+    by_pair = over_actions(core, alone)
+    by_state = (core.by_state @ by_pair)[core.pair_state]
+    by_state_action = (per_action(core, core.by_state) @ alone)[action_rows(core, core.pair_state)]
+    (_, labels, at), _ = layout.runs[: core.pairs].blocks("")
+    pair = at // core.shape[2]
+    return _proportion_rows(
+        "eq10", labels, (alone[at], by_pair[pair]), (by_state_action[at], by_state[pair])
     )
+
+
+def _eq11(name: str, layout: PairLayout, part: Sparse) -> Rows:
+    """``part[p] / visits[p] = part[s] / visits[s]``, for the steps alone or those with advice.
+
+    The agent asks as often at every pair of a state.
+    """
+    core = layout.runs.core
+    visits = layout.occupation.visits
+    state_part = (core.by_state @ part)[core.pair_state]
+    state_visits = (core.by_state @ visits)[core.pair_state]
+    return _proportion_rows(name, core.pair_labels(), (part, visits), (state_part, state_visits))
+
+
+def _proportion_rows(
+    name: str, index: Index, left: tuple[Sparse, Sparse], right: tuple[Sparse, Sparse]
+) -> Rows:
+    """``a / b = c / d``, as ``a * d - b * c = 0``."""
+    a, b = left
+    c, d = right
+    no_linear_part = sparse.csr_array(a.shape)
+    return Rows(name, index, no_linear_part, products=[Products.of(a, d), Products.of(-b, c)])

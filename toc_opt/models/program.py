@@ -1,9 +1,9 @@
 """A mathematical program as sparse matrices with named blocks. It knows no problem or solver."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -11,10 +11,22 @@ from scipy import sparse
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, ranges
 from toc_opt.tables.table import Labels
 
+SUM_ROUNDING = 1e-15
+"""The error allowed for in a sum, relative to the sizes of its terms: a few machine epsilons."""
+
+_EIGENVALUE_ROUNDING = 1e-14
+"""The same for an eigenvalue, relative to the largest."""
+
+_LARGEST_SCALED_OBJECTIVE = 1e7
+"""`Program.scaled` leaves no coefficient of the objective above this, however small the median."""
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Consecutive rows or columns with one name, each told apart by its labels."""
+    """Consecutive rows or columns with one name, each told apart by its labels.
+
+    `index` holds every member's label on each axis. A block with no axes has one member.
+    """
 
     name: str
     index: Mapping[str, Labels]
@@ -24,17 +36,23 @@ class Block:
 
     def members(self) -> list[tuple[str, ...]]:
         """Return each member's labels."""
-        return list(zip(*(axis.tolist() for axis in self.index.values()), strict=True)) or [
-            ()
-        ] * len(self)
+        if not self.index:
+            return [()]
+        axes = [axis.tolist() for axis in self.index.values()]
+        return list(zip(*axes, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
 class Columns(Block):
     """Non-negative variables.
 
-    `upper` is a constraint. `each` and `total` are facts, implied by the constraints, about
-    each variable and about their sum; they make dual bounds safe.
+    Attributes
+    ----------
+    upper : ndarray or float
+        Their upper bounds, which are constraints that a solver is given.
+    each, total : float
+        The most that any one can be, and that their sum can be. These are facts that the
+        constraints imply. No solver is given them, but they make dual bounds safe.
     """
 
     upper: FloatArray | float = np.inf
@@ -45,7 +63,7 @@ class Columns(Block):
 
 @dataclass(frozen=True, eq=False)
 class Products:
-    """The quadratic terms ``coefficient * x[left] * x[right]`` of each row."""
+    """The quadratic terms ``coefficient * x[left] * x[right]`` of each row, with left <= right."""
 
     row: IntArray
     left: IntArray
@@ -53,30 +71,28 @@ class Products:
     coefficient: FloatArray
 
     @classmethod
-    def of(cls, left: Sparse, right: Sparse) -> "Products":
-        """Return the row-by-row products of two matrices of linear expressions."""
-        row, one, other, coefficient = row_products(left, right)
-        terms = cls(row, np.minimum(one, other), np.maximum(one, other), coefficient)
-        return terms.merged()
+    def of(cls, first: Sparse, second: Sparse) -> "Products":
+        """Return the terms of ``(first @ x) * (second @ x)``, row by row."""
+        # Each entry of `first` meets every entry in the same row of `second`.
+        row = entry_rows(first)
+        partners = np.diff(second.indptr)[row]
+        first_entry = np.repeat(np.arange(first.nnz), partners)
+        second_entry = ranges(second.indptr[row], partners)
+        one = first.indices[first_entry].astype(np.int64)
+        other = second.indices[second_entry].astype(np.int64)
+        coefficient = first.data[first_entry] * second.data[second_entry]
+        row = row[first_entry]
+        del first_entry, second_entry
+        return cls(row, np.minimum(one, other), np.maximum(one, other), coefficient).merged()
 
     def merged(self) -> "Products":
         """Return the terms sorted by row, with like ones added up."""
         width = self.right.max(initial=0) + 1
-        pairs, code = np.unique(self.left * width + self.right, return_inverse=True)
-        matrix = csr(
-            self.coefficient, self.row, code, (self.row.max(initial=0) + 1, len(pairs) + 1)
-        )
-        left, right = np.divmod(pairs[matrix.indices], width)
-        return Products(entry_rows(matrix), left, right, matrix.data)
-
-
-def row_products(left: Sparse, right: Sparse) -> tuple[IntArray, IntArray, IntArray, FloatArray]:
-    """Return the row, two columns and value of each product of two entries in the same row."""
-    row = entry_rows(left)
-    counts = np.diff(right.indptr)[row]
-    one, other = np.repeat(np.arange(left.nnz), counts), ranges(right.indptr[row], counts)
-    columns = left.indices[one].astype(np.int64), right.indices[other].astype(np.int64)
-    return row[one], *columns, left.data[one] * right.data[other]
+        monomials, monomial = np.unique(self.left * width + self.right, return_inverse=True)
+        shape = (self.row.max(initial=0) + 1, len(monomials) + 1)
+        by_monomial = csr(self.coefficient, self.row, monomial, shape)
+        left, right = np.divmod(monomials[by_monomial.indices], width)
+        return Products(entry_rows(by_monomial), left, right, by_monomial.data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +105,10 @@ class Rows(Block):
     products: Sequence[Products] = ()
 
 
-def spans(blocks: Sequence[Any]) -> Iterator[tuple[Any, slice]]:
+SomeBlock = TypeVar("SomeBlock", bound=Block)
+
+
+def spans(blocks: Sequence[SomeBlock]) -> Iterator[tuple[SomeBlock, slice]]:
     """Yield each block with the positions it takes."""
     first = 0
     for block in blocks:
@@ -98,14 +117,23 @@ def spans(blocks: Sequence[Any]) -> Iterator[tuple[Any, slice]]:
 
 
 def selectors(columns: Sequence[Columns]) -> dict[str, Sparse]:
-    """Return, for each block, the matrix that picks its variables from all."""
+    """Return, for each block, the matrix that picks its variables from all.
+
+    Formulations call this ``x``. A matrix with a column for each variable stands for a vector of
+    linear expressions, so ``x["asks"]`` reads as the variables ``asks`` themselves.
+    """
     width = sum(map(len, columns))
-    return {
-        block.name: csr(
-            1.0, np.arange(len(block)), np.arange(at.start, at.stop), (len(block), width)
-        )
-        for block, at in spans(columns)
-    }
+    x = {}
+    for block, span in spans(columns):
+        members = np.arange(len(block))
+        x[block.name] = csr(1.0, members, span.start + members, (len(block), width))
+    return x
+
+
+def _by_member(blocks: Sequence[Block], attribute: str) -> Any:
+    """Return an attribute of the blocks as one array, with an entry for each member."""
+    parts = [np.broadcast_to(getattr(block, attribute), len(block)) for block in blocks]
+    return np.concatenate(parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,55 +141,53 @@ class Program:
     """Maximise ``objective @ x`` over ``x >= 0``, subject to rows and semidefinite cones.
 
     Each of `cones` maps x to the entries, in C order, of a matrix that must be semidefinite.
+    Blocks of rows that have no members are dropped.
     """
 
     objective: FloatArray
     columns: Sequence[Columns]
     rows: Sequence[Rows]
-    cones: Sequence[Sparse] = field(default=())
+    cones: Sequence[Sparse] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rows", tuple(block for block in self.rows if len(block)))
 
-    def _joined(self, blocks: Sequence[Block], name: str) -> Any:
-        return np.concatenate([np.broadcast_to(getattr(b, name), len(b)) for b in blocks])
-
     @cached_property
     def matrix(self) -> Sparse:
-        matrix = sparse.csr_array(sparse.vstack([b.matrix for b in self.rows], format="csr"))
+        blocks = [block.matrix for block in self.rows]
+        matrix = sparse.csr_array(sparse.vstack(blocks, format="csr"))
         matrix.eliminate_zeros()
         return matrix
 
     @cached_property
-    def _transposed(self) -> tuple[Sparse, Sparse]:
-        return self.matrix.T, abs(self.matrix).T
-
-    @cached_property
     def limit(self) -> FloatArray:
-        return np.asarray(self._joined(self.rows, "limit"), dtype=float)
+        return np.asarray(_by_member(self.rows, "limit"), dtype=float)
 
     @cached_property
     def equal(self) -> BoolArray:
-        return np.asarray(self._joined(self.rows, "equal"))
+        return np.asarray(_by_member(self.rows, "equal"))
 
     @cached_property
     def upper(self) -> FloatArray:
-        return np.asarray(self._joined(self.columns, "upper"), dtype=float)
+        return np.asarray(_by_member(self.columns, "upper"), dtype=float)
 
     @cached_property
     def integer(self) -> BoolArray:
-        return np.asarray(self._joined(self.columns, "integer"))
+        return np.asarray(_by_member(self.columns, "integer"))
 
     @cached_property
     def products(self) -> Products:
         """All quadratic terms, like ones merged, sorted by their row in the whole program."""
-        none = np.zeros(0, dtype=np.int64)
-        parts = [(none, none, none, np.zeros(0))] + [
-            (p.row + at.start, p.left, p.right, p.coefficient)
-            for block, at in spans(self.rows)
-            for p in block.products
-        ]
-        return Products(*map(np.concatenate, zip(*parts, strict=True))).merged()
+        no_positions = np.zeros(0, dtype=np.int64)
+        parts = [Products(no_positions, no_positions, no_positions, np.zeros(0))]
+        for block, span in spans(self.rows):
+            parts += [replace(terms, row=terms.row + span.start) for terms in block.products]
+        return Products(
+            row=np.concatenate([terms.row for terms in parts]),
+            left=np.concatenate([terms.left for terms in parts]),
+            right=np.concatenate([terms.right for terms in parts]),
+            coefficient=np.concatenate([terms.coefficient for terms in parts]),
+        ).merged()
 
     @cached_property
     def first_product(self) -> IntArray:
@@ -180,55 +206,65 @@ class Program:
     @property
     def linear(self) -> bool:
         """Whether this is a plain LP."""
-        return not (self.nonconvex or self.cones or self.integer.any())
+        return not self.branching and not self.cones
 
     def row_span(self, name: str) -> slice | None:
-        return next((at for block, at in spans(self.rows) if block.name == name), None)
+        """Return the positions of a block of rows, or None if there is no such block."""
+        return next((span for block, span in spans(self.rows) if block.name == name), None)
 
     def activity(self, point: FloatArray) -> FloatArray:
         """Return the left side of each row."""
         terms = self.products
-        quadratic = terms.coefficient * point[terms.left] * point[terms.right]
-        return np.asarray(self.matrix @ point + np.bincount(terms.row, quadratic, len(self.limit)))
+        values = terms.coefficient * point[terms.left] * point[terms.right]
+        quadratic = np.bincount(terms.row, values, minlength=len(self.limit))
+        return np.asarray(self.matrix @ point + quadratic)
 
     def scaled(self, unit: float | None = None) -> tuple["Program", float, FloatArray]:
         """Return the program with coefficients near one, and the divisors of objective and rows.
 
-        Solvers' tolerances are absolute, and users' rewards and costs come in any unit.
+        Solvers' tolerances are absolute, and users' rewards and costs come in any unit. The
+        objective is divided by `unit`, which by default is its median size. Each linear inequality
+        is divided by its largest coefficient.
         """
         if unit is None:
-            sizes = np.abs(self.objective[(self.objective != 0) & (self.upper > 0)])
-            unit = float(max(np.median(sizes), sizes.max() * 1e-7)) if len(sizes) else 1.0
-        rows, divisors = [], []
+            unit = self._typical_reward()
+        rows = []
+        divisors = []
         for block in self.rows:
-            largest = np.ones(len(block))
-            if not block.equal and not block.products:
-                largest = abs(block.matrix).max(axis=1).toarray().ravel()
-                largest[largest == 0] = 1
-                block = replace(
-                    block,
-                    matrix=sparse.diags_array(1 / largest) @ block.matrix,
-                    limit=block.limit / largest,
-                )
-            rows.append(block)
+            if block.equal or block.products:
+                rows.append(block)
+                divisors.append(np.ones(len(block)))
+                continue
+            largest = abs(block.matrix).max(axis=1).toarray().ravel()
+            largest[largest == 0] = 1
+            matrix = sparse.diags_array(1 / largest) @ block.matrix
+            rows.append(replace(block, matrix=matrix, limit=block.limit / largest))
             divisors.append(largest)
-        return (
-            Program(self.objective / unit, self.columns, rows, self.cones),
-            unit,
-            np.concatenate(divisors),
-        )
+        program = Program(self.objective / unit, self.columns, rows, self.cones)
+        return program, unit, np.concatenate(divisors)
 
-    def most(self, reduced: FloatArray) -> float:
-        """Return a bound on ``reduced @ x`` from what is known of the variables alone."""
-        if np.isnan(reduced).any():
+    def _typical_reward(self) -> float:
+        sizes = np.abs(self.objective[(self.objective != 0) & (self.upper > 0)])
+        if not len(sizes):
+            return 1.0
+        return float(max(np.median(sizes), sizes.max() / _LARGEST_SCALED_OBJECTIVE))
+
+    def most(self, coefficients: FloatArray) -> float:
+        """Return a bound on ``coefficients @ x`` from what is known of the variables alone.
+
+        In each block it is the lesser of two: every variable that gains is at its most, or the
+        block's whole total goes to the one that gains most.
+        """
+        if np.isnan(coefficients).any():
             return np.inf
-        total = 0.0
-        for block, at in spans(self.columns):
-            gaining = (reduced[at] > 0) & (self.upper[at] > 0)
+        bound = 0.0
+        for block, span in spans(self.columns):
+            gaining = (coefficients[span] > 0) & (self.upper[span] > 0)
             if gaining.any():
-                gains, most = reduced[at][gaining], np.minimum(self.upper[at][gaining], block.each)
-                total += min(gains @ most, gains.max() * block.total)
-        return total
+                gains = coefficients[span][gaining]
+                largest_values = np.minimum(self.upper[span][gaining], block.each)
+                bound += float(min(gains @ largest_values, gains.max() * block.total))
+        return bound
 
     def dual_bound(
         self,
@@ -238,19 +274,40 @@ class Program:
     ) -> float:
         """Return a bound on the optimum that is valid for any multipliers, however inexact.
 
-        For multipliers y in the dual cone, c'x <= y'b + (c - A'y)'x at every feasible x, and the
-        last term is bounded by `most`. Rounding in these sums is allowed for.
+        By weak duality, for multipliers y that are non-negative on inequalities and for
+        semidefinite Z, every feasible x has::
+
+            c'x <= y'b + (c - A'y + cone'Z)'x
+
+        The multipliers are first projected to make them so, and `most` bounds the last term.
+        Rounding in these sums is allowed for. With an `objective` of zero in place of c, a
+        negative bound proves that the program is infeasible.
         """
+        if objective is None:
+            objective = self.objective
         duals = np.where(self.equal, duals, np.maximum(duals, 0))
-        objective = self.objective if objective is None else objective
-        reduced = objective - self._transposed[0] @ duals
-        size = np.abs(objective) + self._transposed[1] @ np.abs(duals)
+        reduced_costs = objective - self._transposed @ duals
+        term_sizes = np.abs(objective) + self._transposed_sizes @ np.abs(duals)
         for cone, dual in zip(self.cones, cone_duals, strict=False):
-            roots, vectors = np.linalg.eigh((dual + dual.T) / 2)
-            roots = np.maximum(roots, 0) + 1e-14 * np.abs(roots).max()
-            entries = ((vectors * roots) @ vectors.T).ravel()
-            reduced += cone.T @ entries
-            size += abs(cone).T @ np.abs(entries)
-        bound = duals @ self.limit + 1e-15 * (np.abs(duals) @ np.abs(self.limit))
-        bound += self.most(reduced + 1e-15 * size)
+            entries = _nearest_semidefinite(dual).ravel()
+            reduced_costs += cone.T @ entries
+            term_sizes += abs(cone).T @ np.abs(entries)
+        bound = duals @ self.limit + SUM_ROUNDING * (np.abs(duals) @ np.abs(self.limit))
+        bound += self.most(reduced_costs + SUM_ROUNDING * term_sizes)
         return float(bound) if np.isfinite(bound) else np.inf
+
+    @cached_property
+    def _transposed(self) -> Sparse:
+        return self.matrix.T
+
+    @cached_property
+    def _transposed_sizes(self) -> Sparse:
+        return abs(self.matrix).T
+
+
+def _nearest_semidefinite(matrix: FloatArray) -> FloatArray:
+    """Return the projection onto the semidefinite cone, moved inside it by more than rounding."""
+    eigenvalues, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    margin = _EIGENVALUE_ROUNDING * np.abs(eigenvalues).max()
+    eigenvalues = np.maximum(eigenvalues, 0) + margin
+    return np.asarray((vectors * eigenvalues) @ vectors.T)

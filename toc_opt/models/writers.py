@@ -1,5 +1,9 @@
-"""Programs as MPS, LP, NL and SDPA files. Lines are made in bulk, by Arrow."""
+"""Programs as MPS, LP, NL and SDPA files. Lines are made in bulk, by Arrow.
 
+Some numbers are written as ``0.0 - x`` or ``x + 0.0``, which never give a negative zero.
+"""
+
+from dataclasses import dataclass
 from math import isqrt
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -9,122 +13,163 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from toc_opt.models.names import joined, names
+from toc_opt.models.names import Texts, joined, names
 from toc_opt.models.program import Program, spans
-from toc_opt.support.arrays import Sparse, entry_rows
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, entry_rows
 
 _LINES_AT_ONCE = 1 << 20
+_LP_ROWS_AT_ONCE = 100_000
+"""These bound the memory that text takes before it is written. An LP row has a line per term."""
 
 
-def _write(file: BinaryIO, *fields: Any) -> None:
-    """Write one line per element. A field is a text, an array, or (names, positions)."""
-    count = next(len(f[1] if isinstance(f, tuple) else f) for f in fields if not isinstance(f, str))
+@dataclass(frozen=True, eq=False)
+class _Lookup:
+    """``texts[positions]``, which is spelled out only a slice at a time."""
+
+    texts: Texts
+    positions: IntArray
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+
+def _either(condition: BoolArray, if_true: str, if_false: str) -> _Lookup:
+    return _Lookup(pa.array([if_false, if_true]), condition.astype(np.int8))
+
+
+def _part_of(field: Any, part: slice) -> Any:
+    if isinstance(field, str):
+        return field
+    if isinstance(field, _Lookup):
+        return field.texts.take(field.positions[part])
+    return pa.array(field[part])
+
+
+def _write_lines(file: BinaryIO, *fields: Any) -> None:
+    """Write a line for each element. A field is an array, a `_Lookup`, or one text for all."""
+    count = next(len(field) for field in fields if not isinstance(field, str))
     for first in range(0, count, _LINES_AT_ONCE):
         part = slice(first, first + _LINES_AT_ONCE)
-        columns = [
-            f
-            if isinstance(f, str)
-            else f[0].take(f[1][part])
-            if isinstance(f, tuple)
-            else pa.array(f[part])
-            for f in fields
-        ]
-        lines = joined(*columns, "\n")
-        file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+        lines = joined(*(_part_of(field, part) for field in fields), "\n")
+        # Arrow keeps the texts end to end in its last buffer, which may be longer than they are.
+        size = pc.sum(pc.binary_length(lines)).as_py()
+        file.write(lines.buffers()[-1][:size])
 
 
 def write_mps(program: Program, path: Path, title: str) -> None:
     """Write free MPS that minimises minus the objective, with QCMATRIX for products."""
-    columns, rows = (
-        names(program.columns),
-        pa.concat_arrays([pa.array(["minus_value"], pa.large_string()), names(program.rows)]),
-    )
-    every = np.arange(len(program.objective))
-    # A column with no entry at all would be unknown to the BOUNDS section.
-    objective = sparse.csr_array((0.0 - program.objective, every, [0, len(every)]))
-    matrix = sparse.vstack([objective, program.matrix], format="csr").tocsc()
+    columns = names(program.columns)
+    objective_name = pa.array(["minus_value"], pa.large_string())
+    objective_and_rows = pa.concat_arrays([objective_name, names(program.rows)])
+    rows = objective_and_rows[1:]
     with path.open("wb") as file:
         file.write(f"NAME {title} FREE\nROWS\n N minus_value\n".encode())
-        _write(file, " ", (pa.array(["L", "E"]), program.equal.astype(np.int8)), " ", rows[1:])
+        _write_lines(file, " ", _either(program.equal, "E", "L"), " ", rows)
+
         file.write(b"COLUMNS\n")
-        for block, span in spans(program.columns):
-            entries = slice(matrix.indptr[span.start], matrix.indptr[span.stop])
-            column = np.repeat(every[span].astype(np.int32), np.diff(matrix.indptr)[span])
-            file.write(b" MARKER 'MARKER' 'INTORG'\n" * block.integer)
-            _write(
-                file,
-                " ",
-                (columns, column),
-                " ",
-                (rows, matrix.indices[entries]),
-                " ",
-                matrix.data[entries],
-            )
-            file.write(b" MARKER 'MARKER' 'INTEND'\n" * block.integer)
+        _write_mps_columns(file, program, columns, objective_and_rows)
+
         file.write(b"RHS\n")
-        limited = np.flatnonzero(program.limit)
-        _write(file, " RHS ", (rows, limited + 1), " ", program.limit[limited])
+        nonzero = np.flatnonzero(program.limit)
+        _write_lines(file, " RHS ", _Lookup(rows, nonzero), " ", program.limit[nonzero])
+
         file.write(b"BOUNDS\n")
         capped = np.flatnonzero(np.isfinite(program.upper))
-        kinds = (pa.array(["UP", "FX"]), (program.upper[capped] == 0).astype(np.int8))
-        _write(file, " ", kinds, " BOUND ", (columns, capped), " ", program.upper[capped])
-        _write_products(file, program, columns, rows[1:])
+        upper = program.upper[capped]
+        kind = _either(upper == 0, "FX", "UP")
+        _write_lines(file, " ", kind, " BOUND ", _Lookup(columns, capped), " ", upper)
+
+        if program.nonconvex:
+            _write_mps_products(file, program, columns, rows)
         file.write(b"ENDATA\n")
 
 
-def _write_products(file: BinaryIO, program: Program, columns: Any, rows: Any) -> None:
+def _write_mps_columns(file: BinaryIO, program: Program, columns: Texts, rows: Texts) -> None:
+    """Write ``column row coefficient`` for each entry. The first of `rows` is the objective."""
+    width = len(program.objective)
+    every_column = np.arange(width)
+    # Zeros of the objective are kept: a column with no entry would be unknown to BOUNDS.
+    objective = sparse.csr_array((0.0 - program.objective, every_column, [0, width]))
+    matrix = sparse.vstack([objective, program.matrix], format="csr").tocsc()
+    for block, span in spans(program.columns):
+        entries = slice(matrix.indptr[span.start], matrix.indptr[span.stop])
+        counts = np.diff(matrix.indptr)[span]
+        column = _Lookup(columns, np.repeat(every_column[span].astype(np.int32), counts))
+        row = _Lookup(rows, matrix.indices[entries])
+        if block.integer:
+            file.write(b" MARKER 'MARKER' 'INTORG'\n")
+        _write_lines(file, " ", column, " ", row, " ", matrix.data[entries])
+        if block.integer:
+            file.write(b" MARKER 'MARKER' 'INTEND'\n")
+
+
+def _write_mps_products(file: BinaryIO, program: Program, columns: Texts, rows: Texts) -> None:
+    """Write a QCMATRIX section for each row with products. It holds both symmetric halves."""
     terms = program.products
-    if not len(terms.row):
-        return
-    left, right = columns.take(terms.left), columns.take(terms.right)
-    square = terms.left == terms.right
-    value = pa.array(np.where(square, terms.coefficient, terms.coefficient / 2))
-    heading = pc.if_else(
-        np.diff(terms.row, prepend=-1) > 0, joined("QCMATRIX ", rows.take(terms.row), "\n"), ""
-    )
-    mirror = pc.if_else(square, "", joined("\n ", right, " ", left, " ", value))
-    _write(file, heading, " ", left, " ", right, " ", value, mirror)
+    left = columns.take(terms.left)
+    right = columns.take(terms.right)
+    is_square = terms.left == terms.right
+    value = pa.array(np.where(is_square, terms.coefficient, terms.coefficient / 2))
+    begins_row = np.diff(terms.row, prepend=-1) > 0
+    heading = pc.if_else(begins_row, joined("QCMATRIX ", rows.take(terms.row), "\n"), "")
+    other_half = pc.if_else(is_square, "", joined("\n ", right, " ", left, " ", value))
+    _write_lines(file, heading, " ", left, " ", right, " ", value, other_half)
 
 
 def write_lp(program: Program, path: Path, title: str) -> None:
     """Write CPLEX's LP format, which maximises the objective."""
-    columns, rows, terms = names(program.columns, "()"), names(program.rows, "()"), program.products
-    signs, matrix, count = pa.array([" + ", " - "]), program.matrix, len(program.limit)
-
-    def signed(values: Any) -> Any:
-        return joined(signs.take((values < 0).astype(np.int8)), pa.array(np.abs(values)), " ")
-
-    def by_row(texts: Any, first: Any) -> Any:
-        lists = pa.LargeListArray.from_arrays(pa.array(first, pa.int64()), texts)
-        return pc.binary_join(lists, pa.scalar("\n", pa.large_string()))
-
+    columns = names(program.columns, brackets="()")
     with path.open("wb") as file:
         file.write(f"\\ {title}\nMaximize\n value:\n".encode())
-        _write(file, signed(program.objective), columns)
+        _write_lines(file, _signed(program.objective), columns)
+
         file.write(b"Subject To\n")
-        products = joined(
-            signed(terms.coefficient), columns.take(terms.left), " * ", columns.take(terms.right)
-        )
-        first_product = np.searchsorted(terms.row, np.arange(count + 1))
-        for first in range(0, count, 100_000):
-            part = slice(first, first + 100_000)
-            block, ends = matrix[part], first_product[first : first + 100_001]
-            linear = by_row(joined(signed(block.data), columns.take(block.indices)), block.indptr)
-            linear = pc.if_else(np.diff(block.indptr) > 0, linear, f" 0 {columns[0]}")
-            quadratic = pc.if_else(
-                np.diff(ends) > 0, joined("\n + [", by_row(products, ends), " ]"), ""
-            )
-            sense = (pa.array(["\n <= ", "\n = "]), program.equal[part].astype(np.int8))
-            _write(
-                file, " ", rows[part], ":\n", linear, quadratic, sense, program.limit[part] + 0.0
-            )
+        _write_lp_rows(file, program, columns)
+
         file.write(b"Bounds\n")
         capped = np.flatnonzero(np.isfinite(program.upper))
-        _write(file, " 0 <= ", (columns, capped), " <= ", program.upper[capped])
+        _write_lines(file, " 0 <= ", _Lookup(columns, capped), " <= ", program.upper[capped])
+
         if program.integer.any():
             file.write(b"General\n")
-            _write(file, " ", (columns, np.flatnonzero(program.integer)))
+            _write_lines(file, " ", _Lookup(columns, np.flatnonzero(program.integer)))
         file.write(b"End\n")
+
+
+def _write_lp_rows(file: BinaryIO, program: Program, columns: Texts) -> None:
+    """Write ``name: linear terms + [ products ] <= limit`` for each row, with a term to a line."""
+    rows = names(program.rows, brackets="()")
+    terms = program.products
+    products = joined(
+        _signed(terms.coefficient), columns.take(terms.left), " * ", columns.take(terms.right)
+    )
+    for first in range(0, len(rows), _LP_ROWS_AT_ONCE):
+        part = slice(first, first + _LP_ROWS_AT_ONCE)
+        linear = _linear_terms(program.matrix[part], columns)
+        starts = program.first_product[part.start : part.stop + 1]
+        has_products = np.diff(starts) > 0
+        quadratic = pc.if_else(has_products, joined("\n + [", _by_row(products, starts), " ]"), "")
+        sense = _either(program.equal[part], "\n = ", "\n <= ")
+        limit = program.limit[part] + 0.0
+        _write_lines(file, " ", rows[part], ":\n", linear, quadratic, sense, limit)
+
+
+def _linear_terms(matrix: Sparse, columns: Texts) -> Texts:
+    """Return each row as text. The format has no empty sum, so that is zero times a variable."""
+    sums = _by_row(joined(_signed(matrix.data), columns.take(matrix.indices)), matrix.indptr)
+    return pc.if_else(np.diff(matrix.indptr) > 0, sums, f" 0 {columns[0]}")
+
+
+def _signed(coefficients: FloatArray) -> Texts:
+    """Return each coefficient as `` + 2 `` or `` - 2 ``."""
+    signs = pa.array([" + ", " - "]).take((coefficients < 0).astype(np.int8))
+    return joined(signs, pa.array(np.abs(coefficients)), " ")
+
+
+def _by_row(terms: Texts, starts: IntArray) -> Texts:
+    """Return the terms from each start to the next as one text, with a term to a line."""
+    lists = pa.LargeListArray.from_arrays(pa.array(starts, pa.int64()), terms)
+    return pc.binary_join(lists, pa.scalar("\n", pa.large_string()))
 
 
 def write_nl(program: Program, path: Path, title: str) -> list[str]:
@@ -135,50 +180,53 @@ def write_nl(program: Program, path: Path, title: str) -> list[str]:
 
     model = pyomo_model(program, title)
     with path.open("w", encoding="utf-8", newline="") as file:
-        info = NLWriter().write(model, file, linear_presolve=False, scale_model=False)
-    name = dict(
-        zip(map(id, variables_of(model, program)), names(program.columns).to_pylist(), strict=True)
-    )
-    return [name[id(variable)] for variable in info.variables]
+        written = NLWriter().write(model, file, linear_presolve=False, scale_model=False)
+    variable_ids = map(id, variables_of(model, program))
+    name_of = dict(zip(variable_ids, names(program.columns).to_pylist(), strict=True))
+    return [name_of[id(variable)] for variable in written.variables]
 
 
 def write_sdpa(program: Program, path: Path, title: str) -> None:
     """Write SDPA's sparse format: minimise c'x such that sum(x[i] F[i]) - F[0] is semidefinite.
 
-    The last block is diagonal and holds the linear rows; an equation is two inequalities.
+    Each cone is a block of the matrices F. The last block is diagonal and holds the linear rows.
     """
-    width, capped = len(program.objective), np.isfinite(program.upper)
-    identity = sparse.eye_array(width, format="csr")
-    linear = sparse.vstack(
-        [-program.matrix, program.matrix[program.equal], identity, -identity[capped]], format="csr"
-    )
-    constant = np.concatenate(
-        [-program.limit, program.limit[program.equal], np.zeros(width), -program.upper[capped]]
-    )
+    width = len(program.objective)
+    linear, least = _as_inequalities(program)
     sides = [isqrt(cone.shape[0]) for cone in program.cones]
+    block_sizes = [*sides, -len(least)]  # a negative size marks a diagonal block
     with path.open("wb") as file:
-
-        def entries(block: int, matrix: Sparse, row: Any, column: Any) -> None:
-            kept = row <= column
-            _write(
-                file,
-                matrix.indices[kept],
-                f" {block} ",
-                row[kept] + 1,
-                " ",
-                column[kept] + 1,
-                " ",
-                matrix.data[kept],
-            )
-
-        def shifted(first: Any, matrix: Sparse) -> Sparse:
-            return sparse.hstack([sparse.csr_array(first[:, None]), matrix], format="csr")
-
-        file.write(f"* {title}: minimises minus the value\n{width}\n{len(sides) + 1}\n".encode())
-        file.write(" ".join(map(str, [*sides, -len(constant)])).encode() + b"\n")
+        file.write(f"* {title}: minimises minus the value\n{width}\n{len(block_sizes)}\n".encode())
+        file.write(" ".join(map(str, block_sizes)).encode() + b"\n")
         file.write(" ".join(map(repr, (0.0 - program.objective).tolist())).encode() + b"\n")
-        for block, (cone, side) in enumerate(zip(program.cones, sides, strict=True), 1):
-            matrix = shifted(np.zeros(side * side), cone)
-            entries(block, matrix, *np.divmod(entry_rows(matrix), side))
-        matrix = shifted(constant, linear)
-        entries(len(sides) + 1, matrix, entry_rows(matrix), entry_rows(matrix))
+        for block, (cone, side) in enumerate(zip(program.cones, sides, strict=True), start=1):
+            entries = _with_constant(np.zeros(side * side), cone)
+            row, column = np.divmod(entry_rows(entries), side)
+            _write_sdpa_block(file, block, entries, row, column)
+        entries = _with_constant(least, linear)
+        diagonal = entry_rows(entries)
+        _write_sdpa_block(file, len(block_sizes), entries, diagonal, diagonal)
+
+
+def _as_inequalities(program: Program) -> tuple[Sparse, FloatArray]:
+    """Return A and b such that ``A @ x >= b`` states the rows and bounds. An equation takes two."""
+    width = len(program.objective)
+    identity = sparse.eye_array(width, format="csr")
+    capped = np.isfinite(program.upper)
+    matrices = [-program.matrix, program.matrix[program.equal], identity, -identity[capped]]
+    limits = [-program.limit, program.limit[program.equal], np.zeros(width), -program.upper[capped]]
+    return sparse.vstack(matrices, format="csr"), np.concatenate(limits)
+
+
+def _with_constant(constant: FloatArray, matrix: Sparse) -> Sparse:
+    """Return the matrix whose column i holds the entries of F[i], from F[0] on."""
+    return sparse.hstack([sparse.csr_array(constant[:, None]), matrix], format="csr")
+
+
+def _write_sdpa_block(
+    file: BinaryIO, block: int, entries: Sparse, row: IntArray, column: IntArray
+) -> None:
+    """Write ``i block row column value`` for each entry of an upper triangle, counting from one."""
+    upper = row <= column
+    place = (row[upper] + 1, " ", column[upper] + 1)
+    _write_lines(file, entries.indices[upper], f" {block} ", *place, " ", entries.data[upper])

@@ -37,9 +37,9 @@ def pyomo_model(program: Program, name: str = "toc_opt") -> Any:
     if program.cones:
         raise UnsuitableError("Pyomo has no semidefinite constraints; use CVXPY or SDPA's format")
     model = pyo.ConcreteModel(name=re.sub("[^A-Za-z0-9]", "_", name))
-    for block in program.columns:
-        domain = pyo.NonNegativeIntegers if block.integer else pyo.NonNegativeReals
-        model.add_component(block.name, pyo.Var(keys_of(block), domain=domain))
+    for columns in program.columns:
+        domain = pyo.NonNegativeIntegers if columns.integer else pyo.NonNegativeReals
+        model.add_component(columns.name, pyo.Var(keys_of(columns), domain=domain))
     x = variables_of(model, program)
     for column in np.flatnonzero(np.isfinite(program.upper)):
         x[column].setub(float(program.upper[column]))
