@@ -191,7 +191,7 @@ def test_ipopt_takes_a_whole_number_of_seconds(medical):
 def test_sdp_passes_over_an_unlicensed_mosek(monkeypatch):
     from toc_opt.solvers import relaxed
     from toc_opt.solvers.adapters import entry
-    from toc_opt.solvers.adapters.dialects import failure
+    from toc_opt.solvers.adapters.statuses import failure
 
     def run(adapter, program, settings, real=entry.run):
         if settings.solver == "MOSEK":

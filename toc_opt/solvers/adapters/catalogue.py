@@ -20,7 +20,8 @@ class Adapter:
         The kinds of program that it solves, besides linear ones.
     most_convex, most_branching : int
         The most coefficients, in a convex program and in any other, at which the solver heeds the
-        clock and Ctrl-C promptly. A larger program is solved in a worker that can be killed.
+        clock and Ctrl-C promptly. A larger program is solved in a worker that can be killed,
+        and by default every program is.
     proves : bool
         Whether it can give a bound on a program that needs branching.
     """
@@ -33,24 +34,29 @@ class Adapter:
 
     def refused_kind(self, program: Program) -> Kind | None:
         """Return what puts the program beyond this adapter, if anything does."""
-        kinds: dict[Kind, bool] = {
-            "nonconvex": program.nonconvex,
-            "integer": bool(program.integer.any()),
-            "semidefinite": bool(program.cones),
-        }
-        return next((kind for kind in kinds if kinds[kind] and kind not in self.takes), None)
+        if program.nonconvex and "nonconvex" not in self.takes:
+            return "nonconvex"
+        if program.integer.any() and "integer" not in self.takes:
+            return "integer"
+        if program.cones and "semidefinite" not in self.takes:
+            return "semidefinite"
+        return None
 
     def needs_worker(self, program: Program) -> bool:
+        coefficients = program.matrix.nnz + len(program.products.row)
         most = self.most_branching if program.branching else self.most_convex
-        return bool(program.matrix.nnz + len(program.products.row) >= most)
+        return bool(coefficients >= most)
 
 
 ADAPTERS = {
-    "highs": Adapter("highs", ("integer",), most_convex=300_000, most_branching=5_000),
-    "scip": Adapter("scip", ("integer", "nonconvex"), most_convex=20_000, most_branching=2_000),
-    "ipopt": Adapter(
-        "ipopt", ("nonconvex",), most_convex=50_000, most_branching=50_000, proves=False
+    "highs": Adapter("highs", takes=("integer",), most_convex=300_000, most_branching=5_000),
+    "scip": Adapter(
+        "scip", takes=("integer", "nonconvex"), most_convex=20_000, most_branching=2_000
     ),
-    "through_pyomo": Adapter("pyomo", ("integer", "nonconvex")),
-    "through_cvxpy": Adapter("cvxpy", ("integer", "semidefinite")),
+    "ipopt": Adapter(
+        "ipopt", takes=("nonconvex",), most_convex=50_000, most_branching=50_000, proves=False
+    ),
+    "through_pyomo": Adapter("pyomo", takes=("integer", "nonconvex")),
+    "through_cvxpy": Adapter("cvxpy", takes=("integer", "semidefinite")),
 }
+"""Each adapter, by the name of its module."""

@@ -5,18 +5,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.deadline import Progress
+from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.program import Program
 from toc_opt.solvers.adapters import trust
 from toc_opt.solvers.adapters.catalogue import ADAPTERS
 from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.adapters.running import run
-from toc_opt.solvers.adapters.scaling import Centred, Scaled
+from toc_opt.solvers.adapters.scaling import CentredProgram, ScaledProgram
 from toc_opt.solvers.settings import Settings
 
-_MOST_UNITS = 4
 _OWN_PROOF = "the solver's own proof, with an allowance for its tolerances"
+
+_LEAST_GAP = 1e-9
+"""The tightest tolerance that HiGHS is given. Solving again would close no smaller gap."""
+
+_RELAXATION_SHARE = 0.5
+"""The most of the time left that the linear relaxation may take, as a solve of its own."""
+
+_MOST_UNITS = 4
+"""The most times that one program is solved, each in another unit."""
+
+_SAME_UNIT_RATIO = 1.5
+"""A unit within this factor of one already tried would give the same answer."""
+
+_OVERSIZED_UNIT_RATIO = 100
+"""A unit this many times the coefficients in use costs them two digits."""
 
 
 def solve_program(
@@ -39,108 +53,144 @@ def solve_program(
     """
     if kind := ADAPTERS[adapter].refused_kind(program):
         raise UnsuitableError(f"{ADAPTERS[adapter].name} cannot solve {called}, which is {kind}")
+
     # Where the relaxation may be the only bound, it goes first, before the time is used up.
-    doubtful = (
-        ADAPTERS[adapter].proves
-        and program.branching
-        and trust.doubt(program.scaled()[0], settings.options)
-    )
-    relaxed = _relaxation(program, settings) if doubtful else None
-    known = relaxed.bound if relaxed else None
+    relaxation = None
+    if _proof_is_in_doubt(adapter, program, settings):
+        relaxation = _solve_relaxation(program, settings)
+        settings = _reporting_at_least(relaxation.bound, settings)
+    result = _solve_in_fitting_units(adapter, program, settings)
+    if relaxation is None and _relaxation_could_help(adapter, program, result, settings.gap):
+        relaxation = _solve_relaxation(program, settings)
+    if relaxation is not None:
+        result = _merged(result, relaxation)
 
-    def report(seen: Progress) -> None:
-        settings.deadline.report(seen.value, known if seen.bound is None else seen.bound)
+    unproved_infeasibility = result.stop == "infeasible" and result.bound != -math.inf
+    return replace(result, stop="failed") if unproved_infeasibility else result
 
-    reporting = replace(settings, deadline=settings.deadline.relayed(report))
-    result = _in_fitting_units(adapter, program, reporting)
-    # HiGHS on an LP is its own relaxation, and a cone's bound is far tighter than a linear one.
-    relaxable = not program.cones and not (adapter == "highs" and program.linear)
+
+def _proof_is_in_doubt(adapter: str, program: Program, settings: Settings) -> bool:
+    if not (ADAPTERS[adapter].proves and program.branching):
+        return False
+    scaled, _, _ = program.scaled()
+    return trust.doubt(scaled, settings.options) is not None
+
+
+def _relaxation_could_help(adapter: str, program: Program, result: Result, gap: float) -> bool:
+    if program.cones:  # a cone's bound is far tighter than a linear one
+        return False
+    if adapter == "highs" and program.linear:  # that was the relaxation
+        return False
     finished = result.stop in ("converged", "infeasible")
-    if relaxable and finished and not _closed(program, result, settings.gap):
-        relaxed = relaxed or _relaxation(program, settings)
-    if relaxed:
-        result = _with_tighter_bound(result, relaxed)
-    if result.stop == "infeasible" and result.bound != -math.inf:
-        return replace(result, stop="failed")
-    return result
+    return finished and not _is_settled(program, result, gap)
 
 
-def _closed(program: Program, result: Result, gap: float) -> bool:
+def _is_settled(program: Program, result: Result, gap: float) -> bool:
     """Return whether the bound settles the matter, if the point is what the solver says it is."""
     if result.bound is None or result.point is None:
         return result.bound == -math.inf
     value = float(program.objective @ result.point)
-    return result.bound - value <= max(gap, 1e-9) * abs(value)
+    return result.bound - value <= max(gap, _LEAST_GAP) * abs(value)
 
 
-def _with_tighter_bound(result: Result, other: Result) -> Result:
-    if other.bound is None or (result.bound is not None and result.bound <= other.bound):
-        return result
-    return replace(result, bound=other.bound, bound_source=other.bound_source)
-
-
-def _relaxation(program: Program, settings: Settings) -> Result:
+def _solve_relaxation(program: Program, settings: Settings) -> Result:
     """Return HiGHS's checked bound on the program without its products and integrality."""
     columns = [replace(block, integer=False) for block in program.columns]
     rows = [block for block in program.rows if not block.products]
     if not rows:
         return Result("failed", "no row is linear")
-    plain = Settings(settings.deadline.part(0.5), settings.gap)
-    result = _in_fitting_units("highs", Program(program.objective, columns, rows), plain)
+    relaxed = Program(program.objective, columns, rows)
+    without_options = Settings(settings.deadline.part(_RELAXATION_SHARE), settings.gap)
+    result = _solve_in_fitting_units("highs", relaxed, without_options)
     return replace(result, bound_source=f"the linear relaxation: {result.bound_source}")
 
 
-def _in_fitting_units(adapter: str, program: Program, settings: Settings) -> Result:
-    """Solve, and solve again if the point shows that the objective's unit was a bad guess.
+def _reporting_at_least(known_bound: float | None, settings: Settings) -> Settings:
+    """Return settings under which progress shows a known bound until the solver has its own."""
 
-    It is too small if a capped penalty is incurred after all. It is too large if penalties were so
-    many as to set it, and all that matters fell below the solver's tolerances.
+    def report(seen: Progress) -> None:
+        settings.deadline.report(seen.value, known_bound if seen.bound is None else seen.bound)
+
+    return replace(settings, deadline=settings.deadline.relayed(report))
+
+
+def _merged(result: Result, other: Result) -> Result:
+    """Return the result with the tighter of two solves' bounds.
+
+    If the clock cut the other solve short, more time could have given another answer. So the
+    result says that too, unless it is a proof of infeasibility.
     """
-    centred = Centred.of(program)
-    settings = replace(settings, gap=settings.gap * centred.narrowness())
+    other_is_tighter = other.bound is not None and (
+        result.bound is None or other.bound < result.bound
+    )
+    if other_is_tighter:
+        result = replace(result, bound=other.bound, bound_source=other.bound_source)
+    cut_short = other.stop in ("time_limit", "interrupted")
+    if cut_short and result.stop != "interrupted" and result.bound != -math.inf:
+        result = replace(result, stop=other.stop)
+    return result
 
-    def worth(result: Result) -> float:
+
+def _solve_in_fitting_units(adapter: str, program: Program, settings: Settings) -> Result:
+    """Solve, and solve again if the point shows that the objective's unit was a bad guess."""
+    centred = CentredProgram.of(program)
+    settings = replace(settings, gap=settings.gap * centred.gap_factor())
+
+    def value(result: Result) -> float:
         return -math.inf if result.point is None else float(centred.objective @ result.point)
 
-    units = [centred.first_unit()]
-    best = latest = _once(adapter, scaled := centred.in_units_of(units[0]), settings)
-    while len(units) < _MOST_UNITS and latest.point is not None and not settings.deadline.passed:
-        unit, incurred = centred.unit_at(latest.point), latest.point[scaled.capped].any()
-        repeated = any(1 / 1.5 < unit / tried < 1.5 for tried in units)
-        misfit = incurred or unit < units[-1] / 100
-        if repeated or not misfit or _closed(program, best, settings.gap):
+    scaled = centred.in_units_of(centred.first_unit())
+    tried = [scaled.unit]
+    latest = _solve_scaled(adapter, scaled, settings)
+    best = latest
+    while len(tried) < _MOST_UNITS and not _is_settled(program, best, settings.gap):
+        unit = _better_unit(scaled, latest, tried)
+        if unit is None:
             break
-        units.append(unit)
-        latest = _once(adapter, scaled := centred.in_units_of(unit), settings)
-        better = max(best, latest, key=worth)
-        best = _with_tighter_bound(_with_tighter_bound(better, best), latest)
+        if settings.deadline.passed:
+            return replace(best, stop=settings.deadline.stop(best.stop))
+        tried.append(unit)
+        scaled = centred.in_units_of(unit)
+        latest = _solve_scaled(adapter, scaled, settings)
+        best = _merged(latest, best) if value(latest) > value(best) else _merged(best, latest)
     return best
 
 
-def _once(adapter: str, scaled: Scaled, settings: Settings) -> Result:
-    program = scaled.centred.program
-    doubt = trust.doubt(scaled.program, settings.options) if program.branching else None
+def _better_unit(scaled: ScaledProgram, result: Result, tried: list[float]) -> float | None:
+    """Return the unit that suits a result's point, if the one in use did not and this one is new.
+
+    A unit is too small if a capped penalty is incurred after all. It is too large if penalties
+    were so many as to set it, and all that matters fell below the solver's tolerances.
+    """
+    if result.point is None:
+        return None
+    unit = scaled.centred.unit_at(result.point)
+    was_too_small = result.point[scaled.capped].any()
+    was_too_large = unit < scaled.unit / _OVERSIZED_UNIT_RATIO
+    is_new = not any(1 / _SAME_UNIT_RATIO < unit / other < _SAME_UNIT_RATIO for other in tried)
+    return unit if is_new and (was_too_small or was_too_large) else None
+
+
+def _solve_scaled(adapter: str, scaled: ScaledProgram, settings: Settings) -> Result:
+    """Run the adapter once, and return its result in the original units, with a valid bound."""
+    deadline = _reporting_unscaled(scaled, settings)
+    claim = run(adapter, scaled.program, replace(settings, deadline=deadline))
+    result = _with_checked_bound(scaled.centred.program, scaled.unscaled(claim))
+    if result.bound is None:
+        return _with_own_proof(result, claim, scaled, settings)
+    return result
+
+
+def _reporting_unscaled(scaled: ScaledProgram, settings: Settings) -> Deadline:
+    """Return a deadline that passes progress on in the original units, without doubtful bounds."""
+    in_doubt = scaled.program.branching and trust.doubt(scaled.program, settings.options)
 
     def report(seen: Progress) -> None:
-        settings.deadline.report(
-            None if seen.value is None else scaled.value(seen.value),
-            None if seen.bound is None or doubt else scaled.value(seen.bound),
-        )
+        value = None if seen.value is None else scaled.original_value(seen.value)
+        bound = None if seen.bound is None or in_doubt else scaled.original_value(seen.bound)
+        settings.deadline.report(value, bound)
 
-    claim = run(
-        adapter, scaled.program, replace(settings, deadline=settings.deadline.relayed(report))
-    )
-    result = _with_checked_bound(program, scaled.unscaled(claim))
-    if result.bound is not None or claim.bound is None or not claim.bound < math.inf:
-        return result
-    if doubt := trust.doubt(scaled.program, settings.options, claim.tolerance):
-        return replace(result, message=f"{claim.message}; the solver's claim is no proof: {doubt}")
-    if claim.bound == -math.inf:
-        proved = claim.stop == "infeasible"
-        return replace(result, bound=-math.inf, bound_source=_OWN_PROOF) if proved else result
-    slack = trust.allowance(scaled.program, claim.bound, claim.tolerance)
-    bound = scaled.value(claim.bound + slack) + scaled.centred.rounding
-    return replace(result, bound=bound, bound_source=_OWN_PROOF)
+    return settings.deadline.relayed(report)
 
 
 def _with_checked_bound(program: Program, result: Result) -> Result:
@@ -148,11 +198,30 @@ def _with_checked_bound(program: Program, result: Result) -> Result:
     if result.duals is None or program.nonconvex:
         return result
     if result.stop == "infeasible":
-        nothing = np.zeros(len(program.objective))
-        if program.dual_bound(result.duals, result.cone_duals, nothing) < 0:
+        zero = np.zeros(len(program.objective))
+        if program.dual_bound(result.duals, result.cone_duals, objective=zero) < 0:
             source = "a checked certificate of infeasibility"
             return replace(result, bound=-math.inf, bound_source=source)
-    elif (bound := program.dual_bound(result.duals, result.cone_duals)) < math.inf:
-        source = "the dual solution, corrected for its residuals"
-        return replace(result, bound=bound, bound_source=source)
-    return result
+        return result
+    bound = program.dual_bound(result.duals, result.cone_duals)
+    if bound == math.inf:
+        return result
+    source = "the dual solution, corrected for its residuals"
+    return replace(result, bound=bound, bound_source=source)
+
+
+def _with_own_proof(
+    result: Result, claim: Result, scaled: ScaledProgram, settings: Settings
+) -> Result:
+    """Return the result with the bound that the solver claims, if that can be trusted."""
+    if claim.bound is None or math.isnan(claim.bound) or claim.bound == math.inf:
+        return result
+    if doubt := trust.doubt(scaled.program, settings.options, claim.tolerance):
+        return replace(result, message=f"{claim.message}; the solver's claim is no proof: {doubt}")
+    if claim.bound == -math.inf:
+        if claim.stop != "infeasible":
+            return result
+        return replace(result, bound=-math.inf, bound_source=_OWN_PROOF)
+    allowance = trust.allowance(scaled.program, claim.bound, claim.tolerance)
+    bound = scaled.original_value(claim.bound + allowance) + scaled.centred.rounding
+    return replace(result, bound=bound, bound_source=_OWN_PROOF)

@@ -1,28 +1,43 @@
-"""Putting an objective within reach of a solver's tolerances, and bringing the result back."""
+"""Putting an objective within reach of a solver's tolerances, and bringing the result back.
+
+A solver's tolerances are absolute, so it needs coefficients near one. Three changes give it those:
+
+1. *Centring* takes out a constant that was added to every reward. For equations ``A x = b`` and
+   any y, ``c'x = (c - A'y)'x + y'b`` at every feasible x.
+2. *Capping* raises huge penalties. Variables are non-negative, so that is a relaxation.
+3. The objective is divided by a *unit*, and each inequality by its largest coefficient.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toc_opt.models.program import Program, spans
+from toc_opt.models.program import SUM_ROUNDING, Program, Rows, spans
 from toc_opt.solvers.adapters.interface import Result
-from toc_opt.support.arrays import FloatArray
+from toc_opt.support.arrays import BoolArray, FloatArray
 
-_DEEPEST = 1e4
-"""Penalties are capped at this many units. Variables are non-negative, so that is a relaxation."""
+_LARGEST_PENALTY = 1e4
+"""Penalties are capped at this many units."""
 
-_HIGHEST = 1e6
-"""Gains cannot be capped, so the unit is large enough to keep them below this."""
+_LARGEST_GAIN = 1e6
+"""Gains cannot be capped, so the unit is large enough to keep them below this many."""
 
 _NOISE = 1e-7
+"""A variable below this may be zero but for the solver's tolerances."""
+
+_LEAST_GAP_FACTOR = 1e-3
+"""A gap is narrowed at most so far, which takes the default one to about the solvers' tolerance."""
+
+_NO_SPREAD = 1e-12
+"""Coefficients that differ by less than this share are equal but for rounding."""
 
 
 @dataclass(frozen=True, eq=False)
-class Centred:
-    """A program's objective, less the large part that its equations fix.
+class CentredProgram:
+    """A program with its objective less the large part that its equations fix.
 
     At every feasible x, ``program.objective @ x`` is ``objective @ x + offset``, give or take
-    `rounding`. A constant added to every reward ends up in the offset.
+    `rounding`. The `multipliers` are the y that was used.
     """
 
     program: Program
@@ -32,94 +47,133 @@ class Centred:
     rounding: float = 0.0
 
     @classmethod
-    def of(cls, program: Program) -> "Centred":
+    def of(cls, program: Program) -> "CentredProgram":
         """Subtract a multiple of a block of equations, if that makes the objective much smaller."""
         objective = np.where(program.upper > 0, program.objective, 0.0)
-        multipliers, used = np.zeros(len(program.limit)), objective != 0
-        middle = np.median(objective[used]) if used.any() else 0.0
-        usual = used & (np.abs(objective - middle) <= abs(middle) / 2)
-        for block, at in spans(program.rows) if usual.any() else ():
-            if not block.equal or block.products:
-                continue
-            sums = np.where(program.upper > 0, block.matrix.sum(axis=0), 0.0)
-            if not (sums[usual] > 0).all():
-                continue
-            shift = (objective[usual] / sums[usual]).min()
-            rest = objective - shift * sums
-            if (
-                rest.max() <= abs(middle) / 2
-                and (rest >= 2 * np.minimum(objective, 0) - abs(middle) / 2).all()
-            ):
-                multipliers[at] = shift
-                error = 1e-15 * abs(shift) * abs(block.matrix).sum(axis=0)
-                rest[np.abs(rest) <= error] = 0
-                offset = float(multipliers @ program.limit)
-                rounding = program.most(2 * error) + 1e-15 * abs(offset)
-                if np.isfinite(rounding):
-                    return cls(program, rest, multipliers, offset, rounding)
-                multipliers[at] = 0
-        return cls(program, objective, multipliers)
+        uncentred = cls(program, objective, multipliers=np.zeros(len(program.limit)))
+        if not objective.any():
+            return uncentred
+        median = float(np.median(objective[objective != 0]))
+        for block, span in spans(program.rows):
+            if block.equal and not block.products:
+                centred = uncentred._less_equations(block, span, median)
+                if centred is not None:
+                    return centred
+        return uncentred
+
+    def _less_equations(self, block: Rows, span: slice, median: float) -> "CentredProgram | None":
+        """Return the objective less ``shift * (sum of the block's rows)``, or None if no better.
+
+        The shift is the largest that leaves every coefficient near the median non-negative.
+        """
+        program = self.program
+        objective = self.objective
+        half_median = abs(median) / 2
+        near_median = (objective != 0) & (np.abs(objective - median) <= half_median)
+        if not near_median.any():
+            return None
+        column_sums = np.where(program.upper > 0, block.matrix.sum(axis=0), 0.0)
+        if not (column_sums[near_median] > 0).all():
+            return None
+        shift = (objective[near_median] / column_sums[near_median]).min()
+        rest = objective - shift * column_sums
+        gains_are_small = rest.max() <= half_median
+        no_new_penalty = (rest >= 2 * np.minimum(objective, 0) - half_median).all()
+        if not (gains_are_small and no_new_penalty):
+            return None
+
+        multipliers = np.zeros(len(program.limit))
+        multipliers[span] = shift
+        offset = float(multipliers @ program.limit)
+        error = SUM_ROUNDING * abs(shift) * abs(block.matrix).sum(axis=0)
+        rest[np.abs(rest) <= error] = 0
+        # The error counts once for the subtraction, and once for what was just set to zero.
+        rounding = program.most(2 * error) + SUM_ROUNDING * abs(offset)
+        if not np.isfinite(rounding):
+            return None
+        return CentredProgram(program, rest, multipliers, offset, rounding)
 
     @property
-    def _sizes(self) -> FloatArray:
-        return np.asarray(np.abs(self.objective[self.objective != 0]))
+    def _nonzero(self) -> FloatArray:
+        return np.asarray(self.objective[self.objective != 0])
 
     def _large_enough(self, unit: float) -> float:
-        return float(max(unit, self.objective.max() / _HIGHEST))
+        return float(max(unit, self.objective.max() / _LARGEST_GAIN))
 
     def first_unit(self) -> float:
         """Return the size of a typical coefficient: the lower median, which no penalty sways."""
-        sizes = self._sizes
-        return self._large_enough(np.quantile(sizes, 0.5, method="lower")) if len(sizes) else 1.0
+        if not self.objective.any():
+            return 1.0
+        return self._large_enough(np.quantile(np.abs(self._nonzero), 0.5, method="lower"))
 
     def unit_at(self, point: FloatArray) -> float:
         """Return the size of the coefficients that a point is seen to use."""
-        sizes, used = np.abs(self.objective), (point > _NOISE) & (self.objective != 0)
+        if not self.objective.any():
+            return 1.0
+        used = (point > _NOISE) & (self.objective != 0)
         if not used.any():
-            return self._large_enough(self._sizes.min()) if len(self._sizes) else 1.0
-        typical = np.average(sizes[used], weights=point[used])
-        return self._large_enough(max(typical, sizes[used].max() / _DEEPEST))
+            return self._large_enough(np.abs(self._nonzero).min())
+        sizes = np.abs(self.objective[used])
+        typical = np.average(sizes, weights=point[used])
+        least_without_capping = sizes.max() / _LARGEST_PENALTY
+        return self._large_enough(max(typical, least_without_capping))
 
-    def narrowness(self) -> float:
-        """Return the spread of the coefficients, relative to their size, between 0.001 and 1.
+    def gap_factor(self) -> float:
+        """Return what a relative gap must shrink by, where a constant could not be subtracted.
 
-        A relative gap must shrink by this much, or it would cover the difference between any two
-        points. It is below 1 where a shift could not be subtracted.
+        If the coefficients are all near one another, the gap would otherwise cover the difference
+        between any two points.
         """
-        used = self.objective[self.objective != 0]
-        spread = float(np.ptp(used) / np.abs(used).max()) if len(used) else 0.0
-        return min(max(2 * spread, 1e-3), 1.0) if spread > 1e-12 else 1.0
+        if not self.objective.any():
+            return 1.0
+        coefficients = self._nonzero
+        spread = float(np.ptp(coefficients) / np.abs(coefficients).max())
+        if spread <= _NO_SPREAD:
+            return 1.0
+        return float(np.clip(2 * spread, _LEAST_GAP_FACTOR, 1.0))
 
-    def in_units_of(self, unit: float) -> "Scaled":
-        capped = np.maximum(self.objective, -_DEEPEST * unit)
-        program, _, divisors = replace(self.program, objective=capped).scaled(unit)
-        return Scaled(self, program, unit, divisors, capped > self.objective)
+    def in_units_of(self, unit: float) -> "ScaledProgram":
+        objective = np.maximum(self.objective, -_LARGEST_PENALTY * unit)
+        program, _, divisors = replace(self.program, objective=objective).scaled(unit)
+        return ScaledProgram(self, program, unit, divisors, capped=objective > self.objective)
 
 
 @dataclass(frozen=True, eq=False)
-class Scaled:
-    """The program that a solver is given: a relaxation, which is exact where `capped` is unused."""
+class ScaledProgram:
+    """The program that a solver is given: a relaxation, which is exact where `capped` is unused.
 
-    centred: Centred
+    Its objective was divided by `unit`, and its rows by `divisors`.
+    """
+
+    centred: CentredProgram
     program: Program
     unit: float
     divisors: FloatArray
-    capped: np.ndarray
+    capped: BoolArray
 
-    def value(self, scaled: float) -> float:
-        return float(scaled * self.unit + self.centred.offset)
+    def original_value(self, value: float) -> float:
+        return float(value * self.unit + self.centred.offset)
 
     def unscaled(self, result: Result) -> Result:
         """Return the result's point and multipliers in the original units, without its bound."""
-        point, duals = result.point, result.duals
-        if point is not None:
-            # Under a huge penalty, a solver's noise would outweigh everything else.
-            noise = self.capped & (point < _NOISE)
-            point = np.where(noise, 0.0, point) if np.isfinite(point).all() else None
-        if duals is not None:
-            shift = 0.0 if result.stop == "infeasible" else self.centred.multipliers
-            duals = duals * self.unit / self.divisors + shift if np.isfinite(duals).all() else None
-        cones = tuple(self.unit * dual for dual in result.cone_duals if np.isfinite(dual).all())
-        if len(cones) < len(result.cone_duals):
-            duals, cones = None, ()
-        return replace(result, point=point, bound=None, duals=duals, cone_duals=cones)
+        point = self._without_noise(result.point)
+        duals = self._original_duals(result)
+        cone_duals = tuple(self.unit * dual for dual in result.cone_duals)
+        if not all(np.isfinite(dual).all() for dual in result.cone_duals):
+            duals = None
+            cone_duals = ()
+        return replace(result, point=point, bound=None, duals=duals, cone_duals=cone_duals)
+
+    def _without_noise(self, point: FloatArray | None) -> FloatArray | None:
+        """Under a huge penalty, a solver's noise would outweigh everything else."""
+        if point is None or not np.isfinite(point).all():
+            return None
+        return np.where(self.capped & (point < _NOISE), 0.0, point)
+
+    def _original_duals(self, result: Result) -> FloatArray | None:
+        if result.duals is None or not np.isfinite(result.duals).all():
+            return None
+        duals = result.duals * self.unit / self.divisors
+        if result.stop == "infeasible":  # a certificate owes nothing to the objective
+            return duals
+        return duals + self.centred.multipliers

@@ -1,7 +1,8 @@
-"""Any solver that Pyomo can drive."""
+"""Any solver that Pyomo can drive. A solver's *family* is its name without Pyomo's affixes."""
 
 import logging
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +15,11 @@ from toc_opt.deadline import Stop
 from toc_opt.errors import NotInstalledError
 from toc_opt.models.program import Program
 from toc_opt.models.views.pyomo_model import point_of, pyomo_model, rows_of, variables_of
-from toc_opt.solvers.adapters.dialects import DIALECTS, Dialect, failure, own_bound, within_gap
-from toc_opt.solvers.adapters.interface import Result
+from toc_opt.solvers.adapters.dialects import DIALECTS, SHORTEST_LIMIT, Dialect, dialect_of
+from toc_opt.solvers.adapters.interface import SOLVER_GAP_SHARE, Result
+from toc_opt.solvers.adapters.statuses import bound_within_gap, failure, own_bound
 from toc_opt.solvers.settings import Settings
+from toc_opt.support.arrays import FloatArray
 
 STOPS: dict[str, Stop] = {
     "optimal": "converged",
@@ -30,40 +33,86 @@ STOPS: dict[str, Stop] = {
     "feasible": "limit",
     "userInterrupt": "interrupted",
 }
-_GLOBAL = ("scip", "gurobi", "baron")
+"""By Pyomo's termination condition."""
+
+_STOPS_IF_LOCAL: dict[Stop, Stop] = {"converged": "local_optimum", "infeasible": "local_infeasible"}
+
+_GLOBAL_FAMILIES = ("scip", "gurobi", "baron")
 """Solvers whose bound holds on a nonconvex program. The others are taken to be local there."""
 
-_REPORT_BOUNDS = ("highs", "scip", "gurobi", "xpress", "baron")
+_LOCAL_FAMILIES = ("ipopt", "cyipopt", "knitro", "conopt", "snopt", "minos", "bonmin")
+"""Solvers that are taken to be local on every program."""
+
+_FAMILIES_THAT_REPORT_BOUNDS = ("highs", "scip", "gurobi", "xpress", "baron")
 """Solvers whose ``upper_bound`` is their bound. For others it may be just the objective."""
 
-_LOCAL = ("ipopt", "cyipopt", "knitro", "conopt", "snopt", "minos", "bonmin")
+_MOSEK_IN_PYOMO = Dialect(seconds=("dparam.optimizer_max_time",))
 
 
-def _solver(name: str) -> Any:
-    with LoggingIntercept(module="pyomo", level=logging.WARNING):
+def solve(program: Program, settings: Settings) -> Result:
+    """Solve with the solver that `settings.solver` names."""
+    name = settings.solver
+    family = name.removeprefix("appsi_").partition("_")[0]
+    solver = _available_solver(name)
+    model = _model(family, program, settings.start)
+    arguments = _solve_arguments(family, program, settings)
+    with _without_warnings():
         try:
-            solver = pyo.SolverFactory(name)
-            if solver.available(exception_flag=False):
-                return solver
-        except Exception:  # each plugin fails in its own way
-            pass
+            if isinstance(solver, PersistentSolver):
+                solver.set_instance(model)
+            results = solver.solve(model, load_solutions=False, **arguments)
+            has_solution = len(results.solution) > 0
+            if has_solution:
+                # Pyomo calls some limits errors, and would not load the best point so far.
+                results.solver.status = pyo.SolverStatus.ok
+                model.solutions.load_from(results)
+            result = _outcome(family, solver, results, program, settings)
+        except Exception as error:  # each plugin raises its own kinds
+            return failure(name, error, settings)
+    if result.stop == "infeasible" or not has_solution:
+        return result
+    if all(variable.value is None for variable in variables_of(model, program)):
+        return result
+    return replace(result, point=point_of(model, program), duals=_duals(model, program))
+
+
+def _without_warnings() -> Any:
+    return LoggingIntercept(module="pyomo", level=logging.WARNING)
+
+
+def _available_solver(name: str) -> Any:
+    with _without_warnings(), suppress(Exception):  # each plugin fails in its own way
+        solver = pyo.SolverFactory(name)
+        if solver.available(exception_flag=False):
+            return solver
     raise NotInstalledError(
         f"Pyomo finds no solver {name!r}; highs and scip_direct need no further install"
     )
 
 
-def _options(family: str, program: Program, settings: Settings) -> dict[str, Any]:
-    dialect = (
-        DIALECTS.get(family, Dialect())
-        if family != "mosek"
-        else Dialect(("dparam.optimizer_max_time",))
-    )
+def _model(family: str, program: Program, start: FloatArray | None) -> Any:
+    """Return the Pyomo model at its start, with a request for multipliers where there are any."""
+    model = pyomo_model(program)
+    if start is not None:
+        for variable, value in zip(variables_of(model, program), start.tolist(), strict=True):
+            variable.set_value(value, skip_validation=True)
+    if program.linear and family != "scip":
+        model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
+    return model
+
+
+def _solve_arguments(family: str, program: Program, settings: Settings) -> dict[str, Any]:
+    """Return the solver's options as Pyomo spells them, or else Pyomo's own time limit."""
+    dialect = _MOSEK_IN_PYOMO if family == "mosek" else dialect_of(family)
     options = dialect.options(settings.options, settings, program)
     if family == "cplex":
-        return {name.replace(".", "_"): value for name, value in options.items()}
-    if family == "glpk" and "tmlim" in options:
+        options = {name.replace(".", "_"): value for name, value in options.items()}
+    elif family == "glpk" and "tmlim" in options:  # it takes only whole seconds
         options["tmlim"] = max(int(float(options["tmlim"])), 1)
-    return options
+    seconds = settings.deadline.remaining
+    if family in DIALECTS or seconds == math.inf:
+        return {"options": options}
+    return {"options": options, "timelimit": max(seconds, SHORTEST_LIMIT)}
 
 
 def _outcome(
@@ -71,53 +120,35 @@ def _outcome(
 ) -> Result:
     """Return the solver's stop, message and own bound."""
     message = str(results.solver.termination_condition)
-    result = Result(STOPS.get(message, "failed"), message)
-    read, native = DIALECTS.get(family, Dialect()).outcome, getattr(solver, "_solver_model", None)
-    proves = family in _GLOBAL or not (program.nonconvex or family in _LOCAL)
-    if not proves:
-        local: dict[Stop, Stop] = {"converged": "local_optimum", "infeasible": "local_infeasible"}
-        return replace(result, stop=local.get(result.stop, result.stop))
-    if read and native is not None:
-        result = read(native)
-    elif family in _REPORT_BOUNDS and program.branching:
-        result = replace(result, bound=results.problem.upper_bound)
-    elif family in ("glpk", "cbc") and result.stop == "converged" and not settings.options:
+    stop = STOPS.get(message, "failed")
+    if _is_local(family, program):
+        return Result(_STOPS_IF_LOCAL.get(stop, stop), message)
+
+    read_outcome = dialect_of(family).outcome
+    native_model = getattr(solver, "_solver_model", None)
+    if read_outcome is not None and native_model is not None:
+        result = read_outcome(native_model)
+    elif family in _FAMILIES_THAT_REPORT_BOUNDS and program.branching:
+        result = Result(stop, message, bound=results.problem.upper_bound)
+    elif family in ("glpk", "cbc") and stop == "converged" and not settings.options:
         # Their "optimal" is within the gap that we set, which is none for GLPK.
-        gap = settings.gap / 2 * (family == "cbc")
-        result = replace(result, bound=within_gap(results.problem.lower_bound, gap))
+        gap = SOLVER_GAP_SHARE * settings.gap if family == "cbc" else 0.0
+        result = Result(stop, message, bound=bound_within_gap(results.problem.lower_bound, gap))
+    else:
+        result = Result(stop, message)
     return replace(result, bound=own_bound(result.stop, result.bound))
 
 
-def solve(program: Program, settings: Settings) -> Result:
-    """Solve with the solver that `settings.solver` names."""
-    name, seconds = settings.solver, settings.deadline.remaining
-    family = name.removeprefix("appsi_").partition("_")[0]
-    solver, model = _solver(name), pyomo_model(program)
-    variables = variables_of(model, program)
-    if settings.start is not None:
-        for variable, value in zip(variables, settings.start.tolist(), strict=True):
-            variable.set_value(value, skip_validation=True)
-    if program.linear and family != "scip":
-        model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
-    options = _options(family, program, settings)
-    limit = {} if family in DIALECTS or seconds == math.inf else {"timelimit": max(seconds, 0.01)}
-    with LoggingIntercept(module="pyomo", level=logging.WARNING):
-        try:
-            if isinstance(solver, PersistentSolver):
-                solver.set_instance(model)
-            results = solver.solve(model, load_solutions=False, options=options, **limit)
-            if loaded := len(results.solution) > 0:
-                # Pyomo calls some limits errors, and would not load the best point so far.
-                results.solver.status = pyo.SolverStatus.ok
-                model.solutions.load_from(results)
-            result = _outcome(family, solver, results, program, settings)
-        except Exception as error:  # as above
-            return failure(name, error, settings)
-    if result.stop == "infeasible" or not (loaded and any(v.value is not None for v in variables)):
-        return result
-    result = replace(result, point=point_of(model, program))
+def _is_local(family: str, program: Program) -> bool:
+    if program.nonconvex:
+        return family not in _GLOBAL_FAMILIES
+    return family in _LOCAL_FAMILIES
+
+
+def _duals(model: Any, program: Program) -> FloatArray | None:
+    """Return the multipliers, if the solver gave any."""
     if not len(getattr(model, "dual", ())):
-        return result
-    duals = np.array([model.dual.get(row, 0.0) for row in rows_of(model, program)])
+        return None
+    duals: FloatArray = np.array([model.dual.get(row, 0.0) for row in rows_of(model, program)])
     # Solvers disagree on the sign of a maximisation's duals. Either gives a valid bound.
-    return replace(result, duals=min((duals, -duals), key=program.dual_bound))
+    return min(duals, -duals, key=program.dual_bound)

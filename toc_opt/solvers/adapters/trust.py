@@ -16,55 +16,36 @@ from toc_opt.support.arrays import FloatArray, entry_rows
 _DROPPED = 1e-13
 """Numbers below this are zero to every solver, and are allowed for."""
 
-_MOST_REACH = 1e5
-_CUTS_OFF = re.compile("cutoff|objective_bound|obj_?diff|objlim|increment", re.I)
-_TOLERANCE = re.compile("tol|eps", re.I)
+_TOLERANCE_MARGIN = 10
+_ALWAYS_TRUSTED = 1e-6
+"""A solver is trusted with numbers down to so many times its tolerance, and always to this size."""
+
+_LOOSEST_TOLERANCE = 1e-6
+"""A user's option may loosen a tolerance up to this, which is a usual default."""
+
+_LARGEST_TRUSTED_VALUE = 1e5
+"""The error of a bound grows with the size of the variables: see `allowance`."""
+
+_CUTOFF_OPTION = re.compile("cutoff|objective_bound|obj_?diff|objlim|increment", re.IGNORECASE)
+_TOLERANCE_OPTION = re.compile("tol|eps", re.IGNORECASE)
 
 
-def _relative_sizes(program: Program) -> FloatArray:
-    """Return each coefficient and limit, relative to the largest coefficient in its row."""
-    matrix, terms = program.matrix, program.products
-    live = program.upper[matrix.indices] > 0
-    rows = np.concatenate([entry_rows(matrix)[live], terms.row])
-    sizes = np.abs(np.concatenate([matrix.data[live], terms.coefficient]))
-    largest = np.zeros(len(program.limit))
-    np.maximum.at(largest, rows, sizes)
-    largest[largest == 0] = 1
-    return np.concatenate([sizes / largest[rows], np.abs(program.limit) / largest])
-
-
-def smallest_number(program: Program) -> float:
-    """Return the least coefficient or limit that a solver sees, relative to its row."""
-    sizes = _relative_sizes(program)
-    return float(sizes.min(where=sizes > _DROPPED, initial=1.0))
-
-
-def _reach(program: Program) -> float:
-    """Return the most that any one variable can be."""
-    return max(
-        float(np.minimum(program.upper[at], block.each).max(initial=0))
-        for block, at in spans(program.columns)
-    )
-
-
-def _flattened(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in options.items():
-        yield from _flattened(value) if isinstance(value, Mapping) else [(str(name), value)]
-
-
-def doubt(program: Program, options: Mapping[str, Any], tolerance: float = 1e-7) -> str | None:
+def doubt(
+    program: Program, options: Mapping[str, Any], tolerance: float = _ALWAYS_TRUSTED
+) -> str | None:
     """Return why a solver's own claims about a scaled program are no proof, or None if they are.
 
-    It is trusted with numbers down to ten times its tolerance, and always with 1e-6.
+    Without the solver's `tolerance`, this is the answer for the least precise of them.
     """
     for name, value in _flattened(options):
-        loose = isinstance(value, int | float) and value > 1e-6 and "gap" not in name.lower()
-        if _CUTS_OFF.search(name) or (loose and _TOLERANCE.search(name)):
+        if _CUTOFF_OPTION.search(name) or _loosens_a_tolerance(name, value):
             return f"the option {name} lets it pass over solutions"
-    if (smallest := smallest_number(program)) < min(10 * tolerance, 1e-6):
+    smallest = smallest_number(program)
+    if smallest < min(_TOLERANCE_MARGIN * tolerance, _ALWAYS_TRUSTED):
         return f"the data hold numbers as small as {smallest:.1g}, too near its tolerances"
-    if (reach := _reach(program)) > _MOST_REACH:
-        return f"variables can be as large as {reach:.1g}, too large for its tolerances"
+    largest = _largest_value(program)
+    if largest > _LARGEST_TRUSTED_VALUE:
+        return f"variables can be as large as {largest:.1g}, too large for its tolerances"
     return None
 
 
@@ -74,7 +55,51 @@ def allowance(program: Program, bound: float, tolerance: float) -> float:
     A reduced cost can be out by the tolerance on every unit of a variable, a node is pruned within
     the tolerance, and what flows through a dropped coefficient could have earned the most.
     """
-    sizes, reach = _relative_sizes(program), _reach(program)
-    dropped = sizes[sizes <= _DROPPED].sum() * reach**2 * np.abs(program.objective).max()
-    largest = max(float(program.objective.max()), 1.0)
-    return float(tolerance * (abs(bound) + reach + largest) + dropped)
+    largest_value = _largest_value(program)
+    largest_gain = max(float(program.objective.max()), 1.0)
+    for_tolerances = tolerance * (abs(bound) + largest_value + largest_gain)
+    sizes = _relative_sizes(program)
+    dropped = sizes[sizes <= _DROPPED].sum()
+    for_dropped = dropped * largest_value**2 * np.abs(program.objective).max()
+    return float(for_tolerances + for_dropped)
+
+
+def smallest_number(program: Program) -> float:
+    """Return the least coefficient or limit that a solver sees, relative to its row."""
+    sizes = _relative_sizes(program)
+    return float(sizes.min(where=sizes > _DROPPED, initial=1.0))
+
+
+def _relative_sizes(program: Program) -> FloatArray:
+    """Return each coefficient and limit, relative to the largest coefficient in its row."""
+    matrix = program.matrix
+    terms = program.products
+    on_free_variable = program.upper[matrix.indices] > 0
+    rows = np.concatenate([entry_rows(matrix)[on_free_variable], terms.row])
+    sizes = np.abs(np.concatenate([matrix.data[on_free_variable], terms.coefficient]))
+    largest = np.zeros(len(program.limit))
+    np.maximum.at(largest, rows, sizes)
+    largest[largest == 0] = 1
+    return np.concatenate([sizes / largest[rows], np.abs(program.limit) / largest])
+
+
+def _largest_value(program: Program) -> float:
+    """Return the most that any one variable can be."""
+    return max(
+        float(np.minimum(program.upper[span], block.each).max(initial=0))
+        for block, span in spans(program.columns)
+    )
+
+
+def _flattened(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each option, and those within a group such as CVXPY's ``scip_params``."""
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value)
+        else:
+            yield str(name), value
+
+
+def _loosens_a_tolerance(name: str, value: Any) -> bool:
+    is_tolerance = bool(_TOLERANCE_OPTION.search(name)) and "gap" not in name.lower()
+    return is_tolerance and isinstance(value, int | float) and value > _LOOSEST_TOLERANCE
