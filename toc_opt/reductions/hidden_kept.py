@@ -7,4 +7,6 @@ from toc_opt.core.core import Core
 
 def with_hidden_kept(core: Core) -> Core:
     """Return the core whose landings are its pairs, even if it is fresh."""
-    return replace(core, draw=None, moves=core.transition @ core.arrival) if core.fresh else core
+    if not core.fresh:
+        return core
+    return replace(core, draw=None, moves=core.transition @ core.arrival)

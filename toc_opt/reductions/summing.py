@@ -1,4 +1,8 @@
-"""Summing out hidden values that make no difference. Policies carry over unchanged."""
+"""Summing out hidden values that make no difference. Policies carry over unchanged.
+
+Here a *cell* is a state with a piece of advice that can be heard there, and `advice` is the
+(pairs, cells) matrix of the chances of hearing each.
+"""
 
 from dataclasses import replace
 
@@ -23,36 +27,73 @@ from toc_opt.support.arrays import (
 from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
 
+SAME_CHANCE = 1e-11
+"""Conditional chances this close differ only by the rounding of the long sums behind them."""
+
+_SAME_MOVE = 1e-14
+"""The same, relatively, for transitions, each of which is a sum over just one state's pairs."""
+
+# Most refusals come within a few rows, so rows are compared in runs that begin short and grow.
+_FIRST_RUN = 50
+_RUN_GROWTH = 10
+_LONGEST_RUN = 100_000
+
 
 def common_draw(rows: Sparse, group: IntArray, groups: int) -> FloatArray | None:
-    """Return the distribution within each group of columns, if all rows agree on it."""
+    """Return the distribution within each group of columns, if all rows agree on it.
+
+    It is even in a group on which no row has any weight.
+    """
     total = row_sums(rows.T)
-    mass = np.bincount(group, total, groups)
-    draw = np.where(mass[group] > 0, total, 1.0)
+    has_weight = np.bincount(group, total, groups) > 0
+    draw = np.where(has_weight[group], total, 1.0)
     draw /= np.bincount(group, draw, groups)[group]
     first = 0
-    while first < rows.shape[0]:  # the first runs are short, since most refusals come at once
-        part = rows[first : (first := first + min(10 * first + 50, 100_000))]
-        key = entry_rows(part).astype(np.int64) * groups + group[part.indices]
-        cell = np.unique(key, return_inverse=True)[1]
-        share = part.data / np.bincount(cell, part.data)[cell]
-        if not np.allclose(share, draw[part.indices], rtol=1e-11, atol=0):
+    while first < rows.shape[0]:
+        last = first + min(_FIRST_RUN + _RUN_GROWTH * first, _LONGEST_RUN)
+        run = rows[first:last]
+        key = entry_rows(run).astype(np.int64) * groups + group[run.indices]
+        _, row_and_group = np.unique(key, return_inverse=True)
+        share = run.data / np.bincount(row_and_group, run.data)[row_and_group]
+        if not np.allclose(share, draw[run.indices], rtol=SAME_CHANCE, atol=0):
             return None
+        first = last
     return np.asarray(draw)
+
+
+def summed_out(core: Core) -> Core:
+    """Return the core over (state, advice) pairs (Prop. 11), where one is equivalent.
+
+    That needs a single human, and either that the belief in the hidden value, given state and
+    advice, does not depend on the past, or that hidden values with the same advice behave alike.
+    """
+    core = _fresh_if_possible(core)
+    if len(core.queries.humans) > 1 or core.reveals:
+        return core
+    cells = np.flatnonzero(core.possible & (np.arange(core.shape[1]) != NOBODY))
+    advice = core.signal_matrix[:, cells]
+    if core.draw is not None:
+        return _over_advice(core, cells, advice, weights=core.draw)
+    arrivals = _arrivals(core)
+    weights = row_sums(arrivals.T)
+    if _belief_is_fixed(arrivals, advice, weights) or _same_advice_behaves_alike(core, advice):
+        return _fresh_if_possible(_over_advice(core, cells, advice, weights))
+    return core
 
 
 def _arrivals(core: Core) -> Sparse:
     """Return every way of arriving at pairs: the start, and each move that can be made."""
     rows = np.flatnonzero(core.open_move & core.live[:, None])
     checkpoint()
-    return sparse.vstack(
-        [sparse.csr_array(core.initial[None, :]), core.transition[rows]], format="csr"
-    )
+    start = sparse.csr_array(core.initial[None, :])
+    return sparse.vstack([start, core.transition[rows]], format="csr")
 
 
-def made_fresh(core: Core) -> Core:
-    """Return the core with a `draw`, if within its rules the hidden values are drawn afresh."""
-    draw = None if core.fresh else common_draw(_arrivals(core), core.pair_state, len(core.states))
+def _fresh_if_possible(core: Core) -> Core:
+    """Return the core with a `draw`, if under its open choices hidden values are drawn afresh."""
+    if core.fresh:
+        return core
+    draw = common_draw(_arrivals(core), core.pair_state, len(core.states))
     if draw is None:
         return core
     return replace(
@@ -63,85 +104,71 @@ def made_fresh(core: Core) -> Core:
     )
 
 
-def summed_out(core: Core) -> Core:
-    """Return the core over (state, advice) pairs (Prop. 11), where one is equivalent.
-
-    That needs a single human, and either that the belief in the hidden value, given state and
-    advice, does not depend on the past, or that hidden values with the same advice behave alike.
-    """
-    core = made_fresh(core)
-    if len(core.queries.humans) > 1 or core.reveals:
-        return core
-    cells = np.flatnonzero(core.possible & (np.arange(core.shape[1]) != NOBODY))
-    advice = core.signal_matrix[:, cells]
-    if core.draw is not None:
-        return _over_advice(core, cells, advice, core.draw)
-    arrivals = _arrivals(core)
-    seen = row_sums(arrivals.T)
-    if _belief_is_fixed(arrivals, advice, seen) or _hidden_is_idle(core, advice):
-        return made_fresh(_over_advice(core, cells, advice, seen))
-    return core
-
-
-def _belief_is_fixed(arrivals: Sparse, advice: Sparse, seen: FloatArray) -> bool:
-    # Two random blends of the arrivals have the same beliefs only if all arrivals do.
-    blend = np.random.default_rng(0).random(arrivals.shape[0]) @ arrivals
-    first, second = (_beliefs(advice, weights) for weights in (seen, blend))
-    if abs(first - second).max() > 1e-11:
-        return False
-    pair, cell = advice.nonzero()
-    spread = csr(advice.data, pair, np.arange(advice.nnz), (advice.shape[0], advice.nnz))
-    return common_draw(arrivals @ spread, cell, advice.shape[1]) is not None
-
-
-def _hidden_is_idle(core: Core, advice: Sparse) -> bool:
-    pair, cell = advice.nonzero()
-    some = np.empty(advice.shape[1], dtype=int)
-    some[cell] = pair
-    for stream in (core.reward, *(constraint.amount for constraint in core.constraints)):
-        for part in (stream.by_action, stream.by_signal):
-            if (
-                part is not None
-                and len(part) > 1
-                and not np.array_equal(part[pair], part[some[cell]])
-            ):
-                return False
-    moves = sparse.hstack([core.transition @ advice, core.ending]).reshape((core.pairs, -1)).tocsr()
-    return bool((abs(moves[pair] - moves[some[cell]]) - 1e-14 * moves[pair]).max() <= 0)
-
-
 def _beliefs(advice: Sparse, weights: FloatArray) -> Sparse:
-    """Return the (cells, pairs) probabilities of each pair given its state and the advice."""
+    """Return the (cells, pairs) probabilities of each pair given its state and the advice.
+
+    This is Bayes' rule from the prior `weights`, or from an even one where those miss a cell.
+    """
     joint = sparse.csr_array(scale_rows(advice, weights).T)
-    joint = joint + scale_rows(sparse.csr_array(advice.T), (row_sums(joint) == 0).astype(float))
+    is_missed = row_sums(joint) == 0
+    joint = joint + scale_rows(sparse.csr_array(advice.T), is_missed.astype(float))
     return scale_rows(joint, ratio(1.0, row_sums(joint)))
 
 
+def _belief_is_fixed(arrivals: Sparse, advice: Sparse, total_weights: FloatArray) -> bool:
+    """Return whether every arrival leaves the same belief, once the advice has been heard."""
+    # A quick refusal: if all arrivals have the same beliefs, so has any blend of them.
+    random_weights = np.random.default_rng(0).random(arrivals.shape[0]) @ arrivals
+    if abs(_beliefs(advice, total_weights) - _beliefs(advice, random_weights)).max() > SAME_CHANCE:
+        return False
+    pair, cell = advice.nonzero()
+    pairs, cells = advice.shape
+    to_pair_and_cell = csr(advice.data, pair, np.arange(advice.nnz), (pairs, advice.nnz))
+    return common_draw(arrivals @ to_pair_and_cell, cell, cells) is not None
+
+
+def _same_advice_behaves_alike(core: Core, advice: Sparse) -> bool:
+    """Return whether the pairs that share a cell have the same amounts, and moves to cells."""
+    pair, cell = advice.nonzero()
+    example_of_cell = np.empty(advice.shape[1], dtype=int)
+    example_of_cell[cell] = pair
+    example = example_of_cell[cell]
+    for stream in (core.reward, *(constraint.amount for constraint in core.constraints)):
+        for part in (stream.by_action, stream.by_signal):
+            if part is None or len(part) == 1:
+                continue
+            if not np.array_equal(part[pair], part[example]):
+                return False
+    moves = sparse.hstack([core.transition @ advice, core.ending]).reshape((core.pairs, -1)).tocsr()
+    excess = abs(moves[pair] - moves[example]) - _SAME_MOVE * moves[pair]
+    return bool(excess.max() <= 0)
+
+
 def _over_advice(core: Core, cells: IntArray, advice: Sparse, weights: FloatArray) -> Core:
+    """Return the core whose pairs are the cells, each the mean of its belief's pairs."""
     _, signals, actions = core.shape
-    (state, signal), belief = np.divmod(cells, signals), _beliefs(advice, weights)
-    entries = (belief > 0).sum(axis=0) @ np.diff(core.transition.indptr[::actions])
-    check_size("transitions by advice", entries)
+    state, signal = np.divmod(cells, signals)
+    belief = _beliefs(advice, weights)
+    copies_of_pair = (belief > 0).sum(axis=0)
+    check_size("transitions by advice", copies_of_pair @ np.diff(core.transition.indptr[::actions]))
+    belief_by_action = for_each_action(belief, actions)
 
-    weights_by_action = for_each_action(belief, actions)
-
-    def blended(rows: Sparse) -> Sparse:
+    def mean_rows(rows: Sparse) -> Sparse:
         checkpoint()
-        return weights_by_action @ rows
+        return belief_by_action @ rows
 
-    transition = blended(core.transition)
+    def mean_part(part: FloatArray | None) -> FloatArray | None:
+        if part is None or len(part) == 1:
+            return part
+        return np.asarray(belief @ part.reshape(len(part), -1)).reshape(-1, *part.shape[1:])
+
+    def mean_stream(stream: Stream) -> Stream:
+        return Stream(mean_part(stream.by_action), stream.by_query, mean_part(stream.by_signal))
+
+    transition = mean_rows(core.transition)
     says = np.zeros((len(cells), signals))
-    says[:, NOBODY] = says[np.arange(len(cells)), signal] = 1
-
-    def averaged(stream: Stream) -> Stream:
-        by_action, by_signal = (
-            part
-            if part is None or len(part) == 1
-            else (belief @ part.reshape(len(part), -1)).reshape(-1, *part.shape[1:])
-            for part in (stream.by_action, stream.by_signal)
-        )
-        return Stream(by_action, stream.by_query, by_signal)
-
+    says[:, NOBODY] = 1
+    says[np.arange(len(cells)), signal] = 1
     return replace(
         core,
         hidden={"advice": Labels(signal - 1, core.queries.advice[0])},
@@ -149,8 +176,8 @@ def _over_advice(core: Core, cells: IntArray, advice: Sparse, weights: FloatArra
         initial=core.initial @ advice,
         draw=None if core.draw is None else core.draw @ advice,
         moves=transition if core.fresh else transition @ advice,
-        ending=blended(core.ending),
+        ending=mean_rows(core.ending),
         says=says,
-        reward=averaged(core.reward),
-        constraints=tuple(constraint.mapped(averaged) for constraint in core.constraints),
+        reward=mean_stream(core.reward),
+        constraints=tuple(constraint.mapped(mean_stream) for constraint in core.constraints),
     )
