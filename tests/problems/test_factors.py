@@ -72,9 +72,9 @@ def test_the_factored_file_has_the_flat_files_numbers_and_value():
 @pytest.mark.parametrize("seed", range(40))
 def test_random_factors_multiply_out_as_loops_do(seed, monkeypatch):
     if seed % 2:
-        monkeypatch.setattr("toc_opt.problems.moves._MOST_AT_ONCE", 7)
-        monkeypatch.setattr("toc_opt.problems.moves._MOST_SINGLY", 0)
-        monkeypatch.setattr("toc_opt.problems.product._BATCH", 3)
+        monkeypatch.setattr("toc_opt.problems.stages._MOST_AT_ONCE", 7)
+        monkeypatch.setattr("toc_opt.problems.stages._MOST_SINGLY", 0)
+        monkeypatch.setattr("toc_opt.problems.process._PAIRS_PER_ROUND", 3)
     random, names, fresh = np.random.default_rng(seed), ["a", "b", "h", "k"], seed % 4 < 2
     values = {name: [f"{name}{at}" for at in range(3 - (name > "a"))] for name in names}
     values |= {f"next_{name}": values[name] for name in names}
@@ -294,6 +294,6 @@ def test_a_cycle_is_named():
 
 
 def test_a_process_that_spreads_too_far_is_refused(monkeypatch):
-    monkeypatch.setattr("toc_opt.problems.moves.MOST_PAIRS", 20)
+    monkeypatch.setattr("toc_opt.problems.stages.MOST_PAIRS", 20)
     with pytest.raises(InputError, match="over 20 pairs"):
         toc_opt.load(MACHINE)

@@ -2,41 +2,53 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from toc_opt.core.queries import SOLE_HUMAN, Queries
 from toc_opt.errors import InputError
 from toc_opt.problems.builder import Builder
-from toc_opt.problems.factored import Declared, FactorTables, read_moves
+from toc_opt.problems.factored import DeclaredFactors, FactorTables, read_moves
+from toc_opt.problems.factored_source import FactoredSource
 from toc_opt.problems.indexing import PairIndex
-from toc_opt.problems.option_reading import HUMAN_KEYS, check_keys, forbidden_actions, label_list
-from toc_opt.problems.problem import FactoredSource, Problem
+from toc_opt.problems.option_reading import HUMAN_KEYS, check_keys, label_list, read_forbidden
+from toc_opt.problems.problem import Problem
 from toc_opt.problems.product import FlatProcess
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Schema, Table, fold, label
 
-_SEEN = ("hidden", "advice")
-_NEXT = ("next_hidden", "next_advice")
+_HIDDEN = ("hidden", "advice")
+"""Either may head the hidden values."""
+
+_NEXT_HIDDEN = ("next_hidden", "next_advice")
+_CHANCE = ("probability",)
+
 SCHEMAS = {
     schema.name: schema
     for schema in (
-        Schema("start", ("state", *_SEEN), ("probability",), _SEEN, _SEEN),
-        Schema("hidden", ("state", "hidden"), ("probability",)),
-        Schema("human", ("state", *_SEEN), ("probability",), ("hidden",)),
+        Schema("start", ("state", *_HIDDEN), _CHANCE, optional=_HIDDEN, blank=_HIDDEN),
+        Schema("hidden", ("state", "hidden"), _CHANCE),
+        Schema("human", ("state", "hidden", "advice"), _CHANCE, optional=("hidden",)),
         Schema(
             "transition",
-            ("state", *_SEEN, "action", "next_state", *_NEXT),
-            ("probability",),
-            _SEEN + _NEXT,
-            _NEXT,
+            ("state", *_HIDDEN, "action", "next_state", *_NEXT_HIDDEN),
+            _CHANCE,
+            optional=_HIDDEN + _NEXT_HIDDEN,
+            blank=_NEXT_HIDDEN,
         ),
-        Schema("reward", ("state", *_SEEN, "action"), ("reward",), _SEEN),
-        Schema("cost", ("state", *_SEEN, "action"), ("cost",), _SEEN),
+        Schema("reward", ("state", *_HIDDEN, "action"), ("reward",), optional=_HIDDEN),
+        Schema("cost", ("state", *_HIDDEN, "action"), ("cost",), optional=_HIDDEN),
     )
 }
+
+
+class _GivenTable(NamedTuple):
+    """A table in any form that can be read, and the columns that it may have."""
+
+    source: Any
+    schema: Schema
 
 
 def from_frames(
@@ -92,69 +104,93 @@ def from_frames(
         raise InputError("a problem needs a transition table, or factors and their tables next")
     if next is not None and (factors is None or transition is not None or hidden is not None):
         raise InputError("next needs factors, and takes the place of transition and hidden")
-    given = {"start": start, "hidden": hidden, "human": human, "transition": transition}
-    given |= {"reward": reward, "cost": cost}
-    sources = {key: (x, SCHEMAS[key]) for key, x in given.items() if x is not None}
-    keys = {SOLE_HUMAN: "human"}
+    sources = {
+        "start": start,
+        "hidden": hidden,
+        "human": human,
+        "transition": transition,
+        "reward": reward,
+        "cost": cost,
+    }
+    given = {
+        key: _GivenTable(source, SCHEMAS[key])
+        for key, source in sources.items()
+        if source is not None
+    }
+    human_keys = {SOLE_HUMAN: "human"}
     if humans is not None:
         if human is not None:
             raise InputError("humans takes the place of human; give one of them")
-        said, options["humans"] = _split_humans(humans)
-        keys = {who: "human" if len(said) == 1 else f"humans.{who}" for who in said}
-        for who, source in said.items():
-            sources[keys[who]] = source, replace(SCHEMAS["human"], name=f"humans.{who}")
-    declared = None if factors is None else Declared.read(factors)
-    if declared and next is not None:
-        tables = {key: read_table(x, _small(declared, own)) for key, (x, own) in sources.items()}
-        moves = read_moves(declared, next)
-        _check_tables(*tables.values(), *moves.values())
-        small = FactorTables(declared, tables, moves, terminal)
-        parts = {"factors": small.seen, "hidden_factors": small.hidden}
-        builder = _multiplied_out(FlatProcess(small.process), keys, options, **parts)
-        problem = builder.problem(name, discount, options)
-        return replace(problem, origin=FactoredSource.of(problem, moves, tables))
-    read = declared.read_flat if declared else read_table
-    tables = {key: read(source, schema) for key, (source, schema) in sources.items()}
+        human_tables, options["humans"] = _split_humans(humans)
+        human_keys = {who: "human" if len(humans) == 1 else f"humans.{who}" for who in human_tables}
+        given |= {human_keys[who]: table for who, table in human_tables.items()}
+
+    declared = None if factors is None else DeclaredFactors.read(factors)
+    if declared is None or next is None:
+        return _flat_builder(given, declared, terminal, human_keys).problem(name, discount, options)
+    tables = {key: declared.read_small(*table) for key, table in given.items()}
+    moves = read_moves(declared, next)
+    _check_tables(*tables.values(), *moves.values())
+    small_tables = FactorTables(declared, tables, moves, terminal)
+    builder = _factored_builder(small_tables, human_keys, options.get("forbidden"))
+    problem = builder.problem(name, discount, options)
+    return replace(problem, origin=FactoredSource.of(problem, moves, tables))
+
+
+def checked_discount(discount: float | None, options: Mapping[str, Any]) -> float:
+    """Return the discount, which is 1 under the option `average`."""
+    if options.get("average"):
+        if discount is not None:
+            raise InputError("average takes the place of discount; give one of them")
+        return 1.0
+    if discount is None:
+        raise InputError("give a discount, or average = true")
+    return checked_number("discount", discount, 0, 1)
+
+
+def _flat_builder(
+    given: Mapping[str, _GivenTable],
+    declared: DeclaredFactors | None,
+    terminal: Any,
+    human_keys: Mapping[str, str],
+) -> Builder:
+    """Return the builder of tables with a row for each state, which may be written as factors."""
+    read = read_table if declared is None else declared.read_flat
+    tables = {key: read(*table) for key, table in given.items()}
     _check_tables(*tables.values())
-    builder = Builder(tables, tuple(label_list("terminal", terminal).names), keys)
-    if declared:
+    builder = Builder(tables, tuple(label_list("terminal", terminal).names), human_keys)
+    if declared is not None:
         builder.index = replace(
             builder.index,
             factors=declared.of_labels(declared.seen, builder.states),
             hidden_factors=declared.of_labels(declared.hidden, builder.index.hidden),
         )
-    return builder.problem(name, discount, options)
-
-
-def checked_discount(discount: float | None, options: Mapping[str, Any]) -> float:
-    """Return the discount, which is 1 under the option `average`."""
-    if (discount is None) != bool(options.get("average")):
-        both = "average takes the place of discount; give one of them"
-        raise InputError("give a discount, or average = true" if discount is None else both)
-    return 1.0 if discount is None else checked_number("discount", discount, 0, 1)
-
-
-def _multiplied_out(
-    product: FlatProcess, humans: Mapping[str, str], options: Mapping[str, Any], **factors: Any
-) -> Builder:
-    """Return the builder of a product's tables. `humans` gives the key of each one's table."""
-    forbidden = None
-    if options.get("forbidden") is not None:
-        none, actions = np.zeros(0, dtype=int), tuple(product.process.values["action"])
-        index = PairIndex(
-            product.states, (), actions, none, none, "hidden", Queries((), ()), **factors
-        )
-        forbidden = forbidden_actions(index, options["forbidden"])
-    builder = Builder(product.tables(forbidden), tuple(product.terminal), humans)
-    builder.index = replace(builder.index, **factors)
     return builder
 
 
-def _small(declared: Declared, flat: Schema) -> Schema:
-    """Return the schema of a table that names only the factors on which it depends."""
-    own = [] if "advice" in flat.optional else ["advice"]
-    parents = ["action"] * ("action" in flat.labels)
-    return declared.small_schema(flat.name, own, flat.numbers[0], *parents)
+def _factored_builder(
+    small_tables: FactorTables, human_keys: Mapping[str, str], forbidden: Any
+) -> Builder:
+    """Return the builder of the tables that the factors multiply out to."""
+    flat = FlatProcess(small_tables.process)
+    if forbidden is not None:  # it is read ahead of the other options, since it excuses rows
+        no_pairs = np.zeros(0, dtype=int)
+        states_and_actions = PairIndex(
+            states=flat.states,
+            hidden=(),
+            actions=flat.actions,
+            pair_state=no_pairs,
+            pair_hidden=no_pairs,
+            column="hidden",
+            queries=Queries((), ()),
+            factors=small_tables.seen,
+        )
+        forbidden = read_forbidden(states_and_actions, "forbidden", forbidden)
+    builder = Builder(flat.tables(forbidden), flat.terminal, human_keys)
+    builder.index = replace(
+        builder.index, factors=small_tables.seen, hidden_factors=small_tables.hidden
+    )
+    return builder
 
 
 def _check_tables(*tables: Table) -> None:
@@ -165,19 +201,26 @@ def _check_tables(*tables: Table) -> None:
             table.refuse(table.numbers["probability"] < 0, "is negative", "probability")
 
 
-def _split_humans(humans: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return each human's table, and each one's own rules."""
-    if (
-        not isinstance(humans, Mapping)
-        or not humans
-        or len({*map(label, humans)} - {""}) < len(humans)
-    ):
+def _split_humans(humans: Any) -> tuple[dict[str, _GivenTable], dict[str, Any]]:
+    """Return each human's table, and each one's own options."""
+    names = [label(name) for name in humans] if isinstance(humans, Mapping) else []
+    are_distinct = len(set(names)) == len(names)
+    if not names or "" in names or not are_distinct:
         raise InputError("humans needs a name of its own for each, as humans.NAME")
-    tables, rules = {}, {}
-    for name, entry in zip(map(label, humans), humans.values(), strict=True):
-        if not isinstance(entry, Mapping) or {"state", "probability"} & {*map(fold, entry)}:
+    tables = {}
+    options = {}
+    for name, entry in zip(names, humans.values(), strict=True):
+        where = f"humans.{name}"
+        if _is_bare_table(entry):
             entry = {"table": entry}
-        check_keys(f"humans.{name}", entry, ("table", *HUMAN_KEYS), ("table",))
-        tables[name] = entry["table"]
-        rules[name] = {key: value for key, value in entry.items() if key != "table"}
-    return tables, rules
+        check_keys(where, entry, ("table", *HUMAN_KEYS), required=("table",))
+        tables[name] = _GivenTable(entry["table"], replace(SCHEMAS["human"], name=where))
+        options[name] = {key: value for key, value in entry.items() if key != "table"}
+    return tables, options
+
+
+def _is_bare_table(entry: Any) -> bool:
+    """Return whether a human's entry is just a table, which may be a mapping of columns."""
+    if not isinstance(entry, Mapping):
+        return True
+    return any(fold(heading) in ("state", "probability") for heading in entry)

@@ -11,8 +11,9 @@ from toc_opt.errors import InputError, listing, unknown
 from toc_opt.problems.indexing import repeated, rescaling
 from toc_opt.problems.moves import ListedOutcomes, Move
 from toc_opt.problems.option_reading import check_keys, label_list
-from toc_opt.problems.product import Process
-from toc_opt.problems.selection import choices_in
+from toc_opt.problems.process import Process
+from toc_opt.problems.selection import labels_and_choices
+from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.factors import (
     SEPARATOR,
     Factors,
@@ -25,11 +26,12 @@ from toc_opt.tables.factors import (
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Schema, Table, label
 
-_ROW = "#row"
+_START_ROW = "#row"
+"""The variable whose value is a row of the start. No factor's name can begin with #."""
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredFactors:
     """What the key ``factors`` says: the names, and for some factors their values in order."""
 
     seen: tuple[str, ...]
@@ -37,12 +39,10 @@ class Declared:
     values: Mapping[str, tuple[str, ...]]
 
     @classmethod
-    def read(cls, given: Any) -> "Declared":
-        check_keys("factors", given, ("seen", "hidden", "values"), ("seen",))
-        seen, hidden = (
-            tuple(label_list(f"factors.{key}", given.get(key, [])).tolist())
-            for key in ("seen", "hidden")
-        )
+    def read(cls, given: Any) -> "DeclaredFactors":
+        check_keys("factors", given, ("seen", "hidden", "values"), required=("seen",))
+        seen = tuple(label_list("factors.seen", given["seen"]).tolist())
+        hidden = tuple(label_list("factors.hidden", given.get("hidden", [])).tolist())
         if not seen:
             raise InputError("factors.seen is empty; name at least one factor that the agent sees")
         check_names(seen + hidden)
@@ -59,194 +59,233 @@ class Declared:
     def names(self) -> tuple[str, ...]:
         return self.seen + self.hidden
 
-    def small_schema(self, name: str, own: Sequence[str], number: str, *parents: str) -> Schema:
-        """Return the schema of a table with the columns `own`, and any factors or `parents`."""
-        optional = tuple(column for column in (*self.names, *parents) if column not in own)
-        return Schema(name, (*optional, *own), (number,), optional)
+    def read_small(self, source: Any, flat: Schema) -> Table:
+        """Return a table that names only the factors that it depends on, in place of a flat one."""
+        required = () if "advice" in flat.optional else ("advice",)
+        optional = (*self.names, "action") if "action" in flat.labels else self.names
+        schema = Schema(flat.name, optional + required, flat.numbers, optional=optional)
+        return read_table(source, schema)
+
+    def read_move(self, source: Any, factor: str) -> Table:
+        """Return a factor's table of moves."""
+        other_next = (f"next_{name}" for name in self.names if name != factor)
+        parents = (*self.names, "action", *other_next)
+        labels = (*parents, f"next_{factor}")
+        schema = Schema(f"next.{factor}", labels, ("probability",), optional=parents)
+        return read_table(source, schema)
 
     def read_flat(self, source: Any, schema: Schema) -> Table:
         """Return a flat table, in which factors' columns may stand for the labels they make up."""
-        parts = {
-            prefix + column: [prefix + name for name in names]
-            for prefix in ("", "next_")
-            for column, names in (("state", self.seen), ("hidden", self.hidden))
-            if prefix + column in schema.labels
+        parts_of = {
+            "state": self.seen,
+            "hidden": self.hidden,
+            "next_state": tuple(f"next_{name}" for name in self.seen),
+            "next_hidden": tuple(f"next_{name}" for name in self.hidden),
         }
+        wholes = [column for column in parts_of if column in schema.labels]
         wide = schema
-        for column, names in parts.items():
-            wide = with_factor_columns(wide, names, column)
+        for column in wholes:
+            wide = with_factor_columns(wide, parts_of[column], column)
         table = read_table(source, wide)
-        for column, names in parts.items():
-            table = join_columns(table, names, column)
-        schema.locate([*table.labels, *table.numbers])
+        for column in wholes:
+            table = join_columns(table, parts_of[column], column)
+        schema.locate([*table.labels, *table.numbers])  # refuses a column given in neither way
         return table
 
     def of_labels(self, names: Sequence[str], labels: Sequence[str]) -> Factors:
         """Return some of the factors, with the values that are declared or else in the labels."""
-        cells = [text.split(SEPARATOR) if len(names) > 1 else [text] for text in labels]
-        cells = [row for row in cells if len(row) == len(names)]
-        factors = Factors.of(
-            {
-                name: self.values.get(name) or in_order(row[at] for row in cells)
-                for at, name in enumerate(names)
-            }
-        )
-        factors.columns(labels)
+        rows = [text.split(SEPARATOR) if len(names) > 1 else [text] for text in labels]
+        rows = [row for row in rows if len(row) == len(names)]  # some values may hold slashes
+        values = {
+            name: self.values.get(name) or in_order(row[at] for row in rows)
+            for at, name in enumerate(names)
+        }
+        factors = Factors.of(values)
+        factors.columns(labels)  # refuses a label that is not made of those values
         return factors
 
 
-def read_moves(declared: Declared, given: Any) -> dict[str, Table]:
+def read_moves(declared: DeclaredFactors, given: Any) -> dict[str, Table]:
     """Return each factor's table of moves."""
     if not isinstance(given, Mapping):
         raise InputError("next needs a table for each factor, as next.NAME")
-    given = {label(name): table for name, table in given.items()}
-    for name in (name for name in given if name not in declared.names):
-        raise InputError(f"next: {unknown('factor', name, declared.names)}")
-    for name in (name for name in declared.names if name not in given):
-        raise InputError(f"the table 'next.{name}' is missing; each factor needs its moves")
-    parents = ("action", *(f"next_{name}" for name in declared.names))
-    return {
-        name: read_table(
-            given[name],
-            declared.small_schema(f"next.{name}", [f"next_{name}"], "probability", *parents),
-        )
-        for name in declared.names
-    }
+    sources = {label(name): source for name, source in given.items()}
+    for name in sources:
+        if name not in declared.names:
+            raise InputError(f"next: {unknown('factor', name, declared.names)}")
+    for name in declared.names:
+        if name not in sources:
+            raise InputError(f"the table 'next.{name}' is missing; each factor needs its moves")
+    return {name: declared.read_move(sources[name], name) for name in declared.names}
 
 
 class FactorTables:
     """The small tables of a factored problem, as a `process` to multiply out.
 
     `tables` has the start, the rewards or costs, and each human's table.
+
+    Attributes
+    ----------
+    seen, hidden : Factors
+    process : Process
     """
 
     def __init__(
-        self, declared: Declared, tables: dict[str, Table], moves: dict[str, Table], terminal: Any
+        self,
+        declared: DeclaredFactors,
+        tables: dict[str, Table],
+        moves: dict[str, Table],
+        terminal: Any,
     ) -> None:
-        self._start, payoff = tables["start"], "reward" if "reward" in tables else "cost"
-        self._values: dict[str, Sequence[str]] = {}
-        for name, table in moves.items():
-            columns = [(table, name), (table, f"next_{name}"), (self._start, name)]
-            values = declared.values.get(name) or in_order(
-                value for own, column in columns if column in own for value in _used(own, column)
-            )
-            self._values[name] = self._values[f"next_{name}"] = values
-        acting = [table for table in (*moves.values(), tables[payoff]) if "action" in table]
-        if not acting:
-            raise InputError(f"neither {payoff} nor any table of moves has a column 'action'")
-        actions = (action for table in acting for action in _used(table, "action"))
-        self._values["action"] = tuple(dict.fromkeys(actions))
-        self.seen, self.hidden = (
-            Factors.of({name: self._values[name] for name in names})
-            for names in (declared.seen, declared.hidden)
-        )
-        advice = {}
-        for key, table in tables.items():
-            if "advice" in table:
-                self._values["advice"] = self._values[f"#{key}"] = _used(table, "advice")
-                advice[key] = replace(self._move(table, "advice"), output=f"#{key}")
-        steps = _in_turn([self._move(table, f"next_{name}") for name, table in moves.items()])
+        payoff_key = "reward" if "reward" in tables else "cost"
+        self._values = _factor_values(declared, tables["start"], moves)
+        self._values["action"] = _actions([*moves.values(), tables[payoff_key]], payoff_key)
+        self.seen = Factors.of({name: self._values[name] for name in declared.seen})
+        self.hidden = Factors.of({name: self._values[name] for name in declared.hidden})
+        advice = {
+            key: self._advice_move(key, table) for key, table in tables.items() if "advice" in table
+        }
+        step = _parents_first([self._move(table, f"next_{name}") for name, table in moves.items()])
         self.process = Process(
             seen=declared.seen,
             hidden=declared.hidden,
             values=self._values,
             sizes={name: len(self._values[name]) for name in declared.names},
-            first=self._first(steps),
-            moves=steps,
-            payoff=self._payoff(tables[payoff], payoff),
+            first=self._first_moves(tables["start"], step),
+            moves=step,
+            payoff=self._payoff_move(tables[payoff_key], payoff_key),
             advice=advice,
-            ends=self._ends(terminal),
+            is_terminal=self._terminal_test(terminal),
         )
 
-    def _coded(self, table: Table, columns: Sequence[str]) -> tuple[list[Any], Any]:
-        """Return the codes in some columns, and a key for each row's."""
+    def _row_keys(self, table: Table, columns: Sequence[str]) -> Any:
         codes = [table.positions(name, self._values[name]) for name in columns]
-        return codes, row_keys(codes, [len(self._values[name]) for name in columns], len(table))
+        return row_keys(codes, [len(self._values[name]) for name in columns], len(table))
 
-    def _chances(self, table: Table, parents: Sequence[str]) -> Any:
+    def _refuse_duplicates(self, table: Table) -> None:
+        table.refuse(repeated(self._row_keys(table, list(table.labels))), "a duplicate")
+
+    def _chances(self, table: Table, parents: Sequence[str]) -> FloatArray:
         """Return the probabilities, rescaled to sum to one for each case of the parents."""
-        table.refuse(repeated(self._coded(table, list(table.labels))[1]), "a duplicate")
-        case = np.unique(self._coded(table, parents)[1], return_inverse=True)[1]
+        self._refuse_duplicates(table)
+        _, case = np.unique(self._row_keys(table, parents), return_inverse=True)
         totals = np.bincount(case, table.numbers["probability"]).astype(float)
-        wrong, factors = rescaling(totals)
-        if (faulty := (wrong & ((totals > 0) | (not parents)))[case]).any():
-            row = int(faulty.argmax())
+        faulty, scale = rescaling(totals)
+        if parents:  # a case with no weight counts as left out, which matters only if it is reached
+            faulty &= totals > 0
+        if faulty.any():
+            row = int(faulty[case].argmax())
             given = Table("", {name: table.labels[name] for name in parents}, {}).describe(row)
-            raise InputError(
-                f"{table.name}: the probabilities {f'for {given} ' * bool(parents)}sum to "
-                f"{totals[case[row]]:.10g}; expected 1"
-            )
-        return table.numbers["probability"] * factors[case]
+            which = f"the probabilities for {given}" if parents else "the probabilities"
+            raise InputError(f"{table.name}: {which} sum to {totals[case[row]]:.10g}; expected 1")
+        return np.asarray(table.numbers["probability"] * scale[case])
 
     def _move(self, table: Table, output: str) -> Move:
         parents = [name for name in table.labels if name != output]
         chances = self._chances(table, parents)
-        table, chances = table.take(chances > 0), chances[chances > 0]
+        is_possible = chances > 0
+        table = table.take(is_possible)
         codes = table.positions(output, self._values[output])
-        return self._listed(table, parents, output, codes, chances)
+        return self._listed_move(table, parents, output, codes, chances[is_possible])
 
-    def _payoff(self, table: Table, key: str) -> Move:
-        parents = list(table.labels)
-        table.refuse(repeated(self._coded(table, parents)[1]), "a duplicate")
-        return self._listed(table, parents, key, np.zeros(len(table), int), table.numbers[key])
+    def _advice_move(self, key: str, table: Table) -> Move:
+        """Return a human's table as a move. Each human's advice is a variable of its own."""
+        variable = f"#{key}"
+        self._values[variable] = table.labels["advice"].used()
+        self._values["advice"] = self._values[variable]  # for reading this table's column
+        return replace(self._move(table, "advice"), output=variable)
 
-    def _listed(
-        self, table: Table, parents: Sequence[str], output: str, codes: Any, weights: Any
+    def _payoff_move(self, table: Table, key: str) -> Move:
+        self._refuse_duplicates(table)
+        codes = np.zeros(len(table), dtype=int)
+        return self._listed_move(table, list(table.labels), key, codes, table.numbers[key])
+
+    def _listed_move(
+        self,
+        table: Table,
+        parents: Sequence[str],
+        output: str,
+        codes: IntArray,
+        weights: FloatArray,
     ) -> Move:
         sizes = [len(self._values[name]) for name in parents]
-        outcomes = ListedOutcomes(self._coded(table, parents)[1], sizes, codes, weights)
-        listed = {name: _used(table, name) for name in parents}
+        outcomes = ListedOutcomes(self._row_keys(table, parents), sizes, codes, weights)
+        listed = {name: table.labels[name].used() for name in parents}
         return Move(
-            table.name, tuple(parents), output, outcomes, least=outcomes.least, listed=listed
+            table.name, tuple(parents), output, outcomes, fewest=outcomes.fewest, listed=listed
         )
 
-    def _first(self, steps: Sequence[Move]) -> list[Move]:
+    def _first_moves(self, start: Table, step: Sequence[Move]) -> list[Move]:
         """Return the moves that draw a row of the start, and then the factors it leaves out."""
-        table = self._start
-        chances = self._chances(table, ())
-        rows = np.flatnonzero(chances)
-        drawing = ListedOutcomes(np.zeros_like(rows), (), rows, chances[rows])
-        first = [Move("start", (), _ROW, drawing)]
-        for move in steps:
-            if (name := move.output.removeprefix("next_")) in table:
-                codes = table.positions(name, self._values[name])
-                every_row = np.arange(len(table))
-                reading = ListedOutcomes(every_row, [len(table)], codes, np.ones(len(table)))
-                first.append(Move("start", (_ROW,), move.output, reading))
-            elif earlier := [x for x in move.parents if not x.startswith("next_")]:
+        chances = self._chances(start, parents=())
+        possible_rows = np.flatnonzero(chances)
+        any_row = ListedOutcomes.without_parents(possible_rows, chances[possible_rows])
+        first = [Move("start", (), _START_ROW, any_row)]
+        rows = len(start)
+        for move in step:
+            factor = move.output.removeprefix("next_")
+            present_parents = [name for name in move.parents if not name.startswith("next_")]
+            if factor in start:
+                codes = start.positions(factor, self._values[factor])
+                as_in_row = ListedOutcomes(np.arange(rows), [rows], codes, np.ones(rows))
+                first.append(Move("start", (_START_ROW,), move.output, as_in_row))
+            elif present_parents:
                 raise InputError(
-                    f"{table.name}: no column {name!r}, and {move.name} cannot draw its first "
-                    f"value, since it depends on {listing(earlier)}"
+                    f"{start.name}: no column {factor!r}, and {move.name} cannot draw its first "
+                    f"value, since it depends on {listing(present_parents)}"
                 )
             else:
                 first.append(move)
         return first
 
-    def _ends(self, terminal: Any) -> Callable[[tuple[int, ...]], bool] | None:
-        labels, choices = choices_in("terminal", terminal, self.seen, ())
+    def _terminal_test(self, terminal: Any) -> Callable[[tuple[int, ...]], bool] | None:
+        """Return the test of a state's codes, or None if no state is terminal."""
+        labels, choices = labels_and_choices("terminal", terminal, self.seen, states=())
+        if not labels and not choices:
+            return None
         columns = self.seen.columns(labels).values()
         named = set(zip(*(column.codes.tolist() for column in columns), strict=True))
-        tests = [
-            [(self.seen.names.index(name), picked.tolist()) for name, picked in choice.items()]
+        conditions = [
+            [(self.seen.names.index(name), wanted.tolist()) for name, wanted in choice.items()]
             for choice in choices
         ]
-        if not (named or tests):
-            return None
-        return lambda state: (
-            state in named or any(all(picked[state[at]] for at, picked in test) for test in tests)
-        )
+
+        def is_terminal(state: tuple[int, ...]) -> bool:
+            if state in named:
+                return True
+            return any(all(wanted[state[at]] for at, wanted in terms) for terms in conditions)
+
+        return is_terminal
 
 
-def _used(table: Table, column: str) -> tuple[str, ...]:
-    return table.labels[column].used()
+def _factor_values(
+    declared: DeclaredFactors, start: Table, moves: Mapping[str, Table]
+) -> dict[str, Sequence[str]]:
+    """Return the values of each factor, under its own name and under that of its next value."""
+    values: dict[str, Sequence[str]] = {}
+    for name, own in moves.items():
+        places = [(own, name), (own, f"next_{name}"), (start, name)]
+        columns = [table.labels[heading] for table, heading in places if heading in table]
+        met = (value for column in columns for value in column.used())
+        values[name] = declared.values.get(name) or in_order(met)
+        values[f"next_{name}"] = values[name]
+    return values
 
 
-def _in_turn(moves: Sequence[Move]) -> list[Move]:
+def _actions(tables: Sequence[Table], payoff_key: str) -> tuple[str, ...]:
+    """Return the actions, in order of first appearance."""
+    columns = [table.labels["action"] for table in tables if "action" in table]
+    if not columns:
+        raise InputError(f"neither {payoff_key} nor any table of moves has a column 'action'")
+    return tuple(dict.fromkeys(action for column in columns for action in column.used()))
+
+
+def _parents_first(moves: Sequence[Move]) -> list[Move]:
     """Return the moves with parents ahead of their children; refuse a cycle."""
-    setting = {move.output: move for move in moves}
-    graph = {move.output: [name for name in move.parents if name in setting] for move in moves}
+    by_output = {move.output: move for move in moves}
+    graph = {move.output: [name for name in move.parents if name in by_output] for move in moves}
     try:
-        return [setting[name] for name in TopologicalSorter(graph).static_order()]
+        return [by_output[name] for name in TopologicalSorter(graph).static_order()]
     except CycleError as error:
         cycle = " depends on ".join(error.args[1][::-1])
         raise InputError(

@@ -55,20 +55,10 @@ def from_arrays(
     }
     for name, entry in humans.items():
         key = f"humans.{name}"
-        arrays[key], columns[key] = numbers_in(key, entry.get("table")), _columns("human", axes)
-    for key, array in arrays.items():
-        known = zip(columns[key], array.shape, strict=False)
-        if array.ndim != len(columns[key]):
-            known = zip(columns[key][-1:], array.shape[-1:], strict=False)
-        for column, size in known:
-            axis = column.removeprefix("next_")
-            if axis not in names:
-                names[axis] = tuple(map(str, range(size)))
-    for key, array in 2 * [*arrays.items()]:  # a sparse matrix's rows give the size of one axis
-        rows = [column.removeprefix("next_") for column in columns[key][:-1]]
-        if sparse.issparse(array) and len(lacking := [x for x in rows if x not in names]) == 1:
-            others = math.prod(len(names[x]) for x in rows if x in names)
-            names[lacking[0]] = tuple(map(str, range(array.shape[0] // max(others, 1))))
+        arrays[key] = numbers_in(key, entry.get("table"))
+        columns[key] = _columns("human", axes)
+    names = _with_numbered_axes(names, arrays, columns)
+
     tables = {key: _table(key, array, columns[key], names) for key, array in arrays.items()}
     if humans:
         parts["humans"] = {
@@ -80,9 +70,44 @@ def from_arrays(
 
 def axis_labels(labels: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[str]]:
     """Return the labels along each axis as text; refuse any that is there twice."""
-    names = {axis: Labels.of(given).names for axis, given in labels.items()}
-    for axis in (axis for axis, given in labels.items() if len(names[axis]) < len(given)):
-        raise InputError(f"labels: a {axis} label appears twice")
+    names = {}
+    for axis, given in labels.items():
+        names[axis] = Labels.of(given).names
+        if len(names[axis]) < len(given):
+            raise InputError(f"labels: a {axis} label appears twice")
+    return names
+
+
+def numbered(size: int) -> tuple[str, ...]:
+    """Return the labels 0, 1, ..."""
+    return tuple(map(str, range(size)))
+
+
+def _axis(column: str) -> str:
+    return column.removeprefix("next_")
+
+
+def _with_numbered_axes(
+    given: Mapping[str, Sequence[str]], arrays: Mapping[str, Any], columns: Mapping[str, list[str]]
+) -> dict[str, Sequence[str]]:
+    """Return the labels, with numbers along each other axis whose size some array shows."""
+    names = dict(given)
+    for key, array in arrays.items():
+        is_flattened = array.ndim != len(columns[key])
+        shown = slice(-1, None) if is_flattened else slice(None)
+        for column, size in zip(columns[key][shown], array.shape[shown], strict=False):
+            if _axis(column) not in names:
+                names[_axis(column)] = numbered(size)
+
+    # A sparse matrix's rows give the size of one more axis, which may then settle another's.
+    matrices = {key: array for key, array in arrays.items() if sparse.issparse(array)}
+    for _ in range(2):
+        for key, matrix in matrices.items():
+            row_axes = [_axis(column) for column in columns[key][:-1]]
+            lacking = [axis for axis in row_axes if axis not in names]
+            if len(lacking) == 1:
+                others = math.prod(len(names[axis]) for axis in row_axes if axis in names)
+                names[lacking[0]] = numbered(matrix.shape[0] // max(others, 1))
     return names
 
 
@@ -98,28 +123,42 @@ def numbers_in(key: str, given: Any) -> Any:
         raise InputError(f"{key}: expected an array of numbers") from None
 
 
+def dense_numbers_in(key: str, given: Any) -> FloatArray:
+    """Return `numbers_in`, written out if it is sparse."""
+    array = numbers_in(key, given)
+    return np.asarray(array.toarray() if sparse.issparse(array) else array, dtype=float)
+
+
 def _columns(key: str, axes: Mapping[str, str]) -> list[str]:
+    """Return the table's column for each axis of an array."""
     stated = axes.get(key, _USUAL_AXES.get(key))
     if stated is None:
-        example = "state advice action" + " next_state" * (key == "transition")
+        example = "state advice action next_state" if key == "transition" else "state advice action"
         raise InputError(f"axes: state the order for {key!r}, such as {example!r}")
-    columns = stated.replace(",", " ").split()
-    return list(SCHEMAS[key].locate([*columns, *SCHEMAS[key].numbers]))[:-1]
+    schema = SCHEMAS[key]
+    headings = stated.replace(",", " ").split()
+    located = schema.locate([*headings, *schema.numbers])
+    return [column for column in located if column not in schema.numbers]
 
 
 def _table(key: str, array: Any, columns: list[str], names: Mapping[str, Sequence[str]]) -> Table:
-    for axis in (x for x in columns if x.removeprefix("next_") not in names):
-        raise InputError(f"{key}: no array shows the size of the axis {axis!r}; give its labels")
-    along = [names[column.removeprefix("next_")] for column in columns]
+    """Return an array as a table: every cell of it, or for the transitions those not zero."""
+    for column in columns:
+        if _axis(column) not in names:
+            raise InputError(
+                f"{key}: no array shows the size of the axis {column!r}; give its labels"
+            )
+    along = [names[_axis(column)] for column in columns]
     shape = tuple(map(len, along))
-    flat = (int(np.prod(shape[:-1])), shape[-1])
-    if array.shape != shape and not (sparse.issparse(array) and array.shape == flat):
+    flat_shape = (math.prod(shape[:-1]), shape[-1])
+    fits = array.shape == shape or (sparse.issparse(array) and array.shape == flat_shape)
+    if not fits:
         raise InputError(
             f"{key}: the array has shape {array.shape}, but its axes {' '.join(columns)} "
             f"have sizes {shape}"
         )
     if key == "transition":
-        codes, values = _stored_entries(array.reshape(flat), shape[:-1])
+        codes, values = _stored_entries(array.reshape(flat_shape), shape[:-1])
     else:
         values = np.array(array.toarray() if sparse.issparse(array) else array, float).ravel()
         codes = _axis_codes(shape)

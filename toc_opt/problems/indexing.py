@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,20 +18,35 @@ from toc_opt.tables.table import Labels, Table
 TOLERANCE = 1e-5
 """How far a distribution may be from summing to one, and still be rescaled."""
 
+_ROUNDING_ALLOWANCE = 1 + 1e-9
+"""A sum that is typed as exactly `TOLERANCE` from one may come out just over it in binary."""
+
+_MOST_CELLS_PER_PAIR = 20
+"""Up to this, pairs are looked up in an array by state and hidden value, and not by searching."""
+
 
 def rescaling(totals: FloatArray) -> tuple[BoolArray, FloatArray]:
     """Return which totals are too far from one, and the factors that make the others one."""
-    wrong = np.abs(totals - 1) > TOLERANCE * (1 + 1e-9)
+    wrong = np.abs(totals - 1) > TOLERANCE * _ROUNDING_ALLOWANCE
     return wrong, 1 / np.where(wrong, 1.0, totals)
 
 
 def repeated(keys: IntArray) -> BoolArray:
     """Return which keys have occurred before."""
     again = np.zeros(len(keys), dtype=bool)
-    if not (keys[1:] > keys[:-1]).all():
+    is_increasing = (keys[1:] > keys[:-1]).all()
+    if not is_increasing:
         order = np.argsort(keys, kind="stable")
         again[order[1:]] = keys[order[1:]] == keys[order[:-1]]
     return again
+
+
+def sorted_distinct(keys: Any) -> Any:
+    """Return what `np.unique` does, whose hash table is several times slower than a sort."""
+    keys = np.sort(keys)
+    is_first = np.ones(len(keys), dtype=bool)
+    is_first[1:] = keys[1:] != keys[:-1]
+    return keys[is_first]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,20 +90,22 @@ class PairIndex:
         return frozenset(self.states if self.factors else ())
 
     @cached_property
-    def _first(self) -> IntArray:
+    def _first_pair(self) -> IntArray:
+        """Where each state's pairs begin, and at the end their number."""
         return np.searchsorted(self.pair_state, np.arange(len(self.states) + 1))
 
     def pair(self, state: IntArray, hidden: IntArray) -> IntArray:
         """Return the pair of each state and hidden value, or -1 where there is none."""
-        width, count = len(self.hidden), len(self.pair_state)
-        if len(self.states) * width <= 20 * count:
+        width = len(self.hidden)
+        pairs = len(self.pair_state)
+        if len(self.states) * width <= _MOST_CELLS_PER_PAIR * pairs:
             lookup = np.full((len(self.states), width), -1, dtype=np.int32)
-            lookup[self.pair_state, self.pair_hidden] = np.arange(count)
+            lookup[self.pair_state, self.pair_hidden] = np.arange(pairs)
             return lookup[state, hidden]
         keys = self.pair_state.astype(np.int64) * width + self.pair_hidden
         wanted = state.astype(np.int64) * width + hidden
         order = np.argsort(keys)
-        nearest = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), count - 1)]
+        nearest = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), pairs - 1)]
         return np.where(keys[nearest] == wanted, nearest, -1)
 
     def named_pair(self, table: Table, state: IntArray, column: str) -> IntArray:
@@ -96,7 +114,7 @@ class PairIndex:
         table.refuse(pair < 0, f"that state has no such {self.column} value")
         return pair
 
-    def spread(
+    def rows_and_pairs(
         self, table: Table, state: IntArray | None = None
     ) -> tuple[IntArray | slice, IntArray]:
         """Return rows and their pairs. A row with no hidden value stands for all of its state's."""
@@ -105,11 +123,11 @@ class PairIndex:
         if self.column in table:
             return slice(None), self.named_pair(table, state, self.column)
         counts = self.pairs_per_row(table, state)
-        return np.repeat(np.arange(len(table)), counts), ranges(self._first[state], counts)
+        return np.repeat(np.arange(len(table)), counts), ranges(self._first_pair[state], counts)
 
     def pairs_per_row(self, table: Table, state: IntArray) -> IntArray:
         """Return how many pairs each row's state has; refuse too many in all."""
-        counts: IntArray = np.diff(self._first)[state]
+        counts: IntArray = np.diff(self._first_pair)[state]
         check_size(f"{table.name}: the rows for every {self.column} value", counts.sum())
         return counts
 
@@ -122,14 +140,15 @@ class PairIndex:
 
     def by_action(self, table: Table, column: str, state: IntArray | None = None) -> FloatArray:
         """Return a table's numbers as a (pairs, actions) array, with NaN where it has no row."""
-        for other in {"hidden", "advice"} - {self.column}:
-            if other in table:
-                raise InputError(f"{table.name}: this problem has no column {other!r}")
-        rows, pair = self.spread(table, state)
+        other = "advice" if self.column == "hidden" else "hidden"
+        if other in table:
+            raise InputError(f"{table.name}: this problem has no column {other!r}")
+        rows, pair = self.rows_and_pairs(table, state)
         action = table.positions("action", self.actions)[rows]
         cell = pair.astype(np.int64) * len(self.actions) + action
         values = np.full((len(self.pair_state), len(self.actions)), np.nan)
         values.ravel()[cell] = table.numbers[column][rows]
-        if np.count_nonzero(~np.isnan(values)) < len(cell):
+        cells_filled = np.count_nonzero(~np.isnan(values))
+        if cells_filled < len(cell):
             table.take(rows).refuse(repeated(cell), "a duplicate")
         return values

@@ -8,7 +8,7 @@ import numpy as np
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError, suggestion
-from toc_opt.problems.indexing import PairIndex
+from toc_opt.problems.indexing import PairIndex, sorted_distinct
 from toc_opt.problems.problem import NO_ADVICE
 from toc_opt.support.arrays import BoolArray, IntArray
 from toc_opt.tables.table import Labels, Table
@@ -18,8 +18,11 @@ def _in_order(columns: Sequence[Labels], without: Sequence[str] = ()) -> tuple[s
     """Return the labels of some columns in order of first appearance."""
     labels: tuple[str, ...] = tuple(without)
     for column in columns:
-        if labels[len(without) :] != column.names and (new := column.positions(labels) < 0).any():
-            labels += column[new].used()
+        if labels[len(without) :] == column.names:
+            continue
+        is_new = column.positions(labels) < 0
+        if is_new.any():
+            labels += column[is_new].used()
     return labels[len(without) :]
 
 
@@ -52,6 +55,11 @@ def _with_shared_state_names(tables: Mapping[str, Table]) -> dict[str, Table]:
     return {key: replace(table, labels=labels[key]) for key, table in tables.items()}
 
 
+def _has_column(table: Table, column: str) -> bool:
+    """Return whether a table has a column for the present value, or for the next."""
+    return column in table or f"next_{column}" in table
+
+
 class TableLayout:
     """The states, pairs and actions of some tables.
 
@@ -61,12 +69,14 @@ class TableLayout:
         Without the rows of terminal states.
     humans : mapping
         The key of each human's table.
-    payoff, fresh : str
+    payoff_key, draw_key : str
         The keys of the table of rewards or costs, and of that of the fresh draw.
     column : str
         The heading of hidden values.
-    state : dict
+    row_state : dict
         For each table, the position of each row's state.
+    states, terminal : tuple of str
+    index : PairIndex
     """
 
     def __init__(
@@ -75,9 +85,9 @@ class TableLayout:
         self.tables = tables
         self.terminal = terminal
         self.humans = humans
-        self.payoff = "reward" if "reward" in tables else "cost"
+        self.payoff_key = "reward" if "reward" in tables else "cost"
         self.column = self._hidden_column()
-        self.fresh = "hidden" if self.column == "hidden" else "human"
+        self.draw_key = "hidden" if self.column == "hidden" else "human"
 
         tables.update(_with_shared_state_names(tables))  # in place, to free what is replaced
         names = tables["transition"].labels["state"].names
@@ -91,7 +101,9 @@ class TableLayout:
         self._position = np.full(len(names), -1, dtype=np.int32)
         self._position[order] = np.arange(len(order))
         self._position[is_terminal] = len(order) + terminal_position[is_terminal]
-        self.state = {key: self.state_positions(table, "state") for key, table in tables.items()}
+        self.row_state = {
+            key: self.state_positions(table, "state") for key, table in tables.items()
+        }
         self.index = self._index()
 
     def state_positions(self, table: Table, column: str, hint: str = "") -> IntArray:
@@ -103,23 +115,20 @@ class TableLayout:
 
     def _hidden_column(self) -> str:
         """Return whether hidden values are listed as such, or the advice stands for them."""
-        named = any("hidden" in t or "next_hidden" in t for t in self.tables.values())
+        has_hidden = any(_has_column(table, "hidden") for table in self.tables.values())
         for key, table in self.tables.items():
-            if (
-                named
-                and key not in self.humans.values()
-                and ("advice" in table or "next_advice" in table)
-            ):
+            advice_stands_in = key not in self.humans.values() and _has_column(table, "advice")
+            if has_hidden and advice_stands_in:
                 raise InputError(
                     f"{table.name}: advice columns stand in for hidden values, and this problem "
                     "has hidden values too; use one or the other"
                 )
-        if not named and len(self.humans) > 1:
+        if not has_hidden and len(self.humans) > 1:
             raise InputError(
                 "several humans need a hidden column, for what they see and the agent does not; "
                 "advice can stand in for it only where there is one human"
             )
-        return "hidden" if named else "advice"
+        return "hidden" if has_hidden else "advice"
 
     def _drop_terminal_rows(self, is_terminal: BoolArray) -> None:
         """Pass over the self-loops that many tools give terminal states; refuse anything more."""
@@ -129,7 +138,7 @@ class TableLayout:
             ended = is_terminal[table.labels["state"].codes]
             if key == "start" or not ended.any():
                 continue
-            if key == self.payoff:
+            if key == self.payoff_key:
                 paid = ended & (table.numbers[key] != 0)
                 table.refuse(
                     paid,
@@ -144,23 +153,23 @@ class TableLayout:
 
     def _stand_in_for_human(self) -> None:
         """Give a problem in which no table speaks of advice a human with nothing to say."""
-        if any("advice" in table or "next_advice" in table for table in self.tables.values()):
+        if any(_has_column(table, "advice") for table in self.tables.values()):
             return
         cells = self.tables["transition"].labels["state"]
         states = Labels(np.flatnonzero(np.bincount(cells.codes)), cells.names)
-        labels = {"state": states, "advice": Labels(0 * states.codes, (NO_ADVICE,))}
+        labels = {"state": states, "advice": Labels(np.zeros_like(states.codes), (NO_ADVICE,))}
         self.tables["human"] = Table("human", labels, {"probability": np.ones(len(states))})
 
     def _state_order(self, is_terminal: BoolArray) -> IntArray:
         """Return the codes of the states that have transitions, once all tables agree on them."""
         moves = self.tables["transition"]
-        payoff = self.tables[self.payoff]
+        payoff = self.tables[self.payoff_key]
         names = moves.labels["state"].names
         used = {key: table.labels["state"].used_codes() for key, table in self.tables.items()}
         acting = used["transition"]
         if not len(acting):
             raise InputError(f"{moves.name}: every state is terminal")
-        unpaid = acting[~np.isin(acting, used[self.payoff], kind="table")]
+        unpaid = acting[~np.isin(acting, used[self.payoff_key], kind="table")]
         if len(unpaid):
             state = names[unpaid[0]]
             hint = suggestion(state, payoff.labels["state"].used())
@@ -176,7 +185,7 @@ class TableLayout:
     def _listed_pairs(self, key: str, hidden: Sequence[str], *, only_possible: bool) -> IntArray:
         """Return ``state * len(hidden) + value`` for each run of a table's rows with one pair."""
         table = self.tables[key]
-        state = self.state[key]
+        state = self.row_state[key]
         value = table.positions(self.column, hidden)
         if only_possible:
             possible = table.numbers["probability"] > 0
@@ -186,36 +195,45 @@ class TableLayout:
         begins_run[1:] = (state[1:] != state[:-1]) | (value[1:] != value[:-1])
         return state[begins_run] * np.int64(len(hidden)) + value[begins_run]
 
+    def _hidden_values(self, listing_keys: Sequence[str]) -> tuple[str, ...]:
+        """Return the hidden values. Where all are drawn afresh, only the draw and start add any."""
+        always_drawn = f"next_{self.column}" not in self.tables["transition"]
+        if always_drawn and self.draw_key in listing_keys:
+            listing_keys = [self.draw_key, "start"]
+        tables = [self.tables[key] for key in listing_keys]
+        columns = [table.labels[self.column] for table in tables if self.column in table]
+        return _in_order(columns, without=[""])
+
+    def _pairs(self, listing_keys: Sequence[str], hidden: Sequence[str]) -> IntArray:
+        """Return the pairs that can be drawn or have rows of their own, as in `_listed_pairs`."""
+        pairs = np.zeros(0, dtype=np.int64)
+        for key in listing_keys:
+            only_possible = key == self.draw_key and len(listing_keys) > 1
+            listed = self._listed_pairs(key, hidden, only_possible=only_possible)
+            if not np.array_equal(pairs, listed):
+                pairs = sorted_distinct(np.append(pairs, listed))
+        return pairs
+
     def _index(self) -> PairIndex:
-        """Return the pairs: those that can be drawn, and those with rows of their own."""
-        own = [key for key, table in self.tables.items() if self.column in table and key != "start"]
-        if not own:
-            raise InputError(f"the table {self.fresh!r} is missing")
-        if self.fresh in own and f"next_{self.column}" not in self.tables["transition"]:
-            declared = [self.fresh] + ["start"] * (self.column in self.tables["start"])
-        else:
-            declared = own
-        hidden = _in_order([self.tables[key].labels[self.column] for key in declared], [""])
-        keys = np.zeros(0, dtype=np.int64)
-        for key in own:
-            listed = self._listed_pairs(
-                key, hidden, only_possible=key == self.fresh and len(own) > 1
-            )
-            if not np.array_equal(keys, listed):
-                keys = np.sort(np.append(keys, listed))
-                keys = keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
-        state, value = np.divmod(keys, len(hidden))
-        if (bare := np.bincount(state, minlength=len(self.states)) == 0).any():
-            name = self.tables[own[0]].name
-            raise InputError(f"{name}: no row for state {self.states[int(bare.argmax())]!r}")
+        listing_keys = [
+            key for key, table in self.tables.items() if self.column in table and key != "start"
+        ]
+        if not listing_keys:
+            raise InputError(f"the table {self.draw_key!r} is missing")
+        hidden = self._hidden_values(listing_keys)
+        state, value = np.divmod(self._pairs(listing_keys, hidden), len(hidden))
+        has_no_pair = np.bincount(state, minlength=len(self.states)) == 0
+        if has_no_pair.any():
+            name = self.tables[listing_keys[0]].name
+            raise InputError(f"{name}: no row for state {self.states[int(has_no_pair.argmax())]!r}")
+
         actions = self.tables["transition"].labels["action"].used()
-        check_size("pairs times actions", len(keys) * len(actions))
-        advice = (
-            [hidden]
-            if self.column == "advice"
-            else [self.tables[key].labels["advice"].used() for key in self.humans.values()]
-        )
-        check_size("pairs times advice", len(keys) * sum(map(len, advice)))
+        check_size("pairs times actions", len(state) * len(actions))
+        if self.column == "advice":
+            advice = [hidden]
+        else:
+            advice = [self.tables[key].labels["advice"].used() for key in self.humans.values()]
+        check_size("pairs times advice", len(state) * sum(map(len, advice)))
         return PairIndex(
             states=self.states,
             hidden=hidden,

@@ -1,6 +1,6 @@
-"""Setting a problem's rules in the user's labels."""
+"""Reading modelling options in the user's labels, into `Options`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
@@ -10,18 +10,18 @@ import numpy as np
 from toc_opt.errors import InputError, unknown
 from toc_opt.problems.indexing import PairIndex, repeated
 from toc_opt.problems.limits import limit_cost, limit_schema
-from toc_opt.problems.options import CostLimit, Group, HumanOptions, Options
+from toc_opt.problems.options import CostLimit, Group, HumanOptions, Options, set_fields
 from toc_opt.problems.problem import NO_ADVICE, Problem
-from toc_opt.problems.selection import members, rule_table
+from toc_opt.problems.selection import picked_states, read_option_table
 from toc_opt.support.arrays import BoolArray, FloatArray
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import Labels, Schema, fold
 
 OPTIONS = tuple(option.name for option in fields(Options))
-HUMAN_KEYS = tuple(option.name for option in fields(HumanOptions)[1:])
+HUMAN_KEYS = tuple(option.name for option in fields(HumanOptions) if option.name != "name")
 LIMIT_KEYS = ("at_most", "at_least", "per_step")
-ASK_COST = Schema("ask_cost", ("state",), ("cost",))
-FORBIDDEN = Schema("forbidden", ("state", "action"), ())
+ASK_COST = Schema("ask_cost", labels=("state",), numbers=("cost",))
+FORBIDDEN = Schema("forbidden", labels=("state", "action"), numbers=())
 
 
 def check_keys(where: str, given: Any, known: Sequence[str], required: Sequence[str] = ()) -> None:
@@ -77,44 +77,56 @@ def with_rules(problem: Problem, **options: Any) -> Problem:
     max_memory : int
         The most memory values that a policy may have. It implies `memory`.
     humans : mapping from name to ``{"budget": x, "ask_cost": y, "cap": n, "cap_every": m}``
-        Each human's own rules. Those left out stay as they are.
+        Each human's own options. Those left out stay as they are.
     """
     if not options:
         return problem
-    return replace(problem, rules=read_rules(PairIndex.of(problem), problem.rules, options))
+    return replace(problem, rules=read_options(PairIndex.of(problem), problem.rules, options))
 
 
-def read_rules(index: PairIndex, rules: Options, options: Mapping[str, Any]) -> Options:
-    """Return `rules` with the given options read against a problem's labels."""
-    check_keys("options", options, OPTIONS)
+def with_added(problem: Problem, **options: Any) -> Problem:
+    """Return the problem with more in `must_ask`, `never_ask` or `forbidden`, beside its own."""
+    if not options:
+        return problem
+    index = PairIndex.of(problem)
+    masks = {}
+    for name, given in options.items():
+        added = getattr(read_options(index, problem.rules, {name: given}), name)
+        own = getattr(problem.rules, name)
+        masks[name] = added if own is None else added | own
+    return replace(problem, rules=replace(problem.rules, **masks))
+
+
+def read_options(index: PairIndex, before: Options, given: Mapping[str, Any]) -> Options:
+    """Return the options from `before`, with those `given` read against a problem's labels."""
+    check_keys("options", given, OPTIONS)
     changes: dict[str, Any] = {}
-    if "cap" in options and options["cap"] is None:
+    if "cap" in given and given["cap"] is None:
         changes["cap_every"] = None
-    if "ask_cost" in options:
-        rules = replace(rules, humans=tuple(replace(own, ask_cost=None) for own in rules.humans))
-    for name, value in options.items():
+    if "ask_cost" in given:
+        changes["humans"] = tuple(replace(human, ask_cost=None) for human in before.humans)
+
+    for name, value in given.items():
         if value is None:
-            value = getattr(Options(), name)
-        elif name == "humans":
-            value = _humans(index, rules.humans, value)
-        elif name == "ask_cost":
-            value = _ask_cost(index, value)
-        elif name == "forbidden":
-            value = forbidden_actions(index, value)
-        elif name in ("must_ask", "never_ask"):
-            value = members(index, name, value)
-        elif name in ("limits", "groups"):
-            if not isinstance(value, Mapping):
-                raise InputError(f"{name} is {value!r}; expected a name for each, as {name}.NAME")
-            read = _limit if name == "limits" else _group
-            value = tuple(read(index, str(key), entry) for key, entry in value.items())
-        changes[name] = value
-    rules = replace(rules, **changes)
-    required = rules.must_ask is not None and rules.must_ask.any()
-    if index.queries.all_advice == (NO_ADVICE,) and (required or rules.obey):
-        rule = "must_ask" if required else "obey"
-        raise InputError(f"{rule} needs someone to ask, and the table 'human' is missing")
-    return rules
+            changes[name] = getattr(Options, name)
+        elif name == "humans":  # the only option that is merged with what was there
+            changes[name] = _read_humans(index, changes.get(name, before.humans), value)
+        elif name in READERS:
+            changes[name] = READERS[name](index, name, value)
+        else:
+            changes[name] = value
+    options = replace(before, **changes)
+    _check_someone_to_ask(index, options)
+    return options
+
+
+def _check_someone_to_ask(index: PairIndex, options: Options) -> None:
+    if index.queries.all_advice != (NO_ADVICE,):
+        return
+    must_ask = options.must_ask is not None and options.must_ask.any()
+    if must_ask or options.obey:
+        name = "must_ask" if must_ask else "obey"
+        raise InputError(f"{name} needs someone to ask, and the table 'human' is missing")
 
 
 def label_list(name: str, value: Any) -> Labels:
@@ -124,54 +136,92 @@ def label_list(name: str, value: Any) -> Labels:
     return Labels.of(value)
 
 
-def _ask_cost(index: PairIndex, value: Any) -> FloatArray:
-    if isinstance(value, Real):
-        return np.full(len(index.states), checked_number("ask_cost", value, 0))
-    if isinstance(value, Mapping) and all(
-        isinstance(x, str) or not isinstance(x, Iterable) for x in value.values()
-    ):
-        value = {"state": list(value), "cost": list(value.values())}
-    table = rule_table(index, value, ASK_COST)
+def _is_column(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def _read_ask_cost(index: PairIndex, name: str, given: Any) -> FloatArray:
+    if isinstance(given, Real):
+        return np.full(len(index.states), checked_number(name, given, 0))
+    is_by_state = isinstance(given, Mapping) and not any(map(_is_column, given.values()))
+    if is_by_state:
+        given = {"state": list(given), "cost": list(given.values())}
+    table = read_option_table(index, given, ASK_COST)
     state = table.positions("state", index.states)
     table.refuse(repeated(state), "a duplicate")
     table.refuse(table.numbers["cost"] < 0, "is negative", "cost")
     return np.bincount(state, table.numbers["cost"], len(index.states)).astype(float)
 
 
-def forbidden_actions(index: PairIndex, value: Any) -> BoolArray:
+def read_forbidden(index: PairIndex, name: str, given: Any) -> BoolArray:
     """Return the actions that a table, or a mapping from state to actions, forbids by state."""
-    headings = {*map(fold, value)} if isinstance(value, Mapping) else set()
-    is_table = "action" in headings and headings & {"state", *map(fold, index.factors.names)}
-    if isinstance(value, Mapping) and not is_table:
-        cells = [
-            (s, a)
-            for s, actions in value.items()
-            for a in label_list(f"forbidden[{s!r}]", actions).names
-        ]
-        value = {"state": [s for s, _ in cells], "action": [a for _, a in cells]}
-    table = rule_table(index, value, FORBIDDEN)
-    mask = np.zeros((len(index.states), len(index.actions)), dtype=bool)
-    mask[table.positions("state", index.states), table.positions("action", index.actions)] = True
-    return mask
+    if isinstance(given, Mapping) and not _has_headings_of_forbidden(index, given):
+        columns: dict[str, list[Any]] = {"state": [], "action": []}
+        for state_label, listed in given.items():
+            actions = label_list(f"{name}[{state_label!r}]", listed).names
+            columns["state"] += [state_label] * len(actions)
+            columns["action"] += actions
+        given = columns
+    table = read_option_table(index, given, FORBIDDEN)
+    state = table.positions("state", index.states)
+    action = table.positions("action", index.actions)
+    forbidden = np.zeros((len(index.states), len(index.actions)), dtype=bool)
+    forbidden[state, action] = True
+    return forbidden
 
 
-def _group(index: PairIndex, name: str, entry: Any) -> Group:
-    check_keys(f"groups.{name}", entry, ("states", "budget"), ("states", "budget"))
-    return Group(name, members(index, f"groups.{name}", entry["states"]), entry["budget"])
+def _has_headings_of_forbidden(index: PairIndex, given: Mapping[Any, Any]) -> bool:
+    headings = set(map(fold, given))
+    state_headings = {"state", *map(fold, index.factors.names)}
+    return "action" in headings and not headings.isdisjoint(state_headings)
 
 
-def _limit(index: PairIndex, name: str, entry: Any) -> CostLimit:
-    check_keys(f"limits.{name}", entry, ("table", *LIMIT_KEYS), ("table",))
-    cost = limit_cost(index, rule_table(index, entry["table"], limit_schema(name)))
-    return CostLimit(name, cost, **{key: entry[key] for key in LIMIT_KEYS if key in entry})
+def _named_entries(name: str, given: Any) -> list[tuple[str, Any]]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"{name} is {given!r}; expected a name for each, as {name}.NAME")
+    return [(str(label), entry) for label, entry in given.items()]
 
 
-def _humans(
-    index: PairIndex, before: Sequence[HumanOptions], changes: Any
+def _read_groups(index: PairIndex, name: str, given: Any) -> tuple[Group, ...]:
+    groups = []
+    for label, entry in _named_entries(name, given):
+        where = f"{name}.{label}"
+        check_keys(where, entry, ("states", "budget"), required=("states", "budget"))
+        groups.append(Group(label, picked_states(index, where, entry["states"]), entry["budget"]))
+    return tuple(groups)
+
+
+def _read_limits(index: PairIndex, name: str, given: Any) -> tuple[CostLimit, ...]:
+    limits = []
+    for label, entry in _named_entries(name, given):
+        check_keys(f"{name}.{label}", entry, ("table", *LIMIT_KEYS), required=("table",))
+        table = read_option_table(index, entry["table"], limit_schema(label))
+        settings = {key: entry[key] for key in LIMIT_KEYS if key in entry}
+        limits.append(CostLimit(label, limit_cost(index, table), **settings))
+    return tuple(limits)
+
+
+def _read_humans(
+    index: PairIndex, before: Sequence[HumanOptions], given: Any
 ) -> tuple[HumanOptions, ...]:
-    rules = {human.name: human for human in before}
-    check_keys("humans", changes, index.queries.humans)
-    for name, entry in changes.items():
+    """Return the own options of those humans who have any."""
+    check_keys("humans", given, index.queries.humans)
+    humans = {human.name: human for human in before}
+    for name, entry in given.items():
         check_keys(f"humans.{name}", entry, HUMAN_KEYS)
-        rules[name] = replace(rules.get(name, HumanOptions(name)), **entry)
-    return tuple(human for human in rules.values() if human != HumanOptions(human.name))
+        humans[name] = replace(humans.get(name, HumanOptions(name)), **entry)
+    return tuple(human for human in humans.values() if set_fields(human))
+
+
+READERS: dict[str, Callable[[PairIndex, str, Any], Any]] = {
+    "ask_cost": _read_ask_cost,
+    "limits": _read_limits,
+    "groups": _read_groups,
+    "forbidden": read_forbidden,
+    "must_ask": picked_states,
+    "never_ask": picked_states,
+}
+"""From a problem's labels, an option's name and the user's value to the field of `Options`.
+
+A plain number or a switch needs no reader.
+"""

@@ -165,7 +165,7 @@ class Options:
         return names
 
 
-def set_fields(holder: Options | HumanOptions) -> dict[str, Any]:
+def set_fields(holder: Options | HumanOptions | CostLimit) -> dict[str, Any]:
     """Return the value of each option that is set, in the order of the fields."""
     values = {option.name: getattr(holder, option.name) for option in fields(holder)}
     return {name: value for name, value in values.items() if name != "name" and is_set(value)}

@@ -1,7 +1,6 @@
-"""The problem: the user's numbers as given, and the rules, validated and frozen."""
+"""The problem: the user's numbers as given, and the options, validated and frozen."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -11,14 +10,14 @@ import numpy as np
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.dynamics import check_size
-from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.core.streams import Stream
 from toc_opt.errors import InputError, listing
 from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of, constraints_of
+from toc_opt.problems.factored_source import FactoredSource
 from toc_opt.problems.options import Options
 from toc_opt.reductions.counters import counter_shape
-from toc_opt.reductions.reduced import Reduced, for_solving
+from toc_opt.reductions.reduced import Reduced, for_solving, without_factors
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, freeze
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import card
@@ -30,42 +29,8 @@ ProblemClass: TypeAlias = Literal["fresh", "persistent advice", "persistent hidd
 NO_ADVICE = "(no human)"
 """The one piece of advice of a problem that has no human. It can never be asked for."""
 
-_DYNAMICS = (
-    *("states", "terminal", "hidden", "queries", "actions", "pair_state", "pair_hidden", "initial"),
-    *("draw", "transition", "ending", "says", "reward", "minimise", "factors", "hidden_factors"),
-)
-
-
-@dataclass(frozen=True, eq=False)
-class FactoredSource:
-    """The small tables of a factored problem, and the attributes that were built from them."""
-
-    moves: Mapping[str, Table]
-    tables: Mapping[str, Table]
-    built: tuple[Any, ...]
-
-    @classmethod
-    def of(
-        cls, problem: "Problem", moves: Mapping[str, Table], tables: Mapping[str, Table]
-    ) -> "FactoredSource":
-        return cls(moves, tables, tuple(getattr(problem, name) for name in _DYNAMICS))
-
-    def describes(self, problem: "Problem") -> bool:
-        """Return whether none of those attributes has been replaced since."""
-        return all(getattr(problem, n) is x for n, x in zip(_DYNAMICS, self.built, strict=True))
-
-
-@dataclass(frozen=True)
-class _WithoutFactors:
-    """The reduction to a core, which knows nothing of factors. Its way back restores them."""
-
-    factors: Factors
-
-    def __call__(self, core: Core) -> tuple[Core, "_WithoutFactors"]:
-        return core, self
-
-    def lift(self, policy: Policy) -> Policy:
-        return policy.but(factors=self.factors)
+_LABELS_SHOWN = 4
+"""So many of each kind are listed among a problem's facts."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -79,7 +44,7 @@ class Problem:
     Attributes
     ----------
     discount : float
-        Gamma. It plays no part under the rule `average`.
+        Gamma. It plays no part under the option `average`.
     states, terminal, hidden, actions : tuple of str
         Labels. `states` leaves out the terminal ones.
     queries : Queries
@@ -140,14 +105,16 @@ class Problem:
                 "average is for a process that never ends, and this one has the terminal states "
                 f"{listing(self.terminal)}; lead them back to the start, or give a discount"
             )
-        if self.discount == 1 and not (self.terminal or self.rules.horizon or self.rules.average):
+        has_finite_value = self.terminal or self.rules.horizon or self.rules.average
+        if self.discount == 1 and not has_finite_value:
             raise InputError("discount 1 needs terminal states or a horizon")
-        self._check_rules()
+        self._check_choices_remain()
+        self._check_allowed_actions_move()
 
     def __repr__(self) -> str:
-        return "<Problem {!r}: {:,} states, {:,} kinds of advice, {:,} actions>".format(
-            self.name, *self.shape
-        )
+        states, advice, actions = self.shape
+        sizes = f"{states:,} states, {advice:,} kinds of advice, {actions:,} actions"
+        return f"<Problem {self.name!r}: {sizes}>"
 
     def _repr_html_(self) -> str:
         return card(f"Problem {self.name}", self.facts())
@@ -159,12 +126,17 @@ class Problem:
             "hidden factors": self.hidden_factors.names,
             "states": self.states,
             "terminal": self.terminal,
-            "humans": self.humans * self.queries.named,
-            "advice": self.advice * self.has_human,
+            "humans": self.humans if self.queries.named else (),
+            "advice": self.advice if self.has_human else (),
             "actions": self.actions,
         }
-        sizes = {name: f"{len(x):,}: {listing(x, 4)}" for name, x in labels.items() if x}
-        sizes |= {} if self.has_human else {"humans": "none, so it never asks"}
+        sizes = {
+            kind: f"{len(names):,}: {listing(names, most=_LABELS_SHOWN)}"
+            for kind, names in labels.items()
+            if names
+        }
+        if not self.has_human:
+            sizes["humans"] = "none, so it never asks"
         return sizes | {
             "pairs": self.pairs,
             "transitions": int(self.transition.nnz + self.ending.nnz),
@@ -174,6 +146,7 @@ class Problem:
         }
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave what is cached out of a pickle."""
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
     @property
@@ -207,12 +180,10 @@ class Problem:
     @cached_property
     def hidden_column(self) -> str:
         """The heading of hidden values in tables: "advice" where that is all they are."""
-        same = self.queries.advice == (self.hidden,)
-        return (
-            "advice"
-            if same and (self.says[np.arange(self.pairs), self.pair_hidden] == 1).all()
-            else "hidden"
-        )
+        if self.queries.advice != (self.hidden,):
+            return "hidden"
+        says_hidden_value = self.says[np.arange(self.pairs), self.pair_hidden] == 1
+        return "advice" if says_hidden_value.all() else "hidden"
 
     @cached_property
     def state_columns(self) -> dict[str, Labels]:
@@ -245,36 +216,44 @@ class Problem:
     @cached_property
     def open_query(self) -> BoolArray:
         """Whom each state may ask. To obey a human, all the advice there must be allowed."""
-        rules, allowed = self.rules, np.ones((len(self.states), len(self.queries)), dtype=bool)
-        if rules.must_ask is not None:
-            allowed[rules.must_ask, NOBODY] = False
-        if rules.never_ask is not None:
-            allowed[rules.never_ask, NOBODY + 1 :] = False
+        options = self.rules
+        is_open = np.ones((len(self.states), len(self.queries)), dtype=bool)
+        if options.must_ask is not None:
+            is_open[options.must_ask, NOBODY] = False
+        if options.never_ask is not None:
+            is_open[options.never_ask, NOBODY + 1 :] = False
         if not self.has_human:
-            allowed[:] = np.arange(len(self.queries)) == NOBODY
-        if rules.obey:
-            pair, said = np.nonzero(self.says)
-            barred = ~self.allowed[self.pair_state[pair], self.signal_action[said + 1]]
-            allowed[self.pair_state[pair[barred]], self.queries.of_signal[said[barred] + 1]] = False
-        return allowed
+            is_open[:] = np.arange(len(self.queries)) == NOBODY
+        if options.obey:
+            pair, advice = np.nonzero(self.says)
+            state = self.pair_state[pair]
+            signal = advice + 1  # silence comes first
+            forbidden = ~self.allowed[state, self.signal_action[signal]]
+            is_open[state[forbidden], self.queries.of_signal[signal[forbidden]]] = False
+        return is_open
+
+    def _open_action(self) -> BoolArray:
+        """Return the (state, signal, action) choices. Under `obey`, advice leaves just its own."""
+        is_open = np.repeat(self.allowed[:, None], len(self.signal_action), axis=1)
+        if not self.rules.obey:
+            return is_open
+        obeying = is_open & (self.signal_action[:, None] == np.arange(len(self.actions)))
+        can_obey = obeying.any(axis=2, keepdims=True)
+        return np.where(can_obey, obeying, is_open)
+
+    def _criterion(self) -> Criterion:
+        if self.rules.average:
+            return Criterion(1.0, average=True, steps=1.0)
+        if self.discount < 1 and not self.ending.nnz:  # every policy takes the same steps
+            return Criterion(self.discount, steps=float(self.initial.sum()) / (1 - self.discount))
+        return Criterion(self.discount)
 
     @cached_property
     def core(self) -> Core:
-        """The problem by position, with every rule but the budget, the horizon and the caps."""
-        rules, signals = self.rules, len(self.signal_action)
-        open_action = np.repeat(self.allowed[:, None], signals, axis=1)
-        if rules.obey:
-            obeyed = open_action & (self.signal_action[:, None] == np.arange(len(self.actions)))
-            open_action = np.where(obeyed.any(axis=2, keepdims=True), obeyed, open_action)
-        criterion = (
-            Criterion(1.0, average=True, steps=1.0) if rules.average else Criterion(self.discount)
-        )
-        if criterion.discount < 1 and not self.ending.nnz:
-            criterion = Criterion(
-                self.discount, steps=float(self.initial.sum()) / (1 - self.discount)
-            )
+        """The problem by position, with every option but the budget, the horizon and the caps."""
+        silence = np.ones((self.pairs, 1))
         return Core(
-            criterion=criterion,
+            criterion=self._criterion(),
             states=Labels(np.arange(len(self.states)), self.states),
             terminal=self.terminal,
             hidden={self.hidden_column: Labels(self.pair_hidden, self.hidden)},
@@ -285,12 +264,12 @@ class Problem:
             draw=self.draw,
             moves=self.transition,
             ending=self.ending,
-            says=np.hstack([np.ones((self.pairs, 1)), self.says]),
+            says=np.hstack([silence, self.says]),
             open_query=self.open_query,
-            open_action=open_action,
-            reward=Stream(self.reward) + ask_costs(rules, self.queries) * -1,
-            constraints=constraints_of(rules, self.queries),
-            deterministic=rules.deterministic,
+            open_action=self._open_action(),
+            reward=Stream(by_action=self.reward) + ask_costs(self.rules, self.queries) * -1,
+            constraints=constraints_of(self.rules, self.queries),
+            deterministic=self.rules.deterministic,
             sign=self.sign,
         )
 
@@ -299,7 +278,7 @@ class Problem:
         """What solvers work on, and the way back from their policies."""
         reductions = for_solving(self.rules.horizon, caps_of(self.rules, self.queries))
         if self.factors:
-            reductions.insert(0, _WithoutFactors(self.factors))
+            reductions.insert(0, without_factors(self.factors))
         return Reduced.of(self.core, reductions)
 
     def budget_in_force(self, budget: float | None) -> float:
@@ -307,24 +286,31 @@ class Problem:
         chosen = self.rules.budget if budget is None else budget
         return 1.0 if chosen is None else checked_number("budget", chosen, 0, 1)
 
-    def _check_rules(self) -> None:
+    def _check_choices_remain(self) -> None:
+        """Refuse options that leave some state with no action, or with no query."""
+
         def named(states: Any) -> str:
             return listing(Labels(np.flatnonzero(states), self.states).tolist())
 
-        if (none := ~self.allowed.any(axis=1)).any():
-            raise InputError(f"every action is forbidden in {named(none)}")
-        if self.rules.obey and (odd := np.flatnonzero(self.signal_action[1:] < 0)).size:
-            advice = self.queries.signal_advice.at(odd[0] + 1)
+        has_action = self.allowed.any(axis=1)
+        if not has_action.all():
+            raise InputError(f"every action is forbidden in {named(~has_action)}")
+        names_no_action = self.signal_action[NOBODY + 1 :] < 0
+        if self.rules.obey and names_no_action.any():
+            advice = self.queries.signal_advice.at(NOBODY + 1 + int(names_no_action.argmax()))
             raise InputError(f"obey needs advice that names an action, and {advice!r} does not")
-        if (clash := ~self.open_query.any(axis=1)).any():
+        has_query = self.open_query.any(axis=1)
+        if not has_query.all():
             raise InputError(
-                f"asking is required in {named(clash)}, where never_ask, or obeying advice that "
-                "is forbidden, rules it out"
+                f"asking is required in {named(~has_query)}, where never_ask, or obeying advice "
+                "that is forbidden, rules it out"
             )
-        if (
-            not self.defined.all()
-            and (lacking := self.allowed[self.pair_state] & ~self.defined).any()
-        ):
+
+    def _check_allowed_actions_move(self) -> None:
+        if self.defined.all():
+            return
+        lacking = self.allowed[self.pair_state] & ~self.defined
+        if lacking.any():
             pair, action = np.argwhere(lacking)[0]
             where = Table("transition", self.pair_labels(), {}).describe(pair)
             raise InputError(f"transition: no row for {where}, action {self.actions[action]!r}")
@@ -342,7 +328,7 @@ def counter_size(problem: Problem) -> int:
 
 
 def problem_class(problem: Problem) -> ProblemClass:
-    """Return what carries over between steps, judged from the numbers and within the rules.
+    """Return what carries over between steps, judged from the numbers and within the options.
 
     Parameters
     ----------
@@ -353,4 +339,8 @@ def problem_class(problem: Problem) -> ProblemClass:
     {"fresh", "persistent advice", "persistent hidden"}
     """
     core = problem.reduced.core
-    return "fresh" if core.fresh else "persistent advice" if core.reveals else "persistent hidden"
+    if core.fresh:
+        return "fresh"
+    if core.reveals:
+        return "persistent advice"
+    return "persistent hidden"

@@ -23,8 +23,8 @@ from toc_opt.tables.table import Schema, label
 
 COUNTS = Schema(
     "counts",
-    ("block", "state", "advice", "action", "next_state", "next_advice"),
-    ("count", "weight", "reward", "starts"),
+    labels=("block", "state", "advice", "action", "next_state", "next_advice"),
+    numbers=("count", "weight", "reward", "starts"),
     blank=("advice", "next_advice"),
 )
 """The observations kept with an estimated problem; see the manual's page on logs."""
@@ -43,36 +43,48 @@ def load(path: PathLike, **options: Any) -> Problem:
         Those of `with_rules`. They take the place of the file's.
     """
     document = read_document(path)
-    check_keys(str(path), document, _KEYS, ("start",))
+    check_keys(str(path), document, _KEYS, required=("start",))
     document["name"] = label(document.get("name", Path(path).stem))
+    if "next" not in document and "transition" not in document:
+        key = "next" if "factors" in document else "transition"
+        raise InputError(f"{path}: the key {key!r} is missing")
+    _mark_tables(document, path)
+    if options.get("average") and not document.get("average"):
+        document.pop("discount", None)
+    counts = table_in(document.pop("counts"), COUNTS, path) if "counts" in document else None
+
+    # These two change the humans' own options, so they apply once the file's have been read.
+    on_humans = {name: options.pop(name) for name in ("ask_cost", "humans") if name in options}
+    problem = with_rules(from_frames(**(document | options)), **on_humans)
+    return problem if counts is None else replace(problem, counts=counts)
+
+
+def _mark_tables(document: dict[str, Any], path: PathLike) -> None:
+    """Make each of a document's tables one that is read when its columns are known."""
 
     def unread(entry: Any) -> Unread:
         return Unread(lambda schema: table_in(entry, schema, path))
 
-    if "next" not in document and "transition" not in document:
-        key = "next" if "factors" in document else "transition"
-        raise InputError(f"{path}: the key {key!r} is missing")
     for key in (*SCHEMAS, "forbidden"):
         if key in document:
             document[key] = unread(document[key])
     if isinstance(document.get("next"), Mapping):
         document["next"] = {name: unread(entry) for name, entry in document["next"].items()}
-    if isinstance(document.get("ask_cost"), Mapping):
-        document["ask_cost"] = unread(document["ask_cost"])
-    elif isinstance(document.get("ask_cost"), str | list):
-        raise InputError(f"ask_cost is {document['ask_cost']!r}; expected a number or a table")
-    for group, keys in (("limits", LIMIT_KEYS), ("humans", HUMAN_KEYS)):
-        for name, entry in (
-            document[group].items() if isinstance(document.get(group), Mapping) else ()
-        ):
-            check_keys(f"{group}.{name}", entry, (*TABLE_KEYS, *keys))
-            entry["table"] = unread({key: entry.pop(key) for key in TABLE_KEYS if key in entry})
-    if options.get("average") and not document.get("average"):
-        document.pop("discount", None)
-    counts = table_in(document.pop("counts"), COUNTS, path) if "counts" in document else None
-    later = {name: options.pop(name) for name in ("ask_cost", "humans") if name in options}
-    problem = with_rules(from_frames(**(document | options)), **later)
-    return problem if counts is None else replace(problem, counts=counts)
+
+    ask_cost = document.get("ask_cost")
+    if isinstance(ask_cost, Mapping):
+        document["ask_cost"] = unread(ask_cost)
+    elif isinstance(ask_cost, str | list):
+        raise InputError(f"ask_cost is {ask_cost!r}; expected a number or a table")
+
+    # In a file, the keys of these entries' tables stand beside their settings.
+    for section, settings in (("limits", LIMIT_KEYS), ("humans", HUMAN_KEYS)):
+        if not isinstance(document.get(section), Mapping):
+            continue
+        for name, entry in document[section].items():
+            check_keys(f"{section}.{name}", entry, (*TABLE_KEYS, *settings))
+            table = {key: entry.pop(key) for key in TABLE_KEYS if key in entry}
+            entry["table"] = unread(table)
 
 
 def save(problem: Problem, path: PathLike, comment: str = "") -> None:
@@ -86,5 +98,7 @@ def save(problem: Problem, path: PathLike, comment: str = "") -> None:
     comment : str
         Text to head the file.
     """
-    counts = {} if problem.counts is None else {"counts": problem.counts}
-    write_document(path, to_tables(problem) | counts, comment)
+    document = to_tables(problem)
+    if problem.counts is not None:
+        document["counts"] = problem.counts
+    write_document(path, document, comment)

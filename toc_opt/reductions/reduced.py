@@ -22,6 +22,7 @@ from toc_opt.reductions.counters import (
 )
 from toc_opt.reductions.reaching import without_idle_loops
 from toc_opt.reductions.summing import summed_out
+from toc_opt.tables.factors import Factors
 
 
 class WayBack(Protocol):
@@ -36,6 +37,19 @@ Reduction: TypeAlias = Callable[[Core], tuple[Core, WayBack | None]]
 def same_policies(simplify: Callable[[Core], Core]) -> Reduction:
     """Return a reduction that needs no way back, since its policies carry over unchanged."""
     return lambda core: (simplify(core), None)
+
+
+@dataclass(frozen=True)
+class _FactorsRestored:
+    factors: Factors
+
+    def lift(self, policy: Policy) -> Policy:
+        return policy.but(factors=self.factors)
+
+
+def without_factors(factors: Factors) -> Reduction:
+    """Return the way back alone: a core knows nothing of the factors that its policies need."""
+    return lambda core: (core, _FactorsRestored(factors))
 
 
 def _summed_out_unless_fresh(core: Core) -> Core:
