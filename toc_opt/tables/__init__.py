@@ -1,1 +1,13 @@
-"""Tables of labels and numbers: the one place where they are read and written."""
+"""Tables of labels and numbers: the one place where they are read and written.
+
+Each module imports only those listed before it:
+
+- `table`: a table, and the schema that says what its columns must be.
+- `factors`: labels that are made of several columns.
+- `cells`: from raw columns to labels and numbers.
+- `read`, `write`: data frames and files.
+- `document`: TOML files that hold tables.
+
+Arrow and pandas are slow to import, and a small problem needs neither. So they are imported inside
+the functions that use them.
+"""

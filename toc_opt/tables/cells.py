@@ -1,8 +1,7 @@
 """Turning raw columns, from Python or from Arrow, into labels and numbers."""
 
 import math
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -21,9 +20,13 @@ from toc_opt.tables.table import (
     missing,
 )
 
-_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
-ESCAPED = re.compile(r"'*[=+\-@]")
+FORMULA_START = r"'*[=+\-@]"
 """The start of a label that a spreadsheet would run. In CSV it gains a leading apostrophe."""
+
+_GROUPED_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
+
+_COLUMNS_AT_ONCE = 2
+"""Columns of labels are fetched so few at a time that a large file is never in memory twice."""
 
 
 def number(cell: Any) -> float:
@@ -37,67 +40,112 @@ def number(cell: Any) -> float:
     text = cell.strip().replace("\N{MINUS SIGN}", "-")
     if text.endswith("%"):
         return float(text[:-1]) / 100
-    top, slash, bottom = text.partition("/")
-    return float(top) / float(bottom) if slash else float(text or "nan")
+    if "/" in text:
+        numerator, _, denominator = text.partition("/")
+        return float(numerator) / float(denominator)
+    return float(text) if text else math.nan
 
 
-def assemble(schema: Schema, columns: Mapping[str, Callable[[], Any]], escaped: bool) -> Table:
-    """Return the table of these raw columns, without its empty rows.
+def assemble(
+    schema: Schema, columns: Mapping[str, Callable[[], Any]], *, from_csv: bool = False
+) -> Table:
+    """Return the table of some raw columns, without its empty rows.
 
-    Columns are fetched two at a time, so a large file is never in memory twice.
+    Parameters
+    ----------
+    columns : mapping
+        For each column, a function that fetches it as a list or as an Arrow chunked array. One
+        that the schema does not list is a factor of `schema.in_parts`.
+    from_csv : bool
+        Whether labels may still have the quotes and apostrophes of a CSV file.
     """
-    names = [name for name in schema.labels if name in columns]
-    parts = [name for name in columns if name not in schema.labels + schema.numbers]
-    names = parts + names
-    with ThreadPoolExecutor(2) as threads:
-        encoded = threads.map(lambda name: _labels(columns[name](), escaped), names[::-1])
-        labels = dict(zip(names, list(encoded)[::-1], strict=True))
-    context = Table(schema.name, labels, {})
+    factors = [name for name in columns if name not in schema.labels + schema.numbers]
+    label_columns = [*factors, *(name for name in schema.labels if name in columns)]
+
+    def read_labels(name: str) -> Labels:
+        return _labels(columns[name](), from_csv=from_csv)
+
+    last_first = label_columns[::-1]
+    with ThreadPoolExecutor(_COLUMNS_AT_ONCE) as threads:
+        converted = dict(zip(last_first, threads.map(read_labels, last_first), strict=True))
+    labels = {name: converted[name] for name in label_columns}
+
     raw = {name: columns[name]() for name in schema.numbers if name in columns}
-    _settle_commas(schema.name, raw)
-    numbers = {name: _numbers(raw.pop(name), name, context) for name in list(raw)}
-    if len({*map(len, labels.values()), *map(len, numbers.values())}) > 1:
+    raw = _with_decimal_points(schema.name, raw)
+    only_labels = Table(schema.name, labels, {})
+    # Each raw column is let go as soon as it has been converted.
+    numbers = {name: _numbers(raw.pop(name), name, only_labels) for name in list(raw)}
+
+    lengths = {*map(len, labels.values()), *map(len, numbers.values())}
+    if len(lengths) > 1:
         raise InputError(f"{schema.name}: the columns differ in length")
-    table = Table(schema.name, labels, numbers)
-    if all("" in column.names for column in labels.values()):
-        empty = [c.blank() for c in labels.values()] + [np.isnan(x) for x in numbers.values()]
-        table = table.take(~np.logical_and.reduce(empty))
-    for name, column in table.labels.items():
-        if (schema.in_parts if name in parts else name) not in schema.blank:
-            table.refuse(column.blank(), f"{name} is blank")
-    for name, values in table.numbers.items():
-        table.refuse(np.isinf(values), "is not finite", name)
-        if name not in schema.blank:
-            table.refuse(np.isnan(values), f"{name} is blank or NaN")
+    table = _without_empty_rows(Table(schema.name, labels, numbers))
+    _check_cells(table, schema, factors)
     return table
 
 
-def _labels(column: Any, escaped: bool) -> Labels:
+def _without_empty_rows(table: Table) -> Table:
+    if any("" not in column.names for column in table.labels.values()):
+        return table
+    blanks = [column.blank() for column in table.labels.values()]
+    blanks += [np.isnan(values) for values in table.numbers.values()]
+    return table.take(~np.logical_and.reduce(blanks))
+
+
+def _check_cells(table: Table, schema: Schema, factors: Sequence[str]) -> None:
+    """Refuse infinite numbers, and blank cells where the schema allows none."""
+    for name, column in table.labels.items():
+        name_in_schema = schema.in_parts if name in factors else name
+        if name_in_schema not in schema.blank:
+            table.refuse(column.blank(), f"{name} is blank")
+    for name, values in table.numbers.items():
+        table.refuse(np.isinf(values), "is not finite", column=name)
+        if name not in schema.blank:
+            table.refuse(np.isnan(values), f"{name} is blank or NaN")
+
+
+def _labels(column: Any, *, from_csv: bool = False) -> Labels:
+    """Return a raw column as labels. Only its distinct cells are ever turned into text."""
     if isinstance(column, list | tuple):
         return Labels.of(column)
     import pyarrow as pa
-    import pyarrow.compute as pc
 
-    if pa.types.is_dictionary(column.type) and (column.null_count or not len(column)):
-        column = column.cast(column.type.value_type)
     is_coded = pa.types.is_dictionary(column.type)
     cell_type = column.type.value_type if is_coded else column.type
+    has_code_for_every_cell = is_coded and len(column) > 0 and column.null_count == 0
+    if is_coded and not has_code_for_every_cell:
+        column = column.cast(cell_type)
     if pa.types.is_null(cell_type) or pa.types.is_nested(cell_type):
         return Labels.of(column.to_pylist())
-    codes, distinct = _recoded(column) if is_coded else _coded(column)
-    if escaped:  # Arrow keeps the quotes of a cell that has a space before them
-        bare = pc.replace_substring_regex(distinct.fill_null(""), r'^\s+"(.*)"\s*$', r"\1")
-        text = pc.replace_substring_regex(
-            pc.utf8_trim_whitespace(bare), f"^'({ESCAPED.pattern})", r"\1"
-        )
-    elif pa.types.is_integer(distinct.type) or _is_text(distinct):
-        text = pc.utf8_trim_whitespace(distinct.cast(pa.string()).fill_null(""))
-    else:
-        text = pa.array([label(cell) for cell in distinct.to_pylist()], pa.string())
-    if not pa.types.is_integer(distinct.type) and not text.equals(distinct):
-        merged = text.dictionary_encode()
-        codes, text = merged.indices.to_numpy()[codes], merged.dictionary
-    return Labels(codes, tuple(text.to_pylist()))
+
+    codes, distinct = _recoded(column) if has_code_for_every_cell else _coded(column)
+    names = _unescaped(distinct) if from_csv else _as_text(distinct)
+    some_may_coincide = not pa.types.is_integer(distinct.type) and not names.equals(distinct)
+    if some_may_coincide:  # such as "a" and " a"
+        merged = names.dictionary_encode()
+        codes = merged.indices.to_numpy()[codes]
+        names = merged.dictionary
+    return Labels(codes, tuple(names.to_pylist()))
+
+
+def _as_text(cells: Any) -> Any:
+    """Return what `label` does for each cell of an Arrow array."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_integer(cells.type) or _is_text(cells):
+        return pc.utf8_trim_whitespace(cells.cast(pa.string()).fill_null(""))
+    return pa.array([label(cell) for cell in cells.to_pylist()], pa.string())
+
+
+def _unescaped(cells: Any) -> Any:
+    """Return cells of a CSV file as labels, without the apostrophe that guards a formula."""
+    import pyarrow.compute as pc
+
+    # Arrow keeps the quotes of a cell that has a space before them.
+    unquoted = pc.replace_substring_regex(cells.fill_null(""), r'^\s+"(.*)"\s*$', r"\1")
+    trimmed = pc.utf8_trim_whitespace(unquoted)
+    return pc.replace_substring_regex(trimmed, f"^'({FORMULA_START})", r"\1")
 
 
 def _coded(column: Any) -> tuple[IntArray, Any]:
@@ -112,14 +160,18 @@ def _recoded(column: Any) -> tuple[IntArray, Any]:
     """Return what `_coded` does, from chunks with a dictionary each, without spelling them out."""
     import pyarrow as pa
 
-    entry_codes, distinct = _coded(pa.chunked_array([x.dictionary for x in column.chunks]))
+    dictionaries = pa.chunked_array([chunk.dictionary for chunk in column.chunks])
+    entry_codes, distinct = _coded(dictionaries)
     codes = np.empty(len(column), dtype=np.int32)
-    row = 0
-    entry = 0
+    first_row = 0
+    first_entry = 0
     for chunk in column.chunks:
-        codes[row : row + len(chunk)] = entry_codes[entry:][chunk.indices.to_numpy()]
-        row += len(chunk)
-        entry += len(chunk.dictionary)
+        own_codes = entry_codes[first_entry:]
+        codes[first_row : first_row + len(chunk)] = own_codes[chunk.indices.to_numpy()]
+        first_row += len(chunk)
+        first_entry += len(chunk.dictionary)
+
+    # A dictionary may be in any order, and may have entries that no cell uses.
     used = first_appearances(codes, len(distinct))
     if np.array_equal(used, np.arange(len(distinct))):
         return codes, distinct
@@ -132,59 +184,67 @@ def _is_text(column: Any) -> bool:
     return str(getattr(column, "type", "")) in ("string", "large_string")
 
 
-def _settle_commas(table: str, columns: dict[str, Any]) -> None:
-    """Rewrite decimal commas as points, unless a comma might be grouping thousands."""
+def _with_decimal_points(table_name: str, columns: dict[str, Any]) -> dict[str, Any]:
+    """Return raw columns with decimal commas as points. Refuse commas that might be thousands."""
     texts = {name: column for name, column in columns.items() if _is_text(column)}
     if not texts:
-        return
+        return columns
     import pyarrow.compute as pc
 
-    def having(mark: str) -> list[Any]:
-        marked = (c.filter(pc.match_substring(c, mark)) for c in texts.values())
+    def cells_with(mark: str) -> list[Any]:
+        marked = (column.filter(pc.match_substring(column, mark)) for column in texts.values())
         return [pc.utf8_trim_whitespace(cells) for cells in marked if len(cells)]
 
-    if not (commas := having(",")):
-        return
-    example = commas[0][0].as_py()
-    if points := having("."):
+    def all_like_thousands(cells: Any) -> bool:
+        return bool(pc.all(pc.match_substring_regex(cells, _GROUPED_THOUSANDS)).as_py())
+
+    with_commas = cells_with(",")
+    if not with_commas:
+        return columns
+    comma_example = with_commas[0][0].as_py()
+    if with_points := cells_with("."):
+        point_example = with_points[0][0].as_py()
         raise InputError(
-            f"{table}: the numbers mix commas ({example!r}) and points ({points[0][0].as_py()!r});"
-            " use one decimal mark and no thousands separator"
+            f"{table_name}: the numbers mix commas ({comma_example!r}) and points"
+            f" ({point_example!r}); use one decimal mark and no thousands separator"
         )
-    if all(pc.all(pc.match_substring_regex(cells, _THOUSANDS)).as_py() for cells in commas):
+    if all(map(all_like_thousands, with_commas)):
         raise InputError(
-            f"{table}: the comma in {example!r} could mark decimals or thousands;"
+            f"{table_name}: the comma in {comma_example!r} could mark decimals or thousands;"
             " use a decimal point and no thousands separator"
         )
-    columns.update({name: pc.replace_substring(c, ",", ".") for name, c in texts.items()})
+    return columns | {name: pc.replace_substring(cells, ",", ".") for name, cells in texts.items()}
 
 
-def _numbers(column: Any, name: str, context: Table) -> FloatArray:
+def _numbers(column: Any, name: str, labels: Table) -> FloatArray:
+    """Return a raw column as numbers: in bulk if all are plain, and otherwise one by one."""
     if isinstance(column, list | tuple):
-        if set(map(type, column)) <= {float, TypedFloat, int}:
-            with suppress(OverflowError):  # the loop below names the cell
+        cell_types = set(map(type, column))
+        if cell_types <= {float, TypedFloat, int}:
+            with suppress(OverflowError):  # `_parsed` names the cell
                 return np.array(column, dtype=float)
-        cells = column
-        codes = np.arange(len(column))
-    else:
-        import pyarrow as pa
-        import pyarrow.compute as pc
+        return _parsed(column, np.arange(len(column)), name, labels)
+    import pyarrow as pa
+    import pyarrow.compute as pc
 
-        if _is_text(column):
-            column = pc.utf8_trim_whitespace(column)
-            column = pc.if_else(pc.equal(column, ""), None, column)
-        try:
-            return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(), dtype=float)
-        except pa.ArrowException:
-            distinct = _labels(column, escaped=False)
-            cells, codes = tuple(distinct.names), np.asarray(distinct.codes)
+    if _is_text(column):
+        column = pc.utf8_trim_whitespace(column)
+        column = pc.if_else(pc.equal(column, ""), None, column)
+    with suppress(pa.ArrowException):
+        return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(), dtype=float)
+    distinct = _labels(column)
+    return _parsed(distinct.names, distinct.codes, name, labels)
+
+
+def _parsed(cells: Sequence[Any], codes: IntArray, name: str, labels: Table) -> FloatArray:
+    """Return the number in ``cells[code]`` for each row. A refusal names its row by `labels`."""
     values = np.empty(len(cells))
-    for position, cell in enumerate(cells):
+    for code, cell in enumerate(cells):
         try:
-            values[position] = number(cell)
+            values[code] = number(cell)
         except (ValueError, TypeError, ArithmeticError):
-            where = context.describe(int(np.argmax(codes == position)))
+            row = labels.describe(int(np.argmax(codes == code)))
             raise InputError(
-                f"{context.name}: {name} {cell!r} is not a number in the row {where}"
+                f"{labels.name}: {name} {cell!r} is not a number in the row {row}"
             ) from None
     return values[codes]

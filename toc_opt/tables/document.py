@@ -16,7 +16,12 @@ from toc_opt.tables.write import write_table
 
 FORMAT = 1
 TABLE_KEYS = ("columns", "rows", "file")
+
 _MOST_INLINE_ROWS = 20_000
+"""A larger table goes to a Parquet file, since TOML is slow to parse."""
+
+_DIGEST_BYTES = 5
+"""Of the hash in the name of such a file: enough to tell the versions of one table apart."""
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
@@ -41,9 +46,10 @@ def read_document(path: PathLike) -> dict[str, Any]:
 
 def table_in(entry: Any, schema: Schema, document: PathLike) -> Table:
     """Return the table that an entry of a document holds or points to."""
-    for key in entry if isinstance(entry, Mapping) else ():
-        if key not in TABLE_KEYS:
-            raise InputError(f"{schema.name}: {unknown('key', key, TABLE_KEYS)}")
+    if isinstance(entry, Mapping):
+        for key in entry:
+            if key not in TABLE_KEYS:
+                raise InputError(f"{schema.name}: {unknown('key', key, TABLE_KEYS)}")
     match entry:
         case {"file": str(name)} if len(entry) == 1 and "\0" not in name:
             return read_table(Path(document).parent / name.replace("\\", "/"), schema)
@@ -64,43 +70,63 @@ def write_document(path: PathLike, contents: Mapping[str, Any], comment: str = "
     write_text(path, "\n".join(lines) + "\n")
 
 
-def _pair(key: str, value: Any) -> str:
+def _section(path: Path, keys: tuple[str, ...], contents: Mapping[str, Any] | Table) -> list[str]:
+    """Return the lines of the section under `keys`: its values, its table, then its subsections.
+
+    A section's own table is either the whole of `contents`, or its entry "table".
+    """
+    entries = {"table": contents} if isinstance(contents, Table) else dict(contents)
+    # The entries of "next" are named for factors, and a factor may be called "table".
+    has_own_table = isinstance(entries.get("table"), Table) and keys != ("next",)
+    table = entries.pop("table") if has_own_table else None
+    subsections = {
+        key: value for key, value in entries.items() if isinstance(value, Mapping | Table)
+    }
+
+    lines = []
+    if keys:
+        heading = ".".join(map(_toml_key, keys))
+        lines += ["", f"[{heading}]"]
+    lines += [_assignment(key, value) for key, value in entries.items() if key not in subsections]
+    if table is not None:
+        if len(table) <= _MOST_INLINE_ROWS:
+            lines += _inline(table)
+        else:
+            lines.append(_assignment("file", _write_beside(path, keys[0], table)))
+    for key, subsection in subsections.items():
+        lines += _section(path, (*keys, key), subsection)
+    return lines
+
+
+def _assignment(key: str, value: Any) -> str:
+    """Return ``key = value``, with both quoted as TOML needs."""
     import tomli_w
 
     return tomli_w.dumps({key: value}).rstrip("\n")
 
 
-def _section(path: Path, keys: tuple[str, ...], contents: Mapping[str, Any] | Table) -> list[str]:
-    heading = ".".join(_pair(key, 0).removesuffix(" = 0") for key in keys)
-    lines = ["", f"[{heading}]"] if keys else []
-    entries = {"table": contents} if isinstance(contents, Table) else dict(contents)
-    own = isinstance(entries.get("table"), Table) and keys != ("next",)  # a factor of that name
-    table = entries.pop("table") if own else None
-    nested = {k: v for k, v in entries.items() if isinstance(v, Mapping | Table)}
-    lines += [_pair(key, value) for key, value in entries.items() if key not in nested]
-    if table is not None:
-        inline = len(table) <= _MOST_INLINE_ROWS
-        lines += _inline(table) if inline else [_pair("file", _beside(path, keys[0], table))]
-    for key, value in nested.items():
-        lines += _section(path, (*keys, key), value)
-    return lines
+def _toml_key(key: str) -> str:
+    return _assignment(key, 0).removesuffix(" = 0")
+
+
+def _toml_string(text: str) -> str:
+    return _assignment("_", text).removeprefix("_ = ")
 
 
 def _inline(table: Table) -> list[str]:
-    def quoted(text: str) -> str:
-        return _pair("_", text).removeprefix("_ = ")
-
-    columns = [map(quoted, column.tolist()) for column in table.labels.values()]
+    """Return the lines of a table's ``columns`` and ``rows``."""
+    headings = ", ".join(map(_toml_string, [*table.labels, *table.numbers]))
+    columns = [map(_toml_string, column.tolist()) for column in table.labels.values()]
     columns += [map(repr, values.tolist()) for values in table.numbers.values()]
-    names = ", ".join(map(quoted, [*table.labels, *table.numbers]))
-    rows = (f"  [{', '.join(row)}]," for row in zip(*columns, strict=True))
-    return [f"columns = [{names}]", "rows = [", *rows, "]"]
+    rows = [f"  [{', '.join(row)}]," for row in zip(*columns, strict=True)]
+    return [f"columns = [{headings}]", "rows = [", *rows, "]"]
 
 
-def _beside(path: Path, key: str, table: Table) -> str:
-    digest = hashlib.blake2b(digest_size=5)
-    for name, column in table.labels.items():
-        digest.update("\0".join([name, *column.names]).encode())
+def _write_beside(path: Path, key: str, table: Table) -> str:
+    """Write a table beside the document, and return the file's name, which has a hash of it."""
+    digest = hashlib.blake2b(digest_size=_DIGEST_BYTES)
+    for heading, column in table.labels.items():
+        digest.update("\0".join([heading, *column.names]).encode())
         digest.update(np.ascontiguousarray(column.codes).data)
     for values in table.numbers.values():
         digest.update(np.ascontiguousarray(values).data)

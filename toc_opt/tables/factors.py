@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,23 @@ from toc_opt.support.arrays import BoolArray, IntArray
 from toc_opt.tables.table import REMARKS, Labels, Schema, Table, fold, label
 
 SEPARATOR = "/"
-MOST_KEYS_PER_ROW = 4  # up to this, an array over all keys is quicker than sorting the rows
-_RESERVED = (
-    *("state", "hidden", "human", "advice", "action", "probability", "reward", "cost"),
-    *("memory", "step", "decision", *REMARKS),
+
+MOST_KEYS_PER_ROW = 4
+"""Up to this, an array over all keys is quicker than sorting the rows."""
+
+_RESERVED_HEADINGS = (
+    "state",
+    "hidden",
+    "human",
+    "advice",
+    "action",
+    "probability",
+    "reward",
+    "cost",
+    "memory",
+    "step",
+    "decision",
+    *REMARKS,
 )
 
 
@@ -26,7 +40,7 @@ def check_names(names: Sequence[str]) -> None:
     for name, heading in zip(names, folded, strict=True):
         if not name[:1].isalpha():
             raise InputError(f"factors: the name {name!r} does not begin with a letter")
-        if heading in _RESERVED or heading.startswith("next_"):
+        if heading in _RESERVED_HEADINGS or heading.startswith("next_"):
             raise InputError(f"factors: {name!r} has a meaning of its own in tables; rename it")
         if folded.count(heading) > 1:
             raise InputError(f"factors: {name!r} is named twice")
@@ -34,17 +48,18 @@ def check_names(names: Sequence[str]) -> None:
 
 def in_order(values: Iterable[str]) -> tuple[str, ...]:
     """Return the distinct values: by size if all are numbers, and else as they first appear."""
-    distinct = tuple(filter(None, dict.fromkeys(values)))
+    distinct = tuple(value for value in dict.fromkeys(values) if value)
     try:
-        numbers = all(math.isfinite(float(value)) for value in distinct)
+        all_numbers = all(math.isfinite(float(value)) for value in distinct)
     except ValueError:
-        numbers = False
-    return tuple(sorted(distinct, key=float)) if numbers else distinct
+        all_numbers = False
+    return tuple(sorted(distinct, key=float)) if all_numbers else distinct
 
 
 def row_keys(columns: Sequence[IntArray], sizes: Sequence[int], rows: int) -> Any:
     """Return a whole number for each row, which sorts as the rows of codes do."""
-    keys = np.zeros(rows, dtype=np.int64 if math.prod(sizes) < 2**63 else object)
+    fits_in_64_bits = math.prod(sizes) <= np.iinfo(np.int64).max
+    keys = np.zeros(rows, dtype=np.int64 if fits_in_64_bits else object)
     for codes, size in zip(columns, sizes, strict=True):
         keys *= size
         keys += codes
@@ -56,10 +71,11 @@ def distinct_rows(
 ) -> tuple[IntArray, IntArray]:
     """Return a row of each distinct kind, in sorted order, and the kind of each row."""
     keys = row_keys(columns, sizes, rows)
-    if math.prod(sizes) > MOST_KEYS_PER_ROW * rows:
+    possible_keys = math.prod(sizes)
+    if possible_keys > MOST_KEYS_PER_ROW * rows:
         _, example, kind = np.unique(keys, return_index=True, return_inverse=True)
         return example, kind
-    row_of_key = np.full(math.prod(sizes), -1)
+    row_of_key = np.full(possible_keys, -1)
     row_of_key[keys] = np.arange(rows)
     occurs = row_of_key >= 0
     kind_of_key = np.cumsum(occurs) - 1
@@ -74,7 +90,8 @@ def joined(columns: Sequence[Labels]) -> Labels:
     all_blank = SEPARATOR * (len(columns) - 1)
     names = tuple("" if text == all_blank else text for text in map(SEPARATOR.join, cells))
     if len(set(names)) < len(names):
-        raise _ambiguous(Counter(names).most_common(1)[0][0])
+        [(repeated, _)] = Counter(names).most_common(1)
+        raise _ambiguous(repeated)
     return Labels(kind.astype(np.int32), names)
 
 
@@ -89,11 +106,12 @@ def with_factor_columns(schema: Schema, names: Sequence[str], column: str = "sta
 
     Read a table with it, and then call `join_columns`.
     """
+    blank_parts = names if column in schema.blank else ()
     return replace(
         schema,
         labels=(*names, *schema.labels),
         optional=(*schema.optional, column, *names),
-        blank=(*schema.blank, *(names if column in schema.blank else ())),
+        blank=(*schema.blank, *blank_parts),
     )
 
 
@@ -104,11 +122,13 @@ def join_columns(table: Table, names: Sequence[str], column: str = "state") -> T
         return table
     if column in table:
         raise InputError(f"{table.name}: give the column {column!r} or {listing(given)}, not both")
-    for name in (name for name in names if name not in table):
-        raise InputError(f"{table.name}: no column {name!r} beside {listing(given)}")
+    for name in names:
+        if name not in table:
+            raise InputError(f"{table.name}: no column {name!r} beside {listing(given)}")
     blanks = [table.labels[name].blank() for name in names]
+    has_some_value = ~np.logical_and.reduce(blanks)
     for name, blank in zip(names, blanks, strict=True):
-        table.refuse(blank & ~np.logical_and.reduce(blanks), f"{name} is blank")
+        table.refuse(blank & has_some_value, f"{name} is blank")
     others = {name: cells for name, cells in table.labels.items() if name not in names}
     whole = joined([table.labels[name] for name in names])
     return Table(table.name, {column: whole, **others}, table.numbers)
@@ -147,23 +167,29 @@ class Factors:
         """Return each label's value of each factor. The codes are positions in `values`."""
         if not self:
             return {}
-        positions = [{value: at for at, value in enumerate(values)} for values in self.values]
+        code_of = [{value: code for code, value in enumerate(values)} for values in self.values]
         codes = np.empty((len(labels), len(self)), dtype=np.int32)
         for row, text in enumerate(labels):
             parts = text.split(SEPARATOR)
-            if len(parts) == len(self) and all(map(dict.__contains__, positions, parts)):
-                codes[row] = list(map(dict.__getitem__, positions, parts))
-                continue
-            readings = _readings(parts, positions)
-            if (reading := next(readings, None)) is None:
-                raise InputError(
-                    f"factors: {text!r} is not a value of each of {listing(self.names)}, "
-                    f"joined by {SEPARATOR!r}"
-                )
-            if next(readings, None):
-                raise _ambiguous(text)
-            codes[row] = reading
+            # This runs for every state, and mapping over the dictionaries is the quickest way.
+            one_part_each = len(parts) == len(code_of)
+            if one_part_each and all(map(dict.__contains__, code_of, parts)):
+                codes[row] = list(map(dict.__getitem__, code_of, parts))
+            else:
+                codes[row] = self._only_reading(text, code_of)
         return {name: Labels(codes[:, at], self.values[at]) for at, name in enumerate(self.names)}
+
+    def _only_reading(self, text: str, code_of: Sequence[Mapping[str, int]]) -> list[int]:
+        """Return the codes of a label whose values may themselves hold slashes."""
+        readings = list(islice(_readings(text.split(SEPARATOR), code_of), 2))
+        if not readings:
+            raise InputError(
+                f"factors: {text!r} is not a value of each of {listing(self.names)}, "
+                f"joined by {SEPARATOR!r}"
+            )
+        if len(readings) > 1:
+            raise _ambiguous(text)
+        return readings[0]
 
     def label(self, values: Mapping[str, Any]) -> str:
         """Return the label that has these values. Keys that name no factor are passed over."""
@@ -174,7 +200,8 @@ class Factors:
                     f"no value for the factor {name!r}; a state needs {listing(self.names)}, "
                     f"and this has {listing([str(key) for key in values]) or 'nothing'}"
                 )
-            if (cell := label(values[name])) not in known:
+            cell = label(values[name])
+            if cell not in known:
                 raise unknown(name, cell, known)
             cells.append(cell)
         return SEPARATOR.join(cells)
@@ -183,25 +210,31 @@ class Factors:
         """Return the values that a mapping from factor to one or several values picks."""
         if not choice:
             raise InputError(f"{where}: name a factor and its values")
+        if not self:
+            raise InputError(f"{where}: this problem has no factors")
         picked = {}
         for name, wanted in choice.items():
             if name not in self.names:
-                cause = unknown("seen factor", str(name), self.names)
-                raise InputError(f"{where}: {cause if self else 'this problem has no factors'}")
+                raise InputError(f"{where}: {unknown('seen factor', str(name), self.names)}")
             known = self.values[self.names.index(name)]
             several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
-            table = Table(where, {name: Labels.of(wanted if several else [wanted])}, {})
-            picked[name] = np.bincount(table.positions(name, known), minlength=len(known)) > 0
+            cells = Labels.of(wanted if several else [wanted])
+            positions = Table(where, {name: cells}, {}).positions(name, known)
+            picked[name] = np.bincount(positions, minlength=len(known)) > 0
         return picked
 
 
-def _readings(parts: list[str], positions: Sequence[Mapping[str, int]]) -> Iterator[list[int]]:
-    """Yield each way to group the parts into a value of each factor, as values may hold slashes."""
-    if not positions and not parts:
-        yield []
-    for cut in range(1, len(parts) + 1) if positions else ():
-        if (code := positions[0].get(SEPARATOR.join(parts[:cut]))) is not None:
-            yield from ([code, *rest] for rest in _readings(parts[cut:], positions[1:]))
+def _readings(parts: list[str], code_of: Sequence[Mapping[str, int]]) -> Iterator[list[int]]:
+    """Yield the codes of each way to group the parts into one value of each factor."""
+    if not code_of:
+        if not parts:
+            yield []
+        return
+    for cut in range(1, len(parts) + 1):
+        first_code = code_of[0].get(SEPARATOR.join(parts[:cut]))
+        if first_code is not None:
+            for later_codes in _readings(parts[cut:], code_of[1:]):
+                yield [first_code, *later_codes]
 
 
 NO_FACTORS = Factors()

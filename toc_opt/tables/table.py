@@ -12,7 +12,14 @@ from toc_opt.errors import InputError, unknown
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 
 MOST_ROWS = 200_000_000
-MOST_KEYS_FOR_DICT = 200_000  # past this, Arrow's hash table repays its import and the conversion
+"""A file with more rows is refused."""
+
+MOST_KEYS_FOR_DICT = 200_000
+"""Past this, Arrow's hash table repays its import and the conversion."""
+
+_LONGEST_HEADER_SHOWN = 300
+"""In characters, in a message."""
+
 REMARKS = ("remark", "remarks", "note", "notes", "comment", "comments", "description")
 """The headings of columns that are for people only. So is any heading that begins with #."""
 
@@ -28,6 +35,7 @@ class TypedFloat(float):
         return number
 
     def __reduce__(self) -> tuple[type[float], tuple[float]]:
+        """A copy is a plain number."""
         return float, (float(self),)
 
 
@@ -44,15 +52,18 @@ def label(cell: Any) -> str:
 
 def missing(cell: Any) -> bool:
     """Return whether a cell is None, NaN or pandas' NA, which is not even unequal to itself."""
-    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
+    if cell is None or type(cell).__name__ == "NAType":
+        return True
+    return bool(cell != cell)
 
 
 def first_appearances(codes: IntArray, size: int) -> IntArray:
     """Return the codes below `size` that occur, in order of first appearance."""
     rows = len(codes)
-    first = np.full(size, rows, dtype=np.int32)
-    np.minimum.at(first, codes, np.arange(rows, dtype=np.int32))
-    return np.argsort(first, kind="stable")[: np.count_nonzero(first < rows)]
+    first_row = np.full(size, rows, dtype=np.int32)
+    np.minimum.at(first_row, codes, np.arange(rows, dtype=np.int32))
+    occurring = np.count_nonzero(first_row < rows)
+    return np.argsort(first_row, kind="stable")[:occurring]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +77,16 @@ class Labels:
     def of(cls, cells: Iterable[Any]) -> "Labels":
         """Return the column with these cells."""
         cells = list(cells)
-        if not set(map(type, cells)) <= {str, int}:  # 1, 1.0 and True are equal, but not as labels
+        cell_types = set(map(type, cells))
+        if not cell_types <= {str, int}:  # 1, 1.0 and True are equal, but not as labels
             cells = list(map(label, cells))
-        code_of = dict.fromkeys(cells, 0)
-        position: dict[str, int] = {}
-        for cell in code_of:
-            code_of[cell] = position.setdefault(label(cell), len(position))
-        codes = np.fromiter(map(code_of.__getitem__, cells), np.int32, len(cells))
-        return cls(codes, tuple(position))
+        # Each distinct cell is looked at once. Several, such as 1 and " 1", can share a name.
+        code_of_cell = dict.fromkeys(cells, 0)
+        code_of_name: dict[str, int] = {}
+        for cell in code_of_cell:
+            code_of_cell[cell] = code_of_name.setdefault(label(cell), len(code_of_name))
+        codes = np.fromiter(map(code_of_cell.__getitem__, cells), np.int32, count=len(cells))
+        return cls(codes, tuple(code_of_name))
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -82,9 +95,11 @@ class Labels:
         return Labels(self.codes[rows], self.names)
 
     def at(self, row: int) -> str:
+        """Return one row's label."""
         return self.names[int(self.codes[row])]
 
     def tolist(self) -> list[str]:
+        """Return every row's label."""
         cells: list[str] = np.array(self.names, dtype=object)[self.codes].tolist()
         return cells
 
@@ -106,19 +121,23 @@ class Labels:
         """Return where each row's label stands in `known`, or -1."""
         if not known:
             return np.full(len(self), -1, dtype=np.int32)
-        if known[: len(self.names)] == self.names:
+        in_same_order = known[: len(self.names)] == self.names
+        if in_same_order:
             return self.codes.astype(np.int32)
-        if len(known) > MOST_KEYS_FOR_DICT:
-            import pyarrow as pa
-            import pyarrow.compute as pc
+        return _positions_among(self.names, known)[self.codes]
 
-            names = pa.array(self.names, pa.large_string())
-            found = pc.index_in(names, value_set=pa.array(known, pa.large_string()))
-            positions = found.fill_null(-1).to_numpy()
-        else:
-            position = dict(zip(known, range(len(known)), strict=True))
-            positions = list(map(position.get, self.names, repeat(-1)))
-        return np.asarray(positions, dtype=np.int32)[self.codes]
+
+def _positions_among(names: Sequence[str], known: Sequence[str]) -> IntArray:
+    """Return where each name stands in `known`, or -1."""
+    if len(known) <= MOST_KEYS_FOR_DICT:
+        position = dict(zip(known, range(len(known)), strict=True))
+        return np.array(list(map(position.get, names, repeat(-1))), dtype=np.int32)
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    wanted = pa.array(names, pa.large_string())
+    found = pc.index_in(wanted, value_set=pa.array(known, pa.large_string()))
+    return np.asarray(found.fill_null(-1).to_numpy(), dtype=np.int32)
 
 
 @dataclass(frozen=True)
@@ -151,8 +170,9 @@ class Schema:
     def headings(self) -> dict[str, str]:
         """Return the column for each heading, with case and spacing folded."""
         names = self.labels + self.numbers
-        plain = {fold(name): name for name in names if name not in self.renamed}
-        return plain | {fold(heading): name for name, heading in self.renamed.items()}
+        by_name = {fold(name): name for name in names if name not in self.renamed}
+        by_heading = {fold(heading): name for name, heading in self.renamed.items()}
+        return by_name | by_heading
 
     def locate(self, header: Sequence[Any]) -> dict[str, int]:
         """Return the position of each column in a header row."""
@@ -160,11 +180,12 @@ class Schema:
         further = {
             fold(cell): label(cell)
             for cell in header
-            if fold(cell) not in (*headings, *REMARKS, "") and not label(cell).startswith("#")
+            if fold(cell) not in headings and not _is_for_people(cell)
         }
-        if further and self.in_parts and self.in_parts not in map(fold, header):
+        if self.in_parts and further and self.in_parts not in map(fold, header):
             del headings[self.in_parts]
             headings |= further
+
         positions: dict[str, int] = {}
         for position, cell in enumerate(header):
             name = headings.get(fold(cell))
@@ -175,17 +196,24 @@ class Schema:
             elif fold(cell) in further and not self.others:
                 error = unknown("column", label(cell), list(headings))
                 raise InputError(f"{self.name}: {error} (a column headed 'remarks' is passed over)")
+
         for heading, name in headings.items():
-            if name not in positions and (name not in self.optional or name in self.renamed):
-                present = ", ".join(filter(None, map(label, header)))[:300]
+            required = name not in self.optional or name in self.renamed
+            if required and name not in positions:
+                present = ", ".join(filter(None, map(label, header)))[:_LONGEST_HEADER_SHOWN]
                 raise InputError(f"{self.name}: no column {heading!r} among: {present}")
         return positions
 
 
 def fold(heading: Any) -> str:
-    """Return a heading as it is compared: ``Next State`` is ``next_state``."""
+    """Return a heading as it is compared: ``Next State`` and ``nextState`` are ``next_state``."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label(heading))
     return re.sub(r"[\s_-]+", "_", spaced.casefold())
+
+
+def _is_for_people(heading: Any) -> bool:
+    """Return whether a column holds remarks, or has no heading."""
+    return fold(heading) in (*REMARKS, "") or label(heading).startswith("#")
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +233,8 @@ class Table:
     def take(self, rows: Any) -> "Table":
         """Return the given rows."""
         labels = {name: column[rows] for name, column in self.labels.items()}
-        return Table(self.name, labels, {name: x[rows] for name, x in self.numbers.items()})
+        numbers = {name: column[rows] for name, column in self.numbers.items()}
+        return Table(self.name, labels, numbers)
 
     def describe(self, row: int) -> str:
         """Return a row's labels as ``state 'low', action 'wait'``."""

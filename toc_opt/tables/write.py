@@ -1,58 +1,67 @@
 """Writing a table as CSV or Parquet."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from toc_opt.support.files import TABLES, PathLike, atomic, check_writable
-from toc_opt.tables.cells import ESCAPED
+from toc_opt.tables.cells import FORMULA_START
 from toc_opt.tables.table import Table
 
-ROWS_AT_ONCE = 1 << 20  # Arrow's usual row group; it bounds the memory that labels take as text
+ROWS_AT_ONCE = 1 << 20
+"""Arrow's usual row group. It bounds the memory that labels take as text."""
 
 
 def write_table(table: Table, path: PathLike) -> None:
     """Write the table atomically: as CSV or Parquet by its name."""
     check_writable(path, TABLES)
-    import pyarrow.csv
-    import pyarrow.parquet
+    import pyarrow as pa
 
-    parquet = Path(path).suffix.lower() == ".parquet"
-    # Without Arrow's own schema in the file, readers see coded labels as plain text.
-    parquet_writer = partial(pyarrow.parquet.ParquetWriter, store_schema=False)
-    writer = parquet_writer if parquet else pyarrow.csv.CSVWriter
-    texts = _texts(table, escape=not parquet)
-    schema = _arrow(table.take(slice(0)), texts, coded=parquet).schema
-    with atomic(path) as scratch, writer(str(scratch), schema) as out:
+    is_parquet = Path(path).suffix.lower() == ".parquet"
+    names = {
+        heading: pa.array(column.names, pa.string()) for heading, column in table.labels.items()
+    }
+    if not is_parquet:
+        names = {heading: _escaped(texts) for heading, texts in names.items()}
+    open_writer = _parquet_writer if is_parquet else _csv_writer
+    schema = _to_arrow(table.take(slice(0)), names, coded=is_parquet).schema
+    with atomic(path) as scratch, open_writer(scratch, schema) as writer:
         for first in range(0, len(table), ROWS_AT_ONCE):
             part = table.take(slice(first, first + ROWS_AT_ONCE))
-            out.write_table(_arrow(part, texts, coded=parquet))
+            writer.write_table(_to_arrow(part, names, coded=is_parquet))
 
 
-def _texts(table: Table, *, escape: bool) -> dict[str, Any]:
-    """Return each column's names, made safe for spreadsheets if asked."""
-    import pyarrow as pa
+def _parquet_writer(path: Path, schema: Any) -> Any:
+    import pyarrow.parquet
+
+    # Without Arrow's own schema in the file, readers see coded labels as plain text.
+    return pyarrow.parquet.ParquetWriter(str(path), schema, store_schema=False)
+
+
+def _csv_writer(path: Path, schema: Any) -> Any:
+    import pyarrow.csv
+
+    return pyarrow.csv.CSVWriter(str(path), schema)
+
+
+def _escaped(texts: Any) -> Any:
+    """Return the texts with an apostrophe before each that a spreadsheet would run."""
     import pyarrow.compute as pc
 
-    texts = {name: pa.array(column.names, pa.string()) for name, column in table.labels.items()}
-    if not escape:
-        return texts
-    pattern = f"^({ESCAPED.pattern})"
-    return {name: pc.replace_substring_regex(text, pattern, r"'\1") for name, text in texts.items()}
+    return pc.replace_substring_regex(texts, f"^({FORMULA_START})", r"'\1")
 
 
-def _arrow(table: Table, texts: dict[str, Any], *, coded: bool) -> Any:
+def _to_arrow(table: Table, names: dict[str, Any], *, coded: bool) -> Any:
     """Return an Arrow table. If `coded`, each label column holds the names it uses only once."""
     import pyarrow as pa
 
     columns = {}
-    for name, column in table.labels.items():
+    for heading, column in table.labels.items():
         if coded:
             used = pa.array(column.codes).dictionary_encode()
-            names = texts[name].take(used.dictionary)
-            columns[name] = pa.DictionaryArray.from_arrays(used.indices, names)
+            used_names = names[heading].take(used.dictionary)
+            columns[heading] = pa.DictionaryArray.from_arrays(used.indices, used_names)
         else:
-            columns[name] = texts[name].take(column.codes)
-    for name, numbers in table.numbers.items():
-        columns[name] = pa.array(numbers, from_pandas=True)
+            columns[heading] = names[heading].take(column.codes)
+    for heading, numbers in table.numbers.items():
+        columns[heading] = pa.array(numbers, from_pandas=True)
     return pa.table(columns)
