@@ -6,7 +6,7 @@ import pytest
 from shared import MEDICAL, ROOT, case, fitted, log_of
 
 import toc_opt
-from toc_opt.learning.estimation import UnidentifiedError
+from toc_opt.learning.audit import UnidentifiedError
 
 
 def handed_over(problem, rows, seed=0, alone=None, ask=0.5):

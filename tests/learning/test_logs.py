@@ -7,7 +7,7 @@ from oracle import dense
 from shared import MEDICAL, case, fitted, log_of
 
 import toc_opt
-from toc_opt.learning.estimation import UnidentifiedError
+from toc_opt.learning.audit import UnidentifiedError
 
 TRUTH = 62.516
 

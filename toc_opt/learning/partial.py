@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from toc_opt.errors import InputError
-from toc_opt.learning.estimation import fitter_for, identified
+from toc_opt.learning.audit import fitter_for, identified
 from toc_opt.learning.log import read_log
 from toc_opt.support.arrays import FloatArray, csr
 from toc_opt.support.validation import checked_number
