@@ -11,8 +11,11 @@ from toc_opt.tables.factors import NO_FACTORS, Factors
 from toc_opt.tables.table import Labels, Table
 
 BLOCKS = 100
+"""The most groups of episodes that a log is cut into, for resampling."""
+
 AS_ADVISED = "(as advised)"
 """The stored action of every ask, in the counts of a problem that holds only under `obey`."""
+
 UNSEEN_ALONE = "unseen_alone"
 """The name of the limit that keeps such a problem from actions that were never taken alone."""
 
@@ -59,7 +62,8 @@ class Counts:
 
     def to_table(self) -> Table:
         """Return the table `counts` of a problem file."""
-        advice, action = ("", *self.advice_labels), Labels(self.action, self.actions)
+        advice = ("", *self.advice_labels)
+        action = Labels(self.action, self.actions)
         if self.obeyed:
             codes = np.where(self.advice < 0, self.action, len(self.actions))
             action = Labels(codes, (*self.actions, AS_ADVISED))
@@ -76,8 +80,9 @@ class Counts:
     @classmethod
     def of(cls, problem: Problem) -> "Counts":
         """Return the counts that an estimated `problem` keeps."""
-        table, advice = problem.counts, ("", *problem.advice)
+        table = problem.counts
         assert table is not None
+        advice = ("", *problem.advice)
         for name in ("count", "weight", "starts"):
             table.refuse(table.numbers[name] < 0, "is negative", name)
         action = table.positions("action", (*problem.actions, AS_ADVISED))
@@ -100,7 +105,7 @@ class Counts:
 
 
 def check_identified(problem: Problem) -> None:
-    """Refuse a `problem` from ``estimate --obey`` that has lost the rules it was estimated for."""
+    """Refuse a problem from ``estimate --obey`` that has lost the options it was estimated for."""
     if problem.counts is None or AS_ADVISED not in problem.counts.labels["action"].names:
         return
     if not problem.rules.obey:
@@ -109,9 +114,11 @@ def check_identified(problem: Problem) -> None:
             "would do; keep obey = true"
         )
     counts = Counts.of(problem)
-    seen, alone = ~problem.allowed, (counts.advice < 0) & (counts.count > 0)
-    seen[counts.state[alone], counts.action[alone]] = True
-    if not seen.all() and all(limit.name != UNSEEN_ALONE for limit in problem.rules.limits):
+    alone = (counts.advice < 0) & (counts.count > 0)
+    unseen = problem.allowed.copy()
+    unseen[counts.state[alone], counts.action[alone]] = False
+    is_ruled_out = any(limit.name == UNSEEN_ALONE for limit in problem.rules.limits)
+    if unseen.any() and not is_ruled_out:
         raise InputError(
             f"the log has actions that were never taken alone, and the limit {UNSEEN_ALONE!r} "
             "that rules them out is gone; keep it beside your own limits"

@@ -1,6 +1,6 @@
 """Estimating a problem from a log, after an audit of what the log can tell."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,16 +8,21 @@ import numpy as np
 
 from toc_opt.errors import InputError, listing
 from toc_opt.learning.audit import (
+    Audit,
     audit_handover,
     audit_overriding,
 )
 from toc_opt.learning.freshness import freshness
-from toc_opt.learning.log import read_log
+from toc_opt.learning.log import Log, read_log
 from toc_opt.problems.problem import Problem
+from toc_opt.support.arrays import BoolArray
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import Labels
 
 _REJECT_FRESH_BELOW = 1e-3
+"""A strict level, since persistent advice makes a problem much harder to fit and to solve."""
+
+_FEW_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,34 +118,47 @@ def estimate(
             f"{p_value:.2g}). The human sees something that lasts and that the state leaves out. "
             "Add it to the state, or collect randomised overrides and estimate without --obey."
         )
-    audit = (
-        audit_handover(log, forbid_unseen)
-        if obey
-        else audit_overriding(log, persistent, forbid_unseen)
-    )
-    counts, rules, rows = audit.fitter.counts, audit.rules, audit.rows
-    notes = [
-        *log.notes,
-        "Advice is taken to be fresh: without episode and step, or successive asks, that "
-        "cannot be tested."
-        if p_value is None
-        else f"The data {'reject' if persistent else 'do not reject'} fresh advice (p = "
-        f"{p_value:.2g}), so it is estimated as {'persistent' if persistent else 'fresh'}.",
-        "Without episodes, the start is the share of rows in each state." * (not log.sequenced),
-        f"The least observed cell has {rows.min():,.0f} rows, and "
-        f"{np.count_nonzero(rows < 30):,} of {len(rows):,} have under 30.",
-        *audit.notes,
-    ]
-    for states, sentence in (
-        (rules.never_ask, "Nobody asked in {}, so asking is forbidden there."),
-        (rules.must_ask, "Every step in {} was an ask, so asking is required there."),
-    ):
-        if states is not None:
-            names = Labels(np.flatnonzero(states), counts.states).tolist()
-            notes.append(sentence.format(listing(names)))
+    if obey:
+        audit = audit_handover(log, forbid_unseen=forbid_unseen)
+    else:
+        audit = audit_overriding(log, persistent=persistent, forbid_unseen=forbid_unseen)
+    counts = audit.fitter.counts
+    problem = audit.fitter.problem(discount, audit.options, name)
     return EstimatedProblem(
-        problem=replace(audit.fitter.problem(discount, rules, name), counts=counts.to_table()),
+        problem=replace(problem, counts=counts.to_table()),
         rows=int(counts.count.sum()),
         fresh_p_value=p_value,
-        notes=tuple(filter(None, notes)),
+        notes=(*log.notes, _on_freshness(p_value, persistent=persistent), *_on_fit(log, audit)),
     )
+
+
+def _on_freshness(p_value: float | None, *, persistent: bool) -> str:
+    if p_value is None:
+        return (
+            "Advice is taken to be fresh: without episode and step, or successive asks, that "
+            "cannot be tested."
+        )
+    finding = "reject" if persistent else "do not reject"
+    kind = "persistent" if persistent else "fresh"
+    return f"The data {finding} fresh advice (p = {p_value:.2g}), so it is estimated as {kind}."
+
+
+def _on_fit(log: Log, audit: Audit) -> Iterator[str]:
+    """Yield a note on each thing that the fit assumed or forbade."""
+    if not log.sequenced:
+        yield "Without episodes, the start is the share of rows in each state."
+    rows = audit.rows
+    yield (
+        f"The least observed cell has {rows.min():,.0f} rows, and "
+        f"{np.count_nonzero(rows < _FEW_ROWS):,} of {len(rows):,} have under {_FEW_ROWS}."
+    )
+    yield from audit.notes
+
+    def named(states: BoolArray) -> str:
+        return listing(Labels(np.flatnonzero(states), log.counts.states).tolist())
+
+    options = audit.options
+    if options.never_ask is not None:
+        yield f"Nobody asked in {named(options.never_ask)}, so asking is forbidden there."
+    if options.must_ask is not None:
+        yield f"Every step in {named(options.must_ask)} was an ask, so asking is required there."

@@ -1,13 +1,18 @@
 """Testing whether a log's advice is fresh."""
 
-from typing import Any
-
 import numpy as np
 
 from toc_opt.learning.counts import Counts
 from toc_opt.support.arrays import (
+    FloatArray,
     IntArray,
 )
+
+_RARE_ADVICE = 0.05
+"""Kinds of next advice with under this share of a state's arrivals are merged."""
+
+_LEAST_EXPECTED = 5
+"""The usual least expected count of a cell, for Pearson's statistic to be near chi-square."""
 
 
 def freshness(counts: Counts) -> float | None:
@@ -16,37 +21,67 @@ def freshness(counts: Counts) -> float | None:
     Given the next state, the next advice is tested for independence of the advice before it, and
     of the whole step before it, by Pearson's test with Bonferroni's correction.
     """
-    from scipy.special import chdtrc
-
     rows = np.flatnonzero((counts.advice >= 0) & (counts.next_advice >= 0))
     if not len(rows):
         return None
-    kinds, weight = len(counts.advice_labels), counts.count[rows]
-    arrives, then = counts.next_state[rows].astype(np.int64), counts.next_advice[rows]
-    step = (counts.state[rows] * np.int64(kinds) + counts.advice[rows]) * len(
-        counts.actions
-    ) + counts.action[rows]
+    test = _IndependenceTest(
+        outcome=counts.next_advice[rows].astype(np.int64),
+        stratum=counts.next_state[rows].astype(np.int64),
+        count=counts.count[rows],
+    )
+    advice = counts.advice[rows].astype(np.int64)
+    pair = counts.state[rows] * np.int64(len(counts.advice_labels)) + advice
+    step = pair * len(counts.actions) + counts.action[rows]
+    p_values = [test.p_value(advice), test.p_value(step)]
+    return min(len(p_values) * min(p_values), 1.0)
 
-    def merged(inner: IntArray, stratum: IntArray, least: Any) -> IntArray:
-        """Number the values within each stratum, merging those with under `least` observations."""
-        value = np.unique(inner * len(counts.states) + stratum, return_inverse=True)[1]
-        rare = np.bincount(value, weight)[value] < least
-        return np.unique(np.where(rare, -1 - stratum, value), return_inverse=True)[1]
 
-    total = np.bincount(arrives, weight)[arrives]
-    column = merged(then.astype(np.int64), arrives, 0.05 * total)
-    column_total = np.bincount(column, weight)[column]
-    least = np.full(len(counts.states), np.inf)
-    np.minimum.at(least, arrives, column_total / total)
-    p_values = []
-    for before in (counts.advice[rows].astype(np.int64), step):
-        row = merged(before, arrives, 5 / least[arrives])
-        _, some, cell = np.unique(
-            row * (column.max() + 1) + column, return_index=True, return_inverse=True
-        )
-        expected = (np.bincount(row, weight)[row] * column_total / total)[some]
-        statistic = (np.bincount(cell, weight) ** 2 / expected).sum() - weight.sum()
-        sizes = [np.bincount(arrives[np.unique(x, return_index=True)[1]]) for x in (row, column)]
-        freedom = (np.maximum(sizes[0] - 1, 0) * np.maximum(sizes[1] - 1, 0)).sum()
-        p_values.append(float(chdtrc(freedom, max(statistic, 0))) if freedom else 1.0)
-    return min(2 * min(p_values), 1.0)
+class _IndependenceTest:
+    """Pearson's test, summed over strata. Each stratum has a table, whose columns are outcomes.
+
+    All arrays are by observation, and an observation stands for `count` alike.
+    """
+
+    def __init__(self, outcome: IntArray, stratum: IntArray, count: FloatArray) -> None:
+        self.stratum = stratum
+        self.count = count
+        self.strata = int(stratum.max()) + 1
+        in_stratum = self._total_alike(stratum)
+        self.column = self._merged(outcome, least=_RARE_ADVICE * in_stratum)
+        self.column_share = self._total_alike(self.column) / in_stratum
+
+    def p_value(self, cause: IntArray) -> float:
+        """Return the p-value of the outcome's independence of a cause, which gives the rows.
+
+        The statistic is ``sum((seen - expected)**2 / expected)``, which equals
+        ``sum(seen**2 / expected) - sum(seen)`` and so needs no empty cells.
+        """
+        from scipy.special import chdtrc
+
+        rarest_column = np.full(self.strata, np.inf)
+        np.minimum.at(rarest_column, self.stratum, self.column_share)
+        row = self._merged(cause, least=_LEAST_EXPECTED / rarest_column[self.stratum])
+        freedom = int(self._all_but_one(row) @ self._all_but_one(self.column))
+        if not freedom:
+            return 1.0
+        key = row * (self.column.max() + 1) + self.column
+        _, one_of_each, cell = np.unique(key, return_index=True, return_inverse=True)
+        seen = np.bincount(cell, self.count)
+        expected = (self._total_alike(row) * self.column_share)[one_of_each]
+        statistic = (seen**2 / expected).sum() - seen.sum()
+        return float(chdtrc(freedom, max(statistic, 0)))
+
+    def _total_alike(self, group: IntArray) -> FloatArray:
+        return np.asarray(np.bincount(group, self.count)[group], dtype=float)
+
+    def _merged(self, values: IntArray, least: FloatArray) -> IntArray:
+        """Number the values within each stratum, merging those seen under `least` times."""
+        _, number = np.unique(values * self.strata + self.stratum, return_inverse=True)
+        is_rare = self._total_alike(number) < least
+        _, merged = np.unique(np.where(is_rare, -1 - self.stratum, number), return_inverse=True)
+        return merged
+
+    def _all_but_one(self, numbers: IntArray) -> IntArray:
+        """Return for each stratum one less than its count of distinct numbers."""
+        _, one_of_each = np.unique(numbers, return_index=True)
+        return np.maximum(np.bincount(self.stratum[one_of_each]) - 1, 0)

@@ -13,12 +13,13 @@ from scipy import sparse
 
 from toc_opt.core.queries import NOBODY
 from toc_opt.learning.counts import UNSEEN_ALONE, Counts
-from toc_opt.learning.fitting import TRACE, ProblemFitter, shares
+from toc_opt.learning.fitting import TRACE, CellEstimates, ProblemFitter, cell_estimates, shares
 from toc_opt.problems.options import CostLimit, Options
-from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, ratio, row_sums, scale_rows
+from toc_opt.support.arrays import FloatArray, Sparse, ratio, row_sums, scale_rows
 from toc_opt.tables.table import Labels
 
 _UNANIMOUS = 1 - 1e-6
+"""Advice with this chance is all that the human gives, but for the trace in a resample."""
 
 
 class HandoverFitter(ProblemFitter):
@@ -28,7 +29,8 @@ class HandoverFitter(ProblemFitter):
     def of(cls, counts: Counts, human: str) -> "HandoverFitter":
         """Return the fitter over the advice in `counts`, which came from `human`."""
         heard = np.zeros((len(counts.states), len(counts.advice_labels)), dtype=bool)
-        heard[counts.state[counts.advice >= 0], counts.advice[counts.advice >= 0]] = True
+        asked = counts.advice >= 0
+        heard[counts.state[asked], counts.advice[asked]] = True
         heard[:, 0] |= ~heard.any(axis=1)  # every state needs a pair, even where nobody may ask
         state, advice = np.nonzero(heard)
         return cls(
@@ -48,79 +50,88 @@ class HandoverFitter(ProblemFitter):
         np.add.at(rows, (counts.state, counts.action), counts.count * (counts.advice < 0))
         return rows
 
-    @cached_property
-    def silent(self) -> BoolArray:
-        """The states in which nobody asked."""
-        return np.asarray(np.bincount(self.pair_state, self.rows_asked) == 0)
-
-    def rules(self) -> Options:
-        """Return the rules that keep a policy to what the log shows."""
-        unseen, limits = self.rows_alone == 0, []
+    def options(self) -> Options:
+        """Return the options that keep a policy to what the log shows."""
+        unseen = self.rows_alone == 0
+        limits = []
         if unseen.any():  # `forbidden` would also rule out asking a human who may choose them
             signals = 1 + len(self.counts.advice_labels)
             cost = np.zeros((len(self.pair_state), signals, len(self.counts.actions)))
             cost[:, NOBODY] = unseen[self.pair_state]
             limits.append(CostLimit(UNSEEN_ALONE, cost, at_most=0))
-        always = unseen.all(axis=1)
+        never_alone = unseen.all(axis=1)
         return Options(
             obey=True,
             limits=tuple(limits),
             never_ask=self.silent if self.silent.any() else None,
-            must_ask=always if always.any() else None,
+            must_ask=never_alone if never_alone.any() else None,
         )
-
-    def _seen(self, counts: Counts, asked: bool) -> tuple[FloatArray, Sparse, FloatArray]:
-        """Return `outcomes` by state and action, of the steps with an ask or of those without.
-
-        A cell with no rows takes its state's average, and failing that the whole log's.
-        """
-        states, actions, every = len(counts.states), len(counts.actions), slice(None)
-        cell = counts.state * np.int64(actions) + counts.action
-        count, moves, reward = self.outcomes(
-            counts, (counts.advice >= 0) == asked, cell, states * actions
-        )
-        wanted = np.ones(len(count), dtype=bool)
-        if asked:
-            wanted = np.bincount(cell, self.counts.count * (counts.advice >= 0), len(count)) > 0
-        lacking, state = wanted & (count == 0), np.arange(len(count)) // actions
-        for source in (counts, self.counts):
-            if lacking.any():
-                seen, usual_moves, usual_reward = self.outcomes(source, every, counts.state, states)
-                filled = lacking & (seen[state] > 0)
-                moves = moves + scale_rows(usual_moves[state], 1.0 * filled)
-                reward = np.where(filled, usual_reward[state], reward)
-                lacking &= ~filled
-        return count, moves, reward
 
     def cells(self, counts: Counts) -> tuple[FloatArray, Sparse, FloatArray]:
         """Return the advice's probabilities, and each (pair, action)'s next states and reward."""
-        actions, state = len(counts.actions), self.pair_state
-        draw = self.by_pair(counts.weight + TRACE * self.counts.weight) + self.silent[state]
-        named = Labels(self.pair_advice, counts.advice_labels).positions(counts.actions)
-        obeyed = (named[:, None] == np.arange(actions)) & ~self.silent[state, None]
-        group = (state[:, None] * actions + np.arange(actions)).ravel()
-        chance: FloatArray = np.bincount(group, (draw[:, None] * obeyed).ravel()).astype(float)
-        asks, ask_moves, ask_reward = self._seen(counts, asked=True)
-        alone, alone_moves, alone_reward = self._seen(counts, asked=False)
+        actions = len(counts.actions)
+        silent = self.silent[self.pair_state]
+        draw = self.by_pair(counts.weight + TRACE * self.counts.weight) + silent
+        advised_action = Labels(self.pair_advice, counts.advice_labels).positions(counts.actions)
+        is_obeyed = (advised_action[:, None] == np.arange(actions)) & ~silent[:, None]
+        chance = np.bincount(self.cell_group, (draw[:, None] * is_obeyed).ravel()).astype(float)
+
+        asked = self._by_group(counts, asked=True)
+        alone = self._by_group(counts, asked=False)
         # An action never taken alone is ruled out. The worst reward keeps it from tempting a
         # policy in the states that the policy does not expect to reach.
-        worst = min(alone_reward.min(), ask_reward[chance > 0].min())
-        alone_reward = np.where(self.rows_alone.ravel() > 0, alone_reward, worst)
+        worst = min(alone.reward.min(), asked.reward[chance > 0].min())
+        alone = alone._replace(reward=np.where(self.rows_alone.ravel() > 0, alone.reward, worst))
 
-        # Acting alone includes the cases in which the human would have chosen the same, so it
-        # leads everywhere at least `chance` times as often as obeying does. Where the samples
-        # disagree with that, each gives way in proportion to its variance.
-        unanimous = chance > _UNANIMOUS
-        yields = ratio(chance * alone, chance**2 * alone + asks)
-        agreed = scale_rows(ask_moves, chance)
-        rest = sparse.csr_array((alone_moves - agreed).maximum(0))
-        rest = shares(rest + scale_rows(alone_moves, (row_sums(rest) < TRACE).astype(float)))
-        excess = sparse.csr_array(agreed + scale_rows(rest, 1 - chance) - alone_moves)
-        ask_moves = shares((ask_moves - scale_rows(excess, yields)).maximum(0))
-        ask_reward = ask_reward + unanimous * yields * (alone_reward - ask_reward)
-        rest_reward = ratio(
-            alone_reward - chance * ask_reward, (1 - chance) * ~unanimous, ask_reward
-        )
-        source = group + len(chance) * obeyed.ravel()
-        moves = sparse.vstack([rest, ask_moves], format="csr")[source]
-        return draw, moves, np.append(rest_reward, ask_reward)[source].reshape(-1, actions)
+        obeying, against = _reconciled(asked, alone, chance)
+        source = self.cell_group + self.groups * is_obeyed.ravel()
+        moves = sparse.vstack([against.moves, obeying.moves], format="csr")[source]
+        reward = np.append(against.reward, obeying.reward)[source]
+        return draw, moves, reward.reshape(-1, actions)
+
+    def _by_group(self, counts: Counts, *, asked: bool) -> CellEstimates:
+        """Return the estimates by state and action, of the steps with an ask or of those without.
+
+        A group with no rows takes its state's average, and failing that the whole log's.
+        """
+        was_asked = counts.advice >= 0
+        estimates = cell_estimates(counts, self.row_group, self.groups, used=was_asked == asked)
+        lacking = estimates.rows == 0
+        if asked:  # an action that the human never chose needs no estimate
+            lacking &= np.bincount(self.row_group, self.counts.count * was_asked, self.groups) > 0
+        group_state = np.arange(self.groups) // len(counts.actions)
+        for source in (counts, self.counts):
+            if lacking.any():
+                pooled = cell_estimates(source, counts.state, len(counts.states))
+                estimates, lacking = estimates.filled_from(pooled, group_state, lacking)
+        return estimates
+
+
+def _reconciled(
+    asked: CellEstimates, alone: CellEstimates, chance: FloatArray
+) -> tuple[CellEstimates, CellEstimates]:
+    """Return what follows each action when it was advised, and when it was not.
+
+    Acting alone includes the cases in which the human would have chosen the same. With `chance`
+    the share of those cases,
+
+        alone = chance * obeying + (1 - chance) * against
+
+    So acting alone leads everywhere at least `chance` times as often as obeying does. Where the
+    samples disagree with that, each gives way in proportion to its variance.
+    """
+    give = ratio(chance * alone.rows, chance**2 * alone.rows + asked.rows)
+    agreed = scale_rows(asked.moves, chance)
+    rest = sparse.csr_array((alone.moves - agreed).maximum(0))
+    nothing_left = row_sums(rest) < TRACE
+    against_moves = shares(rest + scale_rows(alone.moves, nothing_left.astype(float)))
+    excess = sparse.csr_array(agreed + scale_rows(against_moves, 1 - chance) - alone.moves)
+    obeying_moves = shares((asked.moves - scale_rows(excess, give)).maximum(0))
+
+    unanimous = chance > _UNANIMOUS
+    obeying_reward = asked.reward + np.where(unanimous, give, 0.0) * (alone.reward - asked.reward)
+    other_chance = np.where(unanimous, 0.0, 1 - chance)
+    against_reward = ratio(alone.reward - chance * obeying_reward, other_chance, obeying_reward)
+    obeying = CellEstimates(asked.rows, obeying_moves, obeying_reward)
+    against = CellEstimates(alone.rows, against_moves, against_reward)
+    return obeying, against

@@ -23,7 +23,8 @@ class _LogSchema(Schema):
     factors: tuple[str, ...] = ()
 
     def factors_in(self, header: Sequence[Any]) -> tuple[str, ...]:
-        folded, known = set(map(fold, header)), self.headings()
+        folded = set(map(fold, header))
+        known = self.headings()
         if self.factors or "state" in self.renamed or "state" in folded:
             return self.factors
         return tuple(
@@ -67,14 +68,18 @@ def log_table(
     table = read_table(source, schema)
     if not len(table):
         raise InputError(f"{table.name}: there are no rows")
-    if not (names := replace(schema, renamed={}).factors_in(list(table.labels))):
-        return table, NO_FACTORS
+    names = replace(schema, renamed={}).factors_in(list(table.labels))
+    return _with_joined_factors(table, names) if names else (table, NO_FACTORS)
+
+
+def _with_joined_factors(table: Table, names: tuple[str, ...]) -> tuple[Table, Factors]:
+    """Return the log with its factors' columns joined into state and next_state."""
     onward = [f"next_{name}" for name in names]
     values = {
         name: in_order((*table.labels[name].used(), *table.labels[then].used()))
         for name, then in zip(names, onward, strict=True)
     }
-    labels = {name: x for name, x in table.labels.items() if name != "state"}
+    labels = {name: column for name, column in table.labels.items() if name != "state"}
     ending = labels.pop("next_state", None)
     table = join_columns(replace(table, labels=labels), onward, "next_state")
     table = join_columns(table, names)

@@ -19,6 +19,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.policy import Policy
+from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
 from toc_opt.core.world import World
 from toc_opt.deadline import Deadline
@@ -28,6 +29,15 @@ from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, normalised, one_hot
 
 AGENTS = ("experimental", "counterfactual")
+
+_PLANNING_TOLERANCE = 1e-12
+_TIED = 1e-11
+"""Actions whose worths differ by less than this share tie. It is above the planning's error."""
+
+_ENDED = -1
+"""What the learner sees once the episode is over."""
+
+_THE_HUMAN = NOBODY + 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,53 +50,143 @@ class Learning:
 
 
 class _MoRMax:
+    """The optimistic model, in which an untried choice earns `most` and ends the episode.
+
+    Attributes
+    ----------
+    best : list
+        For each state, the actions that are best in the model.
+    """
+
     def __init__(
         self, states: int, actions: int, discount: float, most: float, samples: int
     ) -> None:
         check_size("the learner's model", states * states * actions)
-        self.discount, self.samples = discount, samples
-        self.moves, self.known = (
-            np.zeros((states, actions, states)),
-            np.zeros((states, actions), dtype=bool),
-        )
+        self.discount = discount
+        self.samples = samples
+        self.known = np.zeros((states, actions), dtype=bool)
+        self.moves = np.zeros((states, actions, states))
         self.reward = np.full((states, actions), most)
-        self.worth = self.reward.copy()
+        self.action_values = self.reward.copy()
         self.batches: list[list[list[tuple[float, int]]]] = [
             [[] for _ in range(actions)] for _ in range(states)
         ]
         self.best = [list(range(actions))] * states
 
-    def record(self, state: int, action: int, reward: float, then: int) -> None:
-        """Take in one step; `then` is -1 where the episode ended."""
+    def record(self, state: int, action: int, reward: float, next_state: int) -> None:
+        """Take in one step. A full batch replaces the model of its choice if it is no better."""
         batch = self.batches[state][action]
-        batch.append((reward, then))
+        batch.append((reward, next_state))
         if len(batch) < self.samples:
             return
-        mean, moves = sum(r for r, _ in batch) / len(batch), np.zeros(len(self.known) + 1)
-        for arrived, count in Counter(then for _, then in batch).items():
-            moves[arrived] = count / len(batch)
+        rewards, next_states = zip(*batch, strict=True)
         batch.clear()
-        worth = mean + self.discount * moves[:-1] @ self.worth.max(axis=1)
-        if not self.known[state, action] or worth <= self.worth[state, action]:
-            self.known[state, action], self.reward[state, action], self.moves[state, action] = (
-                True,
-                mean,
-                moves[:-1],
-            )
+        mean_reward = sum(rewards) / self.samples
+        moves = np.zeros(len(self.known))
+        for arrived, count in Counter(next_states).items():
+            if arrived != _ENDED:
+                moves[arrived] = count / self.samples
+        value = mean_reward + self.discount * moves @ self.action_values.max(axis=1)
+        if not self.known[state, action] or value <= self.action_values[state, action]:
+            self.known[state, action] = True
+            self.reward[state, action] = mean_reward
+            self.moves[state, action] = moves
             self._plan()
 
     def _plan(self) -> None:
         states, actions = self.known.shape
         mdp = Mdp.plain(
             Criterion(self.discount),
-            np.full(states, 1 / states),
-            sparse.csr_array(self.moves.reshape(-1, states)),
-            np.ones((states, actions), dtype=bool),
+            start=np.full(states, 1 / states),
+            moves=sparse.csr_array(self.moves.reshape(-1, states)),
+            allowed=np.ones((states, actions), dtype=bool),
         )
-        values = optimise(mdp, Stream(self.reward), tolerance=1e-12, guess=self.worth.max(1)).values
-        self.worth = self.reward + mdp.ahead(values)
-        noise = 1e-11 * np.abs(self.worth.max(axis=1)).max()
-        self.best = [np.flatnonzero(row >= row.max() - noise).tolist() for row in self.worth]
+        guess = self.action_values.max(axis=1)
+        optimum = optimise(mdp, Stream(self.reward), tolerance=_PLANNING_TOLERANCE, guess=guess)
+        self.action_values = self.reward + mdp.ahead(optimum.values)
+        noise = _TIED * np.abs(self.action_values.max(axis=1)).max()
+        self.best = [
+            np.flatnonzero(row >= row.max() - noise).tolist() for row in self.action_values
+        ]
+
+
+class _LearningAgent:
+    """A MoRMax learner that acts in a problem. If it `asks`, its state includes the advice.
+
+    Steps come one at a time, so the problem's arrays are held as plain lists, which are quicker.
+    """
+
+    def __init__(
+        self, problem: Problem, *, asks: bool, samples: int, bernoulli: bool, seed: int
+    ) -> None:
+        self.problem = problem
+        self.asks = asks
+        self.bernoulli = bernoulli
+        self.kinds = len(problem.advice) if asks else 1
+        highest_reward = max(problem.reward.max(), 1.0 if bernoulli else 0.0)
+        self.learner = _MoRMax(
+            states=len(problem.states) * self.kinds,
+            actions=len(problem.actions),
+            discount=problem.discount,
+            most=highest_reward / (1 - problem.discount),
+            samples=samples,
+        )
+        self._world = World(problem.core)
+        self._random = random.Random(seed)
+        self._start_random = np.random.default_rng(seed)
+        self._state = problem.pair_state.tolist()
+        self._reward = problem.reward.tolist()
+        self._advised_action = problem.signal_action[NOBODY + 1 :].tolist()
+
+    def episode(self, length: int, *, watching: bool) -> tuple[float, int]:
+        """Return the discounted reward and the steps of an episode, which the human may play."""
+        uniform = self._random.random
+        pair = int(self._world.start(1, self._start_random)[0])
+        seen = self._seen(pair)
+        total = 0.0
+        weight = 1.0
+        for step in range(length):
+            if seen == _ENDED:
+                return total, step
+            if watching:
+                action = self._advised_action[seen % self.kinds]
+            else:
+                action = self._random.choice(self.learner.best[seen])
+            reward = self._reward[pair][action]
+            if self.bernoulli:
+                reward = float(uniform() < reward)
+            pair = self._world.move_once(pair, action, uniform)
+            next_seen = self._seen(pair)
+            self.learner.record(seen, action, reward, next_seen)
+            seen = next_seen
+            total += weight * reward
+            weight *= self.problem.discount
+        return total, length
+
+    def _seen(self, pair: int) -> int:
+        """Return the learner's state on arriving at a pair."""
+        if pair >= len(self._state):
+            return _ENDED
+        state: int = self._state[pair]
+        if not self.asks:
+            return state
+        advice = self._world.signal_once(pair, _THE_HUMAN, self._random.random) - 1
+        return state * self.kinds + advice
+
+    def policy(self) -> Policy:
+        """Return the policy that chooses evenly among the learner's best actions."""
+        problem = self.problem
+        states = len(problem.states)
+        is_best = np.zeros(self.learner.known.shape)
+        for row, best in zip(is_best, self.learner.best, strict=True):
+            row[best] = 1
+        greedy = normalised(is_best).reshape(states, self.kinds, -1)
+        advised = np.broadcast_to(greedy, problem.shape)
+        act = np.hstack([advised.mean(axis=1, keepdims=True), advised])
+        query = _THE_HUMAN if self.asks else NOBODY
+        ask = one_hot(np.full(states, query), len(problem.queries))
+        table = Policy.table(problem.states, problem.queries, problem.actions, ask, act)
+        return table.with_factors(problem.factors)
 
 
 def learn(
@@ -125,84 +225,37 @@ def learn(
     """
     if agent not in AGENTS:
         raise unknown("agent", agent, AGENTS)
-    hears = agent == "counterfactual"
+    asks = agent == "counterfactual"
+    _check_learnable(problem, asks=asks, watches=bool(warm_start))
+    are_chances = 0 <= problem.reward.min() <= problem.reward.max() <= 1
+    if min(episodes, steps, samples) < 1 or (bernoulli and not are_chances):
+        raise InputError(
+            "episodes, steps and samples must be positive, and Bernoulli rewards in [0, 1]"
+        )
+    player = _LearningAgent(problem, asks=asks, samples=samples, bernoulli=bernoulli, seed=seed)
+    while warm_start > 0:
+        _, watched = player.episode(min(warm_start, steps), watching=True)
+        warm_start -= watched
+
+    returns: list[float] = []
+    values: list[float] = []
+    while len(returns) < episodes and not (clock and clock.passed):
+        best_before = player.learner.best
+        reward, _ = player.episode(steps, watching=False)
+        returns.append(problem.sign * reward)
+        unchanged = bool(values) and player.learner.best == best_before
+        values.append(values[-1] if unchanged else evaluate(problem, player.policy()).value)
+    return Learning(player.policy(), np.array(returns), np.array(values))
+
+
+def _check_learnable(problem: Problem, *, asks: bool, watches: bool) -> None:
     if problem.discount == 1 or problem.rules.in_force():
         raise UnsuitableError("MoRMax needs a discount below 1, and keeps no modelling options")
     if len(problem.humans) > 1:
         raise UnsuitableError("MoRMax learns with one human, and this problem has several")
-    if min(episodes, steps, samples) < 1 or (
-        bernoulli and not 0 <= problem.reward.min() <= problem.reward.max() <= 1
-    ):
-        raise InputError(
-            "episodes, steps and samples must be positive, and Bernoulli rewards in [0, 1]"
-        )
-    if warm_start and (not hears or (problem.signal_action[1:] < 0).any()):
+    advice_names_actions = (problem.signal_action[NOBODY + 1 :] >= 0).all()
+    if watches and not (asks and advice_names_actions):
         raise UnsuitableError(
             "watching the human informs only a counterfactual agent, and only if advice "
             "names actions"
         )
-    states, kinds, actions = (
-        len(problem.states),
-        len(problem.advice) if hears else 1,
-        len(problem.actions),
-    )
-    most = max(problem.reward.max(), float(bernoulli), 0) / (1 - problem.discount)
-    learner, world = (
-        _MoRMax(states * kinds, actions, problem.discount, most, samples),
-        World(problem.core),
-    )
-    chance, starts = random.Random(seed), np.random.default_rng(seed)
-    state_of, rewards, followed = (
-        problem.pair_state.tolist(),
-        problem.reward.tolist(),
-        problem.signal_action[1:].tolist(),
-    )
-
-    def sight(pair: int) -> int:
-        if pair >= problem.pairs:
-            return -1
-        return int(
-            state_of[pair] * kinds + (world.signal_once(pair, 1, chance.random) - 1 if hears else 0)
-        )
-
-    def episode(length: int, watching: bool) -> tuple[float, int]:
-        pair, total, weight = int(world.start(1, starts)[0]), 0.0, 1.0
-        seen = sight(pair)
-        for step in range(length):
-            if seen < 0:
-                return total, step
-            action = followed[seen % kinds] if watching else chance.choice(learner.best[seen])
-            reward = (
-                float(chance.random() < rewards[pair][action])
-                if bernoulli
-                else rewards[pair][action]
-            )
-            pair, before = world.move_once(pair, action, chance.random), seen
-            learner.record(before, action, reward, seen := sight(pair))
-            total, weight = total + weight * reward, weight * problem.discount
-        return total, length
-
-    def policy() -> Policy:
-        greedy = np.zeros((states * kinds, actions))
-        for row, best in zip(greedy, learner.best, strict=True):
-            row[best] = 1
-        greedy = np.broadcast_to(normalised(greedy).reshape(states, kinds, actions), problem.shape)
-        act = np.hstack([greedy.mean(axis=1, keepdims=True), greedy])
-        ask = one_hot(np.full(states, int(hears)), 2)
-        table = Policy.table(problem.states, problem.queries, problem.actions, ask, act)
-        return table.with_factors(problem.factors)
-
-    while warm_start > 0:
-        warm_start -= episode(min(warm_start, steps), True)[1]
-    returns, values = np.zeros(episodes), np.zeros(episodes)
-    for number in range(episodes):
-        if clock and clock.passed:
-            return Learning(policy(), returns[:number], values[:number])
-        before = learner.best
-        returns[number] = problem.sign * episode(steps, False)[0]
-        values[number] = (
-            values[number - 1]
-            if number and learner.best == before
-            else evaluate(problem, policy()).value
-        )
-    return Learning(policy(), returns, values)

@@ -8,7 +8,7 @@ from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.learning.fitting import NOT_ASKED
 from toc_opt.problems.problem import Problem
-from toc_opt.support.arrays import csr, entry_rows
+from toc_opt.support.arrays import Sparse, csr, entry_rows
 
 
 def following_unseen_advice(problem: Problem, policy: Policy) -> Policy:
@@ -24,26 +24,43 @@ def following_unseen_advice(problem: Problem, policy: Policy) -> Policy:
     policy : Policy
         Solved on that problem.
     """
-    advice, actions, known = policy.advice, len(policy.actions), len(policy.queries.of_signal)
     if len(policy.queries.humans) > 1:
         return policy
+    advice = policy.advice
     if set(advice) <= {*policy.actions, NOT_ASKED}:
         advice += tuple(action for action in policy.actions if action not in advice)
     queries = replace(policy.queries, advice=(advice,))
-    signal = np.arange(len(queries.of_signal))
-    named = queries.signal_advice.positions(policy.actions)
-    unseen = np.pad(
-        ~problem.core.possible, ((0, 0), (0, len(signal) - known)), constant_values=True
-    )
-    follows = (unseen & (named >= 0) & problem.allowed[:, named])[policy.node_state].ravel()
-    # Added advice starts from acting alone, and moves the memory as any other advice does.
-    first = np.arange(len(policy.asks))[:, None] * known
-    rows = policy.choices[(first + np.where(signal < known, signal, NOBODY)).ravel()]
-    after_ask = policy.choices.indices[policy.choices.indptr[first[:, 0] + NOBODY + 1]] // actions
-    row, (memory, action) = entry_rows(rows), np.divmod(rows.indices, actions)
-    rule, heard = np.divmod(row, len(signal))
-    memory = np.where(heard < known, memory, after_ask[rule])
-    action = np.where(follows[row], named[heard], action)
-    choices = csr(rows.data, row, memory * actions + action, rows.shape)
-    choices.data[np.repeat(np.diff(choices.indptr) == 1, np.diff(choices.indptr))] = 1.0
+    signals = len(queries.of_signal)
+    advised_action = queries.signal_advice.positions(policy.actions)
+    unseen = np.ones((len(problem.states), signals), dtype=bool)
+    unseen[:, : problem.core.shape[1]] = ~problem.core.possible
+    follows = unseen & (advised_action >= 0) & problem.allowed[:, advised_action]
+
+    rows = _with_added_signals(policy, signals)
+    row = entry_rows(rows)
+    node, signal = np.divmod(row, signals)
+    next_memory, action = np.divmod(rows.indices, len(policy.actions))
+    action = np.where(follows[policy.node_state[node], signal], advised_action[signal], action)
+    choices = csr(rows.data, row, next_memory * len(policy.actions) + action, rows.shape)
+    # Chances that were merged into one choice add up to one only within rounding.
+    counts = np.diff(choices.indptr)
+    choices.data[np.repeat(counts == 1, counts)] = 1.0
     return policy.but(queries=queries, choices=choices)
+
+
+def _with_added_signals(policy: Policy, signals: int) -> Sparse:
+    """Return the choices over more signals.
+
+    On an added one, a node acts as it does alone, and moves its memory as on its first advice.
+    """
+    actions = len(policy.actions)
+    known = len(policy.queries.of_signal)
+    first_row = np.arange(len(policy.asks)) * known
+    source = np.where(np.arange(signals) < known, np.arange(signals), NOBODY)
+    rows = policy.choices[(first_row[:, None] + source).ravel()]
+    after_advice = policy.choices.indices[policy.choices.indptr[first_row + NOBODY + 1]] // actions
+    row = entry_rows(rows)
+    node, signal = np.divmod(row, signals)
+    next_memory, action = np.divmod(rows.indices, actions)
+    next_memory = np.where(signal < known, next_memory, after_advice[node])
+    return csr(rows.data, row, next_memory * actions + action, rows.shape)

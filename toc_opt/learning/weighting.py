@@ -10,7 +10,7 @@ from toc_opt.support.arrays import BoolArray, FloatArray, ratio
 from toc_opt.tables.table import Labels, Table, label
 
 
-def one_human(table: Table, human: str | None, pool: bool) -> tuple[str, BoolArray]:
+def one_human(table: Table, human: str | None, *, pool: bool) -> tuple[str, BoolArray]:
     """Return the name of the human to estimate, and which rows asked somebody else.
 
     Parameters
@@ -24,11 +24,14 @@ def one_human(table: Table, human: str | None, pool: bool) -> tuple[str, BoolArr
         raise InputError("--human picks one human and --pool-humans takes all; give one of them")
     if human is not None and "human" not in table:
         raise InputError(f"{table.name}: --human needs a column 'human', for who was asked")
-    asked, none = ~table.labels["advice"].blank(), np.zeros(len(table), dtype=bool)
-    if pool or "human" not in table or not (names := table.labels["human"][asked].used()):
-        return SOLE_HUMAN, none
-    if human is None and names == ("",):
-        return SOLE_HUMAN, none
+    no_rows = np.zeros(len(table), dtype=bool)
+    if pool or "human" not in table:
+        return SOLE_HUMAN, no_rows
+    asked = ~table.labels["advice"].blank()
+    names = table.labels["human"][asked].used()
+    names_nobody = human is None and names == ("",)
+    if not names or names_nobody:
+        return SOLE_HUMAN, no_rows
     table.refuse(
         asked & table.labels["human"].blank(),
         "there is advice but no human (fill it in, or pass --pool-humans)",
@@ -47,14 +50,15 @@ def one_human(table: Table, human: str | None, pool: bool) -> tuple[str, BoolArr
 
 def action_weights(table: Table) -> FloatArray | None:
     """Return the inverse of each row's logged `probability`, if the log `table` has them."""
-    if (logged := table.numbers.get("probability")) is None:
+    logged = table.numbers.get("probability")
+    if logged is None:
         return None
     table.refuse((logged <= 0) | (logged > 1), "is outside (0, 1]", "probability")
     return 1 / logged
 
 
 def handover_weights(
-    table: Table, others: BoolArray, randomised: bool
+    table: Table, others: BoolArray, *, randomised: bool
 ) -> tuple[FloatArray, BoolArray]:
     """Return each row's weight where asking hands over control, and the rows that override.
 
@@ -67,10 +71,12 @@ def handover_weights(
     randomised : bool
         Whether any overrides were made at random.
     """
-    advice, action = table.labels["advice"], table.labels["action"]
+    advice = table.labels["advice"]
+    action = table.labels["action"]
     asked = ~advice.blank()
     overrides = asked & ~others & (advice.positions(action.names) != action.codes)
-    weight, logged = _ask_weights(table, asked, others), action_weights(table)
+    weight = _ask_weights(table, asked, others)
+    logged = action_weights(table)
     if not overrides.any():
         return weight if logged is None else weight * logged, overrides
     if logged is None and not randomised:
@@ -82,7 +88,8 @@ def handover_weights(
         )
     pair = table.labels["state"].codes * np.int64(len(advice.names)) + advice.codes
     pair = np.unique(pair, return_inverse=True)[1]
-    heard, followed = (np.bincount(pair, weight * ~x)[pair] for x in (others, others | overrides))
+    heard = np.bincount(pair, weight * ~others)[pair]
+    followed = np.bincount(pair, weight * ~(others | overrides))[pair]
     table.refuse(overrides & (followed == 0), "the advice was never followed in this state, as")
     # The rows that follow a piece of advice stand for those that override it.
     return weight * (ratio(heard, followed) if logged is None else logged), overrides
@@ -90,7 +97,8 @@ def handover_weights(
 
 def _ask_weights(table: Table, asked: BoolArray, others: BoolArray) -> FloatArray:
     """Return the inverse of the chance that each row was an ask, or that it was none."""
-    if (chance := table.numbers.get("ask_probability")) is None:
+    chance = table.numbers.get("ask_probability")
+    if chance is None:
         return np.ones(len(table))
     if others.any():
         raise InputError(
@@ -98,7 +106,8 @@ def _ask_weights(table: Table, asked: BoolArray, others: BoolArray) -> FloatArra
             "several; pass --pool-humans, or leave it out if asking depended only on the state"
         )
     table.refuse((chance < 0) | (chance > 1), "is outside [0, 1]", "ask_probability")
-    taken, state = np.where(asked, chance, 1 - chance), table.labels["state"].codes
+    taken = np.where(asked, chance, 1 - chance)
+    state = table.labels["state"].codes
     table.refuse(taken == 0, "rules out what happened", "ask_probability")
     mixed = (np.bincount(state, asked) > 0) & (np.bincount(state, ~asked) > 0)
     table.refuse(
