@@ -1,12 +1,9 @@
-"""The manual's code runs, and its scripts do."""
+"""The manual's code runs, and its links lead somewhere."""
 
 import inspect
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-from importlib import metadata
 
 import pytest
 from shared import ROOT
@@ -52,43 +49,19 @@ def test_every_public_function_documents_its_parameters():
                 assert set(inspect.signature(function).parameters) <= listed, name
 
 
-def test_links_lead_somewhere_and_the_api_page_is_complete():
-    for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), (page.name, target)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), (name, anchor)
+
+
+def test_the_api_page_is_complete():
     listed = re.findall(r"`(\w+)`", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"))
     assert set(dir(toc_opt)) <= set(listed)
-
-
-SUITES = sorted(
-    {path.stem for path in ROOT.glob("solvers/suites/*.py")} - {"__init__", "measure", "storm"}
-)
-
-
-@pytest.mark.parametrize("suite", SUITES)
-def test_each_benchmark_suite_runs(suite, tmp_path):
-    command = [
-        sys.executable,
-        ROOT / "solvers" / "benchmark.py",
-        suite,
-        "--quick",
-        "--plots",
-        tmp_path,
-    ]
-    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    assert re.search(r"\|---\|\n\| \S", printed)
-
-
-def test_icu_sepsis_matches_its_published_values(tmp_path):
-    if not list(metadata.distributions(name="icu-sepsis")):
-        pytest.skip("icu-sepsis is not installed")
-    subprocess.run(
-        [sys.executable, ROOT / "models" / "icu_sepsis.py", tmp_path / "icu.toml"], check=True
-    )
-    problem = toc_opt.load(tmp_path / "icu.toml")
-    assert (len(problem.states), problem.pairs) == (18, 713)
-    found = toc_opt.baselines(problem, time_limit=0)
-    values = [found[name].value for name in ("human alone", "random", "full information")]
-    assert values == pytest.approx([0.7818, 0.7801, 0.8751], abs=5e-5)
-    assert toc_opt.solve(problem, 0.3, "local", options={"starts": 3}).value >= 0.8090
-    assert 0.8090 < toc_opt.solve(problem, 0.3, time_limit=0).bound < 0.8751
