@@ -15,7 +15,8 @@ from .core.evaluation import Evaluation as Evaluation
 from .core.policy import Policy as Policy
 from .display.page import report as report
 from .elicitation.elicitation_file import load_elicitation as load_elicitation
-from .elicitation.model import Elicitation as Elicitation, Query as Query
+from .elicitation.model import Elicitation as Elicitation
+from .elicitation.queries import Query as Query
 from .elicitation.solving import elicit as elicit
 from .errors import (
     InputError as InputError,

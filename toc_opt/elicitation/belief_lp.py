@@ -1,7 +1,9 @@
-"""With noise-free queries few beliefs can be reached, and occupation over them is an LP."""
+"""With noise-free queries few beliefs can be reached, and occupation over them is an LP.
 
-import math
-from dataclasses import dataclass
+A noise-free response only rules hypotheses out, so a belief is known by those that it allows.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -11,18 +13,38 @@ from toc_opt.core.mdp import Mdp
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
-from toc_opt.elicitation.model import Elicitation
+from toc_opt.elicitation.model import Elicitation, ElicitationPomdp, reduced_to_pomdp
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.program import Columns, Program, Rows
-from toc_opt.pomdps.pomdp import Pomdp, joint_label
-from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
+from toc_opt.pomdps.pomdp import Pomdp
+from toc_opt.solvers.planner.blocks import CompiledPomdp, OutOfTimeError
 from toc_opt.solvers.planner.gap_scale import PlannerGapScale
 from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
+from toc_opt.solvers.priced.master import Proposal, RestrictedMaster
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr
 from toc_opt.tables.table import Labels
 
 MOST_BELIEFS = 50_000
+
+_QUICK_BELIEFS = 100
+"""So many are explored whatever the deadline."""
+
 _MOST_PRICES = 200
+
+_SOLVE_TOLERANCE = 1e-12
+_CLOSED_GAP = 1e-11
+"""Each MDP is solved to the first share of its total, and the LP to the second. Both are far finer
+than any gap that can be asked for."""
+
+_JUST_INSIDE = 1e-14
+"""The share of the budget that a mixture leaves unused, so that rounding does not take it over."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _BeliefPolicy(Proposal):
+    """A deterministic policy, as its discounted visits to each choice."""
+
+    occupation: FloatArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +54,14 @@ class BeliefGraph:
     Attributes
     ----------
     beliefs : list of (states, probabilities) in the POMDP
+    start : ndarray of shape (beliefs,)
     node, action, reward : ndarray of shape (choices,)
-        The reward is less the offset of `measure`.
+        The node is the choice's belief. The reward is less the offset of `gap_scale`.
     onward : sparse array of shape (choices, beliefs), discounted
     """
 
-    problem: Elicitation
-    pomdp: Pomdp
-    measure: PlannerGapScale
+    reduced: ElicitationPomdp
+    gap_scale: PlannerGapScale
     beliefs: list[tuple[IntArray, FloatArray]]
     start: FloatArray
     node: IntArray
@@ -48,88 +70,109 @@ class BeliefGraph:
     onward: Sparse
 
     @property
+    def pomdp(self) -> Pomdp:
+        return self.reduced.pomdp
+
+    @property
     def asks(self) -> FloatArray:
+        """One for each choice that is a query, and otherwise zero."""
         return self.pomdp.is_query[self.action].astype(float)
+
+    @property
+    def steps(self) -> float:
+        return 1 / (1 - self.pomdp.discount)
+
+    @property
+    def _most_choices(self) -> float:
+        """A useful query rules a hypothesis out, so there are fewer queries than hypotheses."""
+        return self.steps + len(self.reduced.hypotheses)
 
     def situation(self, node: int) -> tuple[str, str]:
         """Return a belief's context, and the hypotheses that it still allows."""
-        states, weights = self.beliefs[node]
-        hypotheses = self.problem.hypotheses
-        return context_of(self.problem, self.pomdp, int(states[0])), " or ".join(
-            hypotheses[s % len(hypotheses)] for s in states[weights > 0]
-        )
+        states, chances = self.beliefs[node]
+        return self.reduced.context(states), " or ".join(self.reduced.belief(states, chances))
 
     def program(self, budget: float | None) -> Program:
         """Return Eq. 6 over beliefs, with at most `budget` queries a step."""
-        count, steps = len(self.beliefs), 1 / (1 - self.problem.discount)
-        contexts, allowed = zip(*map(self.situation, range(count)), strict=True)
-        index = {"state": Labels.of(contexts), "hypotheses": Labels.of(allowed)}
-        choices = {name: axis[self.node] for name, axis in index.items()} | {
-            "action": Labels(self.action, self.pomdp.actions)
-        }
-        leaving = csr(1.0, self.node, np.arange(len(self.node)), (count, len(self.node)))
-        rows = [Rows("flow", index, sparse.csr_array(leaving - self.onward.T), self.start)]
+        beliefs = len(self.beliefs)
+        choices = len(self.node)
+        contexts, allowed = zip(*map(self.situation, range(beliefs)), strict=True)
+        belief_index = {"state": Labels.of(contexts), "hypotheses": Labels.of(allowed)}
+        choice_index = {name: axis[self.node] for name, axis in belief_index.items()}
+        choice_index["action"] = Labels(self.action, self.pomdp.actions)
+        leaving = csr(1.0, self.node, np.arange(choices), (beliefs, choices))
+        rows = [Rows("flow", belief_index, sparse.csr_array(leaving - self.onward.T), self.start)]
         if budget is not None:
-            rows.append(
-                Rows("budget", {}, sparse.csr_array(self.asks[None, :]), budget * steps, False)
-            )
-        reward, total = self.reward + self.measure.offset * (1 - self.asks), self._longest
-        return Program(reward, [Columns("takes", choices, each=total, total=total)], rows)
-
-    @property
-    def _longest(self) -> float:
-        """A useful query rules a hypothesis out, so there are fewer queries than hypotheses."""
-        return 1 / (1 - self.problem.discount) + len(self.problem.hypotheses)
-
-    def _mdp(self, usable: BoolArray) -> Mdp:
-        shape = len(self.beliefs), len(self.pomdp.actions)
-        allowed = np.zeros(shape, dtype=bool)
-        allowed[self.node[usable], self.action[usable]] = True
-        rows = self.node * shape[1] + self.action
-        moves = csr(1.0, rows, np.arange(len(rows)), (allowed.size, len(rows))) @ self.onward
-        ending = np.tile(1 - self.pomdp.discounts, shape[0])
-        ending[~allowed.ravel()] = 1
-        return Mdp.plain(Criterion(1, longest=self._longest), self.start, moves, allowed, ending)
-
-    def _priced(self, mdp: Mdp, price: float, deadline: Deadline) -> tuple[FloatArray, float]:
-        """Return the occupation of the best policy at a price per query, and a bound."""
-        reward = np.zeros((len(self.beliefs), len(self.pomdp.actions)))
-        reward[self.node, self.action] = self.reward - price * self.asks
-        best = optimise(mdp, Stream(reward), deadline, 1e-12)
-        chosen = best.course.strategy.action[self.node, 0] == self.action
-        return best.chain.visits(self.start)[self.node] * chosen, best.bound
+            asks = sparse.csr_array(self.asks[None, :])
+            rows.append(Rows("budget", {}, asks, budget * self.steps, equal=False))
+        reward = self.reward + self.gap_scale.offset * (1 - self.asks)
+        columns = Columns("takes", choice_index, each=self._most_choices, total=self._most_choices)
+        return Program(reward, [columns], rows)
 
     def solved(self, budget: float, deadline: Deadline) -> tuple[FloatArray, float]:
         """Return the best occupation of the choices within a budget, and a bound on its reward.
 
         The LP has one row beside the flows, so its optimum mixes two policies that are both best
-        at that row's price. Each price tried is the one at which the last two tie.
+        at that row's price. The master finds them, starting from the best policies with free
+        queries and with none.
         """
-        limit, asks = budget / (1 - self.problem.discount), self.asks
-        mdp = self._mdp(asks >= 0)
-        over, bound = self._priced(mdp, 0.0, deadline)
-        if over @ asks <= limit:
-            return over, bound
-        under, silent = self._priced(self._mdp(asks == 0), 0.0, deadline)
-        if limit == 0:
-            return under, silent
-        for _ in range(_MOST_PRICES):
-            price = float((over - under) @ self.reward / ((over - under) @ asks))
-            if deadline.passed or not 0 < price < math.inf:
-                break
-            occupation, most = self._priced(mdp, price, deadline)
-            bound, net = min(bound, most + price * limit), self.reward - price * asks
-            if (occupation - under) @ net <= 1e-13 * (occupation + under) @ np.abs(net):
-                break
-            over, under = (occupation, under) if occupation @ asks > limit else (over, occupation)
-        share = (limit - under @ asks) / ((over - under) @ asks) * (1 - 1e-14)
-        return share * over + (1 - share) * under, bound
+        limits = np.array([budget / (1 - self.pomdp.discount)])
+        no_price = np.zeros(1)
+        mdp = self._mdp(usable=np.ones(len(self.node), dtype=bool))
+        free = self._best_policy(mdp, no_price, deadline)
+        if free.use[0] <= limits[0]:
+            return free.occupation, free.ceiling
+        silent = self._best_policy(self._mdp(usable=self.asks == 0), no_price, deadline)
+        if budget == 0:
+            return silent.occupation, silent.ceiling
 
+        gain = max(free.reward - silent.reward, 0.0)
+        master = RestrictedMaster[_BeliefPolicy](
+            limits * (1 - _JUST_INSIDE), least_sizes=np.zeros(2), prices=gain / free.use
+        )
+        # The ceiling of `silent` holds only for policies that never ask.
+        master.proposals += [free, replace(silent, prices=None)]
+        rounds = master.rounds(
+            lambda prices: [self._best_policy(mdp, prices, deadline)], _MOST_PRICES
+        )
+        for solution in rounds:
+            open_gap = master.bound - solution.reward
+            is_closed = solution.unhindered and open_gap <= _CLOSED_GAP * master.sizes[0]
+            if is_closed or deadline.passed:
+                break
+        weights = master.feasible_weights()
+        assert weights is not None, "the policy with no queries keeps every budget"
+        occupation = weights @ np.array([policy.occupation for policy in master.proposals])
+        return occupation, min(policy.bound(limits) for policy in master.proposals)
 
-def context_of(problem: Elicitation, pomdp: Pomdp, state: int) -> str:
-    """Return the part of a POMDP state that the agent sees."""
-    hypothesis = joint_label(problem.hypotheses[state % len(problem.hypotheses)])
-    return pomdp.states[state][: -len(hypothesis) - 1]
+    def _mdp(self, usable: BoolArray) -> Mdp:
+        """Return the MDP in which only some choices can be made."""
+        beliefs = len(self.beliefs)
+        actions = len(self.pomdp.actions)
+        allowed = np.zeros((beliefs, actions), dtype=bool)
+        allowed[self.node[usable], self.action[usable]] = True
+        rows = self.node * actions + self.action
+        row_of_choice = csr(1.0, rows, np.arange(len(rows)), (allowed.size, len(rows)))
+        ending = np.tile(1 - self.pomdp.discounts, beliefs)
+        ending[~allowed.ravel()] = 1
+        criterion = Criterion(1, longest=self._most_choices)
+        return Mdp.plain(criterion, self.start, row_of_choice @ self.onward, allowed, ending)
+
+    def _best_policy(self, mdp: Mdp, prices: FloatArray, deadline: Deadline) -> _BeliefPolicy:
+        """Return the best policy when each query costs the one price more."""
+        reward = np.zeros((len(self.beliefs), len(self.pomdp.actions)))
+        reward[self.node, self.action] = self.reward - prices[0] * self.asks
+        best = optimise(mdp, Stream(reward), deadline, _SOLVE_TOLERANCE)
+        chosen = best.course.strategy.action[self.node, 0] == self.action
+        occupation = best.chain.visits(self.start)[self.node] * chosen
+        amounts = np.array([self.reward, self.asks])
+        return _BeliefPolicy(
+            occupation=occupation,
+            totals=amounts @ occupation,
+            gross=np.abs(amounts) @ occupation,
+            prices=prices,
+            ceiling=best.bound,
+        )
 
 
 def belief_graph(problem: Elicitation, deadline: Deadline | None = None) -> BeliefGraph:
@@ -137,59 +180,77 @@ def belief_graph(problem: Elicitation, deadline: Deadline | None = None) -> Beli
 
     Raises `OutOfTimeError` if they are many and the deadline runs out.
     """
-    pomdp = problem.pomdp_within(deadline := deadline or Deadline())
-    if not all((observe.data == 1).all() for observe in pomdp.observe):
+    deadline = deadline or Deadline()
+    reduced = reduced_to_pomdp(problem, deadline)
+    if not all((observe.data == 1).all() for observe in reduced.pomdp.observe):
         raise UnsuitableError(
             "a budget and the LP need noise-free queries, and these are noisy; raise their "
             "cost instead"
         )
-    model = Compiled(UnderlyingMdp(pomdp, deadline), deadline)
-    beliefs: list[tuple[int, FloatArray]] = []
-    number: dict[tuple[int, bytes], int] = {}
+    model = CompiledPomdp(UnderlyingMdp(reduced.pomdp, deadline), deadline)
+    search = _BeliefSearch(model)
+    roots = [search.reach(root.block, root.belief) for root in model.roots]
+    for node, (block, belief) in enumerate(search.beliefs):  # grows as beliefs are reached
+        if node > _QUICK_BELIEFS and deadline.passed:
+            raise OutOfTimeError
+        search.add_choices(node, block, belief)
+    count = len(search.beliefs)
+    nodes, actions, rewards = np.array(search.choices).T
+    weight, choice, target = np.array(search.links).reshape(-1, 3).T
+    return BeliefGraph(
+        reduced=reduced,
+        gap_scale=model.mdp.gap_scale,
+        beliefs=[
+            (model.blocks[block].states[belief > 0], belief[belief > 0])
+            for block, belief in search.beliefs
+        ],
+        start=np.bincount(roots, [root.belief.sum() for root in model.roots], count).astype(float),
+        node=nodes.astype(int),
+        action=actions.astype(int),
+        reward=rewards,
+        onward=csr(weight, choice, target, (len(nodes), count)),
+    )
 
-    def reach(block: int, weighted: FloatArray) -> int:
-        key = block, (weighted > 0).tobytes()
-        if key not in number:
-            if len(beliefs) == MOST_BELIEFS:
+
+class _BeliefSearch:
+    """Gathers the beliefs, their choices and the links from those.
+
+    Attributes
+    ----------
+    beliefs : list of (block, belief)
+    choices : list of (node, action, reward)
+    links : list of (discounted chance, choice, next node)
+    """
+
+    def __init__(self, model: CompiledPomdp) -> None:
+        self.model = model
+        self.beliefs: list[tuple[int, FloatArray]] = []
+        self.choices: list[tuple[int, int, float]] = []
+        self.links: list[tuple[float, int, int]] = []
+        self._nodes: dict[tuple[int, bytes], int] = {}
+
+    def reach(self, block: int, weighted: FloatArray) -> int:
+        """Return the node of a weighted belief, which is added if it is new."""
+        key = (block, (weighted > 0).tobytes())
+        if key not in self._nodes:
+            if len(self.beliefs) == MOST_BELIEFS:
                 raise UnsuitableError(
                     f"over {MOST_BELIEFS:,} beliefs can be reached, which is the limit for the LP"
                 )
-            number[key] = len(beliefs)
-            beliefs.append((block, weighted / weighted.sum()))
-        return number[key]
+            self._nodes[key] = len(self.beliefs)
+            self.beliefs.append((block, weighted / weighted.sum()))
+        return self._nodes[key]
 
-    roots = [(reach(block, weighted), weighted.sum()) for _, block, weighted in model.roots]
-    choices: list[tuple[int, int, float]] = []
-    links = []
-    for node, (block, belief) in enumerate(beliefs):  # grows as beliefs are reached
-        if node > 100 and deadline.passed:
-            raise OutOfTimeError
-        own = model.blocks[block]
-        parts = [part[0] for part in own.successors(belief[None])]
-        following = [row for part in parts for row in part]
-        possible = np.array([row.any() for row in following], dtype=bool)
-        for action in np.flatnonzero(own.barred == 0):
-            branches = np.flatnonzero(possible & (own.action == action))
-            if len(branches) > 1 or not pomdp.is_query[action]:
-                links += [
-                    (following[b].sum(), len(choices), reach(int(own.target[b]), following[b]))
-                    for b in branches
-                ]
-                choices.append((node, int(action), float(belief @ own.reward[:, action])))
-    node, action, reward = np.array(choices).T
-    weight, choice, target = np.array(links).reshape(-1, 3).T
-    start = np.bincount([at for at, _ in roots], [p for _, p in roots], len(beliefs)).astype(float)
-    kept = [
-        (model.blocks[block].states[belief > 0], belief[belief > 0]) for block, belief in beliefs
-    ]
-    return BeliefGraph(
-        problem=problem,
-        pomdp=pomdp,
-        measure=model.dynamics.measure,
-        beliefs=kept,
-        start=start,
-        node=node.astype(int),
-        action=action.astype(int),
-        reward=reward,
-        onward=csr(weight, choice, target, (len(choices), len(beliefs))),
-    )
+    def add_choices(self, node: int, block: int, belief: FloatArray) -> None:
+        """Add each allowed action, and each query whose response is in doubt."""
+        support = self.model.blocks[block]
+        successors = support.successors_by_branch(belief)
+        possible = np.array([successor.any() for successor in successors], dtype=bool)
+        for action in support.allowed_actions.tolist():
+            branches = np.flatnonzero(possible & (support.action == action))
+            if self.model.pomdp.is_query[action] and len(branches) <= 1:
+                continue
+            for branch in branches:
+                next_node = self.reach(int(support.target[branch]), successors[branch])
+                self.links.append((successors[branch].sum(), len(self.choices), next_node))
+            self.choices.append((node, action, float(belief @ support.reward[:, action])))

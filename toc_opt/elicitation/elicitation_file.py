@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from toc_opt.core.dynamics import check_size
-from toc_opt.elicitation.model import Elicitation, History, Query
+from toc_opt.elicitation.model import Elicitation
+from toc_opt.elicitation.queries import History, Query
 from toc_opt.errors import InputError
 from toc_opt.problems.indexing import repeated
 from toc_opt.problems.option_reading import check_keys, label_list

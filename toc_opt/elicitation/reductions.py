@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse.csgraph import breadth_first_order
 
-from toc_opt.elicitation.model import Elicitation, History, Query
+from toc_opt.elicitation.model import Elicitation
+from toc_opt.elicitation.queries import History, Query
 from toc_opt.errors import InputError, unknown
 from toc_opt.pomdps.pomdp import joint_label
 from toc_opt.problems.problem import Problem

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, freeze
 from toc_opt.support.validation import checked_number
@@ -12,7 +13,8 @@ from toc_opt.tables.table import label
 
 def joint_label(*parts: object) -> str:
     """Return one label for several, such as ``low|wait``."""
-    return "|".join(label(part).replace("\\", "\\\\").replace("|", "\\|") for part in parts)
+    escaped = (label(part).replace("\\", "\\\\").replace("|", "\\|") for part in parts)
+    return "|".join(escaped)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,14 +56,21 @@ class Pomdp:
         freeze(self.start, self.reward, self.first, self.forbidden, *self.transition, *self.observe)
 
     def __repr__(self) -> str:
-        sizes = (len(self.states), len(self.actions), len(self.observations))
-        return "<Pomdp {!r}: {:,} states, {:,} actions, {:,} observations>".format(
-            self.name, *sizes
+        return (
+            f"<Pomdp {self.name!r}: {len(self.states):,} states, {len(self.actions):,} actions, "
+            f"{len(self.observations):,} observations>"
         )
 
     @property
     def sign(self) -> float:
         return -1.0 if self.minimise else 1.0
+
+    @property
+    def first_or_blank(self) -> Sparse:
+        """`first` or, where there is none, one observation that every state gives."""
+        if self.first is None:
+            return sparse.csr_array(np.ones((len(self.states), 1)))
+        return self.first
 
     @cached_property
     def is_query(self) -> BoolArray:

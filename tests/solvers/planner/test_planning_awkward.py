@@ -218,7 +218,7 @@ def test_a_shift_over_a_fixed_horizon_hides_no_gap():
 
 
 def test_a_bound_that_the_value_beats_is_dropped_and_said_so(monkeypatch):
-    monkeypatch.setattr(upper.Upper, "at_start", lambda _: -100.0)
+    monkeypatch.setattr(upper.UpperBound, "at_start", lambda _: -100.0)
     pomdp = maze(1, 0.75)
     found = toc_opt.plan(pomdp, 0.1, method="point-based")
     assert found.status == "feasible"

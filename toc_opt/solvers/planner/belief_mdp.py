@@ -1,15 +1,14 @@
 """The MDP over the beliefs met so far, which settles loops that backups alone never would.
 
 A backup cannot lower a bound round a free loop, nor turn policies that never end into one that
-does. The MDP solver does both. Where only finitely many beliefs matter, this is the whole proof.
+does. The MDP solver does both. An episode that reaches the frontier ends there with a given value:
+the lower bound gives a controller, and the upper bound a tighter one. Where only finitely many
+beliefs matter, this is the whole proof.
 """
 
-import heapq
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,29 +22,32 @@ from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError, NoValueError
 from toc_opt.solvers.planner.blocks import OutOfTimeError
-from toc_opt.solvers.planner.lower import Lower
-from toc_opt.solvers.planner.upper import Upper
-from toc_opt.support.arrays import FloatArray, IntArray, csr
+from toc_opt.solvers.planner.linking import LinkedNodes, new_node_code
+from toc_opt.solvers.planner.lower import LowerBound
+from toc_opt.solvers.planner.reached_beliefs import ReachedBeliefs
+from toc_opt.solvers.planner.upper import UpperBound
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, csr
 
-_FIRST_PLACES = 32
-_MOST_LINKS = 400_000
-_MOST_CELLS = 5_000_000
+_QUICK_LINKS = 20_000
+"""The first MDP is solved whatever the deadline if it is so small, to have a policy that ends."""
+
 _BELIEFS_AT_ONCE = 256
+
 _POINTS_PASSED_ON = 200
+"""The upper bound gets only the most visited places, since each point slows its evaluation."""
 
+_SOLVE_TOLERANCE = 1e-12
+"""Far finer than any gap that can be asked for."""
 
-@dataclass(frozen=True, eq=False)
-class _Links:
-    """The branches that can follow each place: its row in the MDP, and the belief that results."""
+_VISITS_TOLERANCE = 1e-6
+"""Enough to rank the frontier."""
 
-    row: IntArray
-    branch: IntArray
-    weight: FloatArray
-    belief: IntArray
+_WORK_PER_LINK = 1000
+"""Building the MDP and solving it take about as long as touching so many entries for each link."""
 
 
 class BeliefMdp:
-    """A *place* is a belief whose successors are known. The other beliefs are the *frontier*.
+    """Improves both bounds by solving the MDP over ever more of the `reached` beliefs.
 
     Attributes
     ----------
@@ -53,66 +55,15 @@ class BeliefMdp:
         On the value at the start.
     """
 
-    def __init__(self, lower: Lower, upper: Upper | None) -> None:
-        self.lower, self.upper, self.model, self.bound = lower, upper, lower.model, math.inf
-        self.actions = len(self.model.pomdp.actions)
-        self.beliefs: list[tuple[int, FloatArray]] = []
-        self.places: dict[int, int] = {}
-        self._numbers: dict[tuple[int, bytes], int] = {}
-        self._waiting: list[tuple[float, int]] = []
-        self._links: list[tuple[int, int, float, int]] = []
-        self._steps: list[FloatArray] = []
-        self._cells = 0
-        self._roots = [
-            (self._reach(block, weighted, 2.0), weighted.sum())
-            for _, block, weighted in self.model.roots
-        ]
-
-    @property
-    def complete(self) -> bool:
-        return len(self.places) == len(self.beliefs)
-
-    @property
-    def can_grow(self) -> bool:
-        return not self.complete and len(self._links) < _MOST_LINKS and self._cells < _MOST_CELLS
-
-    def _reach(self, block: int, weighted: FloatArray, priority: float) -> int:
-        belief = weighted / weighted.sum()
-        # Beliefs are one if each probability agrees to 46 bits, however small it is.
-        key = block, ((belief.view(np.int64) + 64) >> 7).tobytes()
-        if (number := self._numbers.setdefault(key, len(self.beliefs))) == len(self.beliefs):
-            self.beliefs.append((block, belief))
-            self._cells += len(belief)
-        if number not in self.places:
-            heapq.heappush(self._waiting, (-priority, number))
-        return number
-
-    def _expand(self, number: int, priority: float) -> None:
-        (block, belief), dynamics = self.beliefs[number], self.model.dynamics
-        own, first = self.model.blocks[block], len(self.places) * self.actions
-        self.places[number] = len(self.places)
-        self._steps.append(
-            np.array([belief @ own.reward, belief @ dynamics.ending[own.states], own.barred])
-        )
-        hopes = belief @ self.upper.points[block].informed if self.upper else own.barred
-        shares = np.where(hopes >= hopes.max() - 1e-9 * abs(hopes.max()), 0.95, 0.05) * priority
-        for fan, (following,) in zip(own.fans, own.successors(belief[None]), strict=True):
-            for at in np.flatnonzero(masses := following.sum(axis=1)).tolist():
-                action = own.action[branch := fan.branches.start + at]
-                then = self._reach(fan.block, following[at], shares[action] * masses[at])
-                self._links.append((first + action, branch, masses[at], then))
-
-    def grow(self, deadline: Deadline) -> None:
-        """Double the places, likeliest first. The start and a few more come even if time is up."""
-        least = max(_FIRST_PLACES, len(self._roots))
-        goal = max(2 * len(self.places), least)
-        while not self.complete and (
-            len(self.places) < least
-            or (len(self.places) < goal and self.can_grow and not deadline.passed)
-        ):
-            priority, number = heapq.heappop(self._waiting)
-            if number not in self.places:
-                self._expand(number, min(-priority, 1.0))
+    def __init__(self, lower: LowerBound, upper: UpperBound | None) -> None:
+        self.lower = lower
+        self.upper = upper
+        self.model = lower.model
+        self.meter = lower.meter
+        self.bound = math.inf
+        self.reached = ReachedBeliefs(self.model, self.meter, upper)
+        self._actions = len(self.model.pomdp.actions)
+        self._links = self.reached.links()
 
     def improve(self, deadline: Deadline) -> None:
         """Grow, then solve for a controller and for a bound.
@@ -120,142 +71,178 @@ class BeliefMdp:
         Raises
         ------
         GainingLoopError
-            If a policy gains without limit; see `by_state`.
+            If a policy gains without limit; see `loop_shares`.
         NoValueError
             If it is proved that no policy surely ends.
         """
-        clock = deadline if self.places or deadline.remaining > 0.1 else Deadline(0.1)
-        self.grow(deadline)
-        row, branch, weight, belief = np.array(self._links).reshape(-1, 4).T
-        links = _Links(row.astype(int), branch.astype(int), weight, belief.astype(int))
-        place = np.full(len(self.beliefs), -1)
-        place[list(self.places)] = np.arange(len(self.places))
+        is_first = not self.reached.places
+        self.reached.grow(deadline)
+        self._links = self.reached.links()
+        if is_first and len(self._links.row) <= _QUICK_LINKS:
+            deadline = Deadline()
+        place = self.reached.place_of()
         with suppress(OutOfTimeError):
-            self._raise_lower(links, place, clock)
-            if self.upper or self.complete:
+            self._improve_lower(place, deadline)
+            if self.upper or self.reached.complete:
                 with suppress(LostDigitsError):
-                    self._lower_upper(links, place, clock)
+                    self._improve_upper(place, deadline)
 
-    def by_state(self, loop: GainingLoopError) -> FloatArray:
+    def loop_shares(self, loop: GainingLoopError) -> FloatArray:
         """Return a loop's share of each (state, action)."""
-        shares, numbers = np.zeros(self.model.pomdp.reward.shape), list(self.places)
+        shares = np.zeros(self.model.pomdp.reward.shape)
+        numbers = list(self.reached.places)
         for place in np.flatnonzero(loop.visits):
-            block, belief = self.beliefs[numbers[place]]
+            block, belief = self.reached.beliefs[numbers[place]]
             action = loop.course.strategy.action[place, 0]
             shares[self.model.blocks[block].states, action] += loop.visits[place] * belief
         return shares.ravel()
 
-    def _by_block(self, numbers: IntArray) -> dict[int, list[int]]:
-        groups = defaultdict(list)
-        for number in numbers.tolist():
-            groups[self.beliefs[number][0]].append(number)
-        return groups
-
-    def _stacked(self, numbers: list[int]) -> FloatArray:
-        return np.array([self.beliefs[number][1] for number in numbers])
-
-    def _at(
-        self, where: np.ndarray, find: Callable[[int, FloatArray], np.ndarray], deadline: Deadline
+    def _at_beliefs(
+        self, where: BoolArray, find: Callable[[int, FloatArray], np.ndarray], deadline: Deadline
     ) -> FloatArray:
         """Return a number for some of the beliefs, given a function of a block and its beliefs."""
-        results = np.zeros(len(self.beliefs))
-        for block, numbers in self._by_block(np.flatnonzero(where)).items():
+        results = np.zeros(len(where))
+        for block, numbers in self.reached.by_block(np.flatnonzero(where)).items():
             for first in range(0, len(numbers), _BELIEFS_AT_ONCE):
                 if deadline.passed:
                     raise OutOfTimeError
-                run = numbers[first : first + _BELIEFS_AT_ONCE]
-                results[run] = find(block, self._stacked(run))
+                batch = numbers[first : first + _BELIEFS_AT_ONCE]
+                results[batch] = find(block, self.reached.stacked(batch))
         return results
 
-    def _solved(
-        self, links: _Links, place: IntArray, worth: FloatArray, deadline: Deadline
-    ) -> tuple[Mdp, Optimum]:
-        """Solve with each belief at its place or, if it has none, ending with its worth."""
-        size = len(self.places) + 1  # the last place is a dead end
-        reward, ending, barred = np.stack([*self._steps, 0 * self._steps[0].clip(0)], axis=1)
-        target = np.where((place < 0) & doomed(worth), size - 1, place)[links.belief]
-        leaves, rows = target < 0, size * self.actions
-        reward += np.bincount(
-            links.row[leaves], (links.weight * worth[links.belief])[leaves], rows
-        ).reshape(size, -1)
-        moves = csr(
-            np.append(links.weight[~leaves], np.ones(self.actions)),
-            np.append(links.row[~leaves], np.arange(rows - self.actions, rows)),
-            np.append(target[~leaves], np.full(self.actions, size - 1)),
-            (rows, size),
-        )
-        start = np.bincount([place[n] for n, _ in self._roots], [p for _, p in self._roots], size)
-        ending = ending.ravel() + np.bincount(links.row[leaves], links.weight[leaves], rows)
-        mdp = Mdp.plain(Criterion(1), start.astype(float), moves, barred == 0, ending)
-        return mdp, optimise(mdp, Stream(reward), deadline, 1e-12)
+    def _mdp(self, place: IntArray, frontier_values: FloatArray) -> tuple[Mdp, Stream]:
+        """Return the MDP with each belief at its place or, if it has none, ending with its value.
 
-    def _lower_upper(self, links: _Links, place: IntArray, deadline: Deadline) -> None:
+        One more place, which is never left, stands for the beliefs whose value is doomed.
+        """
+        reached = self.reached
+        links = self._links
+        dead_end = len(reached.places)
+        rows = (dead_end + 1) * self._actions
+        nothing = np.zeros(self._actions)
+        reward = np.array([*reached.rewards, nothing])
+        ending = np.array([*reached.endings, nothing]).ravel()
+        allowed = np.array([*reached.barred, nothing]) == 0
+
+        target = np.where((place < 0) & doomed(frontier_values), dead_end, place)[links.belief]
+        leaves = target < 0
+        final_reward = links.weight[leaves] * frontier_values[links.belief[leaves]]
+        reward += np.bincount(links.row[leaves], final_reward, rows).reshape(reward.shape)
+        ending += np.bincount(links.row[leaves], links.weight[leaves], rows)
+        moves = csr(
+            np.append(links.weight[~leaves], np.ones(self._actions)),
+            np.append(links.row[~leaves], np.arange(rows - self._actions, rows)),
+            np.append(target[~leaves], np.full(self._actions, dead_end)),
+            (rows, dead_end + 1),
+        )
+        start = np.bincount(place[reached.roots], reached.root_chances, dead_end + 1).astype(float)
+        return Mdp.plain(Criterion(1), start, moves, allowed, ending), Stream(reward)
+
+    def _solve(self, place: IntArray, frontier_values: FloatArray, deadline: Deadline) -> Optimum:
+        mdp, reward = self._mdp(place, frontier_values)
+        self.meter.add(calls=3000, entries=_WORK_PER_LINK * len(self._links.row))
+        return optimise(mdp, reward, deadline, _SOLVE_TOLERANCE)
+
+    def _at_roots(self, place: IntArray) -> FloatArray:
+        """Return how many roots are at each place of the MDP."""
+        size = len(self.reached.places) + 1
+        return np.bincount(place[self.reached.roots], minlength=size).astype(float)
+
+    def _improve_upper(self, place: IntArray, deadline: Deadline) -> None:
         """Solve with the frontier at its upper bound, and go next where that policy goes."""
         upper = self.upper
-        worth = self._at(place < 0, upper.value, deadline) if upper else np.zeros(len(place))
-        _, best = self._solved(links, place, worth, deadline)
+        if upper:
+            frontier_values = self._at_beliefs(place < 0, upper.value, deadline)
+        else:
+            frontier_values = np.zeros(len(place))
+        best = self._solve(place, frontier_values, deadline)
         self.bound = min(self.bound, best.bound)
-        start = np.bincount([place[n] for n, _ in self._roots], minlength=len(best.values))
-        visits = best.chain.visits(start.astype(float), None, 1e-6)
-        flow = (best.course.weights.T @ visits)[links.row] * links.weight
-        flow = np.bincount(links.belief, flow, len(place)) * (place < 0)
-        for number in np.flatnonzero(flow > 0).tolist():
-            heapq.heappush(self._waiting, (-flow[number] / flow.max(), number))
-        if upper and best.ceiling is not None and not deadline.passed:
-            numbers, used = list(self.places), reachable(best.chain.chain, start > 0)
-            for at in np.argsort(-visits)[:_POINTS_PASSED_ON]:
-                if used[at]:
-                    block, belief = self.beliefs[numbers[at]]
-                    upper.lower(block, belief, float(best.ceiling[at]))
+        start = self._at_roots(place)
+        visits = best.chain.visits(start, None, _VISITS_TOLERANCE)
+        self._rank_frontier(place, best.course.weights.T @ visits)
+        if upper is None or best.ceiling is None or deadline.passed:
+            return
+        numbers = list(self.reached.places)
+        used = reachable(best.chain.chain, start > 0)
+        for at in np.argsort(-visits)[:_POINTS_PASSED_ON]:
+            if used[at]:
+                block, belief = self.reached.beliefs[numbers[at]]
+                upper.tighten(block, belief, float(best.ceiling[at]))
 
-    def _raise_lower(self, links: _Links, place: IntArray, deadline: Deadline) -> None:
+    def _rank_frontier(self, place: IntArray, row_visits: FloatArray) -> None:
+        """Give each belief of the frontier the priority of how often a policy arrives at it."""
+        links = self._links
+        arrivals = np.bincount(links.belief, row_visits[links.row] * links.weight, len(place))
+        arrivals[place >= 0] = 0
+        most = arrivals.max()
+        for number in np.flatnonzero(arrivals > 0).tolist():
+            self.reached.enqueue(number, arrivals[number] / most)
+
+    def _improve_lower(self, place: IntArray, deadline: Deadline) -> None:
         """Solve with the frontier at its best nodes, and add the policy as a controller."""
-        lower = self.lower
-        worth = self._at(place < 0, lower.value, deadline)
-        rows = self._at(place < 0, lower.best, deadline).astype(int)
-        plans, trials = [], [place]
-        if (lost := doomed(worth)).any():
-            # With no node that ends from there, a belief can stand in for one that is like it.
-            places = self._by_block(np.flatnonzero(place >= 0))
-            like = self._at(lost, lambda b, some: self._nearest(places[b], some), deadline)
-            trials.append(np.where(lost, like.astype(int), place))
-        for trial in trials:
-            try:
-                plans.append(
-                    self._plans(links, trial, rows, *self._solved(links, trial, worth, deadline))
-                )
-            except GainingLoopError:
-                if trial is place:
-                    raise
-            except NoValueError:
-                continue
-        for plan in plans:
-            lower.link(plan)
+        frontier_values = self._at_beliefs(place < 0, self.lower.value, deadline)
+        frontier_rows = self._at_beliefs(place < 0, self.lower.best, deadline).astype(int)
+        controllers = []
 
-    def _nearest(self, numbers: list[int], beliefs: FloatArray) -> IntArray:
-        """Return the likest of some places that rules out no more than each belief does, or -1."""
+        def find_controller(place: IntArray) -> None:
+            best = self._solve(place, frontier_values, deadline)
+            controllers.append(self._linked_nodes(place, frontier_rows, best))
+
+        try:
+            find_controller(place)
+        except GainingLoopError:
+            raise
+        except NoValueError:
+            pass  # with more places, or with stand-ins, a policy may yet end
+        stranded = doomed(frontier_values)
+        if stranded.any():
+            # A loop that gains only among stand-ins proves nothing, so it is passed over too.
+            with suppress(NoValueError, OutOfTimeError):
+                find_controller(self._with_stand_ins(place, stranded, deadline))
+        for controller in controllers:
+            self.lower.link(controller)
+
+    def _with_stand_ins(self, place: IntArray, stranded: BoolArray, deadline: Deadline) -> IntArray:
+        """Return the places, with a similar one for each belief from which no node ends."""
+        candidates = self.reached.by_block(np.flatnonzero(place >= 0))
+
+        def nearest(block: int, beliefs: FloatArray) -> IntArray:
+            return self._nearest_places(candidates[block], beliefs)
+
+        stand_ins = self._at_beliefs(stranded, nearest, deadline).astype(int)
+        return np.where(stranded, stand_ins, place)
+
+    def _nearest_places(self, numbers: list[int], beliefs: FloatArray) -> IntArray:
+        """Return the most similar of some places that rules out no more than each belief, or -1."""
         if not numbers:
             return np.full(len(beliefs), -1)
-        known = self._stacked(numbers)
+        known = self.reached.stacked(numbers)
         covers = np.sign(beliefs) @ (known == 0).T == 0
-        best = np.where(covers, np.sqrt(beliefs) @ np.sqrt(known).T, -1).argmax(axis=1)
-        return np.where(covers.any(axis=1), [self.places[numbers[at]] for at in best], -1)
+        similarity = np.sqrt(beliefs) @ np.sqrt(known).T
+        self.meter.add(calls=15, entries=4 * covers.size, products=2 * len(known) * beliefs.size)
+        nearest = np.where(covers, similarity, -1).argmax(axis=1)
+        places = [self.reached.places[numbers[at]] for at in nearest]
+        return np.where(covers.any(axis=1), places, -1)
 
-    def _plans(
-        self, links: _Links, place: IntArray, rows: IntArray, mdp: Mdp, best: Optimum
-    ) -> dict[int, tuple[IntArray, IntArray]]:
-        """Return the places that a strategy comes to, as `Lower.link` takes them."""
-        action, numbers = best.course.strategy.action[:, 0], np.array(list(self.places))
-        used = np.flatnonzero(reachable(best.chain.chain, mdp.start > 0))
-        groups, new = self._by_block(numbers[used]), np.zeros(len(action), dtype=int)
+    def _linked_nodes(
+        self, place: IntArray, frontier_rows: IntArray, best: Optimum
+    ) -> dict[int, LinkedNodes]:
+        """Return a node for each place that a policy comes to."""
+        links = self._links
+        action = best.course.strategy.action[:, 0]
+        used = reachable(best.chain.chain, self._at_roots(place) > 0)
+        numbers = np.array(list(self.reached.places))
+        groups = self.reached.by_block(numbers[np.flatnonzero(used)])
+        code = np.zeros(len(action), dtype=int)
         for group in groups.values():
-            new[place[group]] = -1 - np.arange(len(group))
-        then = np.where(place < 0, rows, new[place])[links.belief]
-        first = np.searchsorted(links.row // self.actions, np.arange(len(action) + 1))
-        plans = {}
+            code[place[group]] = new_node_code(len(group))
+        link_onward = np.where(place < 0, frontier_rows, code[place])[links.belief]
+        first_link = np.searchsorted(links.row // self._actions, np.arange(len(action) + 1))
+        linked = {}
         for block, group in groups.items():
             onward = np.zeros((len(group), len(self.model.blocks[block].action)), dtype=int)
-            for row, at in zip(onward, place[group], strict=True):
-                row[links.branch[first[at] : first[at + 1]]] = then[first[at] : first[at + 1]]
-            plans[block] = action[place[group]], onward
-        return plans
+            for node, at in enumerate(place[group]):
+                own_links = slice(first_link[at], first_link[at + 1])
+                onward[node, links.branch[own_links]] = link_onward[own_links]
+            linked[block] = LinkedNodes(action[place[group]], onward)
+        return linked

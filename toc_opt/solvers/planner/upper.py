@@ -1,7 +1,16 @@
-"""The upper bound: the fast informed bound, lowered at beliefs by sawtooth interpolation."""
+"""The upper bound: the fast informed bound, lowered at beliefs by sawtooth interpolation.
 
-from collections import deque
+The optimal value is convex. So with a bound c(s) at each corner of the simplex, and a bound v_i at
+each of some beliefs b_i, it is at most
+
+    b @ c + min_i fit_i(b) * (v_i - b_i @ c),    where fit_i(b) = min_s b(s) / b_i(s)
+
+is how much of b_i fits inside b.
+"""
+
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,118 +19,175 @@ from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.optimum import GainingLoopError
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
-from toc_opt.solvers.planner.blocks import Compiled
+from toc_opt.solvers.planner.blocks import CompiledPomdp
+from toc_opt.solvers.planner.meter import WorkMeter
 from toc_opt.support.arrays import BoolArray, FloatArray
 
+_INFORMED_TOLERANCE = 1e-7
+"""How far above its limit the informed bound may be left, as a share of the smallest reward."""
 
-class _Points:
-    """Beliefs in one block at which the bound is known to be below the plane of the corners."""
+_LEAST_PROBABILITY = 1e-300
+"""Its reciprocal is still a finite number."""
 
-    def __init__(self, informed: FloatArray) -> None:
-        self.informed, corners = informed, informed.max(axis=1)
-        self.corners = np.where(doomed(corners), 0.0, corners)  # which would swamp the others
-        self.beliefs, self.values = np.zeros((0, len(informed))), np.zeros(0)
-        self.inverse = self.beliefs.T  # by state and belief; NaN where a state is ruled out
-        self.known: dict[bytes, int] = {}
+_BELIEF_ROUNDING = 1e-14
+"""A belief whose probabilities each change by less than this share has not moved."""
+
+
+def informed_bounds(
+    model: CompiledPomdp, meter: WorkMeter, deadline: Deadline
+) -> Iterator[FloatArray]:
+    """Yield ever tighter bounds on the total after each (state, action), if any is finite.
+
+    The first comes even if time is up. Raises as `InformedBound.bounds` does.
+    """
+    full = model.mdp.full
+    reward = Stream(model.mdp.reward)
+    known = None
+    with suppress(GainingLoopError):  # the informed agent may not be able to follow it
+        known = optimise(full, reward, deadline)
+    meter.add(calls=2000, entries=200 * full.moves.nnz)
+    if known and known.ceiling is not None and deadline.passed and not full.criterion.open_ended:
+        yield full.ahead(known.ceiling)
+        return
+    informed = InformedBound(full, model.arrivals())
+    meter.add(calls=1000, entries=100 * model.outcome_count)
+    allowance = _INFORMED_TOLERANCE * model.mdp.finest
+    for ceiling in informed.bounds(reward, deadline, allowance, known):
+        meter.add(entries=ceiling.work)
+        if ceiling.ahead is not None:
+            yield ceiling.ahead
+
+
+class Sawtooth:
+    """The upper bound in one block.
+
+    Attributes
+    ----------
+    informed : ndarray of shape (states, actions)
+        A belief times this bounds the value of each action.
+    corners : ndarray of shape (states,)
+    beliefs, values : ndarray of shapes (points, states) and (points,)
+    """
+
+    def __init__(self, states: int, meter: WorkMeter) -> None:
+        self.meter = meter
+        self.informed = np.full((states, 1), np.inf)
+        self.corners = np.full(states, np.inf)
+        self.beliefs = np.zeros((0, states))
+        self.values = np.zeros(0)
+        self._reciprocals = np.zeros((states, 0))  # NaN where a point rules a state out
+        self._point_at: dict[bytes, int] = {}
+
+    def inform(self, informed: FloatArray) -> None:
+        """Take in an informed bound that is tighter than the last."""
+        self.informed = informed
+        corners = informed.max(axis=1)
+        # Zero bounds a doomed corner too, and does not swamp the others.
+        self.corners = np.minimum(self.corners, np.where(doomed(corners), 0.0, corners))
 
     def value(self, beliefs: FloatArray) -> FloatArray:
         bound = beliefs @ self.corners
+        self.meter.add(calls=4, entries=beliefs.size)
         if len(self.values):
-            # How much of each known belief fits inside each of these.
-            fits = np.full((len(beliefs), len(self.values)), np.inf)
-            for chances, inverse in zip(beliefs.T, self.inverse, strict=True):
-                np.fmin(fits, chances[:, None] * inverse, out=fits)
-            bound += np.minimum((fits * (self.values - self.beliefs @ self.corners)).min(axis=1), 0)
+            fit = np.full((len(beliefs), len(self.values)), np.inf)
+            for chances, reciprocals in zip(beliefs.T, self._reciprocals, strict=True):
+                np.fmin(fit, chances[:, None] * reciprocals, out=fit)
+            below_corners = self.values - self.beliefs @ self.corners
+            bound += np.minimum((fit * below_corners).min(axis=1), 0)
+            states = len(self.corners)
+            self.meter.add(calls=6 + 1.5 * states, entries=fit.size * states + self.beliefs.size)
         return np.asarray(np.minimum(bound, (beliefs @ self.informed).max(axis=1)))
 
-    def lower(self, belief: FloatArray, value: float) -> None:
+    def add(self, belief: FloatArray, value: float) -> None:
+        """Take in a bound at a belief. It replaces one at a belief that is all but the same."""
         if np.count_nonzero(belief) == 1 and not doomed(value):
-            self.corners[belief.argmax()] = min(self.corners[belief.argmax()], value)
+            corner = belief.argmax()
+            self.corners[corner] = min(self.corners[corner], value)
             return
-        at = self.known.setdefault(belief.astype(np.float32).tobytes(), len(self.values))
-        if at == len(self.values):
+        point = self._point_at.setdefault(belief.astype(np.float32).tobytes(), len(self.values))
+        if point == len(self.values):
             self.beliefs = np.vstack([self.beliefs, belief])
-            self.inverse = np.ascontiguousarray(np.column_stack([self.inverse, belief]))
             self.values = np.append(self.values, value)
-        self.beliefs[at], self.values[at] = belief, value
-        self.inverse[:, at] = np.where(belief > 0, 1 / np.maximum(belief, 1e-300), np.nan)
+            self._reciprocals = np.ascontiguousarray(np.column_stack([self._reciprocals, belief]))
+        self.beliefs[point] = belief
+        self.values[point] = value
+        reciprocals = 1 / np.maximum(belief, _LEAST_PROBABILITY)
+        self._reciprocals[:, point] = np.where(belief > 0, reciprocals, np.nan)
+        self.meter.add(calls=10, entries=self.beliefs.size)
 
 
-class Upper:
-    """A bound on the optimal value at every belief. Beliefs need not sum to one."""
+class UpperBackup(NamedTuple):
+    """The best action at a belief, each branch's bound, and each group's successors."""
 
-    def __init__(self, model: Compiled, ahead: FloatArray) -> None:
+    action: int
+    branch_values: FloatArray
+    successors: list[FloatArray]
+
+
+class UpperBound:
+    """A bound on the optimal value at every belief. Beliefs need not sum to one.
+
+    Parameters
+    ----------
+    ahead : ndarray of shape (states, actions)
+        The first of the `informed_bounds`.
+    """
+
+    def __init__(self, model: CompiledPomdp, meter: WorkMeter, ahead: FloatArray) -> None:
         self.model = model
-        self.points = [
-            _Points(np.where(block.barred == 0, block.reward + ahead[block.states], DOOMED))
-            for block in model.blocks
-        ]
+        self.meter = meter
+        self.blocks = [Sawtooth(len(support.states), meter) for support in model.blocks]
+        self.inform(ahead)
 
-    @classmethod
-    def informed(cls, model: Compiled, deadline: Deadline) -> "Upper | None":
-        """Return the fast informed bound, if a finite one can be proved in time.
-
-        Raises as `InformedBound.bounds` does.
-        """
-        dynamics, known = model.dynamics, None
-        full, reward = dynamics.full, Stream(dynamics.reward)
-        with suppress(GainingLoopError):  # the informed agent may not be able to follow it
-            known = optimise(full, reward, deadline.part(0.6))
-        if (
-            known
-            and known.ceiling is not None
-            and deadline.passed
-            and not full.criterion.open_ended
-        ):
-            return cls(model, full.ahead(known.ceiling))
-        bounds = InformedBound(full, model.arrivals()).bounds(
-            reward, deadline.part(0.2), 1e-7 * dynamics.finest, known
-        )
-        ahead = deque(bounds, maxlen=1)[0].ahead
-        return None if ahead is None else cls(model, ahead)
-
-    def lower(self, block: int, belief: FloatArray, value: float) -> None:
-        """Take in another bound at a belief."""
-        if value < self.value(block, belief[None])[0]:
-            self.points[block].lower(belief, value)
+    def inform(self, ahead: FloatArray) -> None:
+        """Take in a later one of the `informed_bounds`."""
+        for support, sawtooth in zip(self.model.blocks, self.blocks, strict=True):
+            action_values = support.reward + ahead[support.states]
+            sawtooth.inform(np.where(support.barred == 0, action_values, DOOMED))
+        self.meter.add(calls=6 * len(self.blocks), entries=4 * ahead.size)
 
     def value(self, block: int, beliefs: FloatArray) -> FloatArray:
-        return self.points[block].value(beliefs)
+        return self.blocks[block].value(beliefs)
+
+    def value_at(self, block: int, belief: FloatArray) -> float:
+        return float(self.value(block, belief[None])[0])
 
     def at_start(self) -> float:
-        return float(
-            sum(self.value(block, belief[None])[0] for _, block, belief in self.model.roots)
-        )
+        return sum((self.value_at(root.block, root.belief) for root in self.model.roots), 0.0)
 
-    def back_up(self, block: int, belief: FloatArray) -> tuple[int, FloatArray, list[FloatArray]]:
-        """Lower the bound at a belief; return the best action, branches' worth and successors."""
-        own = self.model.blocks[block]
-        following, branches = (
-            [part[0] for part in own.successors(belief[None])],
-            np.zeros(len(own.action)),
-        )
-        for fan, beliefs in zip(own.fans, following, strict=True):
+    def tighten(self, block: int, belief: FloatArray, value: float) -> None:
+        """Take in another bound at a belief."""
+        if value < self.value_at(block, belief):
+            self.blocks[block].add(belief, value)
+
+    def back_up(self, block: int, belief: FloatArray) -> UpperBackup:
+        """Lower the bound at a belief to that of its best action."""
+        support = self.model.blocks[block]
+        successors = support.successors_of_one(belief)
+        branch_values = np.zeros(len(support.action))
+        for group, beliefs in zip(support.groups, successors, strict=True):
             possible = beliefs.any(axis=1)
-            branches[fan.branches][possible] = self.value(fan.block, beliefs[possible])
-        worth = own.worth(belief, branches)
-        if self.model.dynamics.most_steps == np.inf:
-            worth[_idle(self.model, block, belief, following)] = -np.inf
-        most = max(worth.max(), DOOMED)
-        self.points[block].lower(belief, float(min(most, self.value(block, belief[None])[0])))
-        return int(worth.argmax()), branches, following
+            branch_values[group.branches][possible] = self.value(group.block, beliefs[possible])
+        action_values = support.action_values(belief, branch_values)
+        if self.model.mdp.most_steps == np.inf:
+            action_values[self._idle_actions(block, belief, successors)] = -np.inf
+        backed_up = max(float(action_values.max()), DOOMED)
+        self.blocks[block].add(belief, min(backed_up, self.value_at(block, belief)))
+        self.meter.add(calls=10 + 4 * len(support.groups), entries=support.onward.size)
+        return UpperBackup(int(action_values.argmax()), branch_values, successors)
 
-
-def _idle(
-    model: Compiled, block: int, belief: FloatArray, following: list[FloatArray]
-) -> BoolArray:
-    """Return the undiscounted actions that leave the belief as it is, which no policy needs."""
-    own = model.blocks[block]
-    idle: BoolArray = belief @ model.dynamics.ending[own.states] == 0
-    for fan, beliefs in zip(own.fans, following, strict=True):
-        moved = beliefs.any(axis=1)
-        if fan.block == block:
-            moved = (np.abs(beliefs - np.outer(beliefs.sum(axis=1), belief)) > 1e-14 * beliefs).any(
-                axis=1
-            )
-        idle[own.action[fan.branches][moved]] = False
-    return idle
+    def _idle_actions(
+        self, block: int, belief: FloatArray, successors: list[FloatArray]
+    ) -> BoolArray:
+        """Return the undiscounted actions that leave the belief as it is, which no policy needs."""
+        support = self.model.blocks[block]
+        idle: BoolArray = belief @ self.model.mdp.ending[support.states] == 0
+        for group, beliefs in zip(support.groups, successors, strict=True):
+            if group.block == block:
+                unmoved = np.outer(beliefs.sum(axis=1), belief)
+                moved = (np.abs(beliefs - unmoved) > _BELIEF_ROUNDING * beliefs).any(axis=1)
+            else:
+                moved = beliefs.any(axis=1)
+            idle[support.action[group.branches][moved]] = False
+        self.meter.add(calls=10 + 2 * len(support.groups))
+        return idle
