@@ -1,9 +1,7 @@
 # The public names. `__init__.py` reads this file, whose imports must be relative.
 from . import triage as triage
-from .answers.comparison import Comparison as Comparison
-from .answers.comparison_margins import compare as compare
-from .answers.curve import Frontier as Frontier
-from .answers.curve_margins import frontier as frontier
+from .answers.comparison import Comparison as Comparison, compare as compare
+from .answers.curve import Frontier as Frontier, frontier as frontier
 from .answers.diagnosis import diagnose as diagnose
 from .answers.own_solver import solution_from as solution_from
 from .answers.planning import plan as plan

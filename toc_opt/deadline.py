@@ -23,6 +23,7 @@ Stop: TypeAlias = Literal[
 
 _PROMISED_SECONDS = 1.0
 _PROMISED_SHARE = 0.1
+"""Work stops within a second of Ctrl-C, and within a second or a tenth of its time limit."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class _Interruption:
 
 class Deadline:
     """Tells a solver when to stop, and passes on what it has found so far.
+
+    A deadline only stops work. No method, size or count is chosen by the time that is left, so a
+    call that ends before its deadline gives the same answer on any machine.
 
     Parameters
     ----------
@@ -67,7 +71,8 @@ class Deadline:
     ) -> None:
         self._began = time.perf_counter()
         self._deadline = self._began + (math.inf if time_limit is None else time_limit)
-        self._listener, self._sign = listener, sign
+        self._listener = listener
+        self._sign = sign
         self._interruption = _Interruption()
         self.history: list[Progress] = []
         self.keep: Callable[[object], None] | None = None
@@ -83,7 +88,9 @@ class Deadline:
     @property
     def remaining(self) -> float:
         """Seconds left: infinite without a limit, and zero after Ctrl-C."""
-        return 0.0 if self.interrupted else max(self._deadline - time.perf_counter(), 0.0)
+        if self.interrupted:
+            return 0.0
+        return max(self._deadline - time.perf_counter(), 0.0)
 
     @property
     def interrupted(self) -> bool:
@@ -108,16 +115,28 @@ class Deadline:
 
     def stop(self, otherwise: Stop) -> Stop:
         """Return the clock's reason to stop, or else the solver's own."""
-        return "interrupted" if self.interrupted else "time_limit" if self.passed else otherwise
+        if self.interrupted:
+            return "interrupted"
+        if self.passed:
+            return "time_limit"
+        return otherwise
 
     def interrupt(self) -> None:
+        """Do as Ctrl-C does: stop all work under this deadline, or under any part of it."""
         self._interruption.time = min(self._interruption.time, time.perf_counter())
 
     def part(self, fraction: float, at_most: float = math.inf) -> "Deadline":
         """Return a silent deadline over a part of the remaining time, which shares Ctrl-C."""
-        part = Deadline(min(fraction * self.remaining, at_most))
-        part._interruption = self._interruption
-        return part
+        return self._sharing_interruption(min(fraction * self.remaining, at_most))
+
+    def without_limit(self) -> "Deadline":
+        """Return a silent deadline that shares Ctrl-C, and that nothing else stops."""
+        return self._sharing_interruption(math.inf)
+
+    def _sharing_interruption(self, seconds: float) -> "Deadline":
+        other = Deadline(seconds)
+        other._interruption = self._interruption
+        return other
 
     def relayed(self, listener: Callable[[Progress], None] | None, sign: float = 1.0) -> "Deadline":
         """Return this deadline for a solver whose reports go to `listener`, times `sign`."""
@@ -127,16 +146,20 @@ class Deadline:
         return inner
 
     def report(self, value: float | None, bound: float | None) -> None:
-        """Record the best value and bound so far."""
-        value, bound = (
-            self._sign * float(number) if number is not None and math.isfinite(number) else None
-            for number in (value, bound)
-        )
-        if self.history and (self.history[-1].value, self.history[-1].bound) == (value, bound):
-            return
-        self.history.append(Progress(self.elapsed, value, bound))
+        """Record the best value and bound so far, and pass them on if they are news."""
+        progress = Progress(self.elapsed, self._signed(value), self._signed(bound))
+        if self.history:
+            last = self.history[-1]
+            if last.value == progress.value and last.bound == progress.bound:
+                return
+        self.history.append(progress)
         if self._listener:
-            self._listener(self.history[-1])
+            self._listener(progress)
+
+    def _signed(self, number: float | None) -> float | None:
+        if number is None or not math.isfinite(number):
+            return None
+        return self._sign * float(number)
 
     @contextmanager
     def catching_interrupt(self) -> Iterator[None]:
@@ -149,12 +172,12 @@ class Deadline:
             yield
             return
 
-        def request(*_: object) -> None:
+        def request_stop(*_: object) -> None:
             if self.interrupted:
                 raise KeyboardInterrupt
             self.interrupt()
 
-        previous = signal.signal(signal.SIGINT, request)
+        previous = signal.signal(signal.SIGINT, request_stop)
         try:
             yield
         finally:

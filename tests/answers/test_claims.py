@@ -9,7 +9,7 @@ from shared import case
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.answers.solution import check_answer
+from toc_opt.answers.checking import check_answer
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.interface import Answer
 

@@ -41,7 +41,9 @@ def test_every_backend_asked_for_gets_a_row(run, tmp_path):
 )
 def test_a_crash_or_an_overrun_is_a_row(medical, tmp_path, monkeypatch, body, stop):
     (fake := tmp_path / "pyscipopt").mkdir()
-    (fake / "__init__.py").write_text(body)
+    (fake / "__init__.py").write_text(
+        f"{body}\nfrom unittest.mock import Mock\n__getattr__ = Mock()"
+    )
     (fake / "scip.py").write_text("Expr = Term = None")
     monkeypatch.syspath_prepend(tmp_path)
     broken, sound = toc_opt.compare(medical, backends=["scip", "dp"], time_limit=1).rows

@@ -9,7 +9,7 @@ import pytest
 from shared import MEDICAL, fitted, log_of
 
 import toc_opt
-from toc_opt.answers.resampling import Resampler
+from toc_opt.answers.refitting import Resampler
 
 
 @pytest.fixture(scope="module")

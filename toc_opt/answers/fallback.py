@@ -6,12 +6,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
-from toc_opt.answers.solution import Solution, check_answer
+from toc_opt.answers.checking import check_answer
+from toc_opt.answers.solution import Solution
 from toc_opt.core.dynamics import MOST_CELLS
 from toc_opt.deadline import Deadline
-from toc_opt.problems.constraints import caps_of
-from toc_opt.problems.problem import Problem
+from toc_opt.problems.problem import Problem, counter_size
 from toc_opt.solvers.interface import Answer, Candidate
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.overtime import CHECK_LATENESS, SEARCH_LATENESS, OverdueError, enforced
 
 _PAIRS_WORTH_ABANDONING = 10_000
@@ -33,14 +34,14 @@ _SEARCH_PER_URGENT_CHECK = 3
 _BRIEF_SOLVE_SECONDS = 4.0
 """A solve that ends within this is seldom interrupted, and would be much slowed by a check."""
 
+_SEARCH_LATENESS_BEFORE_SLOW_CHECK = SEARCH_LATENESS / 4
+"""A slow check needs nearly all of the delay that we promise."""
+
 
 def _copies(problem: Problem) -> float:
     """Return about how many times a problem's counts and memory repeat each of its moves."""
-    rules = problem.rules
-    caps = caps_of(rules, problem.queries)
-    clock = rules.horizon or math.lcm(*(cap.every or 1 for cap in caps))
-    counts = math.prod(cap.most + 1 for cap in caps)
-    return min(clock * counts * (rules.max_memory or 1) ** 2, MOST_CELLS)
+    memory_moves = (problem.rules.max_memory or 1) ** 2
+    return min(counter_size(problem) * memory_moves, MOST_CELLS)
 
 
 def on_time(
@@ -70,49 +71,51 @@ def unsolved(problem: Problem, budget: float, backend: str, deadline: Deadline) 
 class Fallback:
     """Keeps the candidates of a backend. It has no effect on a solve that ends in time.
 
-    Attributes
+    Parameters
     ----------
     offset : float
         What centring took from the rewards, and so from the candidates' bounds.
     """
 
     def __init__(
-        self, problem: Problem, budget: float, backend: str, gap: float, deadline: Deadline
+        self, problem: Problem, budget: float, backend: str, settings: Settings, offset: float
     ) -> None:
-        self.problem = problem
-        self.budget = budget
-        self.backend = backend
-        self.gap = gap
-        self.deadline = deadline
-        self.offset = 0.0
+        self._problem = problem
+        self._budget = budget
+        self._backend = backend
+        self._gap = settings.gap
+        self._deadline = settings.deadline
+        self._offset = offset
         self._best: Solution | None = None
         self._unchecked: Callable[[], Candidate] | None = None
-        entries = _copies(problem) * problem.transition.nnz
+        entries: float = _copies(problem) * problem.transition.nnz
         self._check_seconds = _CHECK_SECONDS_PER_ENTRY * entries
         self._last_check = time.perf_counter()
 
     @property
     def search_lateness(self) -> float:
-        """How late the search may be. Where a check is slow, that needs nearly all of the delay."""
-        return (
-            SEARCH_LATENESS if self._check_seconds <= _QUICK_CHECK_SECONDS else SEARCH_LATENESS / 4
-        )
+        """How late the search may be, and still leave time to check its policy."""
+        if self._check_seconds <= _QUICK_CHECK_SECONDS:
+            return SEARCH_LATENESS
+        return _SEARCH_LATENESS_BEFORE_SLOW_CHECK
 
     def keep(self, make: Callable[[], Candidate]) -> None:
         """Take the latest candidate, and check it now if there would be no time to later."""
         self._unchecked = make
+        if self._check_is_due():
+            self._check()
+
+    def _check_is_due(self) -> bool:
         if self._check_seconds <= _QUICK_CHECK_SECONDS:
-            return
+            return False
         since_last = time.perf_counter() - self._last_check
         usual_wait = _SEARCH_PER_CHECK * self._check_seconds
         short_wait = _SEARCH_PER_URGENT_CHECK * self._check_seconds
-        remaining = self.deadline.remaining
+        remaining = self._deadline.remaining
         if self._best is None:
-            due = since_last > max(short_wait, _BRIEF_SOLVE_SECONDS) or remaining < usual_wait
-        else:
-            due = since_last > usual_wait or remaining < short_wait < since_last
-        if due:
-            self._check()
+            return since_last > max(short_wait, _BRIEF_SOLVE_SECONDS) or remaining < usual_wait
+        last_chance = remaining < short_wait < since_last
+        return since_last > usual_wait or last_chance
 
     def _check(self) -> None:
         if self._unchecked is None:
@@ -124,38 +127,31 @@ class Fallback:
             formulation="",
             table=candidate.table,
             visits=candidate.visits,
-            bound=None if candidate.bound is None else candidate.bound + self.offset,
+            bound=None if candidate.bound is None else candidate.bound + self._offset,
             bound_source=candidate.bound_source,
         )
         solution = check_answer(
-            self.problem, self.budget, self.backend, answer, self.gap, Deadline()
+            self._problem, self._budget, self._backend, answer, self._gap, Deadline()
         )
-        self._best = _better(solution, self._best)
+        best_reward = -math.inf if self._best is None else self._best.reward
+        if solution.reward > best_reward:
+            self._best = solution
         self._unchecked = None
         self._last_check = time.perf_counter()
         self._check_seconds = self._last_check - began
 
-    def or_better(self, solution: Solution | None) -> Solution:
+    def or_better(self, solution: Solution) -> Solution:
         """Return a solution that was cut short or abandoned, or else a better candidate."""
-        if solution is None or solution.policy is None:
-            with suppress(OverdueError), on_time(self.problem, self.deadline):
+        deadline = self._deadline
+        if solution.policy is None:
+            with suppress(OverdueError), on_time(self._problem, deadline):
                 self._check()
-        solution = solution or unsolved(self.problem, self.budget, self.backend, self.deadline)
-        if (best := _better(self._best, solution)) is None or best is solution:
-            return solution
-        self.deadline.report(self.problem.sign * (best.value or 0.0), None)
+        if self._best is None or self._best.reward <= solution.reward:
+            return replace(solution, seconds=deadline.elapsed)
+        deadline.report(self._best.reward, None)
         return replace(
-            best,
+            self._best,
             stop=solution.stop,
-            seconds=self.deadline.elapsed,
-            history=tuple(self.deadline.history),
+            seconds=deadline.elapsed,
+            history=tuple(deadline.history),
         )
-
-
-def _better(one: Solution | None, other: Solution | None) -> Solution | None:
-    """Return the first solution if its policy is worth more, and else the other."""
-    if one is None or one.evaluation is None:
-        return other
-    if other is None or other.evaluation is None:
-        return one
-    return one if one.evaluation.reward > other.evaluation.reward else other

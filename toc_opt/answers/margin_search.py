@@ -1,22 +1,24 @@
 """Finding the margins with which a policy fitted to a log keeps its true limits.
 
-What a policy truly uses of a constraint differs from the fitted figure in two ways. The *spread*
-is the sampling error for a fixed policy, found by evaluating it on resamples. The *optimism* comes
-from choosing the policy on the same data, and is found by solving resamples anew. A constraint is
-tightened until the fitted use, plus both, is within the stated limit.
+A policy is *safe* if, for each constraint,
+
+    fitted use + spread + optimism <= stated limit,
+
+where `overuse.py` measures the last two. They depend on the policy, and the policy on the margins.
+So the search solves, measures and tightens in turn, until the policy is safe. A *pilot* does that
+with quick solves, and the user's own backend then starts from the pilot's margins.
 """
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
 
 from toc_opt.answers.margins import NO_MARGIN, Margin, tightened
+from toc_opt.answers.overuse import FEWEST_RESAMPLES, Bootstrap, Overuse, signed_use
 from toc_opt.answers.pipeline import repair_and_check
-from toc_opt.answers.resampling import RESAMPLING_FAILURES, Resampler, quick_solution
+from toc_opt.answers.refitting import RESAMPLING_FAILURES, quick_solution
 from toc_opt.answers.solution import Solution
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Constraint
@@ -27,52 +29,49 @@ from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.solvers.interface import Answer
 from toc_opt.solvers.settings import Settings
-from toc_opt.support.arrays import FloatArray, ratio
-from toc_opt.support.parallel import results_in_order
+from toc_opt.support.arrays import FloatArray
 from toc_opt.support.wording import percent
 
 Solver: TypeAlias = Callable[[Problem, float, Deadline], Solution]
+"""Solves a tightened problem at its budget, by a deadline."""
 
 _ROUNDS = 8
+
 _SPARE = 1.04
 """Margins are this many times the least, so that a like policy needs no further round."""
-_OVERTIME = 0.6
-"""The most seconds spent past the time limit or Ctrl-C, to give a policy its margin."""
-_FEWEST_RESAMPLES = 5
-_RESAMPLES_SOLVED = 20
-_MOST_CELLS_KEPT = 5_000_000
 
+_SPARE_GROWTH = 1.1
+"""Each round that is needed all the same leaves this many times more, so that the search ends."""
 
-def _readings(problem: Problem, policy: Policy, budget: float) -> FloatArray:
-    """Return rows of the use and the limit of each constraint, signed so that less use is safer."""
-    worth = evaluate(problem, policy)
-    constraints = budgeted(worth.core, budget).constraints
-    return np.transpose([(c.side * worth.reading(c), c.side * c.limit) for c in constraints])
+_NEAR_LIMIT_SPREADS = 5
+"""Optimism is costly to measure, and is taken not to matter this many spreads from a limit."""
 
+_LIMIT_ROUNDING = 1e-7
+"""The relative excess over a limit that is too small to tighten it for."""
 
-def _optimism(
-    resampler: Resampler,
-    budget: float,
-    chosen: Policy,
-    tight: tuple[Problem, float],
-    number: int,
-    deadline: Deadline,
-) -> FloatArray | None:
-    """Return how much a resample understates its own policy's use, beyond the chosen policy's."""
-    resample = resampler.fitted(resampler.times(number), tight[0].rules)
-    own = quick_solution(resample, tight[1], deadline).policy
-    if own is None or deadline.passed:
-        return None
-    understated = [
-        (_readings(resampler.problem, policy, budget) - _readings(resample, policy, budget))[0]
-        for policy in (own, chosen)
-    ]
-    return np.asarray(understated[0] - understated[1])
+_PILOT_SHARE = 0.5
+"""Of the time limit, for the whole pilot."""
+
+_PILOT_SOLVE_SHARE = 0.3
+_FINAL_SOLVE_SHARE = 0.85
+"""Of the time that is left, for one solve. The rest is for measuring its policy."""
+
+_OVERTIME_SECONDS = 0.6
+_OVERTIME_RESAMPLES = 2 * FEWEST_RESAMPLES
+"""The most that is spent past the time limit or Ctrl-C, to give a policy its margin."""
 
 
 @dataclass(frozen=True, eq=False)
 class _MarginTrial:
-    """A solution of a tightened problem. `needed` has any wider margins, once it is resampled."""
+    """A solution of the problem tightened by `amounts`.
+
+    Attributes
+    ----------
+    needed : mapping, optional
+        The wider margins that its policy needs, if any. It is None until that has been measured.
+    failure : str, optional
+        Why the search can go no further.
+    """
 
     solution: Solution
     amounts: Mapping[str, float]
@@ -83,263 +82,251 @@ class _MarginTrial:
     def safe(self) -> bool:
         return self.needed == {}
 
+    @property
+    def widened(self) -> dict[str, float]:
+        """The margins to try next."""
+        return {**self.amounts, **(self.needed or {})}
+
 
 class MarginSearch:
-    """Solves an estimated problem, at any budget, with the margins that a confidence needs.
+    """Solves an estimated problem at one budget, with the margins that a confidence needs.
 
     Parameters
     ----------
-    problem : Problem
-        From `estimate`.
+    bootstrap : Bootstrap
+        The problem, with its resamples.
     confidence : float
         With which each limit must hold in truth.
-    seed : int
-        Decides the resamples.
-    executor : Executor, optional
-        Solves resamples side by side.
+    budget : float
+        As stated, before any margin.
     """
 
-    def __init__(
-        self, problem: Problem, confidence: float, seed: int = 0, executor: Executor | None = None
-    ) -> None:
-        self.problem, self.confidence = problem, confidence
-        self._seed, self._executor = seed, executor
-        self._resamples: dict[int, Problem] = {}
-        self._optimism: dict[float, FloatArray] = {}
+    def __init__(self, bootstrap: Bootstrap, confidence: float, budget: float) -> None:
+        self._bootstrap = bootstrap
+        self._problem = bootstrap.problem
+        self._confidence = confidence
+        self._budget = budget
+        self._constraints = budgeted(self._problem.core, budget).constraints
+        self._needs_margin = confidence > NO_MARGIN and bool(self._constraints)
+        self._optimism: Overuse | None = None
+        self._cut_short = False
 
-    def margin(self, budget: float, deadline: Deadline) -> Margin:
-        """Return the margin of a policy found quickly, within `budget` and by `deadline`."""
-        if not self._constraints(budget):
-            return Margin(self.confidence)
-        pilot = self._pilot(budget, deadline)
-        return Margin(self.confidence, pilot.amounts, pilot.failure)
+    def margin(self, deadline: Deadline) -> Margin:
+        """Return the margin that the pilot finds."""
+        if not self._needs_margin:
+            return Margin(self._confidence)
+        return self._margin_of(self._pilot(deadline))
 
-    def solution(self, budget: float, solver: Solver, deadline: Deadline) -> Solution:
-        """Return the solver's solution within the margins. A quick pilot finds them first.
-
-        Parameters
-        ----------
-        budget : float
-            As stated, before any margin.
-        solver : callable
-            Takes a tightened problem, its budget and a deadline.
-        deadline : Deadline
-        """
-        if not self._constraints(budget):
-            return self._restated(
-                _MarginTrial(solver(self.problem, budget, deadline), {}), budget, deadline
-            )
-        pilot = self._pilot(budget, deadline.part(0.5))
+    def solution(self, solver: Solver, deadline: Deadline) -> Solution:
+        """Return the solver's solution within the margins, beside the problem as stated."""
+        if not self._needs_margin:
+            solution = solver(self._problem, self._budget, deadline)
+            return self._restated(_MarginTrial(solution, {}), deadline)
+        pilot = self._pilot(deadline.part(_PILOT_SHARE))
         if deadline.interrupted:
-            return self._restated(pilot, budget, deadline)
-        final = self._settled(budget, _within(0.85, solver), pilot.amounts, deadline)
-        if pilot.safe and final.solution.policy is not None and not final.safe:
+            return self._restated(pilot, deadline)
+        final = self._tighten_until_safe(solver, _FINAL_SOLVE_SHARE, pilot.amounts, deadline)
+        final_is_unsafe = final.solution.policy is not None and not final.safe
+        if pilot.safe and final_is_unsafe:
             final = pilot
-        elif pilot.safe and final.solution.stop in ("time_limit", "interrupted"):
-            final = self._better(final, pilot, budget)
-        return self._restated(final, budget, deadline)
+        elif pilot.safe and final.solution.cut_short:
+            final = self._better_of(final, pilot)
+        return self._restated(final, deadline)
 
-    def _better(self, final: _MarginTrial, pilot: _MarginTrial, budget: float) -> _MarginTrial:
+    def _pilot(self, deadline: Deadline) -> _MarginTrial:
+        pilot = self._tighten_until_safe(quick_solution, _PILOT_SOLVE_SHARE, {}, deadline)
+        self._cut_short |= pilot.solution.cut_short
+        return pilot
+
+    def _tighten_until_safe(
+        self, solver: Solver, solve_share: float, amounts: Mapping[str, float], deadline: Deadline
+    ) -> _MarginTrial:
+        """Solve and tighten in turn, until the policy needs no more margin than it has."""
+        last: _MarginTrial | None = None  # the latest that has a policy
+        too_tight: Mapping[str, float] | None = None  # the latest margins that left none
+        for round_number in range(_ROUNDS):
+            problem, budget = tightened(self._problem, self._budget, amounts)
+            solution = solver(problem, budget, deadline.part(solve_share))
+            trial = _MarginTrial(solution, amounts)
+            if solution.policy is not None:
+                last = self._measured(trial, _SPARE * _SPARE_GROWTH**round_number, deadline)
+                if last.safe or last.failure:
+                    return last
+            elif last is None:
+                return trial
+            else:
+                too_tight = amounts
+            self._cut_short |= solution.cut_short  # the next margins depend on this solve
+            if deadline.passed:
+                return self._finished_late(last, deadline)
+            amounts = last.widened if too_tight is None else _halfway(last, too_tight)
+        assert last is not None
+        return self._without_room(last)
+
+    def _measured(
+        self, trial: _MarginTrial, spare: float, deadline: Deadline, *, late: bool = False
+    ) -> _MarginTrial:
+        """Return the trial with the margins that it needs, each `spare` times the least.
+
+        Without the time to tell, it is returned as it is. One that is `late` gets few resamples,
+        and no new measure of optimism.
+        """
+        policy = trial.solution.policy
+        assert policy is not None
+        used = signed_use(self._problem, policy, self._budget)
+        try:
+            spread = self._bootstrap.spread(
+                policy,
+                self._budget,
+                used,
+                confidence=self._confidence,
+                count=_OVERTIME_RESAMPLES if late else self._bootstrap.resampler.usual_count,
+                deadline=deadline,
+            )
+            if spread is None:
+                return trial
+            self._cut_short |= spread.cut_short
+            if self._optimism is None and not late and self._near_a_limit(used, spread.amounts):
+                self._measure_optimism(policy, trial.amounts, deadline)
+        except RESAMPLING_FAILURES as error:
+            cause = str(error) or type(error).__name__
+            return replace(trial, failure=f"resampling failed: {cause}")
+
+        overuse = spread.amounts
+        if self._optimism is not None:
+            overuse = overuse + self._optimism.amounts
+        needed = {}
+        for constraint, use, more in zip(self._constraints, used, overuse, strict=True):
+            if _may_be_broken(constraint, use, more):
+                needed[constraint.name] = _margin_for(constraint, use, spare * more)
+        return replace(trial, needed=needed)
+
+    def _near_a_limit(self, used: FloatArray, spread: FloatArray) -> bool:
+        limits = np.array([each.side * each.limit for each in self._constraints])
+        return bool(np.any((spread > 0) & (used + _NEAR_LIMIT_SPREADS * spread > limits)))
+
+    def _measure_optimism(
+        self, policy: Policy, amounts: Mapping[str, float], deadline: Deadline
+    ) -> None:
+        """Measure the optimism. It is taken to be the same for the policies of later rounds."""
+        tight_problem, tight_budget = tightened(self._problem, self._budget, amounts)
+        optimism = self._bootstrap.optimism(
+            policy, self._budget, tight_problem.rules, tight_budget, deadline
+        )
+        self._cut_short |= optimism.cut_short
+        worth_another_try = optimism.cut_short and not optimism.amounts.any()
+        if not worth_another_try:
+            self._optimism = optimism
+
+    def _finished_late(self, trial: _MarginTrial, deadline: Deadline) -> _MarginTrial:
+        """Return the trial moved within its margins, where no time is left to solve again."""
+        self._cut_short = True
+        if trial.needed is None:
+            trial = self._measured(trial, _SPARE, Deadline(_OVERTIME_SECONDS), late=True)
+        if trial.safe or trial.failure:
+            return trial
+        if trial.needed is not None:
+            moved = self._moved_within(trial.solution, trial.widened)
+            if moved.policy is not None:
+                return _MarginTrial(moved, trial.widened, needed={})
+        cause = "Ctrl-C" if deadline.interrupted else "the time limit"
+        return replace(trial, failure=f"{cause} cut the search for a margin short")
+
+    def _better_of(self, final: _MarginTrial, pilot: _MarginTrial) -> _MarginTrial:
         """Return the better of a solve that was cut short and the pilot, with a bound for it."""
-        ours, theirs = final.solution, pilot.solution
-        if ours.value is not None and self.problem.sign * (ours.value - (theirs.value or 0)) >= 0:
+        if final.solution.reward >= pilot.solution.reward:
             return final
-        if ours.bound is not None:
-            merged = self._repaired(replace(ours, table=theirs.table), budget, final.amounts)
+        if final.solution.bound is not None:
+            with_pilot_table = replace(final.solution, table=pilot.solution.table)
+            merged = self._moved_within(with_pilot_table, final.amounts)
             if merged.policy is not None:
                 return _MarginTrial(merged, final.amounts, needed={})
-        return replace(pilot, solution=replace(theirs, stop=ours.stop))
+        return replace(pilot, solution=replace(pilot.solution, stop=final.solution.stop))
 
-    def _repaired(
-        self, solution: Solution, budget: float, amounts: Mapping[str, float]
-    ) -> Solution:
+    def _moved_within(self, solution: Solution, amounts: Mapping[str, float]) -> Solution:
         """Return a solution moved within margins no narrower than its own, so its bound holds."""
         answer = Answer(
             stop=solution.stop,
             formulation=solution.formulation,
             table=solution.table,
-            bound=None if solution.bound is None else self.problem.sign * solution.bound,
+            bound=solution.reward_bound,
             bound_source=solution.bound_source,
         )
-        gap = solution.gap if solution.status == "optimal" else 0.0
-        tight = tightened(self.problem, budget, amounts)
-        return repair_and_check(*tight, solution.backend, answer, Settings(Deadline(), gap or 0.0))
+        proved_gap = solution.gap if solution.status == "optimal" else None
+        settings = Settings(Deadline(), proved_gap or 0.0)
+        problem, budget = tightened(self._problem, self._budget, amounts)
+        return repair_and_check(problem, budget, solution.backend, answer, settings)
 
-    def _constraints(self, budget: float) -> tuple[Constraint, ...]:
-        if self.confidence == NO_MARGIN:
-            return ()
-        return budgeted(self.problem.core, budget).constraints
-
-    def _pilot(self, budget: float, deadline: Deadline) -> _MarginTrial:
-        return self._settled(budget, _within(0.3, quick_solution), {}, deadline)
-
-    def _settled(
-        self, budget: float, solver: Solver, amounts: Mapping[str, float], deadline: Deadline
-    ) -> _MarginTrial:
-        """Solve and tighten in turn, until the policy needs no more margin than it has."""
-        last: _MarginTrial | None = None
-        too_tight: Mapping[str, float] | None = None
-        for turn in range(_ROUNDS):
-            solution = solver(*tightened(self.problem, budget, amounts), deadline)
-            if solution.policy is not None:
-                last = self._judged(
-                    _MarginTrial(solution, amounts), budget, _SPARE * 1.1**turn, deadline
-                )
-                if last.safe or last.failure:
-                    return last
-            elif last is None:
-                return _MarginTrial(solution, amounts)
-            elif not deadline.passed:
-                too_tight = amounts
-            if deadline.passed:
-                return self._hurried(last, budget, deadline)
-            amounts = {**last.amounts, **(last.needed or {})}
-            if too_tight is not None:
-                amounts = {
-                    name: (last.amounts.get(name, 0.0) + too_tight.get(name, amount)) / 2
-                    for name, amount in amounts.items()
-                }
-        assert last is not None
+    def _without_room(self, last: _MarginTrial) -> _MarginTrial:
+        """Return the outcome where every policy found needs more margin than can be had."""
+        names = " and ".join(last.needed or ())
         message = (
-            f"The fitted model can keep the rules, but no policy was found that keeps "
-            f"{' and '.join(last.needed or ())} with {percent(self.confidence)} confidence. Loosen "
-            "the rules, lower the confidence, or collect a longer log."
+            f"The fitted model can keep the rules, but no policy was found that keeps {names} "
+            f"with {percent(self._confidence)} confidence. Loosen the rules, lower the "
+            "confidence, or collect a longer log."
         )
-        none = Solution(
-            problem=self.problem,
-            budget=budget,
+        empty = Solution(
+            problem=self._problem,
+            budget=self._budget,
             backend=last.solution.backend,
             formulation=last.solution.formulation,
             status="unknown",
             stop="limit",
             message=message,
         )
-        return _MarginTrial(
-            none, last.amounts, last.needed, "no policy leaves room for a larger margin"
-        )
+        return replace(last, solution=empty, failure="no policy leaves room for a larger margin")
 
-    def _hurried(self, trial: _MarginTrial, budget: float, deadline: Deadline) -> _MarginTrial:
-        """Return the trial moved within its margins, where no time is left to solve again."""
-        if trial.needed is None:
-            trial = self._judged(trial, budget, _SPARE, Deadline(_OVERTIME), hurry=True)
-        if trial.safe or trial.failure:
-            return trial
-        if trial.needed is not None:
-            amounts = {**trial.amounts, **trial.needed}
-            stopped = replace(trial.solution, stop=deadline.stop("time_limit"))
-            if (moved := self._repaired(stopped, budget, amounts)).policy is not None:
-                return _MarginTrial(moved, amounts, needed={})
-        cause = "Ctrl-C" if deadline.interrupted else "the time limit"
-        return replace(trial, failure=f"{cause} cut the search for a margin short")
+    def _margin_of(self, trial: _MarginTrial) -> Margin:
+        return Margin(self._confidence, trial.amounts, trial.failure, cut_short=self._cut_short)
 
-    def _judged(
-        self,
-        trial: _MarginTrial,
-        budget: float,
-        spare: float,
-        deadline: Deadline,
-        hurry: bool = False,
-    ) -> _MarginTrial:
-        """Return the trial with the margins that it needs, each `spare` times the least.
-
-        Without the time to tell, it is returned as it is.
-        """
-        policy, constraints = trial.solution.policy, self._constraints(budget)
-        assert policy is not None
-        used, limits = _readings(self.problem, policy, budget)
-        try:
-            most = 2 * _FEWEST_RESAMPLES if hurry else self._resampler.usual_count
-            reach = self._spread(policy, budget, used, most, deadline)
-            if reach is None:
-                return trial
-            if not hurry and ((reach > 0) & (used + 5 * reach > limits)).any():
-                self._measure_optimism(budget, policy, trial.amounts, deadline.part(0.4))
-            reach = reach + self._optimism.get(budget, 0.0)
-        except RESAMPLING_FAILURES as error:
-            return replace(
-                trial, failure=f"resampling failed: {str(error) or type(error).__name__}"
-            )
-        needed = {}
-        for constraint, use, limit, more in zip(constraints, used, limits, reach, strict=True):
-            if constraint.name == f"at_most[{UNSEEN_ALONE}]":  # an action not taken needs no margin
-                continue
-            of_asks = constraint.amount.by_query is not None
-            likely = min(use + more, 1.0) if of_asks and constraint.per else use + more
-            if likely - limit > 1e-7 * max(abs(limit), abs(use)):
-                # The error in a count of asks shrinks with the count.
-                aim = use + spare * more
-                within = limit * use / aim if of_asks else limit - aim + use
-                needed[constraint.name] = float(limit - within)
-        return replace(trial, needed=needed)
-
-    @cached_property
-    def _resampler(self) -> Resampler:
-        return Resampler(self.problem, self._seed)
-
-    def _resample(self, number: int) -> Problem:
-        if number in self._resamples:
-            return self._resamples[number]
-        resample = self._resampler.fitted(self._resampler.times(number))
-        if (number + 1) * resample.transition.nnz <= _MOST_CELLS_KEPT:
-            self._resamples[number] = resample
-        return resample
-
-    def _spread(
-        self,
-        policy: Policy,
-        budget: float,
-        used: FloatArray,
-        most: int,
-        deadline: Deadline,
-    ) -> FloatArray | None:
-        """Return how far above its fitted use a fixed policy may be, or None for want of time."""
-        from scipy.special import stdtrit
-
-        errors: list[FloatArray] = []
-        part = deadline.part(0.4)
-        for number in range(most):
-            if deadline.passed or (part.passed and number >= _FEWEST_RESAMPLES):
-                break
-            errors.append(_readings(self._resample(number), policy, budget)[0] - used)
-        if len(errors) < _FEWEST_RESAMPLES:
-            return None
-        normal = stdtrit(len(errors) - 1, self.confidence) * np.std(errors, axis=0, ddof=1)
-        # The error of a total grows with it, so a log that understates one understates its error.
-        normal *= 1 + np.clip(ratio(normal, np.maximum(used, 0.0)), 0.0, 0.5)
-        return np.asarray(np.maximum(normal, np.quantile(errors, self.confidence, axis=0)))
-
-    def _measure_optimism(
-        self, budget: float, policy: Policy, amounts: Mapping[str, float], deadline: Deadline
-    ) -> None:
-        if budget not in self._optimism:
-            tight = tightened(self.problem, budget, amounts)
-            work = partial(_optimism, self._resampler, budget, policy, tight)
-            results = results_in_order(work, range(_RESAMPLES_SOLVED), deadline, self._executor)
-            if rows := [row for row in results if row is not None]:
-                self._optimism[budget] = np.maximum(np.mean(rows, axis=0), 0.0)
-
-    def _restated(self, trial: _MarginTrial, budget: float, deadline: Deadline) -> Solution:
+    def _restated(self, trial: _MarginTrial, deadline: Deadline) -> Solution:
         """Return the solution of a tightened problem, beside the problem and budget as stated."""
         solution = trial.solution
         if solution.policy is not None:
-            policy = following_unseen_advice(self.problem, solution.policy)
-            worth = evaluate(self.problem, policy)
-            worth.lighten()
-            solution = replace(solution, policy=policy, evaluation=worth)
-        solution = replace(
-            solution,
-            problem=self.problem,
-            budget=budget,
-            stop="interrupted" if deadline.interrupted else solution.stop,
-            seconds=deadline.elapsed,
-            details={**solution.details, "confidence": self.confidence, "stated_budget": budget},
-        )
+            policy = following_unseen_advice(self._problem, solution.policy)
+            evaluation = evaluate(self._problem, policy)
+            evaluation.lighten()
+            solution = replace(solution, policy=policy, evaluation=evaluation)
+        if deadline.interrupted:
+            solution = replace(solution, stop="interrupted")
+        elif self._cut_short:
+            solution = replace(solution, stop="time_limit")
+        stated = {"confidence": self._confidence, "stated_budget": self._budget}
         return replace(
             solution,
-            margin=Margin(self.confidence, trial.amounts, trial.failure),
+            problem=self._problem,
+            budget=self._budget,
+            margin=self._margin_of(trial),
+            seconds=deadline.elapsed,
+            details={**solution.details, **stated},
         )
 
 
-def _within(fraction: float, solver: Solver) -> Solver:
-    """Return the solver held to a fraction of the time left, so that its policy can be checked."""
-    return lambda problem, budget, deadline: solver(problem, budget, deadline.part(fraction))
+def _halfway(last: _MarginTrial, too_tight: Mapping[str, float]) -> dict[str, float]:
+    """Return the margins midway between those of a trial and some that left no policy."""
+    return {
+        name: (last.amounts.get(name, 0.0) + too_tight.get(name, amount)) / 2
+        for name, amount in last.widened.items()
+    }
+
+
+def _counts_asks(constraint: Constraint) -> bool:
+    return constraint.amount.by_query is not None
+
+
+def _may_be_broken(constraint: Constraint, use: float, overuse: float) -> bool:
+    """Return whether a signed use, with what the truth may add, is over a constraint's limit."""
+    if constraint.kind == "at_most" and constraint.label == UNSEEN_ALONE:
+        return False  # it rules out actions, and one that is not taken needs no margin
+    limit = constraint.side * constraint.limit
+    true_use = use + overuse
+    if _counts_asks(constraint) and constraint.per is not None:
+        true_use = min(true_use, 1.0)  # a share of steps
+    return true_use - limit > _LIMIT_ROUNDING * max(abs(limit), abs(use))
+
+
+def _margin_for(constraint: Constraint, use: float, overuse: float) -> float:
+    """Return the margin within which a policy like this one just meets the limit in truth."""
+    if _counts_asks(constraint):  # the error in a count of asks shrinks with the count
+        return float(constraint.limit * overuse / (use + overuse))
+    return float(overuse)

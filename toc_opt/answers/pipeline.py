@@ -1,74 +1,27 @@
-"""Solving a problem: reduce it, run a backend, lift the policy, and check it."""
+"""One solve of a problem just as it is stated, with no margin.
 
-from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
+    problem -> reduced core -> backend -> answer -> repair -> check -> solution
+
+`toc_opt.solve` reads the user's arguments and then comes here. So does each larger task, such as a
+frontier, for each of its solves.
+"""
+
 from dataclasses import replace
-from typing import Any
 
-from toc_opt.answers.fallback import Fallback, on_time
-from toc_opt.answers.solution import Solution, check_answer, remembers
-from toc_opt.answers.time_limits import (
-    NONCONVEX_SECONDS as NONCONVEX_SECONDS,
-    finite_seconds as finite_seconds,
-    seconds_for as seconds_for,
-)
+from toc_opt.answers.checking import check_answer
+from toc_opt.answers.fallback import Fallback, on_time, unsolved
+from toc_opt.answers.solution import Solution, remembers
+from toc_opt.answers.time_limits import finite_seconds as finite_seconds
 from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline, Progress
-from toc_opt.errors import InputError
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
-from toc_opt.solvers.auto import automatic, repair_and_merge, run_backend
+from toc_opt.solvers.auto import automatic, run_backend
 from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.merging import repair_and_merge
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.overtime import OverdueError
-from toc_opt.support.validation import checked_number
-
-
-def solve(
-    problem: Problem,
-    budget: float | None = None,
-    backend: str = "auto",
-    time_limit: float | None = None,
-    gap: float = 1e-4,
-    *,
-    formulation: str | None = None,
-    options: Mapping[str, Any] | None = None,
-    seed: int = 0,
-    executor: Executor | None = None,
-    progress: Callable[[Progress], None] | None = None,
-    clock: Deadline | None = None,
-) -> Solution:
-    """Solve the problem just as it is stated. The arguments are those of `toc_opt.solve`."""
-    budget, gap = problem.budget_in_force(budget), checked_number("gap", gap, 0)
-    clock, seconds = clock or Deadline(), seconds_for(problem, time_limit, backend, formulation)
-    deadline = clock.part(1.0, seconds).relayed(progress, problem.sign)
-    settings = Settings(
-        deadline, gap, options or {}, int(checked_number("seed", seed, 0)), executor
-    )
-    with deadline.catching_interrupt():
-        solution = solve_within(problem, budget, backend, settings, formulation)
-        if solution.status == "infeasible":
-            from toc_opt.answers.infeasibility import explained
-
-            solution = explained(solution, deadline, solve_auto)
-    return solution
-
-
-def with_memory_rules(problem: Problem, memory: bool | None, max_memory: int | None) -> Problem:
-    """Return the problem with those of the two rules on memory that are given."""
-    if memory is False and max_memory is not None:
-        raise InputError("max_memory implies memory; leave out memory=False")
-    changes: dict[str, Any] = {} if memory is None else {"memory": memory}
-    if max_memory is not None or memory is False:
-        changes["max_memory"] = max_memory
-    rules = replace(problem.rules, **changes)
-    same = (rules.memory, rules.max_memory) == (problem.rules.memory, problem.rules.max_memory)
-    return problem if same else replace(problem, rules=rules)
-
-
-def solve_auto(problem: Problem, budget: float, deadline: Deadline, gap: float = 1e-4) -> Solution:
-    """Solve automatically within a deadline, as a step of some larger task."""
-    return solve_within(problem, budget, "auto", Settings(deadline, gap))
 
 
 def solve_within(
@@ -77,71 +30,93 @@ def solve_within(
     backend: str,
     settings: Settings,
     formulation: str | None = None,
+    *,
     start: PolicyTable | None = None,
 ) -> Solution:
-    """Solve with settings that are already checked.
+    """Reduce a problem, run a backend on it, and return the checked solution.
 
-    With memory, a table to `start` from asks only for a better policy, and no bound.
+    On a large problem, a step that runs well past the deadline is abandoned, and the `Fallback`
+    then gives the best table that the backend has offered on the way.
+
+    Parameters
+    ----------
+    start : PolicyTable, optional
+        For the backend `memory`: a table to improve on by a short search, with no bound.
     """
-    fallback = Fallback(problem, budget, backend, settings.gap, settings.deadline)
-    try:
-        solution = _solved(problem, budget, backend, settings, formulation, start, fallback)
-    except OverdueError:
-        return fallback.or_better(None)
-    cut_short = solution.stop in ("time_limit", "interrupted") and solution.status != "infeasible"
-    return fallback.or_better(solution) if cut_short else solution
-
-
-def _solved(
-    problem: Problem,
-    budget: float,
-    backend: str,
-    settings: Settings,
-    formulation: str | None,
-    start: PolicyTable | None,
-    fallback: Fallback,
-) -> Solution:
     deadline = settings.deadline
-    with on_time(problem, deadline):
-        core, offset = centred(problem.reduced.core)
-    fallback.offset = offset
 
-    def shifted(number: float | None) -> float | None:
-        return None if number is None else number + offset
-
-    if offset:
-        inner = deadline.relayed(
-            lambda seen: deadline.report(shifted(seen.value), shifted(seen.bound))
-        )
-        settings = replace(settings, deadline=inner)
+    # Reduce. Centring takes `offset` from every policy's total, and so from every bound.
+    try:
+        with on_time(problem, deadline):
+            core, offset = centred(problem.reduced.core)
+    except OverdueError:
+        return unsolved(problem, budget, backend, deadline)
     task = Task(
         budgeted(core, budget),
-        settings,
+        _reporting_with_offset(settings, offset),
         formulation,
         memory=remembers(problem) or backend == "memory",
         max_memory=problem.rules.max_memory,
         start=start,
         wants_bound=start is None,
-        keep=fallback.keep,
     )
-    fallback.backend = automatic(task) if backend == "auto" else backend
-    with on_time(problem, deadline, fallback.search_lateness):
-        name, answer, given_up = run_backend(backend, task)
-    answer = replace(answer, bound=shifted(answer.bound), claimed=shifted(answer.claimed))
-    with on_time(problem, deadline):
-        solution = repair_and_check(
-            problem, budget, name, answer, replace(settings, deadline=deadline)
-        )
-    return replace(solution, given_up=given_up)
+    first_choice = automatic(task) if backend == "auto" else backend
+    fallback = Fallback(problem, budget, first_choice, settings, offset)
+
+    # Solve, and check.
+    try:
+        with on_time(problem, deadline, fallback.search_lateness):
+            backend_used, answer, given_up = run_backend(backend, replace(task, keep=fallback.keep))
+        answer = _with_offset(answer, offset)
+        with on_time(problem, deadline):
+            solution = repair_and_check(problem, budget, backend_used, answer, settings)
+        solution = replace(solution, given_up=given_up)
+    except OverdueError:
+        solution = unsolved(problem, budget, first_choice, deadline)
+
+    if solution.cut_short and solution.status != "infeasible":
+        return fallback.or_better(solution)
+    return solution
+
+
+def solve_auto(
+    problem: Problem, budget: float, deadline: Deadline, gap: float = DEFAULT_GAP
+) -> Solution:
+    """Solve with the backend that suits best, as a step of some larger task."""
+    return solve_within(problem, budget, "auto", Settings(deadline, gap))
 
 
 def repair_and_check(
     problem: Problem, budget: float, backend: str, answer: Answer, settings: Settings
 ) -> Solution:
-    """Return the checked solution of an answer, which is repaired first unless it needs none."""
+    """Return the checked solution of an answer, whose table is first moved within the limits.
+
+    An answer that is `tidy` claims to need no repair, and gets one only if it fails the check.
+    """
     if answer.tidy:
         solution = check_answer(problem, budget, backend, answer, settings.gap, settings.deadline)
-        if solution.policy or not answer.table:
+        if solution.policy is not None or answer.table is None:
             return solution
-    answer = repair_and_merge(Task(budgeted(problem.reduced.core, budget), settings), answer)[0]
-    return check_answer(problem, budget, backend, answer, settings.gap, settings.deadline)
+    task = Task(budgeted(problem.reduced.core, budget), settings)
+    repaired = repair_and_merge(task, answer)[0]
+    return check_answer(problem, budget, backend, repaired, settings.gap, settings.deadline)
+
+
+def _plus(number: float | None, offset: float) -> float | None:
+    return None if number is None else number + offset
+
+
+def _with_offset(answer: Answer, offset: float) -> Answer:
+    """Return an answer about the centred rewards as one about the rewards as given."""
+    return replace(answer, bound=_plus(answer.bound, offset), claimed=_plus(answer.claimed, offset))
+
+
+def _reporting_with_offset(settings: Settings, offset: float) -> Settings:
+    """Return settings under which progress on the centred rewards is reported on those given."""
+    if not offset:
+        return settings
+
+    def report(progress: Progress) -> None:
+        settings.deadline.report(_plus(progress.value, offset), _plus(progress.bound, offset))
+
+    return replace(settings, deadline=settings.deadline.relayed(report))

@@ -6,38 +6,52 @@ fifth of the blocks. A resample stands to the whole log as the log stands to the
 smaller scale. The optimism is taken off, and the interval allows for the error that remains.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from toc_opt.answers.margins import margin_of, tightened
-from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.references import fixed_asking
+from toc_opt.answers.refitting import RESAMPLING_FAILURES, Resampler, quick_solution
 from toc_opt.answers.solution import Solution
+from toc_opt.answers.time_limits import seconds_for
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
-from toc_opt.learning.counts import Counts
-from toc_opt.learning.fitting import ProblemFitter
-from toc_opt.learning.handover import HandoverFitter
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem
-from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray
 from toc_opt.support.parallel import results_in_order
 from toc_opt.support.sampling import Interval
 from toc_opt.support.wording import percent, shown
 
-RESAMPLING_FAILURES = (ValueError, ArithmeticError, RuntimeError, MemoryError, OSError)
-"""Bad counts, a singular system, a lost worker and the like. None may cost a solved policy."""
+_VALUE = 0
+_SHARE = 1
+_GAIN = 2
+"""The places in an array of *figures*."""
 
-_FEWEST = 10
-_FOLDS = 5
+_FEWEST_RESAMPLES = 10
+
+_UPPER_QUANTILE = 0.975
+"""That of a two-sided interval at 95%."""
+
+_GAIN_ROUNDING = 1e-9
+"""Of the value. A smaller gain is the rounding in a difference of two evaluations."""
+
+_FIGURE_ROUNDING = 1e-10
+"""The relative error of a figure that does not depend on the log at all."""
+
+_SHARE_ROUNDING = 1e-9
+"""A share that is over its budget by less than this is within it."""
+
+_RISK_WORTH_TELLING = 0.1
+"""Twice the chance of being over budget that the usual confidence allows."""
+
+_FLATTERED = "This problem was estimated from a log, and figures from the fitted model flatter it."
 
 
 @dataclass(frozen=True)
@@ -56,7 +70,7 @@ class Uncertainty:
         The estimated chance that the policy's true share is above its budget.
     resamples : int
     cut_short : bool
-        Whether the time limit or Ctrl-C left fewer resamples than were wanted.
+        Whether the time limit or Ctrl-C left fewer resamples than were wanted, or stopped a solve.
     """
 
     value: Interval
@@ -71,167 +85,126 @@ class Uncertainty:
         return asdict(self)
 
     def sentences(self) -> list[str]:
-        def told(interval: Interval, form: Any) -> str:
-            return f"{form(interval.estimate)} ({form(interval.low)} to {form(interval.high)})"
-
-        def short(number: float) -> str:
-            return shown(float(f"{number:.4g}"))
-
-        gain = "There is no policy that never asks, so the gain from asking is unknown."
-        if self.gain is not None:
-            unclear = "asking does harm" if self.gain.high < 0 else "that cannot be told from zero"
-            gain = f"The gain from asking is {told(self.gain, short)}"
-            gain += "." if self.gain_is_clear else f": {unclear}."
-        return [
-            "This problem was estimated from a log, and figures from the fitted model "
-            f"flatter it. Corrected with held-out data, with 95% intervals from {self.resamples} "
-            f"resamples{' (cut short)' * self.cut_short}, "
-            f"the value is {told(self.value, short)} and the ask share "
-            f"{told(self.ask_share, percent)}.",
-            gain,
-            (
+        """Return a sentence on the value, one on the gain, and one on the risk or an empty one."""
+        cut = " (cut short)" if self.cut_short else ""
+        value = (
+            f"{_FLATTERED} Corrected with held-out data, with 95% intervals from {self.resamples} "
+            f"resamples{cut}, the value is {_in_words(self.value, _four_digits)} and the ask share "
+            f"{_in_words(self.ask_share, percent)}."
+        )
+        risk = ""
+        if self.over_budget > _RISK_WORTH_TELLING:
+            risk = (
                 "The chance that the true share is over the budget is about "
                 f"{percent(round(self.over_budget, 2))}; a higher --confidence lowers it."
             )
-            * (self.over_budget > 0.1),
-        ]
+        return [value, self._gain_sentence(), risk]
+
+    def _gain_sentence(self) -> str:
+        if self.gain is None:
+            return "There is no policy that never asks, so the gain from asking is unknown."
+        text = f"The gain from asking is {_in_words(self.gain, _four_digits)}"
+        if self.gain_is_clear:
+            return f"{text}."
+        if self.gain.high < 0:
+            return f"{text}: asking does harm."
+        return f"{text}: that cannot be told from zero."
 
 
-class Resampler:
-    """Refits an estimated problem to resamples of its own counts.
-
-    Parameters
-    ----------
-    problem : Problem
-        From `estimate`.
-    seed : int
-        Decides the resamples.
-    """
-
-    def __init__(self, problem: Problem, seed: int) -> None:
-        if problem.counts is None or len(problem.humans) > 1 or not problem.core.reveals:
-            raise InputError("this needs a problem from toc-opt estimate, which keeps its counts")
-        counts = Counts.of(problem)
-        self.problem, self.seed, self.blocks = problem, seed, np.unique(counts.block)
-        self.fitter = (HandoverFitter if counts.obeyed else ProblemFitter)(
-            counts=counts,
-            pair_state=problem.pair_state,
-            pair_advice=problem.says.argmax(axis=1),
-            persistent=problem.draw is None,
-            human=problem.humans[0],
-        )
-        refit = self.fitted(None)
-        alike = np.allclose(refit.reward, problem.reward, rtol=1e-6) and np.allclose(
-            refit.initial, problem.initial, rtol=1e-6
-        )
-        if not alike or abs(refit.transition - problem.transition).max() > 1e-6:
-            raise InputError(
-                "the tables no longer agree with the counts they were estimated from; remove "
-                "the table 'counts'"
-            )
-        if len(self.blocks) < _FEWEST:
-            raise InputError(
-                f"the log is too short to resample: it has {len(self.blocks)} rows or episodes"
-            )
-
-    @property
-    def usual_count(self) -> int:
-        return 100 if self.problem.draw is not None and self.problem.transition.nnz < 20_000 else 30
-
-    def fitted(self, times: FloatArray | None, rules: Options | None = None) -> Problem:
-        """Return the problem with each block taken so many `times`, under other `rules` if any."""
-        return self.fitter.problem(
-            self.problem.discount, rules or self.problem.rules, self.problem.name, times
-        )
-
-    def times(self, number: int) -> FloatArray:
-        """Return how often resample `number` draws each block, with replacement."""
-        drawn = np.random.default_rng([self.seed, number]).choice(self.blocks, len(self.blocks))
-        return np.bincount(drawn, minlength=self.blocks.max() + 1).astype(float)
-
-    @property
-    def leverage(self) -> float:
-        """The blocks that `kept` keeps for each that it leaves out."""
-        return len(self.blocks) / (len(self.blocks) // _FOLDS) - 1
-
-    def kept(self, number: int) -> FloatArray:
-        """Return 1 for each block, but 0 for the fifth that resample `number` leaves out."""
-        order = np.random.default_rng([self.seed, number, 1]).permutation(self.blocks)
-        kept = order[len(order) // _FOLDS :]
-        return np.bincount(kept, minlength=self.blocks.max() + 1).astype(float)
+def _in_words(interval: Interval, form: Callable[[float], str]) -> str:
+    return f"{form(interval.estimate)} ({form(interval.low)} to {form(interval.high)})"
 
 
-def quick_solution(problem: Problem, budget: float, deadline: Deadline) -> Solution:
-    """Return a good solution soon, with no attempt at a proof where that is hard.
-
-    Parameters
-    ----------
-    problem : Problem
-    budget : float
-    deadline : Deadline
-    """
-    climbs = not problem.reduced.core.fresh and not problem.rules.deterministic
-    settings = Settings(
-        deadline.part(1.0, 10.0) if problem.rules.deterministic else deadline,
-        options={"starts": 2} if climbs else {},
-    )
-    return solve_within(problem, budget, "local" if climbs else "auto", settings)
+def _four_digits(number: float) -> str:
+    return shown(float(f"{number:.4g}"))
 
 
 @dataclass(frozen=True, eq=False)
-class _Chosen:
-    """The policy to judge, the best that never asks, and their figures on the whole log."""
+class _PolicyPair:
+    """A policy, and the best that never asks if there is one, over which its gain is measured."""
 
     asking: Policy
     alone: Policy | None
-    figures: FloatArray
+
+    def figures(self, problem: Problem) -> FloatArray:
+        """Return the value, the ask share and the gain, which is NaN if every policy must ask."""
+        evaluation = evaluate(problem, self.asking)
+        gain = np.nan
+        if self.alone is not None:
+            gain = evaluation.reward - evaluate(problem, self.alone).reward
+        if abs(gain) <= _GAIN_ROUNDING * abs(evaluation.value):
+            gain = 0.0
+        return np.array([evaluation.value, evaluation.ask_share, gain])
+
+
+class _Scores(NamedTuple):
+    """Figures from one resample, each less the same policy's on the whole log.
+
+    Attributes
+    ----------
+    own : ndarray
+        Of the resample's own policy, on that resample.
+    elsewhere : ndarray
+        Of that policy on the resample's *partner*, which is independent of it.
+    chosen : ndarray
+        Of the policy that is being judged, on the resample.
+    cut_short : bool
+        Whether a time limit stopped the resample's solve.
+    """
+
+    own: FloatArray
+    elsewhere: FloatArray
+    chosen: FloatArray
+    cut_short: bool
+
+
+def _partner(number: int) -> int:
+    """Return the resample that is paired with this one: 0 with 1, 2 with 3, and so on."""
+    return number + 1 if number % 2 == 0 else number - 1
+
+
+def _solved(problem: Problem, budget: float, deadline: Deadline) -> Solution:
+    """Return a quick solution, within the time limit that any solve has by default."""
+    return quick_solution(problem, budget, deadline.part(1.0, seconds_for(problem, None)))
 
 
 def _best_alone(problem: Problem, deadline: Deadline) -> Policy | None:
-    silent = fixed_asking(problem, "never_ask")
-    return None if silent is None else quick_solution(silent, 1.0, deadline).policy
-
-
-def _figures(problem: Problem, asking: Policy, alone: Policy | None) -> FloatArray:
-    """Return the value, the ask share and the gain, which is NaN if every policy must ask."""
-    worth = evaluate(problem, asking)
-    gain = np.nan if alone is None else worth.reward - evaluate(problem, alone).reward
-    return np.array([worth.value, worth.ask_share, gain * (abs(gain) > 1e-9 * abs(worth.value))])
+    silent = fixed_asking(problem, ever_asks=False)
+    return None if silent is None else _solved(silent, 1.0, deadline).policy
 
 
 def _scores(
     resampler: Resampler,
-    rules: Options,
+    options: Options,
     budget: float,
-    chosen: _Chosen,
+    chosen: _PolicyPair,
+    chosen_figures: FloatArray,
     number: int,
     deadline: Deadline,
-) -> FloatArray | None:
-    """Solve a resample, and return three rows of figures, each less that on the whole log.
-
-    They are of its own policy on itself, of that policy on its *partner*, which is an independent
-    resample, and of the chosen policy on this resample.
-    """
-    part = resampler.fitted(resampler.kept(number), rules)
-    asking = quick_solution(part, budget, deadline).policy
-    if asking is None or deadline.passed:
+) -> _Scores | None:
+    """Solve a resample and return its scores, or None for want of time or of a policy."""
+    resample = resampler.fitted(resampler.kept(number), options)
+    solution = _solved(resample, budget, deadline)
+    if solution.policy is None or deadline.passed:
         return None
-    own = asking, chosen.alone and _best_alone(part, deadline)
-    if deadline.passed or (chosen.alone is not None and own[1] is None):
-        return None
-    partner = resampler.fitted(resampler.kept(number ^ 1), rules)
-    whole = _figures(resampler.problem, *own)
-    return np.array(
-        [
-            _figures(part, *own) - whole,
-            _figures(partner, *own) - whole,
-            _figures(part, chosen.asking, chosen.alone) - chosen.figures,
-        ]
+    alone = None
+    if chosen.alone is not None:
+        alone = _best_alone(resample, deadline)
+        if alone is None or deadline.passed:
+            return None
+    own = _PolicyPair(solution.policy, alone)
+    partner = resampler.fitted(resampler.kept(_partner(number)), options)
+    on_whole_log = own.figures(resampler.problem)
+    return _Scores(
+        own=own.figures(resample) - on_whole_log,
+        elsewhere=own.figures(partner) - on_whole_log,
+        chosen=chosen.figures(resample) - chosen_figures,
+        cut_short=solution.cut_short,
     )
 
 
 def _optimism_and_error(
-    scores: Mapping[int, FloatArray], leverage: float
+    scores: Mapping[int, _Scores], leverage: float
 ) -> tuple[FloatArray, FloatArray]:
     """Return each figure's optimism, and its standard error once that is taken off.
 
@@ -242,17 +215,19 @@ def _optimism_and_error(
     plus the mean product of how much each of two partners flatters the other's policy.
     """
     scale = np.sqrt(leverage * (leverage + 1))
-    own, elsewhere, chosen = np.stack(list(scores.values()), axis=1)
-    optimism = scale * (own - chosen)  # `chosen` has mean zero, and cancels most of the noise
-    products = [
-        (one[1] - other[2]) * (other[1] - one[2])
-        for number, one in scores.items()
-        if (other := scores.get(number ^ 1)) is not None
-    ]
-    of_log = leverage * np.mean(elsewhere**2, axis=0)
-    of_choice = scale**2 * np.maximum(np.mean(products, axis=0), 0.0) if products else 0.0
-    of_resampling = optimism.var(axis=0, ddof=1) / len(optimism)
-    return optimism.mean(axis=0), np.sqrt(of_log + of_choice + of_resampling)
+    # `chosen` has mean zero, and cancels most of the noise in `own`.
+    optimism = scale * np.array([each.own - each.chosen for each in scores.values()])
+
+    products = []
+    for number, one in scores.items():
+        other = scores.get(_partner(number))
+        if other is not None:
+            products.append((one.elsewhere - other.chosen) * (other.elsewhere - one.chosen))
+    variance_of_log = leverage * np.mean([each.elsewhere**2 for each in scores.values()], axis=0)
+    variance_of_choice = scale**2 * np.maximum(np.mean(products, axis=0), 0.0) if products else 0.0
+    variance_of_resampling = optimism.var(axis=0, ddof=1) / len(optimism)
+    variance = variance_of_log + variance_of_choice + variance_of_resampling
+    return optimism.mean(axis=0), np.sqrt(variance)
 
 
 def uncertainty(
@@ -278,38 +253,55 @@ def uncertainty(
     clock : Deadline, optional
         At its deadline, or on Ctrl-C, the resamples done so far are used.
     """
-    from scipy.special import stdtr, stdtrit
-
     if solution.policy is None:
         raise InputError("the solution has no policy")
-    resampler, deadline = Resampler(solution.problem, seed), clock or Deadline()
-    margin = margin_of(solution)
-    tight, budget = tightened(solution.problem, solution.budget, margin.amounts if margin else {})
-    wanted, scores = resamples or resampler.usual_count, {}
+    resampler = Resampler(solution.problem, seed)
+    deadline = clock or Deadline()
+    tight_problem, tight_budget = solution.within_margin()
+    wanted = resamples or resampler.usual_count
     with deadline.catching_interrupt():
-        alone = _best_alone(tight, deadline)
-        fitted = _figures(solution.problem, solution.policy, alone)
-        chosen = _Chosen(solution.policy, alone, fitted)
-        work = partial(_scores, resampler, tight.rules, budget, chosen)
+        chosen = _PolicyPair(solution.policy, _best_alone(tight_problem, deadline))
+        fitted = chosen.figures(solution.problem)
+        work = partial(_scores, resampler, tight_problem.rules, tight_budget, chosen, fitted)
         results = results_in_order(work, range(wanted), deadline, executor)
-        scores = {number: rows for number, rows in enumerate(results) if rows is not None}
+        scores = {number: each for number, each in enumerate(results) if each is not None}
     cut_short = deadline.passed and len(scores) < wanted
-    if len(scores) < _FEWEST:
+    if len(scores) < _FEWEST_RESAMPLES:
         cause = "ended in time" if cut_short else "gave a policy within the rules"
-        raise InputError(f"intervals need {_FEWEST} resamples, and {len(scores)} {cause}")
+        raise InputError(f"intervals need {_FEWEST_RESAMPLES} resamples, and {len(scores)} {cause}")
+    cut_short = cut_short or any(each.cut_short for each in scores.values())
+    return _intervals(fitted, scores, resampler, solution.budget, cut_short=cut_short)
+
+
+def _intervals(
+    fitted: FloatArray,
+    scores: Mapping[int, _Scores],
+    resampler: Resampler,
+    budget: float,
+    *,
+    cut_short: bool,
+) -> Uncertainty:
+    """Return Student's intervals around the fitted figures less their optimism."""
+    from scipy.special import stdtr, stdtrit
+
     optimism, error = _optimism_and_error(scores, resampler.leverage)
     centre = fitted - optimism
-    error += 1e-10 * np.abs(centre)  # rounding, for a figure that does not depend on the log
-    freedom = 1 / (1 / len(scores) + 1 / (len(resampler.blocks) - 1))
-    reach = stdtrit(freedom, 0.975) * error
-    value, share, gain = np.transpose([centre, centre - reach, centre + reach])
-    excess = centre[1] - solution.budget - 1e-9
+    error += _FIGURE_ROUNDING * np.abs(centre)
+    degrees_of_freedom = 1 / (1 / len(scores) + 1 / (len(resampler.blocks) - 1))
+    half_width = stdtrit(degrees_of_freedom, _UPPER_QUANTILE) * error
+    intervals = np.transpose([centre, centre - half_width, centre + half_width])
+
+    gain = None if np.isnan(intervals[_GAIN]).any() else Interval(*intervals[_GAIN].tolist())
+    over_budget = 0.0
+    if error[_SHARE]:
+        excess = centre[_SHARE] - budget - _SHARE_ROUNDING
+        over_budget = float(stdtr(degrees_of_freedom, excess / error[_SHARE]))
     return Uncertainty(
-        value=Interval(*value.tolist()),
-        ask_share=Interval(*share.clip(0, 1).tolist()),
-        gain=None if np.isnan(gain).any() else Interval(*gain.tolist()),
-        gain_is_clear=bool(gain[1] > 0),
-        over_budget=float(stdtr(freedom, excess / error[1])) if error[1] else 0.0,
+        value=Interval(*intervals[_VALUE].tolist()),
+        ask_share=Interval(*intervals[_SHARE].clip(0, 1).tolist()),
+        gain=gain,
+        gain_is_clear=gain is not None and gain.low > 0,
+        over_budget=over_budget,
         resamples=len(scores),
         cut_short=cut_short,
     )
@@ -330,15 +322,14 @@ def uncertainty_or_reason(
     solution, resamples, seed, executor, clock
         As for `uncertainty`.
     """
-    if clock.passed:
-        cause = "the command was interrupted" if clock.interrupted else "the time ran out"
+    if clock.interrupted:
+        cause = "the command was interrupted"
+    elif clock.passed:
+        cause = "the time ran out"
     else:
         try:
-            doubt = uncertainty(solution, resamples, seed=seed, executor=executor, clock=clock)
-            return doubt, doubt.sentences()
+            intervals = uncertainty(solution, resamples, seed=seed, executor=executor, clock=clock)
+            return intervals, intervals.sentences()
         except RESAMPLING_FAILURES as error:
             cause = str(error) or type(error).__name__
-    return None, [
-        "This problem was estimated from a log, and figures from the fitted model flatter it. "
-        f"There are no held-out intervals: {cause}."
-    ]
+    return None, [f"{_FLATTERED} There are no held-out intervals: {cause}."]

@@ -1,23 +1,46 @@
 """A solution: a backend's answer, once its policy has been evaluated on the problem as given."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from toc_opt.answers.margins import Margin
+from toc_opt.answers.margins import Margin, tightened
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.gaps import Status, Verdict
+from toc_opt.core.gaps import Status
 from toc_opt.core.policy import Policy
-from toc_opt.deadline import Deadline, Progress, Stop
-from toc_opt.errors import InputError, NoValueError
-from toc_opt.policies.breaches import breaches, usage
+from toc_opt.deadline import Progress, Stop
+from toc_opt.policies.breaches import usage
 from toc_opt.policies.describe import rule_rows
-from toc_opt.policies.evaluation import evaluate
 from toc_opt.policies.policy_file import policy_document
 from toc_opt.problems.constraints import caps_of
-from toc_opt.problems.problem import Problem, budgeted, problem_class
-from toc_opt.solvers.interface import Answer
+from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.support.wording import card
+
+_PLAIN_KEYS = (
+    "status",
+    "backend",
+    "budget",
+    "value",
+    "bound",
+    "gap",
+    "ask_share",
+    "price",
+    "marginal_value",
+    "stop",
+    "message",
+    "formulation",
+    "scope",
+    "bound_source",
+    "claimed",
+    "seconds",
+    "build_seconds",
+    "least_budget",
+    "given_up",
+)
+"""The attributes that go into JSON as they are."""
+
+_ROWS_IN_A_NOTEBOOK = 20
 
 
 def remembers(problem: Problem) -> bool:
@@ -56,6 +79,9 @@ class Solution:
         Where plain rules were asked for, the policy in words. The first that fits applies.
     table : PolicyTable
         The policy of the reduced problem, for another solve to start from.
+    margin : Margin, optional
+        For an estimated problem, how much its limits were tightened. `problem`, `budget` and
+        `usage` are as stated, and `status`, `bound` and `gap` are for the tighter limits.
     """
 
     problem: Problem
@@ -88,6 +114,21 @@ class Solution:
         return None if self.evaluation is None else self.evaluation.value
 
     @property
+    def reward(self) -> float:
+        """The value as it is maximised, whatever the sense; minus infinity with no policy."""
+        return -math.inf if self.evaluation is None else self.evaluation.reward
+
+    @property
+    def reward_bound(self) -> float | None:
+        """The bound on `reward`."""
+        return None if self.bound is None else self.problem.sign * self.bound
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether the time limit or Ctrl-C stopped some of the work."""
+        return self.stop in ("time_limit", "interrupted")
+
+    @property
     def ask_share(self) -> float | None:
         return None if self.evaluation is None else self.evaluation.ask_share
 
@@ -104,6 +145,14 @@ class Solution:
         return self.problem.sign * self.price * self.evaluation.steps + 0.0
 
     @property
+    def covers_all_policies(self) -> bool:
+        """Whether the bound holds for policies with any memory, and not only for a class."""
+        options = self.problem.rules
+        unlimited_memory = options.memory and options.max_memory is None
+        table_is_best = self.problem.reduced.core.fresh and not options.deterministic
+        return unlimited_memory or self.backend == "memory" or table_is_best
+
+    @property
     def scope(self) -> str:
         """The policies that the bound covers."""
         if self.margin and self.margin.amounts:
@@ -112,22 +161,31 @@ class Solution:
 
     @property
     def _policy_class(self) -> str:
-        reduced, rules = self.problem.reduced, self.problem.rules
-        kind = "deterministic " * rules.deterministic
-        ending = " that end" * reduced.core.criterion.open_ended
-        unlimited = rules.memory and rules.max_memory is None
-        if unlimited or self.backend == "memory" or (not kind and reduced.core.fresh):
-            return f"all policies{ending}"
-        if rules.max_memory is not None:
-            return f"{kind}policies{ending} with {rules.max_memory} memory values and a fixed first"
-        if reduced.counter and caps_of(rules, self.problem.queries):
-            return f"{kind}policies{ending}, with no memory but the counts for the caps"
-        return f"{kind}{'' if rules.horizon else 'stationary '}memoryless policies{ending}"
+        reduced = self.problem.reduced
+        options = self.problem.rules
+        policies = "policies that end" if reduced.core.criterion.open_ended else "policies"
+        if self.covers_all_policies:
+            return f"all {policies}"
+        if options.max_memory is not None:
+            words = f"{policies} with {options.max_memory} memory values and a fixed first"
+        elif reduced.counter and caps_of(options, self.problem.queries):
+            words = f"{policies}, with no memory but the counts for the caps"
+        elif options.horizon:
+            words = f"memoryless {policies}"
+        else:
+            words = f"stationary memoryless {policies}"
+        return f"deterministic {words}" if options.deterministic else words
 
     @property
     def usage(self) -> dict[str, tuple[float, float]]:
         """What the policy uses of each constraint, and what is allowed."""
         return {} if self.evaluation is None else usage(self.evaluation, self.budget)
+
+    def within_margin(self) -> tuple[Problem, float]:
+        """Return the problem and budget that were solved: those stated, less any margin."""
+        if self.margin is None:
+            return self.problem, self.budget
+        return tightened(self.problem, self.budget, self.margin.amounts)
 
     def __repr__(self) -> str:
         return (
@@ -143,39 +201,17 @@ class Solution:
             "budget": self.budget,
             "ask share": self.ask_share,
         }
-        rules = (
-            None
-            if self.policy is None or self.evaluation is None
-            else rule_rows(self.policy, self.evaluation, 20)
-        )
-        return card(f"Solution of {self.problem.name}", facts, rules)
+        rows = None
+        if self.policy is not None and self.evaluation is not None:
+            rows = rule_rows(self.policy, self.evaluation, _ROWS_IN_A_NOTEBOOK)
+        return card(f"Solution of {self.problem.name}", facts, rows)
 
     def to_dict(self, policy: bool = True) -> dict[str, Any]:
         """Return the solution as plain data for JSON, with or without the policy."""
-        names = (
-            "status",
-            "backend",
-            "budget",
-            "value",
-            "bound",
-            "gap",
-            "ask_share",
-            "price",
-            "marginal_value",
-            "stop",
-            "message",
-            "formulation",
-            "scope",
-            "bound_source",
-            "claimed",
-            "seconds",
-            "build_seconds",
-            "least_budget",
-            "given_up",
-        )
-        data = {name: getattr(self, name) for name in names}
+        data: dict[str, Any] = {}
         if self.margin is not None:
-            data = {"margin": self.margin.to_dict()} | data
+            data["margin"] = self.margin.to_dict()
+        data |= {name: getattr(self, name) for name in _PLAIN_KEYS}
         data["class"] = problem_class(self.problem)
         data["sense"] = "minimise" if self.problem.minimise else "maximise"
         data["constraints"] = {
@@ -183,78 +219,9 @@ class Solution:
             for name, (used, limit) in self.usage.items()
         }
         data["rules"] = list(self.rules)
-        data["shares"] = self.evaluation and self.evaluation.shares
-        data |= {"conflict": list(self.conflict), "details": dict(self.details)}
-        return data | (policy_document(self.policy) if policy and self.policy else {"policy": None})
-
-
-def _evaluated(problem: Problem, budget: float, answer: Answer) -> tuple[Policy, Evaluation] | str:
-    """Return an answer's policy with its evaluation, or else why it is of no use."""
-    reduced = problem.reduced
-    if answer.policy is not None:
-        policy, visits = reduced.lift(answer.policy), None
-    elif answer.table is not None:
-        policy, visits = reduced.policy(answer.table), answer.visits
-    else:
-        return answer.message
-    try:
-        evaluation = evaluate(problem, policy, visits)
-        broken = breaches(problem, evaluation, budget)
-    except InputError as error:  # a policy with memory may be too large to check
-        if answer.policy is None and not isinstance(error, NoValueError):
-            raise
-        broken = [str(error)]
-    if not broken:
-        return policy, evaluation
-    if answer.policy is not None and answer.table is not None:
-        return _evaluated(problem, budget, replace(answer, policy=None))
-    return f"the solver's policy was dropped: {'; '.join(broken)}"
-
-
-def check_answer(
-    problem: Problem, budget: float, backend: str, answer: Answer, gap: float, deadline: Deadline
-) -> Solution:
-    """Return the solution that an answer supports. This only evaluates; it repairs nothing."""
-    outcome = _evaluated(problem, budget, answer)
-    policy, evaluation = (None, None) if isinstance(outcome, str) else outcome
-    message = outcome if isinstance(outcome, str) else answer.message
-    if evaluation is None:
-        verdict = Verdict.without_policy([answer.bound])
-    else:
-        verdict = Verdict.of(evaluation.reward, [answer.bound], evaluation.gap_scale, gap)
-    message = "; ".join(verdict.notes) or message
-    bound = verdict.bound
-    status = verdict.status
-    deadline.report(evaluation.reward if evaluation else None, bound)
-    names = [constraint.name for constraint in budgeted(problem.reduced.core, budget).constraints]
-    priced = (
-        evaluation is not None and answer.prices is not None and len(answer.prices) == len(names)
-    )
-    table = answer.table if policy else None
-    if evaluation is not None:
-        evaluation.lighten()
-        if answer.policy is None and problem.reduced.counter is None:
-            table = evaluation.table  # the same numbers, which need not be held twice
-    return Solution(
-        problem=problem,
-        budget=budget,
-        backend=backend,
-        formulation=answer.formulation,
-        status=status,
-        stop=answer.stop,
-        policy=policy,
-        evaluation=evaluation,
-        bound=None if bound is None else problem.sign * float(bound) + 0.0,
-        bound_source=answer.bound_source if bound is not None or status == "infeasible" else None,
-        gap=verdict.gap,
-        claimed=None if answer.claimed is None else problem.sign * float(answer.claimed),
-        prices=dict(zip(names, map(float, answer.prices), strict=True))
-        if priced and answer.prices is not None
-        else {},
-        message=message,
-        details=answer.details,
-        seconds=deadline.elapsed,
-        build_seconds=answer.build_seconds,
-        history=tuple(deadline.history),
-        table=table,
-    )
+        data["shares"] = None if self.evaluation is None else self.evaluation.shares
+        data["conflict"] = list(self.conflict)
+        data["details"] = dict(self.details)
+        if policy and self.policy:
+            return data | policy_document(self.policy)
+        return data | {"policy": None}

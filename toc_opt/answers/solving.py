@@ -1,19 +1,27 @@
-"""Solving any problem."""
+"""`solve`: the user's arguments, any margin, the solve itself, and any plain rules."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
-from toc_opt.answers import pipeline
-from toc_opt.answers.margins import confidence_for, margin_of, tightened
-from toc_opt.answers.pipeline import with_memory_rules
+from toc_opt.answers.margins import confidence_for
+from toc_opt.answers.pipeline import solve_auto, solve_within
 from toc_opt.answers.solution import Solution, remembers
+from toc_opt.answers.time_limits import NONCONVEX_SECONDS, seconds_for
+from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
+from toc_opt.solvers.settings import Settings
 from toc_opt.support.validation import check_count, checked_number
+
+_TABLE_SHARE = 0.5
+"""Of the time limit, for the best table where plain rules are then to be fitted to it."""
+
+_RULES_SHARE = 0.9
+"""Of the time that is then left, for the search for rules. The rest is for their check."""
 
 
 def solve(
@@ -21,7 +29,7 @@ def solve(
     budget: float | None = None,
     backend: str = "auto",
     time_limit: float | None = None,
-    gap: float = 1e-4,
+    gap: float = DEFAULT_GAP,
     *,
     memory: bool | None = None,
     max_memory: int | None = None,
@@ -45,8 +53,8 @@ def solve(
     backend : str
         One that `toc-opt backends` lists, or "auto".
     time_limit : float, optional
-        Seconds; by default 60 for nonconvex and integer programs, and otherwise none. At the
-        limit, or on Ctrl-C, the best policy so far is returned.
+        Seconds; by default 60 for nonconvex and integer programs and for the search for plain
+        rules, and otherwise none. At the limit, or on Ctrl-C, the best policy so far is returned.
     gap : float
         The relative gap at which a solution is optimal.
     memory : bool, optional
@@ -73,70 +81,40 @@ def solve(
     clock : Deadline, optional
         That of a larger task, whose deadline and Ctrl-C this solve shares.
     """
-
-    def solver(task: Problem, share: float, deadline: Deadline | None) -> Solution:
-        return pipeline.solve(
-            task,
-            share,
-            backend,
-            time_limit,
-            gap,
-            formulation=formulation,
-            options=options,
-            seed=seed,
-            executor=executor,
-            progress=progress,
-            clock=deadline,
-        )
-
-    if not isinstance(problem, Problem):
-        from toc_opt.models.views.additions import to_solve
-
-        problem, formulation = to_solve(problem, formulation)
-    problem = with_memory_rules(problem, memory, max_memory)
-    budget, confidence = problem.budget_in_force(budget), confidence_for(problem, confidence)
-    if confidence is None and rules is None:
-        return solver(problem, budget, clock)
+    problem, formulation = as_problem(problem, formulation)
+    problem = _with_memory_options(problem, memory, max_memory)
+    budget = problem.budget_in_force(budget)
+    confidence = confidence_for(problem, confidence)
     check_rules_wanted(problem, rules, backend)
-    seconds = pipeline.seconds_for(problem, time_limit, backend, formulation)
+    gap = checked_number("gap", gap, 0)
+    seed = int(checked_number("seed", seed, 0))
+    seconds = seconds_for(problem, time_limit, backend, formulation)
     deadline = (clock or Deadline()).part(1.0, seconds)
+
+    def solve_as_stated(problem: Problem, budget: float, deadline: Deadline) -> Solution:
+        reporting = deadline.relayed(progress, problem.sign)
+        settings = Settings(reporting, gap, options or {}, seed, executor)
+        solution = solve_within(problem, budget, backend, settings, formulation)
+        if solution.status == "infeasible":
+            from toc_opt.answers.infeasibility import explained
+
+            return explained(solution, reporting, solve_auto)
+        return solution
+
     with deadline.catching_interrupt():
-        first = deadline.part(1.0 if rules is None else 0.5)
+        table_deadline = deadline if rules is None else deadline.part(_TABLE_SHARE)
         if confidence is None:
-            solution = solver(problem, budget, first)
+            solution = solve_as_stated(problem, budget, table_deadline)
         else:
             from toc_opt.answers.margin_search import MarginSearch
+            from toc_opt.answers.overuse import Bootstrap
 
-            start = int(checked_number("seed", seed, 0))
-            search = MarginSearch(problem, confidence, start, executor)
-            solution = search.solution(budget, solver, first)
+            search = MarginSearch(Bootstrap(problem, seed, executor), confidence, budget)
+            solution = search.solution(solve_as_stated, table_deadline)
         if rules is None:
             return solution
-        return with_plain_rules(
-            solution, rules, gap, deadline.part(0.9, pipeline.NONCONVEX_SECONDS)
-        )
-
-
-def check_rules_wanted(problem: Problem, rules: int | None, backend: str = "auto") -> None:
-    """Refuse a number of plain rules that is none, or that goes with memory."""
-    check_count("rules", rules, 1)
-    if rules is not None and (remembers(problem) or backend == "memory"):
-        raise InputError("plain rules have no memory; give rules or memory, not both")
-
-
-def with_plain_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
-    """Return a solution as at most so many plain rules, within any margins that it has."""
-    from toc_opt.answers.plain_rules import in_plain_rules
-
-    problem, budget, margin = solution.problem, solution.budget, margin_of(solution)
-    tight, share = tightened(problem, budget, margin.amounts) if margin else (problem, budget)
-    found = in_plain_rules(replace(solution, problem=tight, budget=share), most, gap, deadline)
-    changes = {part.name: getattr(found, part.name) for part in fields(Solution)}
-    changes["margin"] = margin
-    changes |= {"problem": problem, "budget": budget, "seconds": solution.seconds + found.seconds}
-    if margin and found.policy:
-        changes["evaluation"] = evaluate(problem, found.policy)
-    return replace(solution, **changes)
+        rules_seconds = NONCONVEX_SECONDS if time_limit is None else seconds
+        return with_plain_rules(solution, rules, gap, deadline.part(_RULES_SHARE, rules_seconds))
 
 
 def solve_with_confidence(
@@ -150,3 +128,56 @@ def solve_with_confidence(
         As for `solve`.
     """
     return solve(problem, budget, confidence=confidence, **arguments)
+
+
+def as_problem(given: Problem | Any, formulation: str | None) -> tuple[Problem, str | None]:
+    """Return the problem and formulation to solve, given a problem or a Pyomo or CVXPY model."""
+    if isinstance(given, Problem):
+        return given, formulation
+    from toc_opt.models.views.reading import to_solve
+
+    return to_solve(given, formulation)
+
+
+def _with_memory_options(problem: Problem, memory: bool | None, max_memory: int | None) -> Problem:
+    """Return the problem with those of the two options on memory that are given."""
+    if memory is False and max_memory is not None:
+        raise InputError("max_memory implies memory; leave out memory=False")
+    changes: dict[str, Any] = {}
+    if memory is not None:
+        changes["memory"] = memory
+    if max_memory is not None or memory is False:
+        changes["max_memory"] = max_memory
+    before = problem.rules
+    after = replace(before, **changes)
+    if after.memory == before.memory and after.max_memory == before.max_memory:
+        return problem  # with the reductions that it has cached
+    return replace(problem, rules=after)
+
+
+def check_rules_wanted(problem: Problem, rules: int | None, backend: str = "auto") -> None:
+    """Refuse a number of plain rules that is none, or that goes with memory."""
+    check_count("rules", rules, 1)
+    if rules is not None and (remembers(problem) or backend == "memory"):
+        raise InputError("plain rules have no memory; give rules or memory, not both")
+
+
+def with_plain_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
+    """Return a solution as at most so many plain rules, within any margin that it has."""
+    from toc_opt.answers.plain_rules import in_plain_rules
+
+    tight_problem, tight_budget = solution.within_margin()
+    table = replace(solution, problem=tight_problem, budget=tight_budget)
+    found = in_plain_rules(table, most, gap, deadline)
+    evaluation = found.evaluation
+    if solution.margin and found.policy:
+        evaluation = evaluate(solution.problem, found.policy)  # against the limits as stated
+    return replace(
+        found,
+        problem=solution.problem,
+        budget=solution.budget,
+        margin=solution.margin,
+        evaluation=evaluation,
+        stop=solution.stop if solution.cut_short and not found.cut_short else found.stop,
+        seconds=solution.seconds + found.seconds,
+    )

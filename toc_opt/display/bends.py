@@ -1,65 +1,111 @@
 """The report's curve, with its points placed where it bends."""
 
 import math
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.answers.curve import Frontier
-from toc_opt.answers.curve_margins import frontier
-from toc_opt.answers.margins import margin_of
+from toc_opt.answers.curve import Frontier, frontier
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.tracing import has_corners
 from toc_opt.deadline import Deadline
 
 _MOST_STATES_FOR_CORNERS = 300
-_ROUNDS = 4
+"""A larger problem has more corners than can be seen, and each takes a check."""
+
+_FIRST_BUDGETS = (0.0, 0.15, 0.3, 0.6, 1.0)
+"""They are closer at the low end, where most curves bend."""
+
+_REFINEMENTS = 4
+_REFINEMENTS_WITH_MARGINS = 2
 _POINTS_A_ROUND = 4
+
+_ROUNDS_SHARE = 0.9
+"""Of the time, for solving. The rest is for the points to improve one another."""
+
 _VISIBLE = 0.003
 """The share of the curve's height by which a chord can be seen to miss it."""
 
+_NEAREST_BUDGETS = 1e-3
+"""Points nearer than this would be drawn as one."""
 
-def _unsure(points: list[Solution]) -> list[float]:
-    """Return budgets within the chords that the curve may leave the most."""
-    known = [point for point in points if point.value is not None]
-    budget, value = np.array([(p.budget, p.value) for p in known]).reshape(-1, 2).T
+
+def fine_curve(
+    solution: Solution, deadline: Deadline, executor: Executor | None
+) -> tuple[Frontier, bool]:
+    """Return the frontier through a solution, and whether the deadline cut any of it short."""
+    core = solution.problem.reduced.core
+    few_corners = has_corners(core) and len(core.states) <= _MOST_STATES_FOR_CORNERS
+    if few_corners and solution.margin is None and not deadline.passed:
+        curve = frontier(solution.problem, clock=deadline)
+    else:
+        curve = _refined_curve(solution, deadline, executor)
+    return curve, deadline.passed or any(point.cut_short for point in curve.points)
+
+
+def _refined_curve(solution: Solution, deadline: Deadline, executor: Executor | None) -> Frontier:
+    """Solve at a few budgets, and then for some rounds wherever the curve is least sure."""
+    margin = solution.margin
+    own = [] if solution.rules else [solution]  # plain rules are not the best at their budget
+    curve = Frontier(solution.problem, (solution,))
+    points = own
+    budgets = sorted(set(_FIRST_BUDGETS) - {point.budget for point in own})
+    refinements = _REFINEMENTS if margin is None else _REFINEMENTS_WITH_MARGINS
+    for rounds_after in range(refinements, -1, -1):
+        if deadline.passed or not budgets:
+            break
+        # A later round may have few points or none, so each is reckoned at half of this one.
+        share = _ROUNDS_SHARE / (1 + rounds_after / 2)
+        curve = frontier(
+            solution.problem,
+            budgets,
+            confidence=None if margin is None else margin.confidence,
+            executor=executor,
+            clock=deadline.part(share),
+        )
+        points = sorted([*points, *curve.points], key=lambda point: point.budget)
+        budgets = _next_budgets(points)
+    if not points:
+        return curve
+    kept_point = own[0] if own else points[0]
+    return replace(curve, points=tuple(points)).including(kept_point, deadline)
+
+
+def _next_budgets(points: Sequence[Solution]) -> list[float]:
+    """Return the new budgets at which a point would tell most, the best first."""
+    solved = [point for point in points if point.policy is not None]
+    if not solved:
+        return []
     wanted = []
-    if known and (lower := [p.budget for p in points if p.budget < budget[0]]):
-        wanted += [(lower[-1] + budget[0]) / 2]  # where the rules can first be met
-    if known and budget[-1] == 1:
-        wanted += [known[-1].ask_share or 0.0]  # where the budget stops binding
-    if len(known) > 1:
-        slopes = np.abs(np.diff(value)) / np.diff(budget)
-        bends = np.abs(np.diff(slopes, prepend=math.inf, append=0.0))
-        heights = np.diff(budget) * np.minimum(bends[:-1], bends[1:]) / 2
-        chords = np.argsort(-heights)[: np.count_nonzero(heights > _VISIBLE * np.ptp(value))]
-        wanted += ((budget[chords] + budget[chords + 1]) / 2).tolist()
-    new = [round(x, 4) for x in wanted if all(abs(x - p.budget) > 1e-3 for p in points)]
+    without_policy = [point.budget for point in points if point.budget < solved[0].budget]
+    if without_policy:  # where the rules can first be met
+        wanted.append((without_policy[-1] + solved[0].budget) / 2)
+    if solved[-1].budget == 1:  # where the budget stops binding
+        wanted.append(solved[-1].ask_share or 0.0)
+    if len(solved) > 1:
+        wanted += _middles_of_unsure_chords(solved)
+    new = [
+        round(budget, 4)
+        for budget in wanted
+        if all(abs(budget - point.budget) > _NEAREST_BUDGETS for point in points)
+    ]
     return new[:_POINTS_A_ROUND]
 
 
-def fine_curve(solution: Solution, deadline: Deadline, executor: Executor | None) -> Frontier:
-    """Return the frontier through a solution: its corners if they are few, or else refined."""
-    problem, margin, core = solution.problem, margin_of(solution), solution.problem.reduced.core
-    own = [] if solution.rules else [solution]
-    curve, points = Frontier(problem, (solution,)), own
-    cornered = has_corners(core) and margin is None
-    if cornered and len(core.states) <= _MOST_STATES_FOR_CORNERS and not deadline.passed:
-        return frontier(problem, clock=deadline)
-    budgets = sorted({0.0, 0.15, 0.3, 0.6, 1.0} - {point.budget for point in own})
-    for left in range(_ROUNDS // 2 if margin else _ROUNDS, -1, -1):
-        if deadline.passed or not budgets:
-            break
-        curve = frontier(
-            problem,
-            budgets,
-            confidence=margin.confidence if margin else None,
-            executor=executor,
-            clock=deadline.part(0.9 / (1 + left / 2)),
-        )
-        points = sorted([*points, *curve.points], key=lambda point: point.budget)
-        budgets = _unsure(points)
-    if not points:
-        return curve
-    return replace(curve, points=tuple(points)).including((own or points)[0], deadline)
+def _middles_of_unsure_chords(points: Sequence[Solution]) -> list[float]:
+    """Return the middle of each chord that the curve may visibly leave, the furthest first.
+
+    A concave curve stays under the lines that extend a chord's neighbours. So at the middle it is
+    above the chord by at most half the width, times the lesser change of slope at the two ends.
+    """
+    budget = np.array([point.budget for point in points])
+    value = np.array([point.value for point in points], dtype=float)
+    widths = np.diff(budget)
+    slopes = np.abs(np.diff(value)) / widths
+    slope_changes = np.abs(np.diff(slopes, prepend=math.inf, append=0.0))
+    heights = widths * np.minimum(slope_changes[:-1], slope_changes[1:]) / 2
+    visible = np.count_nonzero(heights > _VISIBLE * np.ptp(value))
+    chords = np.argsort(-heights)[:visible]
+    return [float(budget[chord] + budget[chord + 1]) / 2 for chord in chords]

@@ -1,28 +1,27 @@
 """The report: one HTML page that works offline."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.curve import Frontier
-from toc_opt.answers.margins import margin_of
-from toc_opt.answers.pipeline import seconds_for
 from toc_opt.answers.references import Baseline, baselines
 from toc_opt.answers.resampling import uncertainty_or_reason
 from toc_opt.answers.solution import Solution, remembers
 from toc_opt.answers.solving import check_rules_wanted, solve, with_plain_rules
+from toc_opt.answers.time_limits import NONCONVEX_SECONDS, seconds_for
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.gains import ask_gain
+from toc_opt.core.gaps import DEFAULT_GAP, FINEST_GAP
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.display.bends import fine_curve
 from toc_opt.display.memory import on_memory
 from toc_opt.display.plots import DRAWING_SECONDS, MOST_DRAWN, frontier_plot, memory_plot
-from toc_opt.display.sentences import baseline_rows, figures, verdict, worth_of_rules
+from toc_opt.display.sentences import adds, baseline_rows, earns, figures, verdict, worth_of_rules
 from toc_opt.display.templates import rendered, svg
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.errors import InputError
@@ -31,9 +30,26 @@ from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.support.files import PathLike, check_writable, write_text
 from toc_opt.support.wording import Listing, percent, shown
 
-_MOST_ROWS = 40
+_MOST_POLICY_ROWS = 40
+_MOST_ASKING_ROWS = 15
 _USUAL_RULES = 5
-_RULE_SECONDS = 30.0
+
+# The page rests on several separate solves. Each may take so much of the time that is left when it
+# begins, and the page says if that cut it short. The curve comes last, and has the rest.
+_SOLVE_SHARE = 0.45
+_SOLVE_SHARE_BEFORE_RULES = 0.3
+_WANTED_RULES_SHARE = 0.35
+_USUAL_RULES_SHARE = 0.2
+_SIMULATION_SHARE = 0.1
+_MEMORY_SHARE = 0.15
+_BASELINES_SHARE = 0.2
+_INTERVALS_SHARE = 0.4
+
+_MOST_DRAWING_SHARE = 0.3
+"""Of a short time limit, the most that is kept back for the plots."""
+
+_LEAST_WORTH_OF_ASKING = 1e-6
+"""Of the value. The baselines are solved to this gap, so a smaller difference means nothing."""
 
 
 def report(
@@ -66,171 +82,213 @@ def report(
     """
     check_rules_wanted(problem, rules)
     check_writable(path)
-    seconds = min(seconds_for(problem, time_limit), (clock or Deadline()).remaining)
-    drawing = DRAWING_SECONDS * (1 + remembers(problem))
-    deadline = (clock or Deadline()).part(1.0, seconds - min(drawing, 0.3 * seconds))
+    deadline = _deadline_before_drawing(problem, time_limit, clock or Deadline())
     with deadline.catching_interrupt():
-        solution = solution or solve(
+        table = solution or solve(
             problem,
             budget,
             time_limit=time_limit,
             confidence=confidence,
             executor=executor,
-            clock=deadline.part(0.45 if rules is None else 0.3),
+            clock=deadline.part(_SOLVE_SHARE if rules is None else _SOLVE_SHARE_BEFORE_RULES),
         )
-        table = plain = solution
-        if rules is not None:
-            solution = plain = with_plain_rules(
-                table, rules, 1e-4, deadline.part(0.35, _RULE_SECONDS)
-            )
-        elif problem.factors and not solution.rules and not remembers(problem):
-            with suppress(InputError):  # past a size limit, the page goes without
-                plain = with_plain_rules(
-                    table, _USUAL_RULES, 1e-4, deadline.part(0.2, _RULE_SECONDS / 3)
-                )
+        in_rules = _in_rules(table, rules, time_limit, deadline)
+        solution = table if rules is None else in_rules
         long_run = quick_long_run_share(solution, deadline)
-        averages = on_typical_averages(solution, deadline.part(0.1))
-        memory = on_memory(solution, deadline.part(0.15))
-        references = baselines(problem, clock=deadline.part(0.2))
-        doubt: list[str] = []
+        averages = on_typical_averages(solution, deadline.part(_SIMULATION_SHARE))
+        memory = on_memory(solution, deadline.part(_MEMORY_SHARE))
+        references = baselines(problem, clock=deadline.part(_BASELINES_SHARE))
+        intervals: Sequence[str] = ()
         if problem.counts is not None and solution.policy is not None:
-            _, doubt = uncertainty_or_reason(solution, executor=executor, clock=deadline.part(0.4))
-        curve = fine_curve(table, deadline, executor)
-        notes = [" ".join(memory), " ".join(averages)]
-        page = _page(
-            solution, curve, references, plain=plain, long_run=long_run, notes=notes, doubt=doubt
+            share = deadline.part(_INTERVALS_SHARE)
+            _, intervals = uncertainty_or_reason(solution, executor=executor, clock=share)
+        curve, curve_cut_short = fine_curve(table, deadline, executor)
+
+        page = rendered(
+            __package__,
+            "report.html",
+            name=problem.name,
+            rules=in_rules.rules,
+            rules_note=worth_of_rules(in_rules) if in_rules.rules else "",
+            rules_apart=in_rules is not solution,
+            answer=[*_answer(solution, references), " ".join(memory), " ".join(averages)],
+            doubt=intervals,
+            plot=svg(frontier_plot(curve, references, solution)),
+            curve=curve.listing(),
+            curve_cut_short=curve_cut_short,
+            baselines=baseline_rows(references, problem),
+            proof=_proof(solution, long_run),
+            facts=_named_values(solution.problem.facts() | {"budget": None}),
+            **_policy_parts(solution),
         )
         write_text(path, page)
     return solution
 
 
-def _page(
-    solution: Solution,
-    curve: Frontier,
-    references: Mapping[str, Baseline],
-    *,
-    plain: Solution,
-    long_run: float | None,
-    notes: list[str],
-    doubt: list[str],
-) -> str:
-    problem = solution.problem
-    parts: dict[str, Any] = {
-        "name": problem.name,
-        "answer": [*_answer(solution, references), *notes],
-        "doubt": doubt,
-        "rules": plain.rules,
-        "rules_note": plain.rules and worth_of_rules(plain),
-        "rules_apart": plain is not solution,
-        "price": solution.price and f"{solution.price:.3g}",
-        "plot": svg(frontier_plot(curve, references, solution)),
-        "curve": curve.listing(),
-        "baselines": baseline_rows(references, problem),
-        "proof": _proof(solution, long_run),
-        "facts": Listing(
-            [],
-            [
-                [name, shown(x)]
-                for name, x in problem.facts().items()
-                if x is not None and name != "budget"
-            ],
-        ),
-    }
-    if solution.policy is not None and solution.evaluation is not None:
-        parts["asks"], parts["asks_note"] = _asks(solution.policy, solution.evaluation)
-        parts["named"], parts["remembers"] = problem.queries.named, solution.policy.remembers
-        parts["override"] = override_share(problem, solution.evaluation)
-        parts["policy"] = rule_rows(solution.policy, solution.evaluation, _MOST_ROWS, 6)
-        parts["memories"] = count = own_memories(solution.policy)
-        if 1 < count <= MOST_DRAWN:
-            graph = memory_graph(solution.policy, solution.evaluation)
-            parts["graph"], parts["links"] = svg(memory_plot(graph)), graph.listing()
-    return rendered(__package__, "report.html", **parts)
+def _deadline_before_drawing(
+    problem: Problem, time_limit: float | None, clock: Deadline
+) -> Deadline:
+    """Return the deadline of the solves, which leaves time to draw."""
+    seconds = min(seconds_for(problem, time_limit), clock.remaining)
+    plots = 2 if remembers(problem) else 1
+    kept_back = min(plots * DRAWING_SECONDS, _MOST_DRAWING_SHARE * seconds)
+    return clock.part(1.0, seconds - kept_back)
+
+
+def _in_rules(
+    table: Solution, wanted: int | None, time_limit: float | None, deadline: Deadline
+) -> Solution:
+    """Return a solution as the plain rules that lead the page, or as it is if none should."""
+    problem = table.problem
+    seconds = NONCONVEX_SECONDS if time_limit is None else time_limit
+    if wanted is not None:
+        share = deadline.part(_WANTED_RULES_SHARE, seconds)
+        return with_plain_rules(table, wanted, DEFAULT_GAP, share)
+    if problem.factors and not table.rules and not remembers(problem):
+        with suppress(InputError):  # past a size limit, the page goes without
+            share = deadline.part(_USUAL_RULES_SHARE, seconds)
+            return with_plain_rules(table, _USUAL_RULES, DEFAULT_GAP, share)
+    return table
 
 
 def _answer(solution: Solution, references: Mapping[str, Baseline]) -> list[str]:
-    if solution.value is None or solution.evaluation is None:
+    """Return the paragraphs that open the page."""
+    if solution.evaluation is None:
         return [
             f"With a budget of {percent(solution.budget)} of steps there is no policy to report.",
             verdict(solution),
         ]
-    problem, minimise = solution.problem, solution.problem.minimise
-    shares = (f"{human} {percent(x)}" for human, x in solution.evaluation.shares.items())
-    whom = f" ({', '.join(shares)})" * problem.queries.named
+    opening = [
+        _on_value(solution, solution.evaluation),
+        *_on_baselines(solution, solution.evaluation, references),
+    ]
+    margin = f"Margin: {solution.margin}." if solution.margin and solution.usage else ""
+    return [" ".join(opening), margin, verdict(solution), _on_more_budget(solution)]
+
+
+def _on_value(solution: Solution, evaluation: Evaluation) -> str:
+    problem = solution.problem
+    asks = percent(evaluation.ask_share)
+    if problem.queries.named:
+        shares = [f"{human} {percent(share)}" for human, share in evaluation.shares.items()]
+        asks += f" ({', '.join(shares)})"
     sense = "per step in the long run" if problem.rules.average else "in expectation"
-    text = (
-        f"Allowed to ask on {percent(solution.budget)} of steps, the agent asks on "
-        f"{percent(solution.ask_share)}{whom} "
-        f"and {'costs' if minimise else 'earns'} {shown(solution.value)} {sense}."
+    return (
+        f"Allowed to ask on {percent(solution.budget)} of steps, the agent asks on {asks} "
+        f"and {earns(problem)} {shown(evaluation.value)} {sense}."
     )
-    never, always = references["never ask"].value, references["always ask"].value
-    if never is not None and always is not None:
-        text += (
-            f" Never asking {'costs' if minimise else 'earns'} {shown(never)} and always asking "
-            f"{shown(always)}."
-        )
-        if references["never ask"].cut_short or references["always ask"].cut_short:
-            text += " The search for those two was cut short."
-        elif not (references["never ask"].proved and references["always ask"].proved):
-            text += " Those two are the best found, and not proved."
-        part = (
-            (solution.value - never) / (always - never)
-            if solution.problem.sign * (always - never) > 1e-6 * abs(never)
-            else -1
-        )
-        if 0 <= part <= 1 + 1e-9:
-            text += (
-                f" So this budget buys {percent(round(part, 3))} of what always asking would add."
+
+
+def _on_baselines(
+    solution: Solution, evaluation: Evaluation, references: Mapping[str, Baseline]
+) -> list[str]:
+    """Return sentences that place the value between never asking and always asking."""
+    problem = solution.problem
+    never = references["never ask"]
+    always = references["always ask"]
+    if never.value is None or always.value is None:
+        return []
+    sentences = [
+        f"Never asking {earns(problem)} {shown(never.value)} and always asking "
+        f"{shown(always.value)}."
+    ]
+    if never.cut_short or always.cut_short:
+        sentences.append("The search for those two was cut short.")
+    elif not (never.proved and always.proved):
+        sentences.append("Those two are the best found, and not proved.")
+    difference = always.value - never.value
+    if problem.sign * difference > _LEAST_WORTH_OF_ASKING * abs(never.value):
+        bought = (evaluation.value - never.value) / difference
+        if 0 <= bought <= 1 + FINEST_GAP:
+            sentences.append(
+                f"So this budget buys {percent(round(bought, 3))} of what always asking would add."
             )
-    more, unit = "", " per step" * problem.rules.average
-    if solution.marginal_value is not None:
-        more = "More budget would add nothing."
-        if abs(solution.marginal_value) > 1e-9 * abs(solution.value):
-            more = (
-                f"One more percentage point of budget would {'save' if minimise else 'add'} "
-                f"about {abs(solution.marginal_value) / 100:.3g}{unit}, "
-                f"so a further ask is worth it if it costs under {solution.price:.3g}, its "
-                "break-even price."
-            )
-    margin = margin_of(solution) if solution.usage else None
-    return [text, f"Margin: {margin}." if margin else "", verdict(solution), more]
+    return sentences
+
+
+def _on_more_budget(solution: Solution) -> str:
+    if solution.marginal_value is None:
+        return ""
+    gain = abs(solution.marginal_value)
+    if gain <= FINEST_GAP * abs(solution.reward):
+        return "More budget would add nothing."
+    unit = " per step" if solution.problem.rules.average else ""
+    return (
+        f"One more percentage point of budget would {adds(solution.problem)} about "
+        f"{gain / 100:.3g}{unit}, so a further ask is worth it if it costs under "
+        f"{solution.price:.3g}, its break-even price."
+    )
+
+
+def _policy_parts(solution: Solution) -> dict[str, Any]:
+    """Return what the template shows of the policy: its asks, its memory and its rows."""
+    policy = solution.policy
+    evaluation = solution.evaluation
+    if policy is None or evaluation is None:
+        return {}
+    asks, asks_note = _asks(policy, evaluation)
+    memories = own_memories(policy)
+    parts = {
+        "asks": asks,
+        "asks_note": asks_note,
+        "price": f"{solution.price:.3g}" if solution.price else "",
+        "named": solution.problem.queries.named,
+        "remembers": policy.remembers,
+        "override": override_share(solution.problem, evaluation),
+        "policy": rule_rows(policy, evaluation, _MOST_POLICY_ROWS, 6),
+        "memories": memories,
+    }
+    if 1 < memories <= MOST_DRAWN:
+        graph = memory_graph(policy, evaluation)
+        parts["graph"] = svg(memory_plot(graph))
+        parts["links"] = graph.listing()
+    return parts
 
 
 def _asks(policy: Policy, evaluation: Evaluation) -> tuple[list[dict[str, Any]], str]:
-    """Return the rules that take most of the asks, with what one ask there gains."""
+    """Return rows for the places that take most of the asks, and a note on them all."""
     queries = evaluation.core.queries
     chances = evaluation.table.ask * (np.arange(len(queries)) != NOBODY)
-    rule, query = np.nonzero(evaluation.state_visits[:, None] * chances > 0)
-    if not len(rule):
+    node, query = np.nonzero(evaluation.state_visits[:, None] * chances > 0)
+    if not len(node):
         return [], "The agent never asks."
-    asks = evaluation.state_visits[rule] * chances[rule, query]
-    gain = ask_gain(evaluation)[rule, query]
-    top = np.argsort(-asks, kind="stable")[:15]
+    chance = chances[node, query]
+    asks = evaluation.state_visits[node] * chance
+    gain = ask_gain(evaluation)[node, query]
+    top = np.argsort(-asks, kind="stable")[:_MOST_ASKING_ROWS]
     rows = [
         {
             "state": label,
             "human": queries.humans[query[at] - 1],
-            "ask": percent(chances[rule[at], query[at]]),
+            "ask": percent(chance[at]),
             "share": percent(asks[at] / asks.sum()),
             "width": 100 * asks[at] / asks[top[0]],
             "gain": f"{gain[at]:.3g}",
         }
-        for at, label in zip(top, policy.rule_labels(rule[top]), strict=True)
+        for at, label in zip(top, policy.rule_labels(node[top]), strict=True)
     ]
+    asking_states = len(np.unique(policy.node_state[node]))
     note = (
-        f"The agent asks in {len(np.unique(policy.node_state[rule])):,} of {len(policy.states):,} "
-        f"states, where an ask gains {asks @ gain / asks.sum():.3g} on average."
+        f"The agent asks in {asking_states:,} of {len(policy.states):,} states, where an ask "
+        f"gains {asks @ gain / asks.sum():.3g} on average."
     )
-    return rows, note + f" The {len(top)} rules with most asks follow." * (len(top) < len(rule))
+    if len(top) < len(node):
+        note += f" The {len(top)} rules with most asks follow."
+    return rows, note
 
 
 def _proof(solution: Solution, long_run: float | None) -> Listing:
     facts = figures(solution, long_run) | {
         "class": problem_class(solution.problem),
         "backend": f"{solution.backend}, on the formulation: {solution.formulation}",
-        "value checked by": solution.policy and "an exact linear solve for this policy",
+        "value checked by": "an exact linear solve for this policy" if solution.policy else None,
         "bound proved by": solution.bound_source,
-        "bound covers": solution.bound_source and solution.scope,
+        "bound covers": solution.scope if solution.bound_source else None,
         "solve time": f"{solution.seconds:.2g} s",
     }
+    return _named_values(facts)
+
+
+def _named_values(facts: Mapping[str, Any]) -> Listing:
+    """Return names beside values, leaving out those that are absent."""
     return Listing([], [[name, shown(value)] for name, value in facts.items() if value is not None])

@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from toc_opt.answers.comparison import Comparison
+from toc_opt.answers.comparison import BackendRun, Comparison
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
+from toc_opt.core.gaps import FINEST_GAP
 from toc_opt.display.usage import value_heading
 from toc_opt.policies.describe import MemoryGraph
 from toc_opt.support.arrays import FloatArray
@@ -22,6 +23,15 @@ DRAWING_SECONDS = 0.4
 
 MOST_DRAWN = 8
 """The most memory values whose graph can be read."""
+
+_MOST_MARKERS = 40
+"""More points than this would hide the curve."""
+
+_FARTHEST_BASELINE = 0.5
+"""Of the curve's height. A baseline further than this from the curve would flatten it."""
+
+_EARLIEST_SECONDS = 1e-3
+"""Where the logarithmic axis of time begins."""
 
 _BLUE = "#1f5fa8"
 _HUMAN_COLOURS = ("#b3402a", "#1b9aaa", "#d45d9b", "#6b4f2a")
@@ -49,10 +59,8 @@ def legend(figure: Figure) -> None:
 
 def literal_label(label: str) -> str:
     """Return a user's label as a legend shows it unchanged: not as mathematics, and not hidden."""
-    return "\N{ZERO WIDTH SPACE}" * label.startswith("_") + label.replace("$", r"\$")
-
-
-_plain = literal_label
+    escaped = label.replace("$", r"\$")
+    return f"\N{ZERO WIDTH SPACE}{escaped}" if label.startswith("_") else escaped
 
 
 def save_plot(figure: Figure, path: PathLike) -> None:
@@ -61,40 +69,27 @@ def save_plot(figure: Figure, path: PathLike) -> None:
         figure.savefig(scratch, dpi=120)
 
 
-def _outside(value: float, values: FloatArray) -> float:
-    return float(max(values.min() - value, value - values.max()))
-
-
 def frontier_plot(
     curve: Frontier, baselines: Mapping[str, Baseline] | None = None, chosen: Solution | None = None
 ) -> Figure:
     """Return value against budget, with the baselines and any gap shaded."""
     figure, axes = canvas("budget: share of steps with an ask", value_heading(curve.problem))
     numbers = curve.to_table().numbers
-    budget, value, bound = numbers["budget"], numbers["value"], numbers["bound"]
-    axes.plot(
-        budget,
-        value,
-        color=_BLUE,
-        marker="o" if len(budget) <= 40 else "",
-        markersize=4,
-        label="best policy found",
-    )
+    budget = numbers["budget"]
+    value = numbers["value"]
+    marker = "o" if len(budget) <= _MOST_MARKERS else ""
+    axes.plot(budget, value, color=_BLUE, marker=marker, markersize=4, label="best policy found")
     if any(point.status == "feasible" for point in curve.points):
         axes.fill_between(
-            budget, value, bound, color=_BLUE, alpha=0.15, linewidth=0, label="gap up to the bound"
+            budget,
+            value,
+            numbers["bound"],
+            color=_BLUE,
+            alpha=0.15,
+            linewidth=0,
+            label="gap up to the bound",
         )
-    humans, reached = cycle(_HUMAN_COLOURS), value[np.isfinite(value)]
-    for name, baseline in (baselines or {}).items():
-        colour, dashes = _BASELINE_STYLES.get(name) or (next(humans), ":")
-        if baseline.value is None:
-            continue
-        label = f"{literal_label(name)}: {baseline.value:.5g}" + " (cut short)" * baseline.cut_short
-        # A baseline that is far from the curve would flatten it.
-        if len(reached) and 0 < np.ptp(reached) < 2 * _outside(baseline.value, reached):
-            axes.plot([], [], linestyle="", label=f"{label} (off the scale)")
-        else:
-            axes.axhline(baseline.value, color=colour, linestyle=dashes, linewidth=1.2, label=label)
+    _draw_baselines(axes, baselines or {}, curve_values=value[np.isfinite(value)])
     if chosen is not None and chosen.value is not None:
         axes.plot(
             chosen.budget,
@@ -111,37 +106,48 @@ def frontier_plot(
     return figure
 
 
+def _draw_baselines(axes: Any, baselines: Mapping[str, Baseline], curve_values: FloatArray) -> None:
+    human_colours = cycle(_HUMAN_COLOURS)
+    for name, baseline in baselines.items():
+        colour, dashes = _BASELINE_STYLES.get(name) or (next(human_colours), ":")
+        if baseline.value is None:
+            continue
+        label = f"{literal_label(name)}: {baseline.value:.5g}"
+        if baseline.cut_short:
+            label += " (cut short)"
+        if _off_the_scale(baseline.value, curve_values):
+            axes.plot([], [], linestyle="", label=f"{label} (off the scale)")
+        else:
+            axes.axhline(baseline.value, color=colour, linestyle=dashes, linewidth=1.2, label=label)
+
+
+def _off_the_scale(value: float, curve_values: FloatArray) -> bool:
+    if not len(curve_values):
+        return False
+    height = np.ptp(curve_values)
+    distance = max(curve_values.min() - value, value - curve_values.max())
+    return bool(height > 0 and distance > _FARTHEST_BASELINE * height)
+
+
 def comparison_plot(comparison: Comparison) -> Figure:
     """Return each backend's gap against time.
 
     A backend with no bound of its own is measured against the best bound of any, in dashes.
     """
     figure, axes = canvas("seconds", "relative gap", comparison.problem.name)
-    sign = comparison.problem.sign
-    best = min(
-        (row.bound for row in comparison.rows if row.bound is not None),
-        key=lambda bound: sign * bound,
-        default=None,
-    )
+    bounds = [row.bound for row in comparison.rows if row.bound is not None]
+    best_bound = min(bounds, key=lambda bound: comparison.problem.sign * bound, default=None)
     for row in comparison.rows:
-        seen = [(p.seconds, p.value, best if row.bound is None else p.bound) for p in row.history]
-        points = [
-            (max(t, 1e-3), max(abs(b - v) / abs(v), 1e-9))
-            for t, v, b in seen
-            if v and b is not None
-        ]
-        if points and row.solve_seconds is not None:
-            points.append(
-                (max((row.build_seconds or 0) + row.solve_seconds, points[-1][0]), points[-1][1])
-            )
-            label = row.backend + " (no bound)" * (row.bound is None)
+        seconds, gaps = _gap_history(row, best_bound)
+        if seconds:
             axes.step(
-                *np.transpose(points),
+                seconds,
+                gaps,
                 "--" if row.bound is None else "-",
                 where="post",
                 marker="o",
                 markevery=[-1],
-                label=label,
+                label=f"{row.backend} (no bound)" if row.bound is None else row.backend,
             )
     if axes.lines:
         axes.set(xscale="log", yscale="log")
@@ -149,38 +155,65 @@ def comparison_plot(comparison: Comparison) -> Figure:
     return figure
 
 
+def _gap_history(row: BackendRun, best_bound: float | None) -> tuple[list[float], list[float]]:
+    """Return the times at which a backend's gap changed, up to its end, and the gap at each."""
+    if row.solve_seconds is None:
+        return [], []
+    seconds = []
+    gaps = []
+    for progress in row.history:
+        bound = best_bound if row.bound is None else progress.bound
+        if progress.value and bound is not None:
+            seconds.append(max(progress.seconds, _EARLIEST_SECONDS))
+            gaps.append(max(abs(bound - progress.value) / abs(progress.value), FINEST_GAP))
+    if seconds:
+        end = (row.build_seconds or 0.0) + row.solve_seconds
+        seconds.append(max(end, seconds[-1]))
+        gaps.append(gaps[-1])
+    return seconds, gaps
+
+
 def memory_plot(graph: MemoryGraph) -> Figure:
     """Return the memory values on a ring, with an arrow for each move between them."""
     figure = Figure(figsize=(8, 4.8))
     axes: Any = figure.add_axes((0, 0, 1, 1), xlim=(-1.5, 1.5), ylim=(-1.4, 1.4))
     axes.set_axis_off()
-    angle = np.pi - 2 * np.pi * np.arange(len(graph.names)) / len(graph.names)
-    places, boxes = np.column_stack([1.15 * np.cos(angle), np.sin(angle)]), []
-    for at, name in enumerate(graph.names):
-        steps = graph.steps[at] or 1.0
-        lines = [name, f"{graph.steps[at]:.0%} of steps", f"asks on {graph.asks[at] / steps:.0%}"]
-        lines += [f"stays on {graph.flow[at, at] / steps:.0%}"]
-        lines += [f"first in {graph.start[at]:.0%}"] * int(graph.start[at] > 0)
-        fill = "#fdf5e4" if graph.asks[at] else "#eef4fb"
-        box = {"boxstyle": "round,pad=0.5", "facecolor": fill, "edgecolor": _BLUE}
-        text = "\n".join(lines)
-        boxes.append(
-            axes.text(
-                *places[at], text, ha="center", va="center", bbox=box, size=9, parse_math=False
-            )
-        )
-    for one, other in np.argwhere(graph.flow > 0).tolist():
-        if one != other:
-            share = graph.flow[one, other] / graph.steps[one]
-            arrow = {
-                "arrowstyle": "-|>",
-                "connectionstyle": "arc3,rad=0.12",
-                "patchA": boxes[one].get_bbox_patch(),
-                "patchB": boxes[other].get_bbox_patch(),
-                "linewidth": 0.4 + 4 * share,
-                "color": _BLUE,
-                "alpha": 0.35 + 0.65 * share**0.5,
-                "mutation_scale": 16,
-            }
-            axes.annotate("", places[other], places[one], arrowprops=arrow, zorder=4)
+    count = len(graph.names)
+    angle = np.pi - 2 * np.pi * np.arange(count) / count
+    places = np.column_stack([1.15 * np.cos(angle), np.sin(angle)])
+    boxes = [_draw_memory_value(axes, graph, at, places[at]) for at in range(count)]
+    for source, target in np.argwhere(graph.flow > 0).tolist():
+        if source == target:
+            continue
+        share = graph.flow[source, target] / graph.steps[source]
+        arrow = {
+            "arrowstyle": "-|>",
+            "connectionstyle": "arc3,rad=0.12",
+            "patchA": boxes[source],
+            "patchB": boxes[target],
+            "linewidth": 0.4 + 4 * share,
+            "color": _BLUE,
+            "alpha": 0.35 + 0.65 * share**0.5,
+            "mutation_scale": 16,
+        }
+        axes.annotate("", places[target], places[source], arrowprops=arrow, zorder=4)
     return figure
+
+
+def _draw_memory_value(axes: Any, graph: MemoryGraph, at: int, place: FloatArray) -> Any:
+    """Draw one memory value with its figures, and return the box round it."""
+    steps = graph.steps[at] or 1.0
+    lines = [
+        graph.names[at],
+        f"{graph.steps[at]:.0%} of steps",
+        f"asks on {graph.asks[at] / steps:.0%}",
+        f"stays on {graph.flow[at, at] / steps:.0%}",
+    ]
+    if graph.start[at] > 0:
+        lines.append(f"first in {graph.start[at]:.0%}")
+    fill = "#fdf5e4" if graph.asks[at] else "#eef4fb"
+    box = {"boxstyle": "round,pad=0.5", "facecolor": fill, "edgecolor": _BLUE}
+    text = axes.text(
+        *place, "\n".join(lines), ha="center", va="center", bbox=box, size=9, parse_math=False
+    )
+    return text.get_bbox_patch()

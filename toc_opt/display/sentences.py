@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toc_opt.answers.margins import margin_of
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
+from toc_opt.core.gaps import FINEST_GAP
 from toc_opt.display.usage import limit_facts, share_facts, value_heading
 from toc_opt.policies.describe import own_memories
 from toc_opt.problems.problem import Problem
@@ -20,31 +20,51 @@ _STOPS = {
     "failed": "The solver failed.",
 }
 
+_NOTABLE_SHORTFALL = 1e-7
+"""The gap from a value up to the solver's claim beyond which it is more than a tolerance."""
+
 
 def verdict(solution: Solution) -> str:
     """Return what was proved."""
     if solution.status == "optimal":
         return f"Proved optimal among {solution.scope}."
     if solution.status == "infeasible":
-        text = "Proved infeasible."
-        if solution.conflict:
-            text += (
-                f" These cannot {'hold together' if len(solution.conflict) > 1 else 'be met'}: "
-                f"{', '.join(solution.conflict)}."
-            )
-        if solution.least_budget is None:
-            return text + " No budget was found that would do."
-        return text + f" The least budget that would do is {shown(solution.least_budget)}."
-    why = (
-        "" if solution.stop == "local_optimum" and solution.rules else _STOPS.get(solution.stop, "")
-    )
+        return _why_infeasible(solution)
+    why = _STOPS.get(solution.stop, "")
+    if solution.rules and solution.stop == "local_optimum":
+        why = ""  # every search for rules ends so
     if solution.policy is None:
-        return f"No policy within the rules was found. {why} {solution.message}".strip()
-    if solution.gap is None:
-        return f"Not proved optimal: there is no bound. {why}".strip()
-    return (
-        f"Not proved optimal: {solution.scope} can be at most {percent(solution.gap)} better. {why}"
-    ).strip()
+        sentences = ["No policy within the rules was found.", why, solution.message]
+    elif solution.gap is None:
+        sentences = ["Not proved optimal: there is no bound.", why]
+    else:
+        room = percent(solution.gap)
+        sentences = [f"Not proved optimal: {solution.scope} can be at most {room} better.", why]
+    return " ".join(sentence for sentence in sentences if sentence)
+
+
+def _why_infeasible(solution: Solution) -> str:
+    sentences = ["Proved infeasible."]
+    if solution.conflict:
+        verb = "hold together" if len(solution.conflict) > 1 else "be met"
+        sentences.append(f"These cannot {verb}: {', '.join(solution.conflict)}.")
+    if solution.least_budget is None:
+        sentences.append("No budget was found that would do.")
+    else:
+        sentences.append(f"The least budget that would do is {shown(solution.least_budget)}.")
+    if solution.cut_short:
+        sentences.append(_STOPS[solution.stop])
+    return " ".join(sentences)
+
+
+def earns(problem: Problem) -> str:
+    """Return the verb that goes with a value."""
+    return "costs" if problem.minimise else "earns"
+
+
+def adds(problem: Problem) -> str:
+    """Return the verb that goes with a gain."""
+    return "save" if problem.minimise else "add"
 
 
 def numbered(rules: Sequence[str]) -> list[str]:
@@ -54,22 +74,28 @@ def numbered(rules: Sequence[str]) -> list[str]:
 def worth_of_rules(solution: Solution) -> str:
     """Return how to read a policy of plain rules, and what it gives up."""
     assert solution.evaluation and solution.given_up is not None
-    problem, lost = solution.problem, solution.evaluation.gap_scale.gap(solution.given_up)
-    text = "The first rule that fits applies. " * (len(solution.rules) > 1)
-    text += f"This policy {'costs' if problem.minimise else 'earns'} {shown(solution.value)}"
-    if lost <= 1e-9:
-        return f"{text}, as the best table found does."
-    loss = f"{solution.given_up:.3g} ({percent(lost)})"
-    return f"{text}, and gives up {loss} against the best table found."
+    text = f"This policy {earns(solution.problem)} {shown(solution.value)}"
+    lost_share = solution.evaluation.gap_scale.gap(solution.given_up)
+    if lost_share <= FINEST_GAP:
+        text += ", as the best table found does."
+    else:
+        loss = f"{solution.given_up:.3g} ({percent(lost_share)})"
+        text += f", and gives up {loss} against the best table found."
+    if solution.cut_short:
+        text += " The search was cut short."
+    return f"The first rule that fits applies. {text}" if len(solution.rules) > 1 else text
 
 
 def _note(solution: Solution) -> str:
     """Return the message where it explains a lack of proof, or a policy worth less than claimed."""
-    if (evaluation := solution.evaluation) is None:
+    if solution.evaluation is None:
         return ""  # the verdict has it
-    claimed = solution.claimed
-    short = claimed is not None and evaluation.gap(solution.problem.sign * claimed) > 1e-7
-    return solution.message if short or solution.status != "optimal" else ""
+    if solution.status != "optimal":
+        return solution.message
+    if solution.claimed is None:
+        return ""
+    shortfall = solution.evaluation.gap(solution.problem.sign * solution.claimed)
+    return solution.message if shortfall > _NOTABLE_SHORTFALL else ""
 
 
 def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]:
@@ -82,8 +108,9 @@ def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]
     }
     if evaluation is not None:
         facts |= share_facts(evaluation, solution.budget, long_run)
-    if solution.policy is not None and (count := own_memories(solution.policy)) > 1:
-        facts["memory values"] = count
+    memory_values = 1 if solution.policy is None else own_memories(solution.policy)
+    if memory_values > 1:
+        facts["memory values"] = memory_values
     if solution.marginal_value is not None:
         facts["marginal value"] = (
             f"{shown(solution.marginal_value / 100)} for one more point of budget "
@@ -92,15 +119,14 @@ def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]
     if evaluation is not None:
         facts |= limit_facts(solution.problem, evaluation, solution.prices)
     if solution.usage:
-        facts["margin"] = margin_of(solution)
+        facts["margin"] = solution.margin
     facts["given up to be deterministic"] = None if solution.rules else solution.given_up
     if "rank" in solution.details:
-        flat = (
-            "flat: the policy was read from it"
-            if solution.details["flat"]
-            else "not flat: the policy was rounded"
-        )
-        facts["moment matrix"] = f"rank {solution.details['rank']}, {flat}"
+        if solution.details["flat"]:
+            reading = "flat: the policy was read from it"
+        else:
+            reading = "not flat: the policy was rounded"
+        facts["moment matrix"] = f"rank {solution.details['rank']}, {reading}"
     facts["note"] = _note(solution) or None
     return facts
 
@@ -113,8 +139,12 @@ def caveat(baseline: Baseline) -> str:
 
 
 def baseline_rows(references: Mapping[str, Baseline], problem: Problem) -> Listing:
-    rows = [[name, shown(b.value), caveat(b)] for name, b in references.items()]
-    rows = [row for row in rows if problem.has_human or row[0] != "always ask"]
-    note = "Baselines keep no cap or budget, and a human alone has no ask cost."
-    unlike = problem.rules.cap is not None or bool(problem.rules.humans)
-    return Listing(["baseline", value_heading(problem), ""], rows, note * unlike)
+    rows = [
+        [name, shown(baseline.value), caveat(baseline)]
+        for name, baseline in references.items()
+        if problem.has_human or name != "always ask"
+    ]
+    note = ""
+    if problem.rules.cap is not None or problem.rules.humans:
+        note = "Baselines keep no cap or budget, and a human alone has no ask cost."
+    return Listing(["baseline", value_heading(problem), ""], rows, note)

@@ -13,11 +13,12 @@ from toc_opt.support.wording import percent
 def svg(figure: Figure) -> str:
     """Return a figure as an element of a page."""
     drawing = io.StringIO()
+    no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    # Text stays text, and a fixed salt gives the same element ids on every run.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "toc-opt"}):
-        figure.savefig(
-            drawing, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
-    return "<svg" + drawing.getvalue().partition("<svg")[2]
+        figure.savefig(drawing, format="svg", metadata=no_metadata)
+    document = drawing.getvalue()
+    return document[document.index("<svg") :]
 
 
 def rendered(package: str, template: str, **parts: Any) -> str:

@@ -10,23 +10,34 @@ from typing import Any
 from toc_opt.deadline import Progress
 from toc_opt.support.wording import Listing, percent, shown
 
+_PIPED_WIDTH = 120
+"""The width of tables where there is no terminal to ask."""
+
+_SECONDS_BEFORE_LIVE = 1
+_SECONDS_BETWEEN_LINES = 5
+"""Quick work shows no progress at all, and a log file gets few lines."""
+
 
 def printable(text: str) -> str:
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
-def _console(stderr: bool = False) -> Any:
-    from rich.console import Console
-
-    piped = not (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(
-        stderr=stderr, markup=False, emoji=False, highlight=False, width=120 if piped else None
+    """Return text with each control character, other than a newline, written as its escape."""
+    return "".join(
+        char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text
     )
 
 
+def _console(*, stderr: bool = False) -> Any:
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _PIPED_WIDTH
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
 def say(*sentences: str) -> None:
-    for sentence in filter(None, sentences):
-        print(printable(sentence))
+    """Print a line for each sentence that is not empty."""
+    for sentence in sentences:
+        if sentence:
+            print(printable(sentence))
 
 
 def show(table: Listing) -> None:
@@ -41,55 +52,64 @@ def show(table: Listing) -> None:
     console = _console()
     with console.capture() as captured:
         console.print(grid)
-    print("", *(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+    print()
+    for line in captured.get().splitlines():
+        print(line.rstrip())
     say(table.note)
 
 
 def show_facts(facts: Mapping[str, Any]) -> None:
     """Print names beside values, leaving out those that are absent."""
-    show(
-        Listing(
-            ["", ""], [[name, shown(value)] for name, value in facts.items() if value is not None]
-        )
-    )
+    rows = [[name, shown(value)] for name, value in facts.items() if value is not None]
+    show(Listing(["", ""], rows))
+
+
+class _ProgressLine:
+    """What is being done, for how long so far, and the latest value and bound."""
+
+    def __init__(self, doing: str) -> None:
+        self._doing = doing
+        self._began = time.monotonic()
+        self._latest = Progress(seconds=0, value=None, bound=None)
+
+    def update(self, latest: Progress) -> None:
+        self._latest = latest
+
+    def text(self) -> str:
+        latest = self._latest  # read once, since another thread updates it
+        text = f"{self._doing}, {time.monotonic() - self._began:.0f} s"
+        if latest.value is not None or latest.bound is not None:
+            text += f": value {shown(latest.value)}, bound {shown(latest.bound)}"
+        if latest.value and latest.bound is not None:
+            text += f", gap {percent(abs(latest.bound - latest.value) / abs(latest.value))}"
+        return text
+
+    def show_until(self, done: threading.Event) -> None:
+        if not sys.stderr.isatty():
+            while not done.wait(_SECONDS_BETWEEN_LINES):
+                print(self.text(), file=sys.stderr)
+        elif not done.wait(_SECONDS_BEFORE_LIVE):
+            from rich.live import Live
+
+            with Live(
+                console=_console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+                get_renderable=self.text,
+            ):
+                done.wait()
 
 
 @contextmanager
 def progress(doing: str) -> Iterator[Callable[[Progress], None]]:
     """Show on standard error how long work is going: live on a terminal, else in rare lines."""
-    began, done, latest = time.monotonic(), threading.Event(), [Progress(0, None, None)]
-
-    def line() -> str:
-        value, bound = latest[0].value, latest[0].bound
-        text = f"{doing}, {time.monotonic() - began:.0f} s"
-        if value is not None or bound is not None:
-            text += f": value {shown(value)}, bound {shown(bound)}"
-        return text + (
-            f", gap {percent(abs(bound - value) / abs(value))}"
-            if value and bound is not None
-            else ""
-        )
-
-    def tick() -> None:
-        if not sys.stderr.isatty():
-            while not done.wait(5):
-                print(line(), file=sys.stderr)
-        elif not done.wait(1):
-            from rich.live import Live
-
-            with Live(
-                console=_console(True),
-                transient=True,
-                redirect_stdout=False,
-                redirect_stderr=False,
-                get_renderable=line,
-            ):
-                done.wait()
-
-    thread = threading.Thread(target=tick, daemon=True)
+    line = _ProgressLine(doing)
+    done = threading.Event()
+    thread = threading.Thread(target=line.show_until, args=(done,), daemon=True)
     thread.start()
     try:
-        yield lambda seen: latest.__setitem__(0, seen)
+        yield line.update
     finally:
         done.set()
         thread.join()

@@ -11,29 +11,31 @@ from toc_opt.deadline import Deadline
 from toc_opt.policies.episodes import typical_overruns
 from toc_opt.policies.evaluation import long_run_share
 from toc_opt.problems.constraints import caps_of
-from toc_opt.problems.problem import Problem
+from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError
 from toc_opt.support.wording import percent, shown
 
 _MOST_LANDINGS = 50_000
+"""A longer chain's long run would cost too much for a figure that is only shown by the way."""
+
+_LEAST_LIVE_START = 0.05
+"""Where fewer episodes than this take any step, a short simulation would show next to nothing."""
 
 
 def quick_long_run_share(solution: Solution, clock: Deadline | None = None) -> float | None:
     """Return the long-run share of a solution's asks, unless it would be long in coming."""
+    deadline = clock or Deadline()
     evaluation = solution.evaluation
-    if (
-        evaluation is None
-        or len(evaluation.core.start) > _MOST_LANDINGS
-        or (clock and clock.passed)
-    ):
+    if evaluation is None or len(evaluation.core.start) > _MOST_LANDINGS or deadline.passed:
         return None
-    with suppress(OverdueError), on_time(solution.problem, clock or Deadline(), SEARCH_LATENESS):
+    with suppress(OverdueError), on_time(solution.problem, deadline, SEARCH_LATENESS):
         return long_run_share(evaluation)
     return None
 
 
 def value_heading(problem: Problem) -> str:
-    return ("cost" if problem.minimise else "value") + " per step" * problem.rules.average
+    noun = "cost" if problem.minimise else "value"
+    return f"{noun} per step" if problem.rules.average else noun
 
 
 def share_facts(evaluation: Evaluation, budget: float, long_run: float | None) -> dict[str, Any]:
@@ -54,14 +56,17 @@ def limit_facts(
     """Return each constraint but the budget, with any shadow price, and then each cap."""
     facts = {}
     for constraint in evaluation.core.constraints:
-        name, used, limit = constraint.name, evaluation.reading(constraint), constraint.limit
-        if constraint.per and constraint.amount.by_query is not None:
-            facts[name] = f"{percent(used)} (limit {percent(limit)})"
+        used = evaluation.reading(constraint)
+        is_ratio = constraint.per is not None
+        if is_ratio and constraint.amount.by_query is not None:  # a share of steps with an ask
+            text = f"{percent(used)} (limit {percent(constraint.limit)})"
+        elif is_ratio or problem.rules.average:
+            text = f"{shown(used)} per step (limit {shown(constraint.limit)})"
         else:
-            unit = " per step" * bool(constraint.per or problem.rules.average)
-            facts[name] = f"{shown(used)}{unit} (limit {shown(limit)})"
-        if name in prices:
-            facts[name] += f", shadow price {shown(prices[name])}"
+            text = f"{shown(used)} (limit {shown(constraint.limit)})"
+        if constraint.name in prices:
+            text += f", shadow price {shown(prices[constraint.name])}"
+        facts[constraint.name] = text
     for cap in caps_of(problem.rules, problem.queries):
         span = "an episode" if cap.every is None else f"each block of {cap.every:,} steps"
         facts[cap.name] = f"at most {cap.most:,} in {span}"
@@ -70,36 +75,48 @@ def limit_facts(
 
 def on_averages(problem: Problem, overruns: Mapping[str, float | None], runs: str) -> list[str]:
     """Say which rules hold only on average, how many `runs` go past each, and what is hard."""
+    if not overruns:
+        return []
+    # A core has the budget among its constraints at any budget below 1.
+    constraints = {each.name: each for each in budgeted(problem.core, 0.0).constraints}
     sentences: list[str] = []
     for name, share in overruns.items():
-        text = f"{'The budget' if name == 'budget' else name} is an average"
+        constraint = constraints[name]
+        subject = "The budget" if constraint.kind == "budget" else name
+        text = f"{subject} is an average"
         if share is not None:
-            broken = "missed" if name.startswith("at_least") else "exceeded"
-            text += f", {broken} in {percent(share)} of {'them' if sentences else runs}"
+            broken = "exceeded" if constraint.side > 0 else "missed"
+            which = "them" if sentences else runs
+            text += f", {broken} in {percent(share)} of {which}"
         sentences.append(f"{text}.")
+    return [*sentences, _on_caps(problem)]
+
+
+def _on_caps(problem: Problem) -> str:
     caps = [cap.name for cap in caps_of(problem.rules, problem.queries)]
-    hard = "For a hard limit on asks, set cap (--cap)."
-    if caps:
-        hard = (
-            f"Only {' and '.join(caps)} {'is' if len(caps) == 1 else 'are'} hard: never exceeded."
-        )
-    return [*sentences, hard] if sentences else []
+    if not caps:
+        return "For a hard limit on asks, set cap (--cap)."
+    verb = "is" if len(caps) == 1 else "are"
+    return f"Only {' and '.join(caps)} {verb} hard: never exceeded."
 
 
 def runs_of(problem: Problem, steps: int, cut_short: int) -> str:
     """Return what simulated episodes are, given how many were cut after so many steps."""
     if not (problem.terminal or problem.rules.horizon):
         return f"runs of {steps:,} steps"
-    return "episodes" + f" (cut at {steps:,} steps)" * bool(cut_short)
+    return f"episodes (cut at {steps:,} steps)" if cut_short else "episodes"
 
 
 def on_typical_averages(solution: Solution, clock: Deadline | None = None) -> list[str]:
     """Return `on_averages` for a solution, from a short simulation if there is time for one."""
-    problem, evaluation = solution.problem, solution.evaluation
-    if evaluation is None or not solution.usage:
+    problem = solution.problem
+    deadline = clock or Deadline()
+    if solution.evaluation is None or not solution.usage:
         return []
-    if (clock and clock.passed) or problem.initial.sum() < 0.05:  # most episodes have no steps
-        return on_averages(problem, dict.fromkeys(solution.usage), "")
-    run = typical_overruns(evaluation, solution.budget, clock)
+    if deadline.passed or problem.initial.sum() < _LEAST_LIVE_START:
+        return on_averages(problem, dict.fromkeys(solution.usage), runs="")
+    run = typical_overruns(solution.evaluation, solution.budget, deadline)
     runs = f"{len(run.asks):,} simulated {runs_of(problem, run.steps, run.cut_short)}"
+    if deadline.passed:
+        runs += " (cut short)"
     return on_averages(problem, run.overruns, runs)
