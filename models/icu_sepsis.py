@@ -19,7 +19,9 @@ import numpy as np
 
 import toc_opt
 
-LIVE, DEATH, SURVIVAL = 713, 713, 714
+LIVE = 713  # the number of patient states, which the two outcomes follow
+DEATH = 713
+SURVIVAL = 714
 
 
 def asset(name: str) -> Path:
@@ -31,8 +33,11 @@ def asset(name: str) -> Path:
 def build(moves: np.ndarray | None = None) -> toc_opt.Problem:
     """Return the problem, with the published transitions or with others."""
     with np.load(asset("dynamics.npz")) as data:
-        moves, rewards = data["tx_mat"][:LIVE] if moves is None else moves, data["r_mat"][:LIVE]
-        start, clinicians = data["d_0"][:LIVE], data["expert_policy"][:LIVE]
+        if moves is None:
+            moves = data["tx_mat"][:LIVE]
+        rewards = data["r_mat"][:LIVE]
+        start = data["d_0"][:LIVE]
+        clinicians = data["expert_policy"][:LIVE]
         sofa = np.round(data["sofa_scores"][:LIVE]).astype(int)
     states = np.array([f"sofa-{score}" for score in sofa] + ["death", "survival"], dtype=object)
     patients = np.array([f"p{number}" for number in range(LIVE)] + ["", ""], dtype=object)

@@ -11,7 +11,8 @@ from suites.measure import table, timed
 
 def run(quick: bool, plots: Path) -> None:
     states = 500 if quick else 30_000
-    fresh, sticky = synthetic.fresh(states), synthetic.sticky(states)
+    fresh = synthetic.fresh(states)
+    sticky = synthetic.sticky(states)
     exact, _ = timed(lambda: toc_opt.solve(replace(fresh), 0.3), 3)
     local, solution = timed(
         lambda: toc_opt.solve(replace(sticky), 0.3, "local", options={"starts": 1}), 3

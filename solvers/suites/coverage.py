@@ -86,7 +86,8 @@ KINDS: dict[str, Callable[[int], Problem]] = {
 def _estimated(kind: str, seed: int) -> tuple[Problem, Problem]:
     """Return a true problem, and its estimate from 5,000 rows."""
     truth = KINDS[kind](seed)
-    obey, overrides = truth.rules.obey, 0.1 if kind == "medical" else 0.4
+    obey = truth.rules.obey
+    overrides = 0.1 if kind == "medical" else 0.4
     log = synthetic_log(truth, 100, seed, overrides=overrides * (not obey), ask=1 - obey / 2)
     return truth, toc_opt.estimate(log, truth.discount, obey=obey).problem
 

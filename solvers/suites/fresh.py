@@ -30,7 +30,8 @@ def _solve(problem: toc_opt.Problem, repeats: int) -> tuple[float, toc_opt.Solut
 
 
 def _against_highs(states: int) -> Iterator[list[Any]]:
-    problem, limit = synthetic.fresh(states), 20.0
+    problem = synthetic.fresh(states)
+    limit = 20.0
     seconds, ours = _solve(problem, 11)
     for name, options in HIGHS_METHODS.items():
         theirs = toc_opt.solve(problem, 0.3, "highs", limit, options=options)
@@ -46,7 +47,8 @@ def _mdpsolver(problem: toc_opt.Problem) -> tuple[float, str]:
     """Return the least time for one unconstrained solve at its default tolerance, once loaded."""
     import mdpsolver
 
-    moves, shape = problem.transition @ problem.core.arrival, (*problem.reward.shape, -1)
+    moves = problem.transition @ problem.core.arrival
+    shape = (*problem.reward.shape, -1)
     data = {
         "rewards": problem.reward.tolist(),
         "tranMatProbs": moves.data.reshape(shape).tolist(),

@@ -16,7 +16,8 @@ def _rows(count: int) -> Iterator[list[Any]]:
     log = pa.Table.from_pandas(medical_log(count, 0))
     with tempfile.TemporaryDirectory() as folder:
         for name, write in (("log.csv", csv.write_csv), ("log.parquet", parquet.write_table)):
-            write(log, path := Path(folder) / name)
+            path = Path(folder) / name
+            write(log, path)
             seconds, memory, _ = in_process(
                 [*COMMAND, "estimate", path, "--discount", 0.99, "--out", path.with_suffix(".toml")]
             )

@@ -25,7 +25,8 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 
 def in_process(words: Sequence[Any]) -> tuple[float, float, str]:
     """Run a command, and return its seconds, its peak memory in GB and what it printed."""
-    began, peak = time.perf_counter(), 0
+    began = time.perf_counter()
+    peak = 0
     child = psutil.Popen(
         list(map(str, words)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     )

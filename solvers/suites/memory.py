@@ -16,13 +16,16 @@ _BUDGET = 0.1
 
 def wearing(levels: int = 6, gauges: int = 5) -> toc_opt.Problem:
     """Return a synthetic machine whose wear shows dimly in a gauge, and clearly to a human."""
-    wear, actions = np.linspace(0, 1, levels), ("run", "service", "replace")
+    wear = np.linspace(0, 1, levels)
+    actions = ("run", "service", "replace")
 
     def reading(count: int, blur: float) -> Any:
         weights = np.exp(-(((wear[:, None] - np.linspace(0, 1, count)) / blur) ** 2))
         return weights / weights.sum(axis=1, keepdims=True)
 
-    gauge, says, stay = reading(gauges, 0.9), reading(3, 0.3), np.eye(levels)
+    gauge = reading(gauges, blur=0.9)
+    says = reading(3, blur=0.3)
+    stay = np.eye(levels)
     worse, better = (stay[np.clip(np.arange(levels) + by, 0, levels - 1)] for by in (1, -2))
     moves = np.array([0.8 * stay + 0.2 * worse, 0.3 * stay + 0.7 * better, stay[[0] * levels]])
     rewards = np.array([10 - 16 * wear**2, -1 - 4 * wear, np.full(levels, -14.0)])
@@ -67,7 +70,8 @@ def _sized(problem: toc_opt.Problem, counts: list[int], seconds: float) -> Itera
 
 
 def run(quick: bool, folder: Path) -> None:
-    problem, seconds = wearing(), 1.0 if quick else 30.0
+    problem = wearing()
+    seconds = 1.0 if quick else 30.0
     solution = toc_opt.solve(problem, _BUDGET, time_limit=seconds, memory=True)
     assert solution.policy is not None
     gaps = _gaps(solution)

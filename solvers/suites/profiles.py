@@ -12,7 +12,8 @@ from toc_opt.display.plots import canvas, legend, save_plot
 
 from suites.measure import table
 
-SECONDS, SHIFT = 5.0, 1.0
+SECONDS = 5.0
+SHIFT = 1.0
 
 
 def _near_best(row: BackendRun, rows: Sequence[BackendRun]) -> bool:

@@ -49,10 +49,14 @@ def synthetic_cases(
 
     Cases differ in difficulty, for both. `shared` is the correlation of their noise.
     """
-    fixed, random = np.random.default_rng(labels), np.random.default_rng(seed)
-    prior, habits = softmax(0.5 * fixed.normal(size=labels)), fixed.normal(size=(labels, labels))
-    truth, clarity = random.choice(labels, count, p=prior), random.uniform(0.4, 1.6, (count, 1))
-    strength, noise = 1.3 + 0.5 * np.log(labels), random.normal(size=(2, count, labels))
+    fixed = np.random.default_rng(labels)
+    random = np.random.default_rng(seed)
+    prior = softmax(0.5 * fixed.normal(size=labels))
+    habits = fixed.normal(size=(labels, labels))
+    truth = random.choice(labels, count, p=prior)
+    clarity = random.uniform(0.4, 1.6, (count, 1))
+    strength = 1.3 + 0.5 * np.log(labels)
+    noise = random.normal(size=(2, count, labels))
     signal = np.eye(labels)[truth] * clarity
     odds = strength * clarity * (strength * signal + noise[0]) + np.log(prior)
     scores = softmax(sharpness * odds + bias * fixed.normal(size=labels), axis=1)
@@ -67,10 +71,12 @@ def cost_ratios(
     count: int, seed: int, past: int = 3000, reviewed: float = 1.0, **kind: Any
 ) -> list[float]:
     """Return the rule's errors over the threshold's on new cases, at each budget."""
-    old, new = synthetic_cases(past, 2 * seed, **kind), synthetic_cases(count, 2 * seed + 1, **kind)
+    old = synthetic_cases(past, 2 * seed, **kind)
+    new = synthetic_cases(count, 2 * seed + 1, **kind)
     sure = old.filter(like="p_").max(axis=1)
     old["advice"] = old["advice"].where(sure <= sure.quantile(reviewed))
-    scores, ratios = new.filter(like="p_"), []
+    scores = new.filter(like="p_")
+    ratios = []
     place = (scores.max(axis=1) / scores.sum(axis=1)).rank(method="first")
     for budget in BUDGETS:
         action = triage.fit(old, budget, held_out=False).decide(new)["action"]
@@ -89,7 +95,8 @@ def _coverage(tables: int, sizes: tuple[int, ...]) -> Iterator[list[Any]]:
         covered = []
         for seed in range(1, tables + 1):
             rule = triage.fit(synthetic_cases(size, seed, labels=3, sharpness=2.0), 0.1)
-            cost, held = (rule.decide(new)["action"] != new["truth"]).mean(), rule.held_out
+            cost = (rule.decide(new)["action"] != new["truth"]).mean()
+            held = rule.held_out
             pairs = (held.costs["this rule"], cost), (held.saving, rival - cost)
             covered.append([estimate.low <= true <= estimate.high for estimate, true in pairs])
         yield [f"{size:,}", tables, *map(float, np.mean(covered, axis=0))]
