@@ -44,12 +44,12 @@ _RADIUS_PER_EXCESS = 1e3
 _ASCENT_WORK = 1e9
 """What the ascent may spend on its steps, and again on pivots: each about a second's worth."""
 
-_PASSES_PER_STEP = 40
-_CALLS_PER_STEP = 1_000
-"""Roughly how often one step of the ascent goes over the moves and choices, and calls NumPy."""
+_PASSES_PER_STREAM = 40
+_CALLS_PER_STREAM = 1_000
+"""For the reward and each row: about how often a step goes over the problem, and calls NumPy."""
 
-_WORK_PER_PIVOT_COLUMN = 10
-"""The rows of the limits are dense, so a pivot goes over all the choices, several times."""
+_WORK_PER_PIVOT_COLUMN = 40
+"""The rows of the limits are dense, so a pivot goes over all the choices, many times."""
 
 _FEWEST_STEPS = 2
 """One step finds a move, and the next evaluates it."""
@@ -113,7 +113,8 @@ def _climbed_to_limits(core: Core, table: PolicyTable, excess: float) -> PolicyT
     from toc_opt.solvers.local.improvement import MOST_STEPS
 
     choices = table.ask.size + table.act.size
-    step_work = _PASSES_PER_STEP * (core.moves.nnz + choices) + _CALLS_PER_STEP * CALL_WORK
+    stream_work = _PASSES_PER_STREAM * (core.moves.nnz + choices) + _CALLS_PER_STREAM * CALL_WORK
+    step_work = (1 + len(core.rows)) * stream_work
     most_steps = int(np.clip(_ASCENT_WORK / step_work, _FEWEST_STEPS, MOST_STEPS))
     most_pivots = _ASCENT_WORK / (_WORK_PER_PIVOT_COLUMN * choices)
     ascent = Ascent(core, Deadline(), most_pivots=most_pivots)
