@@ -12,15 +12,11 @@ from toc_opt.solvers import backends
 from toc_opt.solvers.deterministic import solve_deterministic, solve_deterministic_automatically
 from toc_opt.solvers.interface import Answer, BackendAnswer, Task
 from toc_opt.solvers.local.multistart import starts_of
-from toc_opt.solvers.merging import (
-    is_settled,
-    lifted as lifted,
-    repair_and_merge as repair_and_merge,
-)
+from toc_opt.solvers.merging import is_settled, lifted, repair_and_merge
 from toc_opt.solvers.settings import Settings
 
 _ROUNDS_PER_START = 2
-"""On a small problem, two rounds of growing a memory cost about as much as one start of `local`."""
+"""The default starts then allow 64 rounds of growth, by which a small problem has settled."""
 
 _FIRST_TABLE_SHARE = 0.25
 """Of the time limit: the most that the first deterministic table takes from the search for more."""
