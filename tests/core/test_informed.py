@@ -14,7 +14,8 @@ from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 
-STATE, QUERY = np.array([0, 1, 0, 2, 1, 0]), np.array([0, 1, 1])
+STATE = np.array([0, 1, 0, 2, 1, 0])
+QUERY = np.array([0, 1, 1])
 
 
 @pytest.fixture(params=["solved", "swept"])
@@ -49,12 +50,15 @@ def drawn(seed, criterion):
 
 
 def by_definition(full, reward):
-    rows, ahead, totals = np.vstack([full.moves.toarray(), full.start]), np.zeros((6, 2)), []
+    rows = np.vstack([full.moves.toarray(), full.start])
+    ahead = np.zeros((6, 2))
+    totals = []
     for _ in range(150):
         worth = (reward.by_action + full.criterion.discount * ahead)[:, None] + reward.by_signal
         total = np.zeros(13)
         for state in range(3):
-            part, pair = rows * (state == STATE), list(STATE).index(state)
+            part = rows * (state == STATE)
+            pair = list(STATE).index(state)
             cells = np.einsum("rp,ps,psa->rsa", part, full.says, worth)
             best = np.where(full.open_action[pair], cells, -np.inf).max(axis=2)
             asked = np.column_stack([best[:, 0], best[:, 1:].sum(axis=1)])
@@ -62,15 +66,18 @@ def by_definition(full, reward):
             total += asked[:, full.open_query[pair]].max(axis=1)
         ahead = total[:-1].reshape(6, 2)
         totals.append(total[-1])
-    return totals[-1] - totals[-2] * full.criterion.average
+    return totals[-1] - totals[-2] if full.criterion.average else totals[-1]
 
 
 @pytest.mark.parametrize("criterion", [Criterion(0.8), Criterion(1), Criterion(1, average=True)])
 @pytest.mark.parametrize("seed", range(3))
 def test_bounds_fall_from_full_information_to_the_definition(seed, criterion, route):
     full, reward = drawn(seed, criterion)
-    bound, right = InformedBound(full), by_definition(full, reward)
-    found = [ceiling.bound for ceiling in bound.bounds(reward, Deadline())]
+    bound = InformedBound(full)
+    right = by_definition(full, reward)
+    ceilings = list(bound.bounds(reward, Deadline()))
+    found = [ceiling.bound for ceiling in ceilings]
+    assert min(ceiling.work for ceiling in ceilings) >= bound.sweep_work > 0
     assert found == sorted(found, reverse=True)
     assert found[0] <= optimise(full, reward).bound
     assert found[-1] == pytest.approx(right, abs=1e-8)
@@ -92,7 +99,8 @@ def last(bound, reward):
 
 
 def test_a_guess_that_risks_a_dead_end_is_ruled_out(route):
-    end, trap = [0, 0, 0], [0, 0, 1]
+    end = [0, 0, 0]
+    trap = [0, 0, 1]
     bound = guessing([end, trap, end, trap, end, end, *[trap] * 3], [1, 0, 1, 0, 1, 1, 0, 0, 0])
     assert last(bound, [[5, 5, -2], [5, 5, -2], [0, 0, 0]]) == pytest.approx(-2)
     bound = guessing([end, trap, trap, trap, end, *[trap] * 4], [1, 0, 0, 0, 1, 0, 0, 0, 0])
@@ -101,7 +109,8 @@ def test_a_guess_that_risks_a_dead_end_is_ruled_out(route):
 
 
 def test_a_loop_that_gains_only_with_full_information_leaves_the_bound_finite():
-    end, again = [0, 0, 0], [0.5, 0.5, 0]
+    end = [0, 0, 0]
+    again = [0.5, 0.5, 0]
     bound = guessing([again, again, end] * 3, [0, 0, 1] * 3)
     assert last(bound, [[1, -3, 2], [-3, 1, 2], [0, 0, 0]]) == pytest.approx(2)
     with pytest.raises(GainingLoopError):

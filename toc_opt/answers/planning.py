@@ -1,14 +1,13 @@
 """Plans: a controller for a POMDP, or for a problem's agent with memory, with a bound."""
 
-import math
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from toc_opt.answers.pipeline import finite_seconds
+from toc_opt.answers.time_limits import finite_seconds
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.gaps import Status, Verdict
 from toc_opt.core.informed import doomed
@@ -22,9 +21,13 @@ from toc_opt.pomdps.controller import Controller
 from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.interface import Task
-from toc_opt.solvers.memory.backend import best_without_draws
+from toc_opt.solvers.memory.backend import TIDYING_SHARE, search_share
+from toc_opt.solvers.memory.column_generation import MemorySearch
 from toc_opt.solvers.memory.controllers import controller_of
-from toc_opt.solvers.planner.blocks import Compiled, OutOfTimeError
+from toc_opt.solvers.memory.evaluation import MemoryEvaluation
+from toc_opt.solvers.memory.planned import AgentPlanner
+from toc_opt.solvers.memory.time_shares import TimeShares
+from toc_opt.solvers.planner.blocks import CompiledPomdp, OutOfTimeError
 from toc_opt.solvers.planner.controllers import planned_controller, reactive_controller
 from toc_opt.solvers.planner.schedule import Planning
 from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
@@ -34,6 +37,9 @@ from toc_opt.support.parallel import one_blas_thread
 from toc_opt.support.validation import checked_number
 
 METHODS = ("auto", "exact", "point-based")
+
+_COMPILING_SHARE = 0.7
+"""The rest of the time is kept back for a hurried answer, should the POMDP not be ready by then."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +60,13 @@ class Plan:
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        facts = {
-            name: getattr(self, name)
-            for name in ("status", "value", "bound", "stop", "method", "seconds")
-        }
-        return facts | {
+        return {
+            "status": self.status,
+            "value": self.value,
+            "bound": self.bound,
+            "stop": self.stop,
+            "method": self.method,
+            "seconds": self.seconds,
             "sense": "minimise" if self.pomdp.minimise else "maximise",
             "nodes": len(self.policy.actions),
             "notes": list(self.notes),
@@ -100,6 +108,17 @@ def plan(
         return plan_for_agent(model, agent, Settings(deadline, gap, seed=seed), method)
 
 
+def plan_within(
+    pomdp: Pomdp, deadline: Deadline, gap: float, method: str = "auto", seed: int = 0
+) -> Plan:
+    """Plan on a POMDP until a deadline."""
+    gap = checked_number("gap", gap, 0)
+    _check_method(method, pomdp)
+    with one_blas_thread(), _refusing_if_nothing_ends():
+        found = _planned(pomdp, deadline, gap, method, seed)
+    return found.as_plan(pomdp, deadline)
+
+
 def plan_for_agent(
     problem: Problem,
     agent: str,
@@ -107,95 +126,67 @@ def plan_for_agent(
     method: str = "auto",
     table: PolicyTable | None = None,
 ) -> Plan:
-    """Plan on a problem's POMDP and, unless that soon closes the gap, search as `solve` does.
+    """Search for a problem's agent as `solve` does with memory, and return a controller.
 
-    That search starts from the best table, which is sought if none is given.
+    The planner is one activity of that search. Growth starts from the best table without memory,
+    which is sought if none is given.
     """
-    deadline, core = settings.deadline, agent_core(problem, agent)
-    pomdp, sign = pomdp_for(problem, agent, core), problem.sign
-    part = deadline.part(*((0.15, 3.0) if method == "auto" else (0.7, math.inf)))
-    first: Plan | None = None
-    try:
-        first = plan_within(pomdp, part, settings.gap, method, settings.seed)
-    except _NoneFoundError:
-        if deadline.passed:
-            raise
-    if first and (first.status == "optimal" or deadline.passed):
-        deadline.report(sign * first.value, None if first.bound is None else sign * first.bound)
-        return first
-    search, best = best_without_draws(Task(core.constrained(()), settings, start=table))
-    if best and (first is None or best.totals[0] > sign * first.value):
-        value, policy = float(best.totals[0]), controller_of(core, pomdp, best.table)
-        used = "growth from the best table"
-    elif first:
-        value, policy, used = sign * first.value, first.policy, first.method
-    else:
-        raise _none_found(deadline)
-    bounds = [
-        search.bound.value,
-        *([sign * first.bound] if first and first.bound is not None else []),
-    ]
-    verdict = Verdict.of(value, bounds, search.gap_scale, settings.gap)
-    return _plan(
-        pomdp,
-        policy,
-        replace(verdict, notes=(first.notes if first else ()) + verdict.notes),
-        used,
-        deadline,
-    )
+    core = agent_core(problem, agent)
+    pomdp = pomdp_for(problem, agent, core)
+    settings = replace(settings, gap=checked_number("gap", settings.gap, 0))
+    _check_method(method, pomdp)
+    with one_blas_thread(), _refusing_if_nothing_ends():
+        if settings.deadline.passed:  # the planner has an answer that needs no search
+            found = _planned(pomdp, settings.deadline, settings.gap, method, settings.seed)
+        else:
+            found = _searched(Task(core.constrained(()), settings, start=table), pomdp, method)
+    settings.deadline.report(found.verdict.value, found.verdict.bound)
+    return found.as_plan(pomdp, settings.deadline)
 
 
-def plan_within(
-    pomdp: Pomdp, deadline: Deadline, gap: float, method: str = "auto", seed: int = 0
-) -> Plan:
-    """Plan until a deadline."""
-    gap = checked_number("gap", gap, 0)
+class _Found(NamedTuple):
+    """A controller that surely ends, and what is proved of it in maximised reward."""
+
+    controller: Controller
+    verdict: Verdict
+    method: str
+    cut_short: bool
+
+    def as_plan(self, pomdp: Pomdp, deadline: Deadline) -> Plan:
+        verdict = self.verdict
+        stop: Stop
+        if self.cut_short:
+            stop = "interrupted" if deadline.interrupted else "time_limit"
+        elif verdict.status == "optimal":
+            stop = "converged"
+        else:
+            stop = "limit"
+        return Plan(
+            pomdp=pomdp,
+            policy=self.controller,
+            status=verdict.status,
+            stop=stop,
+            method=self.method,
+            value=pomdp.sign * verdict.value + 0.0,  # which turns -0.0 into 0.0
+            bound=None if verdict.bound is None else pomdp.sign * verdict.bound + 0.0,
+            seconds=deadline.elapsed,
+            notes=verdict.notes,
+        )
+
+
+def _check_method(method: str, pomdp: Pomdp) -> None:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     if method == "exact" and pomdp.queries:
         raise UnsuitableError(
             "incremental pruning needs every action to be discounted; use point-based"
         )
-    with one_blas_thread():
-        dynamics = UnderlyingMdp(pomdp, deadline.part(0.3))
-        policy, verdict, used = _planned(dynamics, deadline, gap, method, seed)
-    return _plan(pomdp, policy, verdict, used, deadline)
 
 
-def _plan(
-    pomdp: Pomdp, policy: Controller, verdict: Verdict, used: str, deadline: Deadline
-) -> Plan:
-    return Plan(
-        pomdp=pomdp,
-        policy=policy,
-        status=verdict.status,
-        stop="converged" if verdict.status == "optimal" else _reason(deadline),
-        method=used,
-        value=pomdp.sign * verdict.value + 0.0,
-        bound=None if verdict.bound is None else pomdp.sign * verdict.bound + 0.0,
-        seconds=deadline.elapsed,
-        notes=verdict.notes,
-    )
-
-
-def _reason(deadline: Deadline) -> Stop:
-    """Return why the gap is open. Some time is always kept back, to write the controller."""
-    return deadline.stop("time_limit" if deadline.remaining < deadline.elapsed else "limit")
-
-
-def _planned(
-    dynamics: UnderlyingMdp, deadline: Deadline, gap: float, method: str, seed: int
-) -> tuple[Controller, Verdict, str]:
-    """Return a controller that surely ends, what is proved of it, and the method."""
+@contextmanager
+def _refusing_if_nothing_ends() -> Iterator[None]:
     try:
-        try:
-            model = Compiled(dynamics, deadline.part(0.7))
-        except OutOfTimeError:
-            if hurried := _hurried(dynamics, deadline, gap, [dynamics.crude_bound]):
-                return hurried
-            model = Compiled(dynamics, Deadline())
-        search = Planning(model, deadline, gap)
-        used = search.run(method, seed)
+        yield
     except LostDigitsError:
         raise
     except NoValueError:
@@ -203,41 +194,91 @@ def _planned(
             "no policy is sure to end or to reach a goal, a state that is never left and earns "
             "nothing; give a discount below 1"
         ) from None
-    if not doomed(search.lower.at_start()[0]):
-        return planned_controller(search.lower), search.verdict(gap), used
-    if hurried := _hurried(dynamics, deadline, gap, search.bounds()):
-        return hurried
-    raise _none_found(deadline)
+
+
+def _searched(task: Task, pomdp: Pomdp, method: str) -> _Found:
+    """Run the search with memory, and return its table or the planner's controller."""
+    settings = task.settings
+    deadline = settings.deadline
+    shares = TimeShares()
+    with shares.part(deadline, search_share(task)) as part:
+        search = MemorySearch(task, part, draws=False)
+        planner = AgentPlanner(
+            search.core, pomdp, part, settings.gap, method=method, seed=settings.seed
+        )
+        search.run(planner)
+    planning = planner.planning
+    grown = None
+    if not planner.proved:
+        with shares.part(deadline, TIDYING_SHARE) as part:
+            table = search.tidied(part)
+        grown = None if table is None else MemoryEvaluation(search.core, table)
+    cut_short = shares.cut_short or planner.cut_short
+
+    if grown is not None and grown.reward > planner.controller_reward:
+        controller = controller_of(task.core, pomdp, grown.table)
+        verdict = Verdict("feasible", grown.reward)
+        found = _Found(controller, verdict, "growth from the best table", cut_short)
+    elif planning is not None:
+        found = _outcome(planning, deadline, cut_short=cut_short)
+    else:  # the time ran out before either had a policy
+        found = _planned(pomdp, deadline, settings.gap, method, settings.seed)
+        found = found._replace(cut_short=True)
+    if found.verdict.status == "optimal" or not search.has_opened:
+        return found
+    bounds = [search.bound.value, found.verdict.bound]
+    verdict = Verdict.of(found.verdict.value, bounds, search.gap_scale, settings.gap)
+    return found._replace(verdict=replace(verdict, notes=found.verdict.notes + verdict.notes))
+
+
+def _planned(pomdp: Pomdp, deadline: Deadline, gap: float, method: str, seed: int) -> _Found:
+    """Run the planner alone."""
+    mdp = UnderlyingMdp(pomdp, deadline)
+    try:
+        model = CompiledPomdp(mdp, deadline.part(_COMPILING_SHARE))
+    except OutOfTimeError:
+        if hurried := _hurried(mdp, deadline, gap, [mdp.crude_bound], cut_short=True):
+            return hurried
+        model = CompiledPomdp(mdp, Deadline())
+    planning = Planning(model, deadline, gap)
+    planning.run(method, seed)
+    return _outcome(planning, deadline, cut_short=not planning.finished)
+
+
+def _outcome(planning: Planning, deadline: Deadline, *, cut_short: bool) -> _Found:
+    """Return the planner's controller or, if that may never end, a hurried one."""
+    if planning.has_policy:
+        controller = planned_controller(planning.lower)
+        return _Found(controller, planning.verdict(planning.gap), planning.method, cut_short)
+    mdp = planning.model.mdp
+    hurried = _hurried(mdp, deadline, planning.gap, planning.bounds(), cut_short=cut_short)
+    if hurried is None:
+        raise _none_found(cut_short=cut_short)
+    return hurried
 
 
 def _hurried(
-    dynamics: UnderlyingMdp, deadline: Deadline, gap: float, bounds: list[float]
-) -> tuple[Controller, Verdict, str] | None:
-    """Return an answer that needs no blocks, if there is one."""
-    full, reward = dynamics.full, Stream(dynamics.reward)
-    ranks = np.broadcast_to(-1.0 * np.argsort(dynamics.liked), dynamics.reward.shape)
-    answer = reactive_controller(dynamics, ranks)
-    if answer and doomed(answer[1]):
-        heading = full.heading.action[:, 0]
-        answer = reactive_controller(dynamics, one_hot(heading, ranks.shape[1]))
-    if answer is None:
+    mdp: UnderlyingMdp, deadline: Deadline, gap: float, bounds: list[float], *, cut_short: bool
+) -> _Found | None:
+    """Return a controller that goes by the last observation, if that tells what is allowed."""
+    rank = np.argsort(mdp.preferred_actions).astype(float)
+    reactive = reactive_controller(mdp, votes=np.broadcast_to(-rank, mdp.reward.shape))
+    if reactive is not None and doomed(reactive[1]):
+        towards_the_end = mdp.full.heading.action[:, 0]
+        reactive = reactive_controller(mdp, votes=one_hot(towards_the_end, len(rank)))
+    if reactive is None:
         return None
-    if not deadline.passed:
-        with suppress(GainingLoopError, LostDigitsError):
-            bounds = [*bounds, optimise(full, reward, deadline).bound]
-    policy, value = answer
+    controller, value = reactive
     if doomed(value):
-        raise _none_found(deadline)
-    verdict = dynamics.measure.verdict(value, abs(value), bounds, gap)
-    return policy, verdict, "a rule for each observation"
+        raise _none_found(cut_short=cut_short)
+    if not deadline.passed:
+        # Full information only adds a bound. If a loop gains or digits are lost, it adds none.
+        with suppress(GainingLoopError, LostDigitsError):
+            bounds = [*bounds, optimise(mdp.full, Stream(mdp.reward), deadline).bound]
+    verdict = mdp.gap_scale.verdict(value, abs(value), bounds, gap)
+    return _Found(controller, verdict, "a rule for each observation", cut_short)
 
 
-class _NoneFoundError(UnsuitableError):
-    """No controller that surely ends was found, though there may be one."""
-
-
-def _none_found(deadline: Deadline) -> UnsuitableError:
-    remedy = "" if _reason(deadline) == "limit" else "more time or "
-    return _NoneFoundError(
-        f"no controller that is sure to end was found; give {remedy}a lower discount"
-    )
+def _none_found(*, cut_short: bool) -> UnsuitableError:
+    remedy = "more time or a lower discount" if cut_short else "a lower discount"
+    return UnsuitableError(f"no controller that is sure to end was found; give {remedy}")

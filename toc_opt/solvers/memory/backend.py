@@ -1,100 +1,108 @@
-"""The `memory` backend: the best table, then the search, then as little memory as will do."""
+"""The `memory` backend: the search, and then as little memory as will do."""
 
 import math
 
-from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline, Stop
-from toc_opt.solvers.auto import run_backend
 from toc_opt.solvers.interface import Answer, Task
-from toc_opt.solvers.local.ascent import Ascent
-from toc_opt.solvers.local.incumbent import Incumbent
-from toc_opt.solvers.local.multistart import multistart
-from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.solvers.memory.column_generation import MemorySearch
-from toc_opt.solvers.memory.limited import within_memory
-from toc_opt.solvers.memory.tables import MemoryEvaluation, MemoryTable
+from toc_opt.solvers.memory.evaluation import MemoryEvaluation
+from toc_opt.solvers.memory.limited import LimitedSearch
+from toc_opt.solvers.memory.planned import PlannerTurns, suits_planner
+from toc_opt.solvers.memory.tidying import without_ignored_asks
+from toc_opt.solvers.memory.time_shares import TimeShares
 from toc_opt.solvers.priced import dp
-from toc_opt.solvers.settings import Settings
-from toc_opt.support.arrays import FloatArray
 from toc_opt.support.parallel import one_blas_thread
 
+_SEARCH_SHARE = 0.88
+TIDYING_SHARE = 0.5
+"""Of the time that is left at each stage. The rest is kept back to merge values, and to check."""
 
-def _best_table(task: Task, deadline: Deadline) -> tuple[Evaluation | None, FloatArray | None]:
-    """Return the best table that `global`'s starts lead to, and its multipliers."""
-    # Under the average, growth cannot see which closed class a choice leads to; an ascent can.
-    share = 0.4 if task.core.criterion.average else 0.1
-    deadline = deadline.part(0.4, max(share * deadline.remaining, 0.5))
-    best = Incumbent(task.core, task.keep)
-    best.offer(task.start)
-    best.offer(starting_table(cautious(task.core)))
-    if task.start is None and task.core.deterministic:
-        best.offer(
-            run_backend("auto", Task(task.core, Settings(deadline, task.settings.gap)))[1].table
-        )
-        return best.evaluation, None
-    if task.start is None:
-        multistart(task, best, range(16), deadline.part(0.8))
-    if best.table is None or not task.core.rows:
-        return best.evaluation, None
-    ascent = Ascent(task.core, deadline)
-    best.offer(ascent.climb(best.table, tolerance=1e-6))
-    return best.evaluation, ascent.prices
+_SEARCH_SHARE_IF_LARGE = 0.8
+_LARGE_TRANSITIONS = 500_000
+"""With so many transitions, checking a policy with memory takes seconds."""
 
-
-def _limited(search: MemorySearch, most: int, deadline: Deadline) -> MemoryTable | None:
-    """Return a table of at most so many memory values, if one beats the best without memory."""
-    start = MemoryEvaluation(search.core, max(search.best, key=lambda part: part[0])[1])
-    best = within_memory(start, most, search.prices, search.allowance, deadline)
-    floor = search.table.reward + search.allowance if search.table else -math.inf
-    search.reward = floor if best is None else max(best.totals[0], floor)
-    return best.table if best and best.totals[0] > floor else None
-
-
-def _thrifty(search: MemorySearch, table: MemoryTable) -> MemoryTable:
-    """Return the table without asks whose advice it ignores, unless a rule needs them."""
-    core = search.core
-    if (fewer := table.without_ignored_asks(core)) is table:
-        return table
-    before, after = (MemoryEvaluation(core, x).totals for x in (table, fewer))
-    sound = search.mixer.within(after) and after[0] >= before[0] - search.allowance / 100
-    return fewer if sound else table
+_SEARCH_SHARE_IF_LIMITED = 0.5
+_TIDYING_SHARE_IF_LIMITED = 0.1
+_LIMITED_SHARE = 0.85
+"""Under `max_memory` there are two solves: one for the bound, and one for a table of that size."""
 
 
 def solve(task: Task) -> Answer:
     """Return the best policy found, and a bound on all policies."""
     task.settings.counts("memory")
-    clock, core, most = task.settings.deadline, task.core, task.max_memory
+    core = task.core
     if core.fresh and not core.deterministic:  # a table is then as good as any policy
         return dp.solve(task)
+    deadline = task.settings.deadline
+    most = task.max_memory
+    shares = TimeShares()
     with one_blas_thread():
-        deadline = clock.part(0.88 if most is None else 0.5)  # the rest is to merge, and to check
-        search = MemorySearch(task, *_best_table(task, deadline))
-        stop: Stop = "limit" if search.run(deadline) else "time_limit"
-        table = search.tidied(clock.part(0.5 if most is None else 0.1))
-        if table and most is not None and len(table) > most:
-            table = _limited(search, most, clock.part(0.85))
-        table = table and _thrifty(search, table)
-    if search.closed:
-        stop = "infeasible" if search.bound.value == -math.inf else "converged"
-    barred = (search.core.open_query != core.open_query).any()  # then no price was sought
+        search = _searched(task, shares)
+        reward = search.reward
+        share = TIDYING_SHARE if most is None else _TIDYING_SHARE_IF_LIMITED
+        with shares.part(deadline, share) as part:
+            table = search.tidied(part)
+        if table is not None and most is not None and len(table) > most:
+            limited = _limited(search, most, shares)
+            table = limited.table if limited else None
+            reward = limited.reward if limited else search.table_reward
+        if table is not None:
+            table = without_ignored_asks(search.core, table, search.no_gain)
+
+    # No price is sought for a limit of zero, which closes the asks that it covers.
+    some_asks_were_closed = (search.core.open_query != core.open_query).any()
+    has_prices = not (some_asks_were_closed or core.deterministic)
     return Answer(
-        stop="interrupted" if clock.interrupted else stop,
+        stop=_stop(search, reward, deadline, shares),
         formulation="policies with memory",
         table=search.table.table if search.table else None,
-        policy=table.policy(core) if table else None,
+        policy=None if table is None else table.policy(core),
         bound=search.bound.value,
         bound_source=search.bound.source,
-        prices=None if barred or core.deterministic else search.prices,
+        prices=search.pool.multipliers if has_prices else None,
         tidy=table is not None,
     )
 
 
-def best_without_draws(task: Task) -> tuple[MemorySearch, MemoryEvaluation | None]:
-    """Return a finished search of a core with no constraints, and its best deterministic table."""
-    clock = task.settings.deadline
-    with one_blas_thread():
-        deadline = clock.part(0.88)
-        search = MemorySearch(task, *_best_table(task, deadline), draws=False)
-        search.run(deadline)
-        table = search.tidied(clock.part(0.5))
-        return search, MemoryEvaluation(search.core, table) if table else None
+def search_share(task: Task) -> float:
+    """Return the share of the time limit after which the search must stop."""
+    if task.max_memory is not None:
+        return _SEARCH_SHARE_IF_LIMITED
+    return _SEARCH_SHARE_IF_LARGE if task.core.moves.nnz > _LARGE_TRANSITIONS else _SEARCH_SHARE
+
+
+def _searched(task: Task, shares: TimeShares) -> MemorySearch:
+    """Return a search over all policies that has run."""
+    settings = task.settings
+    with shares.part(settings.deadline, search_share(task)) as part:
+        search = MemorySearch(task, part)
+        planner = None
+        if task.wants_bound and suits_planner(search.core):
+            planner = PlannerTurns(search.core, part, settings.gap, seed=settings.seed)
+        search.run(planner)
+    if planner is not None and planner.cut_short:
+        shares.cut_short = True
+    return search
+
+
+def _limited(search: MemorySearch, most: int, shares: TimeShares) -> MemoryEvaluation | None:
+    """Return a table of at most so many memory values, if one beats the best without memory."""
+    mixture = search.pool.best
+    assert mixture is not None
+    heaviest = mixture.columns[int(mixture.weights.argmax())].table
+    limited = LimitedSearch(search.core, most, search.pool.multipliers, search.allowance, shares)
+    with shares.part(search.task.settings.deadline, _LIMITED_SHARE) as part:
+        limited.run(heaviest, part)
+    if limited.best is None or limited.best.reward <= search.table_reward + search.allowance:
+        return None
+    return limited.best
+
+
+def _stop(search: MemorySearch, reward: float, deadline: Deadline, shares: TimeShares) -> Stop:
+    if deadline.interrupted:
+        return "interrupted"
+    if search.bound.value == -math.inf:
+        return "infeasible"
+    if shares.cut_short:
+        return "time_limit"
+    return "converged" if search.proves(reward) else "limit"

@@ -6,72 +6,61 @@ serves well, becomes a new value. Every change is judged by exact evaluation.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
-from toc_opt.core.core import Core
-from toc_opt.core.streams import Stream, priced
+from toc_opt.core.streams import priced
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
-from toc_opt.solvers.memory.tables import MemoryEvaluation, MemoryTable
-from toc_opt.support.arrays import FloatArray, IntArray, csr, normalised, ranges
+from toc_opt.solvers.memory.backup import GreedyRules, greedy_rules, sum_by_state
+from toc_opt.solvers.memory.effort import backup_work, evaluation_work, regret_work, values_work
+from toc_opt.solvers.memory.evaluation import MemoryEvaluation, evaluation_if_any
+from toc_opt.solvers.memory.merging import cheapest_merges, merged, regrets
+from toc_opt.solvers.memory.tables import MemoryTable
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, csr, normalised, ranges
 
-_CELLS_AT_ONCE = 500_000
+_VISIT_ROUNDING = 1e-12
+"""A node with a smaller share of the visits has only their rounding, and counts as unvisited."""
 
+_TRACE = 1e-7
+"""The weight of an unvisited memory's belief, as a share of the visits: too little to sway a merge
+that matters, and enough to keep its rules fit for use."""
 
-def backed_up(
-    core: Core, reward: Stream, values: FloatArray, beliefs: FloatArray
-) -> tuple[IntArray, IntArray, FloatArray]:
-    """Return the best query, choices and worth of each (belief, state), given each memory's values.
+_USUAL_BELIEF_IN_TRACE = 1e-9
+_USUAL_BELIEF_IN_NEW = 1e-12
+"""The weight of the usual belief in a state that a trace, or a new belief, rules out."""
 
-    Beliefs are weights on all pairs. After a signal that a belief rules out, the choice is the best
-    one without advice.
-    """
-    (states, signals, actions), count = core.shape, len(values)
-    worth = (core.transition @ (core.criterion.discount * values.T)).reshape(
-        core.pairs, actions, -1
-    )
-    worth = worth.transpose(0, 2, 1).copy()
-    if reward.by_action is not None:
-        worth += reward.by_action[:, None]
-    best = np.zeros((len(beliefs), states, signals))
-    choice, sizes = np.zeros(best.shape, dtype=int), np.diff(core.first_pair)
-    cells = signals * count * actions
-    for size in np.unique(sizes):
-        alike, step = np.flatnonzero(sizes == size), 1 + _CELLS_AT_ONCE // (cells * len(beliefs))
-        for own in np.split(alike, np.arange(step, len(alike), step)):
-            pair = core.first_pair[own, None] + np.arange(size)
-            ahead = worth[pair].reshape(len(own), size, -1)
-            for low in range(0, len(beliefs), many := 1 + _CELLS_AT_ONCE // cells):
-                belief = beliefs[low : low + many, pair].transpose(1, 0, 2)[:, :, None]
-                heard = belief * core.says[pair].transpose(0, 2, 1)[:, None]
-                possible = heard.any(axis=3)
-                heard = np.where(possible[..., None], heard, belief)
-                scores = heard.reshape(len(own), -1, size) @ ahead
-                scores = scores.reshape(*possible.shape, count, actions)
-                if reward.by_signal is not None:
-                    amounts = np.broadcast_to(reward.by_signal, (core.pairs, signals, actions))
-                    scores += np.einsum("sbgh,shga->sbga", heard, amounts[pair])[:, :, :, None]
-                if not core.open_action[own].all():
-                    scores += np.where(core.open_action[own], 0, -np.inf)[:, None, :, None]
-                scores = scores.reshape(*possible.shape, -1)
-                top = scores.argmax(axis=3)
-                most = np.take_along_axis(scores, top[..., None], axis=3)[..., 0] * possible
-                choice[low : low + many, own] = top.transpose(1, 0, 2)
-                best[low : low + many, own] = most.transpose(1, 0, 2)
-    by_query = best @ core.queries.membership
-    if reward.by_query is not None:
-        by_query += _by_state(core, beliefs)[..., None] * reward.by_query
-    by_query = np.where(core.open_query, by_query, -np.inf)
-    most = by_query.max(axis=2, keepdims=True)
-    return (by_query >= most - 1e-13 * np.abs(most)).argmax(axis=2), choice, most[..., 0]
+_LEAST_GAIN = 1e-9
+"""Values are solved to this share, so a rule that gains less may gain nothing."""
 
+_TOTAL_ROUNDING = 1e-12
+"""A step that loses only this share of the priced total has lost nothing."""
 
-def _by_state(core: Core, amounts: FloatArray) -> FloatArray:
-    return np.add.reduceat(amounts, core.first_pair[:-1], axis=-1)
+_MOST_ATTEMPTS = 5
+_ATTEMPTS_WITH_UNVISITED = 2
+_STEP_FACTOR = 3
+"""A step that loses is tried again with a third of its changes, and the next that follows a gain
+starts with three times as many. Only the first attempts also change unvisited nodes."""
+
+_LEAST_CANDIDATES = 16
+_CANDIDATES_PER_VALUE = 4
+"""So many beliefs are drawn, and so many more for each memory value that is wanted."""
+
+_UNVISITED_BOOST = 1e4
+"""Draws from an unvisited memory get back a part of the weight that its trace lacks."""
+
+_OTHER_QUERY_WEIGHT = 0.1
+_OTHER_ACTION_CHANCE = 0.15
+_OTHER_ACTION_WEIGHT = 0.2
+"""Draws explore: every open query has some weight, and now and then the action is a random one.
+The belief that such an action leads to counts for less."""
+
+_GAIN_JITTER = 1e-9
+"""Where no single step gains, two may. So chance orders the beliefs that gain nothing."""
+
+_BELIEF_DIGITS = 9
+"""New beliefs that agree to so many digits are the same."""
 
 
 class Growth:
@@ -79,185 +68,237 @@ class Growth:
 
     Attributes
     ----------
+    current : MemoryEvaluation
     beliefs : ndarray of shape (memories, pairs)
         The visits, and a trace of what was last believed wherever there are none.
+    work : float
+        All that has been done so far.
     """
 
     def __init__(
-        self, start: MemoryEvaluation, offer: Callable[[MemoryEvaluation], None], seed: int = 0
+        self,
+        start: MemoryEvaluation,
+        offer: Callable[[MemoryEvaluation], None] = lambda _: None,
+        seed: int = 0,
     ) -> None:
-        self.core, self.offer, self.random = start.core, offer, np.random.default_rng(seed)
+        self.core = start.core
+        self.offer = offer
         self.beliefs = np.tile(self.core.usual_belief, (len(start.table), 1))
-        self._share = 1.0
-        self._move(start)
+        self.work = 0.0
+        self._random = np.random.default_rng(seed)
+        self._step_share = 1.0
+        self._move_to(start)
 
-    def _move(self, to: MemoryEvaluation) -> None:
-        core, self.now = self.core, to
-        visits = _by_state(core, to.visits)
-        self._visited = visits > 1e-12 * visits.sum()
-        trace = (
-            1e-7
-            * visits.sum()
-            * normalised(
-                self.beliefs
-                + 1e-9
-                * core.usual_belief
-                * (self.beliefs.sum(axis=1, keepdims=True) * (_by_state(core, self.beliefs) == 0))[
-                    :, core.pair_state
-                ]
-            )
-        )
-        self.beliefs = np.where(self._visited[:, core.pair_state], to.visits, trace)
-        self.offer(to)
+    @property
+    def size(self) -> int:
+        """The number of memory values."""
+        return len(self.current.table)
 
-    def _tried(self, table: MemoryTable) -> MemoryEvaluation | None:
-        with suppress(NoValueError):
-            return MemoryEvaluation(self.core, table, self.now)
-        return None
-
-    def _reward(self, prices: FloatArray) -> Stream:
-        return priced(self.core.reward, self.core.rows, prices)[0]
-
-    def climb(self, prices: FloatArray, steps: int, least: float, deadline: Deadline) -> None:
-        """Take steps of policy iteration, while each gains at least `least`."""
-        core = self.core
+    def climb(self, prices: FloatArray, steps: int, least_gain: float, deadline: Deadline) -> None:
+        """Take up to so many steps of policy iteration, while each gains at least `least_gain`."""
         for _ in range(steps):
             if deadline.passed:
                 return
-            values, before = self.now.values(prices), self.now.priced(prices)
-            query, choice, best = backed_up(core, self._reward(prices), values, self.beliefs)
-            greedy = MemoryTable.sure(core, query, choice, int((values @ core.initial).argmax()))
-            if core.criterion.average:  # values are relative, and say nothing of the start
-                greedy, best = (
-                    replace(greedy, start=self.now.table.start),
-                    best - before * _by_state(core, self.beliefs),
-                )
-            gain = best - _by_state(core, self.beliefs * values)
-            better = gain > 1e-9 * _by_state(core, self.beliefs * np.abs(values))
-            ranked = np.sort(gain[better & self._visited])[::-1]
-            if not better.any():
+            before = self.current.priced(prices)
+            better = self._improved(prices, deadline)
+            if better is None:
                 return
-            # Beliefs shift with the rules, so all changes together can lose where the best gain.
-            share = min(3 * self._share, 1.0)
-            for attempt in range(5):
-                count = int(np.ceil(share * len(ranked)))
-                change = better & (gain >= (ranked[count - 1] if count else np.inf))
-                trial = self._tried(
-                    self.now.table.but(change | (better & ~self._visited & (attempt < 2)), greedy)
-                )
-                if trial and trial.priced(prices) >= before - 1e-12 * abs(before):
-                    break
-                if deadline.passed or attempt == 4 or (count <= 1 and attempt > 1):
-                    return
-                share /= 3
-            assert trial
-            self._share = share
-            self._move(trial)
-            if trial.priced(prices) - before < least:
+            self._move_to(better)
+            if better.priced(prices) - before < least_gain:
                 return
 
-    def make_sure(self, prices: FloatArray, adopt: bool) -> None:
+    def derandomise(self, prices: FloatArray, *, adopt: bool) -> None:
         """Offer the table of the best rules that draw nothing; `adopt` it even at a loss."""
-        values = self.now.values(prices)
-        query, choice, _ = backed_up(self.core, self._reward(prices), values, self.beliefs)
-        first = int((values @ self.core.initial).argmax())
-        if trial := self._tried(MemoryTable.sure(self.core, query, choice, first)):
-            (self._move if adopt else self.offer)(trial)
-
-    def _next_beliefs(
-        self, reward: Stream, values: FloatArray, count: int
-    ) -> tuple[FloatArray, FloatArray]:
-        """Draw beliefs that one step leads to, mostly by the table's choices, and their weights."""
-        core, (states, signals, actions) = self.core, self.core.shape
-        heard = (core.signal_matrix.T @ self.beliefs.T).T.reshape(-1, states, signals)
-        heard *= np.where(self._visited.any(axis=1), 1.0, 1e4)[:, None, None]
-        flow = heard * (self.now.table.ask + 0.1 * core.open_query)[..., core.queries.of_signal]
-        cells = np.flatnonzero(flow)
-        cells = cells[np.argsort(-self.random.gumbel(size=len(cells)) - np.log(flow.flat[cells]))]
-        cells = np.resize(cells[:count], min(count, len(cells) * actions))
-        memory, state, signal = np.unravel_index(cells, flow.shape)
-        action = backed_up(core, reward, values, self.beliefs)[1].flat[cells] % actions
-        other = self.random.random((len(cells), actions)) * core.open_action[state, signal]
-        strays = self.random.random(len(cells)) < 0.15
-        action = np.where(strays, other.argmax(axis=1), action)
-        sizes = np.diff(core.first_pair)[state]
-        pair, row = ranges(core.first_pair[state], sizes), np.repeat(np.arange(len(cells)), sizes)
-        acting = csr(
-            self.beliefs[memory[row], pair] * core.says[pair, signal[row]],
-            row,
-            pair * actions + action[row],
-            (len(cells), core.transition.shape[0]),
-        )
-        beliefs = normalised(np.vstack([(acting @ core.transition).toarray(), core.initial]))
-        return beliefs, np.append(flow.flat[cells] * np.where(strays, 0.2, 1.0), 1.0)
+        values = self._values(prices)
+        if values is None:
+            return
+        rules = self._greedy_rules(prices, values, self.beliefs)
+        trial = self._evaluate(self._greedy_table(rules, values))
+        if trial is None:
+            return
+        if adopt:
+            self._move_to(trial)
+        else:
+            self.offer(trial)
 
     def grow(self, prices: FloatArray, count: int) -> None:
-        """Add up to so many memory values, which nothing leads to yet."""
-        core, reward, table = self.core, self._reward(prices), self.now.table
-        values = self.now.values(prices)
-        beliefs, weights = self._next_beliefs(reward, values, 16 + 4 * count)
-        unseen = (_by_state(core, beliefs) == 0)[:, core.pair_state]
-        beliefs += 1e-12 * core.usual_belief * unseen
-        query, choice, best = backed_up(core, reward, values, beliefs)
-        gain = best.sum(axis=1) - (beliefs @ values.T).max(axis=1)
-        gain -= self.now.priced(prices) * core.criterion.average
-        # Where no single step gains, two may; so chance has a say.
-        order = np.argsort(-weights * (gain + 1e-9 * self.random.random(len(gain))))
-        distinct = np.unique(beliefs[order].round(9), axis=0, return_index=True)[1]
-        new = order[np.sort(distinct)][:count]
-        size, old = len(table) + len(new), table.choices
-        rows = np.ones(choice[new].size), choice[new].ravel(), np.arange(choice[new].size + 1)
-        width = size * core.shape[2]
-        grown = MemoryTable(
-            np.append(table.start, np.zeros(len(new))),
-            np.concatenate([table.ask, np.eye(len(core.queries))[query[new]]]),
-            sparse.vstack(
-                [
-                    sparse.csr_array((old.data, old.indices, old.indptr), (old.shape[0], width)),
-                    sparse.csr_array(rows, (choice[new].size, width)),
-                ],
-                format="csr",
-            ),
-        )
-        if trial := self._tried(grown):
-            self.beliefs = np.vstack([self.beliefs, beliefs[new]])
-            self._move(trial)
+        """Add up to so many memory values, for the likely beliefs at which a backup gains most."""
+        core = self.core
+        values = self._values(prices)
+        if values is None:
+            return
+        draws = _LEAST_CANDIDATES + _CANDIDATES_PER_VALUE * count
+        beliefs, weights = self._draw_next_beliefs(prices, values, draws)
+        ruled_out = (sum_by_state(core, beliefs) == 0)[:, core.pair_state]
+        beliefs += _USUAL_BELIEF_IN_NEW * core.usual_belief * ruled_out
 
-    def merge(self, prices: FloatArray, allowance: float, most: int | None = None) -> float | None:
+        rules = self._greedy_rules(prices, values, beliefs)
+        gain = rules.value.sum(axis=1) - (beliefs @ values.T).max(axis=1)
+        if core.criterion.average:  # values are relative, and a backup adds one step's average
+            gain -= self.current.priced(prices)
+        jitter = _GAIN_JITTER * self._random.random(len(gain))
+        order = np.argsort(-weights * (gain + jitter))
+        _, distinct = np.unique(beliefs[order].round(_BELIEF_DIGITS), axis=0, return_index=True)
+        new = order[np.sort(distinct)][:count]
+
+        trial = self._evaluate(self.current.table.extended(rules.query[new], rules.choice[new]))
+        if trial is not None:
+            self.beliefs = np.vstack([self.beliefs, beliefs[new]])
+            self._move_to(trial)
+
+    def merge(
+        self, prices: FloatArray, allowance: float, *, towards: int | None = None
+    ) -> float | None:
         """Merge pairs of memory values, and return the loss; or None if none can be merged.
 
-        The loss is within `allowance`, unless there are over `most` values. In each state the
-        merged value keeps the rule that serves both better.
+        The loss is within `allowance`. But a table with more values than `towards` goes half of
+        the way there, at any loss.
         """
-        core, table, count = self.core, self.now.table, len(self.now.table)
-        values, before = self.now.values(prices), self.now.priced(prices)
-        lacks = np.array(
-            [_by_state(core, b * (v - values)) for b, v in zip(self.beliefs, values, strict=True)]
-        )
-        one, other = np.triu_indices(count, 1)
-        loss = np.minimum(lacks, lacks.transpose(1, 0, 2)).clip(0).sum(axis=2)[one, other]
-        forced = 0 if most is None else max(count - most, 0)
-        merges, busy, hoped = list[tuple[int, int]](), set[int](), 0.0
-        for at in np.argsort(loss, kind="stable").tolist():
-            if len(merges) >= (forced + 1) // 2 and (forced or hoped + loss[at] > allowance):
-                break
-            if busy.isdisjoint(ends := (int(one[at]), int(other[at]))):
-                merges.append(ends)
-                busy.update(ends)
-                hoped += loss[at]
-        while merges:
-            kept, gone = np.array(merges).T
-            source, target = np.tile(np.arange(count)[:, None], len(core.states)), np.arange(count)
-            source[kept] = np.where(
-                lacks[kept, gone] < lacks[gone, kept], gone[:, None], kept[:, None]
-            )
-            target[gone] = kept
-            left, target = np.unique(target, return_inverse=True)
-            trial = self._tried(table.regrouped(source[left], target))
-            if trial and (forced or before - trial.priced(prices) <= allowance):
-                self.beliefs[kept] += self.beliefs[gone]
-                self.beliefs = self.beliefs[left]
-                self._move(trial)
+        values = self._values(prices)
+        if values is None:
+            return None
+        before = self.current.priced(prices)
+        surplus = 0 if towards is None else max(self.size - towards, 0)
+        regret = regrets(self.core, self.beliefs, values)
+        self.work += regret_work(self.core, self.size)
+        merges = cheapest_merges(regret, allowance, surplus)
+        while len(merges):
+            trial = self._evaluate(merged(self.current.table, regret, merges))
+            if trial is not None and (surplus or before - trial.priced(prices) <= allowance):
+                kept, dropped = merges.T
+                self.beliefs[kept] += self.beliefs[dropped]
+                self.beliefs = np.delete(self.beliefs, dropped, axis=0)
+                self._move_to(trial)
                 return before - trial.priced(prices)
             merges = merges[: len(merges) // 2]
         return None
+
+    def _move_to(self, evaluation: MemoryEvaluation) -> None:
+        core = self.core
+        node_visits = sum_by_state(core, evaluation.visits)
+        self.current = evaluation
+        self._visited = node_visits > _VISIT_ROUNDING * node_visits.sum()
+
+        ruled_out = (sum_by_state(core, self.beliefs) == 0)[:, core.pair_state]
+        mass = self.beliefs.sum(axis=1, keepdims=True)
+        filler = _USUAL_BELIEF_IN_TRACE * core.usual_belief * (mass * ruled_out)
+        trace = _TRACE * node_visits.sum() * normalised(self.beliefs + filler)
+        self.beliefs = np.where(self._visited[:, core.pair_state], evaluation.visits, trace)
+        self.offer(evaluation)
+
+    def _evaluate(self, table: MemoryTable) -> MemoryEvaluation | None:
+        trial = evaluation_if_any(self.core, table, like=self.current)
+        self.work += evaluation_work(trial or self.current)
+        return trial
+
+    def _values(self, prices: FloatArray) -> FloatArray | None:
+        """Return the table's values. If they lose their digits, no step can be steered by them."""
+        self.work += values_work(self.current)
+        try:
+            return self.current.values(prices)
+        except NoValueError:
+            return None
+
+    def _greedy_rules(
+        self, prices: FloatArray, values: FloatArray, beliefs: FloatArray
+    ) -> GreedyRules:
+        reward, _ = priced(self.core.reward, self.core.rows, prices)
+        self.work += backup_work(self.core, len(values), len(beliefs))
+        return greedy_rules(self.core, reward, values, beliefs)
+
+    def _greedy_table(self, rules: GreedyRules, values: FloatArray) -> MemoryTable:
+        best_start = int((values @ self.core.initial).argmax())
+        return MemoryTable.deterministic(
+            self.core, rules.query, rules.choice, first_memory=best_start
+        )
+
+    def _improved(self, prices: FloatArray, deadline: Deadline) -> MemoryEvaluation | None:
+        """Return the table after one step of policy iteration, unless every such step loses."""
+        core = self.core
+        values = self._values(prices)
+        if values is None:
+            return None
+        rules = self._greedy_rules(prices, values, self.beliefs)
+        greedy = self._greedy_table(rules, values)
+        new_value = rules.value
+        if core.criterion.average:  # values are relative, and say nothing of the start
+            greedy = replace(greedy, start=self.current.table.start)
+            new_value = new_value - self.current.priced(prices) * sum_by_state(core, self.beliefs)
+        gain = new_value - sum_by_state(core, self.beliefs * values)
+        gains = gain > _LEAST_GAIN * sum_by_state(core, self.beliefs * np.abs(values))
+        if not gains.any():
+            return None
+        return self._backtrack(prices, greedy, gain, gains, deadline)
+
+    def _backtrack(
+        self,
+        prices: FloatArray,
+        greedy: MemoryTable,
+        gain: FloatArray,
+        gains: BoolArray,
+        deadline: Deadline,
+    ) -> MemoryEvaluation | None:
+        """Take the greedy rule at ever fewer of the nodes that gain, until the total does not fall.
+
+        Beliefs shift with the rules, so all the changes together can lose where the best few gain.
+        """
+        before = self.current.priced(prices)
+        ranked = np.sort(gain[gains & self._visited])[::-1]
+        share = min(_STEP_FACTOR * self._step_share, 1.0)
+        for attempt in range(_MOST_ATTEMPTS):
+            count = int(np.ceil(share * len(ranked)))
+            threshold = ranked[count - 1] if count else np.inf
+            changed = gains & (gain >= threshold)
+            with_unvisited = attempt < _ATTEMPTS_WITH_UNVISITED
+            if with_unvisited:
+                changed |= gains & ~self._visited
+            trial = self._evaluate(self.current.table.but(changed, greedy))
+            if trial is not None and trial.priced(prices) >= before - _TOTAL_ROUNDING * abs(before):
+                self._step_share = share
+                return trial
+            was_smallest_step = count <= 1 and not with_unvisited
+            if was_smallest_step or deadline.passed:
+                break
+            share /= _STEP_FACTOR
+        return None
+
+    def _draw_next_beliefs(
+        self, prices: FloatArray, values: FloatArray, count: int
+    ) -> tuple[FloatArray, FloatArray]:
+        """Draw beliefs that one step leads to, and their weights. The last is the start."""
+        core = self.core
+        actions = core.shape[2]
+        flow = self._signal_flow()
+        cells = self._draw_cells(flow, count)
+        memory, state, signal = np.unravel_index(cells, flow.shape)
+
+        best_action = self._greedy_rules(prices, values, self.beliefs).choice.flat[cells] % actions
+        lots = self._random.random((len(cells), actions)) * core.open_action[state, signal]
+        explores = self._random.random(len(cells)) < _OTHER_ACTION_CHANCE
+        action = np.where(explores, lots.argmax(axis=1), best_action)
+
+        sizes = np.diff(core.first_pair)[state]
+        pair = ranges(core.first_pair[state], sizes)
+        draw = np.repeat(np.arange(len(cells)), sizes)
+        posterior = self.beliefs[memory[draw], pair] * core.says[pair, signal[draw]]
+        move = pair * actions + action[draw]
+        acting = csr(posterior, draw, move, (len(cells), core.transition.shape[0]))
+        beliefs = normalised(np.vstack([(acting @ core.transition).toarray(), core.initial]))
+        weights = flow.flat[cells] * np.where(explores, _OTHER_ACTION_WEIGHT, 1.0)
+        return beliefs, np.append(weights, 1.0)
+
+    def _signal_flow(self) -> FloatArray:
+        """Return the weight with which to draw each cell, which is a (memory, state, signal)."""
+        core = self.core
+        states, signals, _ = core.shape
+        heard = (core.signal_matrix.T @ self.beliefs.T).T.reshape(-1, states, signals)
+        heard *= np.where(self._visited.any(axis=1), 1.0, _UNVISITED_BOOST)[:, None, None]
+        asking = self.current.table.ask + _OTHER_QUERY_WEIGHT * core.open_query
+        return np.asarray(heard * asking[..., core.queries.of_signal])
+
+    def _draw_cells(self, flow: FloatArray, count: int) -> IntArray:
+        """Draw cells without replacement, by Gumbel keys. Too few are repeated, once an action."""
+        cells = np.flatnonzero(flow)
+        keys = self._random.gumbel(size=len(cells)) + np.log(flow.flat[cells])
+        drawn = cells[np.argsort(-keys)][:count]
+        return np.resize(drawn, min(count, len(cells) * self.core.shape[2]))

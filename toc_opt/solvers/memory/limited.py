@@ -1,39 +1,97 @@
 """The best policy that can be found with a given number of memory values.
 
-A mixture of tables needs the values of them all. So tables that share the meaning of their values
-are *blended* instead: each rule draws among theirs, in proportion to how often each is used.
+A larger table is merged down to size, and improved there at fixed prices. To keep the limits it
+would then be mixed with others, but a mixture needs the values of them all. So tables that share
+the meaning of their values are *blended* instead: each rule draws among theirs, in proportion to
+how often each is used. Last, an ascent on the product of state and memory polishes the blend.
 """
 
+import math
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
 from toc_opt.core.core import Core
 from toc_opt.deadline import Deadline
-from toc_opt.errors import NoValueError
 from toc_opt.reductions.memory import FixedMemory
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.incumbent import Incumbent
+from toc_opt.solvers.memory.evaluation import MemoryEvaluation, evaluation_if_any
 from toc_opt.solvers.memory.growth import Growth
-from toc_opt.solvers.memory.tables import MemoryEvaluation, MemoryTable
-from toc_opt.solvers.priced.mixing import Mixer
+from toc_opt.solvers.memory.tables import MemoryTable
+from toc_opt.solvers.memory.time_shares import TimeShares
+from toc_opt.solvers.priced.master import Proposal, RestrictedMaster
 from toc_opt.support.arrays import FloatArray, normalised, ratio, row_sums, scale_rows
 
-_MOST_PRODUCT_ENTRIES = 1_000_000
 _PATIENCE = 60
+"""Rounds of adding values and merging them again, without gain, after which that ends."""
+
+_TABLES_TO_FINISH = 3
+"""The best few at the first prices are blended and polished, since their order may then change."""
+
+_STEPS_AFTER_MERGING = 2
+_STEPS_AT_SIZE = 10
+_STEPS_AFTER_ADDING = 4
+_STEPS_PER_PRICE = 3
+"""Steps of policy iteration."""
+
+_MOST_ADDED = 4
+"""Rounds without gain add one value, then two, and so on up to this, and then one again."""
+
+_PRICE_ROUNDS = 12
+_PRICE_ROUNDS_PER_ROW = 6
+_MOST_BLENDS = 12
+
+_NO_WEIGHT = 1e-12
+"""A smaller weight in a mixture is the LP's rounding."""
+
+_SLACK_WORTH_USING = 1e-6
+"""A blend is final if what it leaves of the limits is worth under this share of its reward."""
+
+_TIGHTENING = 1.3
+_LOOSENING = 0.9
+_LEAST_TIGHTENING = 1e-9
+"""A blend uses not quite what its mixture does, so the mixture's limits are moved: in by more than
+any excess, and at least by that share of the row's size; and out by less than any slack."""
+
+_MOST_PRODUCT_ENTRIES = 1_000_000
+_ENTRIES_PER_CHOICE = 10
+"""A larger product is not climbed. Each of its choices counts for so many transitions."""
+
+_FIRST_RADIUS = 0.3
+_ASCENT_TOLERANCE = 1e-7
+
+_SHRINKING_SHARE = 0.5
+_SHRINKING_SHARE_WITHOUT_ROWS = 0.8
+_PRICING_SHARE = 0.4
+_ASCENT_SHARE = 0.8
+"""Each of these stages ends by a count. Should the time run short, it may use only this share of
+what is left: the rest is kept back to make its table keep the limits."""
 
 
 def blended(parts: Sequence[MemoryEvaluation], weights: FloatArray) -> MemoryTable:
-    """Return one table that behaves much as a mixture of tables of one size does."""
-    core, tables = parts[0].core, [part.table for part in parts]
-    visits = np.array([(core.by_state @ part.visits.T).T for part in parts])
-    visits *= weights[:, None, None]
-    shares = ratio(visits, visits.sum(axis=0), (weights == weights.max())[:, None, None] * 1.0)
+    """Return one table that behaves much as a mixture of tables of one size does.
+
+    At each node, a part's share is its weight times its visits. After a signal, it is that times
+    its chance of making the query. A node that no part visits has the rule of the heaviest.
+    """
+    core = parts[0].core
+    tables = [part.table for part in parts]
+    node_visits = np.array([(core.by_state @ part.visits.T).T for part in parts])
+    node_visits *= weights[:, None, None]
+    is_heaviest = (weights == weights.max()).astype(float)
+    shares = ratio(node_visits, node_visits.sum(axis=0), otherwise=is_heaviest[:, None, None])
     asks = shares[..., None] * np.array([table.ask for table in tables])
-    heard = asks[..., core.queries.of_signal]
-    heard[0] += heard.sum(axis=0) == 0
-    first, *rest = (scale_rows(t.choices, x.ravel()) for t, x in zip(tables, heard, strict=True))
+
+    signal_shares = asks[..., core.queries.of_signal]
+    never_heard = signal_shares.sum(axis=0) == 0
+    signal_shares[0][never_heard] = 1.0
+    first, *rest = (
+        scale_rows(table.choices, share.ravel())
+        for table, share in zip(tables, signal_shares, strict=True)
+    )
     choices = sum(rest, first).copy()
     choices.eliminate_zeros()
     choices.data /= np.repeat(row_sums(choices), np.diff(choices.indptr))
@@ -41,108 +99,157 @@ def blended(parts: Sequence[MemoryEvaluation], weights: FloatArray) -> MemoryTab
     return MemoryTable(start, normalised(asks.sum(axis=0)), choices)
 
 
-class _Best:
-    """The best table so far that is small enough and keeps the constraints."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Variant(Proposal):
+    """A table as it is at some prices. A blend needs its visits too."""
 
-    def __init__(self, core: Core, most: int) -> None:
-        self.core, self.most, self.within = core, most, Mixer(core).within
-        self.worth: MemoryEvaluation | None = None
-
-    def offer(self, worth: MemoryEvaluation) -> None:
-        allowed = not (self.core.deterministic and worth.table.randomised)
-        fits = allowed and len(worth.table) <= self.most and self.within(worth.totals)
-        if fits and (self.worth is None or worth.totals[0] > self.worth.totals[0]):
-            self.worth = worth
+    evaluation: MemoryEvaluation
 
 
-def _shrunk(
-    start: MemoryEvaluation, best: _Best, prices: FloatArray, least: float, deadline: Deadline
-) -> Iterator[MemoryEvaluation]:
-    """Yield ever better tables of the size wanted, by adding values and merging them again."""
-    growth, top, idle = Growth(start, best.offer), -np.inf, 0
-    while idle < _PATIENCE:
-        while (size := len(growth.now.table)) > best.most:
-            goal = max(best.most, size // 2 if deadline.passed else size - 1 - size // 5)
-            if growth.merge(prices, 0.0, goal) is None:
-                return
-            growth.climb(prices, 2, least, deadline)
-        growth.climb(prices, 10, least, deadline)
-        idle = 0 if growth.now.priced(prices) > top + least else idle + 1
-        if growth.now.priced(prices) > top:
-            top = growth.now.priced(prices)
-            yield growth.now
-        if deadline.passed:
-            return
-        growth.grow(prices, 1 + idle % 4)
-        growth.climb(prices, 4, least, deadline)
+class LimitedSearch:
+    """Seeks the best table that has at most so many values and keeps the constraints.
 
+    Parameters
+    ----------
+    prices : ndarray of shape (rows,)
+        The multipliers of the best policy with no limit on memory.
+    least_gain : float
+        A smaller gain is not worked for.
 
-def _blend(
-    start: MemoryEvaluation, best: _Best, prices: FloatArray, deadline: Deadline
-) -> MemoryEvaluation:
-    """Move the prices until a blend of the table's variants keeps the limits, or nearly does."""
-    mixer, parts = Mixer(start.core, prices), list[MemoryEvaluation]()
-
-    def offer(worth: MemoryEvaluation) -> None:
-        best.offer(worth)
-        mixer.add(worth.totals)
-        parts.append(worth)
-
-    growth, moving = Growth(start, offer), deadline.part(0.7)
-    for _ in range(12 + 6 * len(prices)):
-        if moving.passed:
-            break
-        mixer.reprice()
-        growth.climb(mixer.prices, 3, 0.0, moving)
-    tighter, blend = np.zeros(len(prices)), start
-    for _ in range(0 if start.core.deterministic else 12):
-        if (master := mixer.solved(tighter)) is None or master.broken.any():
-            break
-        used = np.flatnonzero(master.weights > 1e-12)
-        table = blended([parts[at] for at in used], master.weights[used])
-        best.offer(blend := MemoryEvaluation(start.core, table))
-        excess = blend.totals[1:] - mixer.limits
-        settled = (excess * master.prices).sum() > -1e-6 * abs(blend.totals[0])
-        if mixer.within(blend.totals) and (settled or deadline.passed):
-            break
-        tighter += np.where(
-            excess > 0, 1.3 * excess + 1e-9 * mixer.sizes[1:], 0.9 * excess * (master.prices > 0)
-        )
-    return blend
-
-
-def _climbed(start: MemoryEvaluation, deadline: Deadline) -> MemoryEvaluation | None:
-    """Return a local optimum of the product of state and memory, which may draw at random."""
-    core, count = start.core, len(start.table)
-    if count**2 * max(core.transition.nnz, 10 * np.prod(core.shape)) > _MOST_PRODUCT_ENTRIES:
-        return None
-    order = np.argsort(-start.table.start, kind="stable")
-    table = start.table.regrouped(np.tile(order[:, None], len(core.states)), np.argsort(order))
-    fixed = FixedMemory(core, count)
-    best = Incumbent(fixed.core)
-    best.offer(Ascent(fixed.core, deadline).climb(fixed.table(table.ask, table.choices), 0.3, 1e-7))
-    if best.table is None:
-        return None
-    ask = best.table.ask.reshape(table.ask.shape)
-    return MemoryEvaluation(core, MemoryTable(np.eye(1, count)[0], ask, fixed.choices(best.table)))
-
-
-def within_memory(
-    start: MemoryEvaluation, most: int, prices: FloatArray, least: float, deadline: Deadline
-) -> MemoryEvaluation | None:
-    """Return a table of at most so many values that keeps the constraints, given a larger one.
-
-    A gain below `least` is not worked for.
+    Attributes
+    ----------
+    best : MemoryEvaluation, optional
     """
-    best = _Best(start.core, most)
-    with suppress(NoValueError):
-        part = deadline.part(0.5 if len(prices) else 0.8)
-        records = list(_shrunk(start, best, prices, least, part))
-        for table in reversed(records[-3:]):
-            if len(prices):
-                table = _blend(table, best, prices, deadline.part(0.5))
-            if not deadline.passed and (top := _climbed(table, deadline.part(0.8))):
-                best.offer(top)
+
+    def __init__(
+        self, core: Core, most: int, prices: FloatArray, least_gain: float, shares: TimeShares
+    ) -> None:
+        self.core = core
+        self.most = most
+        self.prices = prices
+        self.least_gain = least_gain
+        self.best: MemoryEvaluation | None = None
+        self._shares = shares
+        self._keeps_limits = RestrictedMaster[Proposal].for_core(core).keeps_limits
+
+    def run(self, larger: MemoryTable, deadline: Deadline) -> None:
+        """Search from a good table that has too many values."""
+        start = evaluation_if_any(self.core, larger)
+        if start is None:
+            return
+        share = _SHRINKING_SHARE if self.core.rows else _SHRINKING_SHARE_WITHOUT_ROWS
+        with self._shares.part(deadline, share) as part:
+            finalists = deque(self._ever_better(start, part), maxlen=_TABLES_TO_FINISH)
+        for finalist in reversed(finalists):
+            blend = self._blend(finalist, deadline) if self.core.rows else finalist
+            if deadline.passed:
+                return
+            with self._shares.part(deadline, _ASCENT_SHARE) as part:
+                self._polish(blend.table, part)
+            if deadline.passed:
+                return
+
+    def offer(self, evaluation: MemoryEvaluation) -> None:
+        """Keep a table if it is allowed, and the best so far."""
+        table = evaluation.table
+        if len(table) > self.most or (self.core.deterministic and table.randomised):
+            return
+        is_better = self.best is None or evaluation.reward > self.best.reward
+        if is_better and self._keeps_limits(evaluation.totals):
+            self.best = evaluation
+
+    def _ever_better(
+        self, start: MemoryEvaluation, deadline: Deadline
+    ) -> Iterator[MemoryEvaluation]:
+        """Yield ever better tables of the size wanted, by adding values and merging them again."""
+        growth = Growth(start, self.offer)
+        record = -math.inf
+        idle_rounds = 0
+        while idle_rounds < _PATIENCE and self._merge_to_size(growth, deadline):
+            growth.climb(self.prices, _STEPS_AT_SIZE, self.least_gain, deadline)
+            total = growth.current.priced(self.prices)
+            idle_rounds = 0 if total > record + self.least_gain else idle_rounds + 1
+            if total > record:
+                record = total
+                yield growth.current
+            if deadline.passed:
+                return
+            growth.grow(self.prices, 1 + idle_rounds % _MOST_ADDED)
+            growth.climb(self.prices, _STEPS_AFTER_ADDING, self.least_gain, deadline)
+
+    def _merge_to_size(self, growth: Growth, deadline: Deadline) -> bool:
+        """Merge a few values at a time, or many once the time is up; return whether that worked."""
+        while (size := growth.size) > self.most:
+            goal = size // 2 if deadline.passed else size - 1 - size // 5
+            if growth.merge(self.prices, 0.0, towards=max(goal, self.most)) is None:
+                return False
+            growth.climb(self.prices, _STEPS_AFTER_MERGING, self.least_gain, deadline)
+        return True
+
+    def _blend(self, start: MemoryEvaluation, deadline: Deadline) -> MemoryEvaluation:
+        """Return a blend of a table's variants that keeps the limits, or nearly does."""
+        with self._shares.part(deadline, _PRICING_SHARE) as part:
+            master = self._variants(start, part)
+        if self.core.deterministic:
+            return start
+        blend = start
+        tighter = np.zeros(len(master.limits))
+        for _ in range(_MOST_BLENDS):
+            mixture = master.best_mixture(tighter)
+            if mixture is None or not mixture.feasible:
+                break
+            used = np.flatnonzero(mixture.weights > _NO_WEIGHT)
+            parts = [master.proposals[at].evaluation for at in used]
+            trial = evaluation_if_any(self.core, blended(parts, mixture.weights[used]))
+            if trial is None:
+                break
+            blend = trial
+            self.offer(blend)
+
+            excess = blend.totals[1:] - master.limits
+            uses_the_limits = -excess @ mixture.prices < _SLACK_WORTH_USING * abs(blend.reward)
+            if self._keeps_limits(blend.totals) and (uses_the_limits or deadline.passed):
+                break
+            inwards = _TIGHTENING * excess + _LEAST_TIGHTENING * master.sizes[1:]
+            outwards = np.where(mixture.prices > 0, _LOOSENING * excess, 0.0)
+            tighter += np.where(excess > 0, inwards, outwards)
+        return blend
+
+    def _variants(self, start: MemoryEvaluation, deadline: Deadline) -> RestrictedMaster[_Variant]:
+        """Return a master that holds what a table becomes as it follows the master's prices."""
+        master = RestrictedMaster[_Variant].for_core(self.core, self.prices)
+        met: list[MemoryEvaluation] = []
+        growth = Growth(start, met.append)
+
+        def respond(prices: FloatArray) -> list[_Variant]:
+            growth.climb(prices, _STEPS_PER_PRICE, 0.0, deadline)
+            for evaluation in met:
+                self.offer(evaluation)
+            variants = [_Variant(totals=each.totals, evaluation=each) for each in met]
+            met.clear()
+            return variants
+
+        for _ in master.rounds(respond, _PRICE_ROUNDS + _PRICE_ROUNDS_PER_ROW * len(self.prices)):
             if deadline.passed:
                 break
-    return best.worth
+        return master
+
+    def _polish(self, table: MemoryTable, deadline: Deadline) -> None:
+        """Offer a local optimum of the product of state and memory, which may draw at random."""
+        core = self.core
+        entries = max(core.transition.nnz, _ENTRIES_PER_CHOICE * math.prod(core.shape))
+        if len(table) ** 2 * entries > _MOST_PRODUCT_ENTRIES:
+            return
+        # The product starts in its first memory, so the likeliest start goes first.
+        order = np.argsort(-table.start, kind="stable")
+        table = table.regrouped(np.tile(order[:, None], len(core.states)), np.argsort(order))
+        fixed = FixedMemory(core, len(table))
+        start = fixed.table(table.ask, table.choices)
+        repaired = Incumbent(fixed.core)
+        repaired.offer(Ascent(fixed.core, deadline).climb(start, _FIRST_RADIUS, _ASCENT_TOLERANCE))
+        if repaired.table is None:
+            return
+        ask = repaired.table.ask.reshape(table.ask.shape)
+        polished = MemoryTable(fixed.start, ask, fixed.choices(repaired.table))
+        if evaluation := evaluation_if_any(core, polished):
+            self.offer(evaluation)
