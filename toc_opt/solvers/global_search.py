@@ -1,216 +1,73 @@
-"""The `global` backend: good policies first, then ever dearer bounds until the gap closes."""
+"""The `global` backend: good policies first, then ever dearer bounds until the gap closes.
 
+1. A crude bound, and the first few local ascents.
+2. On a small problem, branching for as long as it closes the gap quickly.
+3. All the cheaper methods in turns, whose lengths double.
+4. The dense SDP if it fits, once the turns have cost as much as it needs to be of use.
+5. Branching to the end.
+
+Sizes and counted work choose among these. The clock only stops them.
+"""
+
+import math
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
-from toc_opt.core.informed import InformedBound
-from toc_opt.deadline import Deadline, Stop
+from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.models.beliefs import belief_size
-from toc_opt.models.lifting import Lifting
-from toc_opt.solvers.bounds import informed, rlt_dual
+from toc_opt.solvers.bounds import rlt_dual
 from toc_opt.solvers.bounds.all_policies import falling_bounds
 from toc_opt.solvers.bounds.branching import BranchAndBound
-from toc_opt.solvers.bounds.range_lp import RangeRelaxation
-from toc_opt.solvers.bounds.splitting import DenseSdp, Rlt, Splitting
+from toc_opt.solvers.bounds.driver import Bound, Turn
+from toc_opt.solvers.bounds.informed import bounds_near_prices
+from toc_opt.solvers.bounds.lifted_relaxations import DenseSdp, Rlt
+from toc_opt.solvers.bounds.proof import Proof, climb_work
+from toc_opt.solvers.bounds.range_relaxation import RangeRelaxation
+from toc_opt.solvers.bounds.splitting import Splitting
 from toc_opt.solvers.interface import Answer, Task
-from toc_opt.solvers.local.ascent import Ascent
-from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.local.multistart import multistart
 from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.solvers.priced import dp
-from toc_opt.support.arrays import FloatArray
 from toc_opt.support.parallel import one_blas_thread, usable_cores
 
-_MOST_LP_NONZEROS = 1_000_000
-_MOST_SDP_SECONDS = 120
-_MOST_SPLITTING_STEPS = 5000
 _PAIRS_WORTH_THREADS = 12
 _PAIRS_WORTH_COPIES = 30
-_SECONDS_PER_ROUND = 1.2e-5
-"""Times the cube of the pairs: roughly one round of tightening on two cores."""
+"""On fewer pairs, threads cost more than they save, and the RLT dual is slower than branching."""
 
+_MOST_PAIRS_TO_BRANCH_FIRST = 90
+"""A round of tightening grows as the cube of the pairs, and at this size takes a few seconds."""
 
-class _Run:
-    """The state of one solve: the incumbent, and the best bound with its source."""
+_MOST_LP_NONZEROS = 1_000_000
+_MOST_SDP_ENTRIES = 2000
+"""Beyond these, the first belief LP or the first few hundred steps of the SDP take minutes."""
 
-    def __init__(self, task: Task, threads: Executor | None) -> None:
-        self.task, self.threads, self.deadline = task, threads, task.settings.deadline
-        self.core, self.best = task.core, Incumbent(task.core, task.keep)
-        self.bound, self.source, self.nodes = np.inf, "", 0
-        self._prices: tuple[float, FloatArray] | None = None
+_FIRST_STARTS = 3
+"""These come before any dear bound, since a small problem's first LP often proves one of them."""
 
-    @property
-    def closed(self) -> bool:
-        return self.best.table is not None and self.best.gap(self.bound) <= self.task.settings.gap
+_TURN_WORK = 5e8
+"""The length of a first turn: about half a second."""
 
-    @property
-    def done(self) -> bool:
-        return self.closed or self.bound <= self.core.step_limit.floor or self.deadline.passed
+_QUICK_RATIO = 0.7
+"""Branching is quick while each spell of it leaves less than this share of the gap."""
 
-    def record(self, bound: float, source: str) -> None:
-        if bound < self.bound:
-            self.bound = bound
-            self.source = source
-            self.best.pass_on(bound, source)
-        self.deadline.report(self.best.reward, max(self.bound, self.best.reward))
+_LP_WORK_PER_CUBED_PAIR = 30
+"""The factors of the belief LP fill in, so that its first solve grows about as the pairs cubed."""
 
-    def prices(self) -> FloatArray:
-        """Return the multipliers of the constraints at the incumbent."""
-        if self._prices is None or self._prices[0] != self.best.reward:
-            ascent = Ascent(
-                self.core,
-                Deadline(max(0.1 * self.deadline.remaining, 0.2))
-                if self.deadline.remaining < 2
-                else self.deadline.part(0.1),
-            )
-            if self.best.table and self.core.rows:
-                self.best.offer(ascent.climb(self.best.table))
-            self._prices = self.best.reward, ascent.prices
-        return self._prices[1]
+_STEPS_TO_BE_OF_USE = 60
+"""Splitting gives a useful bound only after its set-up and about so many steps. It waits until
+the methods that give one sooner have done that much work."""
 
-    def climb(self, numbers: range, fraction: float) -> None:
-        if not self.done:
-            multistart(self.task, self.best, numbers, self.deadline.part(fraction), self.bound)
+_MOST_SPLITTING_STEPS = 5000
+_RLT_PRECISION = 0.2
+_SDP_PRECISION = 0.03
+"""Splitting ends when its own error is this share of the gap that is left."""
 
-    @cached_property
-    def _informed(self) -> InformedBound:
-        return InformedBound(self.core.mdp)
+_LONGEST_RLT_RUN = 16_000
 
-    def informed(self, deadline: Deadline, sweeps: float = np.inf) -> None:
-        """Record the cheap bound, without prices and then, if time is left, with them."""
-        evaluation = self.best.evaluation
-        allowance = (
-            evaluation.gap_scale.allowance(min(self.task.settings.gap, 1e-4) / 2)
-            if evaluation
-            else 0.0
-        )
-        prices = self.prices() if sweeps == np.inf else np.zeros(len(self.core.rows))
-        for factor in (1.0, 4.0, 16.0, 0.0) if prices.any() else (0.0,):
-            before, bound = self.bound, np.inf
-            for sweep, (bound, _, _) in enumerate(
-                informed.informed_bounds(
-                    self._informed, self.core, factor * prices, allowance, deadline
-                ),
-                1,
-            ):
-                self.record(bound, informed.SOURCE)
-                if sweep >= sweeps:
-                    return
-            if deadline.passed or self.closed or before <= bound < np.inf:
-                return
-
-    def all_policies(self, deadline: Deadline) -> bool:
-        """Record bounds that cover memory too, and return whether any was the best so far."""
-        before, evaluation = self.bound, self.best.evaluation
-        if self.done:
-            return False
-        allowance = evaluation.gap_scale.allowance(self.task.settings.gap / 4) if evaluation else 0
-        for bound in falling_bounds(self.core, deadline, self.prices, lambda: allowance):
-            self.record(bound.value, bound.source)
-            if self.done:
-                break
-        return self.bound < before
-
-    def rlt(self, iterations: int, deadline: Deadline) -> rlt_dual.Certificate | None:
-        """Record the RLT bound, in runs of growing length that start with `iterations`."""
-        prices = self.prices()
-        if self.done or self.best.evaluation is None:
-            return None
-        dual = rlt_dual.RltDual(self.best.evaluation, prices)
-        while True:
-            dual.improve(iterations, deadline.part(0.97), self.threads)
-            certificate = dual.certificate(self.deadline, self.threads)
-            self.record(certificate.bound, Rlt.source)
-            if (
-                self.done
-                or deadline.remaining < 0.1 * deadline.elapsed
-                or iterations > 20_000
-                or self.rounds_fit
-                or self.sdp_fits
-            ):
-                return certificate
-            iterations *= 8
-
-    @property
-    def rounds_fit(self) -> bool:
-        return bool(_SECONDS_PER_ROUND * self.core.pairs**3 < self.deadline.remaining / 2)
-
-    @property
-    def sdp_fits(self) -> bool:
-        return DenseSdp.fits(self.core, min(self.deadline.remaining, _MOST_SDP_SECONDS), steps=250)
-
-    def search_while_quick(self, search: BranchAndBound) -> None:
-        """Branch in short spells, for as long as each takes a good part off the gap."""
-        seconds = max(100 * min(DenseSdp.step_seconds(self.core), 0.02), 0.5)
-        while not self.done and search.open:
-            before = self.bound - self.best.reward
-            search.run(self.deadline.part(0.1, seconds), lambda: self.done)
-            if not self.bound - self.best.reward < 0.7 * before:
-                return
-
-    def split(self, kind: type[Splitting], deadline: Deadline, precision: float) -> None:
-        """Record a relaxation's bounds until its error is a share of the gap, and round it."""
-        if self.done or not kind.fits(self.core, deadline.remaining, steps=200):
-            return
-        relaxation, rounded = kind(Lifting(self.core), self.best.evaluation), 0
-        for bound in relaxation.bounds(deadline):
-            self.record(bound, kind.source)
-            left = bound - self.best.reward if self.best.table else 0.0
-            finished = relaxation.error(bound) < precision * left
-            finished |= relaxation.iterations >= _MOST_SPLITTING_STEPS
-            if not self.done and (finished or relaxation.iterations >= 2 * rounded):
-                rounded = relaxation.iterations
-                self.best.offer(Ascent(self.core, deadline.part(0.1)).climb(relaxation.table()))
-            if self.done or finished:
-                return
-
-    def prove(self, starts: int) -> None:
-        core, deadline = self.core, self.deadline
-        self.best.offer(starting_table(cautious(core)))
-        # Even with no time left, a moment is spent on a bound that is worth having.
-        self.informed(Deadline(max(min(deadline.remaining / 3, 10.0), 1.0)), sweeps=1)
-        few, copies = min(3, starts), core.pairs >= _PAIRS_WORTH_COPIES and rlt_dual.applies(core)
-        self.climb(range(few), 0.4)
-        search = None
-        if (
-            not self.done
-            and belief_size(core) <= _MOST_LP_NONZEROS
-            and core.step_limit.steps < np.inf
-        ):
-            search = BranchAndBound(
-                RangeRelaxation(core),
-                self.best,
-                self.task.settings.gap,
-                self.threads,
-                lambda bound: self.record(
-                    max(bound, core.step_limit.floor), "LP duals over belief ranges"
-                ),
-            )
-            search.start(deadline.part(0.3), tighten=self.rounds_fit)
-        self.climb(range(few, starts), 0.05 if search else 0.3)
-        searching = search is not None and search.bound < np.inf
-        if not (searching or copies):
-            self.all_policies(deadline.part(0.4 if Rlt.fits(core) else 0.9))
-        if not self.done and (not searching or core.criterion.average or core.criterion.open_ended):
-            self.informed(deadline.part(0.5 if copies or Rlt.fits(core) else 0.9))
-        if not self.done and copies:
-            certificate = self.rlt(500, deadline.part(1.0))
-            if search and certificate and not self.done:
-                search.add(certificate)
-        if search and (self.sdp_fits or not copies):
-            self.search_while_quick(search)
-        if not copies:
-            self.split(Rlt, deadline.part(0.05 if self.sdp_fits else 0.6), precision=0.2)
-            if searching and self.all_policies(deadline.part(0.04, at_most=3.0)):
-                self.all_policies(deadline.part(0.3, at_most=20.0))
-        if self.sdp_fits:
-            self.split(DenseSdp, deadline.part(0.99), precision=0.03)
-        if search and not self.done:
-            search.run(deadline, lambda: self.done)
-        self.nodes = search.nodes if search else 0
+_CRUDE_BOUND_GRACE = 1.0
+"""Seconds. Even with no time, a moment is spent on a bound that is worth having."""
 
 
 def solve(task: Task) -> Answer:
@@ -218,21 +75,183 @@ def solve(task: Task) -> Answer:
     starts = task.settings.counts("global", starts=16)["starts"]
     if task.core.fresh:  # convex: there is nothing to branch on
         return dp.solve(replace(task, settings=replace(task.settings, options={})))
-    with ThreadPoolExecutor(usable_cores()) as threads, one_blas_thread():
-        run = _Run(task, threads if task.core.pairs >= _PAIRS_WORTH_THREADS else None)
-        run.prove(starts)
-        prices = run.prices() if run.best.table and not run.deadline.interrupted else None
-    stop: Stop = "infeasible" if run.bound == -np.inf else "converged"
-    if not run.closed and stop == "converged":  # the last step leaves a little time to certify
-        late = run.deadline.remaining < run.deadline.elapsed / 5
-        stop = run.deadline.stop("time_limit" if late else "limit")
+    proof = Proof(task)
+    best = proof.best
+    with ThreadPoolExecutor(usable_cores()) as pool, one_blas_thread():
+        threads = pool if task.core.pairs >= _PAIRS_WORTH_THREADS else None
+        search = _GlobalSearch(task, proof, starts, threads)
+        search.run()
+        prices = proof.prices() if best.table and not proof.deadline.interrupted else None
     return Answer(
-        stop=stop,
+        stop=proof.stop("converged" if proof.driver.proved else "limit"),
         formulation="policy space",
-        table=run.best.table,
-        bound=run.bound,
-        bound_source=run.source,
-        claimed=run.best.reward if run.best.table else None,
+        table=best.table,
+        bound=proof.bound,
+        bound_source=proof.driver.least.source,
+        claimed=best.reward if best.table else None,
         prices=prices,
-        details={"nodes": run.nodes},
+        details={"nodes": search.nodes},
     )
+
+
+class _GlobalSearch:
+    """The order of the methods. Each is a generator, which does nothing until it is first run."""
+
+    def __init__(self, task: Task, proof: Proof, starts: int, threads: Executor | None) -> None:
+        self.task = task
+        self.core = task.core
+        self.proof = proof
+        self.driver = proof.driver
+        self.deadline = proof.deadline
+        self.threads = threads
+        self._search: BranchAndBound | None = None
+        self._uses_copies = self.core.pairs >= _PAIRS_WORTH_COPIES and rlt_dual.applies(self.core)
+        self._climbs = self._climbing(starts)
+        self._informed = self._informed_bounds()
+        self._copies = self._rlt_dual_bounds()
+        self._root = self._root_bounds()
+        self._tree = self._tree_bounds()
+
+    def run(self) -> None:
+        core = self.core
+        driver = self.driver
+        self.proof.best.offer(starting_table(cautious(core)))
+        self.proof.bound_crudely(_CRUDE_BOUND_GRACE)
+        driver.run(self._climbs, work=0.0)
+        if driver.done:
+            return
+        if self._branches_first:
+            self._branch_first()
+        if driver.done:
+            return
+
+        turns = self._turns()
+        if DenseSdp.fits(core, _MOST_SDP_ENTRIES):
+            driver.take_turns(turns, work=_STEPS_TO_BE_OF_USE * DenseSdp.step_work(core))
+            driver.run(self._splitting_bounds(DenseSdp, _SDP_PRECISION))
+        else:
+            driver.take_turns(turns)
+        if self._can_branch:
+            driver.run(self._tree)
+        driver.take_turns(turns)
+
+    @cached_property
+    def _can_branch(self) -> bool:
+        core = self.core
+        return belief_size(core) <= _MOST_LP_NONZEROS and core.step_limit.steps < math.inf
+
+    @property
+    def _branches_first(self) -> bool:
+        return self.core.pairs <= _MOST_PAIRS_TO_BRANCH_FIRST and self._can_branch
+
+    def _branch_first(self) -> None:
+        """Tighten the root, and then branch for as long as each spell takes much off the gap."""
+        proof = self.proof
+        driver = self.driver
+        driver.run(self._root)
+        driver.run(self._climbs)
+        criterion = self.core.criterion
+        if criterion.average or criterion.open_ended:  # the LP's flow may circulate apart
+            driver.run(self._informed)
+        if self._uses_copies:
+            driver.run(self._copies, work=0.0)
+
+        spell = _TURN_WORK
+        gap = proof.bound - proof.best.reward
+        while driver.run(self._tree, spell):
+            last_gap = gap
+            gap = proof.bound - proof.best.reward
+            if not gap < _QUICK_RATIO * last_gap:
+                return
+            spell *= 2
+
+    def _turns(self) -> list[Turn]:
+        """Return the methods that share the work, with those that give a bound soonest in front."""
+        core = self.core
+        turns = [
+            Turn(self._informed, _TURN_WORK),
+            Turn(self._climbs, _TURN_WORK, patient=True),
+        ]
+        if self._can_branch and not self._branches_first:
+            lp_work = _LP_WORK_PER_CUBED_PAIR * float(core.pairs) ** 3
+            bounds = self._root if self._uses_copies else self._tree
+            turns.append(Turn(bounds, _TURN_WORK, debt=lp_work, patient=True))
+        if self._uses_copies:  # far tighter than any of the rest
+            return [*turns, Turn(self._copies, _TURN_WORK, patient=True)]
+        if Rlt.fits(core):
+            rlt_work = _STEPS_TO_BE_OF_USE * Rlt.step_work(core)
+            turns.append(Turn(self._splitting_bounds(Rlt, _RLT_PRECISION), _TURN_WORK, rlt_work))
+        turns.append(Turn(self._bounds_on_all_policies(), _TURN_WORK))
+        if self._branches_first:
+            turns.append(Turn(self._tree, _TURN_WORK, patient=True))
+        return turns
+
+    def _climbing(self, starts: int) -> Iterator[Bound]:
+        """Climb from each start, in batches that workers can share. Only the work is yielded."""
+        proof = self.proof
+        work = climb_work(self.core)
+        batch = max(int(_TURN_WORK / work), 1)
+        numbers = range(min(batch, _FIRST_STARTS, starts))
+        while numbers:
+            multistart(self.task, proof.best, numbers, self.deadline, proof.bound)
+            yield Bound(work=len(numbers) * work)
+            numbers = range(numbers.stop, min(numbers.stop + batch, starts))
+            batch *= 2
+
+    def _informed_bounds(self) -> Iterator[Bound]:
+        proof = self.proof
+        allowance = proof.allowance(min(proof.gap, DEFAULT_GAP) / 2)
+        prices = proof.prices()
+        yield from bounds_near_prices(proof.informed, self.core, prices, allowance, self.deadline)
+
+    def _bounds_on_all_policies(self) -> Iterator[Bound]:
+        proof = self.proof
+        return falling_bounds(
+            self.core, self.deadline, proof.prices, lambda: proof.allowance(proof.gap / 4)
+        )
+
+    def _rlt_dual_bounds(self) -> Iterator[Bound]:
+        """Yield the bounds of the RLT dual, and hand its inequalities on to the branching."""
+        dual = self.proof.rlt_dual(self.threads)
+        if dual is None:
+            return
+        for bound in dual.bounds(self.deadline, _LONGEST_RLT_RUN):
+            if self._search is not None and dual.last is not None:
+                self._branching.strengthen(dual.last)
+            yield bound
+
+    def _splitting_bounds(self, kind: type[Splitting], precision: float) -> Iterator[Bound]:
+        """Yield a relaxation's bounds, and climb from its policy whenever its steps double."""
+        best = self.proof.best
+        relaxation = self.proof.splitting(kind)
+        if relaxation is None:
+            return
+        last_climb = 0
+        for bound in relaxation.bounds(self.deadline):
+            yield bound
+            gap = bound.value - best.reward if best.table else 0.0
+            precise = relaxation.error(bound.value) < precision * gap
+            finished = precise or relaxation.iterations >= _MOST_SPLITTING_STEPS
+            if finished or relaxation.iterations >= 2 * last_climb:
+                last_climb = relaxation.iterations
+                self.proof.climb(relaxation.table())
+                yield Bound(work=climb_work(self.core))
+            if finished:
+                return
+
+    @property
+    def _branching(self) -> BranchAndBound:
+        if self._search is None:
+            relaxation = RangeRelaxation(self.core)
+            self._search = BranchAndBound(relaxation, self.proof.best, self.proof.gap, self.threads)
+        return self._search
+
+    @property
+    def nodes(self) -> int:
+        return self._search.nodes if self._search else 0
+
+    def _root_bounds(self) -> Iterator[Bound]:
+        yield from self._branching.root_bounds(self.deadline, tighten=self._branches_first)
+
+    def _tree_bounds(self) -> Iterator[Bound]:
+        yield from self._branching.bounds(self.deadline)

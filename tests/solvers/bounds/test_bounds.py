@@ -96,8 +96,8 @@ def test_the_decomposed_bound_and_its_cuts_hold_for_every_policy(drawn, iteratio
     start = toc_opt.solve(made.problem(), budget, "local", options={"starts": 1})
     evaluation = Evaluation(core, start.table)
     dual = RltDual(evaluation, np.zeros(len(core.rows)))
-    dual.improve(iterations, Deadline(), None)
-    proof = dual.certificate(Deadline(), None)
+    dual.improve(iterations, Deadline())
+    proof = dual.certificate(Deadline())
     assert covers(proof.bound, max(made.best_deterministic(budget), start.value), made)
     joint, visits = start.table.joint(core)[core.pair_state], evaluation.visits[:, None]
     alone, advised = visits * joint[:, 0], visits * joint[:, 1:][core.says[:, 1:] > 0]
@@ -109,9 +109,9 @@ def test_the_decomposed_bound_is_far_tighter_than_the_belief_lp():
     problem = synthetic.sticky(20)
     start = toc_opt.solve(problem, 0.3, "local", options={"starts": 4})
     dual = RltDual(Evaluation(budgeted(problem.reduced.core, 0.3), start.table), np.array([0.1]))
-    dual.improve(600, Deadline(), None)
+    dual.improve(600, Deadline())
     plain = toc_opt.solve(problem, 0.3, "highs", formulation="belief").bound
-    assert 0 <= dual.certificate(Deadline(), None).bound - start.value < (plain - start.value) / 5
+    assert 0 <= dual.certificate(Deadline()).bound - start.value < (plain - start.value) / 5
 
 
 @pytest.mark.parametrize("backend", ["rlt", "sdp"])

@@ -1,13 +1,16 @@
 """Branching on belief ranges finds and proves the optimum, from a poor first policy."""
 
+from itertools import islice
+
 import pytest
 from oracle import dense
 
 from toc_opt import synthetic
 from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import budgeted
+from toc_opt.solvers.bounds import branching
 from toc_opt.solvers.bounds.branching import BranchAndBound
-from toc_opt.solvers.bounds.range_lp import RangeRelaxation
+from toc_opt.solvers.bounds.range_relaxation import RangeRelaxation
 from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.local.starts import starting_table
 
@@ -15,25 +18,26 @@ from toc_opt.solvers.local.starts import starting_table
 class Counting(BranchAndBound):
     branches = 0
 
-    def _branch(self, node, solved):
+    def _branch(self, node, solution):
         self.branches += 1
-        super()._branch(node, solved)
+        super()._branch(node, solution)
 
 
 class OnlyBranching(Counting):
     """Ranges are never tightened, so that the whole proof is in the tree."""
 
-    def _raise(self, node, point, wanted, deadline):
-        pass
+    def _raise_floors(self, node, point, shares, deadline):
+        return iter(())
 
 
 def started(kind, problem, budget, gap):
-    best, seen = Incumbent(budgeted(problem.reduced.core, budget)), []
+    best = Incumbent(budgeted(problem.reduced.core, budget))
     best.offer(starting_table(best.core))
-    return kind(RangeRelaxation(best.core), best, gap, None, seen.append), seen
+    return kind(RangeRelaxation(best.core), best, gap, threads=None)
 
 
-def assert_proved(search, seen, optimum):
+def assert_proves(search, optimum):
+    seen = [bound.value for bound in search.bounds(Deadline())]
     assert not search.open
     assert min(seen) >= optimum * (1 - 1e-9)
     assert search.bound <= optimum * (1 + search.gap)
@@ -50,20 +54,29 @@ BY_SCIP = [
 
 @pytest.mark.parametrize(("problem", "budget", "optimum"), BY_SCIP)
 def test_branching_finishes_where_tightening_stalls(problem, budget, optimum):
-    search, seen = started(Counting, problem, budget, 1e-5)
-    search.run(Deadline(60), lambda: False)
+    search = started(Counting, problem, budget, 1e-5)
+    assert_proves(search, optimum)
     assert search.branches
-    assert_proved(search, seen, optimum)
+
+
+def test_pauses_in_tightening_change_nothing(monkeypatch):
+    problem, budget, optimum = BY_SCIP[0]
+    unpaused = started(Counting, problem, budget, 1e-3)
+    assert_proves(unpaused, optimum)
+    monkeypatch.setattr(branching, "_WORK_BETWEEN_PAUSES", 0)
+    paused = started(Counting, problem, budget, 1e-3)
+    assert_proves(paused, optimum)
+    assert (paused.bound, paused.nodes) == (unpaused.bound, unpaused.nodes)
 
 
 @pytest.mark.parametrize(("problem", "budget", "optimum"), BY_SCIP)
 def test_branching_alone_agrees_with_scip_however_often_it_is_stopped(problem, budget, optimum):
-    search, seen = started(OnlyBranching, problem, budget, 1e-3)
-    search.run(Deadline(0), lambda: False)
-    search.run(Deadline(0.002), lambda: False)
-    search.run(Deadline(60), lambda: False)
+    search = started(OnlyBranching, problem, budget, 1e-3)
+    for deadline, steps in ((Deadline(0), 1), (Deadline(), 4), (Deadline(0), 3)):
+        for bound in islice(search.bounds(deadline), steps):
+            assert bound.value >= optimum * (1 - 1e-9)
+    assert_proves(search, optimum)
     assert search.branches >= 5
-    assert_proved(search, seen, optimum)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +84,6 @@ def test_branching_alone_agrees_with_scip_however_often_it_is_stopped(problem, b
 )
 def test_branching_alone_agrees_with_enumeration(seed, kind):
     made = dense(seed, kind, sparse=True)
-    search, seen = started(OnlyBranching, made.problem(), 0.2, 1e-4)
-    search.run(Deadline(60), lambda: False)
+    search = started(OnlyBranching, made.problem(), 0.2, 1e-4)
+    assert_proves(search, made.best_found(0.2))
     assert search.branches >= 2
-    assert_proved(search, seen, made.best_found(0.2))

@@ -13,16 +13,15 @@ from toc_opt import synthetic
 from toc_opt.deadline import Deadline
 from toc_opt.models.lifting import Lifting, lifted_size
 from toc_opt.problems.problem import budgeted
-from toc_opt.solvers import global_search
 from toc_opt.solvers.bounds import splitting
-from toc_opt.solvers.bounds.splitting import BlockSdp, DenseSdp, Rlt
+from toc_opt.solvers.bounds.lifted_relaxations import BlockSdp, DenseSdp, Rlt
 
 RULES = sorted({*OPTIONS, *TEAM_OPTIONS} - {"deterministic"})
 
 
 def least_bound(kind, problem, budget, count):
     relaxation = kind(Lifting(budgeted(problem.reduced.core, budget)), None)
-    return min(islice(relaxation.bounds(Deadline()), count))
+    return min(islice(relaxation.bounds(Deadline()), count)).value
 
 
 @settings(max_examples=30)
@@ -38,7 +37,7 @@ def test_every_iterate_covers_brute_force(seed, kind, discount, names, family, b
     made = wide(seed, kind, discount, names, family)[0]
     assume(known := made.best_deterministic(budget, most=20))
     core = budgeted(made.problem().reduced.core, budget)
-    assume(not core.fresh and DenseSdp.fits(core, 2e-3))
+    assume(not core.fresh and DenseSdp.fits(core, most_entries=240))
     lifting = Lifting(core)
     assert lifting.size == 1 + sum(lifted_size(core))
     for method in (Rlt, BlockSdp, DenseSdp):
@@ -86,14 +85,6 @@ def test_rlt_turns_to_the_dual_by_copies_where_splitting_does_not_fit(monkeypatc
     assert 16.6431887 <= solution.bound <= 16.6431954 * 1.001
 
 
-def test_global_takes_the_bound_on_all_policies_where_it_has_no_other(monkeypatch):
-    monkeypatch.setattr(splitting, "MOST_ENTRIES", 0)
-    monkeypatch.setattr(global_search, "_MOST_LP_NONZEROS", 0)
-    solution = toc_opt.solve(case("latent-3x2"), 1, "global", time_limit=1)
-    assert "grid of beliefs" in solution.bound_source
-    assert solution.bound >= 12.7274284
-
-
 def test_splitting_proves_infeasibility():
     problem = synthetic.latent(3, 3)
     limits = {
@@ -119,11 +110,3 @@ def test_the_option_dense_is_checked():
             toc_opt.solve(case("sticky-4x2"), 0.3, "sdp", options=options)
     with pytest.raises(toc_opt.UnsuitableError, match="3,000 rows"):
         toc_opt.solve(synthetic.sticky(200), 0.3, "sdp", options={"dense": True})
-
-
-def test_global_gives_the_local_price_at_the_time_limit():
-    problem = synthetic.sticky(30)
-    solution = toc_opt.solve(problem, 0.3, "global", time_limit=1)
-    assert solution.status == "feasible"
-    assert np.isfinite(solution.price)
-    assert 0 < solution.price < 1  # rewards lie between 0 and 1

@@ -1,6 +1,7 @@
 """Upper bounds on the reward, with which `global`, `memory`, `rlt` and `sdp` prove an optimum.
 
 Every method is a generator of `Bound`, and `BoundDriver` runs any of them and keeps the least.
+`Proof` puts a driver beside the best table so far, and knows when the gap between them has closed.
 
 =================  ===========================================================  ============
 Module             Relaxation                                                   Covers
@@ -10,11 +11,11 @@ Module             Relaxation                                                   
 `grid`             It is given a hint that moves its belief to a grid point     all policies
 `all_policies`     Those three in turn, with a search for the prices            all policies
 `branching`        The belief LP of `range_lp`, over ever narrower ranges       tables
-`splitting`        RLT and SDP, by our own ADMM                                 tables
+`splitting`        RLT and the SDPs of `lifted_relaxations`, by our own ADMM    tables
 `rlt_dual`         RLT for persistent advice, by a dual that splits into MDPs   tables
 =================  ===========================================================  ============
 
-To add a bound, write a module with a generator that yields ``Bound(value, source, work)`` every
-few milliseconds. If it covers all policies, give it a place in `all_policies._Relaxations.bounds`.
-If it covers only tables, give it a turn in `global_search._Proof._turns`.
+To add a bound, write a module with a generator that yields ``Bound(value, source, work)`` at
+each step. If it covers all policies, give it a place in `all_policies._Relaxations.bounds`.
+If it covers only tables, give it a turn in `global_search._GlobalSearch._turns`.
 """

@@ -1,25 +1,77 @@
-"""Branch and bound over belief ranges."""
+"""Branch and bound over belief ranges.
+
+Were every belief known, the problem would be an LP. So a node is a range for each belief, and its
+bound is the LP of `range_relaxation`. Before a node is split it is *tightened*: each floor is
+raised as far as it holds for the policies that would beat the incumbent.
+"""
 
 import heapq
-from collections.abc import Callable
+import math
+from collections.abc import Generator, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from toc_opt.deadline import Deadline
-from toc_opt.solvers.bounds.range_lp import Floors, Move, RangeLP, RangeRelaxation, Solved
+from toc_opt.solvers.bounds.driver import Bound
+from toc_opt.solvers.bounds.proof import climb_work
+from toc_opt.solvers.bounds.range_lp import NodeSolution, RangeLP
+from toc_opt.solvers.bounds.range_relaxation import Floors, NewFloor, RangeRelaxation
 from toc_opt.solvers.bounds.rlt_dual import Certificate
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.incumbent import Incumbent
-from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
+from toc_opt.support.arrays import FloatArray, IntArray
 
-# A round of tightening pays if it shrinks the gap, or the belief ranges, to these fractions.
-_PAYS_AT_ROOT = (0.9, 0.95)
-_PAYS_BELOW = (0.75, 0.8)
-_PAYS_WELL = (0.7, 0.0)
+SOURCE = "LP duals over belief ranges"
+
+
+class _Payoff(NamedTuple):
+    """A round of tightening pays if it shrinks the gap, or the belief ranges, to these shares."""
+
+    gap: float
+    width: float
+
+
+_PAYS_WELL = _Payoff(gap=0.7, width=0.0)
+_PAYS_AT_ROOT = _Payoff(gap=0.9, width=0.95)
+_PAYS_BELOW = _Payoff(gap=0.75, width=0.8)
+
+_CUTOFF_SHARE = 0.95
+"""Of the gap that was asked for. The rest leaves room for rounding."""
+
+_CUT_ROUNDING = 1e-9
+"""Added to the limit of a certificate's inequality, which the LP holds only to its tolerance."""
+
+_NO_MULTIPLIER = 1e-9
+"""A floor with a smaller multiplier does not hold up the bound."""
+
+_WORK_BETWEEN_PAUSES = 1e8
+"""A round of tightening can be very long, so it yields whenever each LP has done so much."""
+
+_FIRST_NODES = 8
+_NODES_PER_CLIMB = 16
+"""A climb starts from each of the first nodes, and then from one in so many."""
+
+_NARROWEST_RANGE = 1e-7
+"""A narrower range is within the LP's tolerance of a point."""
+
+_TIE_BREAK = 1e-12
+"""The weight of a range's width in its score, so that the widest is split if none is violated."""
+
+_STATE_WEIGHT = 0.1
+_LEAST_WEIGHT = 0.3
+"""A range is weighed by its multipliers, and a little by those of its state. One that was never
+split has none, and must not wait for ever."""
+
+_PULL_TO_POINT = 0.75
+_LEAST_PART = 0.1
+"""A range is split between its middle and the point's belief, but never near an end."""
+
+_OVERLAP = 1e-15
+"""The two children overlap by this, so that rounding leaves no belief out."""
 
 
 @dataclass(order=True)
@@ -39,155 +91,215 @@ class _Node:
 class BranchAndBound:
     """Rules out every policy that beats the incumbent by more than the gap.
 
-    Parameters
+    Attributes
     ----------
-    report : callable
-        Called with the bound whenever it, or the incumbent, may have improved.
+    open : list
+        A heap of the nodes that are left. The first is the one in hand.
+    nodes : int
+        How many have been solved.
     """
 
     def __init__(
-        self,
-        relaxation: RangeRelaxation,
-        best: Incumbent,
-        gap: float,
-        threads: Executor | None,
-        report: Callable[[float], None],
+        self, relaxation: RangeRelaxation, best: Incumbent, gap: float, threads: Executor | None
     ) -> None:
-        self.relaxation, self.best, self.gap, self.threads, self.report = (
-            relaxation,
-            best,
-            gap,
-            threads,
-            report,
-        )
-        self.lanes = [RangeLP(relaxation), RangeLP(relaxation)]
-        self.open = [_Node(-np.inf, relaxation.root)]
-        self.settled = -np.inf  # the most that any discarded policy can be worth
+        self.relaxation = relaxation
+        self.best = best
+        self.gap = gap
+        self.open = [_Node(-math.inf, relaxation.root)]
         self.nodes = 0
+        self._threads = threads
+        self._lp = RangeLP(relaxation)
+        self._second_lp = RangeLP(relaxation)
+        self._discarded = -math.inf  # the most that any discarded policy can be worth
+        self._certificate: Certificate | None = None
+        self._climbs = 0
+        self._work_yielded = 0.0
 
     @property
     def bound(self) -> float:
-        return max(self.settled, self.open[0].bound if self.open else -np.inf)
+        # The bound of the node in hand may have fallen below that of either child in the heap.
+        return max([self._discarded, *(node.bound for node in self.open[:3])])
 
     @property
     def cutoff(self) -> float:
         """The reward that a policy must exceed to matter."""
         best = self.best.evaluation
-        return -np.inf if best is None else best.reward + best.gap_scale.allowance(0.95 * self.gap)
+        if best is None:
+            return -math.inf
+        return best.reward + best.gap_scale.allowance(_CUTOFF_SHARE * self.gap)
 
-    def add(self, certificate: Certificate) -> None:
-        """Strengthen every node with the inequalities of a certificate."""
+    def strengthen(self, certificate: Certificate) -> None:
+        """Give every node the inequalities of a certificate, from the next one on."""
+        self._certificate = certificate
+
+    def root_bounds(self, deadline: Deadline, *, tighten: bool) -> Iterator[Bound]:
+        """Solve the root, and if asked tighten it for as long as that pays well."""
+        yield from self._tightened(self.open[0], deadline, _PAYS_WELL if tighten else None)
+
+    def bounds(self, deadline: Deadline) -> Iterator[Bound]:
+        """Tighten and split nodes, best bound first, until none is left."""
+        while self.open:
+            self._add_certificate()
+            node = self.open[0]
+            solution = NodeSolution(math.inf)
+            if node.bound > self.cutoff:
+                payoff = _PAYS_BELOW if node.depth else _PAYS_AT_ROOT
+                solution = yield from self._tightened(node, deadline, payoff)
+            heapq.heappop(self.open)
+            if node.bound > self.cutoff:
+                self._branch(node, solution)
+            else:
+                self._discarded = max(self._discarded, node.bound)
+            yield self._progress()
+
+    def _progress(self) -> Bound:
+        """Return the bound, with the work since the last call."""
+        core = self.relaxation.core
+        work = self._lp.work + self._second_lp.work + self._climbs * climb_work(core)
+        new_work = work - self._work_yielded
+        self._work_yielded = work
+        return Bound(max(self.bound, core.step_limit.floor), SOURCE, new_work)
+
+    def _add_certificate(self) -> None:
+        certificate = self._certificate
+        if certificate is None:
+            return
+        self._certificate = None
         weights = np.concatenate([certificate.alone, certificate.advised], axis=1)
         rows = sparse.csr_array(weights.reshape(len(weights), -1)) @ self.relaxation.layout.chosen
-        self.relaxation.add(sparse.csr_array(rows), certificate.limit + 1e-9)
+        self.relaxation.strengthen(sparse.csr_array(rows), certificate.limit + _CUT_ROUNDING)
         for node in self.open:
             node.basis = None
 
-    def start(self, deadline: Deadline, tighten: bool) -> None:
-        """Solve the root, and if asked tighten it for as long as that pays well."""
-        self._tightened(self.open[0], deadline, _PAYS_WELL if tighten else None)
+    def _solve(self, node: _Node, deadline: Deadline) -> NodeSolution:
+        solution, node.basis = self._lp.solve(node.floors, node.basis, deadline)
+        node.rank = max(node.rank, -solution.bound)
+        return solution
 
-    def run(self, deadline: Deadline, done: Callable[[], bool]) -> None:
-        """Tighten and split nodes, best bound first, until none is left."""
-        while self.open and not (done() or deadline.passed):
-            node, solved = self.open[0], Solved(np.inf)
-            if node.bound > self.cutoff:
-                solved = self._tightened(
-                    node, deadline, _PAYS_BELOW if node.depth else _PAYS_AT_ROOT
-                )
-            heapq.heappop(self.open)
-            if node.bound <= self.cutoff:
-                self.settled = max(self.settled, node.bound)
-            elif deadline.passed:  # a later run goes on from here
-                heapq.heappush(self.open, node)
-            else:
-                self._branch(node, solved)
-            self.report(self.bound)
-
-    def _solve(self, node: _Node, deadline: Deadline) -> Solved:
-        solved, node.basis = self.lanes[0].solve(node.floors, node.basis, deadline)
-        node.rank = max(node.rank, -solved.bound)
-        self.report(max(self.bound, *(other.bound for other in self.open[:3])))
-        return solved
-
-    def _round(self, solved: Solved, deadline: Deadline) -> None:
+    def _offer_policy(self, solution: NodeSolution, deadline: Deadline) -> None:
         """Try the policy nearest to the node's point, and now and then climb from it."""
-        if solved.point is None:
+        if solution.point is None:
             return
-        policy = self.relaxation.layout.occupation.table(solved.point)
-        if not self.best.offer(policy) and self.nodes > 8 and self.nodes % 16:
-            return
-        self.best.offer(Ascent(self.best.core, deadline).climb(policy))
+        policy = self.relaxation.layout.occupation.table(solution.point)
+        improved = self.best.offer(policy)
+        if improved or self.nodes <= _FIRST_NODES or self.nodes % _NODES_PER_CLIMB == 0:
+            self._climbs += 1
+            self.best.offer(Ascent(self.best.core, deadline).climb(policy))
 
     def _tightened(
-        self, node: _Node, deadline: Deadline, pays: tuple[float, float] | None
-    ) -> Solved:
-        """Solve the node and raise its floors for as long as that pays."""
+        self, node: _Node, deadline: Deadline, payoff: _Payoff | None
+    ) -> Generator[Bound, None, NodeSolution]:
+        """Solve the node, and raise its floors for as long as that pays."""
         self.nodes += 1
-        solved, everywhere = self._solve(node, deadline), False
-        self._round(solved, deadline)
-        while pays and solved.point is not None and solved.pressure is not None:
-            if node.bound <= self.cutoff or deadline.passed:
+        solution = self._solve(node, deadline)
+        self._offer_policy(solution, deadline)
+        yield self._progress()
+
+        every_share = False
+        while payoff and node.bound > self.cutoff:
+            if solution.point is None or solution.multipliers is None:
                 break
-            gap, width = node.bound - self.cutoff, self.relaxation.widths(node.floors).sum()
-            pressed = solved.pressure > 1e-9
-            self._raise(node, solved.point, pressed | everywhere | (not pressed.any()), deadline)
-            solved = self._solve(node, deadline)
-            stalled = not (
-                node.bound - self.cutoff < gap * pays[0]
-                or self.relaxation.widths(node.floors).sum() < width * pays[1]
-            )
-            if stalled and (everywhere or pays != _PAYS_AT_ROOT):
+            gap = node.bound - self.cutoff
+            width = self.relaxation.widths(node.floors).sum()
+            shares = np.flatnonzero(solution.multipliers > _NO_MULTIPLIER)
+            if every_share or not len(shares):
+                shares = np.arange(len(solution.multipliers))
+            yield from self._raise_floors(node, solution.point, shares, deadline)
+            solution = self._solve(node, deadline)
+            yield self._progress()
+
+            gap_shrank = node.bound - self.cutoff < payoff.gap * gap
+            ranges_shrank = self.relaxation.widths(node.floors).sum() < payoff.width * width
+            if gap_shrank or ranges_shrank:
+                every_share = False
+            elif payoff is _PAYS_AT_ROOT and not every_share:
+                every_share = True  # what the root gains, all nodes do
+            else:
                 if not node.depth:
-                    self._round(solved, deadline)
+                    self._offer_policy(solution, deadline)
                 break
-            everywhere = stalled
-        return solved
+        return solution
 
-    def _raise(self, node: _Node, point: FloatArray, wanted: BoolArray, deadline: Deadline) -> None:
-        cutoff = self.cutoff if self.best.table else None
-        shares = np.flatnonzero(wanted)
+    def _raise_floors(
+        self, node: _Node, point: FloatArray, shares: IntArray, deadline: Deadline
+    ) -> Iterator[Bound]:
+        """Tighten some of a node's shares. With threads, a second LP takes half of them."""
+        cutoff = self.cutoff
+        lp_cutoff = cutoff if cutoff > -math.inf else None
         shares = shares[np.argsort(self.relaxation.state[shares], kind="stable")]
-        half = len(shares) // 2 if self.threads else 0
+        half = len(shares) // 2 if self._threads else 0
+        own, other = (
+            _Tightening(lp, lp.tighten(node.floors, part, lp_cutoff, point, node.basis, deadline))
+            for lp, part in ((self._lp, shares[half:]), (self._second_lp, shares[:half]))
+        )
+        while True:
+            beside = self._threads.submit(other.advance) if self._threads else None
+            unfinished = own.advance()
+            if beside is not None:
+                unfinished |= beside.result()
+            if not unfinished:
+                break
+            yield self._progress()
+        new_floors = own.new_floors + other.new_floors
+        if new_floors:
+            node.floors = node.floors.raised(new_floors)
+            self._discarded = max(self._discarded, min(cutoff, node.bound))
 
-        def work(lane: RangeLP, own: IntArray) -> list[Move]:
-            return (
-                lane.tighten(node.floors, own, cutoff, point, node.basis, deadline)
-                if len(own)
-                else []
-            )
-
-        other = self.threads.submit(work, self.lanes[1], shares[:half]) if self.threads else None
-        if moves := work(self.lanes[0], shares[half:]) + (other.result() if other else []):
-            node.floors = node.floors.raised(moves)
-            self.settled = max(self.settled, min(self.cutoff, node.bound))
-
-    def _branch(self, node: _Node, solved: Solved) -> None:
-        """Split the belief range on which the point's choices lean most, or else the widest."""
-        relaxation, count = self.relaxation, self.relaxation.beliefs
-        low, width = node.floors.floor[:count], relaxation.widths(node.floors)
-        score, at = 1e-12 * width, low + width / 2
-        if solved.point is not None and solved.pressure is not None:
-            belief = np.nan_to_num(relaxation.shares(solved.point)[:count])
-            fair = belief[relaxation.cut_share] * (relaxation.cut_whole @ solved.point)
-            leaning = np.bincount(
-                relaxation.cut_share, np.abs(relaxation.cut_part @ solved.point - fair), count
-            )
-            pressure, state = solved.pressure[:count], relaxation.state[:count]
-            weight = (
-                pressure + pressure[relaxation.opposite] + 0.1 * np.bincount(state, pressure)[state]
-            )
-            # A range that was never split has no pressure, and must not wait for ever.
-            score = score + (weight / (weight.max() or 1.0) + 0.3) * leaning
-            at = np.clip(0.75 * belief + 0.25 * at, low + 0.1 * width, low + 0.9 * width)
-        if not (width > 1e-7).any():  # nothing is left to split: the bound stands as it is
-            self.settled = max(self.settled, node.bound)
+    def _branch(self, node: _Node, solution: NodeSolution) -> None:
+        """Split the belief range that the point's choices violate most, or else the widest."""
+        relaxation = self.relaxation
+        low = node.floors.floor[: relaxation.beliefs]
+        width = relaxation.widths(node.floors)
+        splittable = width > _NARROWEST_RANGE
+        if not splittable.any():  # the bound stands as it is
+            self._discarded = max(self._discarded, node.bound)
             return
-        split = int(np.argmax(np.where(width > 1e-7, score, -1)))
-        for move in (
-            (split, at[split], 0.0),
-            (relaxation.opposite[split], 1 - at[split] - 1e-15, 0.0),
-        ):
-            heapq.heappush(
-                self.open, _Node(node.rank, node.floors.raised([move]), node.basis, node.depth + 1)
-            )
+
+        score = _TIE_BREAK * width
+        edge = low + width / 2
+        if solution.point is not None and solution.multipliers is not None:
+            belief = np.nan_to_num(relaxation.shares(solution.point)[: relaxation.beliefs])
+            score += self._weights(solution.multipliers) * self._violations(solution.point, belief)
+            edge = _PULL_TO_POINT * belief + (1 - _PULL_TO_POINT) * edge
+            edge = np.clip(edge, low + _LEAST_PART * width, low + (1 - _LEAST_PART) * width)
+
+        share = int(np.argmax(np.where(splittable, score, -1)))
+        above = NewFloor(share, edge[share])
+        below = NewFloor(relaxation.opposite[share], 1 - edge[share] - _OVERLAP)
+        for side in (above, below):
+            child = _Node(node.rank, node.floors.raised([side]), node.basis, node.depth + 1)
+            heapq.heappush(self.open, child)
+
+    def _violations(self, point: FloatArray, belief: FloatArray) -> FloatArray:
+        """Return, for each belief share, how far the choices are from being spread as it is."""
+        relaxation = self.relaxation
+        in_proportion = belief[relaxation.cut_share] * (relaxation.cut_whole @ point)
+        errors = np.abs(relaxation.cut_part @ point - in_proportion)
+        return np.asarray(np.bincount(relaxation.cut_share, errors, relaxation.beliefs))
+
+    def _weights(self, multipliers: FloatArray) -> FloatArray:
+        """Return how much each belief range matters to the bound."""
+        relaxation = self.relaxation
+        own = multipliers[: relaxation.beliefs]
+        state = relaxation.state[: relaxation.beliefs]
+        weight = own + own[relaxation.opposite] + _STATE_WEIGHT * np.bincount(state, own)[state]
+        return np.asarray(weight / (weight.max() or 1.0) + _LEAST_WEIGHT)
+
+
+@dataclass
+class _Tightening:
+    """One LP's part in a round of tightening."""
+
+    lp: RangeLP
+    by_share: Iterator[NewFloor | None]
+    new_floors: list[NewFloor] = field(default_factory=list)
+
+    def advance(self) -> bool:
+        """Go on until it is time to pause, and return whether there may be more to do."""
+        pause_at = self.lp.work + _WORK_BETWEEN_PAUSES
+        for new_floor in self.by_share:
+            if new_floor is not None:
+                self.new_floors.append(new_floor)
+            if self.lp.work >= pause_at:
+                return True
+        return False

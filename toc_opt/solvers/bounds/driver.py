@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from toc_opt.deadline import Deadline
@@ -24,6 +25,30 @@ class Bound(NamedTuple):
     value: float = math.inf
     source: str = ""
     work: float = 0.0
+
+
+@dataclass(eq=False)
+class Turn:
+    """A method's place in `BoundDriver.take_turns`.
+
+    Attributes
+    ----------
+    allowance : float
+        The work that it is given on the next pass.
+    debt : float
+        Work that comes out of its allowances before it runs again: what it has done beyond them or,
+        at first, what a long first step is expected to take.
+    patient : bool
+        Whether its allowance grows even while it does not lower the bound.
+    helped : bool
+        Whether it lowered the bound when it last ran, or has yet to run.
+    """
+
+    bounds: Iterator[Bound]
+    allowance: float
+    debt: float = 0.0
+    patient: bool = False
+    helped: bool = True
 
 
 class BoundDriver:
@@ -89,8 +114,34 @@ class BoundDriver:
         next(self.steps(bounds), None)
 
     def run(self, bounds: Iterator[Bound], work: float = math.inf) -> bool:
-        """Run a method until it has done some `work`, and return whether it could do more."""
+        """Run a method until it has done some `work`, and return whether it was only paused.
+
+        Unless the driver is `done`, that is for at least one step.
+        """
         if self.done:
             return False
         pause_at = self.work + work
         return any(self.work >= pause_at for _ in self.steps(bounds))
+
+    def take_turns(self, turns: list[Turn], work: float = math.inf) -> None:
+        """Make passes over some methods until they have done some `work`; drop those that end.
+
+        A method's allowance doubles on each pass for as long as it helps. So a short solve tries
+        them all, and a long one spends little on those that are of no use.
+        """
+        pause_at = self.work + work
+        while turns and not self.done and self.work < pause_at:
+            for turn in list(turns):
+                turn.debt -= turn.allowance
+                if turn.debt < 0 and not self._take(turn):
+                    turns.remove(turn)
+                if turn.helped or turn.patient:
+                    turn.allowance *= 2
+
+    def _take(self, turn: Turn) -> bool:
+        least_before = self.least.value
+        work_before = self.work
+        paused = self.run(turn.bounds, work=-turn.debt)
+        turn.debt += self.work - work_before
+        turn.helped = self.least.value < least_before
+        return paused

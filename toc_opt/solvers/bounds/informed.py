@@ -4,10 +4,9 @@ For any prices, a bound on the priced reward, plus the prices times the limits, 
 that keeps the limits.
 """
 
+import math
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-
-import numpy as np
 
 from toc_opt.core.core import Core
 from toc_opt.core.informed import InformedBound
@@ -16,9 +15,11 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.bounds.driver import Bound
 from toc_opt.support.arrays import FloatArray
-from toc_opt.support.work import CALL_WORK
 
 SOURCE = "the fast informed bound"
+
+_PRICE_MULTIPLES = (1.0, 4.0, 16.0, 0.0)
+"""An informed agent may gain from a loop at a real policy's prices, and then has no bound."""
 
 _FEWEST_SWEEPS = 10
 _SLOW_FALL = 0.006
@@ -40,14 +41,13 @@ def informed_bounds(
     is as soon as the sweeps gain little.
     """
     reward, constant = priced(core.reward, core.rows, prices)
-    work = 100 * CALL_WORK + informed.belief.nnz * core.shape[1] * core.shape[2]
     ahead = None
     values = []
     with suppress(NoValueError):
         for ceiling in informed.bounds(reward, deadline, allowance):
             ahead = ceiling.ahead
             values.append(ceiling.bound)
-            yield Bound(ceiling.bound + constant, SOURCE, work)
+            yield Bound(ceiling.bound + constant, SOURCE, ceiling.work)
             if until_slow and ahead is not None and _falls_slowly(values):
                 break
     return ahead
@@ -59,6 +59,17 @@ def _falls_slowly(values: list[float]) -> bool:
     return values[-2] - values[-1] < _SLOW_FALL * (values[0] - values[-1])
 
 
-def unpriced_bounds(informed: InformedBound, core: Core, deadline: Deadline) -> Iterator[Bound]:
-    """Yield bounds that ignore the constraints. The first is the cheapest bound that we have."""
-    return informed_bounds(informed, core, np.zeros(len(core.rows)), 0.0, deadline)
+def bounds_near_prices(
+    informed: InformedBound, core: Core, prices: FloatArray, allowance: float, deadline: Deadline
+) -> Iterator[Bound]:
+    """Yield the bounds at multiples of a real policy's prices, until one multiple is no better."""
+    least = math.inf
+    multiples = _PRICE_MULTIPLES if prices.any() else _PRICE_MULTIPLES[:1]
+    for multiple in multiples:
+        value = math.inf
+        for bound in informed_bounds(informed, core, multiple * prices, allowance, deadline):
+            value = bound.value
+            yield bound
+        if least <= value < math.inf:
+            return
+        least = min(least, value)

@@ -1,199 +1,90 @@
 """The belief LP of one node, kept warm in HiGHS. Every number it returns is a safe dual bound."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from toc_opt.core.core import Core
 from toc_opt.deadline import Deadline
-from toc_opt.models.beliefs import WIDENING, ChoiceSpread, belief_ranges
-from toc_opt.models.pairs import pair_layout
-from toc_opt.models.program import Program, Rows
+from toc_opt.models.beliefs import WIDENING
+from toc_opt.models.program import Program
 from toc_opt.solvers.adapters import highs
-from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, scale_rows
-from toc_opt.tables.table import Labels
+from toc_opt.solvers.bounds.range_relaxation import Floors, NewFloor, RangeRelaxation
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse
+from toc_opt.support.work import CALL_WORK
 
-Move = tuple[int, float, float]
-"""A share, its new floor, and the slack with which that floor is proved."""
+_DUAL_SIMPLEX = 1
+_PRIMAL_SIMPLEX = 4
+"""HiGHS's `simplex_strategy`. The dual method suits new floors, and the primal a new objective."""
 
+_FEASIBILITY_TOLERANCE = 1e-8
 _PROVED = 1e-7
+"""A floor counts as proved if the visits can fall short of it by only this, which is then kept as
+its slack. It must be above the LP's tolerance."""
+
+_TRIAL_SHARES = (0.98, 0.95, 0.86, 0.71, 0.5)
+"""How far each attempt goes, from a floor towards the least share that has been seen."""
+
+_LEAST_RISE = 100 * WIDENING
+_LEAST_RELATIVE_RISE = 0.03
+"""A floor is left alone if it could rise by less than this, or this part of the range seen."""
+
+_CALLS_PER_LOAD = 800
+_CALLS_PER_RUN = 200
+_WORK_PER_PIVOT_ROW = 80
+_PIVOTS_PER_BARRIER_STEP = 200
+"""The work of HiGHS, as fitted to its times on these LPs."""
 
 
 @dataclass(frozen=True, eq=False)
-class Floors:
-    """Inequalities ``part >= floor * whole - slack``, one for each share of `RangeRelaxation`."""
+class NodeSolution:
+    """A node's bound in reward and, if its LP was solved, the rest.
 
-    floor: FloatArray
-    slack: FloatArray
-
-    def raised(self, moves: list[Move]) -> "Floors":
-        new = Floors(self.floor.copy(), self.slack.copy())
-        for share, floor, slack in moves:
-            new.floor[share], new.slack[share] = floor, slack
-        return new
-
-
-def _unnamed(name: str, matrix: Sparse, limit: Any, equal: Any) -> Rows:
-    return Rows(
-        name, {"row": Labels(np.zeros(matrix.shape[0], dtype=np.int8), ("",))}, matrix, limit, equal
-    )
-
-
-class RangeRelaxation:
-    """What all nodes share. The objective is reward over `unit`.
-
-    A node puts a floor under each *share* of a state's visits: first that of each pair, then that
-    of all other pairs (the two ends of a belief range), then that of each choice. A belief floor
-    times a choice floor is a linear cut, whose error shrinks with the product of the two ranges.
+    Attributes
+    ----------
+    multipliers : ndarray of shape (shares,), optional
+        The sum of those of the cuts that each share's floor is in.
     """
-
-    def __init__(self, core: Core) -> None:
-        self.core, self.layout = core, pair_layout(core, every_advice=True)
-        occupation = self.layout.occupation
-        self.base, self.unit, _ = occupation.program(self.layout.columns, self.layout.rows).scaled()
-        self.choices = choices = ChoiceSpread.of(self.layout)
-        count = np.diff(core.first_pair)[core.pair_state]
-        # Among two pairs, "all others" is the other pair and needs no share of its own.
-        self.pair = np.concatenate([np.flatnonzero(count > 1), np.flatnonzero(count > 2)])
-        self.beliefs = len(self.pair)
-        others = np.arange(self.beliefs) >= np.count_nonzero(count > 1)
-        state = core.pair_state[self.pair]
-        whole, own = (
-            core.by_state[state],
-            sparse.eye_array(core.pairs, format="csr")[self.pair],
-        )
-        flipped = others.astype(float)
-        part = sparse.csr_array(scale_rows(whole - 2 * own, flipped) + own)
-        part.eliminate_zeros()
-        first = core.first_pair[state]
-        twin = np.where(count[self.pair] == 2, 2 * first + 1 - self.pair, self.pair)
-        low_share, high_share = (
-            np.searchsorted(self.pair[side], twin) for side in (~others, others)
-        )
-        self.opposite = np.where(
-            others | (count[self.pair] == 2), low_share, high_share + np.count_nonzero(~others)
-        )
-        sizes = np.diff(choices.first)
-        taken = csr(
-            1.0,
-            np.repeat(np.arange(len(sizes)), sizes),
-            np.arange(sizes.sum()),
-            (len(sizes), sizes.sum()),
-        )
-        self.state = np.concatenate([state, choices.state])
-        self.parts = sparse.vstack([part @ occupation.visits, taken @ choices.spread], format="csr")
-        self.wholes = (core.by_state @ occupation.visits)[self.state]
-        self.cut_part, self.cut_share, choice = choices.cuts(part, state)
-        self.cut_whole, self.cut_choice = choices.cuts(whole, state)[0], choice + self.beliefs
-        low, high = belief_ranges(core)
-        floor = np.append(
-            np.where(others, 1 - high[self.pair], low[self.pair]), np.zeros(len(sizes))
-        )
-        self.root = Floors(floor, np.zeros(len(floor)))
-
-    def add(self, matrix: Sparse, limit: FloatArray) -> None:
-        """Add inequalities that hold for every policy."""
-        self.base = replace(
-            self.base, rows=[*self.base.rows, _unnamed("valid", matrix, limit, False)]
-        )
-
-    def program(self, floors: Floors, cutoff: float | None) -> Program:
-        """Return the LP; its last rows are the cuts and then ``reward >= cutoff``."""
-        base, floor = self.base, floors.floor
-        cuts = scale_rows(self.cut_whole, floor[self.cut_share]) - self.cut_part
-        if floor[self.beliefs :].any():
-            on_visits = scale_rows(self.wholes, floor) - self.parts
-            cuts = cuts - scale_rows(on_visits[self.cut_share], floor[self.cut_choice])
-        worth = sparse.csr_array(-base.objective[None, :] * (cutoff is not None))
-        matrix = sparse.vstack([base.matrix, cuts, worth], format="csr")
-        slack = floors.slack[self.cut_share] + floors.slack[self.cut_choice]
-        limit = np.concatenate([base.limit, slack, [-(cutoff or 0) / self.unit]])
-        equal = np.append(base.equal, np.zeros(len(slack) + 1, dtype=bool))
-        return Program(base.objective, base.columns, [_unnamed("all", matrix, limit, equal)])
-
-    def shares(self, point: FloatArray) -> FloatArray:
-        """Return the shares at a point, or NaN in states that it does not visit."""
-        whole = self.wholes @ point
-        return np.asarray((self.parts @ point) / np.where(whole > 1e-9, whole, np.nan))
-
-    def widths(self, floors: Floors) -> FloatArray:
-        """Return the width of the belief range that each belief share is an end of."""
-        return np.asarray(1 - floors.floor[: self.beliefs] - floors.floor[self.opposite])
-
-
-@dataclass(frozen=True, eq=False)
-class Solved:
-    """A node's bound in reward, its point, and the multipliers on each share's floor."""
 
     bound: float
     point: FloatArray | None = None
-    pressure: FloatArray | None = None
+    multipliers: FloatArray | None = None
 
 
 class RangeLP:
-    """One solver instance."""
+    """One instance of HiGHS.
+
+    Attributes
+    ----------
+    work : float
+        That of all its solves.
+    """
 
     def __init__(self, relaxation: RangeRelaxation) -> None:
         self.relaxation = relaxation
-        self.solver: Any = None
-        self.columns = np.arange(len(relaxation.base.objective), dtype=np.int32)
+        self.work = 0.0
+        self._solver: Any = None
+        self._columns = np.arange(len(relaxation.base.objective), dtype=np.int32)
 
-    def _load(self, program: Program, basis: Any, primal: bool) -> Any:
-        self.solver = solver = highs.holding(program, self.solver)
-        highs.configure(
-            solver,
-            {
-                "simplex_strategy": 4 if primal else 1,
-                "presolve": "off",
-                "solver": "simplex",
-                "primal_feasibility_tolerance": 1e-8,
-            },
-        )
-        if basis is not None and basis.valid:
-            solver.setBasis(basis)
-        return solver
-
-    def _run(
-        self, program: Program, objective: FloatArray, deadline: Deadline
-    ) -> tuple[float, Any]:
-        """Return a safe bound, minus infinity if provably infeasible, and the solution if any."""
-        stop = highs.run(self.solver, deadline.remaining)
-        if stop == "failed":
-            self.solver.clearSolver()
-            stop = highs.run(self.solver, deadline.remaining)
-        if stop == "infeasible":
-            ray = highs.ray(self.solver)
-            proved = ray is not None and program.dual_bound(ray, objective=0 * objective) < 0
-            return (-np.inf if proved else np.inf), None
-        solution = self.solver.getSolution()
-        if not solution.dual_valid:
-            return np.inf, None
-        bound = program.dual_bound(np.array(solution.row_dual), objective=objective)
-        return bound, solution if stop == "converged" else None
-
-    def solve(self, floors: Floors, basis: Any, deadline: Deadline) -> tuple[Solved, Any]:
+    def solve(self, floors: Floors, basis: Any, deadline: Deadline) -> tuple[NodeSolution, Any]:
         """Maximise reward over the node, and return the basis too."""
         relaxation = self.relaxation
-        program = relaxation.program(floors, None)
-        solver = self._load(program, basis, primal=False)
+        program = relaxation.program(floors, cutoff=None)
+        self._load(program, basis, _DUAL_SIMPLEX)
         if basis is None:
-            highs.configure(solver, {"solver": highs.best_method(program)})
-            highs.heed(solver, deadline)
-        bound, solution = self._run(program, program.objective, deadline)
-        solver.clearCallbacks()
+            highs.configure(self._solver, {"solver": highs.best_method(program)})
+            highs.heed(self._solver, deadline)
+        scaled_bound, solution = self._run(program, program.objective, deadline)
+        self._solver.clearCallbacks()
+        bound = scaled_bound * relaxation.unit
         if solution is None:
-            return Solved(bound * relaxation.unit), basis
-        duals = np.maximum(solution.row_dual[len(relaxation.base.limit) : -1], 0)
-        pressure = np.bincount(
-            np.append(relaxation.cut_share, relaxation.cut_choice),
-            np.tile(duals, 2),
-            len(floors.floor),
-        )
-        return Solved(
-            bound * relaxation.unit, np.array(solution.col_value), pressure.astype(float)
-        ), solver.getBasis()
+            return NodeSolution(bound), basis
+
+        by_cut = np.maximum(solution.row_dual[len(relaxation.base.limit) : -1], 0)
+        share = np.append(relaxation.cut_share, relaxation.cut_choice)
+        by_share = np.bincount(share, np.tile(by_cut, 2), len(floors.floor)).astype(float)
+        return NodeSolution(bound, np.array(solution.col_value), by_share), self._solver.getBasis()
 
     def tighten(
         self,
@@ -203,39 +94,83 @@ class RangeLP:
         point: FloatArray,
         basis: Any,
         deadline: Deadline,
-    ) -> list[Move]:
-        """Return the floors that can rise among policies worth `cutoff` or more.
+    ) -> Iterator[NewFloor | None]:
+        """Yield, for each share, a higher floor that holds for policies worth `cutoff`, or None.
 
         The least share is a ratio, found by Dinkelbach's method: test a floor a little under the
         least share seen, and either prove it or see a smaller one.
         """
-        relaxation, moves = self.relaxation, []
+        if not len(shares):
+            return
+        relaxation = self.relaxation
         program = relaxation.program(floors, cutoff)
-        solver = self._load(program, basis, primal=True)
-        least = most = relaxation.shares(point)
+        self._load(program, basis, _PRIMAL_SIMPLEX)
+        least_seen = relaxation.shares(point)
+        most_seen = least_seen.copy()
         for share in shares:
             floor = floors.floor[share]
-            part, whole = (_row(rows, share) for rows in (relaxation.parts, relaxation.wholes))
-            for attempt in range(5):
-                room = np.fmin(least[share], 1.0) - floor
-                if deadline.passed or room < max(
-                    0.03 * np.nan_to_num(most[share] - floor), 100 * WIDENING
-                ):
+            part = _dense_row(relaxation.parts, share)
+            whole = _dense_row(relaxation.wholes, share)
+            proved = None
+            for trial_share in _TRIAL_SHARES:
+                room = np.fmin(least_seen[share], 1.0) - floor
+                seen_range = np.nan_to_num(most_seen[share] - floor)
+                if deadline.passed or room < max(_LEAST_RELATIVE_RISE * seen_range, _LEAST_RISE):
                     break
-                trial = floor + room * (0.98 - 0.03 * attempt**2)
+                trial = floor + trial_share * room
                 objective = trial * whole - part
-                solver.changeColsCost(len(objective), self.columns, objective)
+                self._solver.changeColsCost(len(objective), self._columns, objective)
                 shortfall, solution = self._run(program, objective, deadline)
                 if solution is not None:
                     seen = relaxation.shares(np.array(solution.col_value))
-                    least, most = np.fmin(least, seen), np.fmax(most, seen)
+                    least_seen = np.fmin(least_seen, seen)
+                    most_seen = np.fmax(most_seen, seen)
                 if shortfall < _PROVED:
-                    moves.append((share, trial, max(shortfall, 0.0)))
-                if shortfall < _PROVED or solution is None:
+                    proved = NewFloor(share, trial, slack=max(shortfall, 0.0))
+                if proved or solution is None:
                     break
-        return moves
+            yield proved
+
+    def _load(self, program: Program, basis: Any, strategy: int) -> None:
+        self._solver = highs.holding(program, self._solver)
+        options = {
+            "simplex_strategy": strategy,
+            "presolve": "off",
+            "solver": "simplex",
+            "primal_feasibility_tolerance": _FEASIBILITY_TOLERANCE,
+        }
+        highs.configure(self._solver, options)
+        if basis is not None and basis.valid:
+            self._solver.setBasis(basis)
+        self.work += _CALLS_PER_LOAD * CALL_WORK
+
+    def _run(
+        self, program: Program, objective: FloatArray, deadline: Deadline
+    ) -> tuple[float, Any]:
+        """Return a safe bound, minus infinity if provably infeasible, and the solution if any."""
+        stop = highs.run(self._solver, deadline.remaining)
+        if stop == "failed":
+            self._solver.clearSolver()
+            stop = highs.run(self._solver, deadline.remaining)
+        self._count_work(program)
+
+        if stop == "infeasible":
+            ray = highs.ray(self._solver)
+            proved = ray is not None and program.dual_bound(ray, objective=0 * objective) < 0
+            return (-np.inf if proved else np.inf), None
+        solution = self._solver.getSolution()
+        if not solution.dual_valid:
+            return np.inf, None
+        bound = program.dual_bound(np.array(solution.row_dual), objective=objective)
+        return bound, solution if stop == "converged" else None
+
+    def _count_work(self, program: Program) -> None:
+        counts = self._solver.getInfo()
+        pivots = max(counts.simplex_iteration_count, 0)
+        pivots += _PIVOTS_PER_BARRIER_STEP * max(counts.ipm_iteration_count, 0)
+        self.work += _CALLS_PER_RUN * CALL_WORK + _WORK_PER_PIVOT_ROW * pivots * len(program.limit)
 
 
-def _row(matrix: Sparse, row: int) -> FloatArray:
+def _dense_row(matrix: Sparse, row: int) -> FloatArray:
     entries = slice(matrix.indptr[row], matrix.indptr[row + 1])
     return np.asarray(np.bincount(matrix.indices[entries], matrix.data[entries], matrix.shape[1]))

@@ -9,33 +9,53 @@ splits. Take any potential V, prices, and ``multiplier[s] >= 0`` on every choice
 
 where z[s, g] is the optimum of an ordinary MDP that earns, at the pairs of s, the advantage of g
 plus all the multipliers on it, and pays ``multiplier[s]`` wherever it goes. All these MDPs have the
-same transitions, so one sparse product sweeps them together. A gradient method tunes V, prices and
-multipliers in single precision; the bound is then certified in double precision from Bellman
-residuals.
-
-The MDPs run on the *corners* of each state's belief range, not its pairs, which builds the lower
-belief cuts into every copy.
+same transitions, so one sparse product sweeps them together (`rlt_copies`). A gradient method tunes
+V, prices and multipliers in single precision; the bound is then certified in double precision from
+Bellman residuals.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from itertools import pairwise, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation
+from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.models.beliefs import belief_corners
+from toc_opt.solvers.bounds.driver import Bound
+from toc_opt.solvers.bounds.rlt_copies import ROUNDING, Adam, Copies, CornerMdp, softmax
 from toc_opt.support.arrays import FloatArray, Sparse, typical
+from toc_opt.support.work import CALL_WORK
 
-_BARRED = 1e6
+SOURCE = "the RLT dual, certified by Bellman residuals"
+
+_HUMAN = NOBODY + 1
+
 _MOST_CELLS = 60_000_000
+"""With more, one sweep of all the copies takes too long for the hundreds that are needed."""
+
 _CELLS_PER_BATCH = 250_000
+_ENTRIES_PER_CELL = 10
+"""So many entries of a sparse product cost about as much as a cell of an option's array."""
+
+_WORK_PER_CELL = 3
+_CALLS_PER_ITERATION = 200
+
+_FIRST_RUN_WORK = 1e9
+_SHORTEST_FIRST_RUN = 125
+_LONGEST_FIRST_RUN = 500
+"""The first run has the iterations of that much work, within this range. The longest takes most of
+the gap that the relaxation can; a shorter one than the shortest does not beat the belief LP."""
+
+_TUNING_SHARE = 0.97
+"""The rest of a time limit is kept back, to certify the multipliers in."""
 
 # Step sizes and temperature at full heat, for rewards whose actions differ by about a half.
 _MULTIPLIER_STEP = 0.2
@@ -43,31 +63,66 @@ _POTENTIAL_STEP = 0.001
 _PRICE_STEP = 0.0003
 _TEMPERATURE = 0.003
 
+_OVERHEAT = 1.3
+_LAST_HEAT = 0.01
+"""Heat falls as a parabola from the first of these to the second, and is cut off at one."""
+
+_RARE_VISITS = 0.1
+"""A state's temperature goes by its visits, taken as at least this share of the mean."""
+
+_WORST_RELEVANT_LOSS = 1e3
+"""An action that loses more than so many typical losses is a penalty, and does not set the unit."""
+
 
 def applies(core: Core) -> bool:
     """Return whether the method suits the problem, and one sweep of all copies is affordable."""
     streams = (core.reward, *(row.stream for row in core.rows))
     one_signal = core.reveals and core.signal_matrix.nnz == 2 * core.pairs
-    bounded = not (core.criterion.open_ended or core.criterion.average)
-    if not (one_signal and bounded) or any(stream.by_signal is not None for stream in streams):
-        return False
+    limited_steps = not (core.criterion.open_ended or core.criterion.average)
+    by_signal = any(stream.by_signal is not None for stream in streams)
+    return bool(one_signal and limited_steps and not by_signal and _cells(core) <= _MOST_CELLS)
+
+
+def _cells(core: Core) -> float:
+    """Return the size of one sweep of all the copies."""
     actions = core.shape[2]
-    cells = (
-        core.pairs * (2 * actions + 1)
-        + (core.transition.nnz + actions * (np.diff(core.first_pair) ** 2).sum()) / 10
-    )
-    return bool(len(core.states) * (actions + 1) * cells <= _MOST_CELLS)
+    copies = len(core.states) * (actions + 1)
+    entries = core.transition.nnz + actions * (np.diff(core.first_pair) ** 2).sum()
+    return float(copies * (core.pairs * (2 * actions + 1) + entries / _ENTRIES_PER_CELL))
 
 
 def _by_step_and_ask(core: Core, stream: Stream) -> tuple[FloatArray, FloatArray]:
     """Return a stream's amounts by (pair, action), and what an ask in each state adds to them."""
-    by_query = np.broadcast_to(
-        0.0 if stream.by_query is None else stream.by_query, core.open_query.shape
-    )
-    by_action = np.broadcast_to(
-        0.0 if stream.by_action is None else stream.by_action, core.ending_chance.shape
-    )
-    return by_action + by_query[core.pair_state, :1], by_query[:, 1] - by_query[:, 0]
+    by_query = 0.0 if stream.by_query is None else stream.by_query
+    by_query = np.broadcast_to(by_query, core.open_query.shape)
+    by_action = 0.0 if stream.by_action is None else stream.by_action
+    by_action = np.broadcast_to(by_action, core.ending_chance.shape)
+    by_step = by_action + by_query[core.pair_state, NOBODY][:, None]
+    return by_step, by_query[:, _HUMAN] - by_query[:, NOBODY]
+
+
+def _by_option(core: Core, alone: Any, ask: Any, advised: Any) -> Any:
+    """Return arrays by state, signal and action, and by state and query, as (options, pairs)."""
+    state = core.pair_state
+    advice = core.says[:, 1:].argmax(axis=1) + 1
+    return np.vstack([alone[state, NOBODY].T, ask[state, _HUMAN], advised[state, advice].T])
+
+
+def _corner_mdp(core: Core, spread: Sparse, inverse: Sparse) -> CornerMdp:
+    actions_first = np.arange(core.transition.shape[0]).reshape(-1, core.shape[2]).T.ravel()
+    moves = core.criterion.discount * (core.transition[actions_first] @ core.arrival @ inverse)
+    moves.data[moves.data < 0] = 0  # only in moves that cannot be made
+    open_options = _by_option(core, core.open_choice, core.open_query, core.open_action)
+    return CornerMdp(spread, moves, core.initial @ inverse, ~open_options)
+
+
+def _unit(evaluation: Evaluation, lagrangian: Stream, values: FloatArray) -> float:
+    """Return twice the mean difference between the best action and the worst."""
+    core = evaluation.core
+    by_action = _by_step_and_ask(core, lagrangian)[0] + core.ahead(values)
+    worst = values[:, None] - _WORST_RELEVANT_LOSS * typical(by_action - values[:, None])
+    difference = np.ptp(np.maximum(by_action, worst), axis=1)
+    return float(2 * evaluation.visits @ difference / evaluation.steps) or 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,276 +139,163 @@ class Certificate:
     limit: FloatArray
 
 
-class _Adam:
-    """Steps of about unit size along a noisy gradient (Kingma and Ba)."""
+class _Earnings(NamedTuple):
+    """What each choice earns at each corner, each advised action's part in that, and the rest."""
 
-    def __init__(self, like: Any) -> None:
-        self.mean, self.square, self.count = np.zeros_like(like), np.zeros_like(like), 0
-
-    def step(self, gradient: Any) -> Any:
-        self.count += 1
-        self.mean += 0.3 * (gradient - self.mean)
-        self.square += 0.02 * (gradient * gradient - self.square)
-        return self.mean / np.sqrt(self.square / (1 - 0.98**self.count) + 1e-24)
-
-
-def _times(matrix: Sparse, array: Any) -> Any:
-    return (matrix @ array.reshape(matrix.shape[1], -1)).reshape(-1, *array.shape[-2:])
-
-
-def _softmax(scores: Any, temperature: Any) -> Any:
-    weights = np.exp((scores - scores.max(axis=0)) / temperature)
-    return weights / weights.sum(axis=0)
-
-
-@dataclass(frozen=True, eq=False)
-class _Corners:
-    """The MDP over corners. Its options: each action alone, the ask, each advised action."""
-
-    spread: Sparse  # (corners, pairs)
-    moves: Sparse  # (actions * pairs, corners), discounted
-    start: Any
-    barred: Any  # (options, pairs)
-
-    def sweep(self, values: Any, multipliers: Any) -> tuple[Any, Any, Any, Any]:
-        """Return the worth of each choice and advised action in each copy, and their maxima."""
-        advised = _times(self.moves, values).reshape(-1, *values.shape)
-        actions = len(advised)
-        choices = np.empty((actions + 1, *values.shape), values.dtype)
-        for action in range(actions):
-            choices[action] = _times(self.spread, advised[action])
-        advised -= multipliers[actions + 1 :, :, None]
-        best_advised = advised.max(axis=0)
-        choices[actions] = _times(self.spread, best_advised)
-        choices -= multipliers[: actions + 1, :, None]
-        return choices, choices.max(axis=0), advised, best_advised
-
-
-class _Batch:
-    """The copies of some consecutive states, as arrays of shape (corners, choices, states)."""
-
-    def __init__(self, owner: "RltDual", states: range, used: Any, visits: FloatArray) -> None:
-        core = owner.core
-        self.owner, self.states = owner, slice(states.start, states.stop)
-        self.own = np.arange(core.first_pair[states.start], core.first_pair[states.stop])
-        self.column = core.pair_state[self.own] - states.start
-        shape = (core.pairs, core.shape[2] + 1, len(states))
-        first = np.log(0.02 / len(core.states)) - 3.0 * used
-        self.log_multipliers = np.repeat(first[:, :, None], len(states), axis=2).astype(np.float32)
-        self.multipliers, self.adam = np.exp(self.log_multipliers), _Adam(self.log_multipliers)
-        self.values = np.zeros(shape, np.float32)
-        self.visits = np.broadcast_to(visits[:, None, None], shape).astype(np.float32)
-        self.closed = np.where(
-            owner.exact.barred[: shape[1], core.first_pair[self.states]] > 0, -np.inf, 0
-        )
-        self.usage = np.zeros_like(self.multipliers)
-
-    def advance(self, earned: FloatArray, temperature: FloatArray) -> FloatArray:
-        """Sweep values and visits once; return each choice's occupation of our own corners."""
-        fast, (spread, moves) = self.owner.fast, self.owner.backwards
-        multipliers = (
-            self.multipliers + fast.barred[:, :, None]
-            if self.owner.restricted
-            else self.multipliers
-        )
-        choices, best, advised, best_advised = fast.sweep(self.values, multipliers)
-        taken, taken_advised = choices == best, advised == best_advised
-        best[self.own, :, self.column] += earned.T[self.own]
-        worth = np.einsum("n,ngs->gs", fast.start, self.values) + np.einsum(
-            "ngs,ngs->gs", self.visits, best - self.values
-        )
-        worth = worth + self.closed
-        weights = _softmax(worth, temperature[self.states]).astype(np.float32)
-        np.multiply(taken, self.visits / taken.sum(axis=0, dtype=np.uint16), out=choices)
-        np.multiply(
-            taken_advised,
-            _times(spread, choices[-1]) / taken_advised.sum(axis=0, dtype=np.uint16),
-            out=advised,
-        )
-        np.einsum("angs,gs->ans", choices, weights, out=self.usage[: len(choices)])
-        np.einsum("angs,gs->ans", advised, weights, out=self.usage[len(choices) :])
-        for action in range(len(advised)):
-            advised[action] += _times(spread, choices[action])
-        self.values, self.visits = best, _times(moves, advised) + fast.start[:, None, None]
-        return np.asarray(self.visits[self.own, :, self.column] * weights.T[self.column])
-
-    def reweigh(self, occupation: Any, rate: float) -> Any:
-        """Raise the multipliers on what our copies use more than the main flow; return the sum."""
-        self.usage -= occupation[:, :, None]
-        self.log_multipliers += rate * self.adam.step(self.usage)
-        np.clip(
-            self.log_multipliers,
-            -8 - np.log(len(self.owner.core.states)),
-            5,
-            out=self.log_multipliers,
-        )
-        return np.exp(self.log_multipliers, out=self.multipliers) @ np.ones(
-            self.multipliers.shape[2], np.float32
-        )
-
-    def certify(self, earned: FloatArray, deadline: Deadline) -> FloatArray:
-        """Return, for each state, a proved bound on the best of its copies."""
-        core, exact = self.owner.core, self.owner.exact
-        multipliers = self.multipliers + np.where(exact.barred > 0, np.inf, 0)[:, :, None]
-        values, proved = self.values.astype(float), np.full(self.closed.shape, np.inf)
-        steps = core.step_limit.steps
-        for sweep in range(300):
-            better = exact.sweep(values, multipliers)[1]
-            better[self.own, :, self.column] += earned.T[self.own]
-            residual = (better - values).max(axis=0)
-            bound = np.einsum("n,ngs->gs", exact.start, values) + core.criterion.worth_of_residual(
-                residual
-            )
-            bound += 1e-11 * steps * np.abs(values).max()
-            gained, proved, values = (proved - bound).max(), np.minimum(proved, bound), better
-            if abs(gained) < 1e-6 / len(core.states) or (deadline.passed and sweep > 5):
-                break
-        return np.asarray((proved + self.closed).max(axis=0))
+    choices: FloatArray
+    advised: FloatArray
+    constant: float
 
 
 class RltDual:
-    """The dual of the RLT relaxation, started from a good policy and its prices."""
+    """The dual of the RLT relaxation, started from a good policy and its prices.
 
-    def __init__(self, evaluation: Evaluation, prices: FloatArray) -> None:
-        self.core = core = evaluation.core
-        self.evaluation = evaluation
-        state, actions = core.pair_state, core.shape[2]
-        spread, self.inverse = belief_corners(core)
-        by_action = np.arange(core.transition.shape[0]).reshape(-1, actions).T.ravel()
-        moves = core.criterion.discount * (core.transition[by_action] @ core.arrival @ self.inverse)
-        moves.data[moves.data < 0] = 0  # only in moves that cannot be made
-        heard = core.says[:, 1:].argmax(axis=1) + 1
-        shut = [
-            core.open_choice[state, 0].T,
-            core.open_query[state, 1],
-            core.open_action[state, heard].T,
-        ]
-        barred = _BARRED * ~np.vstack(shut)
-        self.restricted = bool(barred.any())
-        self.exact = _Corners(
-            spread,
-            moves,
-            core.initial @ self.inverse,
-            barred,
-        )
-        rough = moves.astype(np.float32)
-        rough.data[rough.data < 1e-6] = 0
-        rough.eliminate_zeros()
-        self.fast = _Corners(
-            self.exact.spread.astype(np.float32),
-            rough,
-            self.exact.start.astype(np.float32),
-            barred.astype(np.float32),
-        )
-        self.backwards = sparse.csr_array(self.fast.spread.T), sparse.csr_array(rough.T)
+    Attributes
+    ----------
+    last : Certificate, optional
+        The latest that `bounds` has made.
+    cut_short : bool
+        Whether the clock has stopped the tuning.
+    """
 
-        lagrangian, table = priced(core.reward, core.rows, prices)[0], evaluation.table
+    def __init__(
+        self, evaluation: Evaluation, prices: FloatArray, threads: Executor | None = None
+    ) -> None:
+        core = evaluation.core
+        self.core = core
+        self.last: Certificate | None = None
+        self.cut_short = False
+        self._map: Callable[..., Any] = threads.map if threads else map
+        spread, self._inverse = belief_corners(core)
+        self._exact = _corner_mdp(core, spread, self._inverse)
+
+        lagrangian, _ = priced(core.reward, core.rows, prices)
         values = evaluation.chain.values(evaluation.earned(lagrangian))
-        worth = _by_step_and_ask(core, lagrangian)[0] + core.ahead(values)
-        worth = np.clip(worth, values[:, None] - 1e3 * typical(worth - values[:, None]), None)
-        self.unit = float(2 * evaluation.visits @ np.ptp(worth, axis=1) / evaluation.steps) or 1.0
-        self.potential, self.prices = self.exact.spread @ values / self.unit, prices / self.unit
-        used = (
-            np.vstack(
-                [table.joint(core)[state, 0].T, table.ask[state, 1], table.act[state, heard].T]
-            )
-            > 0.5
-        )
-        count = len(core.states)
-        batches = 2 * int(np.ceil(count * core.pairs * (actions + 1) ** 2 / _CELLS_PER_BATCH / 2))
-        edges = np.unique(np.linspace(0, count, batches + 1).astype(int))
-        self.batches = [
-            _Batch(self, range(*ends), used, evaluation.visits @ self.inverse)
-            for ends in pairwise(edges)
-        ]
+        self._unit = _unit(evaluation, lagrangian, values)
+        self._potential = spread @ values / self._unit
+        self._prices = prices / self._unit
 
-    def _earned(self, multipliers: FloatArray) -> tuple[FloatArray, FloatArray, float]:
-        """Return what each choice earns at each corner, each advised action's part, a constant."""
-        core, exact, choices = self.core, self.exact, self.core.shape[2] + 1
-        lagrangian, constant = priced(core.reward, core.rows, self.prices * self.unit)
-        by_step, by_ask = _by_step_and_ask(core, lagrangian)
-        values = by_step.T / self.unit + (exact.moves @ self.potential).reshape(choices - 1, -1)
-        advised = np.where(exact.barred[choices:] > 0, -np.inf, values + multipliers[choices:])
-        ask = advised.max(axis=0) + by_ask[core.pair_state] / self.unit
-        earned = (
-            (exact.spread @ np.vstack([values, ask]).T).T + multipliers[:choices] - self.potential
-        )
-        return (
-            earned,
-            advised,
-            float(exact.start @ self.potential + constant / self.unit),
-        )
+        rare = _RARE_VISITS * evaluation.steps / len(core.states)
+        self._state_visits = np.maximum(evaluation.state_visits, rare)
+        self._row_amounts = [_by_step_and_ask(core, row.stream) for row in core.rows]
+        self._batches = self._batches_from(evaluation)
 
-    def improve(self, iterations: int, deadline: Deadline, threads: Executor | None) -> None:
-        """Tune the multipliers, cooling to a stop by the last iteration or the end of the time."""
-        each: Callable[..., Any] = threads.map if threads else map
-        core, exact, began, seconds = self.core, self.exact, deadline.elapsed, deadline.remaining
-        scale = np.maximum(
-            self.evaluation.state_visits, 0.1 * self.evaluation.steps / len(core.states)
-        )
-        multipliers: Any = sum(batch.multipliers.sum(axis=2) for batch in self.batches)
-        potential, prices = _Adam(self.potential), _Adam(self.prices)
-        amounts = [_by_step_and_ask(core, row.stream) for row in core.rows]
-        sizes = np.array(
-            [row.stream.largest if row.stream.by_query is None else 1.0 for row in core.rows]
-        )
-        sizes[sizes == 0] = 1
+    def _batches_from(self, evaluation: Evaluation) -> list[Copies]:
+        """Return the copies in an even number of batches, which two threads share equally."""
+        core = self.core
+        states, _, actions = core.shape
+        table = evaluation.table
+        taken = _by_option(core, table.joint(core), table.ask, table.act) > 0.5
+        visits = evaluation.visits @ self._inverse
+        rough = self._exact.in_single_precision()
+        cells = states * core.pairs * (actions + 1) ** 2
+        count = 2 * math.ceil(cells / _CELLS_PER_BATCH / 2)
+        edges = np.unique(np.linspace(0, states, count + 1).astype(int))
+        return [Copies(core, rough, range(*ends), taken, visits) for ends in pairwise(edges)]
+
+    def bounds(self, deadline: Deadline, longest_run: int) -> Iterator[Bound]:
+        """Yield the bound after each run of `improve`, which is twice as long as the one before."""
+        tuning = deadline.part(_TUNING_SHARE)
+        iteration_work = _WORK_PER_CELL * _cells(self.core) + _CALLS_PER_ITERATION * CALL_WORK
+        iterations = _LONGEST_FIRST_RUN
+        while iterations > _SHORTEST_FIRST_RUN and iterations * iteration_work > _FIRST_RUN_WORK:
+            iterations //= 2
+        while iterations <= longest_run and not self.cut_short:
+            self.improve(iterations, tuning)
+            self.last = self.certificate(deadline)
+            yield Bound(self.last.bound, SOURCE, iterations * iteration_work)
+            iterations *= 2
+
+    def improve(self, iterations: int, deadline: Deadline) -> None:
+        """Tune the multipliers, the potential and the prices, cooling to a stop by the end."""
+        core = self.core
+        exact = self._exact
+        multipliers: Any = sum(batch.multipliers.sum(axis=2) for batch in self._batches)
+        potential_steps = Adam(self._potential)
+        price_steps = Adam(self._prices)
+        row_sizes = np.array([_size(row.stream) for row in core.rows])
         for iteration in range(iterations):
             if deadline.passed:
+                self.cut_short = True
                 return
-            done = max(iteration / iterations, (deadline.elapsed - began) / seconds)
-            heat = min(1, 1.3 * max(1 - done, 0) ** 2 + 0.01)
-            earned, advised, _ = self._earned(multipliers)
-            swept = list(
-                each(
-                    _Batch.advance,
-                    self.batches,
-                    repeat(earned),
-                    repeat(_TEMPERATURE * heat * scale),
-                )
-            )
-            corners = np.concatenate(swept).T.astype(float)
-            pairs = (exact.spread.T @ corners.T).T
-            heard = pairs[-1] * _softmax(advised, _TEMPERATURE * heat)
-            occupation = np.vstack([corners, heard]).astype(np.float32)
-            multipliers = sum(
-                each(
-                    _Batch.reweigh,
-                    self.batches,
-                    repeat(occupation),
-                    repeat(_MULTIPLIER_STEP * heat),
-                )
-            )
-            acts, asks = pairs[:-1] + heard, core.by_state @ pairs[-1]
-            self.potential -= (
-                _POTENTIAL_STEP
-                * heat
-                * potential.step(exact.start + exact.moves.T @ acts.ravel() - corners.sum(axis=0))
-            )
-            slack = [
-                row.limit - by_ask @ asks - (by_step * acts.T).sum()
-                for row, (by_step, by_ask) in zip(core.rows, amounts, strict=True)
-            ]
-            self.prices = np.maximum(
-                self.prices - _PRICE_STEP * heat / sizes * prices.step(np.array(slack)), 0
-            )
+            heat = min(1, _OVERHEAT * (1 - iteration / iterations) ** 2 + _LAST_HEAT)
+            at_corners, at_pairs, advised = self._main_flow(multipliers, _TEMPERATURE * heat)
 
-    def certificate(self, deadline: Deadline, threads: Executor | None) -> Certificate:
+            occupation = np.vstack([at_corners, advised]).astype(np.float32)
+            rate = _MULTIPLIER_STEP * heat
+            sums = self._map(Copies.reweigh, self._batches, repeat(occupation), repeat(rate))
+            multipliers = sum(sums)
+
+            acts = at_pairs[:-1] + advised
+            imbalance = exact.start + exact.moves.T @ acts.ravel() - at_corners.sum(axis=0)
+            self._potential -= _POTENTIAL_STEP * heat * potential_steps.step(imbalance)
+
+            slack = self._slack(acts, asks=core.by_state @ at_pairs[-1])
+            fall = _PRICE_STEP * heat / row_sizes * price_steps.step(slack)
+            self._prices = np.maximum(self._prices - fall, 0)
+
+    def _main_flow(
+        self, multipliers: FloatArray, temperature: float
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Sweep the copies, and return the occupation that they give their own states.
+
+        That is of each choice at the corners and at the pairs, and of each advised action.
+        """
+        earned = self._earned(multipliers)
+        by_state = temperature * self._state_visits
+        own = self._map(Copies.advance, self._batches, repeat(earned.choices), repeat(by_state))
+        at_corners = np.concatenate(list(own)).T.astype(float)
+        at_pairs = (self._exact.spread.T @ at_corners.T).T
+        return at_corners, at_pairs, at_pairs[-1] * softmax(earned.advised, temperature)
+
+    def _slack(self, acts: FloatArray, asks: FloatArray) -> FloatArray:
+        limits = np.array([row.limit for row in self.core.rows])
+        uses = [by_ask @ asks + (by_step * acts.T).sum() for by_step, by_ask in self._row_amounts]
+        return np.asarray(limits - uses)
+
+    def _earned(self, multipliers: FloatArray) -> _Earnings:
+        """Return the advantages against the potential, plus the multipliers of all the states."""
+        core = self.core
+        exact = self._exact
+        actions = core.shape[2]
+        choices = actions + 1
+        lagrangian, constant = priced(core.reward, core.rows, self._prices * self._unit)
+        by_step, by_ask = _by_step_and_ask(core, lagrangian)
+        alone = by_step.T / self._unit + (exact.moves @ self._potential).reshape(actions, -1)
+        advised = np.where(exact.barred[choices:], -np.inf, alone + multipliers[choices:])
+        ask = advised.max(axis=0) + by_ask[core.pair_state] / self._unit
+        at_corners = (exact.spread @ np.vstack([alone, ask]).T).T
+        return _Earnings(
+            choices=at_corners + multipliers[:choices] - self._potential,
+            advised=advised,
+            constant=float(exact.start @ self._potential + constant / self._unit),
+        )
+
+    def certificate(self, deadline: Deadline) -> Certificate:
         """Return what the present multipliers prove."""
-        core, choices = self.core, self.core.shape[2] + 1
-        multipliers = np.concatenate([batch.multipliers for batch in self.batches], axis=2).astype(
-            float
-        )
-        earned, _, constant = self._earned(multipliers.sum(axis=2))
-        each: Callable[..., Any] = threads.map if threads else map
-        limit = np.concatenate(
-            list(each(lambda batch: batch.certify(earned, deadline), self.batches))
-        )
-        bound = (
-            constant + limit.sum() + 1e-11 * core.step_limit.steps * np.abs(self.potential).max()
-        )
+        core = self.core
+        choices = core.shape[2] + 1
+        by_batch = [batch.multipliers for batch in self._batches]
+        multipliers = np.concatenate(by_batch, axis=2, dtype=float)
+        earned = self._earned(multipliers.sum(axis=2))
+
+        def proved(batch: Copies) -> FloatArray:
+            return batch.proved_optima(self._exact, earned.choices, deadline)
+
+        optima = np.concatenate(list(self._map(proved, self._batches)))
+        rounding = ROUNDING * core.step_limit.steps * np.abs(self._potential).max()
+        bound = self._unit * (earned.constant + optima.sum() + rounding)
+
+        # In a state's copies, any policy's net earnings are at most their best optimum.
         net = -multipliers[:choices]
-        net[:, np.arange(core.pairs), core.pair_state] += earned
-        on_pairs = np.stack([self.inverse @ part for part in net])
+        net[:, np.arange(core.pairs), core.pair_state] += earned.choices
+        on_pairs = np.stack([self._inverse @ part for part in net])
         advised = on_pairs[-1] - multipliers[choices:]
-        return Certificate(float(bound * self.unit), on_pairs[:-1].T, advised.T, limit)
+        return Certificate(float(bound), on_pairs[:-1].T, advised.T, optima)
+
+
+def _size(stream: Stream) -> float:
+    """Return how much of a row one step can use. An ask counts as one."""
+    if stream.by_query is not None:
+        return 1.0
+    return stream.largest or 1.0

@@ -1,44 +1,64 @@
-"""Relaxations of the products of a `Lifting`, solved by operator splitting.
+"""Operator splitting for the relaxations of the products of a `Lifting`.
 
 The matrix of products lies in two sets that are each easy to project on. In the first, it is
 non-negative and has symmetric blocks. In the second, its rows and columns meet the linear
-equations. Over-relaxed Douglas-Rachford steps (ADMM) alternate between them in single precision.
-No bound rests on their convergence: it is computed in double precision from the multipliers,
-whatever those are.
+equations. Over-relaxed Douglas-Rachford steps (ADMM) alternate between them in single precision:
+
+    X = first(Z),    Z += over_relaxation * (second(2 X - Z + step * objective) - X).
+
+No bound rests on their convergence: it is computed in double precision from the multipliers
+``(X - Z) / step``, whatever those are. The relaxations themselves are in `lifted_relaxations`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
 
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.deadline import Deadline
 from toc_opt.models.lifting import Lifting, lifted_size
-from toc_opt.support.arrays import FloatArray, IntArray, Sparse, typical
+from toc_opt.solvers.bounds.driver import Bound
+from toc_opt.support.arrays import FloatArray, IntArray, typical
 
 MOST_ENTRIES = 3000
-_RANK_TOLERANCE = 1e-7
+"""The longest lifted vector. Setting up takes a dense decomposition with about that side."""
+
 _OVER_RELAXATION = 1.8
 
+_FIRST_STEP = 0.5
+_SHORTEST_STEP = 0.03
+_LONGEST_STEP = 10.0
+_ERROR_RATIOS = (0.3, 3)
+_STEP_DAMPING = 0.4
+"""Each bound multiplies the step by the ratio of the errors, in that range, to this power."""
 
-def _bases(equations: Sparse, scale: FloatArray) -> tuple[FloatArray, FloatArray, float]:
-    """Return bases of the scaled equations' row space and null space, and their rounding error."""
-    # Dividing by a row's own norm could make an equation of what is only rounding error.
-    matrix = equations.toarray() * scale / ((equations != 0) @ scale**2)[:, None] ** 0.5
-    _, sizes, basis = linalg.svd(matrix)
-    rank = np.count_nonzero(sizes > _RANK_TOLERANCE * sizes[0])
-    return basis[:rank].T, basis[rank:].T, 1e-14 * sizes[0] / sizes[rank - 1]
+_LEAST_ERROR = 1e-9
+"""In units of the objective. It keeps the ratio of the errors finite."""
 
+_ONE_SCALE = 2 / 3
+_VISITS_SCALE = 1.5
+_RARE_VISITS = 0.2
+"""Each entry is divided by a scale: the number one by the first of these, a factor by one, and an
+occupation by the second times the geometric mean of its state's visits and the average visits. A
+state counts as visited at least the third times the average."""
 
-def _root(matrix: Any) -> Any:
-    """Return a factor of the semidefinite part of a symmetric matrix."""
-    sizes, vectors = linalg.eigh(matrix.T, driver="evd", overwrite_a=True, check_finite=False)
-    first = np.searchsorted(sizes, 0)
-    return vectors[:, first:] * np.sqrt(sizes[first:])
+_WORST_RELEVANT_REWARD = 1e3
+"""In typical rewards. Raising a penalty to this keeps the bound valid, and the other rewards within
+single precision."""
+
+_INFEASIBLE_FACTOR = 1.01
+_INFEASIBLE_MARGIN = 1e-9
+"""A bound must be clearly below the worst conceivable total to prove that there is no policy."""
+
+_STEPS_PER_CERTIFICATE = 12
+"""Computing a bound takes about as long as so many steps."""
+
+_RESERVE = 1.5
+"""Steps stop when the time left is so many times that of computing a bound."""
 
 
 class Splitting(ABC):
@@ -51,8 +71,12 @@ class Splitting(ABC):
 
     Attributes
     ----------
+    blocks : list of ndarray
+        For each state, the flat positions of the square blocks that must be symmetric.
     estimate : float
         The dual objective behind the last bound. Like `claimed`, it proves nothing.
+    cut_short : bool
+        Whether the clock has stopped the steps.
     """
 
     source: str
@@ -60,41 +84,35 @@ class Splitting(ABC):
 
     def __init__(self, lifting: Lifting, good: Evaluation | None) -> None:
         self.lifting = lifting
-        self.rows, self.columns = rows, columns = self._sides(lifting)
-        core = lifting.core
-        even = np.full(len(core.states), core.step_limit.steps / len(core.states))
-        visits = good.state_visits if good else even
-        usual = 1.5 * visits.mean()
-        by_state = usual * np.sqrt(np.maximum(visits / visits.mean(), 0.2))
-        self.scale = np.where(lifting.state < 0, usual, by_state[lifting.state])
-        self.scale[: 1 + lifting.factors], self.scale[0] = 1.0, 2 / 3
-        reward = lifting.total(core.reward)
-        # Raising a huge penalty keeps the bound valid, and the other rewards within the precision.
-        self.reward = np.maximum(reward, -1e3 * typical(reward))
-        self.objective = np.zeros((len(rows), len(columns)))
-        self.objective[:, 0] = (self.reward * self.scale)[rows] * self.scale[0]
+        self.rows, self.columns = self._sides(lifting)
+        self.scale = _scales(lifting, good)
+
+        reward = lifting.total(lifting.core.reward)
+        self.reward = np.maximum(reward, -_WORST_RELEVANT_REWARD * typical(reward))
+        self.objective = np.zeros((len(self.rows), len(self.columns)))
+        self.objective[:, 0] = (self.reward * self.scale)[self.rows] * self.scale[0]
         self.unit = 1.0
-        place = np.full((2, lifting.size), -1)
-        place[0, rows], place[1, columns] = np.arange(len(rows)), np.arange(len(columns))
-        self.blocks = []
-        for runs in lifting.runs:
-            down, across = (part[part[:, 0] >= 0] for part in place[:, runs])
-            block = down[:, None, :, None] * len(columns) + across[None, :, None, :]
-            self.blocks.append(block.reshape(-1, *block.shape[2:]))
+
+        self.blocks = _symmetric_blocks(lifting, self.rows, self.columns)
         self._entries = np.concatenate([block.ravel() for block in self.blocks])
         self._mirrors = np.concatenate([block.swapaxes(1, 2).ravel() for block in self.blocks])
+
         self.point = np.zeros(self.objective.shape, np.float32)
-        self.step, self.iterations, self.estimate = 0.5, 0, np.inf
+        self.step = _FIRST_STEP
+        self.iterations = 0
+        self.estimate = np.inf
+        self.cut_short = False
+
+    @staticmethod
+    def fits(core: Core, most_entries: float = math.inf) -> bool:
+        """Return whether the lifted vector is short enough, and there is a limit on the steps."""
+        short = sum(lifted_size(core)) <= min(most_entries, MOST_ENTRIES)
+        return short and core.step_limit.steps < math.inf
 
     @staticmethod
     @abstractmethod
-    def step_seconds(core: Core) -> float:
-        """Return about how long a step takes, or infinity where the method does not apply."""
-
-    @classmethod
-    def fits(cls, core: Core, seconds: float = np.inf, steps: int = 1) -> bool:
-        """Return whether the method applies, and can take some steps in some seconds."""
-        return steps * cls.step_seconds(core) < seconds
+    def step_work(core: Core) -> float:
+        """Return the work of one step."""
 
     @staticmethod
     @abstractmethod
@@ -137,27 +155,50 @@ class Splitting(ABC):
         self.point += move
         self.iterations += 1
 
-    def bounds(self, deadline: Deadline) -> Iterator[float]:
-        """Yield a bound now and then, and one as the time ends."""
-        reserve = 12 * self.step_seconds(self.lifting.core)
-        while deadline.remaining > reserve:
-            for _ in range(self.steps_per_bound):
-                if deadline.remaining > reserve:
-                    self.advance()
-            if deadline.interrupted:
+    def bounds(self, deadline: Deadline) -> Iterator[Bound]:
+        """Yield a bound after every `steps_per_bound` steps, and one as the time ends."""
+        work = (self.steps_per_bound + _STEPS_PER_CERTIFICATE) * self.step_work(self.lifting.core)
+        reserve = None
+        while not self.cut_short:
+            if not self._advance_within(deadline, reserve):
                 return
-            began, bound = deadline.elapsed, self.bound()
-            reserve = 1.5 * (deadline.elapsed - began)
-            yield bound
+            began = deadline.elapsed
+            bound = self.bound()
+            reserve = _RESERVE * (deadline.elapsed - began)
+            yield Bound(bound, self.source, work)
             if not np.isfinite(bound):
                 return
-            # A longer step brings the multipliers nearer to feasible, and a shorter one the point.
-            dual, primal = (max(x - self.estimate, 1e-9 * self.unit) for x in (bound, self.claimed))
-            self._set_step(self.step * float(np.clip(dual / primal, 0.3, 3) ** 0.4))
+            self._balance_errors(bound)
 
-    def _set_step(self, step: float) -> None:
-        signed, step = self._signed(self.point), min(max(step, 0.03), 10.0)
-        self.point, self.step = signed + (self.point - signed) * (step / self.step), step
+    def _advance_within(self, deadline: Deadline, reserve: float | None) -> bool:
+        """Take the steps before a bound, and return whether to compute it.
+
+        They are cut short to keep back `reserve` seconds for that. Until a bound has been timed,
+        the steps themselves show how long it will take.
+        """
+        began = deadline.elapsed
+        kept_back = reserve or 0.0
+        for taken in range(self.steps_per_bound):
+            if deadline.remaining <= kept_back:
+                self.cut_short = True
+                return taken > 0 and not deadline.interrupted
+            self.advance()
+            if reserve is None:
+                kept_back = _STEPS_PER_CERTIFICATE * (deadline.elapsed - began) / (taken + 1)
+        return True
+
+    def _balance_errors(self, bound: float) -> None:
+        """A longer step brings the multipliers nearer to feasible, and a shorter one the point."""
+        least = _LEAST_ERROR * self.unit
+        dual_error = max(bound - self.estimate, least)
+        primal_error = max(self.claimed - self.estimate, least)
+        ratio = np.clip(dual_error / primal_error, *_ERROR_RATIOS)
+        step = self.step * float(ratio**_STEP_DAMPING)
+        step = min(max(step, _SHORTEST_STEP), _LONGEST_STEP)
+
+        signed = self._signed(self.point)
+        self.point = signed + (self.point - signed) * (step / self.step)  # keeps the multipliers
+        self.step = step
 
     def bound(self) -> float:
         """Return the bound that the present multipliers prove.
@@ -165,17 +206,22 @@ class Splitting(ABC):
         Were they feasible, the surplus would be positive only at the constant entry, `estimate`.
         The rest is bounded over the rows for each column, and then over the columns.
         """
-        lifting, rows, columns = self.lifting, self.rows, self.columns
+        lifting = self.lifting
         multipliers = (self._signed(self.point) - self.point).astype(float) / self.step
         surplus = self._symmetric(self._surplus(multipliers))
-        surplus *= self.unit / np.outer(self.scale[rows], self.scale[columns])
-        self.estimate, surplus[0, 0] = float(surplus[0, 0]), 0
-        weights, by_column = np.zeros((lifting.size, len(columns))), np.zeros((lifting.size, 1))
-        weights[rows] = np.maximum(surplus, 0)
-        by_column[columns, 0] = lifting.most(weights)
+        surplus *= self.unit / np.outer(self.scale[self.rows], self.scale[self.columns])
+        self.estimate = float(surplus[0, 0])
+        surplus[0, 0] = 0
+
+        weights = np.zeros((lifting.size, len(self.columns)))
+        weights[self.rows] = np.maximum(surplus, 0)
+        by_column = np.zeros((lifting.size, 1))
+        by_column[self.columns, 0] = lifting.most(weights)
         bound = self.estimate + float(lifting.most(by_column)[0])
+
         steps, floor = lifting.core.step_limit
-        if bound < -1.01 * steps * lifting.core.reward.largest - 1e-9:  # no policy earns so little
+        worst_total = -steps * lifting.core.reward.largest
+        if bound < _INFEASIBLE_FACTOR * worst_total - _INFEASIBLE_MARGIN:
             return floor
         return np.inf if np.isnan(bound) else max(bound, floor)
 
@@ -184,6 +230,7 @@ class Splitting(ABC):
         return float(np.ptp([bound, self.estimate, self.claimed]))
 
     def _vector(self) -> FloatArray:
+        """Return the lifted vector at the present point: the products with the number one."""
         vector = np.zeros(self.lifting.size)
         vector[self.rows] = self._signed(self.point)[:, 0] * self.scale[self.rows] * self.scale[0]
         return vector
@@ -198,120 +245,30 @@ class Splitting(ABC):
         return PolicyTable.following(self.lifting.core, self.lifting.by_cell(self._vector()))
 
 
-def _sizes(core: Core) -> tuple[float, float]:
-    occupations, factors = lifted_size(core)
-    fits = occupations + factors <= MOST_ENTRIES and core.step_limit.steps < np.inf
-    return (occupations, factors) if fits else (np.inf, np.inf)
+def _scales(lifting: Lifting, good: Evaluation | None) -> FloatArray:
+    """Return what each entry of the vector is divided by."""
+    core = lifting.core
+    visits = np.full(len(core.states), core.step_limit.steps / len(core.states))
+    if good is not None:
+        visits = good.state_visits
+    usual = _VISITS_SCALE * visits.mean()
+    by_state = usual * np.sqrt(np.maximum(visits / visits.mean(), _RARE_VISITS))
+    scale = np.where(lifting.state < 0, usual, by_state[lifting.state])
+    scale[0] = _ONE_SCALE
+    scale[1 : 1 + lifting.factors] = 1.0
+    return scale
 
 
-class Rlt(Splitting):
-    """The products of occupations with factors: the RLT relaxation."""
-
-    source = "the RLT dual, certified by Bellman residuals"
-    steps_per_bound = 250
-
-    def __init__(self, lifting: Lifting, good: Evaluation | None) -> None:
-        super().__init__(lifting, good)
-        rows, factors = self.rows, self.columns
-        down, _, error = _bases(lifting.balances[:, rows], self.scale[rows])
-        across, _, other = _bases(lifting.policy_equations[:, factors], self.scale[factors])
-        self._exact, self._error = (down, across), error + other
-        self._fast = down.astype(np.float32), across.astype(np.float32)
-        self._slope = self._normalise(self._within(self.objective.copy(), *self._exact))
-
-    @staticmethod
-    def step_seconds(core: Core) -> float:
-        occupations, factors = _sizes(core)
-        return occupations * factors * (5e-9 + 1e-11 * occupations)
-
-    @staticmethod
-    def _sides(lifting: Lifting) -> tuple[IntArray, IntArray]:
-        first = 1 + lifting.factors
-        return np.append(0, np.arange(first, lifting.size)), np.arange(first)
-
-    @staticmethod
-    def _within(matrix: Any, down: Any, across: Any) -> Any:
-        matrix -= down @ (down.T @ matrix)
-        matrix -= (matrix @ across) @ across.T
-        return matrix
-
-    def _balanced(self, matrix: Any) -> Any:
-        return self._within(matrix, *self._fast) + self.step * self._slope
-
-    def _surplus(self, multipliers: FloatArray) -> FloatArray:
-        priced = self.objective + multipliers
-        rounding = self._error * np.abs(priced).max()
-        return np.asarray(self._within(priced, *self._exact) - multipliers + rounding)
-
-
-class BlockSdp(Rlt):
-    """RLT in which the blocks are semidefinite too: each corner's moments in its own state.
-
-    The first set is then an intersection. Each step takes one round of Dykstra's projection on it.
-    """
-
-    source = "the SDP's dual, certified by Bellman residuals"
-
-    def __init__(self, lifting: Lifting, good: Evaluation | None) -> None:
-        super().__init__(lifting, good)
-        self._cones = [
-            np.concatenate([block for block in self.blocks if block.shape[1] == side])
-            for side in {block.shape[1] for block in self.blocks}
-        ]
-        self._roots = [np.zeros(cone.shape) for cone in self._cones]
-        self._push = np.zeros_like(self.point)
-
-    def _signed(self, matrix: Any) -> Any:
-        return super()._signed(matrix + self.step * self._push)
-
-    def advance(self) -> None:
-        inside = (self._signed(self.point) / self.step - self._push).reshape(-1)
-        for cone, root in zip(self._cones, self._roots, strict=True):
-            sizes, vectors = np.linalg.eigh(inside[cone])
-            root[:] = vectors * np.sqrt(np.maximum(-sizes, 0))[:, None]
-            self._push.reshape(-1)[cone] = root @ root.swapaxes(1, 2)
-        super().advance()
-
-    def _surplus(self, multipliers: FloatArray) -> FloatArray:
-        surplus = super()._surplus(multipliers)
-        for cone, root in zip(self._cones, self._roots, strict=True):
-            surplus.reshape(-1)[cone] += root @ root.swapaxes(1, 2)
-        return surplus
-
-
-class DenseSdp(Splitting):
-    """The products of all entries, as one matrix that is also semidefinite."""
-
-    source = "the dense SDP's dual, certified by Bellman residuals"
-    steps_per_bound = 100
-
-    def __init__(self, lifting: Lifting, good: Evaluation | None) -> None:
-        super().__init__(lifting, good)
-        self.objective = (self.objective + self.objective.T) / 2
-        equations = sparse.vstack([lifting.policy_equations, lifting.balances])
-        _, self._exact, self._error = _bases(equations, self.scale)
-        self._fast = self._exact.astype(np.float32)
-        self._slope = self._normalise(self._exact.T @ self.objective @ self._exact)
-
-    @staticmethod
-    def step_seconds(core: Core) -> float:
-        side = sum(_sizes(core))
-        return side**2 * (2e-8 + 5.5e-11 * side)
-
-    @staticmethod
-    def _sides(lifting: Lifting) -> tuple[IntArray, IntArray]:
-        return np.arange(lifting.size), np.arange(lifting.size)
-
-    def _reduced(self, matrix: Any) -> Any:
-        return self._fast.T @ matrix @ self._fast + self.step * self._slope
-
-    def _balanced(self, matrix: Any) -> Any:
-        root = self._fast @ _root(self._reduced(matrix))
-        return root @ root.T
-
-    def _surplus(self, multipliers: FloatArray) -> FloatArray:
-        basis, priced = self._exact, self.objective + multipliers
-        reflected = 2 * self._signed(self.point) - self.point
-        root = basis @ _root(-self._reduced(reflected) / self.step)
-        surplus = basis @ (basis.T @ priced @ basis) @ basis.T - multipliers + root @ root.T
-        return np.asarray((surplus + surplus.T) / 2 + self._error * np.abs(priced).max())
+def _symmetric_blocks(lifting: Lifting, rows: IntArray, columns: IntArray) -> list[IntArray]:
+    """Return, for each state, the flat positions of the products of each two of its runs."""
+    row_of = np.full(lifting.size, -1)
+    row_of[rows] = np.arange(len(rows))
+    column_of = np.full(lifting.size, -1)
+    column_of[columns] = np.arange(len(columns))
+    blocks = []
+    for runs in lifting.runs:
+        down = row_of[runs[row_of[runs[:, 0]] >= 0]]
+        across = column_of[runs[column_of[runs[:, 0]] >= 0]]
+        block = down[:, None, :, None] * len(columns) + across[None, :, None, :]
+        blocks.append(block.reshape(-1, *block.shape[2:]))
+    return blocks
