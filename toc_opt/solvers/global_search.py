@@ -3,7 +3,7 @@
 1. A crude bound, and the first few local ascents.
 2. On a small problem, branching for as long as it closes the gap quickly.
 3. All the cheaper methods in turns, whose lengths double.
-4. The dense SDP if it fits, once the turns have cost as much as it needs to be of use.
+4. The dense SDP if it fits, once the rest have cost as much as it needs to be of use.
 5. Branching to the end.
 
 Sizes and counted work choose among these. The clock only stops them.
@@ -127,7 +127,7 @@ class _GlobalSearch:
 
         turns = self._turns()
         if DenseSdp.fits(core, _MOST_SDP_ENTRIES):
-            driver.take_turns(turns, work=_STEPS_TO_BE_OF_USE * DenseSdp.step_work(core))
+            driver.take_turns(turns, until_work=_STEPS_TO_BE_OF_USE * DenseSdp.step_work(core))
             driver.run(self._splitting_bounds(DenseSdp, _SDP_PRECISION))
         else:
             driver.take_turns(turns)

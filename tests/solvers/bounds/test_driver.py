@@ -49,7 +49,7 @@ def test_turns_double_for_methods_that_help_or_are_patient():
         Turn(logged("dear", repeat(math.inf), log), 1, debt=7),
         Turn(logged("brief", [math.inf], log), 1),
     ]
-    BoundDriver(Deadline()).take_turns(turns, work=30)  # four passes
+    BoundDriver(Deadline()).take_turns(turns, until_work=30)  # four passes
     counts = [log.count(name) for name in ("helps", "idle", "patient", "dear", "brief")]
     assert counts == [1 + 2 + 4 + 8, 4, 1 + 2 + 4 + 8, 8, 1]
     assert len(turns) == 4

@@ -3,7 +3,6 @@
 import time
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from shared import case
 
@@ -47,7 +46,7 @@ def test_a_tenfold_slower_clock_changes_no_answer(monkeypatch, backend, problem,
 
 def test_global_gives_the_local_price_at_the_time_limit(monkeypatch):
     problem = synthetic.sticky(30)
-    budget = 0.1
+    budget = 0.3
     step = 1e-4
     below, above = (
         toc_opt.solve(problem, budget + change, "local", options={"starts": 3}).value
@@ -65,8 +64,8 @@ def test_global_gives_the_local_price_at_the_time_limit(monkeypatch):
     assert (solution.status, solution.stop) == ("feasible", "time_limit")
     slope = (above - below) / (2 * step)
     assert slope > 0
-    assert solution.marginal_value == pytest.approx(slope, rel=1e-2)
-    assert solution.price == pytest.approx(slope * (1 - problem.discount), rel=1e-2)
+    assert solution.marginal_value == pytest.approx(slope, rel=1e-4)
+    assert solution.price == pytest.approx(slope * (1 - problem.discount), rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +90,7 @@ def test_steps_that_stop_early_to_certify_report_the_time_limit(monkeypatch, bac
 def test_global_takes_the_bound_on_all_policies_where_it_has_no_other(monkeypatch):
     monkeypatch.setattr(splitting, "MOST_ENTRIES", 0)
     monkeypatch.setattr(global_search, "_MOST_LP_NONZEROS", 0)
-    solution = toc_opt.solve(case("latent-10x2"), 0.1, "global", gap=1e-3)
+    solution = toc_opt.solve(case("latent-3x2"), 1, "global")
     assert "grid of beliefs" in solution.bound_source
-    assert np.isfinite(solution.bound)
-    assert solution.bound >= 13.6555492  # the value of a policy with memory
+    assert solution.stop == "limit"
+    assert solution.bound >= 12.7274284

@@ -123,20 +123,22 @@ class BoundDriver:
         pause_at = self.work + work
         return any(self.work >= pause_at for _ in self.steps(bounds))
 
-    def take_turns(self, turns: list[Turn], work: float = math.inf) -> None:
-        """Make passes over some methods until they have done some `work`; drop those that end.
+    def take_turns(self, turns: list[Turn], until_work: float = math.inf) -> None:
+        """Make passes over some methods, and drop those that end.
 
         A method's allowance doubles on each pass for as long as it helps. So a short solve tries
-        them all, and a long one spends little on those that are of no use.
+        them all, and a long one spends little on those that are of no use. The last pass is that in
+        which `work` reaches `until_work`.
         """
-        pause_at = self.work + work
-        while turns and not self.done and self.work < pause_at:
+        while turns and not self.done:
             for turn in list(turns):
                 turn.debt -= turn.allowance
                 if turn.debt < 0 and not self._take(turn):
                     turns.remove(turn)
                 if turn.helped or turn.patient:
                     turn.allowance *= 2
+            if self.work >= until_work:
+                return
 
     def _take(self, turn: Turn) -> bool:
         least_before = self.least.value

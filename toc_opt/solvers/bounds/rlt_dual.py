@@ -54,6 +54,9 @@ _LONGEST_FIRST_RUN = 500
 """The first run has the iterations of that much work, within this range. The longest takes most of
 the gap that the relaxation can; a shorter one than the shortest does not beat the belief LP."""
 
+_STALLED = 0.01
+"""A run that moves the bound by less than this share of the gap has reached the RLT optimum."""
+
 _TUNING_SHARE = 0.97
 """The rest of a time limit is kept back, to certify the multipliers in."""
 
@@ -165,6 +168,7 @@ class RltDual:
         self.core = core
         self.last: Certificate | None = None
         self.cut_short = False
+        self._good_reward = evaluation.reward
         self._map: Callable[..., Any] = threads.map if threads else map
         spread, self._inverse = belief_corners(core)
         self._exact = _corner_mdp(core, spread, self._inverse)
@@ -200,10 +204,15 @@ class RltDual:
         iterations = _LONGEST_FIRST_RUN
         while iterations > _SHORTEST_FIRST_RUN and iterations * iteration_work > _FIRST_RUN_WORK:
             iterations //= 2
+        previous = math.inf
         while iterations <= longest_run and not self.cut_short:
             self.improve(iterations, tuning)
             self.last = self.certificate(deadline)
-            yield Bound(self.last.bound, SOURCE, iterations * iteration_work)
+            bound = self.last.bound
+            yield Bound(bound, SOURCE, iterations * iteration_work)
+            if abs(previous - bound) < _STALLED * (bound - self._good_reward):
+                return
+            previous = bound
             iterations *= 2
 
     def improve(self, iterations: int, deadline: Deadline) -> None:

@@ -256,7 +256,7 @@ def _scales(lifting: Lifting, good: Evaluation | None) -> FloatArray:
     scale = np.where(lifting.state < 0, usual, by_state[lifting.state])
     scale[0] = _ONE_SCALE
     scale[1 : 1 + lifting.factors] = 1.0
-    return scale
+    return np.asarray(scale)
 
 
 def _symmetric_blocks(lifting: Lifting, rows: IntArray, columns: IntArray) -> list[IntArray]:
