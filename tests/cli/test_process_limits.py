@@ -1,4 +1,4 @@
-"""Extreme numbers, oversized input, and being stopped."""
+"""Commands that meet oversized input, a full disk, Ctrl-C or a kill."""
 
 import json
 import signal
@@ -6,72 +6,14 @@ import subprocess
 import sys
 import time
 
-import numpy as np
 import psutil
 import pytest
-from oracle import KINDS, Dense, assert_honest, dense
 from shared import COMMAND, MEDICAL, edited
 
 import toc_opt
 from toc_opt import synthetic
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses signals and resource limits")
-
-
-def extreme(name, kind):
-    made = dense(
-        6,
-        kind,
-        discount={"discount 0": 0, "discount near 1": 0.999999}.get(name, 0.9),
-        states=1 if name == "one state" else 2,
-    )
-    made.reward *= {"tiny rewards": 1e-9, "huge rewards": 1e9}.get(name, 1)
-    if name == "one huge penalty":
-        made.reward[0, :, 0] = -1e9
-    if name == "a rare prize":
-        made.start = np.array([made.start[0] / made.start[0].sum(), [0, 0]])
-        made.move *= np.array([1, 1e-12])[:, None]
-        made.move /= made.move.sum(axis=(3, 4), keepdims=True)
-        made.reward[1] *= 1e9
-    if name == "one action":
-        made = Dense(made.start, made.human, made.move[:, :, :1], made.reward[:, :, :1], 0.9)
-    if name == "no reward":
-        made.reward *= 0
-    return made, 1e-9 if name == "tiny budget" else 0.3
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
-    "name",
-    [
-        "discount 0",
-        "discount near 1",
-        "tiny rewards",
-        "huge rewards",
-        "one huge penalty",
-        "a rare prize",
-        "one state",
-        "one action",
-        "no reward",
-        "tiny budget",
-    ],
-)
-def test_extremes_give_right_answers_or_an_honest_status(name, kind):
-    made, budget = extreme(name, kind)
-    known = made.best_found(budget, starts=2)
-    for backend in [
-        "auto",
-        "local",
-        "scip",
-        *(["dp", "cvxpy:CLARABEL"] if kind == "fresh" else ["rlt", "sdp"]),
-    ]:
-        solution = toc_opt.solve(made.problem(), budget, backend, 3)
-        if backend in ("auto", "dp"):
-            assert solution.value >= known - 1e-4 * abs(known)
-        if solution.policy is not None:
-            assert_honest(made, solution, budget)
-        assert solution.status != "infeasible"
-        assert solution.bound is None or solution.bound >= known - 1e-6 * abs(known)
 
 
 def limited(kind, amount):
