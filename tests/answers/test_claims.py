@@ -9,7 +9,9 @@ from shared import case
 
 import toc_opt
 from toc_opt import synthetic
+from toc_opt.answers import solving
 from toc_opt.answers.checking import check_answer
+from toc_opt.answers.pipeline import solve_auto
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.interface import Answer
 
@@ -78,10 +80,30 @@ def test_useless_advice_is_not_asked_for_on_a_persistent_problem():
     assert toc_opt.solve(made.problem(), 0.5).ask_share == 0
 
 
-@pytest.mark.parametrize("seconds", [0.02, 0.2, 20])
-def test_the_least_budget_is_proved_or_absent(seconds):
-    least = toc_opt.solve(case("least-budget"), 0.05, time_limit=seconds).least_budget
-    assert least == pytest.approx(0.156446, abs=1e-4) or (least is None and seconds < 20)
+def test_the_least_budget_is_proved():
+    solution = toc_opt.solve(case("least-budget"), 0.05)
+    assert (solution.status, solution.stop) == ("infeasible", "infeasible")
+    assert solution.least_budget == pytest.approx(0.156446, abs=1e-4)
+
+
+@pytest.mark.parametrize("solves", [1, 3, 6])
+def test_a_least_budget_that_is_not_yet_proved_is_absent(solves, monkeypatch):
+    """So few bisections leave a bracket far wider than the digits that would be shown."""
+    clock = Deadline()
+    budgets = []
+
+    def counted(problem, budget, deadline, gap):
+        budgets.append(budget)
+        trial = solve_auto(problem, budget, deadline, gap)
+        if len(budgets) == solves:
+            clock.interrupt()
+        return trial
+
+    monkeypatch.setattr(solving, "solve_auto", counted)
+    solution = toc_opt.solve(case("least-budget"), 0.05, clock=clock)
+    assert len(budgets) == solves
+    assert (solution.status, solution.stop) == ("infeasible", "interrupted")
+    assert solution.least_budget is None
 
 
 def test_a_conflict_names_no_bystander(medical):

@@ -8,7 +8,8 @@ import pytest
 from shared import MEDICAL, PUMP, ROOT
 
 import toc_opt
-from toc_opt.answers import pipeline as solving, references, resampling
+from toc_opt.answers import pipeline, references, resampling
+from toc_opt.answers.refitting import Resampler
 from toc_opt.core.world import World
 from toc_opt.deadline import Deadline
 from toc_opt.paper import experiments
@@ -21,7 +22,8 @@ def ctrl_c(monkeypatch):
     """Press Ctrl-C at some call of a function, and return the list of its calls."""
 
     def press(owner, name, at=1):
-        real, calls = getattr(owner, name), []
+        real = getattr(owner, name)
+        calls = []
 
         def pressed(*arguments, **keywords):
             calls.append(name)
@@ -46,14 +48,14 @@ def test_ctrl_c_in_resampling_keeps_the_policy_and_the_resamples_so_far(run, ctr
 
 
 def test_ctrl_c_in_the_search_for_a_margin_still_leaves_one(run, ctrl_c):
-    ctrl_c(resampling.Resampler, "times", at=2)
+    ctrl_c(Resampler, "times", at=2)
     answer = run("solve", ESTIMATED, "--budget", 0.3, "--json")
     assert (answer["stop"], answer["margin"]["failure"]) == ("interrupted", None)
     assert 0.2 < answer["ask_share"] <= 0.3 - answer["margin"]["amounts"]["budget"] < 0.3
 
 
 def test_ctrl_c_at_the_end_of_a_solve_stops_the_rest_of_the_report(run, ctrl_c, tmp_path):
-    calls = ctrl_c(solving, "check_answer")
+    calls = ctrl_c(pipeline, "check_answer")
     run("report", MEDICAL, tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert (len(calls), "68.2963" in page, page.count("cut short")) == (1, True, 5)
@@ -88,6 +90,18 @@ def test_no_resample_or_baseline_begins_once_the_time_is_up(run, monkeypatch):
     answer = run("solve", ESTIMATED, "--budget", 0.3, "--time-limit", 0, "--json")
     assert answer["uncertainty"] is None
     assert all(baseline["cut_short"] for baseline in answer["baselines"].values())
+
+
+def test_an_interrupted_clock_stops_a_call_that_has_a_time_limit_of_its_own():
+    pump = toc_opt.load(PUMP)
+    clock = Deadline()
+    clock.interrupt()
+    outcomes = [
+        toc_opt.solve(pump, time_limit=30, clock=clock),
+        *toc_opt.frontier(pump, [0.1, 0.2], time_limit=30, clock=clock).points,
+        *toc_opt.compare(pump, backends=["local"], time_limit=30, clock=clock).rows,
+    ]
+    assert [outcome.stop for outcome in outcomes] == ["interrupted"] * 4
 
 
 def test_a_simulation_that_is_cut_still_covers_the_exact_value(medical):

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 from shared import MEDICAL, PUMP
 
 import toc_opt
+from toc_opt.answers import backend_runs
 from toc_opt.answers.comparison import BackendRun, disproved, suitable
 
 
@@ -46,6 +49,9 @@ def test_a_crash_or_an_overrun_is_a_row(medical, tmp_path, monkeypatch, body, st
     )
     (fake / "scip.py").write_text("Expr = Term = None")
     monkeypatch.syspath_prepend(tmp_path)
+    if stop == "overran":  # the wait for the kill is all that this test takes
+        monkeypatch.setattr(backend_runs, "_OVERRUN_SECONDS", 0.0)
+        monkeypatch.setattr(backend_runs, "_SECONDS_BEFORE_KILL", 1.0)
     broken, sound = toc_opt.compare(medical, backends=["scip", "dp"], time_limit=1).rows
     assert (broken.status, broken.stop, sound.status) == ("unknown", stop, "optimal")
 
@@ -63,6 +69,14 @@ def test_claims_that_another_row_disproves_are_flagged():
     assert "claims the bound 9, but sound" in flags[1]
     assert "claims the objective 11, but sound" in flags[2]
     assert "infeasible" in flags[3]
+
+
+def test_only_a_bound_on_all_policies_is_disproved_by_a_policy_of_another_class():
+    remembering = BackendRun("memory", "feasible", value=11, scope="wide")
+    table = BackendRun("global", "optimal", value=10, bound=10, scope="narrow")
+    overreaching = replace(table, covers_all_policies=True)
+    assert not disproved(table, [table, remembering], 1)
+    assert disproved(overreaching, [overreaching, remembering], 1)
 
 
 def test_the_default_backends_suit_the_problem():

@@ -48,16 +48,19 @@ def extreme(name, kind):
 def test_extremes_give_right_answers_or_an_honest_status(name, kind):
     made, budget = extreme(name, kind)
     known = made.best_found(budget, starts=2)
-    for backend in [
-        "auto",
-        "local",
-        "scip",
-        *(["dp", "cvxpy:CLARABEL"] if kind == "fresh" else ["rlt", "sdp"]),
-    ]:
-        solution = toc_opt.solve(made.problem(), budget, backend, 3)
+    others = ["dp", "cvxpy:CLARABEL"] if kind == "fresh" else ["rlt", "sdp"]
+    gap = 1e-2 if (name, kind) == ("a rare prize", "hidden") else 1e-4  # a finer proof is slow
+    for backend in ["auto", "local", "scip", *others]:
+        options = {"starts": 4} if backend == "local" else {}
+        solution = toc_opt.solve(made.problem(), budget, backend, gap=gap, options=options)
+        assert solution.policy is not None, backend
+        assert_honest(made, solution, budget)
         if backend in ("auto", "dp"):
+            assert solution.status == "optimal"
             assert solution.value >= known - 1e-4 * abs(known)
-        if solution.policy is not None:
-            assert_honest(made, solution, budget)
-        assert solution.status != "infeasible"
-        assert solution.bound is None or solution.bound >= known - 1e-6 * abs(known)
+        if solution.status == "optimal":
+            assert solution.value >= known - gap * abs(known), backend
+        if backend != "local":
+            assert solution.bound >= known - 1e-6 * abs(known), backend
+        else:
+            assert (solution.status, solution.bound) == ("feasible", None)

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +9,10 @@ from shared import MEDICAL, MEDICAL_VALUES, PUMP, case
 
 import toc_opt
 from toc_opt import synthetic
+from toc_opt.answers import monotone
+from toc_opt.answers.fallback import unsolved
+from toc_opt.answers.margins import Margin
+from toc_opt.deadline import Deadline
 from toc_opt.support.parallel import workers
 
 
@@ -43,7 +48,8 @@ def test_breakpoints_trace_the_optimum_of_the_lp(seed):
 
 
 def test_a_curve_with_many_breakpoints_has_its_proved_accuracy():
-    problem, budgets = synthetic.fresh(1500), np.linspace(0, 1, 15)
+    problem = synthetic.fresh(1500)
+    budgets = np.linspace(0, 1, 15)
     curve = toc_opt.frontier(problem)
     exact = np.array([toc_opt.solve(problem, budget).value for budget in budgets])
     assert len(curve.points) < 100
@@ -76,6 +82,40 @@ def test_the_least_budget_for_a_value(medical):
     assert curve.least_budget(79.6312292).budget == pytest.approx(0.9, abs=1e-6)
     assert curve.least_budget(10).budget == 0
     assert curve.least_budget(90) is None
+
+
+def test_a_point_that_was_not_reached_takes_its_neighbours_policy_and_bound(medical, monkeypatch):
+    monkeypatch.setattr(monotone, "late", lambda _: True)
+    low, high = toc_opt.frontier(medical, [0.1, 0.9]).points
+    empty = unsolved(medical, 0.5, "auto", Deadline(0))
+    middle = monotone.never_falling([low, empty, high], 1e-4, Deadline())[1]
+    assert (middle.budget, middle.status, middle.stop) == (0.5, "feasible", "time_limit")
+    assert middle.value == pytest.approx(MEDICAL_VALUES[0.1], abs=1e-4)
+    assert middle.bound == pytest.approx(MEDICAL_VALUES[0.9], abs=1e-4)
+
+
+@pytest.mark.parametrize(("amount", "bound_holds"), [(0.2, True), (0.7, False)])
+def test_a_bound_within_a_wide_margin_is_not_lent_to_a_looser_point(medical, amount, bound_holds):
+    """At a budget of 0.9, a margin of 0.7 leaves less room than the budget of 0.5 has."""
+    unproved = replace(toc_opt.solve(medical, 0.5), status="feasible", bound=None)
+    within = toc_opt.solve(medical, 0.9 - amount)
+    points = [
+        replace(unproved, margin=Margin(0.95)),
+        replace(within, budget=0.9, margin=Margin(0.95, {"budget": amount})),
+    ]
+    first, second = monotone.never_falling(points, 1e-4, Deadline())
+    assert second.value >= first.value
+    if bound_holds:
+        assert (first.bound, second.status) == (pytest.approx(within.bound), "optimal")
+    else:
+        assert (first.bound, second.bound, second.status) == (None, None, "feasible")
+        assert second.margin == first.margin
+
+
+def test_a_search_for_the_least_budget_says_if_it_was_cut_short(medical):
+    curve = toc_opt.frontier(medical, [0.2, 0.7])
+    least = curve.least_budget(MEDICAL_VALUES[0.5], clock=Deadline(0))
+    assert (least.budget, least.stop) == (0.7, "time_limit")
 
 
 def test_the_command_writes_tables_and_plots(run, tmp_path):

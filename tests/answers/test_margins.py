@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,9 @@ import pytest
 from shared import MEDICAL, fitted, log_of
 
 import toc_opt
-from toc_opt.answers.refitting import Resampler
+from toc_opt.answers import margin_search
+from toc_opt.answers.refitting import Resampler, quick_solution
+from toc_opt.deadline import Deadline
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +31,8 @@ def path(problem, tmp_path_factory):
     return path
 
 
-def test_the_true_budget_is_kept_with_a_small_margin(medical):
+def test_the_true_budget_is_kept_with_a_small_margin(medical, monkeypatch):
+    monkeypatch.setattr(Resampler, "usual_count", 30)  # as a large problem has
     policies = [toc_opt.solve(fitted(log_of(medical, 5000, seed=n)), 0.3).policy for n in range(12)]
     shares = np.array([toc_opt.evaluate(medical, policy).ask_share for policy in policies])
     assert np.count_nonzero(shares > 0.3) <= 2  # one chance in 50 of more, at 95%
@@ -69,7 +73,8 @@ def test_every_kind_of_limit_holds_in_most_worlds_that_the_log_allows(problem, n
     ruled = toc_opt.with_rules(problem, **rules)
     solution = toc_opt.solve(ruled)
     assert solution.margin.amounts.keys() == {name}
-    resampler, side = Resampler(ruled, seed=99), -1 if "least" in name else 1
+    resampler = Resampler(ruled, seed=99)
+    side = -1 if "least" in name else 1
     worlds = (resampler.fitted(resampler.times(number)) for number in range(60))
     usage = [
         replace(solution, evaluation=toc_opt.evaluate(world, solution.policy)).usage[name]
@@ -88,8 +93,9 @@ def test_a_limit_with_no_room_for_a_margin_is_not_called_infeasible(problem):
     assert toc_opt.solve(ruled, confidence=0.5).status == "optimal"
 
 
-def test_every_command_keeps_and_shows_the_margin(run, path, solution, tmp_path):
-    words, margin = [path, "--budget", 0.3], solution.margin.to_dict()
+def test_every_command_keeps_and_shows_the_margin(run, path, solution, tmp_path, monkeypatch):
+    words = [path, "--budget", 0.3]
+    margin = solution.margin.to_dict()
     assert str(solution.margin) in run("solve", *words, "--resamples", 0)
     point = run("frontier", path, "--budgets", 0.3, "--json")["points"][0]
     compared = run("compare", *words, "--backends", "dp", "--json")
@@ -98,7 +104,8 @@ def test_every_command_keeps_and_shows_the_margin(run, path, solution, tmp_path)
         assert answer["margin"]["amounts"] == pytest.approx(margin["amounts"])
     shares = point["ask_share"], compared["results"][0]["ask_share"], simulated["exact_share"]
     assert shares == pytest.approx([solution.ask_share] * 3)
-    run("report", path, tmp_path / "r.html", "--budget", 0.3, "--time-limit", 2)
+    monkeypatch.setattr(Resampler, "usual_count", 10)
+    run("report", path, tmp_path / "r.html", "--budget", 0.3)
     page = (tmp_path / "r.html").read_text()
     assert "points of budget, for 95% confidence" in page
     assert "full information" not in page
@@ -113,8 +120,61 @@ def test_there_is_no_full_information_on_an_estimated_problem(problem):
     assert "full information" not in toc_opt.baselines(problem)
 
 
-def test_a_margin_is_left_even_with_no_time(problem):
-    assert toc_opt.solve(problem, 0.3, "dp", time_limit=0).margin.failure is None
+@pytest.fixture
+def now(monkeypatch):
+    """Stop the clock. It moves only when a test adds to ``now.seconds``."""
+    now = SimpleNamespace(seconds=0.0)
+    monkeypatch.setattr("toc_opt.deadline.time", SimpleNamespace(perf_counter=lambda: now.seconds))
+    return now
+
+
+def test_the_true_budget_is_kept_even_with_no_time(problem, medical, now):
+    hurried = toc_opt.solve(problem, 0.3, "dp", time_limit=0)
+    assert (hurried.stop, hurried.margin.failure) == ("time_limit", None)
+    assert 0 < toc_opt.evaluate(medical, hurried.policy).ask_share <= 0.3 + 1e-12
+
+
+def test_a_margin_is_left_even_with_no_time_to_solve_again(problem, now, monkeypatch):
+    def solve_and_use_up_the_time(*arguments):
+        solution = quick_solution(*arguments)
+        now.seconds += 10
+        return solution
+
+    monkeypatch.setattr(margin_search, "quick_solution", solve_and_use_up_the_time)
+    hurried = toc_opt.solve(problem, 0.3, "dp", time_limit=1)
+    amount = hurried.margin.amounts["budget"]
+    assert (hurried.stop, hurried.margin.failure) == ("time_limit", None)
+    assert 0 < amount < 0.1
+    assert 0 < hurried.ask_share <= 0.3 - amount + 1e-12
+
+
+@pytest.mark.parametrize("seconds_each", [0.001, 0.5])
+def test_the_margin_is_the_same_on_a_slow_machine_or_says_it_was_cut_short(
+    problem, solution, now, monkeypatch, seconds_each
+):
+    """At half a second a resample, the pilot's share of 100 seconds is too short for all 120."""
+    draw = Resampler.times
+
+    def slow_draw(resampler, number):
+        now.seconds += seconds_each
+        return draw(resampler, number)
+
+    monkeypatch.setattr(Resampler, "times", slow_draw)
+    timed = toc_opt.solve(problem, 0.3, time_limit=100)
+    assert now.seconds < 100
+    if seconds_each < 0.5:
+        assert (timed.stop, timed.margin) == ("converged", solution.margin)
+    else:
+        assert (timed.stop, timed.margin.failure) == ("time_limit", None)
+        assert "cut short" in str(timed.margin)
+
+
+def test_an_interrupted_clock_stops_the_margin_and_the_backends_of_a_comparison(problem, now):
+    clock = Deadline()
+    clock.interrupt()
+    comparison = toc_opt.compare(problem, 0.3, ["dp", "highs"], time_limit=30, clock=clock)
+    assert comparison.margin.cut_short
+    assert [(row.stop, row.policy) for row in comparison.rows] == [("interrupted", None)] * 2
 
 
 @pytest.mark.parametrize("fault", [MemoryError, np.linalg.LinAlgError, None])

@@ -94,7 +94,13 @@ def hard(tmp_path_factory):
 @posix
 @pytest.mark.parametrize("backend", ["global", "scip"])
 def test_ctrl_c_returns_the_best_policy_so_far(hard, backend):
-    command = [*COMMAND, "solve", hard, "--budget", "0.3", "--backend", backend, "--json"]
+    with_frequent_progress = (
+        "import toc_opt.cli, toc_opt.display.terminal as terminal\n"
+        "terminal._SECONDS_BETWEEN_LINES = 0.1\n"
+        "toc_opt.cli.main()"
+    )
+    program = [sys.executable, "-c", with_frequent_progress]
+    command = [*program, "solve", hard, "--budget", "0.3", "--backend", backend, "--json"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as child:

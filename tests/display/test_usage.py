@@ -2,6 +2,9 @@
 
 from shared import MEDICAL, MODELS
 
+import toc_opt
+from toc_opt.display.usage import on_averages
+
 TEAM = MODELS / "team.toml"
 
 
@@ -14,6 +17,17 @@ def test_the_summary_says_what_is_only_an_average(run):
     assert "Only cap[auditor] is hard" in text
     assert "clerk 30%" in text
     assert "shadow price 0.2375" in text
+
+
+def test_a_floor_is_missed_and_a_ceiling_is_exceeded():
+    drug = {"table": {"action": ["drug"], "cost": [1]}, "at_least": 10, "at_most": 90}
+    problem = toc_opt.load(MEDICAL, limits={"drug": drug})
+    overruns = {"at_least[drug]": 0.25, "at_most[drug]": 0.5, "budget": None}
+    assert on_averages(problem, overruns, "8 runs")[:3] == [
+        "at_least[drug] is an average, missed in 25% of 8 runs.",
+        "at_most[drug] is an average, exceeded in 50% of them.",
+        "The budget is an average.",
+    ]
 
 
 def test_the_long_run_share_stands_beside_the_discounted_one(run, tmp_path):
