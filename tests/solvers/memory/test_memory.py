@@ -77,9 +77,10 @@ def test_awkward_problems_get_no_less_than_a_table_and_a_sound_bound(discount, f
 def test_the_trap_is_escaped_and_the_summary_says_that_it_can_be(run, tmp_path):
     path = tmp_path / "trap.toml"
     toc_opt.save(case("trap-3x3"), path)
-    assert "Memory would add at least 3." in run(
-        "solve", path, "--budget", 0.2, "--backend", "local"
-    )
+    options = tmp_path / "options.toml"
+    options.write_text("[local]\nstarts = 8\n")
+    summary = run("solve", path, "--budget", 0.2, "--backend", "local", "--options", options)
+    assert "Memory would add at least 3." in summary
     answer = run("solve", path, "--budget", 0.2, "--memory", "--json")
     assert (answer["status"], answer["format"], answer["scope"]) == ("optimal", 2, "all policies")
     assert 17.8796 <= answer["value"] <= 17.88172  # an independent policy, and bound

@@ -31,7 +31,7 @@ _PRICED_GAP_SHARE = 0.25
 """The priced POMDP is solved to this share of the gap, since the prices too are a little off."""
 
 _PRICED_SHARE = 0.04
-_AGENT_SHARE = 0.15
+_AGENT_SHARE = 0.25
 _CHOSEN_METHOD_SHARE = 0.7
 """The planner's least share of the work: for `solve`, for `plan`, and if a method is named."""
 
