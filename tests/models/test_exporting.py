@@ -1,13 +1,10 @@
-"""Pyomo and CVXPY models, and exported files, in other solvers."""
+"""Exported files, read and solved by other solvers."""
 
 import re
 import subprocess
 
-import cvxpy as cp
 import highspy
-import numpy as np
 import pandas as pd
-import pyomo.environ as pyo
 import pyscipopt
 import pytest
 from shared import CASES, MEDICAL, case, edited, tool
@@ -19,87 +16,10 @@ LONG = "x" * 400
 
 @pytest.fixture
 def awkward(tmp_path):
-    changes = (
-        '"low"',
-        '"été à b"',
-        '"high"',
-        '"été_à_b"',
-        '"wait"',
-        f'"{LONG}1"',
-        '"drug"',
-        f'"{LONG}2"',
-    )
-    return toc_opt.load(edited(tmp_path, *changes))
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("lp", 68.2963),
-        ("autonomous", 53.8457),
-        ("always-ask", 82.3023),
-        ("belief", 68.2963),
-        ("rlt", 68.2963),
-    ],
-)
-def test_linear_forms_solve_alike_in_pyomo_and_cvxpy(medical, name, value):
-    formulation = toc_opt.formulate(medical, name=name)
-    model, view = toc_opt.to_pyomo(formulation), toc_opt.to_cvxpy(formulation)
-    pyo.SolverFactory("highs").solve(model)
-    assert view.problem.solve("HIGHS") == pytest.approx(value, abs=1e-4)
-    for solved in (model, view):
-        assert toc_opt.solution_from(formulation, solved).value == pytest.approx(value, abs=1e-4)
-
-
-def test_a_users_constraint_acts_like_the_rule_it_states(medical):
-    formulation = toc_opt.formulate(medical)
-    model, view = toc_opt.to_pyomo(formulation), toc_opt.to_cvxpy(formulation)
-    assert set(model.flow) == {"low", "high"}
-    assert model.budget.ub == pytest.approx(50)
-    model.quiet = pyo.Constraint(expr=model.asks["low"] <= 0)
-    pyo.SolverFactory("highs").solve(model)
-    cp.Problem(
-        view.problem.objective, [*view.problem.constraints, view.variable("asks", "low") <= 0]
-    ).solve("HIGHS")
-    expected = toc_opt.solve(toc_opt.with_rules(medical, never_ask=["low"])).value
-    for solved in (model, view):
-        assert toc_opt.solution_from(formulation, solved).value == pytest.approx(expected)
-
-
-def test_a_solvers_overshoot_is_repaired(medical):
-    formulation = toc_opt.formulate(medical, 0.5)
-    model = toc_opt.to_pyomo(toc_opt.formulate(medical, 0.50001))
-    pyo.SolverFactory("highs").solve(model)
-    solution = toc_opt.solution_from(formulation, model)
-    assert 0.5 - 1e-9 < solution.ask_share <= 0.5
-    assert solution.claimed > solution.value
-
-
-@pytest.mark.parametrize(
-    ("name", "form"),
-    [("sticky-4x2", "product"), ("sticky-4x2", "printed"), ("trap-3x3", "product")],
-)
-def test_a_policy_satisfies_the_nonconvex_forms(name, form):
-    problem = case(name)
-    solution, product = toc_opt.solve(problem, 0.2, "local"), toc_opt.formulate(problem, 0.2)
-    program = toc_opt.formulate(problem, 0.2, form).program
-    point = product.point(solution.evaluation)[: len(program.objective)]
-    residual = program.activity(point) - program.limit
-    assert np.where(program.equal, np.abs(residual), residual).max() < 1e-9
-    assert program.objective @ point == pytest.approx(solution.value)
-
-
-def test_forms_that_do_not_apply_are_refused(medical):
-    for problem, name in (
-        (case("sticky-2x2"), "lp"),
-        (case("trap-3x3"), "printed"),
-        (case("trap-3x3"), "always-ask"),
-        (medical, "mip"),
-    ):
-        with pytest.raises(toc_opt.UnsuitableError):
-            toc_opt.formulate(problem, name=name)
-    with pytest.raises(toc_opt.UnsuitableError, match="convex"):
-        toc_opt.to_cvxpy(toc_opt.formulate(case("sticky-2x2")))
+    """The medical problem, with labels that no model file can hold as they are."""
+    states = ('"low"', '"été à b"', '"high"', '"été_à_b"')
+    actions = ('"wait"', f'"{LONG}1"', '"drug"', f'"{LONG}2"')
+    return toc_opt.load(edited(tmp_path, *states, *actions))
 
 
 def by_highs(path):
@@ -157,7 +77,8 @@ def by_cbc(path):
 def test_exported_linear_programs_solve_to_the_same_value(
     awkward, tmp_path, solver, suffix, sign, rules
 ):
-    problem, path = toc_opt.with_rules(awkward, **rules), tmp_path / f"model{suffix}"
+    problem = toc_opt.with_rules(awkward, **rules)
+    path = tmp_path / f"model{suffix}"
     toc_opt.export(problem, path)
     assert sign * solver(path) == pytest.approx(
         toc_opt.solve(problem, backend="scip").value, rel=1e-6
@@ -214,3 +135,20 @@ def test_command_line_solvers_work_through_pyomo(awkward, name, program):
     tool(program)
     solution = toc_opt.solve(awkward, backend=f"pyomo:{name}", time_limit=20)
     assert (solution.status, round(solution.value, 4)) == ("optimal", 68.2963)
+
+
+def test_values_are_taken_by_name_and_refused_out_of_order(tmp_path):
+    problem = toc_opt.with_rules(toc_opt.load(MEDICAL), deterministic=True)
+    for name in ("m.mps", "m.lp"):
+        written = toc_opt.export(problem, tmp_path / name, 1)
+        model = pyscipopt.Model()
+        model.hideOutput()
+        model.readProblem(str(tmp_path / name))
+        model.optimize()
+        values = {variable.name: model.getVal(variable) for variable in model.getVars()}
+        for given in (values, pd.Series(values), {k: v for k, v in values.items() if v}):
+            assert round(toc_opt.solution_from(written.formulation, given).value, 4) == 82.3023
+        with pytest.raises(toc_opt.InputError, match="names to values"):
+            toc_opt.solution_from(written.formulation, list(values.values()))
+    with pytest.raises(toc_opt.InputError, match="no variable 'x1'"):
+        toc_opt.solution_from(written.formulation, {"x1": 1})

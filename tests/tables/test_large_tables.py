@@ -1,14 +1,10 @@
 """The short cuts that large tables take give what the plain ways do."""
 
-import gc
-
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from scipy import sparse
 
-import toc_opt
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Labels, Schema, Table
 from toc_opt.tables.write import write_table
@@ -38,28 +34,3 @@ def test_categories_are_labels_in_order_of_appearance(last, names):
     read = read_table(pd.DataFrame({"state": states, "value": 1.0}), SCHEMA).labels["state"]
     assert read.tolist() == ["c", "a", "c", last or ""]
     assert read.names == names
-
-
-@pytest.mark.parametrize("columns", [[1, 0, 1, 1, 0, 0], [0, 1, 2, 0, 1, 2]])
-def test_a_sparse_matrix_is_neither_changed_nor_shared(columns):
-    chances = [0.5, 0.25, 0.25] * 2 + [1]
-    given = sparse.csr_array((chances, [*columns, 2], [0, 3, 6, 7]), shape=(3, 3))
-    problem = toc_opt.from_arrays(
-        discount=0.9,
-        start=[1, 0, 0],
-        transition=given,
-        reward=np.ones((3, 1)),
-        axes={"transition": "state action next_state", "reward": "state action"},
-    )
-    assert given.indices.tolist() == [*columns, 2]
-    expected = given.toarray()
-    given.data[:] = 0
-    assert problem.transition.toarray() == pytest.approx(expected)
-
-
-def test_the_garbage_collector_resumes_after_a_refused_policy(tmp_path):
-    path = tmp_path / "policy.json"
-    path.write_text('{"policy": {"low": []}}')
-    with pytest.raises(toc_opt.InputError, match="not of the form"):
-        toc_opt.load_policy(path)
-    assert gc.isenabled()

@@ -74,9 +74,11 @@ def test_an_added_constraint_holds_on_the_product_form():
 @pytest.mark.parametrize("names", [(), ("team",)])
 @pytest.mark.parametrize("form", ["product", None])
 def test_a_limit_reads_what_the_row_does_at_any_policy(kind, names, form):
-    problem, random = wide(3, kind, names=names)[0].problem(), np.random.default_rng(0)
+    problem = wide(3, kind, names=names)[0].problem()
+    random = np.random.default_rng(0)
     formulation = toc_opt.formulate(problem, 1, form)
-    model, core = toc_opt.to_pyomo(formulation), formulation.core
+    model = toc_opt.to_pyomo(formulation)
+    core = formulation.core
     x = variables_of(model, formulation.program)
     weights = random.normal(size=len(x)) * [not v.name.startswith("p_") for v in x]
     model.mine = pyo.Constraint(expr=sum(w * v for w, v in zip(weights, x, strict=True)) <= 0)
@@ -88,8 +90,10 @@ def test_a_limit_reads_what_the_row_does_at_any_policy(kind, names, form):
 
 def test_probabilities_of_one_state_can_be_limited():
     problem = case("latent-3x2")
-    model, state = toc_opt.to_pyomo(toc_opt.formulate(problem, 1)), problem.states[0]
-    advice, action = problem.advice[0], problem.actions[1]
+    model = toc_opt.to_pyomo(toc_opt.formulate(problem, 1))
+    state = problem.states[0]
+    advice = problem.advice[0]
+    action = problem.actions[1]
     model.seldom = pyo.Constraint(expr=(0.2, model.p_ask[state], 0.4))
     model.often = pyo.Constraint(
         expr=model.p_advised[state, advice, action] >= 0.7 * model.p_ask[state]
@@ -107,7 +111,8 @@ def test_a_nonconvex_problem_is_proved_with_its_addition():
     model.mine = pyo.Constraint(
         expr=sum(x for k, x in model.advised.items() if k[0] == state) <= most
     )
-    ours, theirs = solve(model), solve(model, backend="scip")
+    ours = solve(model)
+    theirs = solve(model, backend="scip")
     assert ours.status == theirs.status == "optimal"
     assert ours.value == pytest.approx(theirs.value, rel=2e-4)
     assert ours.value < free.value
@@ -150,6 +155,7 @@ REFUSED = {
     "the objective": lambda m: m.objective.set_value(m.objective.expr + m.p_ask["low"]),
     "the objective.*reward": lambda m: m.objective.set_sense(pyo.minimize),
     r"p_ask\[low\].*domain": lambda m: setattr(m.p_ask["low"], "domain", pyo.Binary),
+    r"p_ask\[high\].*no value": lambda m: m.p_ask["high"].fix(),
     "'one'.*not a linear": lambda m: m.add_component("one", pyo.SOSConstraint(var=m.p_ask, sos=1)),
 }
 
@@ -208,7 +214,7 @@ def test_an_addition_to_a_model_with_memory_must_treat_its_values_alike():
     formulation = toc_opt.formulate(problem, 0.5)
     model = toc_opt.to_pyomo(formulation)
     model.mine = pyo.Constraint(expr=sum(model.advised.values()) <= 1)
-    solution = solve(model, time_limit=1, gap=0.1)
+    solution = solve(model, gap=0.1)
     assert solution.usage["at_most[mine]"][0] == pytest.approx(solution.evaluation.asks)
     assert solution.evaluation.asks <= 1 + 1e-9
     model.one = pyo.Constraint(expr=next(iter(model.alone.values())) <= 1)

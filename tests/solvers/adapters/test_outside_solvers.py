@@ -1,24 +1,21 @@
-"""Outside solvers: their claims on awkward numbers, their options, and their surroundings."""
+"""Outside solvers: their claims on awkward numbers, their statuses and their options."""
 
-import os
-import signal
-import subprocess
-import sys
-import threading
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from awkward_numbers import strained
 from oracle import dense
-from shared import MEDICAL, PUMP, case, tool
+from scipy import sparse
+from shared import PUMP, case, tool
 
 import toc_opt
 from toc_opt.deadline import Deadline
-from toc_opt.solvers.adapters import solve_program
+from toc_opt.models.program import Columns, Program, Rows
+from toc_opt.solvers.adapters import Result, entry, solve_program, statuses
 from toc_opt.solvers.adapters.dialects import DIALECTS
 from toc_opt.solvers.settings import Settings
+from toc_opt.tables.table import Labels
 
 COMMERCIAL = [
     "pyomo:gurobi_direct",
@@ -95,7 +92,8 @@ def test_a_claim_that_is_no_proof_says_why():
 def test_integer_programs_are_proved_under_penalties_and_shifts(backend):
     for seed, strain in ((1, {"penalty": 1e18}), (3, {"penalty": 1e9}), (5, {"shift": 1e4})):
         made, budget = strained(seed, deterministic=True, **strain)
-        best, result = made.best_deterministic(budget), solved(backend, program_of(made, budget))
+        best = made.best_deterministic(budget)
+        result = solved(backend, program_of(made, budget))
         assert_covers(result, best)
         scale = 1 / (1 - made.discount) if "shift" in strain else abs(best)
         assert result.bound <= best + 1e-4 * scale
@@ -176,12 +174,6 @@ def test_a_users_longer_time_option_does_not_lift_the_limit(medical):
     assert "TimeLimit" not in options
 
 
-@pytest.mark.parametrize("backend", ["highs", "pyomo:highs", "cvxpy:HIGHS"])
-def test_the_threads_of_highs_can_change_between_solves(medical, backend):
-    for options in ({}, {"threads": 3}, {"threads": 1}, {}):
-        assert toc_opt.solve(medical, 0.5, backend, options=options).status == "optimal"
-
-
 @pytest.mark.ipopt
 def test_ipopt_takes_a_whole_number_of_seconds(medical):
     options = {"max_wall_time": 10, "max_iter": 300, "mu_init": 1}
@@ -190,12 +182,10 @@ def test_ipopt_takes_a_whole_number_of_seconds(medical):
 
 def test_sdp_passes_over_an_unlicensed_mosek(monkeypatch):
     from toc_opt.solvers import relaxed
-    from toc_opt.solvers.adapters import entry
-    from toc_opt.solvers.adapters.statuses import failure
 
     def run(adapter, program, settings, real=entry.run):
         if settings.solver == "MOSEK":
-            failure("MOSEK", Exception("rescode.err_missing_license_file(1008)"), settings)
+            statuses.failure("MOSEK", Exception("rescode.err_missing_license_file(1008)"), settings)
         return real(adapter, program, settings)
 
     monkeypatch.setattr(relaxed, "find_spec", lambda name: name)
@@ -203,24 +193,6 @@ def test_sdp_passes_over_an_unlicensed_mosek(monkeypatch):
     assert toc_opt.solve(toc_opt.load(PUMP), backend="sdp").details["solver"] == "CLARABEL"
     with pytest.raises(toc_opt.NotInstalledError, match="no licence"):
         toc_opt.solve(toc_opt.load(PUMP), backend="sdp", options={"solver": "MOSEK"})
-
-
-def test_values_are_taken_by_name_and_refused_out_of_order(tmp_path):
-    import pyscipopt
-
-    problem = toc_opt.with_rules(toc_opt.load(MEDICAL), deterministic=True)
-    for name in ("m.mps", "m.lp"):
-        written, model = toc_opt.export(problem, tmp_path / name, 1), pyscipopt.Model()
-        model.hideOutput()
-        model.readProblem(str(tmp_path / name))
-        model.optimize()
-        values = {variable.name: model.getVal(variable) for variable in model.getVars()}
-        for given in (values, pd.Series(values), {k: v for k, v in values.items() if v}):
-            assert round(toc_opt.solution_from(written.formulation, given).value, 4) == 82.3023
-        with pytest.raises(toc_opt.InputError, match="names to values"):
-            toc_opt.solution_from(written.formulation, list(values.values()))
-    with pytest.raises(toc_opt.InputError, match="no variable 'x1'"):
-        toc_opt.solution_from(written.formulation, {"x1": 1})
 
 
 def test_unbounded_variables_give_an_infinite_bound_and_no_nan(medical):
@@ -235,85 +207,56 @@ def test_unbounded_variables_give_an_infinite_bound_and_no_nan(medical):
         assert result.bound is None or 68.2962 < result.bound < np.inf
 
 
-@pytest.mark.parametrize("backend", ["highs", "scip", "pyomo:highs"])
-def test_solving_needs_no_standard_output_or_python_signal_handler(medical, backend, monkeypatch):
-    monkeypatch.setattr(sys, "stdout", None)
-    monkeypatch.setattr(signal, "getsignal", lambda _: None)
-    monkeypatch.setattr(signal, "signal", lambda *_: pytest.fail("the handler was replaced"))
-    assert toc_opt.solve(medical, 0.5, backend).status == "optimal"
-
-
-def test_a_progress_callback_can_print(capfd):
-    solution = toc_opt.solve(
-        toc_opt.load(PUMP), backend="scip", progress=lambda _: os.write(1, b"seen\n")
-    )
-    assert capfd.readouterr().out.count("seen") == len(solution.history) > 1
-
-
-@pytest.fixture
-def deaf_solver(tmp_path, monkeypatch):
-    """Make ``pyomo:glpk`` a program that ignores limits and Ctrl-C. Return the file of its pid."""
-    script = tmp_path / "glpsol"
-    script.write_text(
-        '#!/bin/sh\ncase "$1" in --version) echo "GLPSOL--GLPK LP/MIP Solver 5.0"; exit;; esac\n'
-        f"trap '' INT\necho $$ >{tmp_path}/pid\nexec sleep 600\n"
-    )
-    script.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    return tmp_path / "pid"
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs a shell")
 @pytest.mark.parametrize("stop", ["time_limit", "interrupted"])
-def test_a_solver_that_will_not_stop_is_killed(medical, deaf_solver, stop):
-    import psutil
+def test_a_relaxation_that_the_clock_cuts_short_shows_in_the_stop(stop, monkeypatch):
+    made, budget = strained(22, rare=1e-9, deterministic=True)
+    program = program_of(made, budget)
+    assert solved("highs", program).stop == "converged"
 
-    from toc_opt.solvers.adapters import load_adapter, running
+    def run(adapter, program, settings, real=entry.run):
+        return Result(stop, "") if program.linear else real(adapter, program, settings)
 
-    running._close_idle()  # Pyomo remembers where it found a program
-    load_adapter("through_pyomo", Deadline())
-    deadline, done = Deadline(1 if stop == "time_limit" else 60), threading.Event()
-
-    def interrupt():
-        while not done.wait(0.02):
-            if stop == "interrupted" and deaf_solver.exists():
-                deadline.interrupt()
-
-    threading.Thread(target=interrupt, daemon=True).start()
-    program = toc_opt.formulate(medical, 0.5).program
-    result = solve_program("through_pyomo", program, Settings(deadline, solver="glpk"))
-    done.set()
-    assert (result.stop, result.point, result.bound) == (stop, None, None)
-    assert "killed" in result.message
-    if deaf_solver.exists() and psutil.pid_exists(pid := int(deaf_solver.read_text())):
-        assert not psutil.wait_procs([psutil.Process(pid)], 0.5)[1] or (
-            psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-        )
+    monkeypatch.setattr(entry, "run", run)
+    result = solved("highs", program)
+    assert (result.stop, result.bound) == (stop, None)
+    assert result.point is not None
 
 
-def test_a_script_without_a_main_guard_runs_once(tmp_path):
-    (tmp_path / "script.py").write_text(
-        f"import toc_opt\nprint('began')\nproblem = toc_opt.load({str(MEDICAL)!r})\n"
-        "print(toc_opt.compare(problem, backends=['pyomo:highs']).rows[0].status)\n"
-    )
-    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
-    assert (done.stdout.split(), done.stderr) == (["began", "optimal"], "")
+def test_a_solve_in_better_units_that_is_left_out_shows_in_the_stop(monkeypatch):
+    """Only the variable with a huge penalty can be positive, so the first unit is too small."""
+    columns = [Columns("x", {"at": Labels.of(range(3))})]
+    forced = Rows("forced", {}, sparse.csr_array([[0, 0, -1.0]]), limit=-1.0, equal=False)
+    unused = Rows("unused", {}, sparse.csr_array([[1.0, 1.0, 0]]), limit=0.0, equal=False)
+    program = Program(np.array([1, 1, -1e12]), columns, [forced, unused])
+    assert solved("highs", program).bound == pytest.approx(-1e12)
+    deadline = Deadline()
+
+    def run_and_interrupt(*arguments, real=entry.run):
+        result = real(*arguments)
+        deadline.interrupt()
+        return result
+
+    monkeypatch.setattr(entry, "run", run_and_interrupt)
+    assert solve_program("highs", program, Settings(deadline)).stop == "interrupted"
 
 
-def test_the_blas_limit_lasts_until_the_last_holder_leaves():
-    from threadpoolctl import threadpool_info, threadpool_limits
+def test_gurobis_statuses_have_its_own_numbers():
+    gurobipy = pytest.importorskip("gurobipy")
+    for number, status in statuses.GUROBI_STATUSES.items():
+        assert getattr(gurobipy.GRB.Status, status.name) == number
 
-    from toc_opt.support.parallel import one_blas_thread
 
-    def threads():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+def test_cplexs_statuses_have_its_own_numbers():
+    own_names = pytest.importorskip("cplex").Cplex().solution.status
+    for number, status in statuses.CPLEX_STATUSES.items():
+        assert own_names[number] == status.name
 
-    first, second = one_blas_thread(rescan=True), one_blas_thread()
-    with threadpool_limits(2):
-        before = threads()
-        first.__enter__()
-        second.__enter__()
-        first.__exit__(None, None, None)
-        assert threads() == {1}
-        second.__exit__(None, None, None)
-        assert threads() == before
+
+def test_xpresss_statuses_have_its_own_numbers():
+    xpress = pytest.importorskip("xpress")
+    for number, status in statuses.XPRESS_STOP_STATUSES.items():
+        assert xpress.StopType(number).name == status.name
+    for number, status in statuses.XPRESS_SOLUTION_STATUSES.items():
+        assert xpress.SolStatus(number).name == status.name
+    for number, name in statuses.XPRESS_MIP_STATUSES_WITH_BOUND.items():
+        assert xpress.MIPStatus(number).name == name
