@@ -2,7 +2,9 @@
 
 A policy's choice cannot depend on the hidden value, so the occupation of each choice is spread
 over a state's pairs just as the visits are. Any bound on that spread, the *belief*, therefore
-holds for each choice separately.
+holds for each choice separately:
+
+    low[pair] * occupation[state, choice]  <=  occupation[pair, choice]  <=  high[pair] * the same.
 """
 
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from scipy import sparse
 
 from toc_opt.core.core import Core
 from toc_opt.core.informed import Arrivals
+from toc_opt.core.queries import NOBODY
 from toc_opt.models.choices import taken
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.pairs import PairLayout, doubtful_cells, pair_layout
@@ -31,6 +34,9 @@ from toc_opt.tables.table import Labels
 WIDENING = 1e-8
 """Added to each side of a range. Much less, and solvers call feasible programs infeasible."""
 
+CORNER_SPACING = 1e-4
+"""Least probabilities shrink by this share, which keeps the corners of a narrow range apart."""
+
 
 def belief_ranges(core: Core) -> tuple[FloatArray, FloatArray]:
     """Return the least and the most probability of each pair given its state, under any policy.
@@ -38,20 +44,29 @@ def belief_ranges(core: Core) -> tuple[FloatArray, FloatArray]:
     The belief is a mixture of what the start and each move into the state would give.
     """
     if core.draw is not None:
-        return np.maximum(core.draw - WIDENING, 0), np.minimum(core.draw + WIDENING, 1)
-    taken_moves = (core.open_move & core.live[:, None]).ravel() & (core.criterion.discount > 0)
+        return _widened(core.draw, core.draw)
+    can_be_made = (core.open_move & core.live[:, None]).ravel() & (core.criterion.discount > 0)
+    with_start = np.append(can_be_made, True)
     arrivals = Arrivals.by_state(core.mdp)
-    parts = arrivals.weights[np.flatnonzero(np.append(taken_moves, True)[arrivals.move])]
-    parts, state = (
-        scale_rows(parts, 1 / row_sums(parts)),
-        core.pair_state[parts.indices[parts.indptr[:-1]]],
-    )
-    low, high = np.ones(core.pairs), np.zeros(core.pairs)
-    np.minimum.at(low, parts.indices, parts.data)
-    np.maximum.at(high, parts.indices, parts.data)
-    ways = np.bincount(state, minlength=len(core.states))[core.pair_state]
-    low[(np.bincount(parts.indices, minlength=core.pairs) < ways) | (ways == 0)] = 0
-    high[ways == 0] = 1
+    beliefs = arrivals.weights[np.flatnonzero(with_start[arrivals.move])]
+    beliefs = scale_rows(beliefs, 1 / row_sums(beliefs))
+
+    low = np.ones(core.pairs)
+    high = np.zeros(core.pairs)
+    np.minimum.at(low, beliefs.indices, beliefs.data)
+    np.maximum.at(high, beliefs.indices, beliefs.data)
+
+    # A pair that some arrival leaves out has no entry there, and so can have probability zero.
+    state = core.pair_state[beliefs.indices[beliefs.indptr[:-1]]]
+    ways_into_state = np.bincount(state, minlength=len(core.states))[core.pair_state]
+    ways_into_pair = np.bincount(beliefs.indices, minlength=core.pairs)
+    unreached = ways_into_state == 0
+    low[(ways_into_pair < ways_into_state) | unreached] = 0
+    high[unreached] = 1
+    return _widened(low, high)
+
+
+def _widened(low: FloatArray, high: FloatArray) -> tuple[FloatArray, FloatArray]:
     return np.maximum(low - WIDENING, 0), np.minimum(high + WIDENING, 1)
 
 
@@ -60,12 +75,15 @@ def belief_corners(core: Core) -> tuple[Sparse, Sparse]:
 
     A state has a corner for each pair, which gives every other pair its least probability.
     """
-    state, low = core.pair_state, belief_ranges(core)[0]
-    low = low * (1 - 1e-4) / np.maximum(core.by_state @ low, 1 - 1e-4)[state]
+    state = core.pair_state
+    low, _ = belief_ranges(core)
+    most_fixed = 1 - CORNER_SPACING
+    low = low * most_fixed / np.maximum(core.by_state @ low, most_fixed)[state]
     free = 1 - (core.by_state @ low)[state]
     floors = core.by_state.T @ core.by_state @ sparse.diags_array(low)
+    corners = floors + sparse.diags_array(free)
     inverse = sparse.diags_array(1 / free) @ (sparse.eye_array(core.pairs) - floors)
-    return sparse.csr_array(floors + sparse.diags_array(free)), sparse.csr_array(inverse)
+    return sparse.csr_array(corners), sparse.csr_array(inverse)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,74 +106,82 @@ class ChoiceSpread:
 
     @classmethod
     def of(cls, layout: PairLayout) -> "ChoiceSpread":
-        core, runs = layout.runs.core, layout.runs
-        (_, _, actions), humans, size = (
-            core.shape,
-            len(core.queries.humans),
-            np.diff(core.first_pair),
-        )
-        state, signal, action = np.nonzero(core.open_choice & doubtful_cells(core)[:, :, None])
-        pair, choice = (
-            ranges(core.first_pair[state], size[state]),
-            np.repeat(np.arange(len(state)), size[state]),
-        )
-        acts = runs.find(pair, signal[choice]) * actions + action[choice]
-        asking, human = np.nonzero(core.open_query[:, 1:])
-        asks = ranges(core.first_pair[asking], size[asking]) * humans + np.repeat(
-            human, size[asking]
-        )
-        state = np.append(state, asking)
-        order = np.argsort(np.repeat(state, size[state]), kind="stable")
-        spread = sparse.vstack([layout.chosen[acts], layout.asks[asks]], format="csr")[order]
+        """Return the choices that are made in doubt: the actions after some signals, and asks."""
+        core = layout.runs.core
+        pairs_in_state = np.diff(core.first_pair)
+
+        def at_each_pair(state: IntArray) -> tuple[IntArray, IntArray]:
+            """Return the pairs of the states of some choices, and the choice that each is for."""
+            counts = pairs_in_state[state]
+            return ranges(core.first_pair[state], counts), np.repeat(np.arange(len(state)), counts)
+
+        acting, signal, action = np.nonzero(core.open_choice & doubtful_cells(core)[:, :, None])
+        pair, choice = at_each_pair(acting)
+        acts = layout.chosen[layout.runs.find(pair, signal[choice]) * core.shape[2] + action[choice]]
+
+        asking, human = np.nonzero(core.open_query[:, NOBODY + 1 :])
+        pair, choice = at_each_pair(asking)
+        asks = layout.asks[pair * len(core.queries.humans) + human[choice]]
+
+        state = np.append(acting, asking)
+        by_state = np.argsort(np.repeat(state, pairs_in_state[state]), kind="stable")
+        spread = sparse.vstack([acts, asks], format="csr")[by_state]
         state = np.sort(state)
-        return cls(core, state, np.append(0, np.cumsum(size[state])), spread)
+        return cls(core, state, np.append(0, np.cumsum(pairs_in_state[state])), spread)
 
     def cuts(self, normals: Sparse, state: IntArray) -> tuple[Sparse, IntArray, IntArray]:
         """Return ``normal @ occupation`` for each normal over pairs and each choice in its state.
 
         Also returns the normal and the choice of each row.
         """
-        begin = np.searchsorted(self.state, state)
-        counts = np.searchsorted(self.state, state, "right") - begin
-        normal, choice = np.repeat(np.arange(len(state)), counts), ranges(begin, counts)
-        rows = normals[normal]
-        shift = (self.first[choice] - self.core.first_pair[state[normal]])[entry_rows(rows)]
-        placed = csr(
-            rows.data, entry_rows(rows), rows.indices + shift, (len(choice), self.spread.shape[0])
-        )
+        first_choice = np.searchsorted(self.state, state)
+        counts = np.searchsorted(self.state, state, "right") - first_choice
+        normal = np.repeat(np.arange(len(state)), counts)
+        choice = ranges(first_choice, counts)
+
+        # Move each normal from its state's pairs to its choice's rows of `spread`.
+        on_pairs = normals[normal]
+        row = entry_rows(on_pairs)
+        shift = self.first[choice] - self.core.first_pair[state[normal]]
+        shape = (len(choice), self.spread.shape[0])
+        placed = csr(on_pairs.data, row, on_pairs.indices + shift[row], shape)
         return placed @ self.spread, normal, choice
 
 
 def range_normals(core: Core, pair: IntArray, edge: FloatArray, side: float) -> Sparse:
     """Return normals over pairs for ``side * (belief[pair] - edge) <= 0``."""
     own = csr(1.0, np.arange(len(pair)), pair, (len(pair), core.pairs))
-    return sparse.csr_array(side * (own - scale_rows(core.by_state[core.pair_state[pair]], edge)))
+    whole_state = core.by_state[core.pair_state[pair]]
+    return sparse.csr_array(side * (own - scale_rows(whole_state, edge)))
 
 
 def belief_rows(layout: PairLayout, low: FloatArray, high: FloatArray) -> list[Rows]:
     """Return the cuts that hold each choice's occupation to the belief ranges."""
-    core, choices, blocks = layout.runs.core, ChoiceSpread.of(layout), []
-    for name, edge, side, useful in (
-        ("belief_low", low, -1, low > 0),
-        ("belief_high", high, 1, high < 1),
-    ):
-        pair = np.flatnonzero(useful & (np.diff(core.first_pair) > 1)[core.pair_state])
+    core = layout.runs.core
+    choices = ChoiceSpread.of(layout)
+    in_doubt = (np.diff(core.first_pair) > 1)[core.pair_state]
+
+    def rows(name: str, pair: IntArray, edge: FloatArray, side: float) -> Rows:
         state = core.pair_state[pair]
         matrix, normal, choice = choices.cuts(range_normals(core, pair, edge[pair], side), state)
         number = choice - np.searchsorted(choices.state, state[normal])
         index = taken(core.pair_labels(), pair[normal])
         index["choice"] = Labels(number, tuple(map(str, range(number.max(initial=0) + 1))))
-        blocks.append(Rows(name, index, matrix, 0.0, False))
-    return blocks
+        return Rows(name, index, matrix, limit=0.0, equal=False)
+
+    return [
+        rows("belief_low", np.flatnonzero(in_doubt & (low > 0)), low, side=-1),
+        rows("belief_high", np.flatnonzero(in_doubt & (high < 1)), high, side=1),
+    ]
 
 
 def belief_size(core: Core) -> float:
     """Return about how many nonzeros the belief LP has."""
-    pairs, choices = (
-        np.diff(core.first_pair).astype(float),
-        len(core.actions) * (1 + doubtful_cells(core).sum(axis=1)),
-    )
-    return float(2 * pairs**2 @ choices + 2 * core.transition.nnz)
+    pairs = np.diff(core.first_pair).astype(float)
+    choices = len(core.actions) * (1 + doubtful_cells(core).sum(axis=1))
+    cuts = 2 * pairs**2 @ choices
+    flow = 2 * core.transition.nnz
+    return float(cuts + flow)
 
 
 def belief_lp(core: Core) -> Formulation:

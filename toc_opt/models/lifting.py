@@ -11,9 +11,9 @@ a choice that cannot depend on the hidden value. The vector holds
 These meet linear equations. All that is not linear, Eqs. 10-11, is that within a state the factors
 and their products with each corner are in proportion. So in the vector's outer product, each block
 between two such runs of entries is symmetric.
-"""
 
-from typing import Any
+A run belongs to a *holder*: first each state, for its factors, and then each corner.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -24,27 +24,34 @@ from toc_opt.models.beliefs import belief_corners
 from toc_opt.models.choices import summing
 from toc_opt.models.occupation import flows
 from toc_opt.models.pairs import doubtful_cells
-from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, csr, scale_rows
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, scale_rows
 
 _SWEEPS = 25
+"""Of value iteration in `Lifting.most`. Each gives a bound, so more would only tighten it."""
 
-
-def _entries(core: Core) -> tuple[BoolArray, BoolArray, BoolArray]:
-    """Return the choices and the asks that are factors, and the choices after telling advice."""
-    doubtful = doubtful_cells(core)
-    asks = core.open_query & (doubtful @ core.queries.membership == 0)
-    return core.open_choice & doubtful[:, :, None], asks, core.open_choice & _telling(core)
+_ROUNDING = 1e-10
+"""Added to each Bellman residual, as a share of the largest value."""
 
 
 def _telling(core: Core) -> BoolArray:
-    return np.asarray(core.possible & ~doubtful_cells(core))[:, :, None]
+    """Return, by state and signal, the advice that tells the hidden value."""
+    return np.asarray(core.possible & ~doubtful_cells(core))
+
+
+def _factors(core: Core) -> tuple[BoolArray, BoolArray]:
+    """Return the choices that are factors, and the queries that are since no choice follows one."""
+    doubtful = doubtful_cells(core)
+    always_tells = doubtful @ core.queries.membership == 0
+    return core.open_choice & doubtful[:, :, None], core.open_query & always_tells
 
 
 def lifted_size(core: Core) -> tuple[int, int]:
     """Return the number of entries that are occupations, and of those that are factors."""
-    choices, asks, told = _entries(core)
+    choices, asks = _factors(core)
     factors = choices.sum(axis=(1, 2)) + asks.sum(axis=1)
-    return int(factors @ np.diff(core.first_pair) + told.sum() + len(core.rows)), int(factors.sum())
+    products = factors @ np.diff(core.first_pair)
+    told = (core.open_choice & _telling(core)[:, :, None]).sum()
+    return int(products + told + len(core.rows)), int(factors.sum())
 
 
 class Lifting:
@@ -52,7 +59,8 @@ class Lifting:
 
     Attributes
     ----------
-    factors : int
+    size, factors : int
+        The number of entries, and of those that are factors.
     runs : list of ndarray
         For each state, the positions of its factors and then of their products with each corner.
     state : ndarray of shape (entries,)
@@ -64,84 +72,107 @@ class Lifting:
     """
 
     def __init__(self, core: Core) -> None:
-        self.core, (states, signals, actions) = core, core.shape
-        self.spread, self._inverse = belief_corners(core)
-        choices, asks, told = _entries(core)
-        # A slot is a signal and an action, or a query. Holders are the states and then the corners.
-        slots = np.hstack([choices.reshape(states, -1), asks])
-        holder_state = np.append(np.arange(states), core.pair_state)
-        self._held = held = slots[holder_state]
-        position = np.cumsum(held).reshape(held.shape) * held
-        told_pair, told_slot = np.nonzero(
-            (told[core.pair_state] & (core.says > 0)[:, :, None]).reshape(core.pairs, -1)
-        )
-        self.factors, first_told = int(slots.sum()), 1 + int(held.sum())
-        self.size = first_told + len(told_pair) + len(core.rows)
-        self.runs = [
-            position[[state, *(states + np.arange(*core.first_pair[state : state + 2]))]][:, used]
-            for state, used in enumerate(slots)
-        ]
-        self.state = np.concatenate(
-            [
-                [-1],
-                holder_state[held.nonzero()[0]],
-                core.pair_state[told_pair],
-                [-1] * len(core.rows),
-            ]
-        ).astype(int)
+        self.core = core
+        states, signals, actions = core.shape
+        cells = signals * actions
+        self._spread, self._inverse = belief_corners(core)
+        self._holder_state = np.append(np.arange(states), core.pair_state)
 
-        width, cells = held.shape[1], signals * actions
+        # A slot is a signal and an action, or a query. Each holder has an entry for each factor.
+        choices, asks = _factors(core)
+        is_factor = np.hstack([choices.reshape(states, -1), asks])
+        held = is_factor[self._holder_state]
+        position = np.where(held, np.cumsum(held).reshape(held.shape), 0)
+        self.factors = int(is_factor.sum())
+        self.runs = [position[self._holders(s)][:, is_factor[s]] for s in range(states)]
+
+        tells = _telling(core)[core.pair_state] & (core.says > 0)
+        told = np.flatnonzero(core.open_choice[core.pair_state] & tells[:, :, None])
+        first_told = 1 + int(held.sum())
+        self._first_slack = first_told + len(told)
+        self.size = self._first_slack + len(core.rows)
+
+        self.state = np.full(self.size, -1)
+        self.state[1:first_told] = self._holder_state[held.nonzero()[0]]
+        self.state[first_told : self._first_slack] = core.pair_state[told // cells]
+
+        # Each of these matrices picks entries out of the vector, and has empty rows for the rest.
         entry = csr(1.0, np.flatnonzero(held), position[held], (held.size, self.size))
-        by_slot = np.arange(held.size).reshape(held.shape)
-        by_choice, by_ask = entry[by_slot[:, :cells].ravel()], entry[by_slot[:, cells:].ravel()]
-        self._told = csr(
-            1.0,
-            told_pair * cells + told_slot,
-            first_told + np.arange(len(told_pair)),
-            (core.pairs * cells, self.size),
-        )
-        on_pairs = _each(self.spread.T, cells) @ by_choice[states * cells :] + self._told
+        slot = np.arange(held.size).reshape(held.shape)
+        self._by_choice = entry[slot[:, :cells].ravel()]
+        self._by_ask = entry[slot[:, cells:].ravel()]
+        told_entries = np.arange(first_told, self._first_slack)
+        self._told = csr(1.0, told, told_entries, (core.pairs * cells, self.size))
+        self._one = csr(1.0, np.zeros(1, int), np.zeros(1, int), (1, self.size))
+
+        on_pairs = self._on_pairs(self._by_choice, cells) + self._told
         self.heard = scale_rows(sparse.csr_array(on_pairs), np.repeat(core.says.ravel(), actions))
+        self._slacks = self._slack_forms()
+        self.policy_equations, self.balances = self._equations(choices, tells)
+
+    def _holders(self, state: int) -> IntArray:
+        corners = np.arange(*self.core.first_pair[state : state + 2])
+        return np.append(state, len(self.core.states) + corners)
+
+    def _on_pairs(self, by_holder: Sparse, count: int) -> Sparse:
+        """Return rows for each pair, mixed from those of the corners, given `count` a holder."""
+        by_corner = by_holder[len(self.core.states) * count :]
+        mixing = sparse.kron(self._spread.T, sparse.eye_array(count), "csr")
+        return sparse.csr_array(mixing @ by_corner)
+
+    def _slack_forms(self) -> FloatArray:
+        """Return each constraint's ``limit - total`` as a row, in units of its largest term."""
+        core = self.core
+        forms = np.zeros((len(core.rows), self.size))
+        for form, row in zip(forms, core.rows, strict=True):
+            form[:] = -self.total(row.stream)
+            unit = max(np.abs(form).max(), abs(row.limit) / core.step_limit.steps) or 1.0
+            form[0] = row.limit
+            form /= unit
+        return forms
+
+    def _equations(self, choices: BoolArray, tells: BoolArray) -> tuple[Sparse, Sparse]:
+        """Return the equations on the factors, and those on the occupations."""
+        core = self.core
+        states, signals, actions = core.shape
+        queries = len(core.queries)
+        of_signal = core.queries.of_signal
 
         # A query's probability is its own factor, or else the sum over its first doubtful signal.
-        queries, of_signal = width - cells, core.queries.of_signal
-        holder, signal = np.nonzero(choices[holder_state].any(axis=2))
-        by_signal = _each_sum(by_choice, actions)[holder * signals + signal]
-        query, first = np.unique(holder * queries + of_signal[signal], return_index=True)
-        by_query = by_ask + summing(query, len(held) * queries) @ by_signal[first]
-        agree = sparse.csr_array(by_signal - by_query[holder * queries + of_signal[signal]])
-        one = csr(1.0, np.zeros(1, int), np.zeros(1, int), (1, self.size))
-        whole = _each_sum(by_query, queries)
-        self.policy_equations = _stacked(
-            [agree[holder < states], whole[:states] - one[np.zeros(states, int)]]
-        )
+        holder, signal = np.nonzero(choices[self._holder_state].any(axis=2))
+        query = holder * queries + of_signal[signal]
+        by_signal = _sums_of(actions, self._by_choice)[holder * signals + signal]
+        doubtful_query, first = np.unique(query, return_index=True)
+        by_query = self._by_ask + summing(doubtful_query, self._by_ask.shape[0]) @ by_signal[first]
+        whole = _sums_of(queries, by_query)
 
-        pair, signal = np.nonzero(_telling(core)[core.pair_state, :, 0] & (core.says > 0))
-        asked = sparse.csr_array(_each(self.spread.T, queries) @ by_query[states * queries :])
+        # After each of a query's signals, the actions add up to that query.
+        doubtful_sums = sparse.csr_array(by_signal - by_query[query])
+        pair, signal = np.nonzero(tells)
+        told = _sums_of(actions, self._told)[pair * signals + signal]
+        told_sums = told - self._on_pairs(by_query, queries)[pair * queries + of_signal[signal]]
+
+        sum_to_one = whole[:states] - self._one[np.zeros(states, int)]
+        slack_entries = np.eye(len(core.rows), self.size, self._first_slack)
+        on_factors = [doubtful_sums[holder < states], sum_to_one]
+        on_occupations = [
+            doubtful_sums[holder >= states],
+            told_sums,
+            *self._flow_equations(visits=self._on_pairs(whole, 1)),
+            sparse.csr_array(self._slacks - slack_entries),
+        ]
+        return _stacked(on_factors), _stacked(on_occupations)
+
+    def _flow_equations(self, visits: Sparse) -> list[Sparse]:
+        core = self.core
+        _, signals, actions = core.shape
         over_signals = sparse.kron(np.ones((1, signals)), sparse.eye_array(actions))
         acts = sparse.kron(sparse.eye_array(core.pairs), over_signals, "csr") @ self.heard
-        visits, slack = self.spread.T @ whole[states:], self.size - len(core.rows)
-        self._limits = np.zeros((len(core.rows), self.size))
-        for limits, row in zip(self._limits, core.rows, strict=True):
-            limits[:] = -self.total(row.stream)
-            unit = max(np.abs(limits).max(), abs(row.limit) / core.step_limit.steps) or 1.0
-            limits[0] = row.limit
-            limits /= unit
-        self.balances = _stacked(
-            [
-                agree[holder >= states],
-                _each_sum(self._told, actions)[pair * signals + signal]
-                - asked[pair * queries + of_signal[signal]],
-                *(
-                    f.on_visits @ visits
-                    - f.on_acts @ acts
-                    - sparse.csr_array(f.inflow[:, None]) @ one
-                    for f in flows(core)
-                ),
-                sparse.csr_array(self._limits - np.eye(len(core.rows), self.size, slack)),
-            ]
-        )
-        self._by_choice, self._by_ask = by_choice, by_ask
+        equations = []
+        for flow in flows(core):
+            inflow = sparse.csr_array(flow.inflow[:, None]) @ self._one
+            equations.append(flow.on_visits @ visits - flow.on_acts @ acts - inflow)
+        return equations
 
     def total(self, stream: Stream) -> FloatArray:
         """Return the coefficients of a stream's total."""
@@ -159,43 +190,44 @@ class Lifting:
     def most(self, weights: FloatArray) -> FloatArray:
         """Return, for each column of `weights`, a bound on its product with any policy's vector.
 
-        The agent is allowed to see the corner. That is an MDP, bounded by its Bellman residual.
+        The agent is allowed to see the corner. That is an MDP, and for any values v its optimum is
+        at most ``start @ v + steps * max(Tv - v)``.
         """
-        core, count = self.core, weights.shape[1]
-        (states, signals, actions), criterion = core.shape, core.criterion
-        weights = weights + self._limits.T @ weights[self.size - len(core.rows) :]
-        shape = (core.pairs, signals, actions, count)
-        by_choice = (self._by_choice @ weights).reshape(-1, *shape[1:])
+        core = self.core
+        states, signals, actions = core.shape
+        count = weights.shape[1]
+        weights = weights + self._slacks.T @ weights[self._first_slack :]
+        by_choice = (self._by_choice @ weights).reshape(-1, signals, actions, count)
         by_ask = (self._by_ask @ weights).reshape(len(by_choice), -1, count)
-        state = np.append(np.arange(states), core.pair_state)
-        by_choice[~core.open_action[state]] = -np.inf
-        by_ask[~core.open_query[state]] = -np.inf
+        by_choice[~core.open_action[self._holder_state]] = -np.inf
+        by_ask[~core.open_query[self._holder_state]] = -np.inf
 
-        def best(choices: FloatArray, asks: FloatArray) -> Any:
-            return (asks + core.queries.membership.T @ choices.max(axis=2)).max(axis=1)
+        def best(choices: FloatArray, asks: FloatArray) -> FloatArray:
+            by_query = asks + core.queries.membership.T @ choices.max(axis=2)
+            return np.asarray(by_query.max(axis=1))
 
-        def at_corners(amounts: FloatArray) -> Any:
-            return (self.spread @ amounts.reshape(core.pairs, -1)).reshape(shape)
+        def at_corners(by_pair: FloatArray) -> FloatArray:
+            mixed = self._spread @ by_pair.reshape(core.pairs, -1)
+            return np.asarray(mixed).reshape(core.pairs, signals, actions, count)
 
-        plain = weights[0] + best(by_choice[:states], by_ask[:states]).sum(axis=0)
+        from_factors = weights[0] + best(by_choice[:states], by_ask[:states]).sum(axis=0)
         earned = by_choice[states:] + at_corners(self._told @ weights)
-        start = core.initial @ self._inverse * (not criterion.average)
-        values, bound = np.zeros((core.pairs, count)), np.full(count, np.inf)
-        steps = core.step_limit.steps
+        start = np.zeros(core.pairs) if core.criterion.average else core.initial @ self._inverse
+        values = np.zeros((core.pairs, count))
+        from_occupations = np.full(count, np.inf)
         for _ in range(_SWEEPS):
-            ahead = criterion.discount * (core.transition @ (self._inverse @ values))
+            ahead = core.criterion.discount * (core.transition @ (self._inverse @ values))
             ahead = core.says[:, :, None, None] * ahead.reshape(core.pairs, 1, actions, count)
             better = best(earned + at_corners(ahead), by_ask[states:])
-            residual = (better - values).max(axis=0).clip(0) + 1e-10 * np.abs(values).max(axis=0)
-            bound, values = np.fmin(bound, start @ values + steps * residual), better
-        return np.asarray(plain + bound)
+            rounding = _ROUNDING * np.abs(values).max(axis=0)
+            residual = (better - values).max(axis=0).clip(0) + rounding
+            bound = start @ values + core.step_limit.steps * residual
+            from_occupations = np.fmin(from_occupations, bound)
+            values = better
+        return np.asarray(from_factors + from_occupations)
 
 
-def _each(matrix: Sparse, count: int) -> Sparse:
-    return sparse.kron(matrix, sparse.eye_array(count), "csr")
-
-
-def _each_sum(rows: Sparse, count: int) -> Sparse:
+def _sums_of(count: int, rows: Sparse) -> Sparse:
     """Return the sums of each `count` consecutive rows."""
     return summing(np.arange(rows.shape[0]) // count, rows.shape[0] // count) @ rows
 
