@@ -49,10 +49,13 @@ _FIRST_STARTS = 3
 _TURN_WORK = 5e8
 """The length of a first turn: about half a second."""
 
+_CLIMBING_WORK = _TURN_WORK / 4
+"""Further starts seldom find a better policy, and so get shorter turns."""
+
 _QUICK_RATIO = 0.7
 """Branching is quick while each spell of it leaves less than this share of the gap."""
 
-_LP_WORK_PER_CUBED_PAIR = 30
+_LP_WORK_PER_CUBED_PAIR = 10
 """The factors of the belief LP fill in, so that its first solve grows about as the pairs cubed."""
 
 _STEPS_TO_BE_OF_USE = 60
@@ -109,7 +112,6 @@ class _GlobalSearch:
         self._climbs = self._climbing(starts)
         self._informed = self._informed_bounds()
         self._copies = self._rlt_dual_bounds()
-        self._root = self._root_bounds()
         self._tree = self._tree_bounds()
 
     def run(self) -> None:
@@ -120,7 +122,7 @@ class _GlobalSearch:
         driver.run(self._climbs, work=0.0)
         if driver.done:
             return
-        if self._branches_first:
+        if core.pairs <= _MOST_PAIRS_TO_BRANCH_FIRST and self._can_branch:
             self._branch_first()
         if driver.done:
             return
@@ -140,15 +142,11 @@ class _GlobalSearch:
         core = self.core
         return belief_size(core) <= _MOST_LP_NONZEROS and core.step_limit.steps < math.inf
 
-    @property
-    def _branches_first(self) -> bool:
-        return self.core.pairs <= _MOST_PAIRS_TO_BRANCH_FIRST and self._can_branch
-
     def _branch_first(self) -> None:
         """Tighten the root, and then branch for as long as each spell takes much off the gap."""
         proof = self.proof
         driver = self.driver
-        driver.run(self._root)
+        driver.run(self._branching.root_bounds(self.deadline))
         driver.run(self._climbs)
         criterion = self.core.criterion
         if criterion.average or criterion.open_ended:  # the LP's flow may circulate apart
@@ -168,30 +166,25 @@ class _GlobalSearch:
     def _turns(self) -> list[Turn]:
         """Return the methods that share the work, with those that give a bound soonest in front."""
         core = self.core
-        turns = [
-            Turn(self._informed, _TURN_WORK),
-            Turn(self._climbs, _TURN_WORK, patient=True),
-        ]
-        if self._can_branch and not self._branches_first:
-            lp_work = _LP_WORK_PER_CUBED_PAIR * float(core.pairs) ** 3
-            bounds = self._root if self._uses_copies else self._tree
-            turns.append(Turn(bounds, _TURN_WORK, debt=lp_work, patient=True))
+        turns = [Turn(self._informed, _TURN_WORK), Turn(self._climbs, _CLIMBING_WORK, patient=True)]
         if self._uses_copies:  # far tighter than any of the rest
             return [*turns, Turn(self._copies, _TURN_WORK, patient=True)]
         if Rlt.fits(core):
-            rlt_work = _STEPS_TO_BE_OF_USE * Rlt.step_work(core)
-            turns.append(Turn(self._splitting_bounds(Rlt, _RLT_PRECISION), _TURN_WORK, rlt_work))
+            rlt = self._splitting_bounds(Rlt, _RLT_PRECISION)
+            turns.append(Turn(rlt, _TURN_WORK, debt=_STEPS_TO_BE_OF_USE * Rlt.step_work(core)))
         turns.append(Turn(self._bounds_on_all_policies(), _TURN_WORK))
-        if self._branches_first:
-            turns.append(Turn(self._tree, _TURN_WORK, patient=True))
+        if self._can_branch:
+            root_work = _LP_WORK_PER_CUBED_PAIR * float(core.pairs) ** 3
+            turns.append(Turn(self._tree, _TURN_WORK / 2, debt=root_work, patient=True))
         return turns
 
     def _climbing(self, starts: int) -> Iterator[Bound]:
         """Climb from each start, in batches that workers can share. Only the work is yielded."""
         proof = self.proof
         work = climb_work(self.core)
-        batch = max(int(_TURN_WORK / work), 1)
-        numbers = range(min(batch, _FIRST_STARTS, starts))
+        affordable = max(int(_TURN_WORK / work), 1)
+        numbers = range(min(affordable, _FIRST_STARTS, starts))
+        batch = max(int(_CLIMBING_WORK / work), 1)
         while numbers:
             multistart(self.task, proof.best, numbers, self.deadline, proof.bound)
             yield Bound(work=len(numbers) * work)
@@ -216,7 +209,7 @@ class _GlobalSearch:
         if dual is None:
             return
         for bound in dual.bounds(self.deadline, _LONGEST_RLT_RUN):
-            if self._search is not None and dual.last is not None:
+            if self._can_branch and dual.last is not None:
                 self._branching.strengthen(dual.last)
             yield bound
 
@@ -249,9 +242,6 @@ class _GlobalSearch:
     @property
     def nodes(self) -> int:
         return self._search.nodes if self._search else 0
-
-    def _root_bounds(self) -> Iterator[Bound]:
-        yield from self._branching.root_bounds(self.deadline, tighten=self._branches_first)
 
     def _tree_bounds(self) -> Iterator[Bound]:
         yield from self._branching.bounds(self.deadline)

@@ -132,9 +132,9 @@ class BranchAndBound:
         """Give every node the inequalities of a certificate, from the next one on."""
         self._certificate = certificate
 
-    def root_bounds(self, deadline: Deadline, *, tighten: bool) -> Iterator[Bound]:
-        """Solve the root, and if asked tighten it for as long as that pays well."""
-        yield from self._tightened(self.open[0], deadline, _PAYS_WELL if tighten else None)
+    def root_bounds(self, deadline: Deadline) -> Iterator[Bound]:
+        """Solve the root, and tighten it for as long as that pays well."""
+        yield from self._tightened(self.open[0], deadline, _PAYS_WELL)
 
     def bounds(self, deadline: Deadline) -> Iterator[Bound]:
         """Tighten and split nodes, best bound first, until none is left."""
@@ -187,7 +187,7 @@ class BranchAndBound:
             self.best.offer(Ascent(self.best.core, deadline).climb(policy))
 
     def _tightened(
-        self, node: _Node, deadline: Deadline, payoff: _Payoff | None
+        self, node: _Node, deadline: Deadline, payoff: _Payoff
     ) -> Generator[Bound, None, NodeSolution]:
         """Solve the node, and raise its floors for as long as that pays."""
         self.nodes += 1
@@ -196,7 +196,7 @@ class BranchAndBound:
         yield self._progress()
 
         every_share = False
-        while payoff and node.bound > self.cutoff:
+        while node.bound > self.cutoff:
             if solution.point is None or solution.multipliers is None:
                 break
             gap = node.bound - self.cutoff

@@ -25,14 +25,18 @@ from toc_opt.support.work import CALL_WORK
 GRACE_SECONDS = 0.2
 """What a policy, its prices and a crude bound are each given, even when the time is up."""
 
-_CALLS_PER_CLIMB = 5000
-_PASSES_PER_CLIMB = 2000
-"""A climb takes some dozens of steps, each with an LP and several linear solves."""
+_CALLS_PER_CLIMB = 4000
+_PASSES_PER_CLIMB = 1000
+_WORK_PER_CHOICE = 80_000
+_MOST_COUNTED_CHOICES = 2500
+"""As fitted to the times of climbs. Each step has several linear solves, and an LP over the choices
+unless there are too many."""
 
 
 def climb_work(core: Core) -> float:
     """Return the typical work of one local ascent."""
-    return float(_CALLS_PER_CLIMB * CALL_WORK + _PASSES_PER_CLIMB * core.transition.nnz)
+    solves = _CALLS_PER_CLIMB * CALL_WORK + _PASSES_PER_CLIMB * core.transition.nnz
+    return float(solves + _WORK_PER_CHOICE * min(math.prod(core.shape), _MOST_COUNTED_CHOICES))
 
 
 class Proof:

@@ -32,8 +32,9 @@ _LEAST_RELATIVE_RISE = 0.03
 
 _CALLS_PER_LOAD = 800
 _CALLS_PER_RUN = 200
-_WORK_PER_PIVOT_ROW = 80
-_PIVOTS_PER_BARRIER_STEP = 200
+_CALLS_PER_PIVOT = 4
+_PASSES_PER_PIVOT = 7
+_PIVOTS_PER_BARRIER_STEP = 100
 """The work of HiGHS, as fitted to its times on these LPs."""
 
 
@@ -168,7 +169,8 @@ class RangeLP:
         counts = self._solver.getInfo()
         pivots = max(counts.simplex_iteration_count, 0)
         pivots += _PIVOTS_PER_BARRIER_STEP * max(counts.ipm_iteration_count, 0)
-        self.work += _CALLS_PER_RUN * CALL_WORK + _WORK_PER_PIVOT_ROW * pivots * len(program.limit)
+        pivot_work = _CALLS_PER_PIVOT * CALL_WORK + _PASSES_PER_PIVOT * program.matrix.nnz
+        self.work += _CALLS_PER_RUN * CALL_WORK + pivots * pivot_work
 
 
 def _dense_row(matrix: Sparse, row: int) -> FloatArray:
