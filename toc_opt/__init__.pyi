@@ -36,7 +36,8 @@ from .policies.runtime import Agent as Agent
 from .policies.simulation import Simulation as Simulation, simulate as simulate
 from .pomdps.agents import to_pomdp as to_pomdp
 from .pomdps.belief_filter import BeliefFilter as BeliefFilter
-from .pomdps.cassandra import load_pomdp as load_pomdp, save_pomdp as save_pomdp
+from .pomdps.cassandra import load_pomdp as load_pomdp
+from .pomdps.cassandra_writing import save_pomdp as save_pomdp
 from .pomdps.controller import (
     Controller as Controller,
     Runner as Runner,

@@ -12,22 +12,29 @@ from toc_opt.elicitation.queries import History, Query
 from toc_opt.errors import InputError
 from toc_opt.problems.indexing import repeated
 from toc_opt.problems.option_reading import check_keys, label_list
-from toc_opt.support.arrays import FloatArray, csr
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr
 from toc_opt.support.files import PathLike
 from toc_opt.tables.document import read_document, table_in
 from toc_opt.tables.table import Schema, Table, label
 
 _WHEN = ("state", "ago")
+_ABOUT_WHEN = ("about", *_WHEN)
 _SCHEMAS = (
     Schema("prior", ("hypothesis",), ("probability",)),
     Schema("start", ("state",), ("probability",)),
     Schema("transition", ("state", "action", "next_state"), ("probability",)),
     Schema("reward", ("hypothesis", "state", "action"), ("reward",)),
-    Schema("query", ("query", "about", *_WHEN), ("cost",), ("about", *_WHEN), ("about", *_WHEN)),
+    Schema("query", ("query", *_ABOUT_WHEN), ("cost",), _ABOUT_WHEN, _ABOUT_WHEN),
     Schema("response", ("query", "hypothesis", *_WHEN, "response"), ("probability",), _WHEN, _WHEN),
 )
 _TABLES = tuple(schema.name for schema in _SCHEMAS)
 _SETTINGS = ("name", "discount", "window", "budget")
+
+_FIT = {"ago": 1, "state": 2}
+"""What a column adds to a row's fit if it matches, so that the state outranks the time."""
+
+_MOST_AGES = 10_000
+"""More than any window allows. The window itself is checked later, by `Elicitation`."""
 
 
 def load_elicitation(path: PathLike) -> Elicitation:
@@ -47,37 +54,16 @@ def load_elicitation(path: PathLike) -> Elicitation:
     check_keys(str(path), document, (*_SETTINGS, "once", *_TABLES), ("discount", *_TABLES))
     tables = {schema.name: table_in(document[schema.name], schema, path) for schema in _SCHEMAS}
     for table in tables.values():
-        if not len(table):
-            raise InputError(f"{table.name}: the table has no rows")
-        (column,) = table.numbers
-        table.refuse((table.numbers[column] < 0) & (column != "reward"), "is negative", column)
-        table.refuse(
-            repeated(
-                np.unique([c.codes for c in table.labels.values()], axis=1, return_inverse=True)[
-                    1
-                ].ravel()
-            ),
-            "a duplicate",
-        )
-    moves, paid = tables["transition"], tables["reward"]
-    hypotheses, states, actions = (
-        tables["prior"].labels["hypothesis"].used(),
-        moves.labels["state"].used(),
-        moves.labels["action"].used(),
-    )
+        _check_rows(table)
+    hypotheses = tables["prior"].labels["hypothesis"].used()
+    states = tables["transition"].labels["state"].used()
+    actions = tables["transition"].labels["action"].used()
     check_size(
         "hypotheses times states times actions", len(hypotheses) * len(states) * len(actions)
     )
-    axes = {"hypothesis": hypotheses, "state": states, "action": actions}
-    reward = np.full([len(labels) for labels in axes.values()], np.nan)
-    reward[tuple(paid.positions(*axis) for axis in axes.items())] = paid.numbers["reward"]
-    if np.isnan(reward).any():
-        where = zip(axes.items(), np.argwhere(np.isnan(reward))[0], strict=True)
-        raise InputError(
-            f"{paid.name}: no row for "
-            + ", ".join(f"{name} {labels[at]!r}" for (name, labels), at in where)
-        )
-    rows = moves.positions("state", states) * len(actions) + moves.positions("action", actions)
+    reward = _reward(
+        tables["reward"], {"hypothesis": hypotheses, "state": states, "action": actions}
+    )
     settings = {key: document[key] for key in _SETTINGS if key in document}
     settings["name"] = label(document.get("name", Path(path).stem))
     return Elicitation(
@@ -86,20 +72,48 @@ def load_elicitation(path: PathLike) -> Elicitation:
         actions=actions,
         hypotheses=hypotheses,
         prior=tables["prior"].numbers["probability"],
-        start=np.bincount(
-            tables["start"].positions("state", states),
-            tables["start"].numbers["probability"],
-            len(states),
-        ).astype(float),
-        transition=csr(
-            moves.numbers["probability"],
-            rows,
-            moves.positions("next_state", states),
-            (len(states) * len(actions), len(states)),
-        ),
+        start=_start(tables["start"], states),
+        transition=_transition(tables["transition"], states, actions),
         reward=reward,
         queries=_queries(tables, document, states, hypotheses),
     )
+
+
+def _check_rows(table: Table) -> None:
+    """Refuse an empty table, a negative probability or cost, and a row that is given twice."""
+    if not len(table):
+        raise InputError(f"{table.name}: the table has no rows")
+    (column,) = table.numbers
+    if column != "reward":
+        table.refuse(table.numbers[column] < 0, "is negative", column)
+    codes = [labels.codes for labels in table.labels.values()]
+    _, row_key = np.unique(codes, axis=1, return_inverse=True)
+    table.refuse(repeated(row_key.ravel()), "a duplicate")
+
+
+def _start(table: Table, states: Sequence[str]) -> FloatArray:
+    state = table.positions("state", states)
+    return np.bincount(state, table.numbers["probability"], len(states)).astype(float)
+
+
+def _transition(table: Table, states: Sequence[str], actions: Sequence[str]) -> Sparse:
+    row = table.positions("state", states) * len(actions) + table.positions("action", actions)
+    next_state = table.positions("next_state", states)
+    shape = (len(states) * len(actions), len(states))
+    return csr(table.numbers["probability"], row, next_state, shape)
+
+
+def _reward(table: Table, axes: Mapping[str, Sequence[str]]) -> FloatArray:
+    """Return the rewards, given the labels of each column. Every cell needs its row."""
+    reward = np.full([len(labels) for labels in axes.values()], np.nan)
+    cells = tuple(table.positions(column, labels) for column, labels in axes.items())
+    reward[cells] = table.numbers["reward"]
+    missing = np.argwhere(np.isnan(reward))
+    if len(missing):
+        first = zip(axes, missing[0], strict=True)
+        where = ", ".join(f"{column} {axes[column][at]!r}" for column, at in first)
+        raise InputError(f"{table.name}: no row for {where}")
+    return reward
 
 
 def _queries(
@@ -108,71 +122,98 @@ def _queries(
     states: Sequence[str],
     hypotheses: Sequence[str],
 ) -> list[Query]:
-    costs, responses = tables["query"], tables["response"]
-    names, window = costs.labels["query"].used(), document.get("window", 0)
-    once = Table("once", {"query": label_list("once", document.get("once", []))}, {}).positions(
-        "query", names
-    )
-    ages = ["", "never", *map(str, range(min(window, 10_000) + 1 if type(window) is int else 1))]
+    costs = tables["query"]
+    responses = tables["response"]
+    names = costs.labels["query"].used()
+    listed_once = Table("once", {"query": label_list("once", document.get("once", []))}, {})
+    once = listed_once.positions("query", names)
     for table in (costs, responses):
-        for column, known in (("state", ["", *states]), ("about", ["", *states]), ("ago", ages)):
-            if column in table:
-                table.positions(column, known, f" (the window is {window})" * (column == "ago"))
-    owner, answerer = costs.positions("query", names), responses.positions("query", names)
-    return [
-        _query(
-            name,
-            costs.take(owner == at),
-            responses.take(answerer == at),
-            hypotheses,
-            at not in once,
+        _check_conditions(table, states, document.get("window", 0))
+    cost_query = costs.positions("query", names)
+    response_query = responses.positions("query", names)
+    queries = []
+    for at, name in enumerate(names):
+        own_costs = costs.take(cost_query == at)
+        own_responses = responses.take(response_query == at)
+        rows = _QueryRows(name, own_costs, own_responses, hypotheses)
+        queries.append(
+            Query(name, rows.labels, rows.cost, rows.response, repeatable=at not in once)
         )
-        for at, name in enumerate(names)
-    ]
+    return queries
 
 
-def _query(
-    name: str, costs: Table, responses: Table, hypotheses: Sequence[str], repeatable: bool
-) -> Query:
-    about = costs.labels["about"].used() if "about" in costs else ("",)
-    timed = any(
-        "ago" in table and not table.labels["ago"].blank().all() for table in (costs, responses)
-    )
-    if len(about) > 1 or (timed and not about[0]):
-        raise InputError(
-            f"{costs.name}: the query {name!r} must be about one state, from whose last visit "
-            "'ago' counts"
-        )
-    answers, hypothesis = (
-        responses.labels["response"].used(),
-        responses.positions("hypothesis", hypotheses),
-    )
-    if not answers:
-        raise InputError(f"{responses.name}: no row for query {name!r}")
-    answer = responses.positions("response", answers)
+def _check_conditions(table: Table, states: Sequence[str], window: object) -> None:
+    """Refuse a state that is unknown, and an ``ago`` that is beyond the window."""
+    for column in ("state", "about"):
+        if column in table:
+            table.positions(column, ["", *states])
+    if "ago" in table:
+        oldest = min(window, _MOST_AGES) if type(window) is int else 0
+        ages = ["", "never", *map(str, range(oldest + 1))]
+        table.positions("ago", ages, f" (the window is {window})")
 
-    def applying(table: Table, history: History) -> np.ndarray:
-        """Return the rows that fit most closely; a blank fits anything, and state outranks ago."""
-        now = {
-            "state": history[-1],
-            "ago": str(history[::-1].index(about[0])) if about[0] in history else "never",
-        }
-        fit = np.zeros(len(table))
-        for weight, column in enumerate(("ago", "state"), 1):
-            if column in table:
-                given = table.labels[column].positions(["", now[column]])
-                fit += np.array([0, weight, -np.inf])[given]
-        return np.flatnonzero((fit == fit.max()) & (fit >= 0))
 
-    def cost(history: History) -> float:
-        return float(costs.numbers["cost"][applying(costs, history)].min(initial=np.inf))
+class _QueryRows:
+    """One query's rows of the two tables, which give its cost and response after any history.
 
-    def response(history: History) -> FloatArray:
-        table = np.zeros((len(hypotheses), len(answers)))
-        for at in np.unique(hypothesis):
-            own = np.flatnonzero(hypothesis == at)
-            rows = own[applying(responses.take(own), history)]
-            table[at, answer[rows]] = responses.numbers["probability"][rows]
+    Attributes
+    ----------
+    about : str
+        The state from whose last visit ``ago`` counts, or nothing.
+    labels : tuple of str
+        Of its responses.
+    """
+
+    def __init__(
+        self, name: str, costs: Table, responses: Table, hypotheses: Sequence[str]
+    ) -> None:
+        self._costs = costs
+        self._responses = responses
+        about = costs.labels["about"].used() if "about" in costs else ("",)
+        is_timed = _has_ages(costs) or _has_ages(responses)
+        if len(about) > 1 or (is_timed and not about[0]):
+            raise InputError(
+                f"{costs.name}: the query {name!r} must be about one state, from whose last visit "
+                "'ago' counts"
+            )
+        self.about = about[0]
+        self.labels = responses.labels["response"].used()
+        self._row_hypothesis = responses.positions("hypothesis", hypotheses)
+        if not self.labels:
+            raise InputError(f"{responses.name}: no row for query {name!r}")
+        self._row_response = responses.positions("response", self.labels)
+        self._shape = (len(hypotheses), len(self.labels))
+
+    def cost(self, history: History) -> float:
+        rows = _closest(self._fit(self._costs, history))
+        return float(self._costs.numbers["cost"][rows].min(initial=np.inf))
+
+    def response(self, history: History) -> FloatArray:
+        fit = self._fit(self._responses, history)
+        probability = self._responses.numbers["probability"]
+        table = np.zeros(self._shape)
+        for hypothesis in np.unique(self._row_hypothesis):
+            rows = _closest(np.where(self._row_hypothesis == hypothesis, fit, -np.inf))
+            table[hypothesis, self._row_response[rows]] = probability[rows]
         return table
 
-    return Query(name, answers, cost, response, repeatable)
+    def _fit(self, table: Table, history: History) -> FloatArray:
+        """Return how closely each row fits a history: minus infinity if it does not apply."""
+        ago = str(history[::-1].index(self.about)) if self.about in history else "never"
+        now = {"state": history[-1], "ago": ago}
+        fit = np.zeros(len(table))
+        for column, weight in _FIT.items():
+            if column in table:
+                blank_or_match = table.labels[column].positions(["", now[column]])
+                fit[blank_or_match == 1] += weight
+                fit[blank_or_match < 0] = -np.inf
+        return fit
+
+
+def _closest(fit: FloatArray) -> IntArray:
+    """Return the rows that apply and fit most closely."""
+    return np.flatnonzero((fit == fit.max()) & (fit >= 0))
+
+
+def _has_ages(table: Table) -> bool:
+    return "ago" in table and not table.labels["ago"].blank().all()

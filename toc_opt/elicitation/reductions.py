@@ -1,6 +1,6 @@
 """Reinforcement learning as elicitation (Obs. 1), and planning from reward differences (Obs. 3)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,10 @@ from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, csr, entry_rows
 
 Cell = tuple[str, str]
+"""A state and an action."""
+
+_AGREEMENT = 1e-9
+"""Differences that agree to this share of the largest reward differ only by rounding."""
 
 
 def from_reinforcement_learning(problem: Elicitation, bernoulli: bool = False) -> Elicitation:
@@ -24,43 +28,50 @@ def from_reinforcement_learning(problem: Elicitation, bernoulli: bool = False) -
     """
     if bernoulli and not 0 <= problem.reward.min() <= problem.reward.max() <= 1:
         raise InputError("Bernoulli rewards must lie in [0, 1]")
-    count, actions, moves = len(problem.states), len(problem.actions), problem.transition
-    last = entry_rows(moves)
-    current = np.append(np.arange(count), moves.indices)
-    names = [*problem.states]
-    names += [
-        joint_label(
-            problem.states[row // actions], problem.actions[row % actions], problem.states[then]
-        )
-        for row, then in zip(last, moves.indices, strict=True)
+    # The new states are the old ones, to start in, and then one for each move that can be made.
+    states = len(problem.states)
+    actions = len(problem.actions)
+    moves = problem.transition
+    last_choice = entry_rows(moves)
+    last_state, last_action = np.divmod(last_choice, actions)
+    move_labels = [
+        joint_label(problem.states[state], problem.actions[action], problem.states[next_state])
+        for state, action, next_state in zip(last_state, last_action, moves.indices, strict=True)
     ]
-    earned = dict(
-        zip(names[count:], problem.reward.reshape(len(problem.prior), -1).T[last], strict=True)
-    )
-    arrivals = csr(moves.data, last, count + np.arange(moves.nnz), (moves.shape[0], len(names)))
+    last_rewards = dict(zip(move_labels, problem.reward[:, last_state, last_action].T, strict=True))
+    current_state = np.append(np.arange(states), moves.indices)
+    shape = (moves.shape[0], len(current_state))
+    arrivals = csr(moves.data, last_choice, states + np.arange(moves.nnz), shape)
+    choices = current_state[:, None] * actions + np.arange(actions)
     levels = np.array([0.0, 1.0]) if bernoulli else np.unique(problem.reward)
-
-    def response(history: History) -> FloatArray:
-        mean = earned[history[-1]][:, None]
-        return np.hstack([1 - mean, mean]) if bernoulli else np.asarray(mean == levels, dtype=float)
-
-    query = Query(
-        "(last reward)",
-        list(map(repr, levels.tolist())),
-        lambda history: 0.0 if history[-1] in earned else np.inf,
-        response,
-        False,
-    )
     return replace(
         problem,
-        states=names,
+        states=[*problem.states, *move_labels],
         start=np.append(problem.start, np.zeros(moves.nnz)),
-        transition=arrivals[(current[:, None] * actions + np.arange(actions)).ravel()],
-        reward=problem.reward[:, current],
-        queries=[query],
+        transition=arrivals[choices.ravel()],
+        reward=problem.reward[:, current_state],
+        queries=[_reward_query(last_rewards, levels, bernoulli=bernoulli)],
         window=0,
         budget=None,
     )
+
+
+def _reward_query(
+    last_rewards: Mapping[str, FloatArray], levels: FloatArray, *, bernoulli: bool
+) -> Query:
+    """Return the look at the last reward, given that of each hypothesis in each state with one."""
+
+    def cost(history: History) -> float:
+        return 0.0 if history[-1] in last_rewards else np.inf
+
+    def response(history: History) -> FloatArray:
+        reward = last_rewards[history[-1]][:, None]
+        if bernoulli:
+            return np.hstack([1 - reward, reward])
+        return np.asarray(reward == levels, dtype=float)
+
+    responses = [repr(level) for level in levels.tolist()]
+    return Query("(last reward)", responses, cost, response, repeatable=False)
 
 
 def from_differences(
@@ -71,36 +82,43 @@ def from_differences(
     Each difference is ``((state, action), (state, action), first reward minus second)``. Its
     optimal policies are those of the true reward; its value is off by a constant.
     """
-    actions, size = len(problem.actions), len(problem.states) * len(problem.actions)
-
-    def position(cell: Cell) -> int:
-        for kind, name, known in (
-            ("state", cell[0], problem.states),
-            ("action", cell[1], problem.actions),
-        ):
-            if name not in known:
-                raise unknown(kind, name, known)
-        return problem.states.index(cell[0]) * actions + problem.actions.index(cell[1])
-
-    def name(at: int) -> Cell:
-        return problem.states[at // actions], problem.actions[at % actions]
-
-    given = [(position(one), position(other), float(apart)) for one, other, apart in differences]
-    step = {(a, b): apart for a, b, apart in given} | {(b, a): -apart for a, b, apart in given}
-    ends = np.array(list(step), dtype=int).reshape(-1, 2)
-    order, parent = breadth_first_order(csr(1.0, ends[:, 0], ends[:, 1], (size, size)), 0)
-    reward = np.full(size, np.nan)
-    reward[0] = 0
-    for at in order[1:].tolist():
-        reward[at] = reward[parent[at]] + step[at, parent[at]]
-    if np.isnan(reward).any():
-        raise InputError(
-            f"no chain of differences links {name(int(np.isnan(reward).argmax()))} to {name(0)}"
-        )
-    for a, b, apart in given:
-        if abs(reward[a] - reward[b] - apart) > 1e-9 * np.abs(reward).max():
+    cells = [(state, action) for state in problem.states for action in problem.actions]
+    given = [
+        (_position(problem, one), _position(problem, other), float(difference))
+        for one, other, difference in differences
+    ]
+    reward = _rewards_along_a_tree(len(cells), given)
+    unlinked = np.isnan(reward)
+    if unlinked.any():
+        raise InputError(f"no chain of differences links {cells[unlinked.argmax()]} to {cells[0]}")
+    tolerance = _AGREEMENT * np.abs(reward).max()
+    for one, other, difference in given:
+        implied = reward[one] - reward[other]
+        if abs(implied - difference) > tolerance:
             raise InputError(
-                f"{name(a)} minus {name(b)} is given as {apart:g}, but other differences make "
-                f"it {reward[a] - reward[b]:g}"
+                f"{cells[one]} minus {cells[other]} is given as {difference:g}, but other "
+                f"differences make it {implied:g}"
             )
-    return problem.with_reward(reward.reshape(-1, actions))
+    return problem.with_reward(reward.reshape(-1, len(problem.actions)))
+
+
+def _position(problem: Elicitation, cell: Cell) -> int:
+    state, action = cell
+    if state not in problem.states:
+        raise unknown("state", state, problem.states)
+    if action not in problem.actions:
+        raise unknown("action", action, problem.actions)
+    return problem.states.index(state) * len(problem.actions) + problem.actions.index(action)
+
+
+def _rewards_along_a_tree(cells: int, given: list[tuple[int, int, float]]) -> FloatArray:
+    """Return each cell's reward by a shortest chain of differences from the first; NaN if none."""
+    difference_of = {(one, other): difference for one, other, difference in given}
+    difference_of |= {(other, one): -difference for one, other, difference in given}
+    source, target = np.array(list(difference_of), dtype=int).reshape(-1, 2).T
+    order, parent = breadth_first_order(csr(1.0, source, target, (cells, cells)), 0)
+    reward = np.full(cells, np.nan)
+    reward[0] = 0
+    for cell in order[1:].tolist():
+        reward[cell] = reward[parent[cell]] + difference_of[cell, parent[cell]]
+    return reward

@@ -1,4 +1,8 @@
-"""The belief filter of Thm. 13."""
+"""The belief filter of Thm. 13.
+
+After action a and observation o, the belief b'(t) is proportional to
+``O(o | t, a) * sum_s b(s) T(t | s, a)``.
+"""
 
 from collections.abc import Container
 
@@ -17,36 +21,38 @@ class BeliefFilter:
     """
 
     def __init__(self, pomdp: Pomdp, observation: object = None) -> None:
-        self.pomdp, self.vector = pomdp, pomdp.start / pomdp.start.sum()
+        self.pomdp = pomdp
+        self.vector = pomdp.start / pomdp.start.sum()
         if pomdp.first is not None:
             self._condition(self.vector, pomdp.first, observation, "at the start")
 
     @property
     def belief(self) -> dict[str, float]:
-        return {self.pomdp.states[s]: float(self.vector[s]) for s in np.flatnonzero(self.vector)}
+        """The probability of each state that is possible."""
+        possible = np.flatnonzero(self.vector)
+        return {self.pomdp.states[state]: float(self.vector[state]) for state in possible}
 
     def update(self, action: object, observation: object) -> dict[str, float]:
         """Return the belief after an action and an observation; an impossible one raises."""
         pomdp = self.pomdp
-        if label(action) not in pomdp.actions:
-            raise unknown("action", label(action), pomdp.actions)
-        taken = pomdp.actions.index(label(action))
-        self._condition(
-            self.vector @ pomdp.transition[taken],
-            pomdp.observe[taken],
-            observation,
-            f"after {label(action)!r}",
-        )
+        name = label(action)
+        if name not in pomdp.actions:
+            raise unknown("action", name, pomdp.actions)
+        taken = pomdp.actions.index(name)
+        prior = self.vector @ pomdp.transition[taken]
+        self._condition(prior, pomdp.observe[taken], observation, f"after {name!r}")
         return self.belief
 
     def _condition(
         self, prior: FloatArray, observe: Sparse, observation: object, when: str
     ) -> None:
-        name = observation_label(observation, self.pomdp.observations)
-        if name not in self.pomdp.observations:
-            raise unknown("observation", name, self.pomdp.observations)
-        seen = self.pomdp.observations.index(name)
-        posterior = prior * observe[:, [seen]].toarray().ravel()
+        """Set the belief by Bayes's rule. `when` completes the message if that is impossible."""
+        observations = self.pomdp.observations
+        name = observation_label(observation, observations)
+        if name not in observations:
+            raise unknown("observation", name, observations)
+        likelihood = observe[:, [observations.index(name)]].toarray().ravel()
+        posterior = prior * likelihood
         if not posterior.sum() > 0:
             raise InputError(
                 f"the observation {name!r} is impossible {when}, given all seen so far"
@@ -58,4 +64,6 @@ def observation_label(observation: object, known: Container[str]) -> str:
     """Return the label of an observation, given as that label or as the parts of it."""
     if isinstance(observation, str) and observation in known:
         return observation
-    return joint_label(*(observation if isinstance(observation, tuple) else (observation,)))
+    if isinstance(observation, tuple):
+        return joint_label(*observation)
+    return joint_label(observation)

@@ -1,37 +1,41 @@
-"""Reading and writing Cassandra's ``.pomdp`` format."""
+"""Reading Cassandra's ``.pomdp`` format.
+
+A file is a list of statements, each a keyword and a colon. A T, O or R statement is an *entry*. It
+names its first few *fields*, such as the action and the state, and gives values for all the rest.
+"""
 
 import math
-import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from toc_opt.errors import InputError, UnsuitableError, unknown
+from toc_opt.errors import unknown
+from toc_opt.pomdps.cassandra_tables import EVERY, EntryTables, Field
+from toc_opt.pomdps.cassandra_words import (
+    AXES,
+    KEYWORDS,
+    SPECIAL_VALUES,
+    START_MODES,
+    WordCursor,
+    is_number,
+    is_whole_number,
+)
 from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.problems.indexing import rescaling
-from toc_opt.support.arrays import FloatArray, entry_rows, normalised
-from toc_opt.support.files import PathLike, read_text, write_text
+from toc_opt.support.arrays import FloatArray, normalised
+from toc_opt.support.files import PathLike, read_text
 
-MOST_CELLS = 30_000_000
 _MOST_LABELS = 100_000
-_MOST_WORK = 1_000_000_000
-_AXES = ("states", "actions", "observations")
-_KEYWORDS = ("discount", "values", *_AXES, "start", "T", "O", "R")
-_RESERVED = (*_KEYWORDS, "include", "exclude", "uniform", "identity", "reset", "reward", "cost")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_FIELDS = {
+
+_MOST_DIGITS = 9
+"""A longer count or position is over every limit, and Python may refuse to convert it."""
+
+_FIELD_AXES = {
     "T": ("actions", "states", "states"),
     "O": ("actions", "states", "observations"),
     "R": ("actions", "states", "states", "observations"),
 }
-_EVERY = slice(None)
-_SPELLINGS = {word.lower(): word for word in _KEYWORDS}
-_MODES = ("include", "exclude")
-_SPECIAL = ("uniform", "identity", "reset")
-_LONE_SIGN = re.compile(r"(?<!\S)([+-])\s+(?=[\d.])")
-_SEPARATOR = re.compile(r"[,;](?!\S)")
+_SPELLINGS = {keyword.lower(): keyword for keyword in KEYWORDS}
 
 
 def load_pomdp(path: PathLike, discount: float | None = None) -> Pomdp:
@@ -43,344 +47,246 @@ def load_pomdp(path: PathLike, discount: float | None = None) -> Pomdp:
     discount : float, optional
         In place of the file's.
     """
-    return _Parser(read_text(path), Path(path)).pomdp(discount)
+    parser = _PomdpParser(WordCursor(read_text(path), Path(path).name))
+    return parser.read(Path(path).stem, discount)
 
 
-class _Parser:
-    def __init__(self, text: str, path: Path) -> None:
-        self.path, self.at, self.work = path, 0, 0
-        self.words: list[str] = []
-        self.lines: list[int] = []
-        for number, line in enumerate(text.split("\n"), 1):
-            code = line.partition("#")[0].replace(":", " : ").replace("\N{MINUS SIGN}", "-")
-            code = _SEPARATOR.sub("", code) if "," in code or ";" in code else code
-            words = (_LONE_SIGN.sub(r"\1", code) if "- " in code or "+ " in code else code).split()
-            self.words += words
-            self.lines += [number] * len(words)
-        self.settings: dict[str, Any] = {}
-        self.position: dict[str, dict[str, int]] = {}
-        self.tables: dict[str, FloatArray] = {}
-        self.last_line: dict[str, Any] = {}
-        self.rewards: list[tuple[list[Any], Any]] = []
+class _PomdpParser:
+    """Takes in the statements one by one.
 
-    def error(self, message: object, line: int | None = None) -> InputError:
-        if line is None:
-            line = self.lines[min(max(self.at - 1, 0), len(self.lines) - 1)] if self.lines else 1
-        return InputError(f"{self.path.name}, line {line}: {message}")
+    Attributes
+    ----------
+    given : set of str
+        The settings met so far.
+    positions : dict
+        For each axis, the position of each of its labels.
+    """
 
-    def peek(self, ahead: int = 0) -> str:
-        return self.words[self.at + ahead] if self.at + ahead < len(self.words) else ""
+    def __init__(self, words: WordCursor) -> None:
+        self.words = words
+        self.given: set[str] = set()
+        self.positions: dict[str, dict[str, int]] = {}
+        self.discount = math.nan
+        self.minimise = False
+        self.start_at = 0
+        self.start_mode = ""
+        self.tables: EntryTables | None = None
 
-    def take(self, wanted: str) -> str:
-        if not (word := self.peek()):
-            raise self.error(f"the file ends where {wanted} was expected")
-        self.at += 1
-        return word
+    def read(self, name: str, discount: float | None) -> Pomdp:
+        while self.words.peek():
+            self._statement()
+        self._require(*AXES)
+        if discount is None:
+            self._require("discount")
+            discount = self.discount
+        if self.tables is None:
+            raise self.words.error("the file has no T or O entries")
+        transition = self.tables.transitions()
+        observe = self.tables.observations()
+        values = self.tables.expected_rewards(transition, observe)
+        return Pomdp(
+            name=name,
+            discount=discount,
+            states=self._labels("states"),
+            actions=self._labels("actions"),
+            observations=self._labels("observations"),
+            start=self._start(),
+            transition=transition,
+            observe=observe,
+            reward=-values if self.minimise else values,
+            minimise=self.minimise,
+        )
 
-    def rest(self) -> list[str]:
-        """Take the words up to the next statement."""
-        first = self.at
-        while (
-            self.peek()
-            and self.peek(1) != ":"
-            and not (self.peek().lower() == "start" and self.peek(1).lower() in _MODES)
-        ):
-            self.at += 1
-        return self.words[first : self.at]
+    def _labels(self, axis: str) -> tuple[str, ...]:
+        return tuple(self.positions[axis])
 
-    def numbers(self, shape: tuple[int, ...], probabilities: bool) -> FloatArray:
-        count, values = math.prod(shape), []
-        for _ in range(count):
-            word = self.take("a number")
-            if not _NUMBER.fullmatch(word) or not math.isfinite(value := float(word)):
-                raise self.error(
-                    f"expected {f'{count} numbers' if count > 1 else 'a number'}, and "
-                    f"found {word!r}"
-                )
-            if probabilities and not 0 <= value <= 1 + 1e-5:
-                raise self.error(f"{word} is outside [0, 1]")
-            values.append(value)
-        return np.array(values).reshape(shape)
+    def _shape(self, axes: tuple[str, ...]) -> tuple[int, ...]:
+        return tuple(len(self.positions[axis]) for axis in axes)
 
-    def member(self, axis: str, word: str) -> Any:
-        """Return the position that a name or a number stands for, or all of them for ``*``."""
-        known = self.position[axis]
-        if word in known or word == "*":
-            return known.get(word, _EVERY)
-        if word.isascii() and word.isdigit() and len(word) < 10 and int(word) < len(known):
-            return int(word)
-        raise self.error(unknown(axis[:-1], word, list(known)))
-
-    def statement(self) -> None:
-        keyword = self.take("a statement")
-        keyword = _SPELLINGS.get(keyword.lower(), keyword)
-        if keyword not in _KEYWORDS:
-            raise self.error(
-                f"a number too many: {keyword}"
-                if _NUMBER.fullmatch(keyword)
-                else unknown("keyword", keyword, _KEYWORDS)
-            )
-        listed = keyword == "start" and self.peek().lower() in _MODES
-        mode = self.take("':'").lower() if listed else ""
-        if self.take("':'") != ":":
-            raise self.error(f"expected ':' after {keyword}")
-        if keyword in _FIELDS:
-            self.entry(keyword)
-            return
-        if keyword in self.settings:
-            raise self.error(f"{keyword} is given twice")
-        if keyword == "discount":
-            self.settings[keyword] = min(float(self.numbers((), True)), 1.0)
-        elif keyword == "values":
-            self.settings[keyword] = (kind := self.take("reward or cost")).lower().removesuffix("s")
-            if self.settings[keyword] not in ("reward", "cost"):
-                raise self.error(unknown("kind of values", kind, ("reward", "cost")))
-        elif keyword == "start":  # it may come before the states, so it is read later
-            self.settings[keyword] = self.at, mode
-            self.rest()
-        else:
-            self.settings[keyword] = self.axis(keyword)
-
-    def axis(self, keyword: str) -> tuple[str, ...]:
-        words = self.rest()
-        if len(words) == 1 and words[0].isascii() and words[0].isdigit():
-            if len(words[0]) > 9 or int(words[0]) > _MOST_LABELS:
-                raise self.error(
-                    f"{words[0][:20]} {keyword} are over the limit of {_MOST_LABELS:,}"
-                )
-            words = list(map(str, range(int(words[0]))))
-        self.position[keyword] = {word: at for at, word in enumerate(words)}
-        if not words or len(self.position[keyword]) < len(words) or {"*", ":"} & set(words):
-            raise self.error(f"{keyword} needs a count, or distinct names")
-        return tuple(words)
-
-    def require(self, *keywords: str) -> None:
+    def _require(self, *keywords: str) -> None:
         for keyword in keywords:
-            if keyword not in self.settings:
-                raise self.error(f"'{keyword}:' must come before this point")
+            if keyword not in self.given:
+                raise self.words.error(f"'{keyword}:' must come before this point")
 
-    def start(self, mode: str) -> FloatArray:
-        first, words, count = self.at, self.rest(), len(self.position["states"])
-        numeric = all(map(_NUMBER.fullmatch, words))
-        if not mode and numeric and (len(words) != 1 or (count == 1 and float(words[0]) > 0)):
-            self.at = first
-            weights = self.numbers((count,), True)
-            if len(words) > count:
-                raise self.error(f"the start has {len(words)} numbers for {count} states")
-            if rescaling(weights.sum(keepdims=True))[0][0]:
-                raise self.error(f"the start sums to {weights.sum():.10g}; expected 1")
-            return normalised(weights)
-        chosen = np.zeros(count, dtype=bool)
-        uniform = not mode and [word.lower() for word in words] == ["uniform"]
-        for word in words:
-            chosen[_EVERY if uniform else self.member("states", word)] = True
-        chosen = ~chosen if mode == "exclude" else chosen
-        if not chosen.any():
-            raise self.error("the start has no states")
-        return normalised(chosen.astype(float))
+    def _statement(self) -> None:
+        words = self.words
+        keyword = self._keyword()
+        if keyword == "start" and words.peek().lower() in START_MODES:
+            self.start_mode = words.take("':'").lower()
+        if words.take("':'") != ":":
+            raise words.error(f"expected ':' after {keyword}")
+        if keyword in _FIELD_AXES:
+            self._entry(keyword)
+        else:
+            self._setting(keyword)
 
-    def initial(self) -> FloatArray:
-        if "start" not in self.settings:
-            return normalised(np.ones(len(self.position["states"])))
-        resume, (self.at, mode) = self.at, self.settings["start"]
-        start, self.at = self.start(mode), resume
+    def _keyword(self) -> str:
+        word = self.words.take("a statement")
+        if word.lower() in _SPELLINGS:
+            return _SPELLINGS[word.lower()]
+        if is_number(word):
+            raise self.words.error(f"a number too many: {word}")
+        raise self.words.error(unknown("keyword", word, KEYWORDS))
+
+    def _setting(self, keyword: str) -> None:
+        words = self.words
+        if keyword in self.given:
+            raise words.error(f"{keyword} is given twice")
+        self.given.add(keyword)
+        if keyword == "discount":
+            self.discount = min(float(words.take_numbers((), probabilities=True)), 1.0)
+        elif keyword == "values":
+            word = words.take("reward or cost")
+            kind = word.lower().removesuffix("s")
+            if kind not in ("reward", "cost"):
+                raise words.error(unknown("kind of values", word, ("reward", "cost")))
+            self.minimise = kind == "cost"
+        elif keyword == "start":  # it may come before the states, so it is read later
+            self.start_at = words.at
+            words.take_rest()
+        else:
+            self.positions[keyword] = self._axis(keyword)
+
+    def _axis(self, axis: str) -> dict[str, int]:
+        """Read a count or a list of names, and return the position of each label."""
+        labels = self.words.take_rest()
+        if len(labels) == 1 and is_whole_number(labels[0]):
+            count = labels[0]
+            if len(count) > _MOST_DIGITS or int(count) > _MOST_LABELS:
+                raise self.words.error(
+                    f"{count[:20]} {axis} are over the limit of {_MOST_LABELS:,}"
+                )
+            labels = [str(number) for number in range(int(count))]
+        positions = {label: at for at, label in enumerate(labels)}
+        has_symbol = "*" in positions or ":" in positions
+        if not labels or len(positions) < len(labels) or has_symbol:
+            raise self.words.error(f"{axis} needs a count, or distinct names")
+        return positions
+
+    def _field(self, axis: str, word: str) -> Field:
+        """Return the position that a name or a number stands for, or all of them for ``*``."""
+        positions = self.positions[axis]
+        if word in positions:
+            return positions[word]
+        if word == "*":
+            return EVERY
+        if is_whole_number(word) and len(word) <= _MOST_DIGITS and int(word) < len(positions):
+            return int(word)
+        raise self.words.error(unknown(axis.removesuffix("s"), word, list(positions)))
+
+    def _start(self) -> FloatArray:
+        """Return the start, for which the cursor goes back to its statement for a while."""
+        states = len(self.positions["states"])
+        if "start" not in self.given:
+            return normalised(np.ones(states))
+        resume_at = self.words.at
+        self.words.at = self.start_at
+        given = self.words.take_rest()
+        if self._is_distribution(given):
+            start = self._start_distribution(len(given))
+        else:
+            start = self._start_among(given)
+        self.words.at = resume_at
         return start
 
-    def allocate(self) -> None:
-        self.require(*_AXES)
-        shapes = {key: tuple(len(self.position[axis]) for axis in _FIELDS[key]) for key in "TO"}
-        if (cells := sum(map(math.prod, shapes.values()))) > MOST_CELLS:
-            raise self.error(
-                f"T and O would have {cells:,} cells, over the limit of {MOST_CELLS:,}"
-            )
-        self.tables = {key: np.zeros(shape) for key, shape in shapes.items()}
-        self.last_line = {key: np.zeros(shape[:2], dtype=int) for key, shape in shapes.items()}
-
-    def spend(self, cells: int) -> None:
-        self.work += cells
-        if self.work > _MOST_WORK:
-            raise self.error(
-                f"the wildcards so far cover over {_MOST_WORK:,} cells, which is the limit"
-            )
-
-    def numbers_ahead(self, skip: int = 0) -> int:
-        """Return how many numbers come next, after some words."""
-        count = 0
-        while _NUMBER.fullmatch(self.peek(skip + count)):
-            count += 1
-        return count
-
-    def names_next(self, axes: tuple[str, ...]) -> bool:
-        """Return whether the first of some axes is named next, after a colon.
-
-        Otherwise the colon only comes before the values. Where a row of whole numbers could be
-        either, it is a row if it starts on a new line.
-        """
-        if self.peek(1) == ":":
+    def _is_distribution(self, given: list[str]) -> bool:
+        """Return whether a start's words are probabilities. A lone number may be a state."""
+        if self.start_mode or not all(map(is_number, given)):
+            return False
+        if len(given) != 1:
             return True
-        if not _NUMBER.fullmatch(word := self.peek()):
-            return word in self.position[axes[0]] or word.lower() not in _SPECIAL
-        sizes, count = [len(self.position[axis]) for axis in axes], self.numbers_ahead()
-        if count not in (1, math.prod(sizes)) or self.peek(1).lower() in _SPECIAL:
-            return True
-        named = word.isdigit() or word in self.position[axes[0]]
-        same_line = self.lines[self.at] == self.lines[self.at - 1]
-        return named and same_line and count == 1 + math.prod(sizes[1:])
+        return len(self.positions["states"]) == 1 and float(given[0]) > 0
 
-    def entry(self, key: str) -> None:
-        if not self.tables:
-            self.allocate()
-        axes, line = _FIELDS[key], self.lines[self.at - 1]
-        where = [self.member(axes[0], self.take("an action"))]
-        while self.peek() == ":":
-            self.at += 1
-            if len(where) == len(axes) or not self.names_next(axes[len(where) :]):
-                break
-            where.append(self.member(axes[len(where)], self.take("a name or a number")))
-        shape = tuple(len(self.position[axis]) for axis in axes[len(where) :])
-        if key == "R":
-            if shape and self.numbers_ahead() == 1:  # the same whatever follows
-                where, shape = where + [_EVERY] * len(shape), ()
-            if len(where) < 2:
-                raise self.error("R needs an action and a state")
-            self.rewards.append((where, self.numbers(shape, False)))
-            return
-        special = {
-            "uniform": len(shape) > 0,
-            "identity": len(shape) == 2 and shape[0] == shape[1],
-            "reset": key == "T" and len(shape) == 1,
-        }
-        if special.get(word := self.peek().lower()):
-            self.at += 1
-            values: Any = (
-                1 / shape[-1]
-                if word == "uniform"
-                else self.initial()
-                if word == "reset"
-                else np.eye(shape[0])
-            )
+    def _start_distribution(self, numbers: int) -> FloatArray:
+        states = len(self.positions["states"])
+        self.words.at = self.start_at
+        chances = self.words.take_numbers((states,), probabilities=True)
+        if numbers > states:
+            raise self.words.error(f"the start has {numbers} numbers for {states} states")
+        wrong, _ = rescaling(chances.sum(keepdims=True))
+        if wrong[0]:
+            raise self.words.error(f"the start sums to {chances.sum():.10g}; expected 1")
+        return normalised(chances)
+
+    def _start_among(self, names: list[str]) -> FloatArray:
+        """Return the uniform start over some states, or over all but those."""
+        chosen = np.zeros(len(self.positions["states"]), dtype=bool)
+        if not self.start_mode and [name.lower() for name in names] == ["uniform"]:
+            chosen[:] = True
         else:
-            values = self.numbers(shape, True)
-        self.spend(self.tables[key][tuple(where)].size)
-        self.tables[key][tuple(where)] = values
-        self.last_line[key][tuple(where[:2])] = line
+            for name in names:
+                chosen[self._field("states", name)] = True
+        if self.start_mode == "exclude":
+            chosen = ~chosen
+        if not chosen.any():
+            raise self.words.error("the start has no states")
+        return normalised(chosen.astype(float))
 
-    def distributions(self, key: str) -> tuple[Any, ...]:
-        if key == "O":  # a state that an action never leads to needs no row
-            unused = ~self.tables["T"].any(axis=1) & ~self.tables["O"].any(axis=2)
-            self.tables["O"][unused, 0] = 1
-        totals = self.tables[key].sum(axis=2)
-        wrong, factors = rescaling(totals)
-        if wrong.any():
-            action, state = np.argwhere(wrong)[0]
-            raise self.error(
-                f"{key} for action {self.settings['actions'][action]!r} and state "
-                f"{self.settings['states'][state]!r} sums to {totals[action, state]:.10g}; "
-                "expected 1",
-                int(self.last_line[key][action, state]) or None,
+    def _entry(self, key: str) -> None:
+        if self.tables is None:
+            self._require(*AXES)
+            self.tables = EntryTables(
+                actions=self._labels("actions"),
+                states=self._labels("states"),
+                observations=self._labels("observations"),
+                error=self.words.error,
             )
-        return tuple(
-            sparse.csr_array(rows * scale[:, None])
-            for rows, scale in zip(self.tables[key], factors, strict=True)
-        )
+        line = self.words.line
+        axes = _FIELD_AXES[key]
+        fields = self._fields(axes)
+        shape = self._shape(axes[len(fields) :])
+        if key != "R":
+            self.tables.set_probabilities(key, fields, self._probabilities(key, shape), line)
+            return
+        if shape and self.words.numbers_ahead() == 1:  # one reward, whatever follows
+            fields += [EVERY] * len(shape)
+            shape = ()
+        if len(fields) < 2:
+            raise self.words.error("R needs an action and a state")
+        self.tables.set_reward(fields, self.words.take_numbers(shape, probabilities=False))
 
-    def expected_reward(
-        self, move: Any, observe: Any, entries: list[tuple[list[Any], Any]]
-    ) -> FloatArray:
-        """Apply the R entries in order to the outcomes that can happen, and average over those."""
-        detailed = any(len(where) < 4 or where[3] is not _EVERY for where, _ in entries)
-        state, arrives, seen, weight = entry_rows(move), move.indices, move.indices * 0, move.data
-        if detailed:
-            if np.diff(observe.indptr)[arrives].sum() > MOST_CELLS:
-                raise self.error(f"rewards by observation have over {MOST_CELLS:,} outcomes")
-            outcomes = observe[arrives]
-            row, seen = entry_rows(outcomes), outcomes.indices
-            state, arrives, weight = state[row], arrives[row], weight[row] * outcomes.data
-        first, reward = np.searchsorted(state, np.arange(move.shape[0] + 1)), np.zeros(len(state))
-        for where, values in entries:
-            span = _EVERY if where[1] is _EVERY else slice(first[where[1]], first[where[1] + 1])
-            outcome = (arrives[span], seen[span])
-            self.spend(len(outcome[0]) + 1000)
-            hit = np.ones(len(outcome[0]), dtype=bool)
-            for given, actual in zip(where[2:], outcome, strict=False):
-                hit &= True if given is _EVERY else actual == given
-            reward[span][hit] = values[tuple(actual[hit] for actual in outcome[len(where) - 2 :])]
-        # A reward that is the same for all outcomes is kept to its last digit.
-        low, high = (extreme.reduceat(reward, first[:-1]) for extreme in (np.minimum, np.maximum))
-        return np.where(low == high, low, np.bincount(state, weight * reward, move.shape[0]))
+    def _fields(self, axes: tuple[str, ...]) -> list[Field]:
+        """Read the fields that an entry names, and any colon before its values."""
+        words = self.words
+        fields = [self._field(axes[0], words.take("an action"))]
+        while words.peek() == ":":
+            words.take("':'")
+            later_axes = axes[len(fields) :]
+            if not later_axes or not self._field_comes_next(later_axes):
+                break
+            fields.append(self._field(later_axes[0], words.take("a name or a number")))
+        return fields
 
-    def pomdp(self, discount: float | None) -> Pomdp:
-        while self.peek():
-            self.statement()
-        self.require(*_AXES, *["discount"] * (discount is None))
-        if not self.tables:
-            raise self.error("the file has no T or O entries")
-        moves, observe = self.distributions("T"), self.distributions("O")
-        by_action: list[list[tuple[list[Any], Any]]] = [[] for _ in moves]
-        for entry in self.rewards:
-            for entries in by_action if entry[0][0] is _EVERY else [by_action[entry[0][0]]]:
-                self.spend(100)
-                entries.append(entry)
-        reward = np.column_stack(
-            [self.expected_reward(*parts) for parts in zip(moves, observe, by_action, strict=True)]
-        )
-        minimise = self.settings.get("values") == "cost"
-        return Pomdp(
-            self.path.stem,
-            self.settings["discount"] if discount is None else discount,
-            self.settings["states"],
-            self.settings["actions"],
-            self.settings["observations"],
-            self.initial(),
-            moves,
-            observe,
-            -reward if minimise else reward,
-            minimise,
-        )
+    def _field_comes_next(self, axes: tuple[str, ...]) -> bool:
+        """Return whether a colon is followed by a field of the first of some axes, not by values.
 
+        Where a row of whole numbers could be either, it is a row if it starts on a new line.
+        """
+        words = self.words
+        if words.peek(1) == ":":
+            return True
+        word = words.peek()
+        is_label = word in self.positions[axes[0]]
+        if not is_number(word):
+            return is_label or word.lower() not in SPECIAL_VALUES
+        shape = self._shape(axes)
+        numbers = words.numbers_ahead()
+        could_be_values = numbers in (1, math.prod(shape))
+        if not could_be_values or words.peek(1).lower() in SPECIAL_VALUES:
+            return True
+        could_be_field = (word.isdigit() or is_label) and numbers == 1 + math.prod(shape[1:])
+        return could_be_field and words.next_is_on_same_line
 
-def _names(labels: tuple[str, ...]) -> list[str]:
-    """Return names that the format allows: the labels where all are, and else numbered ones."""
-    plain = all(re.fullmatch(r"[A-Za-z][\w-]*", x, re.ASCII) and x not in _RESERVED for x in labels)
-    if plain or labels == tuple(map(str, range(len(labels)))):
-        return list(labels)
-    return [f"n{at}_{re.sub(r'[^A-Za-z0-9_-]', '_', x)[:40]}" for at, x in enumerate(labels)]
-
-
-def save_pomdp(pomdp: Pomdp, path: PathLike) -> None:
-    """Write a ``.pomdp`` file, with each reward as its expectation.
-
-    Parameters
-    ----------
-    pomdp : Pomdp
-    path : str or Path
-    """
-    ends = any(np.abs(move.sum(axis=1) - 1).max() > 1e-9 for move in pomdp.transition)
-    if pomdp.queries or pomdp.first is not None or pomdp.forbidden is not None or ends:
-        raise UnsuitableError(
-            "the .pomdp format has no undiscounted queries, first observation, forbidden actions "
-            "or ends of episodes, and this POMDP has"
-        )
-    names = {axis: _names(getattr(pomdp, axis)) for axis in _AXES}
-    lines = [
-        f"discount: {float(pomdp.discount)!r}",
-        f"values: {'cost' if pomdp.minimise else 'reward'}",
-    ]
-    lines += [
-        f"{axis}: {len(words) if words[0] == '0' else ' '.join(words)}"
-        for axis, words in names.items()
-    ]
-    lines.append("start: " + " ".join(map(repr, pomdp.start.tolist())))
-    states = names["states"]
-    for at, action in enumerate(names["actions"]):
-        for key, matrix in (("T", pomdp.transition[at].tocoo()), ("O", pomdp.observe[at].tocoo())):
-            columns = names[_FIELDS[key][2]]
-            cells = zip(matrix.row.tolist(), matrix.col.tolist(), matrix.data.tolist(), strict=True)
-            lines += [f"{key}: {action} : {states[s]} : {columns[c]} {p!r}" for s, c, p in cells]
-        values = (pomdp.sign * pomdp.reward[:, at]).tolist()
-        lines += [
-            f"R: {action} : {state} : * : * {r!r}"
-            for state, r in zip(states, values, strict=True)
-            if r
-        ]
-    write_text(path, "\n".join(lines) + "\n")
+    def _probabilities(self, key: str, shape: tuple[int, ...]) -> FloatArray | float:
+        """Read the values of a T or O entry, as numbers or as the word that stands for them."""
+        word = self.words.peek().lower()
+        if word == "uniform" and shape:
+            self.words.take(word)
+            return 1 / shape[-1]
+        if word == "identity" and len(shape) == 2 and shape[0] == shape[1]:
+            self.words.take(word)
+            return np.eye(shape[0])
+        if word == "reset" and key == "T" and len(shape) == 1:
+            self.words.take(word)
+            return self._start()
+        return self.words.take_numbers(shape, probabilities=True)

@@ -10,7 +10,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
 from toc_opt.pomdps.pomdp import Pomdp, joint_label
-from toc_opt.support.arrays import IntArray, Sparse, csr, entry_rows
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,82 +27,154 @@ class Steps:
 
     @classmethod
     def of(cls, core: Core, reward: Stream, name: str = "") -> "Steps":
-        (_, signals, width), count, queries = core.shape, len(core.actions), core.queries
-        cells = np.flatnonzero(core.possible & (np.arange(signals) != NOBODY))
-        hears = core.signal_matrix[:, cells]
-        pair, signal = entry_rows(hears), cells[hears.indices] % signals
-        layer = np.zeros(signals, dtype=int) if core.signal_layer is None else core.signal_layer
-        own = layer[:, None] * count + np.arange(count)
-        open_action = core.open_action[:, np.arange(signals)[:, None], own]
-        # A copy remembers the advice only where that changes what is allowed or earned.
-        recalls = reward.by_signal is not None or (open_action != open_action[:, :1]).any()
-        key = pair * np.int64(signals) + (signal if recalls else queries.of_signal[signal])
-        _, first, copy = np.unique(key, return_index=True, return_inverse=True)
-        whose = np.append(np.arange(core.pairs), pair[first])
-        heard = np.append(np.full(core.pairs, NOBODY), signal[first])
-        size, state, query = len(whose), core.pair_state[whose], queries.of_signal[heard]
-        rows = whose[:, None] * width + own[heard]
-        check_size("transitions after an ask", np.diff(core.transition.indptr)[rows].sum())
-
-        def move(action: int) -> Sparse:
-            part = core.transition[rows[:, action]]
-            return sparse.csr_array((part.data, part.indices, part.indptr), shape=(size, size))
-
-        def ask(human: int) -> Sparse:
-            at = np.flatnonzero(queries.of_signal[signal[first]] == human)
-            chance = hears.data[first[at]] if recalls else 1.0
-            return csr(chance, pair[first[at]], core.pairs + at, (size, size))
-
-        after = csr(1.0 if recalls else hears.data, copy, hears.indices, (len(first), len(cells)))
-        observe = sparse.csr_array(sparse.block_diag([core.by_state.T, after], format="csr"))
-        at, humans = (whose[:, None], state[:, None]), np.arange(1, len(queries))
-        acting = Stream(reward.by_action, None, reward.by_signal)
-        earned = acting.at(*at, query[:, None], heard[:, None], own[heard])
-        asking = Stream(by_query=reward.by_query).at(*at, *[np.arange(len(queries))] * 3)
-        before = (query == NOBODY)[:, None]
-        open_query = core.open_query[state]
-        allowed = open_action[state, heard] & (open_query[:, [NOBODY]] | ~before)
-        seen, advised = observation_labels(core, cells)
-        names = ["(ask)"] if len(humans) == 1 else [f"(ask {human})" for human in queries.humans]
-        while set(names) & set(core.actions):
-            names = [f"({word})" for word in names]
-        pairs = pair_labels(core)
-        notes = (
-            [advised[at] for at in hears.indices[first]]
-            if recalls
-            else [
-                "asked" if len(humans) == 1 else joint_label("asked", queries.humans[at - 1])
-                for at in query[core.pairs :]
-            ]
-        )
+        """Return the POMDP of a core under some reward."""
+        layout = _StateLayout(core, reward)
+        humans = range(1, len(core.queries))
+        moves = layout.action_moves() + [layout.ask_moves(human) for human in humans]
+        observe = layout.observe()
+        state_labels, cell_labels = observation_labels(core, layout.cells)
         pomdp = Pomdp(
             name=name,
             discount=core.criterion.discount,
-            states=(*pairs, *(f"{pairs[p]}|{x}" for p, x in zip(pair[first], notes, strict=True))),
-            actions=(*core.actions, *names),
-            observations=seen + advised,
-            start=np.append(core.initial, np.zeros(len(first))),
-            transition=(*map(move, range(count)), *map(ask, humans.tolist())),
-            observe=(observe,) * (count + len(humans)),
-            reward=np.hstack([earned + asking[:, [NOBODY]] * before, asking[:, humans]]),
+            states=layout.labels(cell_labels),
+            actions=(*core.actions, *_ask_labels(core)),
+            observations=state_labels + cell_labels,
+            start=np.append(core.initial, np.zeros(layout.copies)),
+            transition=tuple(moves),
+            observe=(observe,) * len(moves),
+            reward=layout.rewards(reward),
             minimise=core.sign < 0,
             first=observe,
             queries=len(humans),
-            forbidden=~np.hstack([allowed, open_query[:, humans] & before]),
+            forbidden=~layout.allowed(),
         )
-        return cls(core, pomdp, cells)
+        return cls(core, pomdp, layout.cells)
+
+
+class _StateLayout:
+    """The states of the POMDP: the core's pairs, and then their copies after an ask.
+
+    A copy remembers the advice only where that changes what is allowed or earned. Otherwise it
+    remembers only who was asked.
+
+    Attributes
+    ----------
+    pair, signal, query : ndarray of shape (pairs + copies,)
+        What each state stands for. Before an ask, the last two are `NOBODY`.
+    """
+
+    def __init__(self, core: Core, reward: Stream) -> None:
+        self.core = core
+        signals = core.shape[1]
+        self.cells = np.flatnonzero(core.possible & (np.arange(signals) != NOBODY))
+
+        # For each signal, the core's own number of each of the user's actions.
+        layer = np.zeros(signals, dtype=int) if core.signal_layer is None else core.signal_layer
+        self._core_action = layer[:, None] * len(core.actions) + np.arange(len(core.actions))
+        self._open_action = core.open_action[:, np.arange(signals)[:, None], self._core_action]
+        advice_restricts = (self._open_action != self._open_action[:, :1]).any()
+        self._remembers_advice = reward.by_signal is not None or advice_restricts
+
+        # Each entry of `_hears` is a pair with advice that can be heard there, and has a copy.
+        self._hears = core.signal_matrix[:, self.cells]
+        entry_pair = entry_rows(self._hears)
+        entry_signal = self.cells[self._hears.indices] % signals
+        remembered = (
+            entry_signal if self._remembers_advice else core.queries.of_signal[entry_signal]
+        )
+        _, self._entry_of_copy, self._copy_of_entry = np.unique(
+            entry_pair * np.int64(signals) + remembered, return_index=True, return_inverse=True
+        )
+        self.copies = len(self._entry_of_copy)
+        self.size = core.pairs + self.copies
+        self.pair = np.append(np.arange(core.pairs), entry_pair[self._entry_of_copy])
+        self.signal = np.append(np.full(core.pairs, NOBODY), entry_signal[self._entry_of_copy])
+        self.query = core.queries.of_signal[self.signal]
+        self._state = core.pair_state[self.pair]
+        self._before_ask = (self.query == NOBODY)[:, None]
+
+    def action_moves(self) -> list[Sparse]:
+        """Return the moves of each action, which all lead to pairs."""
+        transition = self.core.transition
+        rows = self.pair[:, None] * self.core.shape[2] + self._core_action[self.signal]
+        check_size("transitions after an ask", np.diff(transition.indptr)[rows].sum())
+        to_pairs = (transition[action_rows] for action_rows in rows.T)
+        shape = (self.size, self.size)
+        return [sparse.csr_array((x.data, x.indices, x.indptr), shape=shape) for x in to_pairs]
+
+    def ask_moves(self, human: int) -> Sparse:
+        """Return the moves of asking a human, from each pair to its copies."""
+        targets = np.flatnonzero(self.query == human)
+        chance: FloatArray | float = 1.0
+        if self._remembers_advice:
+            chance = self._hears.data[self._entry_of_copy[targets - self.core.pairs]]
+        return csr(chance, self.pair[targets], targets, (self.size, self.size))
+
+    def observe(self) -> Sparse:
+        """Return what is seen on arriving: the state at a pair, and the cell at a copy."""
+        chance = 1.0 if self._remembers_advice else self._hears.data
+        shape = (self.copies, len(self.cells))
+        at_copies = csr(chance, self._copy_of_entry, self._hears.indices, shape)
+        return sparse.csr_array(sparse.block_diag([self.core.by_state.T, at_copies], format="csr"))
+
+    def rewards(self, reward: Stream) -> FloatArray:
+        """Return the reward of each action and ask. Acting before any ask is asking nobody."""
+        pair = self.pair[:, None]
+        state = self._state[:, None]
+        acting = Stream(by_action=reward.by_action, by_signal=reward.by_signal)
+        by_action = acting.at(
+            pair, state, self.query[:, None], self.signal[:, None], self._core_action[self.signal]
+        )
+        query = np.arange(len(self.core.queries))
+        unused = np.zeros_like(query)
+        by_query = Stream(by_query=reward.by_query).at(pair, state, query, unused, unused)
+        return np.hstack([by_action + by_query[:, [NOBODY]] * self._before_ask, by_query[:, 1:]])
+
+    def allowed(self) -> BoolArray:
+        """Return which actions and asks are allowed in each state. There is one ask a step."""
+        open_query = self.core.open_query[self._state]
+        may_act = open_query[:, [NOBODY]] | ~self._before_ask
+        actions = self._open_action[self._state, self.signal] & may_act
+        return np.hstack([actions, open_query[:, 1:] & self._before_ask])
+
+    def labels(self, cell_labels: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the label of each state. That of a copy adds what it remembers to its pair's."""
+        core = self.core
+        humans = core.queries.humans
+        if self._remembers_advice:
+            memories = [cell_labels[cell] for cell in self._hears.indices[self._entry_of_copy]]
+        elif len(humans) == 1:
+            memories = ["asked"] * self.copies
+        else:
+            memories = [joint_label("asked", humans[at - 1]) for at in self.query[core.pairs :]]
+        pairs = pair_labels(core)
+        copied = zip(self.pair[core.pairs :], memories, strict=True)
+        return (*pairs, *(f"{pairs[pair]}|{memory}" for pair, memory in copied))
+
+
+def _ask_labels(core: Core) -> list[str]:
+    """Return a label for the ask of each human, in enough brackets to differ from the actions."""
+    humans = core.queries.humans
+    labels = ["(ask)"] if len(humans) == 1 else [f"(ask {human})" for human in humans]
+    while set(labels) & set(core.actions):
+        labels = [f"({label})" for label in labels]
+    return labels
 
 
 def pair_labels(core: Core) -> tuple[str, ...]:
+    """Return a label for each pair, such as ``low|wait``."""
     columns = (axis.tolist() for axis in core.pair_labels().values())
     return tuple(joint_label(*parts) for parts in zip(*columns, strict=True))
 
 
 def observation_labels(core: Core, cells: IntArray) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the labels of the states, and of some cells: with the human, if there are several."""
-    states, several = core.states.tolist(), len(core.queries.humans) > 1
-    said = [words if several else words[1:] for words in core.queries.signals()]
-    return tuple(map(joint_label, states)), tuple(
-        joint_label(states[state], *said[signal])
-        for state, signal in zip(*np.divmod(cells, core.shape[1]), strict=True)
+    states = core.states.tolist()
+    several_humans = len(core.queries.humans) > 1
+    heard = [words if several_humans else words[1:] for words in core.queries.signals()]
+    cell_states, cell_signals = np.divmod(cells, core.shape[1])
+    cell_labels = tuple(
+        joint_label(states[state], *heard[signal])
+        for state, signal in zip(cell_states, cell_signals, strict=True)
     )
+    return tuple(map(joint_label, states)), cell_labels
