@@ -31,6 +31,9 @@ _QUICK_BELIEFS = 100
 
 _MOST_PRICES = 200
 
+_WIDE_RADIUS = 1e3
+"""Each solve is exact and starts afresh, so the master need not keep its prices near the last."""
+
 _SOLVE_TOLERANCE = 1e-12
 _CLOSED_GAP = 1e-11
 """Each MDP is solved to the first share of its total, and the LP to the second. Both are far finer
@@ -126,9 +129,9 @@ class BeliefGraph:
         if budget == 0:
             return silent.occupation, silent.ceiling
 
-        gain = max(free.reward - silent.reward, 0.0)
+        tying_price = max(free.reward - silent.reward, 0.0) / free.use
         master = RestrictedMaster[_BeliefPolicy](
-            limits * (1 - _JUST_INSIDE), least_sizes=np.zeros(2), prices=gain / free.use
+            limits, least_sizes=np.zeros(2), prices=tying_price, radius=_WIDE_RADIUS
         )
         # The ceiling of `silent` holds only for policies that never ask.
         master.proposals += [free, replace(silent, prices=None)]
@@ -140,10 +143,16 @@ class BeliefGraph:
             is_closed = solution.unhindered and open_gap <= _CLOSED_GAP * master.sizes[0]
             if is_closed or deadline.passed:
                 break
-        weights = master.feasible_weights()
-        assert weights is not None, "the policy with no queries keeps every budget"
-        occupation = weights @ np.array([policy.occupation for policy in master.proposals])
-        return occupation, min(policy.bound(limits) for policy in master.proposals)
+        mixture = master.best_mixture()
+        if mixture is None:
+            return silent.occupation, master.bound
+        occupation = mixture.weights @ np.array([policy.occupation for policy in master.proposals])
+        use = occupation @ self.asks
+        most_use = limits[0] * (1 - _JUST_INSIDE)
+        if use > most_use:
+            share = most_use / use
+            occupation = share * occupation + (1 - share) * silent.occupation
+        return occupation, master.bound
 
     def _mdp(self, usable: BoolArray) -> Mdp:
         """Return the MDP in which only some choices can be made."""

@@ -175,6 +175,3 @@ class CompiledPomdp:
         sparse_cost = _SPARSE_CALL_CELLS + _SPARSE_ENTRY_CELLS * onward.nnz
         dense_is_quicker = shape[0] * shape[1] <= min(_MOST_DENSE_CELLS, sparse_cost)
         return onward.toarray() if dense_is_quicker else onward
-
-
-Compiled = CompiledPomdp

@@ -282,6 +282,3 @@ class LowerBound:
             self.meter.add(calls=15, entries=2 * comparisons)
         self.vectors[block] = np.vstack([vectors, old[kept]])
         self.numbers[block] = np.append(numbers[can_end], self.numbers[block][kept])
-
-
-Lower = LowerBound

@@ -101,14 +101,6 @@ class UnderlyingMdp:
         """The actions by their mean reward, best first, and then the queries."""
         return np.lexsort((-self.reward.sum(axis=0), self.pomdp.is_query))
 
-    @property
-    def liked(self) -> IntArray:
-        return self.preferred_actions
-
-    @property
-    def measure(self) -> PlannerGapScale:
-        return self.gap_scale
-
     @cached_property
     def crude_bound(self) -> float:
         """The bound that the largest reward gives, at no cost in time."""
