@@ -150,7 +150,7 @@ def simulate_controller(
     steps: int | None = None,
     seed: int = 0,
     *,
-    clock: Deadline | None = None,
+    clock: Any = None,
 ) -> tuple[Interval, FloatArray]:
     """Return the controller's value as estimated from seeded episodes, and each one's return.
 
