@@ -1,9 +1,12 @@
+"""Elicitation, against closed forms and the LP that it exports."""
+
 from dataclasses import replace
 
 import highspy
 import numpy as np
 import pytest
 from scipy.optimize import linprog
+from scipy.stats import binom
 from shared import MODELS, edited
 
 import toc_opt
@@ -45,11 +48,9 @@ def test_a_query_takes_no_discount_even_when_free(cost, right, value):
 
 
 def test_a_free_query_made_once_a_step_is_a_running_majority():
-    from scipy.stats import binom
-
     steps = np.arange(1, 300)
     right = binom.sf(steps // 2, steps, 0.8) + 0.5 * binom.pmf(steps / 2, steps, 0.8)
-    found = toc_opt.elicit(two(0, 0.8, repeatable=False), gap=1e-5, time_limit=20)
+    found = toc_opt.elicit(two(0, 0.8, repeatable=False), gap=1e-5)
     assert found.value - 1e-9 <= 0.9 ** (steps - 1) @ right <= found.bound + 1e-9
     assert found.status == "optimal"
 
@@ -172,9 +173,17 @@ def drawn(seed, states):
     )
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_budget_gives_the_optimum_of_the_exported_lp(seed):
-    problem, budget = drawn(seed, 3), 0.02 * seed
+def test_a_context_is_named_whatever_is_in_the_labels():
+    problem = replace(two(1, 1), states=["at|home"], hypotheses=["likes|tea", "likes\\coffee"])
+    for budget in (None, 0.05):
+        (ask,) = toc_opt.elicit(problem, budget).asks
+        assert ask.state == "at\\|home"
+        assert ask.belief == {"likes|tea": 0.5, "likes\\coffee": 0.5}
+
+
+@pytest.mark.parametrize(("seed", "budget"), [*((at, 0.02 * at) for at in range(6)), (0, 1e-4)])
+def test_a_budget_gives_the_optimum_of_the_exported_lp(seed, budget):
+    problem = drawn(seed, 3)
     program = belief_graph(problem).program(budget)
     rows, equal = program.matrix.toarray(), program.equal
     right = -linprog(

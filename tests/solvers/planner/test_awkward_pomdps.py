@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from pomdp_cases import controller_value, doors, pomdp_of
 from scipy import sparse
 from scipy.optimize import linprog
 from shared import MODELS
@@ -13,41 +14,6 @@ import toc_opt
 from toc_opt.answers.planning import plan_within
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.planner import upper
-
-
-def made(move, see, reward, start, discount=1.0):
-    """Return a POMDP from arrays by action, state and next state or observation."""
-    names = [
-        tuple(f"{letter}{at}" for at in range(size))
-        for letter, size in zip("sao", (len(start), len(move), np.shape(see)[2]), strict=True)
-    ]
-    tables = [tuple(sparse.csr_array(rows * 1.0) for rows in np.array(x)) for x in (move, see)]
-    start, reward = np.array(start, dtype=float), np.array(reward, dtype=float)
-    return toc_opt.Pomdp("f", discount, *names, start, *tables, reward)
-
-
-def worth(pomdp, controller):
-    """Return a controller's value over the (node, state) points that it reaches; it must end."""
-    moves, sees = ([x.toarray() for x in rows] for rows in (pomdp.transition, pomdp.observe))
-    goal = np.all([move.diagonal() == 1 for move in moves], axis=0) & ~pomdp.reward.any(axis=1)
-    points = [(controller.start[""], state) for state in np.flatnonzero(pomdp.start)]
-    number, links, earned = {point: at for at, point in enumerate(points)}, [(0, 0, 0)], []
-    for at, (node, state) in enumerate(points):
-        action = pomdp.actions.index(controller.actions[node])
-        earned.append(pomdp.reward[state, action])
-        for then, seen in np.argwhere(moves[action][state][:, None] * sees[action]):
-            point = controller.onward[node][pomdp.observations[seen]], then
-            if not goal[then]:
-                if number.setdefault(point, len(points)) == len(points):
-                    points.append(point)
-                chance = moves[action][state, then] * sees[action][then, seen]
-                links.append((pomdp.discount * chance, at, number[point]))
-    chance, row, column = np.array(links).T
-    chain = sparse.csc_array((chance, (row.astype(int), column.astype(int))), (len(points),) * 2)
-    solve = sparse.linalg.splu(sparse.eye_array(len(points), format="csc") - chain).solve
-    assert 0 < solve(np.ones(len(points))).max() < 1e12
-    start = pomdp.start[pomdp.start > 0]
-    return start @ solve(np.array(earned))[: len(start)]
 
 
 def by_enumeration(pomdp):
@@ -92,14 +58,14 @@ def maze(seed, discount=1.0):
     reward[-1], reward[-2, 0] = 0, -1
     reward[:-2, 1] -= 0.5 * ~reward[:-2].any(axis=1)
     see = np.eye(2)[random.integers(2, size=(3, size))]
-    return made(move, see, reward, [0.5, 0.25, 0.25, 0, 0, 0], discount)
+    return pomdp_of(move, see, reward, [0.5, 0.25, 0.25, 0, 0, 0], discount)
 
 
 def proved(pomdp, right, **how):
-    found = toc_opt.plan(pomdp, 3, 1e-6, **how)
+    found = toc_opt.plan(pomdp, gap=1e-6, **how)
     assert (found.status, found.notes) == ("optimal", ())
     assert [found.value, found.bound] == pytest.approx([right, right], rel=2e-6, abs=1e-9)
-    assert found.value == pytest.approx(worth(pomdp, found.policy), rel=1e-10, abs=1e-10)
+    assert found.value == pytest.approx(controller_value(pomdp, found.policy), rel=1e-10, abs=1e-10)
     return found
 
 
@@ -137,16 +103,7 @@ def test_neither_a_penalty_nor_a_shift_changes_the_policy(seed, method):
     proved(dear, right, method=method)
     for base, shift in [(pomdp, 1e4), (pomdp, -1e9), (dear, 1e9)]:
         found = proved(shifted(base, shift), right + 4 * shift, method=method)
-        assert worth(base, found.policy) == pytest.approx(right, abs=1e-4)
-
-
-def doors(listen, right, wrong=-10.0):
-    """Listen, open one of two doors and end, wait, or swap the doors."""
-    ends, same = np.eye(3)[[2, 2, 2]], np.eye(3)
-    deaf, hears = np.full((3, 2), 0.5), [[right, 1 - right], [1 - right, right], [1, 0]]
-    reward = [[0, 0, listen, 10, wrong], [0, 0, listen, wrong, 10], [0] * 5]
-    move, see = [same, same[[1, 0, 2]], same, ends, ends], [deaf, deaf, hears, deaf, deaf]
-    return made(move, see, reward, [0.5, 0.5, 0])
+        assert controller_value(base, found.policy) == pytest.approx(right, abs=1e-4)
 
 
 def gamblers_ruin(listen, right, wrong):
@@ -171,7 +128,7 @@ def test_free_listening_comes_as_near_to_certainty_as_asked():
 def test_a_controller_that_ends_is_found_where_no_single_action_does():
     # Each of two keys opens the lock, half the time, in one of two states that look alike.
     move = [[[0.5, 0, 0.5], [0, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 0.7, 0.3], [0, 0, 1]]]
-    pomdp = made(move, np.ones((2, 3, 1)), [[-1, -1], [-1, -1], [0, 0]], [0.5, 0.5, 0])
+    pomdp = pomdp_of(move, np.ones((2, 3, 1)), [[-1, -1], [-1, -1], [0, 0]], [0.5, 0.5, 0])
     # The best order of tries is by their chance of being the one that works.
     chances = np.sort(
         np.outer([0.25], 0.5 ** np.arange(200)).tolist()[0]
@@ -181,7 +138,7 @@ def test_a_controller_that_ends_is_found_where_no_single_action_does():
 
 
 def test_a_rare_exit_by_missing_probability_keeps_its_digits():
-    pomdp = made([[[1 - 2.0**-30]], [[1]]], np.ones((2, 1, 1)), [[-1, 0]], [1])
+    pomdp = pomdp_of([[[1 - 2.0**-30]], [[1]]], np.ones((2, 1, 1)), [[-1, 0]], [1])
     proved(pomdp, -(2.0**30))
 
 
@@ -191,20 +148,22 @@ def test_a_long_dark_corridor_is_walked():
     leave = np.eye(size)[np.where(np.arange(size) == size - 2, size - 1, np.arange(size))]
     left[-1], right[-2] = np.eye(size)[-1], np.eye(size)[-2]
     reward = np.append(-np.ones((size - 1, 3)), np.zeros((1, 3)), axis=0)
-    proved(made([left, right, leave], np.ones((3, size, 1)), reward, np.eye(size)[0]), 1 - size)
+    proved(pomdp_of([left, right, leave], np.ones((3, size, 1)), reward, np.eye(size)[0]), 1 - size)
 
 
 def betting(win):
     """Bet again and again on a coin that is never seen, or leave with 2."""
     move = [np.eye(3), np.eye(3), np.eye(3)[[2, 2, 2]]]
-    return made(move, np.ones((3, 3, 1)), [[win, -3, 2], [-3, win, 2], [0, 0, 0]], [0.5, 0.5, 0])
+    return pomdp_of(
+        move, np.ones((3, 3, 1)), [[win, -3, 2], [-3, win, 2], [0, 0, 0]], [0.5, 0.5, 0]
+    )
 
 
 def test_only_a_loop_that_a_policy_can_reach_and_gain_from_is_refused():
     proved(betting(1), 2)
     with pytest.raises(toc_opt.InputError, match=r"loop of .*a0 in s0.* gains"):
         toc_opt.plan(betting(4))
-    apart = made([np.eye(3)[[2, 1, 2]]], np.ones((1, 3, 1)), [[5], [1], [0]], [1, 0, 0])
+    apart = pomdp_of([np.eye(3)[[2, 1, 2]]], np.ones((1, 3, 1)), [[5], [1], [0]], [1, 0, 0])
     proved(apart, 5)
 
 
@@ -220,8 +179,8 @@ def test_a_shift_over_a_fixed_horizon_hides_no_gap():
 def test_a_bound_that_the_value_beats_is_dropped_and_said_so(monkeypatch):
     monkeypatch.setattr(upper.UpperBound, "at_start", lambda _: -100.0)
     pomdp = maze(1, 0.75)
-    found = toc_opt.plan(pomdp, 0.1, method="point-based")
-    assert found.status == "feasible"
+    found = toc_opt.plan(pomdp, method="point-based")
+    assert (found.status, found.stop) == ("feasible", "limit")
     assert "dropped" in found.notes[0]
     assert found.bound > by_enumeration(pomdp)
 
@@ -230,11 +189,11 @@ def test_with_no_time_to_build_the_controller_is_still_worth_its_value():
     random, size = np.random.default_rng(0), 300
     move = np.eye(size)[random.integers(size, size=(2, size))]
     see = np.eye(2)[random.integers(2, size=(2, size))]
-    pomdp = made(move, see, random.random((size, 2)), np.eye(size)[0], 0.5)
+    pomdp = pomdp_of(move, see, random.random((size, 2)), np.eye(size)[0], 0.5)
     (deadline := Deadline()).interrupt()
     found, best = plan_within(pomdp, deadline, 1e-4), toc_opt.plan(pomdp)
     assert (found.status, found.stop) == ("feasible", "interrupted")
-    assert found.value == pytest.approx(worth(pomdp, found.policy))
+    assert found.value == pytest.approx(controller_value(pomdp, found.policy))
     assert found.value <= best.value <= found.bound
 
 
@@ -243,9 +202,9 @@ def test_with_no_time_to_build_the_controller_still_ends():
     steps = np.arange(size)
     move = [np.eye(size)[np.minimum(steps + (steps % 2 == a), size - 1)] for a in (0, 1)]
     reward = np.append(-np.ones((size - 1, 2)), np.zeros((1, 2)), axis=0)
-    pomdp = made(move, [np.eye(2)[steps % 2]] * 2, reward, np.eye(size)[0])
+    pomdp = pomdp_of(move, [np.eye(2)[steps % 2]] * 2, reward, np.eye(size)[0])
     found = toc_opt.plan(pomdp, 0)
-    assert found.value == pytest.approx(1 - size) == worth(pomdp, found.policy)
+    assert found.value == pytest.approx(1 - size) == controller_value(pomdp, found.policy)
 
 
 def test_with_no_time_to_build_a_problem_keeps_its_rules(medical):
