@@ -5,6 +5,7 @@ Here a *cell* is a state with a piece of advice that can be heard there, and `ad
 """
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy import sparse
@@ -37,6 +38,9 @@ _SAME_MOVE = 1e-14
 _FIRST_RUN = 50
 _RUN_GROWTH = 10
 _LONGEST_RUN = 100_000
+
+_RESHAPING_COST = 10
+"""Reshaping copies each entry several times, so it pays only for rows far smaller than a belief."""
 
 
 def common_draw(rows: Sparse, group: IntArray, groups: int) -> FloatArray | None:
@@ -151,11 +155,20 @@ def _over_advice(core: Core, cells: IntArray, advice: Sparse, weights: FloatArra
     belief = _beliefs(advice, weights)
     copies_of_pair = (belief > 0).sum(axis=0)
     check_size("transitions by advice", copies_of_pair @ np.diff(core.transition.indptr[::actions]))
-    belief_by_action = for_each_action(belief, actions)
+
+    @cache
+    def belief_by_action() -> Sparse:
+        return for_each_action(belief, actions)
 
     def mean_rows(rows: Sparse) -> Sparse:
+        """Return the mean of rows by (pair, action), by whichever way copies less."""
         checkpoint()
-        return belief_by_action @ rows
+        if _RESHAPING_COST * rows.nnz >= belief.nnz * actions:
+            return belief_by_action() @ rows
+        if not rows.nnz:
+            return sparse.csr_array((len(cells) * actions, rows.shape[1]))
+        means = belief @ rows.reshape((core.pairs, -1)).tocsr()
+        return means.reshape((len(cells) * actions, -1)).tocsr()
 
     def mean_part(part: FloatArray | None) -> FloatArray | None:
         if part is None or len(part) == 1:
