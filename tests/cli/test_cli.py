@@ -1,3 +1,5 @@
+"""The commands as a whole: their help, exit statuses, presets and imports."""
+
 import subprocess
 import sys
 
@@ -107,3 +109,14 @@ def test_an_answer_is_never_written_over_the_problem(run, tmp_path, command):
     path = edited(tmp_path)
     assert "cannot tell the format" in run(command, path, "--out", path, status=2)
     assert path.read_text() == MEDICAL.read_text()
+
+
+@pytest.mark.parametrize(
+    ("time_limit", "episodes", "stop"), [(0, 40, "time_limit"), ("inf", 1000, "converged")]
+)
+def test_a_controller_is_simulated_within_the_time_limit(run, tmp_path, time_limit, episodes, stop):
+    controller = tmp_path / "c.json"
+    run("plan", MEDICAL, "--agent", "never", "--out", controller)
+    flags = ["--episodes", 1000, "--steps", 5, "--time-limit", time_limit, "--json"]
+    answer = run("simulate", MEDICAL, controller, *flags)
+    assert (answer["episodes"], answer["stop"]) == (episodes, stop)

@@ -1,34 +1,24 @@
-"""The commands estimate and reproduce."""
+"""The command estimate."""
 
-from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import toc_opt
-from toc_opt.cli import shared
-from toc_opt.deadline import Deadline
-from toc_opt.display.terminal import progress, say, show, show_facts
+from toc_opt.cli import flags
+from toc_opt.cli.running import print_json
+from toc_opt.display.terminal import progress, say, show_facts
 from toc_opt.errors import InputError
 from toc_opt.problems.problem import problem_class
-from toc_opt.support.wording import Listing, shown
-
-if TYPE_CHECKING:
-    from toc_opt.paper.reproduction import Reproduction
-
-
-def _headings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    if not all("=" in entry for entry in given):
-        raise click.BadParameter("expected NAME=HEADING, such as action=treatment")
-    return {name.strip(): heading for name, _, heading in (entry.partition("=") for entry in given)}
+from toc_opt.support.wording import shown
 
 
 @click.command()
-@click.argument("log", type=shared.PATH)
+@click.argument("log", type=flags.PATH)
 @click.option("--discount", type=float, required=True)
-@shared.out_flag("--out", "The problem file to write.", ".toml")
+@flags.output("--out", "The problem file to write.", ".toml")
 @click.option(
     "--randomised", is_flag=True, help="Overrides were made at random, not from what the human saw."
 )
@@ -40,14 +30,7 @@ def _headings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> 
 )
 @click.option("--human", metavar="NAME", help="Whose advice to estimate, where several gave it.")
 @click.option("--pool-humans", is_flag=True, help="Treat all humans as one, mixed as in the log.")
-@click.option(
-    "--column",
-    "columns",
-    multiple=True,
-    callback=_headings,
-    metavar="NAME=HEADING",
-    help="Your heading for a column.",
-)
+@flags.columns("Your heading for a column.", example="action=treatment")
 @click.option(
     "--factor",
     "factors",
@@ -67,9 +50,10 @@ def _headings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> 
     help="Give worst and best cases instead, for rewards in this range.",
 )
 @click.option("--budget", type=float, help="To store in the file, or for --bounds.")
-@shared.json_flag
+@flags.json
 def estimate(
     log: Path,
+    *,
     discount: float,
     out: Path | None,
     obey: bool,
@@ -85,20 +69,15 @@ def estimate(
     human, probability and ask_probability. A log that cannot tell what each choice leads to is
     refused, with what to do about it.
     """
-    if bounds and obey:
-        raise InputError("--bounds is for an agent that may override the human; leave out --obey")
     if bounds:
+        if obey:
+            raise InputError(
+                "--bounds is for an agent that may override the human; leave out --obey"
+            )
         budget = 1.0 if budget is None else budget
         with progress("bounding"):
-            low, high = toc_opt.value_range(log, discount, bounds, budget, **reading)
-        if as_json:
-            shared.print_json({"budget": budget, "worst_case": low, "best_case": high})
-        else:
-            say(
-                f"At budget {shown(budget)} the optimal value is between {shown(low)} and "
-                f"{shown(high)}, if advice is fresh.",
-                "No problem file was written." if out else "",
-            )
+            worst, best = toc_opt.value_range(log, discount, bounds, budget, **reading)
+        _show_range(budget, worst, best, out=out, as_json=as_json)
         return
     if out is None:
         raise InputError("name the problem file to write, as --out PROBLEM.toml")
@@ -107,13 +86,10 @@ def estimate(
             log, discount, obey=obey, forbid_unseen=forbid_unseen, name=out.stem, **reading
         )
         problem = replace(estimated.problem, rules=replace(estimated.problem.rules, budget=budget))
-        toc_opt.save(
-            problem,
-            out,
-            "\n".join([f"Estimated from {estimated.rows:,} logged steps.", *estimated.notes]),
-        )
+        comment = "\n".join([f"Estimated from {estimated.rows:,} logged steps.", *estimated.notes])
+        toc_opt.save(problem, out, comment)
     if as_json:
-        shared.print_json(
+        print_json(
             {
                 "out": str(out),
                 "rows": estimated.rows,
@@ -127,63 +103,15 @@ def estimate(
         show_facts({"class": problem_class(problem)} | problem.facts())
 
 
-@click.command()
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="reproduction",
-    show_default=True,
-    help="Folder for the figures and the table.",
-)
-@click.option(
-    "--seeds",
-    type=click.IntRange(1, 10_000),
-    default=20,
-    show_default=True,
-    help="Runs of each online learner.",
-)
-@click.option("--episodes", type=click.IntRange(5, 100_000), default=250, show_default=True)
-@shared.json_flag
-@shared.takes_workers
-def reproduce(
-    out: Path, seeds: int, episodes: int, as_json: bool, executor: Executor | None
+def _show_range(
+    budget: float, worst: float, best: float, *, out: Path | None, as_json: bool
 ) -> None:
-    """Run Experiments 1 to 3 of Zhang and Bareinboim (2022), and draw Figures 1 and 3."""
-    from toc_opt.paper import reproduction
-
-    clock = Deadline()
-    with progress("running the experiments"), clock.catching_interrupt():
-        result = reproduction.reproduce(
-            out, seeds=seeds, episodes=episodes, executor=executor, clock=clock
-        )
-    if result is None:
-        raise KeyboardInterrupt
     if as_json:
-        shared.print_json(result.to_dict())
-    else:
-        _show_reproduction(result, out)
-
-
-def _show_reproduction(result: "Reproduction", out: Path) -> None:
-    def to_hundredths(figure: float | None) -> str:
-        return shown(None if figure is None else round(figure, 2))
-
+        print_json({"budget": budget, "worst_case": worst, "best_case": best})
+        return
     say(
-        "Table 3 is read as printed (the chance of state 0), and as the chance of state 1. "
-        "Nothing is tuned to match."
+        f"At budget {shown(budget)} the optimal value is between {shown(worst)} and "
+        f"{shown(best)}, if advice is fresh."
     )
-    rows = result.rows()
-    header = [heading.replace("_", " ") for heading in rows[0]]
-    show(Listing(header, [[shown(cell) for cell in row.values()] for row in rows]))
-    effect = result.warm_start
-    say(
-        f"\nThe warm start saves {to_hundredths(effect.episodes_saved)} episodes (standard error "
-        f"{to_hundredths(effect.standard_error)}, {effect.seeds} seeds)."
-    )
-    if result.interrupted:
-        say(
-            f"Interrupted: the table in {out} has the seeds done so far, and figures were left "
-            "undrawn."
-        )
-    else:
-        say(f"Wrote the figures and the table to {out}.")
+    if out is not None:
+        say("No problem file was written.")

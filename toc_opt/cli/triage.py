@@ -1,12 +1,13 @@
 """The commands triage and decide."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from toc_opt.cli import shared
+from toc_opt.cli import flags
+from toc_opt.cli.running import print_json
 from toc_opt.display.terminal import progress, say, show
 from toc_opt.errors import InputError
 from toc_opt.problems.problem_file import save
@@ -15,19 +16,21 @@ from toc_opt.support.wording import percent
 from toc_opt.tables.cells import number
 from toc_opt.tables.write import write_table
 
+if TYPE_CHECKING:
+    from toc_opt.triage.held_out import HeldOut
 
-def _headings(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
-    if not all("=" in entry for entry in given):
-        raise click.BadParameter("expected NAME=HEADING, such as truth=label or p_spam=score")
-    return {name.strip(): heading for name, _, heading in (entry.partition("=") for entry in given)}
+_NO_NAME = ""
+"""The name of a bare number among those of ``[NAME=]NUMBER``."""
 
 
 def _amounts(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, float]:
-    """Return the numbers of ``NAME=NUMBER`` by name. A bare number has the blank name."""
+    """Return the numbers of ``[NAME=]NUMBER`` by name."""
     amounts = {}
-    for name, _equals, text in (entry.rpartition("=") for entry in given):
+    for entry in given:
+        name, _equals, text = entry.rpartition("=")
         if name.strip() in amounts:
-            raise click.BadParameter(f"it is given twice{f' for {name}' * bool(name)}")
+            whose = f" for {name}" if name else ""
+            raise click.BadParameter(f"it is given twice{whose}")
         try:
             amounts[name.strip()] = number(text)
         except (ValueError, ArithmeticError):
@@ -45,27 +48,17 @@ def _write_example(context: click.Context, _: click.Parameter, folder: Path | No
     context.exit()
 
 
-def _check_distinct(*paths: Path | None) -> None:
-    given = [path.resolve() for path in paths if path is not None]
-    if len(set(given)) < len(given):
-        raise InputError("two outputs have the same name; choose another for one")
-
-
-column_flag = click.option(
-    "--column",
-    "columns",
-    multiple=True,
-    callback=_headings,
-    metavar="NAME=HEADING",
-    help="Your heading for p_LABEL, advice, advice_NAME, truth, id or group.",
+_column_flag = flags.columns(
+    "Your heading for p_LABEL, advice, advice_NAME, truth, id or group.",
+    example="truth=label or p_spam=score",
 )
-problem_flag = shared.out_flag(
+_problem_flag = flags.output(
     "--problem", "Write the cases as a problem, for solve, frontier or export.", ".toml"
 )
 
 
 @click.command()
-@click.argument("cases", type=shared.PATH)
+@click.argument("cases", type=flags.PATH)
 @click.option(
     "--budget",
     multiple=True,
@@ -74,12 +67,12 @@ problem_flag = shared.out_flag(
     help="Largest share of cases with an ask: in all, or of one reviewer.",
 )
 @click.option(
-    "--costs", type=shared.PATH, help="Table of truth, action and cost; else errors cost 1."
+    "--costs", type=flags.PATH, help="Table of truth, action and cost; else errors cost 1."
 )
-@shared.out_flag("--out", "Write the rule to this JSON file.")
-@shared.out_flag("--report", "Write the held-out costs as an HTML page.")
-@problem_flag
-@column_flag
+@flags.output("--out", "Write the rule to this JSON file.")
+@flags.output("--report", "Write the held-out costs as an HTML page.")
+@_problem_flag
+@_column_flag
 @click.option("--feature", multiple=True, metavar="HEADING", help="A further column to learn from.")
 @click.option(
     "--ask-cost",
@@ -98,7 +91,7 @@ problem_flag = shared.out_flag(
 )
 @click.option(
     "--limit",
-    type=(shared.PATH, float),
+    type=(flags.PATH, float),
     multiple=True,
     metavar="TABLE MOST",
     help="Limit the mean of another cost, in a table of [truth], [human], [advice], action, cost.",
@@ -106,15 +99,15 @@ problem_flag = shared.out_flag(
 @click.option("--backend", default="auto", show_default=True, help="Solves for the prices.")
 @click.option(
     "--example",
-    type=shared.PATH,
+    type=flags.PATH,
     metavar="FOLDER",
     is_eager=True,
     expose_value=False,
     callback=_write_example,
     help="Write the example's tables to this folder, and stop.",
 )
-@shared.seed_flag
-@shared.json_flag
+@flags.seed
+@flags.json
 def triage(
     cases: Path,
     *,
@@ -134,27 +127,22 @@ def triage(
     CASES is a CSV, Parquet or Excel file with the model's score for each label (p_LABEL), the
     reviewer's advice where there is any, and the truth. Costs are reported on held-out cases.
     """
-    from toc_opt.triage import api, text as triage_text
+    from toc_opt.triage import api
 
-    _check_distinct(out, report, problem)
-    humans: dict[str, dict[str, float]] = {}
-    for key, amounts in (("budget", budget), ("ask_cost", ask_cost)):
-        for name in filter(None, amounts):
-            humans.setdefault(name, {})[key] = amounts[name]
-    if "" in group:
+    outputs = [path for path in (out, report, problem) if path is not None]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError("two outputs have the same name; choose another for one")
+    if _NO_NAME in group:
         raise InputError("--group needs VALUE=SHARE, such as north=0.05")
-    limits = {path.stem: {"table": path, "at_most": most} for path, most in limit}
-    if len(limits) < len(limit):
-        raise InputError("each --limit is named for its file, so their names must differ")
     with progress("fitting"):
         rule = api.fit(
             cases,
-            budget.get(""),
+            budget.get(_NO_NAME),
             features=feature,
-            ask_cost=ask_cost.get("", 0.0),
-            humans=humans,
+            ask_cost=ask_cost.get(_NO_NAME, 0.0),
+            humans=_by_human(budget=budget, ask_cost=ask_cost),
             groups=group,
-            limits=limits,
+            limits=_by_file_name(limit),
             **options,
         )
         if out is not None:
@@ -163,36 +151,66 @@ def triage(
             api.report(rule, report)
         if problem is not None:
             save(rule.problem(cases), problem)
-    held = rule.held_out
-    assert held is not None
+    assert rule.held_out is not None
     if as_json:
-        shared.print_json(held.to_dict() | {"prices": rule.prices})
+        print_json(rule.held_out.to_dict() | {"prices": rule.prices})
         return
-    say(*triage_text.answer(held))
-    show(triage_text.cost_rows(held))
-    if (usage := triage_text.usage_rows(held, rule.prices)).rows[1:]:
+    _show_held_out(rule.held_out, rule.prices)
+    if outputs:
+        say(f"\nWrote {', '.join(map(str, outputs))}.")
+
+
+def _by_human(**amounts_by_option: Mapping[str, float]) -> dict[str, dict[str, float]]:
+    """Return the options that were given for named humans, as `fit` takes them."""
+    humans: dict[str, dict[str, float]] = {}
+    for option, amounts in amounts_by_option.items():
+        for name, amount in amounts.items():
+            if name != _NO_NAME:
+                humans.setdefault(name, {})[option] = amount
+    return humans
+
+
+def _by_file_name(limits: Sequence[tuple[Path, float]]) -> dict[str, Any]:
+    """Return the limits as `fit` takes them."""
+    by_name = {path.stem: {"table": path, "at_most": most} for path, most in limits}
+    if len(by_name) < len(limits):
+        raise InputError("each --limit is named for its file, so their names must differ")
+    return by_name
+
+
+def _show_held_out(held_out: "HeldOut", prices: Mapping[str, float]) -> None:
+    from toc_opt.triage import text
+
+    say(*text.answer(held_out))
+    show(text.cost_rows(held_out))
+    usage = text.usage_rows(held_out, prices)
+    if len(usage.rows) > 1:
         show(usage)
-    if doubts := triage_text.caveats(held):
+    if caveats := text.caveats(held_out):
         print()
-        say(*doubts)
-    if written := [str(path) for path in (out, report, problem) if path is not None]:
-        say(f"\nWrote {', '.join(written)}.")
+        say(*caveats)
 
 
 @click.command()
-@click.argument("rule", type=shared.PATH)
-@click.argument("cases", type=shared.PATH)
+@click.argument("rule", type=flags.PATH)
+@click.argument("cases", type=flags.PATH)
 @click.option(
     "--out",
-    type=shared.PATH,
+    type=flags.PATH,
     required=True,
     help="Write the decisions to this CSV or Parquet file.",
 )
-@problem_flag
-@column_flag
-@shared.json_flag
+@_problem_flag
+@_column_flag
+@flags.json
 def decide(
-    rule: Path, cases: Path, out: Path, problem: Path | None, columns: dict[str, str], as_json: bool
+    rule: Path,
+    cases: Path,
+    *,
+    out: Path,
+    problem: Path | None,
+    columns: dict[str, str],
+    as_json: bool,
 ) -> None:
     """Decide the new CASES by a RULE that triage wrote: whom to ask, and how to act.
 
@@ -207,7 +225,7 @@ def decide(
     if problem is not None:
         save(loaded.problem(cases, columns=columns), problem)
     if as_json:
-        shared.print_json(decisions.counts())
+        print_json(decisions.counts())
         return
     total = len(decisions.table)
     share = percent(decisions.asks / max(total, 1))
@@ -216,7 +234,8 @@ def decide(
         say(f"Waiting for advice: {decisions.waiting:,}. Add it to {cases}, and decide again.")
     if decisions.unfamiliar:
         say(f"Asked about, but unlike any case that was reviewed: {decisions.unfamiliar:,}.")
-    if 0 < loaded.terms.budget * total < 1:
+    allowed_asks = loaded.terms.budget * total
+    if 0 < allowed_asks < 1:
         say(
             "The budget allows no ask in so small a batch; in Python, rule.stream() takes single "
             "cases."

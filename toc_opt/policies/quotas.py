@@ -8,15 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from toc_opt.core.streams import constraint_name
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 
 _COUNT_ROUNDING = 1e-9
 """Added before a count is rounded down, since 0.29 * 100 is a little under 29 in floating point."""
-
-
-def constraint_name(kind: str, label: str) -> str:
-    """Return the `Constraint.name` under which a solution lists a price."""
-    return f"{kind}[{label}]" if label else kind
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

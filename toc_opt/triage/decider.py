@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.policies.quotas import admitted, constraint_name, net_gains
+from toc_opt.core.streams import constraint_name
+from toc_opt.policies.quotas import admitted, net_gains
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.tables.table import Labels, Table
 from toc_opt.triage.cases import Cases, Job, advice_heard, asks_where

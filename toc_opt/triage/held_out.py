@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from toc_opt.core.streams import constraint_name
 from toc_opt.errors import InputError
-from toc_opt.policies.quotas import constraint_name
 from toc_opt.support.arrays import FloatArray
 from toc_opt.support.validation import checked_number
 from toc_opt.triage.cases import Cases, asks_where

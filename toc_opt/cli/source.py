@@ -1,0 +1,142 @@
+"""The argument PROBLEM, with the flags that change its modelling options."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from toc_opt.cli import flags
+from toc_opt.errors import InputError
+from toc_opt.problems.option_reading import with_rules
+from toc_opt.problems.problem import Problem
+from toc_opt.problems.problem_file import load
+from toc_opt.support.validation import checked_number
+
+if TYPE_CHECKING:
+    from toc_opt.pomdps.pomdp import Pomdp
+
+_REPLACING_FLAGS = (
+    "ask_cost",
+    "max_asks",
+    "cap",
+    "cap_every",
+    "horizon",
+    "obey",
+    "deterministic",
+    "memory",
+    "max_memory",
+    "average",
+)
+_ADDING_FLAGS = ("must_ask", "never_ask", "forbidden")
+
+
+@dataclass(frozen=True)
+class ProblemSource:
+    """A file, the options that flags put in place of its own, and those that they add to."""
+
+    path: Path
+    replaced: dict[str, Any]
+    added: dict[str, Any]
+
+    def load(self) -> Problem:
+        problem = load(self.path, **self.replaced)
+        if not self.added:
+            return problem
+        masks = {}
+        for name, entries in self.added.items():
+            from_flags = getattr(with_rules(problem, **{name: entries}).rules, name)
+            from_file = getattr(problem.rules, name)
+            masks[name] = from_flags if from_file is None else from_flags | from_file
+        return replace(problem, rules=replace(problem.rules, **masks))
+
+    def load_for_planning(self, discount: float | None) -> "Pomdp | Problem":
+        """Return the problem in a .toml file or the POMDP in any other, at any given discount."""
+        if self.path.suffix.lower() != ".toml":
+            return self._load_pomdp(discount)
+        problem = self.load()
+        if discount is None:
+            return problem
+        if "average" in self.replaced:
+            raise InputError("--average takes the place of a discount; give one of them")
+        options = replace(problem.rules, average=False)
+        return replace(problem, discount=checked_number("discount", discount), rules=options)
+
+    def _load_pomdp(self, discount: float | None) -> "Pomdp":
+        from toc_opt.pomdps.cassandra import load_pomdp
+
+        given = [*self.replaced, *self.added]
+        if given:
+            flag = "--" + given[0].replace("_", "-")
+            raise InputError(f"{flag} is for problem files, and {self.path} is a POMDP")
+        return load_pomdp(self.path, discount)
+
+    def to_record(self) -> dict[str, Any]:
+        """Return what a saved controller records of the flags."""
+        return {"flags": [self.replaced, self.added]}
+
+    def over_record(self, saved: Mapping[str, Any]) -> "ProblemSource":
+        """Return the source with any flags that a controller recorded, but for those given now."""
+        match saved.get("flags"):
+            case [dict(replaced), dict(added)]:
+                return ProblemSource(self.path, replaced | self.replaced, added | self.added)
+        return self
+
+
+def takes_problem(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the argument PROBLEM and the modelling flags, and pass it a `source`."""
+
+    @click.argument("problem", type=flags.PATH)
+    @click.option("--ask-cost", type=float, help="Cost of each ask, whichever human is asked.")
+    @click.option("--max-asks", type=float, help="Most (discounted) asks per episode, on average.")
+    @click.option("--cap", type=int, help="Most asks that any episode ever has.")
+    @click.option("--cap-every", type=int, help="Keep the cap in each block of this many steps.")
+    @click.option(
+        "--average", is_flag=True, help="Use the long-run average per step, and no discount."
+    )
+    @click.option("--horizon", type=int, help="End every episode after this many steps.")
+    @click.option("--obey/--no-obey", default=None, help="Asking hands control to the human.")
+    @click.option(
+        "--deterministic/--no-deterministic", default=None, help="Allow no random choices."
+    )
+    @click.option(
+        "--memory/--no-memory", default=None, help="Optimise over all policies, not only tables."
+    )
+    @click.option("--max-memory", type=int, help="Most memory values; implies --memory.")
+    @click.option("--must-ask", multiple=True, metavar="STATE", help="Also require asking here.")
+    @click.option("--never-ask", multiple=True, metavar="STATE", help="Also forbid asking here.")
+    @click.option(
+        "--forbidden",
+        nargs=2,
+        multiple=True,
+        metavar="STATE ACTION",
+        help="Also forbid this action.",
+    )
+    @wraps(command)
+    def with_source(problem: Path, **arguments: Any) -> None:
+        replacing = {name: arguments.pop(name) for name in _REPLACING_FLAGS}
+        adding = {name: arguments.pop(name) for name in _ADDING_FLAGS}
+        command(source=ProblemSource(problem, _replaced(replacing), _added(adding)), **arguments)
+
+    return with_source
+
+
+def _replaced(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options of the flags that were given."""
+    options = {name: value for name, value in given.items() if value is not None}
+    if not given["average"]:  # it has no --no-average, so False means that it is absent
+        options.pop("average", None)
+    if given["memory"] is False:
+        if "max_memory" in options:
+            raise InputError("--max-memory implies --memory; leave out --no-memory")
+        options["max_memory"] = None
+    return options
+
+
+def _added(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entries of the flags that were given, as a problem file would have them."""
+    forbidden = [{"state": state, "action": action} for state, action in given["forbidden"]]
+    options = {**given, "forbidden": forbidden}
+    return {name: entries for name, entries in options.items() if entries}
