@@ -59,10 +59,3 @@ def unreadable(what: str, why: str) -> UnsuitableError:
         f"{what} cannot be read back: {why}. Solve the model with your own solver, and pass it to "
         "solution_from"
     )
-
-
-def to_solve(model: Any, formulation: str | None = None) -> tuple[Problem, str | None]:
-    """Stand in for `reading.to_solve`."""
-    from toc_opt.models.views import reading
-
-    return reading.to_solve(model, formulation)
