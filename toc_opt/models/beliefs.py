@@ -117,7 +117,8 @@ class ChoiceSpread:
 
         acting, signal, action = np.nonzero(core.open_choice & doubtful_cells(core)[:, :, None])
         pair, choice = at_each_pair(acting)
-        acts = layout.chosen[layout.runs.find(pair, signal[choice]) * core.shape[2] + action[choice]]
+        run = layout.runs.find(pair, signal[choice])
+        acts = layout.chosen[run * core.shape[2] + action[choice]]
 
         asking, human = np.nonzero(core.open_query[:, NOBODY + 1 :])
         pair, choice = at_each_pair(asking)
