@@ -7,7 +7,7 @@ import numpy as np
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.answers.comparison import BackendRun
+from toc_opt.answers.backend_runs import BackendRun
 from toc_opt.display.plots import canvas, legend, save_plot
 
 from suites.measure import table

@@ -6,7 +6,8 @@ from shared import MEDICAL, PUMP
 
 import toc_opt
 from toc_opt.answers import backend_runs
-from toc_opt.answers.comparison import BackendRun, disproved, suitable
+from toc_opt.answers.backend_runs import BackendRun
+from toc_opt.answers.comparison import disproved, suitable
 
 
 def test_every_backend_asked_for_gets_a_row(run, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from shared import MEDICAL_VALUES, PUMP
 
 import toc_opt
-from toc_opt.answers.comparison import BackendRun
+from toc_opt.answers.backend_runs import BackendRun
 from toc_opt.answers.references import Baseline
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.display.bends import fine_curve

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.backend_runs import BackendRun as BackendRun, Contest
+from toc_opt.answers.backend_runs import BackendRun, Contest
 from toc_opt.answers.margin_search import MarginSearch
 from toc_opt.answers.margins import Margin, confidence_for, tightened
 from toc_opt.answers.overuse import Bootstrap

@@ -11,7 +11,6 @@ from dataclasses import replace
 from toc_opt.answers.checking import check_answer
 from toc_opt.answers.fallback import Fallback, on_time, unsolved
 from toc_opt.answers.solution import Solution, remembers
-from toc_opt.answers.time_limits import finite_seconds as finite_seconds
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline, Progress

@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from toc_opt.answers.comparison import BackendRun, Comparison
+from toc_opt.answers.backend_runs import BackendRun
+from toc_opt.answers.comparison import Comparison
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
