@@ -22,7 +22,7 @@ def solved(move, reward, criterion):
     rows, start = move.reshape(reward.size, -1), np.eye(len(reward))[0]
     moves, allowed = sparse.csr_array(rows[:, :-1]), np.ones(reward.shape, dtype=bool)
     best = optimise(Mdp.plain(criterion, start, moves, allowed, rows[:, -1]), Stream(reward))
-    earned = reward[np.arange(len(reward)), best.course.strategy.action[:, 0]]
+    earned = reward[np.arange(len(reward)), best.weights.policy.action[:, 0]]
     return (best.chain.gains(earned) if criterion.average else best.values)[0], best.bound
 
 
@@ -106,7 +106,7 @@ def test_awkward_mdps_agree_with_enumeration(seed, discount, rare, penalty):
     try:
         value, bound = solved(move, reward, Criterion(1 if average else discount, average))
     except GainingLoopError as loop:
-        plan = loop.course.strategy.action[:, 0]
+        plan = loop.weights.policy.action[:, 0]
         assert loop.visits @ move[range(4), plan, :4] == pytest.approx(loop.visits)
         assert loop.visits @ reward[range(4), plan] > 0
     except NoValueError as error:

@@ -190,7 +190,7 @@ def _full_information(problem: Problem, always_ask: Baseline, deadline: Deadline
         return Baseline(None)
     values = best.values
     if isinstance(best.chain, LongRun):
-        values = best.chain.gains(best.course.earned(mdp.payoff(reward)))
+        values = best.chain.gains(best.weights.earned(mdp.payoff(reward)))
     if deadline.passed:  # an unfinished figure is below the true one, and would pass for a ceiling
         return _NOT_REACHED
     return Baseline(_in_users_sign(problem, float(mdp.start @ values)))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from toc_opt.core.backups import Backup, Payoff
 from toc_opt.core.ceilings import BACKUP_ROUNDING
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.optimum import PRECISION, Optimum
-from toc_opt.core.strategies import Backup, Payoff
 
 
 def backward_induction(mdp: Mdp, payoff: Payoff) -> Optimum:
@@ -23,8 +23,8 @@ def backward_induction(mdp: Mdp, payoff: Payoff) -> Optimum:
         rounding += BACKUP_ROUNDING * np.abs(values[stage.points]).max()
         ceiling[stage.points] = values[stage.points] + rounding
     backup = Backup(worth, action)
-    course = mdp.course(backup.greedy()[0])
-    chain = mdp.chain(course)
+    weights = mdp.policy_weights(backup.greedy()[0])
+    chain = mdp.chain(weights)
     if rounding > PRECISION * abs(mdp.start @ values):  # a huge penalty that is never incurred
         ceiling = values + chain.values(BACKUP_ROUNDING * np.abs(values))
-    return Optimum(course, chain, values, backup, float(mdp.start @ ceiling), ceiling)
+    return Optimum(weights, chain, values, backup, float(mdp.start @ ceiling), ceiling)

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from toc_opt.core.backups import Payoff
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.optimum import Optimum, StrategyEvaluator
-from toc_opt.core.strategies import Payoff
+from toc_opt.core.optimum import MdpEvaluator, Optimum
 from toc_opt.support.arrays import FloatArray, ratio
 
 BACKUP_ROUNDING = 4e-16
@@ -27,7 +27,7 @@ class StepLoss:
     loss: float
 
     @classmethod
-    def of(cls, evaluator: StrategyEvaluator, payoff: Payoff) -> "StepLoss | None":
+    def of(cls, evaluator: MdpEvaluator, payoff: Payoff) -> "StepLoss | None":
         """Return it where episodes can be endless, if every step loses apart from what ending pays.
 
         The loss is minus the largest residual of values that all equal the prize.
@@ -57,7 +57,7 @@ def largest_residual(residual: FloatArray, values: FloatArray) -> float:
     return float((residual + BACKUP_ROUNDING * np.abs(values)).max())
 
 
-def bounded(evaluator: StrategyEvaluator, best: Optimum, step_loss: StepLoss | None) -> Optimum:
+def bounded(evaluator: MdpEvaluator, best: Optimum, step_loss: StepLoss | None) -> Optimum:
     """Return the optimum with the bound ``start @ v + N * max(Tv - v)``, for the most steps N."""
     start = evaluator.mdp.start
     criterion = evaluator.mdp.criterion

@@ -16,8 +16,8 @@ from scipy import sparse
 from toc_opt.chains.copies import CopiedMoves, Stage, StagedChain, stages_of
 from toc_opt.chains.graph import ChoiceGraph, components, reachable
 from toc_opt.chains.products import Halves, diagonal_block, for_each_action, mixed_rows
+from toc_opt.core.backups import Backup, DeterministicPolicy, Payoff, PolicyWeights
 from toc_opt.core.criteria import Chain, Criterion
-from toc_opt.core.strategies import Backup, DeterministicPolicy, Payoff, PolicyWeights
 from toc_opt.core.streams import Stream
 from toc_opt.support.arrays import (
     BoolArray,
@@ -222,43 +222,43 @@ class Mdp:
             cells.reshape(-1)[closed[low:high] - begin] = -np.inf
         return best_columns(cells)
 
-    def used(self, strategy: DeterministicPolicy) -> BoolArray:
-        """Return the (place, signal) cells that a strategy can come to."""
+    def used(self, policy: DeterministicPolicy) -> BoolArray:
+        """Return the (place, signal) cells that a policy can come to."""
         own = self.signal_query == np.arange(self.open_query.shape[1])[:, None]
-        return np.asarray(own.take(strategy.query, axis=0) & self.possible)
+        return np.asarray(own.take(policy.query, axis=0) & self.possible)
 
     def differs(self, one: DeterministicPolicy, other: DeterministicPolicy) -> BoolArray:
-        """Return the places at which two strategies do not behave alike."""
+        """Return the places at which two policies do not behave alike."""
         apart = one.query != other.query
         cells = np.flatnonzero((one.action != other.action) & self.used(one))
         apart[cells // len(self.signal_query)] = True
         return np.asarray(apart)
 
-    def course(self, strategy: DeterministicPolicy) -> PolicyWeights:
-        """Return what a strategy does."""
+    def policy_weights(self, policy: DeterministicPolicy) -> PolicyWeights:
+        """Return what a policy does."""
         checkpoint()
         places, signals, actions = self.shape
-        used = self.used(strategy).reshape(-1)
+        used = self.used(policy).reshape(-1)
         every = self.cell_weights
         taken = used.take(self._entry_cells)
         entries = np.flatnonzero(taken)
         rows = every.indices.take(entries) * actions
-        rows += strategy.action.take(self._entry_cells.take(entries))
+        rows += policy.action.take(self._entry_cells.take(entries))
         first = np.insert(np.cumsum(taken, dtype=rows.dtype), 0, 0).take(every.indptr[::signals])
         weights = sparse.csr_array(
             (every.data.take(entries), rows, first), shape=(places, self.moves.shape[0])
         )
         if weights.nnz > self.belief.nnz:
             weights.sum_duplicates()
-        return PolicyWeights(strategy, np.flatnonzero(used), weights)
+        return PolicyWeights(policy, np.flatnonzero(used), weights)
 
-    def chain(self, course: PolicyWeights, like: Chain | None = None) -> Chain:
-        """Return the chain of a strategy that ends, reusing what is known of one `like` it."""
+    def chain(self, weights: PolicyWeights, like: Chain | None = None) -> Chain:
+        """Return the chain of a policy that ends, reusing what is known of one `like` it."""
         if stages_of(self.moves):
-            return StagedChain(course.weights, self.moves, self.criterion.discount)
-        moves = mixed_rows(course.weights, self.moves)
+            return StagedChain(weights.on_moves, self.moves, self.criterion.discount)
+        moves = mixed_rows(weights.on_moves, self.moves)
         return self.criterion.chain(
-            moves, lambda: course.weights @ self.ending, like=like, ranks=self.flow_ranks
+            moves, lambda: weights.on_moves @ self.ending, like=like, ranks=self.flow_ranks
         )
 
     def action_weights(self) -> Sparse:
@@ -398,7 +398,7 @@ class Mdp:
 
     @cached_property
     def heading(self) -> DeterministicPolicy:
-        """A strategy that takes a likely short path to the end, wherever it can surely end."""
+        """A policy that takes a likely short path to the end, wherever it can surely end."""
         safe = self.ending_surely[0]
         usable = self.graph.surely_ending(self.usable)
         # A choice that cannot end still comes before one that is closed.

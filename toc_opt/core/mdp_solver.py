@@ -11,14 +11,14 @@ import numpy as np
 
 from toc_opt.chains.long_run import LongRun
 from toc_opt.chains.resolvent import Resolvent
+from toc_opt.core.backups import Payoff
 from toc_opt.core.backward_induction import backward_induction
 from toc_opt.core.ceilings import gain_ceiling
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.optimum import PRECISION, Optimum, StrategyEvaluator
+from toc_opt.core.optimum import PRECISION, MdpEvaluator, Optimum
 from toc_opt.core.policy_iteration import PolicyIteration
 from toc_opt.core.rough_iteration import RoughIteration, suits_rough_iteration
 from toc_opt.core.shortest_paths import path_values
-from toc_opt.core.strategies import Payoff
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError
@@ -47,7 +47,7 @@ def optimise(
     last: Optimum | None = None,
     watch: Callable[[Optimum], None] | None = None,
 ) -> Optimum:
-    """Return the best strategy, within a relative tolerance or the time.
+    """Return the best policy, within a relative tolerance or the time.
 
     Parameters
     ----------
@@ -56,7 +56,7 @@ def optimise(
     last : Optimum, optional
         One of the same MDP under a similar reward, whose work is reused.
     watch : callable, optional
-        Is shown each rough strategy on the way.
+        Is shown each rough policy on the way.
 
     Raises
     ------
@@ -88,7 +88,7 @@ class _Solver:
         self.deadline = deadline
         self.tolerance = tolerance
         self.watch = watch
-        self.evaluator = StrategyEvaluator(mdp)
+        self.evaluator = MdpEvaluator(mdp)
         self.exact = PolicyIteration(self.evaluator, deadline)
 
     def best_total(self, guess: FloatArray | None, last: Optimum | None) -> Optimum:
@@ -101,23 +101,23 @@ class _Solver:
                 best, proved = rough.run(self.payoff, guess, self.deadline, self.watch)
                 if proved or (self.deadline.passed and not open_ended):
                     return best
-            except LostDigitsError:  # a strategy that heads for the end may yet have a value
+            except LostDigitsError:  # a policy that heads for the end may yet have a value
                 if not open_ended:
                     raise
                 best = None
         near = best or last
-        first = near.course.strategy if near else self.mdp.heading
+        first = near.weights.policy if near else self.mdp.heading
         best = self.exact.settled(self.payoff, self.evaluator.evaluated(first, self.payoff, near))
         return self.exact.proved(self.payoff, best, self.tolerance)
 
     def best_average(self, guess: FloatArray | None, last: Optimum | None) -> Optimum:
         """Return the optimum of the long-run average, starting from that of a high discount.
 
-        On the way to the optimum, policy iteration may pass strategies that take astronomically
+        On the way to the optimum, policy iteration may pass policies that take astronomically
         long to settle. Under a discount, even those can be evaluated.
         """
         tolerance = max(self.tolerance / 2, _FINEST_FAR_SIGHTED_TOLERANCE)
-        evaluator = StrategyEvaluator(self.mdp.far_sighted)
+        evaluator = MdpEvaluator(self.mdp.far_sighted)
         rough = RoughIteration(evaluator, tolerance, last.far_sighted if last else None)
         far_sighted, _ = rough.run(self.payoff, guess, self.deadline, self.watch)
         differences = far_sighted.values - np.median(far_sighted.values)
@@ -133,14 +133,14 @@ class _Solver:
 
     def _gain(self, best: Optimum) -> float:
         assert isinstance(best.chain, LongRun)
-        return float(self.mdp.start @ best.chain.gains(best.course.earned(self.payoff)))
+        return float(self.mdp.start @ best.chain.gains(best.weights.earned(self.payoff)))
 
     def _within_gap(self, best: Optimum, gap: float) -> bool:
         gain = self._gain(best)
         return best.bound - gain <= max(gap, self.tolerance) * abs(gain)
 
     def _improved(self, best: Optimum, bound: float) -> Optimum:
-        """Return an evaluated strategy with its bound, after exact policy iteration if need be."""
+        """Return an evaluated policy with its bound, after exact policy iteration if need be."""
         best = replace(best, bound=min(bound, self.exact.long_run_bound(self.payoff, best)))
         if self.tolerance > PRECISION and self._within_gap(best, self.tolerance):
             return best
@@ -151,30 +151,30 @@ class _Solver:
         return replace(best if went_down else settled, bound=bound)
 
     def _in_the_long_run(self, far_sighted: Optimum, last: Optimum | None) -> Optimum:
-        """Return the far-sighted strategy with its exact gains and bias."""
-        strategy = far_sighted.course.strategy
+        """Return the far-sighted policy with its exact gains and bias."""
+        policy = far_sighted.weights.policy
         if last and isinstance(last.chain, LongRun):
-            return self.evaluator.evaluated(strategy, self.payoff, last)
+            return self.evaluator.evaluated(policy, self.payoff, last)
         rough = far_sighted.chain
         assert isinstance(rough, Resolvent)
         shares = rough.visits(self.mdp.start, tolerance=_RANKING_TOLERANCE)
         chain = LongRun(rough.chain, like=rough, shares=shares, ranks=self.mdp.flow_ranks)
-        return self.evaluator.evaluated(strategy, self.payoff, replace(far_sighted, chain=chain))
+        return self.evaluator.evaluated(policy, self.payoff, replace(far_sighted, chain=chain))
 
     def _rushing(self, far_sighted: Optimum) -> Optimum:
-        """Return the strategy that makes for the best long run, however long it takes to get there.
+        """Return the policy that makes for the best long run, however long it takes to get there.
 
-        Within that long run's reach, it is the far-sighted strategy.
+        Within that long run's reach, it is the far-sighted policy.
         """
         values = far_sighted.values
         paths = path_values(self.mdp, self.payoff, targets=values == values.max())
         rush, _ = self.mdp.backup(_PATH_WEIGHT * paths, self.payoff).greedy()
         within_reach = values >= values.max() - _NOTICEABLE_GAP * abs(values.max())
-        strategy = rush.but(within_reach, far_sighted.course.strategy)
-        return self.evaluator.evaluated(strategy, self.payoff, None)
+        policy = rush.but(within_reach, far_sighted.weights.policy)
+        return self.evaluator.evaluated(policy, self.payoff, None)
 
     def _or_rushing(self, best: Optimum, far_sighted: Optimum) -> Optimum:
-        """Return the better of an optimum and the rushing strategy, with the lower bound."""
+        """Return the better of an optimum and the rushing policy, with the lower bound."""
         try:
             rushing = self._improved(self._rushing(far_sighted), best.bound)
         except LostDigitsError:

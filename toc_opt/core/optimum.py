@@ -1,4 +1,4 @@
-"""What solving an MDP gives, and the evaluation of its strategies."""
+"""What solving an MDP gives, and the evaluation of its policies."""
 
 import math
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from toc_opt.chains.graph import reachable
 from toc_opt.chains.long_run import LongRun
 from toc_opt.chains.products import mixed_rows
 from toc_opt.chains.resolvent import Resolvent
+from toc_opt.core.backups import Backup, DeterministicPolicy, Payoff, PolicyWeights
 from toc_opt.core.criteria import Chain
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.strategies import Backup, DeterministicPolicy, Payoff, PolicyWeights
 from toc_opt.errors import NoValueError
 from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, scale_rows
 
@@ -27,12 +27,12 @@ _LEAST_SCALE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
-    """A strategy, and a bound on every policy that ends.
+    """A policy, and a bound on every policy that ends.
 
     Attributes
     ----------
     values : ndarray of shape (places,)
-        Near those of the strategy; under the average, its bias.
+        Near those of the policy; under the average, its bias.
     backup : Backup
         Against `values`.
     bound : float
@@ -43,7 +43,7 @@ class Optimum:
         Under the average, that of `Mdp.far_sighted`, for the next solve to start from.
     """
 
-    course: PolicyWeights
+    weights: PolicyWeights
     chain: Chain
     values: FloatArray
     backup: Backup
@@ -53,16 +53,16 @@ class Optimum:
 
 
 class GainingLoopError(NoValueError):
-    """A strategy can gain without limit; `visits` are its long-run shares of steps in the loops."""
+    """A policy can gain without limit; `visits` are its long-run shares of steps in the loops."""
 
-    def __init__(self, course: PolicyWeights, visits: FloatArray) -> None:
+    def __init__(self, weights: PolicyWeights, visits: FloatArray) -> None:
         super().__init__("a policy can go round a loop for ever, and gain each time")
-        self.course = course
+        self.weights = weights
         self.visits = visits
 
 
-class StrategyEvaluator:
-    """Evaluates the strategies of an MDP. Where episodes can be endless, only those that end count.
+class MdpEvaluator:
+    """Evaluates the policies of an MDP. Where episodes can be endless, only those that end count.
 
     Attributes
     ----------
@@ -99,46 +99,48 @@ class StrategyEvaluator:
         """Return the Bellman residual ``Tv - v`` of an optimum's values."""
         return self.where_live(best.backup.greedy()[1] - best.values)
 
-    def moves(self, course: PolicyWeights) -> Sparse:
-        """Return a strategy's chain, cut off at the places that do not matter."""
-        moves = mixed_rows(course.weights, self.mdp.moves)
+    def moves(self, weights: PolicyWeights) -> Sparse:
+        """Return a policy's chain, cut off at the places that do not matter."""
+        moves = mixed_rows(weights.on_moves, self.mdp.moves)
         if self.live is None or self.live.all():
             return moves
         return scale_rows(moves, self.live.astype(float))
 
-    def ending(self, course: PolicyWeights) -> FloatArray:
+    def ending(self, weights: PolicyWeights) -> FloatArray:
         """Return the chance that each row of `moves` ends."""
-        ending = np.asarray(course.weights @ self.mdp.ending)
+        ending = np.asarray(weights.on_moves @ self.mdp.ending)
         return ending if self.live is None else np.where(self.live, ending, 1.0)
 
     def guard(self, best: Optimum, steps: FloatArray | None = None) -> None:
         """Ready a rough chain for exact solves, given any bound on steps."""
         if isinstance(best.chain, Resolvent) and self.mdp.criterion.may_lose_digits:
-            best.chain.guard(self.ending(best.course), steps)
+            best.chain.guard(self.ending(best.weights), steps)
 
     def evaluated(
-        self, strategy: DeterministicPolicy, payoff: Payoff, near: Optimum | None
+        self, policy: DeterministicPolicy, payoff: Payoff, near: Optimum | None
     ) -> Optimum:
-        """Return a strategy with its exact values, reusing the work on one that is `near` it."""
-        if near is not None and strategy is near.course.strategy:
+        """Return a policy with its exact values, reusing the work on one that is `near` it."""
+        if near is not None and policy is near.weights.policy:
             self.guard(near)
-            course = near.course
+            weights = near.weights
             chain = near.chain
         else:
-            course = self.mdp.course(strategy)
+            weights = self.mdp.policy_weights(policy)
             chain = self.mdp.criterion.chain(
-                self.moves(course),
-                lambda: self.ending(course),
+                self.moves(weights),
+                lambda: self.ending(weights),
                 like=near.chain if near else None,
                 ranks=self.mdp.flow_ranks,
             )
-        values = chain.values(self.where_live(course.earned(payoff)), near.values if near else None)
-        return Optimum(course, chain, values, self.mdp.backup(values, payoff))
+        values = chain.values(
+            self.where_live(weights.earned(payoff)), near.values if near else None
+        )
+        return Optimum(weights, chain, values, self.mdp.backup(values, payoff))
 
-    def ending_course(
+    def ending_weights(
         self, new: DeterministicPolicy, payoff: Payoff, old: DeterministicPolicy | None
     ) -> tuple[PolicyWeights, Sparse]:
-        """Return a strategy's course and chain, once it is kept out of loops that do not gain.
+        """Return a policy's weights and chain, once it is kept out of loops that do not gain.
 
         In those it follows `old`, which must end, or else heads for the end.
 
@@ -147,25 +149,25 @@ class StrategyEvaluator:
         GainingLoopError
         """
         while True:
-            course = self.mdp.course(new)
-            moves = self.moves(course)
+            weights = self.mdp.policy_weights(new)
+            moves = self.moves(weights)
             if self.live is None:
-                return course, moves
-            stuck = ~reachable(moves.T, self.ending(course) > 0)
+                return weights, moves
+            stuck = ~reachable(moves.T, self.ending(weights) > 0)
             if not stuck.any():
-                return course, moves
-            new = new.but(self._looping(course, moves, stuck, payoff), old or self.given.heading)
+                return weights, moves
+            new = new.but(self._looping(weights, moves, stuck, payoff), old or self.given.heading)
 
     def _looping(
-        self, course: PolicyWeights, moves: Sparse, stuck: BoolArray, payoff: Payoff
+        self, weights: PolicyWeights, moves: Sparse, stuck: BoolArray, payoff: Payoff
     ) -> BoolArray:
-        """Return the stuck places that must change for a strategy to end; raise if a loop gains."""
-        earned = course.earned(payoff) * stuck
+        """Return the stuck places that must change for a policy to end; raise if a loop gains."""
+        earned = weights.earned(payoff) * stuck
         if (earned[stuck] < 0).all():
             return stuck
         limit = LongRun.among(moves, stuck.astype(float))
         looping = stuck & limit.recurrent
         gaining = looping & (limit.gains(earned) > NO_GAIN * limit.gains(np.abs(earned)))
         if gaining.any():
-            raise GainingLoopError(course, limit.stationary * gaining)
+            raise GainingLoopError(weights, limit.stationary * gaining)
         return looping

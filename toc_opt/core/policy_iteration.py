@@ -15,9 +15,9 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.chains.long_run import LongRun
+from toc_opt.core.backups import Backup, DeterministicPolicy, Payoff
 from toc_opt.core.ceilings import StepLoss, bounded, flat_ceiling, largest_residual
-from toc_opt.core.optimum import NO_GAIN, GainingLoopError, Optimum, StrategyEvaluator
-from toc_opt.core.strategies import Backup, DeterministicPolicy, Payoff
+from toc_opt.core.optimum import NO_GAIN, GainingLoopError, MdpEvaluator, Optimum
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError
@@ -39,32 +39,32 @@ _HIGHEST_BONUS = 1e-7
 
 
 class PolicyIteration:
-    """Improves a strategy until no choice surely gains, within a deadline."""
+    """Improves a policy until no choice surely gains, within a deadline."""
 
-    def __init__(self, evaluator: StrategyEvaluator, deadline: Deadline) -> None:
+    def __init__(self, evaluator: MdpEvaluator, deadline: Deadline) -> None:
         self.evaluator = evaluator
         self.mdp = evaluator.mdp
         self.deadline = deadline
 
     def settled(self, payoff: Payoff, best: Optimum) -> Optimum:
-        """Change choices only where that surely gains, so that no strategy comes up twice."""
+        """Change choices only where that surely gains, so that no policy comes up twice."""
         seen = set()
         record = best.values
         while not self.deadline.passed:
             greedy, better, noise = self._improvement(payoff, best)
             if not better.any():
                 break
-            old = best.course.strategy
+            old = best.weights.policy
             new = old.but(better, greedy)
             try:
                 if self.evaluator.live is not None:
-                    new = self.evaluator.ending_course(new, payoff, old)[0].strategy
+                    new = self.evaluator.ending_weights(new, payoff, old)[0].policy
                 key = hash((new.query.tobytes(), new.action.tobytes()))
                 if key in seen:
                     break
                 seen.add(key)
                 best = self.evaluator.evaluated(new, payoff, best)
-            except LostDigitsError:  # the last strategy stands, and its bound shows what is left
+            except LostDigitsError:  # the last policy stands, and its bound shows what is left
                 break
             stalled = not (best.values > record + noise).any()
             if stalled and not self.mdp.criterion.average:  # there the bias need not rise
@@ -75,10 +75,10 @@ class PolicyIteration:
     def _improvement(
         self, payoff: Payoff, best: Optimum
     ) -> tuple[DeterministicPolicy, BoolArray, FloatArray]:
-        """Return the greedy strategy, where it is better by more than noise, and that noise."""
+        """Return the greedy policy, where it is better by more than noise, and that noise."""
         values = best.values
         moves = best.chain.chain
-        earned = self.evaluator.where_live(best.course.earned(payoff))
+        earned = self.evaluator.where_live(best.weights.earned(payoff))
         own = earned + self.mdp.criterion.discount * (moves @ values)
         noise = _ROUNDING * (np.abs(earned) + np.abs(values) + moves @ np.abs(values))
         backup = best.backup
@@ -91,9 +91,9 @@ class PolicyIteration:
                 if richer.any():
                     return backup.greedy()[0], richer, noise
         noise += 2 * np.abs(drift)
-        strategy, worth = backup.greedy()
+        policy, worth = backup.greedy()
         gains_surely = self.evaluator.where_live(worth - own) > noise
-        return strategy, gains_surely & self.mdp.differs(strategy, best.course.strategy), noise
+        return policy, gains_surely & self.mdp.differs(policy, best.weights.policy), noise
 
     def _keeping_gain(
         self, payoff: Payoff, best: Optimum, gains: FloatArray
@@ -113,11 +113,11 @@ class PolicyIteration:
         return narrow.backup(best.values, payoff), richer
 
     def long_run_bound(self, payoff: Payoff, best: Optimum) -> float:
-        """Return the bound of a strategy's gains and bias (Puterman, sections 8.5 and 9.1)."""
+        """Return the bound of a policy's gains and bias (Puterman, sections 8.5 and 9.1)."""
         assert isinstance(best.chain, LongRun)
         start = self.mdp.start
         bound = largest_residual(self.evaluator.residual(best), best.values) * float(start.sum())
-        gains = best.chain.gains(best.course.earned(payoff))
+        gains = best.chain.gains(best.weights.earned(payoff))
         if not np.ptp(gains):
             return bound
         backup, richer = self._keeping_gain(payoff, best, gains)
@@ -164,10 +164,10 @@ class PolicyIteration:
         while bonus < _HIGHEST_BONUS and not self.deadline.passed:
             richer = replace(payoff, by_action=rewards + bonus * sizes * ~free.reshape(sizes.shape))
             try:
-                first = self.evaluator.evaluated(raised.course.strategy, richer, raised)
+                first = self.evaluator.evaluated(raised.weights.policy, richer, raised)
                 raised = self.settled(richer, first)
             except GainingLoopError as loop:  # its rewards cancel, or it would have been met before
-                circled = loop.course.weights.T @ loop.visits > 0
+                circled = loop.weights.on_moves.T @ loop.visits > 0
                 if free[circled].all():
                     return None
                 free = free | circled

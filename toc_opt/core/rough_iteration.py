@@ -1,6 +1,6 @@
 """Policy iteration with rough evaluations, which far from the optimum steer just as well.
 
-Each strategy is evaluated only to a small part of the Bellman residual that led to it, as in an
+Each policy is evaluated only to a small part of the Bellman residual that led to it, as in an
 inexact Newton method. The iteration stops once the residuals prove the gap that was asked for.
 """
 
@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.chains.resolvent import EXACT, Resolvent
+from toc_opt.core.backups import DeterministicPolicy, Payoff
 from toc_opt.core.ceilings import BACKUP_ROUNDING, StepLoss, bounded
-from toc_opt.core.optimum import PRECISION, Optimum, StrategyEvaluator
+from toc_opt.core.optimum import PRECISION, MdpEvaluator, Optimum
 from toc_opt.core.shortest_paths import path_values
-from toc_opt.core.strategies import DeterministicPolicy, Payoff
 from toc_opt.deadline import Deadline
 from toc_opt.support.arrays import FloatArray
 
@@ -48,7 +48,7 @@ _FIRST_CORRECTIONS = 2
 """A solve starts with so many steps on the last chain, which cost far less than a new one."""
 
 _CORRECTION_TOLERANCE = 0.3
-"""A correction by the last strategy's chain only has to point the right way."""
+"""A correction by the last policy's chain only has to point the right way."""
 
 _LOCAL_RESIDUAL = 4
 _POLISHING_RATIO = 0.7
@@ -56,11 +56,11 @@ _POLISHING_RATIO = 0.7
 leaves at most that share of the spread."""
 
 
-def suits_rough_iteration(evaluator: StrategyEvaluator, payoff: Payoff) -> bool:
+def suits_rough_iteration(evaluator: MdpEvaluator, payoff: Payoff) -> bool:
     """Return whether rough values can be trusted to steer.
 
     Where episodes can be endless and some step is free, their errors would break ties in favour of
-    strategies that all but never end.
+    policies that all but never end.
     """
     if not evaluator.mdp.criterion.open_ended:
         return True
@@ -75,11 +75,11 @@ class RoughIteration:
     tolerance : float
         The relative gap at which to stop.
     spread : float
-        How far the last strategy may be below the bound, in its total from the start.
+        How far the last policy may be below the bound, in its total from the start.
     """
 
     def __init__(
-        self, evaluator: StrategyEvaluator, tolerance: float, last: Optimum | None = None
+        self, evaluator: MdpEvaluator, tolerance: float, last: Optimum | None = None
     ) -> None:
         self.tolerance = tolerance
         self.evaluator = evaluator
@@ -102,21 +102,21 @@ class RoughIteration:
         return path_values(mdp, payoff, targets=rewards == rewards.max())
 
     def evaluate(
-        self, strategy: DeterministicPolicy, payoff: Payoff, values: FloatArray, worth: FloatArray
+        self, policy: DeterministicPolicy, payoff: Payoff, values: FloatArray, worth: FloatArray
     ) -> Optimum:
-        """Return a strategy with rough values, given the `worth` of a backup of some `values`."""
+        """Return a policy with rough values, given the `worth` of a backup of some `values`."""
         last = self.last
-        if last and not self.mdp.differs(strategy, last.course.strategy).any():
-            course = last.course
+        if last and not self.mdp.differs(policy, last.weights.policy).any():
+            weights = last.weights
             chain = last.chain
         else:
-            old = last.course.strategy if last else None
-            course, moves = self.evaluator.ending_course(strategy, payoff, old)
+            old = last.weights.policy if last else None
+            weights, moves = self.evaluator.ending_weights(policy, payoff, old)
             similar = last.chain if last and isinstance(last.chain, Resolvent) else None
             chain = Resolvent(
                 moves, self.mdp.criterion.discount, like=similar, ranks=self.mdp.flow_ranks
             )
-        earned = self.evaluator.where_live(course.earned(payoff))
+        earned = self.evaluator.where_live(weights.earned(payoff))
         residual = self.evaluator.where_live(worth - values)
         if self.mdp.criterion.steps is not None:  # a constant residual changes no choice
             residual -= residual.mean()
@@ -125,7 +125,7 @@ class RoughIteration:
         guess = self.evaluator.where_live(worth)
         values = chain.values(earned, guess, float(np.clip(error, 2 * EXACT, forcing)))
         self._earned = earned
-        self.last = Optimum(course, chain, values, self.mdp.backup(values, payoff))
+        self.last = Optimum(weights, chain, values, self.mdp.backup(values, payoff))
         return self.last
 
     def run(
@@ -135,18 +135,18 @@ class RoughIteration:
         deadline: Deadline,
         watch: Callable[[Optimum], None] | None,
     ) -> tuple[Optimum, bool]:
-        """Return the last strategy with its bound, and whether that is within the tolerance.
+        """Return the last policy with its bound, and whether that is within the tolerance.
 
         Its chain is ready for exact solves.
         """
         step_loss = StepLoss.of(self.evaluator, payoff)
-        values, strategy, worth = self._start(payoff, guess)
+        values, policy, worth = self._start(payoff, guess)
         lowest_spread = math.inf
         highest_total = -math.inf
         stalled_rounds = 0
         detour = _FIRST_DETOUR
         for rounds in range(1, _MOST_ROUNDS):
-            best = self.evaluate(strategy, payoff, values, worth)
+            best = self.evaluate(policy, payoff, values, worth)
             allowance = self.evaluator.allowance(best.values, self.tolerance)
             total = float(best.values.mean())
             best = self._tightened(best, payoff, step_loss, allowance)
@@ -161,12 +161,12 @@ class RoughIteration:
                 break
             if rounds == detour and len(values) > MANY_PLACES and self.evaluator.live is None:
                 detour *= 2
-                values, strategy, worth = self._detour(best, payoff)
+                values, policy, worth = self._detour(best, payoff)
             else:
-                values, strategy, worth = self._looked_ahead(best, payoff)
+                values, policy, worth = self._looked_ahead(best, payoff)
         best = bounded(self.evaluator, best, step_loss)
         proved = self.spread <= allowance
-        # What a strategy that is all but optimal loses in all limits its steps, with no solve.
+        # What a policy that is all but optimal loses in all limits its steps, with no solve.
         steps = 1 + step_loss.steps(best.values) if proved and step_loss else None
         self.evaluator.guard(best, steps)
         return best, proved
@@ -174,7 +174,7 @@ class RoughIteration:
     def _greedy(
         self, values: FloatArray, payoff: Payoff
     ) -> tuple[FloatArray, DeterministicPolicy, FloatArray]:
-        """Return some values, the best strategy against them, and its worth."""
+        """Return some values, the best policy against them, and its worth."""
         return values, *self.mdp.backup(values, payoff).greedy()
 
     def _start(
@@ -183,9 +183,9 @@ class RoughIteration:
         last = self.last
         if guess is None:
             guess = last.values if last else self.first_values(payoff)
-        values, strategy, worth = self._greedy(guess, payoff)
+        values, policy, worth = self._greedy(guess, payoff)
         if last is None or self.tolerance <= PRECISION:
-            return values, strategy, worth
+            return values, policy, worth
         for _ in range(_FIRST_CORRECTIONS):
             residual = self.evaluator.where_live(worth - values)
             correction = last.chain.values(residual, None, _CORRECTION_TOLERANCE)
@@ -193,8 +193,8 @@ class RoughIteration:
             left = self.evaluator.where_live(corrected[2] - corrected[0])
             if np.abs(left).sum() > np.abs(residual).sum():
                 break
-            values, strategy, worth = corrected
-        return values, strategy, worth
+            values, policy, worth = corrected
+        return values, policy, worth
 
     def _looked_ahead(
         self, best: Optimum, payoff: Payoff
@@ -204,15 +204,15 @@ class RoughIteration:
         backup_work = _WORK_PER_BACKUP_ENTRY * self.mdp.moves.nnz + 1
         backups = min(int(_LOOKAHEAD_SHARE * best.chain.work / backup_work), _MOST_LOOKAHEAD)
         values = best.values
-        strategy, worth = best.backup.greedy()
+        policy, worth = best.backup.greedy()
         for _ in range(backups):
-            values, strategy, worth = self._greedy(self.evaluator.where_live(worth), payoff)
-        return values, strategy, worth
+            values, policy, worth = self._greedy(self.evaluator.where_live(worth), payoff)
+        return values, policy, worth
 
     def _detour(
         self, best: Optimum, payoff: Payoff
     ) -> tuple[FloatArray, DeterministicPolicy, FloatArray]:
-        """Return the greedy step from the better of this strategy and a rush to its best places."""
+        """Return the greedy step from the better of this policy and a rush to its best places."""
         paths = path_values(self.mdp, payoff, targets=best.values == best.values.max())
         _, rush, _ = self._greedy(paths, payoff)
         rushing = self.evaluate(rush, payoff, best.values, best.backup.greedy()[1])
@@ -234,7 +234,7 @@ class RoughIteration:
     ) -> Optimum:
         """Set the `spread`, and return the last optimum with the values that make it least.
 
-        The strategy earns at least ``start @ v`` plus its steps times its own lowest residual. If
+        The policy earns at least ``start @ v`` plus its steps times its own lowest residual. If
         it is good enough but the bound is not, corrections by its chain lower the largest residual,
         where those are cheap.
         """

@@ -7,8 +7,8 @@ place in each round. Dijkstra's search passes it all the way at once.
 import numpy as np
 
 from toc_opt.chains.graph import distances_to
+from toc_opt.core.backups import Payoff
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.strategies import Payoff
 from toc_opt.support.arrays import BoolArray, FloatArray, entry_rows, typical
 from toc_opt.support.overtime import checkpoint
 

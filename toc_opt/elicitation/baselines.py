@@ -24,7 +24,7 @@ _QUICK_HYPOTHESES = 20
 """So many are solved whatever the deadline. After that, the largest reward gives the bound."""
 
 
-class _Totals(NamedTuple):
+class _BaselineTotals(NamedTuple):
     """A policy's net value and gross total, as `PlannerGapScale` takes them, and a bound."""
 
     value: float
@@ -89,29 +89,29 @@ class Baselines:
             for state, action in zip(problem.states, self.action, strict=True)
         )
 
-    def _optimum(self, reward: FloatArray, deadline: Deadline) -> tuple[IntArray, _Totals]:
+    def _optimum(self, reward: FloatArray, deadline: Deadline) -> tuple[IntArray, _BaselineTotals]:
         best = optimise(self._mdp, Stream(reward), deadline, _SOLVE_TOLERANCE)
-        action = best.course.strategy.action[:, 0]
+        action = best.weights.policy.action[:, 0]
         earned = reward[np.arange(len(action)), action]
         value = float(self._mdp.start @ best.chain.values(earned))
         gross = float(self._mdp.start @ best.chain.values(np.abs(earned)))
-        return action, _Totals(value, gross, best.bound)
+        return action, _BaselineTotals(value, gross, best.bound)
 
     def _knowing_the_hypothesis(
         self, prior: FloatArray, rewards: FloatArray, deadline: Deadline
-    ) -> _Totals:
+    ) -> _BaselineTotals:
         """Return the mean of the hypotheses' own optima."""
         by_hypothesis = []
         for solved, reward in enumerate(rewards):
             if solved > _QUICK_HYPOTHESES and deadline.passed:
                 least = float(reward.min()) * self._steps
                 most = float(reward.max()) * self._steps
-                totals = _Totals(value=least, gross=0.0, bound=most)
+                totals = _BaselineTotals(value=least, gross=0.0, bound=most)
             else:
                 _, totals = self._optimum(reward, deadline)
             by_hypothesis.append(totals)
-        return _Totals(*(prior @ np.array(by_hypothesis)).tolist())
+        return _BaselineTotals(*(prior @ np.array(by_hypothesis)).tolist())
 
-    def _if_proved(self, totals: _Totals) -> float | None:
+    def _if_proved(self, totals: _BaselineTotals) -> float | None:
         verdict = self.gap_scale.verdict(totals.value, totals.gross, [totals.bound], _PROVED_GAP)
         return verdict.value if verdict.status == "optimal" else None

@@ -172,7 +172,7 @@ class BeliefGraph:
         reward = np.zeros((len(self.beliefs), len(self.pomdp.actions)))
         reward[self.node, self.action] = self.reward - prices[0] * self.asks
         best = optimise(mdp, Stream(reward), deadline, _SOLVE_TOLERANCE)
-        chosen = best.course.strategy.action[self.node, 0] == self.action
+        chosen = best.weights.policy.action[self.node, 0] == self.action
         occupation = best.chain.visits(self.start)[self.node] * chosen
         amounts = np.array([self.reward, self.asks])
         return _BeliefPolicy(

@@ -29,20 +29,20 @@ unfinished: set[Path] = set()
 
 
 @dataclass(frozen=True)
-class _Ledger:
+class _FileLedger:
     """The existing files that a command reads and will write, by device and inode."""
 
     inputs: dict[tuple[int, int], PathLike] = field(default_factory=dict)
     outputs: dict[tuple[int, int], PathLike] = field(default_factory=dict)
 
 
-_ledger: ContextVar[_Ledger | None] = ContextVar("ledger", default=None)
+_ledger: ContextVar[_FileLedger | None] = ContextVar("ledger", default=None)
 
 
 @contextmanager
 def protecting_inputs() -> Iterator[None]:
     """Within the block, refuse any file that is both read and to be written, under any name."""
-    token = _ledger.set(_Ledger())
+    token = _ledger.set(_FileLedger())
     try:
         yield
     finally:

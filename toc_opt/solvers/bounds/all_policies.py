@@ -240,7 +240,7 @@ class _PricedMdp:
         except NoValueError:
             self.stuck = True
             return []
-        totals = np.array([visits @ best.course.earned(payoff) for payoff in self._payoffs])
+        totals = np.array([visits @ best.weights.earned(payoff) for payoff in self._payoffs])
         return [Proposal(totals=totals, prices=prices, ceiling=best.bound)]
 
     def new_work(self) -> float:

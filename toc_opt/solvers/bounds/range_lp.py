@@ -132,10 +132,10 @@ class RangeLP:
                     break
             yield proved
 
-    def _load(self, program: Program, basis: Any, strategy: int) -> None:
+    def _load(self, program: Program, basis: Any, method: int) -> None:
         self._solver = highs.holding(program, self._solver)
         options = {
-            "simplex_strategy": strategy,
+            "simplex_strategy": method,
             "presolve": "off",
             "solver": "simplex",
             "primal_feasibility_tolerance": _FEASIBILITY_TOLERANCE,

@@ -107,5 +107,5 @@ def _needs_a_plan(core: Core, number: int) -> bool:
 
 def _pulled_to_plan(core: Core, table: PolicyTable, pull: float) -> PolicyTable:
     plan = optimise(as_if_fresh(core).mdp, core.reward, tolerance=_PLAN_TOLERANCE)
-    planned = one_hot(plan.course.strategy.action, core.shape[2])
+    planned = one_hot(plan.weights.policy.action, core.shape[2])
     return PolicyTable(table.ask, pull * planned + (1 - pull) * table.act)

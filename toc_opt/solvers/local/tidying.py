@@ -81,7 +81,7 @@ def replanned_with_ask_cost(evaluation: Evaluation) -> PolicyTable | None:
     is_ask = np.arange(len(core.queries)) != NOBODY
     cost = _ASK_COST * evaluation.gap_scale.resolution / evaluation.steps
     reward = core.reward + Stream(by_query=-cost * is_ask[None, :])
-    plan = optimise(as_if_fresh(core).mdp, reward, tolerance=0.0).course.strategy
+    plan = optimise(as_if_fresh(core).mdp, reward, tolerance=0.0).weights.policy
     return PolicyTable(one_hot(plan.query, len(core.queries)), one_hot(plan.action, core.shape[2]))
 
 

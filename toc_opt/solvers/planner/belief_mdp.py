@@ -93,7 +93,7 @@ class BeliefMdp:
         numbers = list(self.reached.places)
         for place in np.flatnonzero(loop.visits):
             block, belief = self.reached.beliefs[numbers[place]]
-            action = loop.course.strategy.action[place, 0]
+            action = loop.weights.policy.action[place, 0]
             shares[self.model.blocks[block].states, action] += loop.visits[place] * belief
         return shares.ravel()
 
@@ -159,7 +159,7 @@ class BeliefMdp:
         self.bound = min(self.bound, best.bound)
         start = self._at_roots(place)
         visits = best.chain.visits(start, None, _VISITS_TOLERANCE)
-        self._rank_frontier(place, best.course.weights.T @ visits)
+        self._rank_frontier(place, best.weights.on_moves.T @ visits)
         if upper is None or best.ceiling is None or deadline.passed:
             return
         numbers = list(self.reached.places)
@@ -229,7 +229,7 @@ class BeliefMdp:
     ) -> dict[int, LinkedNodes]:
         """Return a node for each place that a policy comes to."""
         links = self._links
-        action = best.course.strategy.action[:, 0]
+        action = best.weights.policy.action[:, 0]
         used = reachable(best.chain.chain, self._at_roots(place) > 0)
         numbers = np.array(list(self.reached.places))
         groups = self.reached.by_block(numbers[np.flatnonzero(used)])

@@ -233,7 +233,7 @@ class Planning:
             self._grow_beliefs()
             yield
         if not reached.complete:
-            raise _refusal(self.model.pomdp, loop.course.weights.T @ loop.visits) from None
+            raise _refusal(self.model.pomdp, loop.weights.on_moves.T @ loop.visits) from None
 
     def _solve_few_beliefs(self) -> Iterator[None]:
         self.method = _BELIEF_MDP

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from toc_opt.core.backups import Payoff
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.strategies import Payoff
 from toc_opt.support.arrays import FloatArray, best_columns
 
 _NO_GAIN = 1e-14

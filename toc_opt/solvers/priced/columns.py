@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from toc_opt.core.backups import DeterministicPolicy
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
-from toc_opt.core.strategies import DeterministicPolicy
 from toc_opt.solvers.priced.master import Proposal
 from toc_opt.support.arrays import FloatArray, IntArray, normalised, one_hot
 
@@ -37,7 +37,7 @@ class Column(Proposal):
 
     gross: FloatArray
     prices: FloatArray
-    strategy: DeterministicPolicy
+    policy: DeterministicPolicy
     visits: FloatArray
     values: FloatArray | None = None
     worth: FloatArray | None = None
@@ -80,11 +80,11 @@ class Mixture:
         """
         policies = [(weight, column) for weight, column in self.used if not column.loop]
         _, heaviest = max(policies, key=lambda part: part[0])
-        main = heaviest.strategy
+        main = heaviest.policy
         table = PolicyTable(
             one_hot(main.query, len(core.queries)), one_hot(main.action, core.shape[2])
         )
-        others = [column.strategy for _, column in self.used if column.strategy is not main]
+        others = [column.policy for _, column in self.used if column.policy is not main]
         if not others:
             return table
         differs = np.any([core.mdp.differs(other, main) for other in others], axis=0)
@@ -105,8 +105,8 @@ class Mixture:
             visits = column.visits[states]
             if column.passing is not None:
                 visits = np.where(in_long_run, visits, column.passing[states])
-            asked = weight * visits[:, None] * one_hot(column.strategy.query[states], queries)
-            acted = one_hot(column.strategy.action[states], actions)
+            asked = weight * visits[:, None] * one_hot(column.policy.query[states], queries)
+            acted = one_hot(column.policy.action[states], actions)
             ask += asked
             act += asked[:, core.queries.of_signal, None] * acted
         return ask, act

@@ -42,8 +42,8 @@ def _may_ask_idly(mixture: Mixture) -> bool:
     for column in mixture.columns:
         if column.worth is None:
             continue
-        asking = np.flatnonzero(column.strategy.query != NOBODY)
-        with_advice = column.worth[asking, column.strategy.query[asking]]
+        asking = np.flatnonzero(column.policy.query != NOBODY)
+        with_advice = column.worth[asking, column.policy.query[asking]]
         alone = column.worth[asking, NOBODY]
         if (with_advice - alone <= NO_GAIN * np.abs(with_advice)).any():
             return True
@@ -142,7 +142,7 @@ def _searched(search: PriceSearch, limit: float, gap: float) -> Outcome | None:
 def _random_in_one_state(
     search: PriceSearch, mix: TwoPolicyMix, limit: float, gap: float
 ) -> Outcome:
-    """Narrow a mix to one state. If that opens the gap, nearer strategies are sought first."""
+    """Narrow a mix to one state. If that opens the gap, nearer policies are sought first."""
     allowance = search.allowance(mix.mixture, gap)
     while True:
         bound = search.bound_at(limit)

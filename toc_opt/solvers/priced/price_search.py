@@ -10,11 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
+from toc_opt.core.backups import Backup
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import FAR_SIGHTED_DISCOUNT
-from toc_opt.core.optimum import PRECISION, GainingLoopError, StrategyEvaluator
+from toc_opt.core.optimum import PRECISION, GainingLoopError, MdpEvaluator
 from toc_opt.core.rough_iteration import MANY_PLACES, RoughIteration, suits_rough_iteration
-from toc_opt.core.strategies import Backup
 from toc_opt.core.streams import priced
 from toc_opt.errors import LostDigitsError
 from toc_opt.solvers.priced.clearing import AskMarket
@@ -158,7 +158,7 @@ class PriceSearch(Pricing):
         """Add the first column, at a price that rough rounds have steered towards the limit."""
         worth_steering = len(self.mdp.start) >= _STATES_WORTH_STEERING and not self.mdp.stages
         can_steer = worth_steering and suits_rough_iteration(
-            StrategyEvaluator(self.mdp), self.payoffs[0]
+            MdpEvaluator(self.mdp), self.payoffs[0]
         )
         if not can_steer or self._market is None:
             self.at_price(0.0, tolerance)
@@ -175,7 +175,7 @@ class PriceSearch(Pricing):
     ) -> tuple[float, FloatArray, FloatArray]:
         """Return a price, values and visits, after rounds that each clear the market anew."""
         average = self.mdp.criterion.average
-        evaluator = StrategyEvaluator(self.mdp.far_sighted if average else self.mdp)
+        evaluator = MdpEvaluator(self.mdp.far_sighted if average else self.mdp)
         rough = RoughIteration(evaluator, tolerance)
         mdp = rough.mdp
         to_totals = 1 - FAR_SIGHTED_DISCOUNT if average else 1.0
@@ -196,13 +196,13 @@ class PriceSearch(Pricing):
             last_price = price
             price = market.clearing_price(bids, to_totals * likely, limit)
             repriced = backup.worth - (price - last_price) * self.payoffs[1].by_query
-            strategy, worth = Backup(repriced, backup.action).greedy()
+            policy, worth = Backup(repriced, backup.action).greedy()
             if rough.last:
-                changes = mdp.differs(strategy, rough.last.course.strategy).sum()
+                changes = mdp.differs(policy, rough.last.weights.policy).sum()
                 if changes <= few_changes or self.deadline.passed:
                     break
             payoff = mdp.payoff(priced(self.core.reward, self.core.rows, [price])[0])
-            best = rough.evaluate(strategy, payoff, values, worth)
+            best = rough.evaluate(policy, payoff, values, worth)
             self.offer_alone(best)
             values = best.values
             backup = best.backup
@@ -219,7 +219,7 @@ class PriceSearch(Pricing):
             return self._higher_price(near, aimed, attempt)
         if mix.over is mix.under:
             return self._lower_price(aimed, attempt)
-        kinks = np.count_nonzero(mix.over.strategy.query != mix.under.strategy.query)
+        kinks = np.count_nonzero(mix.over.policy.query != mix.under.policy.query)
         is_smooth = going_well and mix.weight > 0 and kinks > _MANY_KINKS
         if not is_smooth:
             return mix.price

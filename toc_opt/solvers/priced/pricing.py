@@ -10,13 +10,13 @@ import numpy as np
 
 from toc_opt.chains.long_run import LongRun
 from toc_opt.chains.resolvent import EXACT
+from toc_opt.core.backups import DeterministicPolicy, PolicyWeights
 from toc_opt.core.core import Core
 from toc_opt.core.criteria import Chain
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.gaps import GapScale
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.optimum import PRECISION, GainingLoopError, Optimum
-from toc_opt.core.strategies import DeterministicPolicy, PolicyWeights
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.interface import Candidate, Keep
@@ -67,13 +67,13 @@ class Pricing:
         self._has_offered = True
 
     def offer_alone(self, best: Optimum) -> None:
-        """Until there is a mixture, offer a strategy with no asks, which keeps any budget."""
+        """Until there is a mixture, offer a policy with no asks, which keeps any budget."""
         if self.keep is None or self._has_offered:
             return
         core = self.core
 
         def alone() -> Candidate:
-            ask = one_hot(best.course.strategy.query, len(core.queries))
+            ask = one_hot(best.weights.policy.query, len(core.queries))
             act = one_hot(best.backup.action, core.shape[2])
             return Candidate(PolicyTable(ask, act).alone(core))
 
@@ -102,19 +102,19 @@ class Pricing:
         """Return the least of the bounds that the columns' prices give."""
         return min((column.bound(limits) for column in self.columns), default=math.inf)
 
-    def measured(self, course: PolicyWeights, chain: Chain, near: FloatArray | None) -> Column:
-        """Return a strategy's column, given visits that are `near` its own."""
+    def measured(self, weights: PolicyWeights, chain: Chain, near: FloatArray | None) -> Column:
+        """Return a policy's column, given visits that are `near` its own."""
         visits = chain.visits(self.mdp.start, near, _VISITS_TOLERANCE)
-        column = self._totalled(course, visits)
+        column = self._totalled(weights, visits)
         if not isinstance(chain, LongRun):
             return column
         passing = chain.passing(self.mdp.start)
         return replace(column, passing=passing, closed_classes=chain.closed_classes)
 
-    def _totalled(self, course: PolicyWeights, visits: FloatArray) -> Column:
-        earned = np.array([course.earned(payoff) for payoff in self.payoffs])
+    def _totalled(self, weights: PolicyWeights, visits: FloatArray) -> Column:
+        earned = np.array([weights.earned(payoff) for payoff in self.payoffs])
         return Column(
-            strategy=course.strategy,
+            policy=weights.policy,
             visits=visits,
             totals=earned @ visits,
             gross=np.abs(earned) @ visits,
@@ -150,14 +150,14 @@ class Pricing:
         self.offer_alone(best)
         if visits is None and self.columns and not self.columns[-1].loop:
             visits = self.columns[-1].visits
-        column = self.measured(best.course, best.chain, visits)
-        # The parts of the strategy that it does not use take the latest best actions.
-        used = self.mdp.used(column.strategy)
-        action = np.where(used, column.strategy.action, best.backup.action)
-        strategy = DeterministicPolicy(column.strategy.query, action)
+        column = self.measured(best.weights, best.chain, visits)
+        # The parts of the policy that it does not use take the latest best actions.
+        used = self.mdp.used(column.policy)
+        action = np.where(used, column.policy.action, best.backup.action)
+        policy = DeterministicPolicy(column.policy.query, action)
         column = replace(
             column,
-            strategy=strategy,
+            policy=policy,
             prices=prices,
             ceiling=best.bound,
             values=(best.far_sighted or best).values,
@@ -168,7 +168,7 @@ class Pricing:
         return self._added(column)
 
     def is_astray(self, column: Column) -> bool:
-        """Return whether a solve stopped far from its optimum, among strategies that barely end.
+        """Return whether a solve stopped far from its optimum, among policies that barely end.
 
         Where prices make a step gain, a better one may take too many steps to be evaluated.
         """
@@ -184,13 +184,13 @@ class Pricing:
         except GainingLoopError as loop:
             self._added_loop(loop)
             return False
-        column = self._added(self.measured(best.course, best.chain, None))
+        column = self._added(self.measured(best.weights, best.chain, None))
         most_slack = best.bound + constant
         in_play = prices @ column.gross[1:] + abs(constant)
         return bool(most_slack < -_SURE_BREACH * in_play)
 
     def _added_loop(self, loop: GainingLoopError) -> Column:
-        return self._added(replace(self._totalled(loop.course, loop.visits), loop=True))
+        return self._added(replace(self._totalled(loop.weights, loop.visits), loop=True))
 
     def _added(self, column: Column) -> Column:
         self.columns.append(column)

@@ -1,4 +1,4 @@
-"""Two strategies on either side of a limit, and the mix of them that meets it."""
+"""Two policies on either side of a limit, and the mix of them that meets it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -88,7 +88,7 @@ def upper_hull(columns: Sequence[Column]) -> list[Column]:
 
 
 def narrowed(pricing: Pricing, mix: TwoPolicyMix, limit: float) -> TwoPolicyMix:
-    """Return a mix of two strategies that differ in one state, found between a mix's two.
+    """Return a mix of two policies that differ in one state, found between a mix's two.
 
     The states where they differ are split by regula falsi, with a bisection every third time.
     """
@@ -99,7 +99,7 @@ def narrowed(pricing: Pricing, mix: TwoPolicyMix, limit: float) -> TwoPolicyMix:
     under = _deferring(mix.under, over)
     chain = pricing.last.chain if pricing.last else None
     for split in range(_MOST_SPLITS):
-        differing = np.flatnonzero(mdp.differs(over.strategy, under.strategy))
+        differing = np.flatnonzero(mdp.differs(over.policy, under.policy))
         if len(differing) <= 1 or pricing.deadline.passed:
             break
         share = (limit - use_of(under)) / (use_of(over) - use_of(under))
@@ -109,10 +109,10 @@ def narrowed(pricing: Pricing, mix: TwoPolicyMix, limit: float) -> TwoPolicyMix:
         count = np.clip(np.searchsorted(sizes, share * sizes[-1]), 1, len(sizes) - 1)
         switched = np.zeros(len(mdp.start), dtype=bool)
         switched[differing[:count]] = True
-        course = mdp.course(under.strategy.but(switched, over.strategy))
-        chain = mdp.chain(course, like=chain)
+        weights = mdp.policy_weights(under.policy.but(switched, over.policy))
+        chain = mdp.chain(weights, like=chain)
         near = under.visits + share * (over.visits - under.visits)
-        between = pricing.measured(course, chain, near)
+        between = pricing.measured(weights, chain, near)
         if use_of(between) > max(limit, use_of(under)):
             over = between
         else:
@@ -122,4 +122,4 @@ def narrowed(pricing: Pricing, mix: TwoPolicyMix, limit: float) -> TwoPolicyMix:
 
 def _deferring(column: Column, other: Column) -> Column:
     """Return a column that follows another where it never goes, since it may be poor there."""
-    return replace(column, strategy=column.strategy.but(column.visits == 0, other.strategy))
+    return replace(column, policy=column.policy.but(column.visits == 0, other.policy))

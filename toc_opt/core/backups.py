@@ -1,4 +1,4 @@
-"""What an MDP's solver passes around: strategies, rewards by place, and backups."""
+"""What an MDP's solver passes around: policies, rewards by place, and backups."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +19,7 @@ class DeterministicPolicy:
     action: IntArray
 
     def but(self, where: BoolArray, other: "DeterministicPolicy") -> "DeterministicPolicy":
-        """Return this strategy, following `other` at some places."""
+        """Return this policy, following `other` at some places."""
         return DeterministicPolicy(
             np.where(where, other.query, self.query),
             np.where(where[:, None], other.action, self.action),
@@ -59,7 +59,7 @@ class Backup:
     action: IntArray
 
     def greedy(self) -> tuple[DeterministicPolicy, FloatArray]:
-        """Return the best strategy and its worth. A tie within rounding goes to the first query."""
+        """Return the best policy and its worth. A tie within rounding goes to the first query."""
         return self._greedy
 
     @cached_property
@@ -71,20 +71,20 @@ class Backup:
 
 @dataclass(frozen=True, eq=False)
 class PolicyWeights:
-    """What a strategy does: the (place, signal) cells it uses, and its weights on the moves."""
+    """What a policy does: the (place, signal) cells it uses, and its weights on the moves."""
 
-    strategy: DeterministicPolicy
+    policy: DeterministicPolicy
     cells: IntArray
-    weights: Sparse
+    on_moves: Sparse
 
     def earned(self, payoff: Payoff) -> FloatArray:
         """Return the expected amount of one step from each place."""
-        query = self.strategy.query
-        action = self.strategy.action
+        query = self.policy.query
+        action = self.policy.action
         row_starts = np.arange(0, payoff.by_query.size, payoff.by_query.shape[1])
         total = payoff.by_query.take(row_starts + query)
         if payoff.by_action is not None:
-            total += self.weights @ payoff.by_action.ravel()
+            total += self.on_moves @ payoff.by_action.ravel()
         if payoff.by_signal is not None:
             amounts = payoff.by_signal.reshape(action.size, -1)[self.cells, action.flat[self.cells]]
             total += np.bincount(self.cells // action.shape[1], amounts, len(query))
