@@ -66,43 +66,95 @@ def with_memory(
     filled : ndarray of shape (nodes, layers * actions), optional
         The only actions that need transitions.
     """
-    states, _, actions = core.shape
-    nodes, layers = after.shape
-    pairs_of_node = np.diff(core.first_pair)[state]
-    check_size("pairs times actions, with memory,", float(pairs_of_node.sum()) * layers * actions)
+    copies = _Copies.of(core, state, layers=after.shape[1])
+    memories = int(max(memory[-1], after.max())) + 1
+    moves, ending = _copied_moves(core, copies, after, filled, memories)
 
-    # Each new pair, action and move is a copy of one of the core's.
-    pair = ranges(core.first_pair[state], pairs_of_node)
-    node = np.repeat(np.arange(nodes), pairs_of_node)
-    action = np.tile(np.arange(actions, dtype=np.int32), layers)
+    states = len(core.states)
+    stray_row = np.zeros(0, dtype=int)
+    stray_key = np.zeros(0, dtype=int)
+    if len(state) < states * memories:
+        keys = memory * np.int64(states) + state
+        moves, stray_row, stray_key = _among_nodes(core, moves, keys, copies.node)
     checkpoint()
-    move = (pair.astype(np.int32)[:, None] * actions + action).ravel()
-    next_memory = np.repeat(after.astype(np.int32)[node], actions, axis=1).ravel()
-    wanted = np.ones(len(move), dtype=bool) if filled is None else filled[node].ravel()
+
+    product = _core_of_copies(core, copies, moves, ending, start_of_node=start[memory])
+    stray_memory, stray_state = np.divmod(stray_key, states)
+    return CoreWithMemory(product, stray_row, stray_memory, stray_state)
+
+
+@dataclass(frozen=True, eq=False)
+class _Copies:
+    """Which of a core's states, pairs and actions each new one is a copy of.
+
+    Attributes
+    ----------
+    state : ndarray of shape (nodes,)
+    pair, node : ndarray of shape (new pairs,)
+        The pair that each copies, and the node that it belongs to.
+    action : ndarray of shape (layers * actions,)
+    """
+
+    state: IntArray
+    pair: IntArray
+    node: IntArray
+    action: IntArray
+
+    @classmethod
+    def of(cls, core: Core, state: IntArray, layers: int) -> "_Copies":
+        """Return the copies for nodes in these states, with so many layers of actions."""
+        actions = core.shape[2]
+        pairs_of_node = np.diff(core.first_pair)[state]
+        moves = float(pairs_of_node.sum()) * layers * actions
+        check_size("pairs times actions, with memory,", moves)
+
+        pair = ranges(core.first_pair[state], pairs_of_node)
+        node = np.repeat(np.arange(len(state)), pairs_of_node)
+        action = np.tile(np.arange(actions, dtype=np.int32), layers)
+        checkpoint()
+        return cls(state, pair, node, action)
+
+
+def _copied_moves(
+    core: Core, copies: _Copies, after: IntArray, filled: BoolArray | None, memories: int
+) -> tuple[CopiedMoves, Sparse]:
+    """Return each new (pair, action)'s moves into every state of its next memory, and endings."""
+    actions = core.shape[2]
+    move = (copies.pair.astype(np.int32)[:, None] * actions + copies.action).ravel()
+    next_memory = np.repeat(after.astype(np.int32)[copies.node], actions, axis=1).ravel()
+    wanted = np.ones(len(move), dtype=bool) if filled is None else filled[copies.node].ravel()
     checkpoint()
 
     ending = _endings(core, move, wanted, over=next_memory == OVER)
-    memories = int(max(memory[-1], after.max())) + 1
     moves = CopiedMoves(core.transition, move, np.where(wanted, next_memory, OVER), memories)
-    stray_row = np.zeros(0, dtype=int)
-    stray_key = np.zeros(0, dtype=int)
-    if nodes < states * memories:
-        keys = memory * np.int64(states) + state
-        moves, stray_row, stray_key = _among_nodes(core, moves, keys, node)
-    checkpoint()
+    return moves, ending
+
+
+def _core_of_copies(
+    core: Core,
+    copies: _Copies,
+    moves: CopiedMoves | Sparse,
+    ending: Sparse,
+    *,
+    start_of_node: FloatArray,
+) -> Core:
+    """Return the core with these moves and endings, in which all else is as in the originals."""
+    state = copies.state
+    pair = copies.pair
+    layers = len(copies.action) // core.shape[2]
+    unnamed_endings = ending.shape[1] - len(core.terminal)
 
     def copied(stream: Stream) -> Stream:
         checkpoint()
-        return stream.taken(state, pair, action)
+        return stream.taken(state, pair, copies.action)
 
-    unnamed_endings = ending.shape[1] - len(core.terminal)
-    product = replace(
+    return replace(
         core,
         states=core.states[state],
         terminal=core.terminal + ("",) * unnamed_endings,
         hidden={name: labels[pair] for name, labels in core.hidden.items()},
-        pair_state=node,
-        initial=core.initial[pair] * start[memory[node]],
+        pair_state=copies.node,
+        initial=core.initial[pair] * start_of_node[copies.node],
         draw=None if core.draw is None else core.draw[pair],
         moves=moves,
         ending=ending,
@@ -112,8 +164,6 @@ def with_memory(
         reward=copied(core.reward),
         constraints=tuple(constraint.mapped(copied) for constraint in core.constraints),
     )
-    stray_memory, stray_state = np.divmod(stray_key, states)
-    return CoreWithMemory(product, stray_row, stray_memory, stray_state)
 
 
 def _endings(core: Core, move: IntArray, wanted: BoolArray, *, over: BoolArray) -> Sparse:
