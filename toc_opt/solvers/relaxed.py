@@ -14,7 +14,7 @@ from typing import Any
 from toc_opt.deadline import Stop
 from toc_opt.errors import InputError, NotInstalledError, UnsuitableError
 from toc_opt.models.catalogue import formulation_of
-from toc_opt.models.moments import estimate, is_small
+from toc_opt.models.moment_size import estimate, is_small
 from toc_opt.solvers.bounds import rlt_dual
 from toc_opt.solvers.bounds.driver import Bound
 from toc_opt.solvers.bounds.lifted_relaxations import BlockSdp, DenseSdp, Rlt
