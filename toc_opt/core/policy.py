@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.core.policy_arrays import PolicyArrays
+from toc_opt.core.policy_arrays import MemoryParts, PolicyArrays, step_memories
 from toc_opt.core.policy_records import probability_table, rules_by_memory, rules_by_state
 from toc_opt.core.queries import NOBODY, SOLE_HUMAN, Queries
 from toc_opt.errors import InputError, listing
@@ -67,6 +67,8 @@ class Policy(PolicyArrays):
     ----------
     memories : tuple of str
         With a horizon, the last has no rules: the episode is then over.
+    memory_parts : tuple of MemoryParts
+        For each memory value, the policy's `own` part and the `counts` of any cap or horizon.
     start : ndarray of shape (memories,)
         The probability of each first memory.
     node_memory, node_state : ndarray of shape (rules,)
@@ -107,6 +109,8 @@ class Policy(PolicyArrays):
     def assembled(cls, **parts: Any) -> "Policy":
         """Return the policy with these attributes."""
         parts.setdefault("factors", NO_FACTORS)
+        if "memory_parts" not in parts:
+            parts["memory_parts"] = tuple(MemoryParts(own, counts="") for own in parts["memories"])
         policy = object.__new__(cls)
         policy.__dict__.update({part.name: parts[part.name] for part in fields(cls)})
         freeze(*parts.values())
@@ -157,13 +161,11 @@ class Policy(PolicyArrays):
         )
         return self.but(
             states=tuple(state.names),
-            memories=tuple(map(str, range(horizon + 1))),
-            start=np.eye(1, horizon + 1)[0],
             node_memory=step[order],
             node_state=state.codes[order],
             asks=self.asks[order],
             choices=choices,
-            horizon=horizon,
+            **step_memories(horizon),
         )
 
     def __repr__(self) -> str:

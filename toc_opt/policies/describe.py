@@ -1,7 +1,6 @@
 """A policy in words."""
 
 import math
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,12 +60,7 @@ def _by_action(evaluation: Evaluation, nodes: IntArray | slice) -> FloatArray:
 
 def own_memory(policy: Policy) -> Labels:
     """Return each memory value without the counts that a cap or a horizon adds to it."""
-    counts = re.compile(r"(^|,)(asks(\[.*\])?=\d+|step=\d+)(,.*)?$")
-    names = [counts.sub("", name) for name in policy.memories]
-    if policy.horizon:
-        names = [re.sub(r"(^|,)\d+$", "", name) for name in names[:-1]]
-        names.append(names[0])  # the end has no rules
-    return Labels.of(names)
+    return Labels.of(parts.own for parts in policy.memory_parts)
 
 
 def own_memories(policy: Policy) -> int:

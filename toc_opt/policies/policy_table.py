@@ -4,8 +4,10 @@ import numpy as np
 
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.policy import Policy, with_the_rest_alone
+from toc_opt.core.policy_arrays import step_memories
 from toc_opt.core.queries import NOBODY, SOLE_HUMAN, Queries
 from toc_opt.errors import InputError
+from toc_opt.policies.memory_names import parts_of_names
 from toc_opt.problems.indexing import TOLERANCE, repeated, rescaling
 from toc_opt.support.arrays import (
     BoolArray,
@@ -63,7 +65,8 @@ def _named(column: Labels) -> tuple[str, ...]:
 
 def _by_state(table: Table, actions: tuple[str, ...]) -> Policy:
     if "step" not in table:
-        return _with_horizon(_PolicyTableReader(table, actions).policy())
+        policy = _with_horizon(_PolicyTableReader(table, actions).policy())
+        return policy.but(memory_parts=parts_of_names(policy.memories, policy.horizon))
     if "memory" in table:
         raise InputError(f"{table.name}: give a column 'step' or a column 'memory', not both")
     steps = table.labels["step"]
@@ -112,13 +115,11 @@ def _in_order_of_steps(policy: Policy, step: IntArray) -> Policy:
     choices = csr(rows.data, entry_rows(rows), step[next_memory] * actions + action, rows.shape)
     order = np.argsort(step[policy.node_memory], kind="stable")
     return policy.but(
-        memories=tuple(map(str, range(memories))),
-        start=np.eye(1, memories)[0],
         node_memory=step[policy.node_memory][order],
         node_state=policy.node_state[order],
         asks=policy.asks[order],
         choices=choices[(order[:, None] * signals + np.arange(signals)).ravel()],
-        horizon=memories - 1,
+        **step_memories(memories - 1),
     )
 
 

@@ -1,7 +1,6 @@
 """Running a policy. This imports no solver."""
 
 import random
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -157,11 +156,9 @@ class Agent:
 
     def _unanswered(self, alone: int, answered: int) -> int:
         """Return the memory after an ask that had no answer: it counts, but teaches nothing."""
-        memories = self.policy.memories
-        own, counted = (re.fullmatch(r"(m\d+)(,.*)?", memories[at]) for at in (alone, answered))
-        if own and counted and (name := own[1] + (counted[2] or "")) in memories:
-            return memories.index(name)
-        return answered
+        parts = self.policy.memory_parts
+        counted = parts[alone]._replace(counts=parts[answered].counts)
+        return parts.index(counted) if counted in parts else answered
 
     def _draw(self, weights: np.ndarray) -> int:
         return self._random.choices(range(len(weights)), weights.tolist())[0]

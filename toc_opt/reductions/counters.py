@@ -18,6 +18,7 @@ from toc_opt.chains.graph import reachable
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.policy import Policy
+from toc_opt.core.policy_arrays import MemoryParts
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream, constraint_name
 from toc_opt.reductions.memory import with_memory
@@ -172,10 +173,12 @@ class Counter:
         memories = [
             f"{own},{value}" if own else value for own in policy.memories for value in self.names
         ]
+        parts = [MemoryParts(own, value) for own in policy.memories for value in self.names]
         final_memory = len(memories)
         if self.horizon is not None:
             only_steps = len(memories) == self.horizon
             memories.append(str(self.horizon) if only_steps else "end")
+            parts.append(parts[0]._replace(counts=memories[-1]))
         start = np.zeros(len(memories))
         start[: len(policy.start) * values : values] = policy.start
 
@@ -190,6 +193,7 @@ class Counter:
             states=tuple(self.states.names),
             actions=self.actions,
             memories=tuple(memories),
+            memory_parts=tuple(parts),
             start=start,
             node_memory=policy.node_memory * np.int64(values) + node_value,
             node_state=node_state,
