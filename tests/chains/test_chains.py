@@ -142,3 +142,12 @@ def test_copied_moves_act_as_the_matrix_that_they_stand_for():
     visits = chain.visits(vector)
     assert values - 0.9 * (whole @ values) == pytest.approx(vector)
     assert visits - 0.9 * (whole.T @ visits) == pytest.approx(vector)
+
+
+@pytest.mark.parametrize("solve", [Resolvent.values, Resolvent.visits])
+def test_a_right_side_of_zero_gives_zeros_at_no_cost_whatever_the_guess(solve):
+    solver = Resolvent(lattice(40, 2, 0.5), 0.999)
+    stale_guess = np.random.default_rng(0).random(solver.size)
+    assert not solve(solver, np.zeros(solver.size), stale_guess, 1e-6).any()
+    assert solver.work == 0
+    assert not solver.factorised

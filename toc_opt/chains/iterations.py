@@ -9,7 +9,7 @@ from toc_opt.chains.factorisations import Factors
 from toc_opt.chains.products import Halves
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse
 
-_ROUNDING = 1e-15
+_FINEST_RESIDUAL = 1e-15
 """No residual can be computed to less than this share of the solution."""
 
 _SLOW_RATE = 0.8
@@ -43,7 +43,7 @@ class Equations:
     def goal(self, point: FloatArray) -> float:
         """Return the sum of residuals to reach: as asked, but no finer than rounding allows."""
         asked = self.tolerance * np.abs(self.right).sum()
-        return float(max(asked, _ROUNDING * np.abs(point).sum()))
+        return float(max(asked, _FINEST_RESIDUAL * np.abs(point).sum()))
 
 
 def iterate_plainly(

@@ -36,7 +36,7 @@ Ranks: TypeAlias = Callable[[], list[IntArray]]
 EXACT = 1e-13
 """The relative residual of a solve that counts as exact."""
 
-_ROUNDING = 1e-15
+_SUM_ERROR = 1e-15
 """The relative error of one sum of products."""
 
 _MOST_DENSE_POINTS = 150
@@ -185,7 +185,7 @@ class Resolvent:
         self._known = replace(self._known, steps=steps)
         if steps.max() > _STEPS_WORTH_REFINING:
             self._leak = 1 - self.discount + self.discount * leak
-            self.visit_error = max(EXACT, _ROUNDING * steps.max())
+            self.visit_error = max(EXACT, _SUM_ERROR * steps.max())
 
     def values(
         self, reward: FloatArray, guess: FloatArray | None = None, tolerance: float = EXACT
@@ -213,6 +213,8 @@ class Resolvent:
         return np.maximum(point, 0.0)
 
     def _solve(self, equations: Equations, guess: FloatArray | None) -> FloatArray:
+        if not equations.right.any():  # the tolerance is relative, so no iteration would meet it
+            return np.zeros(equations.right.shape)
         if self._factors is None:
             point = (equations.right if guess is None else guess).astype(float)
             if self._iterated(equations, point):
@@ -236,7 +238,7 @@ class Resolvent:
         if self.discount == 1:
             return False
         if self._known.closed is None:
-            closed = row_sums(self.chain).min() > 1 - 10 * _ROUNDING
+            closed = row_sums(self.chain).min() > 1 - 10 * _SUM_ERROR
             self._known = replace(self._known, closed=bool(closed))
         return bool(self._known.closed)
 
@@ -286,7 +288,7 @@ class Resolvent:
             last = point
             point = right + self.discount * (self.chain @ last)
             if step % 10 == 0:
-                rounding = _ROUNDING * (np.abs(right) + np.abs(point))
+                rounding = _SUM_ERROR * (np.abs(right) + np.abs(point))
                 if (np.abs(point - last) <= rounding).all():
                     return np.asarray(point)
         self._factorise()

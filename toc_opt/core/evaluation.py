@@ -119,6 +119,8 @@ class Evaluation:
         Visits, which are used only if they check out.
     like : Evaluation, optional
         That of a similar policy, whose findings about the chain are reused.
+    rough_tolerance : float, optional
+        Solve for the visits only to this relative residual, starting from the guess.
 
     Attributes
     ----------
@@ -131,12 +133,14 @@ class Evaluation:
         table: PolicyTable,
         guess: FloatArray | None = None,
         like: "Evaluation | None" = None,
+        *,
+        rough_tolerance: float | None = None,
     ) -> None:
         self.core = core
         self.table = table
         self._like: Chain | None = like.__dict__.get("chain") if like else None
         self._near = None if guess is None else np.bincount(core.landing, guess).astype(float)
-        self.visits, self._visit_error = self._solved(guess)
+        self.visits, self._visit_error = self._solved(guess, rough_tolerance)
         self._near = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -151,9 +155,14 @@ class Evaluation:
         core = self.core
         return np.asarray(core.signal_matrix @ self.table.joint(core).reshape(-1, core.shape[2]))
 
-    def _solved(self, guess: FloatArray | None) -> tuple[FloatArray, float]:
+    def _solved(
+        self, guess: FloatArray | None, rough_tolerance: float | None
+    ) -> tuple[FloatArray, float]:
         """Return the visits to each pair, and their relative error."""
         core = self.core
+        if rough_tolerance is not None:
+            landings = self.chain.visits(core.start, self._near, rough_tolerance)
+            return core.arrival.T @ landings, 0.0  # a rough evaluation only steers a search
         if guess is not None and self._are_visits(guess):
             return guess, EXACT
         landings = self.chain.visits(core.start, self._near)

@@ -23,16 +23,16 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import LostDigitsError
 from toc_opt.support.arrays import BoolArray, FloatArray
 
-_ROUNDING = 1e-15
+_BACKUP_ERROR = 1e-15
 """The relative error of a backup and the solve before it."""
 
-_GAIN_ROUNDING = 10 * _ROUNDING
+_GAIN_ROUNDING = 10 * _BACKUP_ERROR
 """The same for what a loop or a long run gains, which takes several solves."""
 
 _SURELY = 100
 """A higher long run counts only if it is higher by so many times the rounding."""
 
-_FIRST_BONUS = 4 * _ROUNDING
+_FIRST_BONUS = 4 * _BACKUP_ERROR
 _BONUS_GROWTH = 30
 _HIGHEST_BONUS = 1e-7
 """Each is a share of the values in play. A higher bonus would spoil the bound."""
@@ -80,7 +80,7 @@ class PolicyIteration:
         moves = best.chain.chain
         earned = self.evaluator.where_live(best.weights.earned(payoff))
         own = earned + self.mdp.criterion.discount * (moves @ values)
-        noise = _ROUNDING * (np.abs(earned) + np.abs(values) + moves @ np.abs(values))
+        noise = _BACKUP_ERROR * (np.abs(earned) + np.abs(values) + moves @ np.abs(values))
         backup = best.backup
         drift = own - values
         if isinstance(best.chain, LongRun):  # a better gain comes first, and the bias breaks ties

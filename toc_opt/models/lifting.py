@@ -29,7 +29,7 @@ from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr,
 _SWEEPS = 25
 """Of value iteration in `Lifting.most`. Each gives a bound, so more would only tighten it."""
 
-_ROUNDING = 1e-10
+_RESIDUAL_ALLOWANCE = 1e-10
 """Added to each Bellman residual, as a share of the largest value."""
 
 
@@ -219,7 +219,7 @@ class Lifting:
             ahead = core.criterion.discount * (core.transition @ (self._inverse @ values))
             ahead = core.says[:, :, None, None] * ahead.reshape(core.pairs, 1, actions, count)
             better = best(earned + at_corners(ahead), by_ask[states:])
-            rounding = _ROUNDING * np.abs(values).max(axis=0)
+            rounding = _RESIDUAL_ALLOWANCE * np.abs(values).max(axis=0)
             residual = (better - values).max(axis=0).clip(0) + rounding
             bound = start @ values + core.step_limit.steps * residual
             from_occupations = np.fmin(from_occupations, bound)

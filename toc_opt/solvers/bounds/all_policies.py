@@ -64,7 +64,7 @@ _MOST_COUNTED_STEPS = 1e3
 _VISITS_TOLERANCE = 1e-7
 """Visits only steer the prices, so no bound rests on them."""
 
-_ROUNDING = 1e-6
+_INFEASIBILITY_MARGIN = 1e-6
 """A bound must be this share below the worst conceivable total to prove that there is no policy."""
 
 _PASSES_PER_SOLVE = 40
@@ -84,7 +84,9 @@ def falling_bounds(
     `allowance` an amount of reward that is not worth any work.
     """
     core = without_barred_asks(core)
-    worst_total = -(core.reward.largest or 1.0) * core.criterion.most_steps * (1 + _ROUNDING)
+    worst_total = (
+        -(core.reward.largest or 1.0) * core.criterion.most_steps * (1 + _INFEASIBILITY_MARGIN)
+    )
     bounds = (
         bound._replace(value=-math.inf) if bound.value < worst_total else bound
         for bound in _Relaxations(core, deadline, prices, allowance).bounds()

@@ -41,7 +41,7 @@ _CALLS_PER_BATCH = 200
 _MOST_COUNTED_STEPS = 1e3
 """A fall in one sweep is taken to recur on each step, but on no more than so many."""
 
-_ROUNDING = 1e-14
+_NO_FALL = 1e-14
 """A fall of this share of the total is rounding."""
 
 
@@ -79,7 +79,7 @@ def delayed_bounds(
         bound = min(bound, totals[-1] + shortfall)
         yield Bound(bound, SOURCE, 10 * (CALL_WORK + fall.size))
 
-        negligible = allowance / min(steps, _MOST_COUNTED_STEPS) + _ROUNDING * abs(totals[-1])
+        negligible = allowance / min(steps, _MOST_COUNTED_STEPS) + _NO_FALL * abs(totals[-1])
         if np.abs(fall).max() <= negligible:
             return
         if steps < math.inf and len(totals) > 3:

@@ -32,11 +32,8 @@ class _RoughEvaluation(Evaluation):
     ) -> None:
         self.tolerance = tolerance
         self.values: dict[Stream, FloatArray] = dict(last.values) if last else {}
-        super().__init__(core, table, guess=last.visits if last else None, like=last)
-
-    def _solved(self, guess: FloatArray | None) -> tuple[FloatArray, float]:
-        core = self.core
-        return core.arrival.T @ self.chain.visits(core.start, self._near, self.tolerance), 0.0
+        guess = last.visits if last else None
+        super().__init__(core, table, guess=guess, like=last, rough_tolerance=tolerance)
 
     def solve_for(self, stream: Stream) -> float:
         """Solve for a stream's values, keep them in `values`, and return its total."""

@@ -23,6 +23,7 @@ from toc_opt.errors import NoValueError
 from toc_opt.solvers.interface import Candidate, Keep
 from toc_opt.solvers.local.advantages import Advantages
 from toc_opt.solvers.priced.master import Proposal, RestrictedMaster
+from toc_opt.solvers.priced.master_lp import NO_WEIGHT
 from toc_opt.support.arrays import FloatArray
 from toc_opt.support.overtime import checkpoint
 
@@ -61,9 +62,6 @@ _LEAST_MARGIN = 1e-9
 
 _STEEP_FALL = 0.05
 """A step that loses this share of the value has left the region where its slopes hold."""
-
-_NO_WEIGHT = 1e-12
-"""A smaller weight is the LP's rounding, which would be enough to break a limit of zero."""
 
 _TRACE = 1e-30
 """A weight that keeps the actions after a query that is not made, and changes no others."""
@@ -259,7 +257,7 @@ class Improvement:
         act = np.zeros_like(moves[0].act)
         change = np.zeros_like(moves[0].change)
         for weight, move in zip(weights, moves, strict=False):
-            if weight > _NO_WEIGHT:
+            if weight > NO_WEIGHT:
                 ask += weight * move.ask
                 act += (weight * move.ask[of_signal] + _TRACE) * move.act
                 change += weight * move.change

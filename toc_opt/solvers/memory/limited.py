@@ -23,6 +23,7 @@ from toc_opt.solvers.memory.growth import Growth
 from toc_opt.solvers.memory.tables import MemoryTable
 from toc_opt.solvers.memory.time_shares import TimeShares
 from toc_opt.solvers.priced.master import Proposal, RestrictedMaster
+from toc_opt.solvers.priced.master_lp import NO_WEIGHT
 from toc_opt.support.arrays import FloatArray, normalised, ratio, row_sums, scale_rows
 
 _PATIENCE = 60
@@ -43,9 +44,6 @@ _MOST_ADDED = 4
 _PRICE_ROUNDS = 12
 _PRICE_ROUNDS_PER_ROW = 6
 _MOST_BLENDS = 12
-
-_NO_WEIGHT = 1e-12
-"""A smaller weight in a mixture is the LP's rounding."""
 
 _SLACK_WORTH_USING = 1e-6
 """A blend is final if what it leaves of the limits is worth under this share of its reward."""
@@ -198,7 +196,7 @@ class LimitedSearch:
             mixture = master.best_mixture(tighter)
             if mixture is None or not mixture.feasible:
                 break
-            used = np.flatnonzero(mixture.weights > _NO_WEIGHT)
+            used = np.flatnonzero(mixture.weights > NO_WEIGHT)
             parts = [master.proposals[at].evaluation for at in used]
             trial = evaluation_if_any(self.core, blended(parts, mixture.weights[used]))
             if trial is None:

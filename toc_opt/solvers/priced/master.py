@@ -24,7 +24,7 @@ import numpy as np
 from toc_opt.core.core import Core
 from toc_opt.core.streams import Stream
 from toc_opt.core.tolerances import REPAIR_TOLERANCE
-from toc_opt.solvers.priced.master_lp import MasterSolution, best_mixture
+from toc_opt.solvers.priced.master_lp import NO_WEIGHT, MasterSolution, best_mixture
 from toc_opt.support.arrays import FloatArray, typical
 
 _FIRST_RADIUS = 0.1
@@ -49,9 +49,6 @@ the multipliers, where a loop may only just gain."""
 
 _NO_GAIN = 1e-12
 """A proposal that beats the mixture by less than this share of its totals gains only rounding."""
-
-_NO_WEIGHT = 1e-12
-"""A smaller weight is the LP's rounding."""
 
 _INSIDE = 1e-9
 """How far inside the limits to aim, as a share of the sizes, if rounding takes a mixture over."""
@@ -269,7 +266,7 @@ class RestrictedMaster(Generic[AnyProposal]):
             solution = self.best_mixture(margin * self.sizes[1:])
             if solution is None:
                 continue
-            weights = np.where(solution.weights > _NO_WEIGHT, solution.weights, 0.0)
+            weights = np.where(solution.weights > NO_WEIGHT, solution.weights, 0.0)
             weights /= weights.sum()
             if self.keeps_limits(weights @ totals):
                 return weights

@@ -17,6 +17,9 @@ from scipy import sparse
 
 from toc_opt.support.arrays import BoolArray, FloatArray
 
+NO_WEIGHT = 1e-12
+"""A smaller weight is the LP's rounding, which would be enough to break a limit of zero."""
+
 _UNIT = 1e-3
 """Totals are measured in this share of their size, which makes HiGHS's tolerances rounding."""
 
