@@ -187,7 +187,7 @@ def suitable(problem: Problem, budget: float) -> list[str]:
     names = []
     for name, backend in BACKENDS.items():
         right_policies = memory_helps if backend.remembers else tables_serve
-        needless = linear and name in ("global", "rlt", "sdp")
+        needless = linear and backend.searches and backend.proves
         if right_policies and not needless and backend.refusal(core) is None:
             names.append(with_solver.get(name, name))
     return names

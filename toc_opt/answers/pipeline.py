@@ -2,8 +2,8 @@
 
     problem -> reduced core -> backend -> answer -> repair -> check -> solution
 
-`toc_opt.solve` reads the user's arguments and then comes here. So does each larger task, such as a
-frontier, for each of its solves.
+`toc_opt.solve` reads the user's arguments and then comes here. So do larger tasks, such as a
+comparison, for each of their solves.
 """
 
 from dataclasses import replace

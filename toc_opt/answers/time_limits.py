@@ -3,12 +3,11 @@
 import math
 
 from toc_opt.problems.problem import Problem
+from toc_opt.solvers.backends import backend_named
 from toc_opt.support.validation import checked_number
 
 NONCONVEX_SECONDS = 60.0
 """The default for nonconvex and integer programs, whose proofs can take for ever."""
-
-_NONCONVEX_BACKENDS = ("global", "local", "rlt", "sdp")
 
 
 def finite_seconds(time_limit: float | None) -> float:
@@ -30,5 +29,6 @@ def seconds_for(
     if time_limit is not None:
         return finite_seconds(time_limit)
     linear_problem = problem.reduced.core.fresh and not problem.rules.deterministic
-    linear_method = backend not in _NONCONVEX_BACKENDS and formulation in (None, "lp")
+    searches = backend != "auto" and backend_named(backend).searches
+    linear_method = not searches and formulation in (None, "lp")
     return math.inf if linear_problem and linear_method else NONCONVEX_SECONDS

@@ -136,7 +136,7 @@ def backends(*, as_json: bool) -> None:
         ]
         print_json({"backends": entries})
         return
-    rows = [["auto", "yes", "dp for fresh problems, highs if deterministic, and else global"]]
+    rows = [["auto", "yes", "memory if wanted, highs if deterministic, dp if fresh, else global"]]
     notes = []
     for backend in BACKENDS.values():
         rows.append([backend.name, shown(backend.available), backend.summary])

@@ -10,7 +10,7 @@ import click
 
 from toc_opt.cli import flags
 from toc_opt.errors import InputError
-from toc_opt.problems.option_reading import with_rules
+from toc_opt.problems.option_reading import with_added
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.problem_file import load
 from toc_opt.support.validation import checked_number
@@ -42,15 +42,7 @@ class ProblemSource:
     added: dict[str, Any]
 
     def load(self) -> Problem:
-        problem = load(self.path, **self.replaced)
-        if not self.added:
-            return problem
-        masks = {}
-        for name, entries in self.added.items():
-            from_flags = getattr(with_rules(problem, **{name: entries}).rules, name)
-            from_file = getattr(problem.rules, name)
-            masks[name] = from_flags if from_file is None else from_flags | from_file
-        return replace(problem, rules=replace(problem.rules, **masks))
+        return with_added(load(self.path, **self.replaced), **self.added)
 
     def load_for_planning(self, discount: float | None) -> "Pomdp | Problem":
         """Return the problem in a .toml file or the POMDP in any other, at any given discount."""

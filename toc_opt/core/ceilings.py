@@ -64,10 +64,10 @@ def bounded(evaluator: MdpEvaluator, best: Optimum, step_loss: StepLoss | None) 
     excess = largest_residual(evaluator.residual(best), best.values)
     if step_loss is not None:
         ceiling = best.values + max(excess, 0) * step_loss.steps(best.values)
-        return replace(best, bound=float(start @ ceiling), ceiling=ceiling)
+        return replace(best, bound=float(start @ ceiling), upper_values=ceiling)
     bound = float(start @ best.values + criterion.worth_of_residual(excess))
     ceiling = best.values + (excess * criterion.most_steps if excess > 0 else 0.0)
-    return replace(best, bound=bound, ceiling=ceiling if bound < math.inf else None)
+    return replace(best, bound=bound, upper_values=ceiling if bound < math.inf else None)
 
 
 def flat_ceiling(mdp: Mdp, payoff: Payoff) -> FloatArray | None:

@@ -246,13 +246,13 @@ class InformedBound:
                 raise
         if known and self.full.criterion.average:
             yield from self._long_run(reward, deadline, allowance, known)
-        elif known and known.ceiling is not None:
+        elif known and known.upper_values is not None:
             yield from self._totals(reward, deadline, allowance, known)
         elif self.mdp is None:
             yield Ceiling(math.inf)
         else:
             best = optimise(self.mdp, reward, deadline)
-            ahead = None if best.ceiling is None else self._ahead(_ceiling(self.mdp, best))
+            ahead = None if best.upper_values is None else self._ahead(_ceiling(self.mdp, best))
             yield Ceiling(best.bound, ahead, _SWEEPS_PER_SOLVE * self.sweep_work)
 
     def _ahead(self, values: FloatArray) -> FloatArray:
@@ -328,7 +328,7 @@ class InformedBound:
                 tolerance = max(allowance / (abs(bound) or 1.0), _FINEST_TOLERANCE)
                 guess = np.where(values > DOOMED, values, 0)
                 best = self._optimum(reward, deadline, guess, tolerance)
-                if self.mdp and best and best.ceiling is not None:
+                if self.mdp and best and best.upper_values is not None:
                     values = np.minimum(values, _ceiling(self.mdp, best))
                     work += _SWEEPS_PER_SOLVE * self.sweep_work
                     finished = True
@@ -367,7 +367,7 @@ class InformedBound:
 
 def _ceiling(mdp: Mdp, best: Optimum) -> FloatArray:
     """Return a bound on the total from each place, which is `DOOMED` where no policy ends."""
-    ceiling = np.full(len(mdp.start), np.inf) if best.ceiling is None else best.ceiling
+    ceiling = np.full(len(mdp.start), np.inf) if best.upper_values is None else best.upper_values
     if not mdp.criterion.open_ended:
         return ceiling
     _, can_end = mdp.ending_surely

@@ -37,7 +37,7 @@ class Optimum:
         Against `values`.
     bound : float
         On the total from the start. It is infinite where none could be proved.
-    ceiling : ndarray of shape (places,), optional
+    upper_values : ndarray of shape (places,), optional
         A bound on the total from each place that the start leads to, except under the average.
     far_sighted : Optimum, optional
         Under the average, that of `Mdp.far_sighted`, for the next solve to start from.
@@ -48,7 +48,7 @@ class Optimum:
     values: FloatArray
     backup: Backup
     bound: float = math.inf
-    ceiling: FloatArray | None = None
+    upper_values: FloatArray | None = None
     far_sighted: "Optimum | None" = None
 
 

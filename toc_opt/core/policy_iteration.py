@@ -3,7 +3,8 @@
 Each round solves ``v = r + discount * P v`` for the policy in hand, and then switches to the greedy
 choice against ``v`` wherever that gains more than rounding could explain (Howard). Values only
 rise, so the rounds end. With ``Tv`` the greedy backup, no policy of ``N`` discounted steps then
-beats ``start @ v + N * max(Tv - v)``, which is the bound.
+beats ``start @ v + N * max(Tv - v)``, which is the bound. Under the average it is
+``max(Tv - v)`` itself, or `long_run_bound` where not all places communicate.
 
 Where the residuals alone are too weak a bound, as when a loop is free or a penalty is huge, the MDP
 is solved again with a trace of a bonus at each step. Those values have no positive residual at all.
@@ -139,7 +140,7 @@ class PolicyIteration:
 
     def _lowered(self, best: Optimum, ceiling: FloatArray | None) -> Optimum:
         bound = math.inf if ceiling is None else float(self.mdp.start @ ceiling)
-        return replace(best, bound=bound, ceiling=ceiling) if bound < best.bound else best
+        return replace(best, bound=bound, upper_values=ceiling) if bound < best.bound else best
 
     def _free_moves(self, payoff: Payoff, rewards: FloatArray) -> BoolArray:
         """Return the moves of the loops in which nothing is earned or paid."""

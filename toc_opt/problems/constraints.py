@@ -1,15 +1,21 @@
 """The table of modelling options: what each requires of a policy, and how to lift or tighten it.
 
-To add a kind of constraint:
+Any limit on the total of a cost per step can already be stated through the option `limits`. To give
+a kind of constraint an option of its own:
 
-1. Give `Options` a field for it, in `options.py`.
+1. Give `Options` a field for it, in `options.py`, and check it in `__post_init__`. A limit on a
+   total is on its expected, discounted amount, and is refused there under the average.
 2. Unless it is a plain number or a switch, give it a reader in `READERS` of `option_reading.py`,
    and for `save` the reverse in `WRITERS` of `to_tables.py`.
-3. Add a row to `OPTION_TABLE` below, with a function that makes its `Constraint` from streams.
-   That of `max_asks` is the shortest to copy.
+3. Add an `OptionRow` to `OPTION_TABLE` below, with a function that makes its `Constraint` from
+   streams. Copy that of `max_asks` for a limit on asks, and `_cost_limit` for one on actions. The
+   function sees no labels of states or actions: a cost that needs them is built by the reader of
+   step 2, and kept in the field, as `limits.py` does.
+4. For a flag, give it an option and a place in `_REPLACING_FLAGS`, both in ``cli/source.py``.
+   Describe it in the docstring of `with_rules`.
 
 Solvers, models, prices and the checker see only the `Constraint`. Margins, baselines, the planner
-and the search for a conflict read the row.
+and the search for a conflict read the `OptionRow`.
 """
 
 import math
@@ -51,7 +57,7 @@ def ask_costs(options: Options, queries: Queries) -> Stream:
 
 
 def budget_constraints(queries: Queries, budget: float) -> list[Constraint]:
-    """Return Eq. 9, or nothing at a budget of 1. It has no row, since each solve sets its own."""
+    """Return Eq. 9, or nothing at a budget of 1. It is not in the table: each solve sets it."""
     if budget >= 1:
         return []
     return [Constraint("budget", "", asks(queries), budget, per=STEPS)]
@@ -135,11 +141,13 @@ class OptionRow:
         From the holder and the queries to a hard cap, which a counter in the state enforces.
     binds_fixed_asking : callable
         From the holder and `ever_asks` to whether the agent that always asks, or the one that
-        never does, is held to it. They are free of whatever says when to ask.
+        never does, is held to it. Leave the default for a limit on asking, which those baselines
+        ignore, and give `_always` for one on actions.
     may_conflict : bool
         Whether it is lifted in the search for the cause of infeasibility.
     plannable : bool
-        Whether a controller can be planned under it. A budget plays no part there.
+        Whether `plan`, which solves a POMDP with no constraints, takes a problem that has it. Give
+        False for a constraint, unless it is a budget: `plan` leaves those out and says so.
     """
 
     name: str

@@ -133,7 +133,7 @@ def _steps_if_soon_over(core: Core) -> float | None:
 def _most_steps(core: Core) -> float | None:
     """Return a bound on the steps of every policy, if there is one of use."""
     try:
-        steps = optimise(core.mdp, STEPS).ceiling
+        steps = optimise(core.mdp, STEPS).upper_values
     except NoValueError:
         return None
     if steps is not None and steps.max() < _FEW_STEPS:

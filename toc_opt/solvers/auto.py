@@ -1,7 +1,6 @@
 """Choosing a backend where the user has not, and running one to a repaired answer.
 
-A new backend needs only its entry in `backends.BACKENDS`. For `auto` to choose it, give it a case
-in `automatic`.
+`backends` says how to add one. For `auto` to choose it, give it a case in `automatic`.
 """
 
 from dataclasses import replace

@@ -1,8 +1,15 @@
 """The table of backends, which is the one place that says what each takes.
 
-To add a method of our own, write a function ``solve(task: Task) -> Answer`` and give it a `Backend`
-in `_TABLE`. To add an outside solver, list its adapter in `adapters.catalogue` and then here, with
-`_outside`. Solving, comparing, the refusals and the conformance tests all read this table.
+Solving, comparing, the refusals and the conformance tests all read it. To add a method of our own:
+
+1. Write ``solve(task: Task) -> Answer``; `local.multistart` is a short one to copy. It refuses
+   unknown options with `Settings.checked_options`, polls the deadline, returns an answer even if
+   that has already passed, and offers its best table to any `Task.keep`.
+2. Give it a `Backend` in `_TABLE`. Read each default, since it is a claim that the tests will hold
+   the backend to. One that `remembers` is tested in ``tests/solvers/memory``.
+3. If it is a new module of `solvers`, give it a layer in the import contract of ``pyproject.toml``.
+
+To add an outside solver, list its adapter in `adapters.catalogue` and then here, with `_outside`.
 
 A backend's module is imported on first use.
 """
@@ -42,6 +49,9 @@ class Backend:
         Whether it can keep a policy from choosing at random.
     proves : bool
         Whether it gives a bound on a nonconvex problem.
+    searches : bool
+        Whether it is a method for nonconvex problems, and so has a time limit by default even on a
+        fresh one. There a comparison leaves it out if it `proves`, which `dp` does exactly.
     remembers : bool
         Whether it searches all policies. The others take memory only as a fixed number of values.
     """
@@ -55,6 +65,7 @@ class Backend:
     nonconvex: bool = True
     deterministic: bool = False
     proves: bool = True
+    searches: bool = False
     remembers: bool = False
 
     @property
@@ -119,6 +130,7 @@ _TABLE = (
         name="global",
         summary="multistart, then bounds and branching until the gap closes",
         entry="global_search:solve",
+        searches=True,
     ),
     Backend(
         name="memory",
@@ -131,6 +143,7 @@ _TABLE = (
         name="local",
         summary="multistart ascent in policy space",
         entry="local.multistart:solve",
+        searches=True,
         proves=False,
     ),
     _outside(
@@ -151,11 +164,13 @@ _TABLE = (
         name="rlt",
         summary="the RLT relaxation with belief cuts: a bound and a rounded policy",
         entry="relaxed:solve_rlt",
+        searches=True,
     ),
     Backend(
         name="sdp",
         summary="the moment relaxation of order 1 or 2: a bound and a rounded policy",
         entry="relaxed:solve_sdp",
+        searches=True,
         needs="cvxpy",
     ),
     _outside(

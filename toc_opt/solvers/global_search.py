@@ -75,7 +75,7 @@ _CRUDE_BOUND_GRACE = 1.0
 
 def solve(task: Task) -> Answer:
     """Return the best policy found and the best bound proved by the time either limit is met."""
-    starts = task.settings.counts("global", starts=16)["starts"]
+    starts = task.settings.checked_options("global", starts=16)["starts"]
     if task.core.fresh:  # convex: there is nothing to branch on
         return dp.solve(replace(task, settings=replace(task.settings, options={})))
     proof = Proof(task)

@@ -37,8 +37,8 @@ class Settings:
     solver: str = ""
     start: FloatArray | None = None
 
-    def counts(self, backend: str, **defaults: int) -> dict[str, int]:
-        """Return the options of a backend that takes only these positive whole numbers."""
+    def checked_options(self, backend: str, **defaults: int) -> dict[str, int]:
+        """Return a backend's options, which are positive whole numbers, and refuse any other."""
         for name in self.options:
             if not defaults:
                 raise InputError(f"{backend}: it takes no option {name!r}")

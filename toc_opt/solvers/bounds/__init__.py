@@ -16,6 +16,11 @@ Module             Relaxation                                                   
 =================  ===========================================================  ============
 
 To add a bound, write a module with a generator that yields ``Bound(value, source, work)`` at
-each step. If it covers all policies, give it a place in `all_policies._Relaxations.bounds`.
-If it covers only tables, give it a turn in `global_search._GlobalSearch._turns`.
+each step; `informed.informed_bounds` is a short one to copy. Then have it run:
+
+- If it covers only tables, give it a `Turn` in `global_search._GlobalSearch._turns`. That makes
+  two lists: a short one for large problems with persistent advice, where the RLT dual is far
+  tighter than the rest, and a long one for all others. Put it in each where it should run.
+- If it covers all policies, put it in `all_policies._Relaxations.bounds`, which `memory` runs and
+  the long list includes. Those run one after another, so the cheapest come first.
 """

@@ -14,8 +14,10 @@ class Bound(NamedTuple):
     Attributes
     ----------
     value : float
-        No policy earns more. It is infinite if the step proved nothing, and minus infinity if no
-        policy keeps the constraints.
+        Of the policies that the method covers, none that keeps the constraints earns more of the
+        core's reward, which is centred and maximised. It is infinite if the step proved nothing,
+        and minus infinity if none keeps them. A method that assumes at most `StepLimit.steps`
+        steps must yield no less than `StepLimit.floor`, which covers the policies that take more.
     source : str
         What proves it, in words for the user.
     work : float

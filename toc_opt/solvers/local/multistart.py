@@ -36,7 +36,7 @@ def solve(task: Task) -> Answer:
 
 def starts_of(settings: Settings) -> int:
     """Return how many starts `local` makes. That is its only option."""
-    return settings.counts("local", starts=_DEFAULT_STARTS)["starts"]
+    return settings.checked_options("local", starts=_DEFAULT_STARTS)["starts"]
 
 
 def multistart(

@@ -29,7 +29,7 @@ _LIMITED_SHARE = 0.85
 
 def solve(task: Task) -> Answer:
     """Return the best policy found, and a bound on all policies."""
-    task.settings.counts("memory")
+    task.settings.checked_options("memory")
     core = task.core
     if core.fresh and not core.deterministic:  # a table is then as good as any policy
         return dp.solve(task)

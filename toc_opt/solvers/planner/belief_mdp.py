@@ -160,14 +160,14 @@ class BeliefMdp:
         start = self._at_roots(place)
         visits = best.chain.visits(start, None, _VISITS_TOLERANCE)
         self._rank_frontier(place, best.weights.on_moves.T @ visits)
-        if upper is None or best.ceiling is None or deadline.passed:
+        if upper is None or best.upper_values is None or deadline.passed:
             return
         numbers = list(self.reached.places)
         used = reachable(best.chain.chain, start > 0)
         for at in np.argsort(-visits)[:_POINTS_PASSED_ON]:
             if used[at]:
                 block, belief = self.reached.beliefs[numbers[at]]
-                upper.tighten(block, belief, float(best.ceiling[at]))
+                upper.tighten(block, belief, float(best.upper_values[at]))
 
     def _rank_frontier(self, place: IntArray, row_visits: FloatArray) -> None:
         """Give each belief of the frontier the priority of how often a policy arrives at it."""

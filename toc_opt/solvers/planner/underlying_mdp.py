@@ -198,7 +198,7 @@ class UnderlyingMdp:
     def _bound_steps_from_anywhere(self, deadline: Deadline) -> None:
         """Give the criterion of `full` a bound on the actions and queries from any state."""
         anywhere = replace(self.full, start=np.ones(len(self.pomdp.states)))
-        ceiling = optimise(anywhere, Stream(np.ones((1, 1))), deadline).ceiling
+        ceiling = optimise(anywhere, Stream(np.ones((1, 1))), deadline).upper_values
         longest = math.inf if ceiling is None else float(ceiling.max())
         self.full = replace(self.full, criterion=replace(self.full.criterion, longest=longest))
 

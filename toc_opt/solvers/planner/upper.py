@@ -46,8 +46,13 @@ def informed_bounds(
     with suppress(GainingLoopError):  # the informed agent may not be able to follow it
         known = optimise(full, reward, deadline)
     meter.add(calls=2000, entries=200 * full.moves.nnz)
-    if known and known.ceiling is not None and deadline.passed and not full.criterion.open_ended:
-        yield full.ahead(known.ceiling)
+    if (
+        known
+        and known.upper_values is not None
+        and deadline.passed
+        and not full.criterion.open_ended
+    ):
+        yield full.ahead(known.upper_values)
         return
     informed = InformedBound(full, model.arrivals())
     meter.add(calls=1000, entries=100 * model.outcome_count)

@@ -161,7 +161,7 @@ def solve(task: Task) -> Answer:
 
     Under one constraint, with a discount or a horizon, it randomises in at most one state.
     """
-    task.settings.counts("dp")
+    task.settings.checked_options("dp")
     core = task.core
     gap = PRECISION if _exact_for_little_more(core) else gap_for(core, task.settings.gap)
     search = PriceSearch(core, task.settings.deadline, task.keep)

@@ -3,7 +3,7 @@
 Totals are linear in a mixture of policies. So to maximise reward subject to ``use <= limits``:
 
 1. At some prices, find a policy with much ``reward - prices @ use``. That is a *proposal*.
-2. Mix the proposals so far, by a small LP. Its multipliers are the next prices.
+2. Mix the proposals so far, by the small LP of `master_lp`. Its multipliers are the next prices.
 
 The caller supplies step 1, which may be exact or a local search. If it also proves a *ceiling* on
 ``reward - prices @ use``, then ``ceiling + prices @ limits`` bounds every policy within the limits.

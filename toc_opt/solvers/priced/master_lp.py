@@ -4,7 +4,7 @@ With a weight ``w`` for each proposal, and prices that are held between ``low`` 
 
     maximise    reward @ w - high @ over + low @ under
     subject to  use @ w - over + under == limits        (its multipliers are the prices)
-                the weights of the policies sum to one, and those of loops are free
+                the weights of the policies sum to one; those of loops are not in that sum
                 w, over, under >= 0
 
 So a row may be broken for a fine of ``high``, and room left in it is paid ``low``.
