@@ -1,5 +1,7 @@
+import gc
 import json
 import os
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -11,6 +13,24 @@ from toc_opt.cli import cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Set up the environment that xdist's workers and the tests' own processes inherit."""
+    # The cores are taken by the workers, so further threads would only wait for each other.
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    # Without bytecode, each new process spends seconds compiling SciPy and pandas. Where none is
+    # wanted beside the sources, it goes into pytest's cache.
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        sys.pycache_prefix = str(config.rootpath / ".pytest_cache" / "bytecode")
+        sys.dont_write_bytecode = False
+        os.environ["PYTHONPYCACHEPREFIX"] = sys.pycache_prefix
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the modules and tests, which live to the end."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

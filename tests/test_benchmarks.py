@@ -1,7 +1,7 @@
 """The benchmarks and the scripts of the models run."""
 
 import re
-import subprocess
+import runpy
 import sys
 from importlib import metadata
 
@@ -15,26 +15,31 @@ SUITES = sorted(
 )
 
 
+@pytest.fixture
+def run_script(monkeypatch):
+    """Run a script as ``python script words`` would, but in this process, which has its imports."""
+
+    def run(script, *words):
+        monkeypatch.syspath_prepend(script.parent)
+        monkeypatch.setattr(sys, "argv", [str(script), *map(str, words)])
+        try:
+            runpy.run_path(str(script), run_name="__main__")
+        except SystemExit as ended:
+            assert not ended.code
+
+    return run
+
+
 @pytest.mark.parametrize("suite", SUITES)
-def test_each_benchmark_suite_runs(suite, tmp_path):
-    command = [
-        sys.executable,
-        ROOT / "solvers" / "benchmark.py",
-        suite,
-        "--quick",
-        "--plots",
-        tmp_path,
-    ]
-    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    assert re.search(r"\|---\|\n\| \S", printed)
+def test_each_benchmark_suite_runs(suite, run_script, tmp_path, capsys):
+    run_script(ROOT / "solvers" / "benchmark.py", suite, "--quick", "--plots", tmp_path)
+    assert re.search(r"\|---\|\n\| \S", capsys.readouterr().out)
 
 
-def test_icu_sepsis_matches_its_published_values(tmp_path):
+def test_icu_sepsis_matches_its_published_values(run_script, tmp_path):
     if not list(metadata.distributions(name="icu-sepsis")):
         pytest.skip("icu-sepsis is not installed")
-    subprocess.run(
-        [sys.executable, ROOT / "models" / "icu_sepsis.py", tmp_path / "icu.toml"], check=True
-    )
+    run_script(ROOT / "models" / "icu_sepsis.py", tmp_path / "icu.toml")
     problem = toc_opt.load(tmp_path / "icu.toml")
     assert (len(problem.states), problem.pairs) == (18, 713)
     found = toc_opt.baselines(problem, time_limit=0)

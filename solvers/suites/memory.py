@@ -72,7 +72,8 @@ def _sized(problem: toc_opt.Problem, counts: list[int], seconds: float) -> Itera
 def run(quick: bool, folder: Path) -> None:
     problem = wearing()
     seconds = 1.0 if quick else 30.0
-    solution = toc_opt.solve(problem, _BUDGET, time_limit=seconds, memory=True)
+    gap = 0.1 if quick else 1e-4
+    solution = toc_opt.solve(problem, _BUDGET, time_limit=seconds, gap=gap, memory=True)
     assert solution.policy is not None
     gaps = _gaps(solution)
     marks = (seconds / 2**power for power in range(5, -1, -1))

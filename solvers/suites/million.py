@@ -14,7 +14,7 @@ _WRITE = (
 )
 
 
-def _rows(sizes: tuple[int, int]) -> Iterator[list[Any]]:
+def _rows(sizes: tuple[int, ...]) -> Iterator[list[Any]]:
     for layout in ("random", "banded"):
         first = None
         for states in sizes:
@@ -52,7 +52,7 @@ def run(quick: bool, plots: Path) -> None:
     table(
         "The whole command: loading, solving and baselines",
         header,
-        _rows((50, 500) if quick else (100_000, 1_000_000)),
+        _rows((50,) if quick else (100_000, 1_000_000)),
     )
     header = ["family", "states", "status", "seconds to solve", "peak GB, with building"]
     table("Structured problems", header, _structured_rows(500 if quick else 1_000_000))

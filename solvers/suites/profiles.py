@@ -21,8 +21,10 @@ def _near_best(row: BackendRun, rows: Sequence[BackendRun]) -> bool:
     return row.value is not None and row.value >= best - 1e-4 * abs(best)
 
 
-def _family(name: str, problems: Sequence[toc_opt.Problem], plots: Path) -> None:
-    runs = [toc_opt.compare(problem, 0.3, time_limit=SECONDS).rows for problem in problems]
+def _family(
+    name: str, problems: Sequence[toc_opt.Problem], plots: Path, only: Sequence[str] | None = None
+) -> None:
+    runs = [toc_opt.compare(problem, 0.3, only, time_limit=SECONDS).rows for problem in problems]
     backends = [row.backend for row in runs[0] if row.stop != "refused"]
     by_backend = {
         name: [next(row for row in rows if row.backend == name) for rows in runs]
@@ -64,7 +66,7 @@ def _family(name: str, problems: Sequence[toc_opt.Problem], plots: Path) -> None
 
 def run(quick: bool, plots: Path) -> None:
     if quick:
-        _family("fresh", [synthetic.fresh(5)], plots)
+        _family("fresh", [synthetic.fresh(5)], plots, only=["dp", "highs"])
         return
     _family(
         "fresh",

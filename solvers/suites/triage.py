@@ -85,9 +85,9 @@ def cost_ratios(
     return ratios
 
 
-def _coverage(tables: int, sizes: tuple[int, ...]) -> Iterator[list[Any]]:
+def _coverage(tables: int, sizes: tuple[int, ...], count: int) -> Iterator[list[Any]]:
     """Yield how often the held-out intervals cover what the fitted rule does on new cases."""
-    new = synthetic_cases(50_000, 0, labels=3, sharpness=2.0)
+    new = synthetic_cases(count, 0, labels=3, sharpness=2.0)
     scores = new.filter(like="p_")
     asked = scores.max(axis=1).rank() <= 0.1 * len(new)
     rival = (new["advice"].where(asked, scores.idxmax(axis=1).str[2:]) != new["truth"]).mean()
@@ -127,7 +127,7 @@ def run(quick: bool, plots: Path) -> None:
     table(
         "Coverage of the 95% intervals",
         ["past cases", "tables", "cost", "saving"],
-        _coverage(1, (200,)) if quick else _coverage(200, (1000,)),
+        _coverage(1, (200,), 1000) if quick else _coverage(200, (1000,), 50_000),
     )
     table(
         "toc-opt decide, beside pandas reading and writing the same CSV file",

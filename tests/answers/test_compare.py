@@ -8,6 +8,7 @@ import toc_opt
 from toc_opt.answers import backend_runs
 from toc_opt.answers.backend_runs import BackendRun
 from toc_opt.answers.comparison import disproved, suitable
+from toc_opt.deadline import Deadline
 
 
 def test_every_backend_asked_for_gets_a_row(run, tmp_path):
@@ -78,6 +79,13 @@ def test_only_a_bound_on_all_policies_is_disproved_by_a_policy_of_another_class(
     overreaching = replace(table, covers_all_policies=True)
     assert not disproved(table, [table, remembering], 1)
     assert disproved(overreaching, [overreaching, remembering], 1)
+
+
+def test_a_comparison_that_names_no_backend_takes_the_suitable_ones(medical):
+    clock = Deadline()
+    clock.interrupt()  # so that none has to start
+    rows = toc_opt.compare(medical, 0.5, clock=clock).rows
+    assert [row.backend for row in rows] == list(suitable(medical, 0.5))
 
 
 def test_the_default_backends_suit_the_problem():

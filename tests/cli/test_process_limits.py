@@ -1,6 +1,7 @@
 """Commands that meet oversized input, a full disk, Ctrl-C or a kill."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -76,6 +77,7 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, words):
     done = subprocess.run(
         [*COMMAND, *words],
         cwd=tmp_path,
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # Python would cache truncated bytecode
         capture_output=True,
         text=True,
         preexec_fn=limited("RLIMIT_FSIZE", 100),
