@@ -29,6 +29,7 @@ def extreme(name, kind):
     return made, 1e-9 if name == "tiny budget" else 0.3
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     "name",

@@ -33,6 +33,7 @@ def test_the_medical_breakpoints(medical):
         )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(12))
 def test_breakpoints_trace_the_optimum_of_the_lp(seed):
     problem = dense(
@@ -56,6 +57,7 @@ def test_a_curve_with_many_breakpoints_has_its_proved_accuracy():
     assert (exact / along(curve, budgets) - 1).max() <= curve.accuracy <= 1e-4
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "problem",
     [synthetic.fresh(5000, layout="banded"), case("episodic-5x2"), toc_opt.load(PUMP)],
@@ -137,7 +139,7 @@ def test_the_command_writes_tables_and_plots(run, tmp_path):
 
 def outcomes(executor):
     problem = toc_opt.load(PUMP)
-    curve = toc_opt.frontier(problem, [0.1, 0.3], executor=executor)
+    curve = toc_opt.frontier(problem, [0.1, 0.3], gap=1e-2, executor=executor)
     climbed = toc_opt.solve(
         case("trap-3x3"), 0.2, "local", options={"starts": 6}, executor=executor
     )

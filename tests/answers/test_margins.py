@@ -31,6 +31,7 @@ def path(problem, tmp_path_factory):
     return path
 
 
+@pytest.mark.sweep
 def test_the_true_budget_is_kept_with_a_small_margin(medical, monkeypatch):
     monkeypatch.setattr(Resampler, "usual_count", 30)  # as a large problem has
     policies = [toc_opt.solve(fitted(log_of(medical, 5000, seed=n)), 0.3).policy for n in range(12)]
@@ -59,6 +60,7 @@ def test_workers_do_not_change_the_margin_or_the_intervals(problem, solution):
 DRUG = {"action": ["drug"], "cost": [1]}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "rules"),
     [
@@ -111,6 +113,7 @@ def test_every_command_keeps_and_shows_the_margin(run, path, solution, tmp_path,
     assert "full information" not in page
 
 
+@pytest.mark.sweep
 def test_the_least_budget_for_a_value_leaves_room_for_the_margin(problem, solution):
     least = toc_opt.frontier(problem, [0.299, 0.301]).least_budget(solution.value)
     assert least.budget == pytest.approx(0.3, abs=3e-4)

@@ -32,6 +32,7 @@ def test_every_kind_of_constraint_can_be_tightened(estimated):
     assert [c.limit for c in after] == pytest.approx([c.limit - c.side * 0.01 for c in before])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "options",
     [

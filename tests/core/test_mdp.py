@@ -82,6 +82,7 @@ def exactly(chain, ending, earned, discount):
     return float(rows[0][-1] / rows[0][0])
 
 
+@pytest.mark.sweep
 @settings(max_examples=400)
 @given(
     st.integers(0, 10**6),

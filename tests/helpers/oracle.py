@@ -1,6 +1,7 @@
 """Small dense problems and brute force, sharing no computation with the package."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -80,7 +81,8 @@ class Dense:
     def rules(self, policy):
         """Return a package policy as arrays in this problem's order."""
         states, _, actions = self.reward.shape
-        table = [policy.to_dict()[str(s)] for s in range(states)]
+        by_state = policy.to_dict()
+        table = [by_state[str(s)] for s in range(states)]
 
         def vector(choice):
             return [choice.get(str(a), 0.0) for a in range(actions)]
@@ -117,12 +119,14 @@ class Dense:
 
     def mixed(self, weights):
         """Return the policy that draws each state's deterministic choice with these weights."""
-        unit, rules = np.eye(self.reward.shape[2]), []
+        rules = []
         for state, own in enumerate(weights):
-            ask, alone, advised = map(np.array, zip(*self.choices(state), strict=True))
-            parts = [(own * (1 - ask) + 1e-300, unit[alone]), (own * ask + 1e-300, unit[advised])]
+            ask, alone, advised = _indicators(tuple(self.choices(state)), self.reward.shape[2])
+            silent = own * (1 - ask) + 1e-300
+            asking = own * ask + 1e-300
+            share = own @ ask / own.sum()
             rules.append(
-                (own @ ask / own.sum(), *(np.tensordot(w / w.sum(), x, 1) for w, x in parts))
+                (share, (silent / silent.sum()) @ alone, (asking / asking.sum()) @ advised)
             )
         return tuple(map(np.array, zip(*rules, strict=True)))
 
@@ -140,8 +144,13 @@ class Dense:
         edges = np.cumsum([len(self.choices(s)) for s in range(len(self.start))])
         scale = np.abs(self.reward).max() or 1.0
 
+        @cache  # SLSQP asks for the objective and the constraints at the same points
+        def judged_at(point):
+            weights = np.split(np.maximum(point, 0) + 1e-14, edges[:-1])
+            return self.judge(self.mixed(weights), budget)
+
         def judged(flat):
-            return self.judge(self.mixed(np.split(np.maximum(flat, 0) + 1e-14, edges[:-1])), budget)
+            return judged_at(tuple(flat))
 
         for _ in range(0 if self.options.get("deterministic") else starts):
             found = minimize(
@@ -155,6 +164,17 @@ class Dense:
             value, _, slack = judged(found.x)
             best = max(best, value) if slack.min() >= 0 else best
         return best
+
+
+@cache
+def _indicators(choices, actions):
+    """Return whether each choice asks, its action alone, and its action for each piece of advice.
+
+    The shapes are (choices,), (choices, actions) and (advice, choices, actions).
+    """
+    ask, alone, advised = map(np.array, zip(*choices, strict=True))
+    unit = np.eye(actions)
+    return ask, unit[alone], unit[advised.T]
 
 
 def dense(seed, kind, states=2, discount=0.9, sparse=False, ties=False, **options):

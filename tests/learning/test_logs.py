@@ -17,6 +17,7 @@ def small():
     return log_of(toc_opt.load(MEDICAL), 5000)
 
 
+@pytest.mark.sweep
 def test_a_randomised_log_gives_the_value_with_intervals(run, medical, tmp_path):
     log_of(medical, 50_000).to_csv(tmp_path / "log.csv", index=False)
     run(
@@ -129,6 +130,7 @@ def test_terminal_states_and_other_headings(run, tmp_path):
     assert answer["uncertainty"]["value"]["low"] < 1.6723 < answer["uncertainty"]["value"]["high"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(5))
 def test_no_gain_is_claimed_for_noise(seed):
     made = dense(seed, "fresh", 3)

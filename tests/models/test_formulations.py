@@ -7,6 +7,7 @@ from shared import case
 import toc_opt
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "form"),
     [("sticky-4x2", "product"), ("sticky-4x2", "printed"), ("trap-3x3", "product")],

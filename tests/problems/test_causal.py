@@ -50,6 +50,7 @@ TABLE_1 = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("row", TABLE_1)
 def test_each_row_of_table_1(row):
     changes, autonomy = TABLE_1[row]

@@ -26,11 +26,10 @@ BACKENDS = {
     "advice": ["auto", "rlt", "local"],
     "hidden": ["auto", "sdp", "scip"],
 }
+PAIRS = [pytest.param(pair, marks=pytest.mark.sweep) for pair in combinations(OPTIONS, 2)]
 
 
-@pytest.mark.parametrize(
-    "names", [*combinations(OPTIONS, 1), *combinations(OPTIONS, 2)], ids="+".join
-)
+@pytest.mark.parametrize("names", [*combinations(OPTIONS, 1), *PAIRS], ids="+".join)
 @pytest.mark.parametrize("kind", KINDS)
 def test_options_are_kept_or_refused(names, kind):
     made, budget = dense(7, kind, **{name: OPTIONS[name] for name in names}), 0.6
@@ -55,6 +54,7 @@ def test_options_are_kept_or_refused(names, kind):
         assert solution.status == "optimal" or backend != "auto"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("other", [None, "ask_cost", "obey", "deterministic"])
 def test_a_horizon_equals_the_problem_unrolled_by_hand(kind, other):

@@ -48,6 +48,7 @@ def raw_bound(name, core):
         return None
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", FAMILIES)
 @settings(max_examples=14)
 @given(
@@ -74,6 +75,7 @@ def test_no_claim_is_false(family, seed, kind, discount, names, budget, backend_
         assert bound is None or known is None or covers(bound, known), name
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["dp", "highs"])
 @settings(max_examples=40)
 @given(

@@ -87,6 +87,7 @@ def test_answers_are_honest_or_refused_as_declared(backend, kind, discount):
     assert (solution.status == "optimal") == gap_is_closed
 
 
+@pytest.mark.sweep
 @every_backend
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
@@ -170,6 +171,7 @@ def own_solves():
     yield pytest.param("wear-10x6-factors", {}, local | {"rules": 2}, id="plain rules")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "options", "arguments"), list(own_solves()))
 def test_the_speed_of_the_clock_changes_no_policy_that_finishes(
     name, options, arguments, monkeypatch

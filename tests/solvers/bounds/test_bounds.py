@@ -44,14 +44,14 @@ def covers(bound, known, made):
 @pytest.mark.parametrize(
     ("backend", "arguments"),
     [
-        ("global", {"time_limit": 3}),
-        ("global", {"time_limit": 0}),
-        ("rlt", {}),
+        pytest.param("global", {"time_limit": 3}, marks=pytest.mark.sweep),
+        pytest.param("global", {"time_limit": 0}, marks=pytest.mark.sweep),
+        pytest.param("rlt", {}, marks=pytest.mark.sweep),
         (
             "rlt",
             {"options": {"solver": "simplex", "presolve": "off", "simplex_iteration_limit": 10}},
         ),
-        ("sdp", {}),
+        pytest.param("sdp", {}, marks=pytest.mark.sweep),
         ("sdp", {"options": {"solver": "CLARABEL", "max_iter": 5}}),
         ("sdp", {"options": {"solver": "SCS", "max_iters": 60}}),
     ],
@@ -65,6 +65,7 @@ def test_bounds_cover_brute_force(backend, arguments, drawn):
     assert covers(solution.bound, made.best_found(budget, starts=1), made)
 
 
+@pytest.mark.sweep
 @given(awkward(), st.floats(0, 1), st.sampled_from(["belief", "rlt", "sdp"]))
 def test_any_multipliers_give_a_valid_bound(drawn, size, name):
     made, budget = drawn
@@ -79,6 +80,7 @@ def test_any_multipliers_give_a_valid_bound(drawn, size, name):
     assert covers(bound, made.best_deterministic(budget), made)
 
 
+@pytest.mark.sweep
 @given(awkward(), st.sampled_from([0, 0.1, 1]))
 def test_every_iterate_of_the_informed_bound_is_valid(drawn, price):
     made, budget = drawn
@@ -88,6 +90,7 @@ def test_every_iterate_of_the_informed_bound_is_valid(drawn, price):
     assert covers(min(bounds).value, made.best_deterministic(budget), made)
 
 
+@pytest.mark.sweep
 @given(awkward(kinds=("advice",)), st.sampled_from([0, 5, 150]))
 def test_the_decomposed_bound_and_its_cuts_hold_for_every_policy(drawn, iterations):
     made, budget = drawn

@@ -79,6 +79,7 @@ def test_branching_alone_agrees_with_scip_however_often_it_is_stopped(problem, b
     assert search.branches >= 5
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("seed", "kind"), [(1, "advice"), (2, "advice"), (2, "hidden"), (9, "hidden")]
 )

@@ -22,6 +22,7 @@ def outcome(solution):
     return solution.stop, solution.bound_source, dict(solution.details), numbers
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("backend", "problem", "gap", "source"),
     [

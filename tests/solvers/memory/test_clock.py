@@ -36,6 +36,7 @@ def controller():
     return found.stop, found.bound, vars(found.policy)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("answer", [policy_with_memory, policy_with_two_values, controller])
 def test_a_clock_ten_times_slower_changes_no_answer_that_finishes(answer, monkeypatch):
     set_clock(monkeypatch, 1e-4)

@@ -22,6 +22,7 @@ def assert_honest(made, solution):
     assert solution.ask_share == pytest.approx(outcome.share, abs=1e-7)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("seed", "names"), list(enumerate(RULES)))
 @pytest.mark.parametrize(("discount", "budget"), [(0.9, 0.2), (1, 0.6)])
 def test_the_optimum_is_that_of_a_search_of_every_history(seed, names, discount, budget):
@@ -54,6 +55,7 @@ def test_memory_adds_nothing_to_a_fresh_problem(medical):
     assert toc_opt.solve(made.problem(), 0.3).value == pytest.approx(over_histories(made, 0.3))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("discount", "family", "names"),
     [
@@ -74,6 +76,7 @@ def test_awkward_problems_get_no_less_than_a_table_and_a_sound_bound(discount, f
     assert solution.bound >= solution.value >= table.value - 1e-3 * table.evaluation.gap_scale.scale
 
 
+@pytest.mark.sweep
 def test_the_trap_is_escaped_and_the_summary_says_that_it_can_be(run, tmp_path):
     path = tmp_path / "trap.toml"
     toc_opt.save(case("trap-3x3"), path)
@@ -155,6 +158,7 @@ def test_an_agent_resumes_from_a_snapshot_and_survives_the_impossible():
         agent.restore({"memory": "m0"})
 
 
+@pytest.mark.sweep
 def test_frontier_and_compare_keep_the_scopes_apart():
     problem = case("trap-3x3")
     curve = toc_opt.frontier(toc_opt.with_rules(problem, memory=True), [0, 0.02, 0.2], gap=1e-2)

@@ -69,6 +69,7 @@ def proved(pomdp, right, **how):
     return found
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(60))
 def test_discount_one_matches_the_enumeration_of_beliefs(seed):
     pomdp = maze(seed)

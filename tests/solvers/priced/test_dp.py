@@ -8,6 +8,7 @@ import toc_opt
 from toc_opt import synthetic
 
 
+@pytest.mark.sweep
 @settings(max_examples=200)
 @given(
     st.integers(0, 10**6),
@@ -65,6 +66,7 @@ def test_sparse_input_stays_sparse():
     assert toc_opt.solve(problem, 0.3).value == pytest.approx(2)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("states", [100, 400])
 @pytest.mark.parametrize("options", [{"max_asks": 90}, {"max_asks": 10}, {"average": True}, {}])
 def test_many_constraints_give_the_optimum_of_the_lp(states, options):

@@ -227,6 +227,7 @@ def test_a_cap_is_solved_over_one_copy(horizon):
     assert_proves(toc_opt.solve(problem), right)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", ["goal", "queue", "chain"])
 def test_local_does_as_well_as_a_policy_that_ignores_persistence(family):
     persistent = FAMILIES[family](700, persistence=0.7)
@@ -235,6 +236,7 @@ def test_local_does_as_well_as_a_policy_that_ignores_persistence(family):
     assert found.value >= toc_opt.evaluate(persistent, cautious.policy).value
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("step_cost", [0, 1e-3])
 def test_a_share_of_asks_on_the_way_to_a_prize_has_the_optimum_of_the_lp(step_cost):
     walk = synthetic.grid(900, discount=1)
