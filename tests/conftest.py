@@ -39,7 +39,8 @@ def pytest_runtest_makereport(item):
     report = yield
     wanted = "ipopt" if item.get_closest_marker("ipopt") else "tools"
     if report.skipped and os.environ.get("TOC_OPT_REQUIRE") == wanted:
-        report.outcome, report.longrepr = "failed", f"skipped, but required: {report.longrepr}"
+        report.outcome = "failed"
+        report.longrepr = f"skipped, but required: {report.longrepr}"
     return report
 
 

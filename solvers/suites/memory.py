@@ -12,6 +12,8 @@ from toc_opt.display import plots
 from suites.measure import table
 
 _BUDGET = 0.1
+_GAP = 1e-4  # the default of `solve`
+_QUICK_GAP = 0.1  # wide, so that a quick run need not wait out its time
 
 
 def wearing(levels: int = 6, gauges: int = 5) -> toc_opt.Problem:
@@ -72,7 +74,7 @@ def _sized(problem: toc_opt.Problem, counts: list[int], seconds: float) -> Itera
 def run(quick: bool, folder: Path) -> None:
     problem = wearing()
     seconds = 1.0 if quick else 30.0
-    gap = 0.1 if quick else 1e-4
+    gap = _QUICK_GAP if quick else _GAP
     solution = toc_opt.solve(problem, _BUDGET, time_limit=seconds, gap=gap, memory=True)
     assert solution.policy is not None
     gaps = _gaps(solution)
