@@ -11,8 +11,8 @@ import toc_opt
 from toc_opt import synthetic
 from toc_opt.answers import monotone
 from toc_opt.answers.fallback import unsolved
-from toc_opt.answers.margins import Margin
 from toc_opt.deadline import Deadline
+from toc_opt.problems.margins import Margin
 from toc_opt.support.parallel import workers
 
 

@@ -4,8 +4,8 @@ import pytest
 from shared import MEDICAL, fitted, log_of
 
 import toc_opt
-from toc_opt.answers.margins import tightened
 from toc_opt.policies.breaches import breaches
+from toc_opt.problems.margins import tightened
 from toc_opt.problems.problem import budgeted
 
 OVERRIDES = {"human": ["human"] * 2, "advice": ["wait", "drug"], "action": ["drug", "wait"]}

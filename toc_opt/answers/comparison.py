@@ -9,7 +9,7 @@ import numpy as np
 
 from toc_opt.answers.backend_runs import BackendRun, Contest
 from toc_opt.answers.margin_search import MarginSearch
-from toc_opt.answers.margins import Margin, confidence_for, tightened
+from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.overuse import Bootstrap
 from toc_opt.answers.solution import remembers
 from toc_opt.answers.solving import as_problem
@@ -17,6 +17,7 @@ from toc_opt.answers.time_limits import finite_seconds
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
+from toc_opt.problems.margins import Margin, tightened
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.backends import BACKENDS, backend_named
 from toc_opt.support.validation import checked_number

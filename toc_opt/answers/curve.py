@@ -11,7 +11,7 @@ import numpy as np
 
 from toc_opt.answers.fallback import unsolved
 from toc_opt.answers.margin_search import MarginSearch
-from toc_opt.answers.margins import NO_MARGIN, Margin, confidence_for
+from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.monotone import (
     SolveAt,
     assured,
@@ -28,6 +28,7 @@ from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.core.optimum import PRECISION
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
+from toc_opt.problems.margins import NO_MARGIN, Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.parallel import results_in_order

@@ -15,7 +15,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from toc_opt.answers.margins import NO_MARGIN, Margin, tightened
 from toc_opt.answers.overuse import FEWEST_RESAMPLES, Bootstrap, Overuse, signed_use
 from toc_opt.answers.pipeline import repair_and_check
 from toc_opt.answers.refitting import RESAMPLING_FAILURES, quick_solution
@@ -26,6 +25,7 @@ from toc_opt.deadline import Deadline
 from toc_opt.learning.counts import UNSEEN_ALONE
 from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.policies.evaluation import evaluate
+from toc_opt.problems.margins import NO_MARGIN, Margin, tightened
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.solvers.interface import Answer
 from toc_opt.solvers.settings import Settings

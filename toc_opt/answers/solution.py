@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from toc_opt.answers.margins import Margin, tightened
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gaps import Status
 from toc_opt.core.policy import Policy
@@ -14,6 +13,7 @@ from toc_opt.policies.breaches import usage
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.policy_file import policy_document
 from toc_opt.problems.constraints import caps_of
+from toc_opt.problems.margins import Margin, tightened
 from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.support.wording import card
 
