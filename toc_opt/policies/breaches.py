@@ -1,11 +1,12 @@
 """Which of a problem's options a policy breaks."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from toc_opt.chains.copies import OVER, CopiedMoves
+from toc_opt.chains.counted_paths import some_path_exceeds
 from toc_opt.chains.products import mixed_rows
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
@@ -13,8 +14,7 @@ from toc_opt.core.tolerances import CHECK_TOLERANCE
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.counters import Cap
-from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows
-from toc_opt.support.overtime import checkpoint
+from toc_opt.support.arrays import Sparse, csr, entry_rows
 
 
 def usage(evaluation: Evaluation, budget: float) -> dict[str, tuple[float, float]]:
@@ -77,15 +77,16 @@ def _can_exceed(evaluation: Evaluation, cap: Cap) -> bool:
     asking = (table.ask @ cap.counted > 0)[core.mdp.state]
     starts = core.start > 0
     moves = core.moves
+    exceeds = partial(some_path_exceeds, most=cap.most, every=cap.every)
     if isinstance(moves, CopiedMoves):
         # A policy that counts its asks keeps the cap whatever the state, which is quick to show.
         links = [_between_memories(part, moves) for part in weights]
         asking_memories = np.asarray(asking.reshape(moves.copies, -1).any(axis=1))
         first_memories = np.asarray(starts.reshape(moves.copies, -1).any(axis=1))
-        if not _some_path_exceeds(cap, links, asking_memories, first_memories):
+        if not exceeds(links, asking_memories, first_memories):
             return False
     links = [mixed_rows(part, moves) for part in weights]
-    return _some_path_exceeds(cap, links, asking, starts)
+    return exceeds(links, asking, starts)
 
 
 def _between_memories(weights: Sparse, moves: CopiedMoves) -> Sparse:
@@ -94,63 +95,3 @@ def _between_memories(weights: Sparse, moves: CopiedMoves) -> Sparse:
     going = then != OVER
     memory = entry_rows(weights) // moves.base.shape[1]
     return csr(1.0, memory[going], then[going], (moves.copies, moves.copies))
-
-
-def _some_path_exceeds(cap: Cap, links: list[Sparse], asking: BoolArray, starts: BoolArray) -> bool:
-    """Return whether a path can come to a point that is `asking` with the cap already used up.
-
-    `links` has the links without an ask, and then those with one. This is a longest-path search,
-    which follows the most asks with which each point can be reached.
-    """
-    paths = _Paths(
-        source=np.concatenate([entry_rows(part) for part in links]),
-        target=np.concatenate([part.indices for part in links]),
-        asks=np.repeat([0, 1], [part.nnz for part in links]),
-    )
-    if cap.every is None:
-        return _exceeds_in_episode(paths, cap.most, asking, starts)
-    return _exceeds_in_block(paths, cap.most, cap.every, asking, starts)
-
-
-class _Paths(NamedTuple):
-    source: IntArray
-    target: IntArray
-    asks: IntArray
-
-    def one_step_on(self, asks: FloatArray) -> FloatArray:
-        """Return the most asks at each point a step later; minus infinity where none leads."""
-        checkpoint()
-        later = np.full(len(asks), -np.inf)
-        np.maximum.at(later, self.target, asks[self.source] + self.asks)
-        return later
-
-
-def _exceeds_in_episode(paths: _Paths, most: int, asking: BoolArray, starts: BoolArray) -> bool:
-    # More asks than points can only come from a loop, which can be repeated.
-    most = min(most, len(starts) + 1)
-    asks = np.where(starts, 0, -np.inf)
-    while not (asks[asking] >= most).any():
-        later = np.maximum(asks, paths.one_step_on(asks))
-        if np.array_equal(later, asks):
-            return False
-        asks = later
-    return True
-
-
-def _exceeds_in_block(
-    paths: _Paths, most: int, steps: int, asking: BoolArray, starts: BoolArray
-) -> bool:
-    """Follow one block from every point at which a block can start, until no more are found."""
-    while True:
-        asks = np.where(starts, 0, -np.inf)
-        for _ in range(steps):
-            if (asks[asking] >= most).any():
-                return True
-            later = paths.one_step_on(asks)
-            if np.array_equal(later, asks):
-                break
-            asks = later
-        next_starts = asks >= 0
-        if starts[next_starts].all():
-            return False
-        starts = starts | next_starts
