@@ -30,7 +30,7 @@ from .models.occupation import Formulation as Formulation
 from .models.views.cvxpy_model import to_cvxpy as to_cvxpy
 from .models.views.pyomo_model import to_pyomo as to_pyomo
 from .models.views.reading import problem_from as problem_from
-from .policies.evaluation import evaluate as evaluate
+from .policies.judging import evaluate as evaluate
 from .policies.policy_file import load_policy as load_policy, save_policy as save_policy
 from .policies.runtime import Agent as Agent
 from .policies.simulation import Simulation as Simulation, simulate as simulate

@@ -7,7 +7,7 @@ from toc_opt.core.world import World
 from toc_opt.deadline import Deadline
 from toc_opt.policies.timed_simulation import largest_simulation
 
-RUN = {"steps": 3, "budget": None, "seed": 0, "log": False}
+RUN = {"steps": 3, "seed": 0, "log": False}
 
 
 class StoppedClock(Deadline):
@@ -22,7 +22,8 @@ class StoppedClock(Deadline):
 
 def test_a_simulation_that_ends_in_time_is_the_plain_one_however_little_time_is_left(medical):
     policy = toc_opt.solve(medical).policy
-    result, stop = largest_simulation(medical, policy, StoppedClock(), episodes=30_000, **RUN)
+    exact = toc_opt.evaluate(medical, policy)
+    result, stop = largest_simulation(exact, StoppedClock(), episodes=30_000, **RUN)
     assert stop == "converged"
     assert result.value == toc_opt.simulate(medical, policy, 30_000, steps=3).value
 
@@ -33,7 +34,7 @@ def test_a_simulation_that_ends_in_time_is_the_plain_one_however_little_time_is_
 def test_the_time_limit_leaves_fewer_episodes_before_shorter_ones(
     medical, monkeypatch, cut_run, episodes, steps
 ):
-    policy = toc_opt.solve(medical).policy
+    exact = toc_opt.evaluate(medical, toc_opt.solve(medical))
     clock = StoppedClock()
     start = World.start
 
@@ -44,5 +45,5 @@ def test_the_time_limit_leaves_fewer_episodes_before_shorter_ones(
         return start(world, count, random)
 
     monkeypatch.setattr(World, "start", start_and_run_out)
-    result, stop = largest_simulation(medical, policy, clock, episodes=30_000, **RUN)
+    result, stop = largest_simulation(exact, clock, episodes=30_000, **RUN)
     assert (stop, len(result.returns), result.steps) == ("time_limit", episodes, steps)

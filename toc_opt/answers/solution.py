@@ -12,6 +12,7 @@ from toc_opt.deadline import Progress, Stop
 from toc_opt.policies.breaches import usage
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.policy_file import policy_document
+from toc_opt.policies.records import ProblemRecord
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.margins import Margin, tightened
 from toc_opt.problems.problem import Problem, problem_class
@@ -108,6 +109,11 @@ class Solution:
     rules: tuple[str, ...] = ()
     table: PolicyTable | None = None
     margin: Margin | None = None
+
+    def __post_init__(self) -> None:
+        if self.policy is not None:
+            record = ProblemRecord(self.problem, self.budget)
+            object.__setattr__(self, "policy", self.policy.but(solved_with=record))
 
     @property
     def value(self) -> float | None:

@@ -152,7 +152,7 @@ def _with_memory_options(problem: Problem, memory: bool | None, max_memory: int 
     after = replace(before, **changes)
     if after.memory == before.memory and after.max_memory == before.max_memory:
         return problem  # with the reductions that it has cached
-    return replace(problem, rules=after)
+    return replace(problem, rules=after, given_options=problem.given_options.union(changes))
 
 
 def check_rules_wanted(problem: Problem, rules: int | None, backend: str = "auto") -> None:

@@ -24,7 +24,7 @@ budget = click.option(
 judging_budget = click.option(
     "--budget",
     type=float,
-    help="To judge the policy by; by default the one it was solved for, or the file's.",
+    help="To judge the policy by; by default the file's, or else the one it was solved for.",
 )
 json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-import toc_opt
 from toc_opt.cli import flags
 from toc_opt.cli.running import print_json
 from toc_opt.cli.saved import SavedPolicy
@@ -13,8 +12,9 @@ from toc_opt.cli.source import ProblemSource, takes_problem
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.display.terminal import say, show_facts
 from toc_opt.display.usage import limit_facts, share_facts, value_heading
-from toc_opt.policies.breaches import breaches, usage
+from toc_opt.policies.breaches import usage
 from toc_opt.policies.evaluation import long_run_share
+from toc_opt.policies.judging import Assessment, terms_for
 from toc_opt.problems.problem import Problem
 
 
@@ -24,19 +24,20 @@ from toc_opt.problems.problem import Problem
 @takes_problem
 @click.argument("policy", type=flags.PATH)
 def evaluate(source: ProblemSource, policy: Path, *, budget: float | None, as_json: bool) -> None:
-    """Give the exact worth of POLICY, a .json, .csv or .parquet file, and any rule it breaks."""
+    """Give the exact worth of POLICY, a .json, .csv or .parquet file, and any rule it breaks.
+
+    The options that a .json policy was solved with apply, unless a flag says otherwise.
+    """
     problem = source.load()
     saved = SavedPolicy.read(policy)
-    budget = problem.budget_in_force(saved.budget(budget))
-    evaluation = toc_opt.evaluate(problem, saved.policy())
-    broken = breaches(problem, evaluation, budget)
+    terms = terms_for(problem, saved.policy(), saved.budget(budget))
+    assessment = Assessment(terms)
     if as_json:
-        print_json(_document(evaluation, budget) | {"feasible": not broken, "breaches": broken})
+        print_json(_document(assessment, terms.budget) | assessment.verdict())
         return
-    facts = _facts(problem, evaluation, budget)
-    if broken:
-        say("The policy breaks these rules:", *(f"  {breach}" for breach in broken))
-    else:
+    facts = _facts(terms.problem, assessment, terms.budget)
+    say(*assessment.remarks())
+    if not assessment.breaches:
         say("The policy keeps every rule.")
     show_facts(facts)
 

@@ -26,8 +26,10 @@ class SavedPolicy:
         return "controller" in self.document
 
     def budget(self, given: float | None) -> float | None:
-        """Return the budget to judge it by: the given one, or else any that it was solved for."""
-        return self.document.get("budget") if given is None else given
+        """Return the given budget, or else that of a file which records no options."""
+        if given is None and self.document.get("solved_with") is None:
+            return self.document.get("budget")
+        return given
 
     def policy(self) -> Policy:
         if self.document:

@@ -13,11 +13,11 @@ from toc_opt.cli import flags
 from toc_opt.cli.running import command_clock, print_json
 from toc_opt.cli.saved import SavedPolicy
 from toc_opt.cli.source import ProblemSource, takes_problem
-from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Stop
 from toc_opt.display.terminal import progress, say, show_facts
-from toc_opt.display.usage import on_averages, runs_of, value_heading
+from toc_opt.display.usage import on_averages, runs_of, share_facts, value_heading
 from toc_opt.errors import InputError
+from toc_opt.policies.judging import Assessment, terms_for
 from toc_opt.policies.simulation import Simulation, check_log_size
 from toc_opt.policies.timed_simulation import FIRST_EPISODES, growing_sizes, largest_simulation
 from toc_opt.problems.problem import Problem
@@ -99,11 +99,11 @@ def simulate(
     margin = None
     with progress("simulating") as listener:
         problem = source.load()
-        simulated = None if saved is None else saved.policy()
+        terms = None if saved is None else terms_for(problem, saved.policy(), budget)
         if log is not None:
-            check_log_size(problem, None, episodes, steps)
+            check_log_size(problem if terms is None else terms.problem, None, episodes, steps)
         with command_clock(seconds, since=start) as clock:
-            if simulated is None:
+            if terms is None:
                 solution = toc_opt.solve(
                     problem,
                     budget,
@@ -112,36 +112,30 @@ def simulate(
                     progress=listener,
                     clock=clock.part(_SOLVING_SHARE),
                 )
-                simulated = solution.policy
+                if solution.policy is None:
+                    raise click.ClickException(
+                        "no policy within the rules was found; see toc-opt solve"
+                    )
+                terms = terms_for(problem, solution.policy, budget)
                 margin = solution.margin if solution.usage else None
-            if simulated is None:
-                raise click.ClickException(
-                    "no policy within the rules was found; see toc-opt solve"
-                )
-            result, stop = _run_and_log(problem, simulated, sampling, clock, budget=budget, log=log)
+            result, stop = _run_and_log(Assessment(terms), sampling, clock, log=log)
     if as_json:
         on_margin = {} if margin is None else {"margin": margin.to_dict()}
         print_json(result.to_dict() | {"stop": stop} | on_margin)
     else:
-        _show_simulation(problem, result, stop, further_facts={"margin": margin, "log": log})
+        _show_simulation(terms.problem, result, stop, further_facts={"margin": margin, "log": log})
 
 
 def _run_and_log(
-    problem: Problem,
-    policy: Policy,
-    sampling: _Sampling,
-    clock: Deadline,
-    *,
-    budget: float | None,
-    log: Path | None,
+    exact: Assessment, sampling: _Sampling, clock: Deadline, *, log: Path | None
 ) -> tuple[Simulation, Stop]:
     if log is not None:
         trial_clock = clock.part(_LOG_TRIAL_SHARE)
-        check_log_size(problem, policy, sampling.episodes, sampling.steps, clock=trial_clock)
+        check_log_size(
+            exact.terms.problem, exact, sampling.episodes, sampling.steps, clock=trial_clock
+        )
         clock = clock.part(_SHARE_BEFORE_LOG)
-    result, stop = largest_simulation(
-        problem, policy, clock, budget=budget, log=log is not None, **asdict(sampling)
-    )
+    result, stop = largest_simulation(exact, clock, log=log is not None, **asdict(sampling))
     if log is not None and result.log is not None:
         write_table(result.log, log)
     return result, stop
@@ -152,13 +146,25 @@ def _show_simulation(
 ) -> None:
     title = f"{len(result.returns):,} episodes of {problem.name}"
     if result.cut_short:
-        title += f", {result.cut_short:,} of them cut after {result.steps:,} steps"
-    say(f"{title}.", _STOPPED.get(stop, ""))
+        cut = "cut short" if result.unfinished else "cut"
+        title += f", {result.cut_short:,} of them {cut} after {result.steps:,} steps"
+    say(f"{title}.", _STOPPED.get(stop, ""), *result.exact.remarks())
+    if result.unfinished:
+        say("Too few episodes ended to estimate anything from them. These figures are exact.")
+        show_facts(_exact_facts(problem, result) | further_facts)
+        return
     show_facts(_simulation_facts(problem, result) | further_facts)
     runs = f"these {runs_of(problem, result.steps, result.cut_short)}"
     if sentences := on_averages(problem, result.overruns, runs):
         print()
         say(*sentences)
+
+
+def _exact_facts(problem: Problem, result: Simulation) -> dict[str, Any]:
+    kind = "expected" if problem.discount == 1 else "discounted"
+    facts: dict[str, Any] = {value_heading(problem): result.exact_value}
+    facts |= share_facts(result.exact, result.budget, long_run=None)
+    return facts | {f"{kind} steps": result.exact.steps}
 
 
 def _simulation_facts(problem: Problem, result: Simulation) -> dict[str, Any]:

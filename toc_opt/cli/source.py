@@ -51,7 +51,7 @@ class ProblemSource:
         problem = self.load()
         if discount is None:
             return problem
-        if "average" in self.replaced:
+        if self.replaced.get("average"):
             raise InputError("--average takes the place of a discount; give one of them")
         options = replace(problem.rules, average=False)
         return replace(problem, discount=checked_number("discount", discount), rules=options)
@@ -86,7 +86,9 @@ def takes_problem(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--cap", type=int, help="Most asks that any episode ever has.")
     @click.option("--cap-every", type=int, help="Keep the cap in each block of this many steps.")
     @click.option(
-        "--average", is_flag=True, help="Use the long-run average per step, and no discount."
+        "--average/--no-average",
+        default=None,
+        help="Use the long-run average per step, and no discount.",
     )
     @click.option("--horizon", type=int, help="End every episode after this many steps.")
     @click.option("--obey/--no-obey", default=None, help="Asking hands control to the human.")
@@ -118,8 +120,6 @@ def takes_problem(command: Callable[..., None]) -> Callable[..., None]:
 def _replaced(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options of the flags that were given."""
     options = {name: value for name, value in given.items() if value is not None}
-    if not given["average"]:  # it has no --no-average, so False means that it is absent
-        options.pop("average", None)
     if given["memory"] is False:
         if "max_memory" in options:
             raise InputError("--max-memory implies --memory; leave out --no-memory")

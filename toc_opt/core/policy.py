@@ -79,6 +79,8 @@ class Policy(PolicyArrays):
         The probability of each next memory and action. A row that is never used may be empty.
     factors : Factors
         The `names` and ordered `values` of the factors of a state. It is false if there are none.
+    solved_with : SolveRecord, optional
+        The `budget`, `discount` and `options` of its solve. A JSON file keeps them.
     """
 
     def __init__(
@@ -109,6 +111,7 @@ class Policy(PolicyArrays):
     def assembled(cls, **parts: Any) -> "Policy":
         """Return the policy with these attributes."""
         parts.setdefault("factors", NO_FACTORS)
+        parts.setdefault("solved_with", None)
         if "memory_parts" not in parts:
             parts["memory_parts"] = tuple(MemoryParts(own, counts="") for own in parts["memories"])
         policy = object.__new__(cls)

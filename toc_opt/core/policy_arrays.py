@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toc_opt.core.queries import Queries
+from toc_opt.core.solve_record import SolveRecord
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse
 from toc_opt.tables.factors import Factors
 from toc_opt.tables.table import Labels
@@ -57,6 +58,7 @@ class PolicyArrays:
     choices: Sparse
     horizon: int | None
     factors: Factors
+    solved_with: SolveRecord | None
 
     @property
     def remembers(self) -> bool:

@@ -9,6 +9,7 @@ from toc_opt.chains.copies import OVER, CopiedMoves
 from toc_opt.chains.counted_paths import some_path_exceeds
 from toc_opt.chains.products import mixed_rows
 from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.tolerances import CHECK_TOLERANCE
 from toc_opt.problems.constraints import caps_of
@@ -38,6 +39,36 @@ def breaches(problem: Problem, evaluation: Evaluation, budget: float) -> list[st
             span = "an episode" if cap.every is None else f"a block of {cap.every} steps"
             broken.append(f"{cap.name} is {cap.most}, and the policy can ask more often in {span}")
     return broken + list(_closed_choices(evaluation))
+
+
+def memory_breaches(problem: Problem, policy: Policy, evaluation: Evaluation) -> list[str]:
+    """Return a sentence for each option that the memory of an aligned policy breaks."""
+    rules = problem.rules
+    broken = []
+    if rules.deterministic and np.count_nonzero(policy.start) > 1:
+        broken.append("the policy is not deterministic: it draws its first memory")
+    if rules.max_memory is not None:
+        most = rules.max_memory
+        limit = f"max_memory is {most}"
+    elif "memory" in problem.given_options and not rules.memory:
+        most = 1
+        limit = "memory is ruled out"
+    else:
+        return broken
+    used = _memory_values(problem, policy, evaluation)
+    if used > most:
+        broken.append(f"{limit}, and the policy uses {used:,} memory values")
+    return broken
+
+
+def _memory_values(problem: Problem, policy: Policy, evaluation: Evaluation) -> int:
+    """Return how many memory values can be reached, apart from the counts of a horizon or cap."""
+    reached = np.flatnonzero(evaluation.core.by_state @ evaluation.reached)
+    rules = reached % len(policy.node_memory)  # under a horizon they may repeat at each step
+    memories = np.unique(policy.node_memory[rules]).tolist()
+    if not (policy.horizon or caps_of(problem.rules, problem.queries)):
+        return len(memories)
+    return len({policy.memory_parts[memory].own for memory in memories})
 
 
 def _closed_choices(evaluation: Evaluation) -> Iterator[str]:

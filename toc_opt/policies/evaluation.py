@@ -18,18 +18,19 @@ from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, LostDigitsError
 from toc_opt.policies.alignment import aligned, no_rule_error
-from toc_opt.problems.problem import Problem
+from toc_opt.problems.constraints import caps_of
+from toc_opt.problems.problem import Problem, counter_size
 from toc_opt.reductions.counters import timed
 from toc_opt.reductions.memory import CoreWithMemory, with_memory
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, csr, entry_rows, row_sums
 from toc_opt.support.overtime import checkpoint
 
 _CELLS_PER_NODE = 20
-"""About what an evaluation holds for each node, by which a horizon is refused as too long."""
+"""About what an evaluation holds for each node, by which a horizon or a cap is refused."""
 
 
 def evaluate(problem: Problem, policy: Policy, guess: FloatArray | None = None) -> Evaluation:
-    """Return the exact worth of any policy, by one linear solve.
+    """Return the exact worth of any policy on a problem just as it is, by one linear solve.
 
     The states of the evaluation's core are the policy's rules.
 
@@ -40,16 +41,32 @@ def evaluate(problem: Problem, policy: Policy, guess: FloatArray | None = None) 
     guess : ndarray, optional
         The visits to each pair. It saves time and cannot change the result.
     """
-    policy = aligned(problem, policy)
+    core, table = policy_core(problem, aligned(problem, policy))
+    return Evaluation(core, table, fitting_guess(core, guess))
+
+
+def fitting_guess(core: Core, guess: FloatArray | None) -> FloatArray | None:
+    """Return a guess at the visits, unless it is for another core."""
+    return guess if guess is not None and len(guess) == core.pairs else None
+
+
+def policy_core(problem: Problem, policy: Policy) -> tuple[Core, PolicyTable]:
+    """Return an aligned policy as a table, over its rules at each step of any horizon."""
     product, table = _as_table(problem.core, policy)
     _refuse_gaps(problem, policy, product, table)
     core = product.core
     horizon = problem.rules.horizon
     if horizon and not policy.horizon:
         core, table = _at_every_step(core, table, horizon)
-    if guess is not None and len(guess) != core.pairs:
-        guess = None
-    return Evaluation(core, table, guess)
+    return core, table
+
+
+def check_cap_size(problem: Problem) -> None:
+    """Refuse caps that are too large to solve under. Holding a policy to them is as much work."""
+    if caps_of(problem.rules, problem.queries):
+        counted = "the horizon and the caps" if problem.rules.horizon else "the caps"
+        what = f"states times {counted}, at {_CELLS_PER_NODE} cells each,"
+        check_size(what, _CELLS_PER_NODE * counter_size(problem) * len(problem.states))
 
 
 def _as_table(core: Core, policy: Policy) -> tuple[CoreWithMemory, PolicyTable]:

@@ -1,10 +1,12 @@
 """Policies on disk: versioned JSON, or a table in CSV or Parquet."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from toc_opt.core.policy import Policy
+from toc_opt.core.solve_record import StoredRecord
 from toc_opt.errors import InputError, unknown
 from toc_opt.policies.policy_table import DECISIONS, SCHEMA, policy_from_table
 from toc_opt.support.files import (
@@ -15,6 +17,7 @@ from toc_opt.support.files import (
     read_json,
     write_json,
 )
+from toc_opt.support.validation import checked_number
 from toc_opt.tables.factors import Factors
 from toc_opt.tables.read import from_cells, read_table
 from toc_opt.tables.table import Labels, Table
@@ -40,6 +43,8 @@ def policy_document(policy: Policy) -> dict[str, Any]:
     }
     if policy.factors:
         document["factors"] = _listed(policy.factors)
+    if policy.solved_with is not None:
+        document["solved_with"] = dict(vars(StoredRecord.of(policy.solved_with)))
     document["policy"] = policy.to_dict()
     return document
 
@@ -63,18 +68,56 @@ def _with_factors(policy: Policy, listed: Any, name: str) -> Policy:
     return policy.but(factors=factors)
 
 
+def _is_sums(sums: Any) -> bool:
+    return isinstance(sums, list) and all(type(number) in (int, float) for number in sums)
+
+
+def _record(entry: Any, name: str) -> StoredRecord | None:
+    """Return the record under the key ``solved_with``. Its options are read when they apply."""
+    match entry:
+        case None:
+            return None
+        case {
+            "budget": budget,
+            "discount": discount,
+            "options": dict(options),
+            "fingerprint": dict(fingerprint),
+        } if all(map(_is_sums, fingerprint.values())):
+            budget = checked_number(f"{name}: solved_with.budget", budget, 0, 1)
+            discount = checked_number(f"{name}: solved_with.discount", discount, 0, 1)
+            return StoredRecord(budget, discount, options, fingerprint)
+    raise InputError(f"{name}: solved_with is not as a solve writes it; restore it, or remove it")
+
+
+def as_policy(given: Any) -> Policy:
+    """Return a policy that is given as itself, as a solution, or as what `load_policy` reads."""
+    if isinstance(given, Policy):
+        return given
+    if isinstance(given, str | os.PathLike | Mapping | list) or hasattr(given, "columns"):
+        return load_policy(given)
+    held = getattr(given, "policy", given)
+    if isinstance(held, Policy):
+        return held
+    if held is None and hasattr(given, "status"):
+        raise InputError(f"the solution has no policy: its status is {given.status!r}")
+    raise InputError(f"expected a policy, a solution or a policy file, not {type(given).__name__}")
+
+
 @collector_paused()
-def save_policy(policy: Policy, path: PathLike, about: Mapping[str, Any] | None = None) -> None:
-    """Write a policy.
+def save_policy(
+    policy: Policy | Any, path: PathLike, about: Mapping[str, Any] | None = None
+) -> None:
+    """Write a policy. A JSON file also records the options that it was solved with.
 
     Parameters
     ----------
-    policy : Policy
+    policy : Policy or Solution
     path : path
         A .json file, or a .csv or .parquet table.
     about : mapping, optional
         Further keys for a JSON file.
     """
+    policy = as_policy(policy)
     check_writable(path, SUFFIXES)
     if Path(path).suffix.lower() == ".json":
         write_json(path, {**(about or {}), **policy_document(policy)})
@@ -116,6 +159,7 @@ def policy_from_document(document: Mapping[str, Any], name: str) -> Policy:
         raise InputError(
             f"{name}: the horizon is {horizon}, and the memory does not run out just then"
         )
+    policy = policy.but(solved_with=_record(document.get("solved_with"), name))
     return _with_factors(policy, document.get("factors", []), name)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError, listing, unknown
-from toc_opt.policies.policy_file import load_policy
+from toc_opt.policies.policy_file import as_policy
 from toc_opt.support.files import PathLike
 from toc_opt.tables.table import label
 
@@ -41,14 +41,13 @@ class Agent:
 
     Parameters
     ----------
-    policy : Policy or path
+    policy : Policy, Solution or path
     seed : int, optional
         The same seed and calls give the same choices.
     """
 
-    def __init__(self, policy: Policy | PathLike, seed: int | None = None) -> None:
-        if not isinstance(policy, Policy):
-            policy = load_policy(policy)
+    def __init__(self, policy: Policy | PathLike | Any, seed: int | None = None) -> None:
+        policy = as_policy(policy)
         self.policy = policy
         self._random = random.Random(seed)
         self._state = {state: at for at, state in enumerate(policy.states)}

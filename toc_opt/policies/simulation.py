@@ -10,11 +10,11 @@ from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.policies.episodes import MOST_LOG_ROWS, Episodes, refuse_log_of, run_episodes
-from toc_opt.policies.evaluation import evaluate
+from toc_opt.policies.judging import Assessment, terms_for
 from toc_opt.problems.constraints import asks
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray
-from toc_opt.support.sampling import Interval, mean_interval, steps_to_run
+from toc_opt.support.sampling import NEGLIGIBLE_WEIGHT, Interval, mean_interval, steps_to_run
 from toc_opt.tables.table import Labels, Table, fold
 
 _TRIAL_EPISODES = 200
@@ -38,6 +38,11 @@ class Simulation:
         For each constraint, the share of episodes that break it on their own.
     cut_short : int
         The episodes still running after `steps` steps.
+    unfinished : bool
+        Whether most episodes were cut short of an end that still counts. The intervals allow for
+        the cut, but the run then says next to nothing about whole episodes.
+    exact : Assessment
+        What `toc_opt.evaluate` gives, with the policy's `breaches`.
     """
 
     value: Interval
@@ -53,6 +58,8 @@ class Simulation:
     overruns: dict[str, float]
     steps: int
     cut_short: int
+    unfinished: bool
+    exact: Assessment
     log: Table | None
 
     @property
@@ -75,12 +82,13 @@ class Simulation:
             "overruns": self.overruns,
             "steps": self.steps,
             "cut_short": self.cut_short,
+            "unfinished": self.unfinished,
             "episodes": len(self.asks),
             "mean_asks": float(self.asks.mean()),
             "ask_percentiles": {
                 str(level): int(asks) for level, asks in zip(_PERCENTILES, spread, strict=True)
             },
-        }
+        } | self.exact.verdict()
 
 
 def planned_steps(problem: Problem, episodes: int, steps: int | None) -> int:
@@ -91,7 +99,7 @@ def planned_steps(problem: Problem, episodes: int, steps: int | None) -> int:
 
 def check_log_size(
     problem: Problem,
-    policy: Policy | None,
+    exact: Assessment | None,
     episodes: int,
     steps: int | None,
     clock: Deadline | None = None,
@@ -106,9 +114,9 @@ def check_log_size(
     if not problem.terminal:
         refuse_log_of(episodes * steps)
     cut = MOST_LOG_ROWS // episodes
-    while policy is not None and cut < steps:
+    while exact is not None and cut < steps:
         cut = min(4 * cut, steps)
-        trial = simulate(problem, policy, _TRIAL_EPISODES, steps=cut, clock=clock)
+        trial = run_episodes(exact, exact.budget, count=_TRIAL_EPISODES, steps=cut, clock=clock)
         standard_error = trial.lengths.std() / np.sqrt(_TRIAL_EPISODES)
         least_mean_length = trial.lengths.mean() - 2 * standard_error
         refuse_log_of(episodes * least_mean_length)
@@ -118,7 +126,7 @@ def check_log_size(
 
 def simulate(
     problem: Problem,
-    policy: Policy,
+    policy: Policy | Any,
     episodes: int = 5000,
     *,
     steps: int | None = None,
@@ -127,27 +135,43 @@ def simulate(
     log: bool = False,
     clock: Deadline | None = None,
 ) -> Simulation:
-    """Run seeded episodes of a policy.
+    """Run seeded episodes of a policy, under the options that `toc_opt.evaluate` applies.
 
     Parameters
     ----------
     problem : Problem
-    policy : Policy
+    policy : Policy, Solution or path
     episodes, seed : int
     steps : int, optional
         Where to cut episodes: by default once the discount has left a millionth of the weight, and
         under the average after 1,000. The intervals allow for what is cut.
     budget : float, optional
-        To judge episodes by; by default the problem's.
+        To judge episodes by; by default the problem's, or else the one that was solved for.
     log : bool
         Keep every step.
     clock : Deadline, optional
         Episodes are cut sooner at its deadline, or on Ctrl-C.
     """
+    terms = terms_for(problem, policy, budget)
+    exact = Assessment(terms)
+    terms.warn_of_another_problem()
     if log:
-        check_log_size(problem, policy, episodes, steps, clock)
-    exact = evaluate(problem, policy)
-    budget = problem.budget_in_force(budget)
+        check_log_size(terms.problem, exact, episodes, steps, clock)
+    return simulation_of(exact, episodes, steps=steps, seed=seed, log=log, clock=clock)
+
+
+def simulation_of(
+    exact: Assessment,
+    episodes: int,
+    *,
+    steps: int | None,
+    seed: int,
+    log: bool,
+    clock: Deadline | None,
+) -> Simulation:
+    """Return `simulate` of a policy that has been evaluated."""
+    problem = exact.terms.problem
+    budget = exact.budget
     steps = planned_steps(problem, episodes, steps)
     run = run_episodes(exact, budget, count=episodes, steps=steps, seed=seed, log=log, clock=clock)
     reward_bias = _bias_of_cut(exact, run, exact.core.reward)
@@ -166,8 +190,18 @@ def simulate(
         overruns=run.overruns,
         steps=run.steps,
         cut_short=run.cut_short,
+        unfinished=_is_unfinished(problem, run),
+        exact=exact,
         log=None if run.log is None else _by_factor(problem, run.log),
     )
+
+
+def _is_unfinished(problem: Problem, run: Episodes) -> bool:
+    """Return whether most episodes were cut before their end, and before the discount had faded."""
+    can_end = bool(problem.terminal or problem.rules.horizon)
+    most_were_cut = 2 * run.cut_short > np.count_nonzero(run.lengths)
+    has_faded = problem.discount**run.steps <= NEGLIGIBLE_WEIGHT
+    return bool(can_end and most_were_cut and not has_faded)
 
 
 def _by_factor(problem: Problem, log: Table) -> Table:

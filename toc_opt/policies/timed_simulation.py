@@ -4,10 +4,9 @@ Episodes run side by side, so a run that is cut has only their first steps. So w
 runs, and at the time limit or Ctrl-C the answer is the last that was complete.
 """
 
-from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Stop
-from toc_opt.policies.simulation import Simulation, planned_steps, simulate
-from toc_opt.problems.problem import Problem
+from toc_opt.policies.judging import Assessment
+from toc_opt.policies.simulation import Simulation, planned_steps, simulation_of
 
 FIRST_EPISODES = 5000
 """The default number of episodes, which therefore takes only one run."""
@@ -25,23 +24,19 @@ def growing_sizes(episodes: int, first_at_most: int = FIRST_EPISODES) -> list[in
 
 
 def largest_simulation(
-    problem: Problem,
-    policy: Policy,
+    exact: Assessment,
     clock: Deadline,
     *,
     episodes: int,
     steps: int | None,
-    budget: float | None,
     seed: int,
     log: bool,
 ) -> tuple[Simulation, Stop]:
     """Return the largest complete `simulate`, or else the start of the smallest, and its stop."""
-    planned = planned_steps(problem, episodes, steps)
+    planned = planned_steps(exact.terms.problem, episodes, steps)
 
     def run(size: int) -> Simulation:
-        return simulate(
-            problem, policy, size, steps=steps, budget=budget, seed=seed, log=log, clock=clock
-        )
+        return simulation_of(exact, size, steps=steps, seed=seed, log=log, clock=clock)
 
     first_size, *larger_sizes = growing_sizes(episodes)
     best = run(first_size)

@@ -67,6 +67,7 @@ class Builder(TableLayout):
             says=says,
             reward=reward,
             rules=by_position,
+            given_options=frozenset(options),
             minimise=self.payoff_key == "cost",
             factors=index.factors,
             hidden_factors=index.hidden_factors,

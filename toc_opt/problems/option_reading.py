@@ -81,7 +81,8 @@ def with_rules(problem: Problem, **options: Any) -> Problem:
     """
     if not options:
         return problem
-    return replace(problem, rules=read_options(PairIndex.of(problem), problem.rules, options))
+    rules = read_options(PairIndex.of(problem), problem.rules, options)
+    return replace(problem, rules=rules, given_options=problem.given_options.union(options))
 
 
 def with_added(problem: Problem, **options: Any) -> Problem:

@@ -62,6 +62,9 @@ class Problem:
         Always maximised: where `minimise` is set it holds minus the user's costs.
     rules : Options
         The modelling options, which `with_rules` changes.
+    given_options : frozenset of str
+        Those that were set or cleared by an argument or a flag, and not by a file. They stand
+        against the options that a policy has recorded.
     counts : Table, optional
         The observations behind an estimated problem.
     factors, hidden_factors : Factors
@@ -87,6 +90,7 @@ class Problem:
     says: FloatArray
     reward: FloatArray
     rules: Options = field(default_factory=Options)
+    given_options: frozenset[str] = frozenset()
     minimise: bool = False
     counts: Table | None = None
     factors: Factors = NO_FACTORS

@@ -52,11 +52,12 @@ def load(path: PathLike, **options: Any) -> Problem:
     if options.get("average") and not document.get("average"):
         document.pop("discount", None)
     counts = table_in(document.pop("counts"), COUNTS, path) if "counts" in document else None
+    given = frozenset(options)
 
     # These two change the humans' own options, so they apply once the file's have been read.
     on_humans = {name: options.pop(name) for name in ("ask_cost", "humans") if name in options}
     problem = with_rules(from_frames(**(document | options)), **on_humans)
-    return problem if counts is None else replace(problem, counts=counts)
+    return replace(problem, counts=counts, given_options=given)
 
 
 def _mark_tables(document: dict[str, Any], path: PathLike) -> None:

@@ -20,7 +20,7 @@ _UPPER_QUANTILE = 0.975
 _MEAN_ROUNDING = 1e-12
 """The relative error of a mean, so that an interval with no noise still holds the truth."""
 
-_NEGLIGIBLE_WEIGHT = 1e-6
+NEGLIGIBLE_WEIGHT = 1e-6
 """An episode is cut once the discount has left this weight to its later steps."""
 
 
@@ -123,5 +123,5 @@ def steps_to_run(discount: float, episodes: int, steps: int | None) -> int:
         return steps
     if discount == 1:
         return MOST_STEPS
-    fading = np.log(_NEGLIGIBLE_WEIGHT) / np.log(max(discount, np.finfo(float).tiny))
+    fading = np.log(NEGLIGIBLE_WEIGHT) / np.log(max(discount, np.finfo(float).tiny))
     return int(min(np.ceil(fading), MOST_STEPS))
