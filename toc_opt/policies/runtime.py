@@ -16,6 +16,8 @@ from toc_opt.tables.table import label
 
 T = TypeVar("T")
 
+_SNAPSHOT_KEYS = {"memory", "asked", "steps"}
+
 
 @dataclass(frozen=True)
 class Decision(Generic[T]):
@@ -30,6 +32,16 @@ class Decision(Generic[T]):
 
     def __bool__(self) -> bool:
         return bool(self.choice)
+
+
+def _generator_at(words: Any) -> random.Random:
+    """Return the generator that a snapshot holds."""
+    generator = random.Random()
+    try:
+        generator.setstate((generator.VERSION, tuple(words), None))
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("the key random of the snapshot is not as an agent wrote it") from None
+    return generator
 
 
 class Agent:
@@ -50,6 +62,7 @@ class Agent:
         policy = as_policy(policy)
         self.policy = policy
         self._random = random.Random(seed)
+        self._is_seeded = seed is not None
         self._state = {state: at for at, state in enumerate(policy.states)}
         self._signal = {signal: at for at, signal in enumerate(policy.queries.signals())}
         self._keys = policy.node_memory * np.int64(len(policy.states)) + policy.node_state
@@ -77,8 +90,16 @@ class Agent:
         self._steps = None
 
     def snapshot(self) -> dict[str, Any]:
-        """Return all that the agent holds between calls, even after an `ask`, as plain data."""
-        return {"memory": self.memory, "asked": self._asked, "steps": self._steps}
+        """Return all that the agent holds between calls, even after an `ask`, as plain data.
+
+        With a seed that includes its place among the random draws, which it would otherwise make
+        again after each `restore`.
+        """
+        held: dict[str, Any] = {"memory": self.memory, "asked": self._asked, "steps": self._steps}
+        if self._is_seeded:
+            _, generator_words, _ = self._random.getstate()
+            held["random"] = list(generator_words)
+        return held
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         """Carry on from a `snapshot` of an agent with the same policy.
@@ -87,7 +108,7 @@ class Agent:
         ----------
         snapshot : mapping
         """
-        if not isinstance(snapshot, Mapping) or set(snapshot) != {"memory", "asked", "steps"}:
+        if not isinstance(snapshot, Mapping) or set(snapshot) - {"random"} != _SNAPSHOT_KEYS:
             raise InputError("expected a snapshot, with the keys memory, asked and steps")
         asked = snapshot["asked"]
         steps = snapshot["steps"]
@@ -95,9 +116,13 @@ class Agent:
             raise unknown("human", str(asked), self.policy.queries.humans)
         if steps is not None and (type(steps) is not int or steps < 0):
             raise InputError(f"steps is {steps!r}; expected a whole number, at least 0")
+        generator = _generator_at(snapshot["random"]) if "random" in snapshot else None
         self.memory = snapshot["memory"]
         self._asked = asked
         self._steps = steps
+        if generator is not None:
+            self._random = generator
+            self._is_seeded = True
 
     def ask(self, state: object, step: int | None = None) -> Decision[bool]:
         """Return whether to ask, and whom.
