@@ -28,12 +28,17 @@ class AgentPlan:
     memoryless: Baseline
 
     def gain_from_memory(self, gap: float) -> float | None:
-        """Return how much better the plan is than the table. A loss within `gap` counts as none."""
+        """Return how much better the plan is than the table. A loss within `gap` counts as none.
+
+        Memory cannot lose, so after a larger loss the gain is unknown: the plan was cut short.
+        """
         if self.memoryless.value is None:
             return None
         gain = self.plan.pomdp.sign * (self.plan.value - self.memoryless.value)
         relative_gain = gain / (abs(self.plan.value) or 1)
-        return 0.0 if -gap <= relative_gain <= _ROUNDING_OF_VALUES else gain
+        if relative_gain < -gap:
+            return None
+        return 0.0 if relative_gain <= _ROUNDING_OF_VALUES else gain
 
     def to_dict(self) -> dict[str, Any]:
         return self.plan.to_dict() | {
