@@ -21,7 +21,7 @@ from toc_opt.answers.monotone import (
 )
 from toc_opt.answers.overuse import Bootstrap
 from toc_opt.answers.pipeline import solve_auto
-from toc_opt.answers.solution import Solution
+from toc_opt.answers.solution import Solution, ask_cost_range
 from toc_opt.answers.time_limits import seconds_for
 from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, has_corners, late, traceable
 from toc_opt.core.gaps import DEFAULT_GAP
@@ -137,7 +137,7 @@ class Frontier:
         if self.has_margins:
             cells["margin"] = f"{_budget_margin(point):.2g}"
         return cells | {
-            "value": shown(point.value),
+            "cost" if self.problem.minimise else "value": shown(point.value),
             "bound": shown(point.bound),
             "ask share": percent(point.ask_share),
             "price of an ask": shown(point.price),
@@ -155,6 +155,8 @@ class Frontier:
                 f"Straight lines between the points are within {percent(self.accuracy)} of "
                 "the optimum."
             )
+        if any(ask_cost_range(self.problem)):
+            sentences.append("The price is what a further ask is worth on top of its present cost.")
         if self.has_margins:
             sentences.append(
                 "Each point is solved at its budget less the margin, and likewise within any other "

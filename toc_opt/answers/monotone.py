@@ -1,6 +1,6 @@
 """What follows from the optimum never falling as the budget grows.
 
-A policy that keeps one budget keeps every larger one, and a bound at one budget holds at every
+A policy keeps every budget that covers its share of asks, and a bound at one budget holds at every
 smaller one. So the points of a frontier can improve one another, and the least budget that reaches
 a value can be found by narrowing a bracket.
 """
@@ -8,6 +8,7 @@ a value can be found by narrowing a bracket.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import TypeAlias
 
 from toc_opt.answers.checking import as_value
@@ -53,18 +54,40 @@ def never_falling(
     points: Sequence[Solution], gap: float, deadline: Deadline
 ) -> tuple[Solution, ...]:
     """Return the points, given in order of budget, with what their neighbours add to each."""
+    points = _with_thrifty_policies(points, gap)
     rising: list[Solution] = []
     for at, point in enumerate(points):
         previous = rising[-1] if rising else point
         behind = _is_behind(point, previous)
         if point.status in ("optimal", "infeasible") and not behind:
             rising.append(point)
-        elif _can_restart(point) and not late(deadline):
+        elif _can_restart(point) and not late(deadline) and not deadline.interrupted:
             rising.append(_restarted(point, previous, points[at:], gap, deadline))
         else:
             best = _with_policy_of(previous, point) if behind else point
             rising.append(_with_best_bound(best, points[at:], gap))
     return tuple(rising)
+
+
+def _with_thrifty_policies(points: Sequence[Solution], gap: float) -> Sequence[Solution]:
+    """Return the points, with each policy offered to the smaller budgets that it keeps too.
+
+    One with a margin is not: its true share may be more than the fitted one.
+    """
+    for smaller, point in pairwise(tuple(points)):
+        share = point.ask_share
+        if point.margin is None and share is not None and share <= smaller.budget:
+            points = no_worse_than(replace(point, budget=share), points, gap)
+    return points
+
+
+def no_worse_than(known: Solution, points: Sequence[Solution], gap: float) -> tuple[Solution, ...]:
+    """Return the points, with a known policy at each that has the budget for it and is behind."""
+    raised = list(points)
+    for at, point in enumerate(points):
+        if point.budget >= known.budget and _is_behind(point, known):
+            raised[at] = _with_best_bound(_with_policy_of(known, point), points[at:], gap)
+    return tuple(raised)
 
 
 def _is_behind(point: Solution, previous: Solution) -> bool:

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from toc_opt.answers.fallback import on_time
+from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.pipeline import solve_within
-from toc_opt.answers.solution import remembers
+from toc_opt.answers.solution import Solution, remembers
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import Mdp
@@ -21,6 +23,8 @@ from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, NoValueError
 from toc_opt.policies.evaluation import evaluate
+from toc_opt.problems.constraints import requirements_of
+from toc_opt.problems.margins import Margin
 from toc_opt.problems.option_changes import with_fixed_asking
 from toc_opt.problems.problem import Problem
 from toc_opt.reductions.reduced import Reduced, counting
@@ -42,6 +46,12 @@ _FEW_PAIRS = 30
 
 _LOCAL_STARTS = 4
 
+_KEPT_BY_NEVER_ASKING = frozenset({"never_ask", "human_budget", "max_asks", "cap", "group"})
+_KEPT_BY_ALWAYS_ASKING = frozenset({"must_ask"})
+_KEPT_AT_RANDOM = _KEPT_BY_NEVER_ASKING | {"obey", "forbidden"}
+_KEPT_BY_FOLLOWING = _KEPT_BY_ALWAYS_ASKING | {"obey", "deterministic"}
+"""The options that a baseline keeps without being held to them."""
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -49,23 +59,53 @@ class Baseline:
 
     It is `proved` unless it is only the best found, so that the true figure may be better. One
     that the time limit or Ctrl-C `cut_short` may also differ from run to run.
+
+    Attributes
+    ----------
+    ignores : tuple of str
+        The problem's options, apart from the budget, that it is not held to. With any, it may be
+        better than every policy of the problem.
+    policy : Policy, optional
+    margin : Margin, optional
+        For an estimated problem, that of the limits which it is held to.
     """
 
     value: float | None
     proved: bool = True
     cut_short: bool = False
+    ignores: tuple[str, ...] = ()
+    policy: Policy | None = field(default=None, repr=False, compare=False)
+    margin: Margin | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def asks(self) -> bool:
+        """Whether it has a policy that ever asks."""
+        return self.policy is not None and bool(self.policy.ask.any())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "value": self.value,
+            "proved": self.proved,
+            "cut_short": self.cut_short,
+            "ignores": list(self.ignores),
+        }
 
 
 _NOT_REACHED = Baseline(None, proved=False, cut_short=True)
 
 
 def baselines(
-    problem: Problem, time_limit: float = 10.0, *, clock: Deadline | None = None
+    problem: Problem,
+    time_limit: float = 10.0,
+    *,
+    confidence: float | None = None,
+    clock: Deadline | None = None,
 ) -> dict[str, Baseline]:
     """Return each human alone, random, never ask, always ask and full information.
 
     Never ask and always ask are the best such agents: they keep the limits on costs and actions,
-    pay for their asks, and are free of the options on when to ask. The others keep no limits.
+    with any margin, pay for their asks, and are free of the options on when to ask. The others keep
+    no limits. Each baseline says what it `ignores`.
     An estimated problem has no full information, since a log tells only what the advice reveals.
 
     Parameters
@@ -73,9 +113,12 @@ def baselines(
     problem : Problem
     time_limit : float
         For the two searches on a nonconvex problem.
+    confidence : float, optional
+        As for `solve`.
     clock : Deadline, optional
         Whose deadline and Ctrl-C all baselines share. Without one, Ctrl-C raises.
     """
+    best_agent = partial(_best_agent, problem, confidence_for(problem, confidence))
     deadline = clock or Deadline()
     search_seconds = math.inf if problem.reduced.core.fresh else time_limit
     searches = deadline.part(_SEARCH_SHARE, search_seconds)
@@ -93,8 +136,8 @@ def baselines(
                 found[f"{human} alone"] = in_time(partial(_human_alone, problem, query))
         found["random"] = in_time(partial(_following, problem, NOBODY))
         first_half = searches.part(0.5)
-        found["never ask"] = in_time(partial(_best_agent, problem, first_half, ever_asks=False))
-        found["always ask"] = in_time(partial(_best_agent, problem, searches, ever_asks=True))
+        found["never ask"] = in_time(partial(best_agent, first_half, ever_asks=False))
+        found["always ask"] = in_time(partial(best_agent, searches, ever_asks=True))
         if problem.counts is None:
             found["full information"] = in_time(
                 partial(_full_information, problem, found["always ask"], deadline)
@@ -123,6 +166,23 @@ def _in_users_sign(problem: Problem, reward: float) -> float:
     return problem.sign * reward + 0.0  # the sum turns -0.0 into 0.0
 
 
+def _options_on_policies(problem: Problem) -> list[str]:
+    """Return the kinds of option in force that a policy could break, each once."""
+    rows = [requirement.row for requirement in requirements_of(problem.rules)]
+    return list(dict.fromkeys(row.name for row in rows if row.may_conflict))
+
+
+def _lifted_options(problem: Problem, *, ever_asks: bool) -> tuple[str, ...]:
+    """Return the kinds of option that the agent which always asks, or never does, may break."""
+    kept = _KEPT_BY_ALWAYS_ASKING if ever_asks else _KEPT_BY_NEVER_ASKING
+    lifted = [
+        requirement.row.name
+        for requirement in requirements_of(problem.rules)
+        if not requirement.row.binds_fixed_asking(requirement.holder, ever_asks=ever_asks)
+    ]
+    return tuple(name for name in dict.fromkeys(lifted) if name not in kept)
+
+
 def _human_alone(problem: Problem, query: int) -> Baseline:
     advised_actions = problem.signal_action[problem.queries.of_signal == query]
     if (advised_actions < 0).any():  # some advice names no action
@@ -147,29 +207,54 @@ def _following(problem: Problem, query: int) -> Baseline:
         reward = evaluation.total(Stream(by_action=evaluation.core.reward.by_action))
     except InputError:  # it never ends, or takes an action that has no transitions
         return Baseline(None)
-    return Baseline(_in_users_sign(problem, reward))
+    kept = _KEPT_AT_RANDOM if query == NOBODY else _KEPT_BY_FOLLOWING
+    ignores = [name for name in _options_on_policies(problem) if name not in kept]
+    ask_rewards = problem.core.reward.by_query
+    if ask_rewards is not None and ask_rewards[:, query].any():
+        ignores.append("ask_cost")
+    return Baseline(_in_users_sign(problem, reward), ignores=tuple(ignores), policy=policy)
 
 
-def _best_agent(problem: Problem, deadline: Deadline, *, ever_asks: bool) -> Baseline:
+def _best_agent(
+    problem: Problem, confidence: float | None, deadline: Deadline, *, ever_asks: bool
+) -> Baseline:
     """Return the value of the best agent that always asks, or that never does."""
     fixed = fixed_asking(problem, ever_asks=ever_asks)
     if fixed is None:
         return Baseline(None)
+    if confidence is None:
+        solution = _solved(fixed, 1.0, deadline)
+    else:
+        from toc_opt.answers.margin_search import MarginSearch
+        from toc_opt.answers.overuse import Bootstrap
+
+        solution = MarginSearch(Bootstrap(fixed), confidence, 1.0).solution(_solved, deadline)
+    proved = solution.status in ("optimal", "infeasible")
+    out_of_time = deadline.passed or solution.stop == "time_limit"
+    return Baseline(
+        solution.value,
+        proved=proved,
+        cut_short=out_of_time and not proved,
+        ignores=_lifted_options(problem, ever_asks=ever_asks),
+        policy=solution.policy,
+        margin=solution.margin,
+    )
+
+
+def _solved(fixed: Problem, budget: float, deadline: Deadline) -> Solution:
+    """Solve a problem of `fixed_asking`, with a proof where one is within reach."""
     core = fixed.reduced.core
     sees_the_pair = core.reveals and not core.open_query[:, NOBODY].any()
     if remembers(fixed):
         backend = "auto"
         settings = Settings(deadline, _TIGHT_GAP if core.fresh else _GAP_WITH_MEMORY)
-    elif core.fresh or core.pairs <= _FEW_PAIRS or sees_the_pair:
+    elif core.fresh or core.deterministic or core.pairs <= _FEW_PAIRS or sees_the_pair:
         backend = "auto"
         settings = Settings(deadline, _TIGHT_GAP)
     else:
         backend = "local"
         settings = Settings(deadline, _TIGHT_GAP, {"starts": _LOCAL_STARTS})
-    solution = solve_within(fixed, 1.0, backend, settings)
-    proved = solution.status in ("optimal", "infeasible")
-    out_of_time = deadline.passed or solution.stop == "time_limit"
-    return Baseline(solution.value, proved=proved, cut_short=out_of_time and not proved)
+    return solve_within(fixed, budget, backend, settings)
 
 
 def _full_information(problem: Problem, always_ask: Baseline, deadline: Deadline) -> Baseline:
@@ -179,7 +264,7 @@ def _full_information(problem: Problem, always_ask: Baseline, deadline: Deadline
     asks_are_free = core.reward.by_query is None
     always_ask_is_unhindered = asks_are_free and not options.obey and not options.limits
     if core.reveals and always_ask_is_unhindered and always_ask.proved:
-        return always_ask
+        return Baseline(always_ask.value)
 
     core = Reduced.of(core, counting(options.horizon, caps=[], sum_out=False)).core
     mdp = _seeing_all(core)

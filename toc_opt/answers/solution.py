@@ -5,15 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gaps import Status
 from toc_opt.core.policy import Policy
+from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Progress, Stop
 from toc_opt.policies.breaches import usage
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.policy_file import policy_document
 from toc_opt.policies.records import ProblemRecord
-from toc_opt.problems.constraints import caps_of
+from toc_opt.problems.constraints import ask_costs, caps_of
 from toc_opt.problems.margins import Margin, tightened
 from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.support.wording import card
@@ -27,6 +30,7 @@ _PLAIN_KEYS = (
     "gap",
     "ask_share",
     "price",
+    "break_even_price",
     "marginal_value",
     "stop",
     "message",
@@ -47,6 +51,18 @@ _ROWS_IN_A_NOTEBOOK = 20
 def remembers(problem: Problem) -> bool:
     """Return whether a problem's rules allow policies with memory."""
     return problem.rules.memory or problem.rules.max_memory is not None
+
+
+def ask_cost_range(problem: Problem) -> tuple[float, float]:
+    """Return the least and the most that an ask costs, among those that may be made."""
+    costs = ask_costs(problem.rules, problem.queries).by_query
+    if costs is None:
+        return 0.0, 0.0
+    may_ask = problem.open_query[:, NOBODY + 1 :]
+    if not may_ask.any():
+        return 0.0, 0.0
+    open_costs = np.broadcast_to(costs[:, NOBODY + 1 :], may_ask.shape)[may_ask]
+    return float(open_costs.min()), float(open_costs.max())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -140,8 +156,27 @@ class Solution:
 
     @property
     def price(self) -> float | None:
-        """The break-even price of an ask: that of the budget."""
+        """The budget's shadow price: what one more ask would add, after paying its cost."""
         return self.prices.get("budget")
+
+    @property
+    def break_even_price(self) -> float | None:
+        """The most that one more ask is worth paying in all: its `price`, plus its present cost.
+
+        It is None where asks differ in cost. It is None too where they have a cost and the budget
+        has no price, since a further ask is then worth its cost at most, and may be worth less.
+        """
+        if self.price is None:
+            return None
+        least, most = ask_cost_range(self.problem)
+        if least != most or (most > 0 and self.price == 0):
+            return None
+        return self.price + most
+
+    @property
+    def confidence(self) -> float | None:
+        """That of the margin, for an estimated problem."""
+        return None if self.margin is None else self.margin.confidence
 
     @property
     def marginal_value(self) -> float | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import toc_opt
+from toc_opt.answers.reconciling import reconciled
 from toc_opt.answers.references import baselines
 from toc_opt.answers.time_limits import finite_seconds, seconds_for
 from toc_opt.cli import flags
@@ -91,7 +92,7 @@ def frontier(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Trace value against budget, with the break-even price of an ask at each point."""
+    """Trace value against budget, with the price of a further ask at each point."""
     if plot is not None:
         from toc_opt.display import plots  # before the clock starts, since it is slow to import
     start = Deadline()
@@ -106,11 +107,15 @@ def frontier(
             if target is not None:
                 point = curve.least_budget(target, time_limit=seconds, clock=searches)
                 least_budget = None if point is None else point.budget
-            _write_rows(curve, out)
             if plot is not None:
                 before_drawing = clock.remaining - plots.DRAWING_SECONDS
                 spare = max(before_drawing, _LEAST_SHARE_FOR_BASELINES * clock.remaining)
-                references = baselines(problem, clock=clock.part(1.0, at_most=spare))
+                references = baselines(
+                    problem, confidence=curve.confidence, clock=clock.part(1.0, at_most=spare)
+                )
+                curve, references = reconciled(curve, references, clock)
+            _write_rows(curve, out)
+            if plot is not None:
                 plots.save_plot(plots.frontier_plot(curve, references), plot)
     if as_json:
         on_target = {} if target is None else {"target": target, "least_budget": least_budget}

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.answers.curve import Frontier, frontier
+from toc_opt.answers.fallback import unsolved
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.tracing import has_corners
 from toc_opt.deadline import Deadline
@@ -47,12 +48,11 @@ def fine_curve(
 
 def _refined_curve(solution: Solution, deadline: Deadline, executor: Executor | None) -> Frontier:
     """Solve at a few budgets, and then for some rounds wherever the curve is least sure."""
-    margin = solution.margin
     own = [] if solution.rules else [solution]  # plain rules are not the best at their budget
-    curve = Frontier(solution.problem, (solution,))
+    curve = Frontier(solution.problem, (), confidence=solution.confidence)
     points = own
     budgets = sorted(set(_FIRST_BUDGETS) - {point.budget for point in own})
-    refinements = _REFINEMENTS if margin is None else _REFINEMENTS_WITH_MARGINS
+    refinements = _REFINEMENTS if solution.margin is None else _REFINEMENTS_WITH_MARGINS
     for rounds_after in range(refinements, -1, -1):
         if deadline.passed or not budgets:
             break
@@ -61,16 +61,33 @@ def _refined_curve(solution: Solution, deadline: Deadline, executor: Executor | 
         curve = frontier(
             solution.problem,
             budgets,
-            confidence=None if margin is None else margin.confidence,
+            confidence=solution.confidence,
             executor=executor,
             clock=deadline.part(share),
         )
         points = sorted([*points, *curve.points], key=lambda point: point.budget)
         budgets = _next_budgets(points)
-    if not points:
-        return curve
-    kept_point = own[0] if own else points[0]
-    return replace(curve, points=tuple(points)).including(kept_point, deadline)
+    points = points or [solution]
+    points = [*points, *_placeholders(solution, points, deadline)]
+    return replace(curve, points=tuple(points)).including(points[0], deadline)
+
+
+def _placeholders(
+    solution: Solution, points: Sequence[Solution], deadline: Deadline
+) -> list[Solution]:
+    """Return empty points at the ends, and at the solution's share, where there was no time.
+
+    They can still get the policy of another point, or of a baseline.
+    """
+    missing = {0.0, 1.0} - {point.budget for point in points}
+    share = solution.ask_share
+    if share is not None and solution.margin is None and _is_new(share, points):
+        missing.add(share)
+    return [unsolved(solution.problem, budget, "auto", deadline) for budget in missing]
+
+
+def _is_new(budget: float, points: Sequence[Solution]) -> bool:
+    return all(abs(budget - point.budget) > _NEAREST_BUDGETS for point in points)
 
 
 def _next_budgets(points: Sequence[Solution]) -> list[float]:
@@ -86,11 +103,7 @@ def _next_budgets(points: Sequence[Solution]) -> list[float]:
         wanted.append(solved[-1].ask_share or 0.0)
     if len(solved) > 1:
         wanted += _middles_of_unsure_chords(solved)
-    new = [
-        round(budget, 4)
-        for budget in wanted
-        if all(abs(budget - point.budget) > _NEAREST_BUDGETS for point in points)
-    ]
+    new = [round(budget, 4) for budget in wanted if _is_new(budget, points)]
     return new[:_POINTS_A_ROUND]
 
 

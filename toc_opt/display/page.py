@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.curve import Frontier
+from toc_opt.answers.reconciling import raised_to_baselines, reconciled
 from toc_opt.answers.references import Baseline, baselines
 from toc_opt.answers.resampling import uncertainty_or_reason
 from toc_opt.answers.solution import Solution, remembers
@@ -21,7 +24,15 @@ from toc_opt.deadline import Deadline
 from toc_opt.display.bends import fine_curve
 from toc_opt.display.memory import on_memory
 from toc_opt.display.plots import DRAWING_SECONDS, MOST_DRAWN, frontier_plot, memory_plot
-from toc_opt.display.sentences import adds, baseline_rows, earns, figures, verdict, worth_of_rules
+from toc_opt.display.sentences import (
+    adds,
+    baseline_rows,
+    break_even,
+    earns,
+    figures,
+    verdict,
+    worth_of_rules,
+)
 from toc_opt.display.templates import rendered, svg
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.errors import InputError
@@ -47,6 +58,9 @@ _INTERVALS_SHARE = 0.4
 
 _MOST_DRAWING_SHARE = 0.3
 """Of a short time limit, the most that is kept back for the plots."""
+
+_NO_CHANCE = 1e-12
+"""A chance of asking this small is the rounding of a mixture."""
 
 _LEAST_WORTH_OF_ASKING = 1e-6
 """Of the value. The baselines are solved to this gap, so a smaller difference means nothing."""
@@ -84,6 +98,7 @@ def report(
     check_writable(path)
     deadline = _deadline_before_drawing(problem, time_limit, clock or Deadline())
     with deadline.catching_interrupt():
+        is_given = solution is not None
         table = solution or solve(
             problem,
             budget,
@@ -92,37 +107,62 @@ def report(
             executor=executor,
             clock=deadline.part(_SOLVE_SHARE if rules is None else _SOLVE_SHARE_BEFORE_RULES),
         )
+        table = _with_its_memory_stated(table)
+        problem = table.problem  # a solution that was given may have options of its own
+        references = baselines(
+            problem, confidence=table.confidence, clock=deadline.part(_BASELINES_SHARE)
+        )
+        if not is_given and rules is None:
+            (table,) = raised_to_baselines([table], references, deadline)
         in_rules = _in_rules(table, rules, time_limit, deadline)
         solution = table if rules is None else in_rules
-        long_run = quick_long_run_share(solution, deadline)
-        averages = on_typical_averages(solution, deadline.part(_SIMULATION_SHARE))
-        memory = on_memory(solution, deadline.part(_MEMORY_SHARE))
-        references = baselines(problem, clock=deadline.part(_BASELINES_SHARE))
-        intervals: Sequence[str] = ()
-        if problem.counts is not None and solution.policy is not None:
-            share = deadline.part(_INTERVALS_SHARE)
-            _, intervals = uncertainty_or_reason(solution, executor=executor, clock=share)
-        curve, curve_cut_short = fine_curve(table, deadline, executor)
-
-        page = rendered(
-            __package__,
-            "report.html",
-            name=problem.name,
-            rules=in_rules.rules,
-            rules_note=worth_of_rules(in_rules) if in_rules.rules else "",
-            rules_apart=in_rules is not solution,
-            answer=[*_answer(solution, references), " ".join(memory), " ".join(averages)],
-            doubt=intervals,
-            plot=svg(frontier_plot(curve, references, solution)),
-            curve=curve.listing(),
-            curve_cut_short=curve_cut_short,
-            baselines=baseline_rows(references, problem),
-            proof=_proof(solution, long_run),
-            facts=_named_values(solution.problem.facts() | {"budget": None}),
-            **_policy_parts(solution),
-        )
+        page = _page(solution, table, in_rules, references, deadline, executor)
         write_text(path, page)
     return solution
+
+
+def _page(
+    solution: Solution,
+    table: Solution,
+    in_rules: Solution,
+    references: Mapping[str, Baseline],
+    deadline: Deadline,
+    executor: Executor | None,
+) -> str:
+    """Work out the rest, and return the page of a solution, which is `table` or `in_rules`."""
+    problem = solution.problem
+    long_run = quick_long_run_share(solution, deadline)
+    averages = on_typical_averages(solution, deadline.part(_SIMULATION_SHARE))
+    memory = on_memory(solution, deadline.part(_MEMORY_SHARE))
+    intervals: Sequence[str] = ()
+    if problem.counts is not None and solution.policy is not None:
+        share = deadline.part(_INTERVALS_SHARE)
+        _, intervals = uncertainty_or_reason(solution, executor=executor, clock=share)
+    curve, curve_cut_short = fine_curve(table, deadline, executor)
+    curve, references = reconciled(curve, references, deadline)
+
+    return rendered(
+        __package__,
+        "report.html",
+        name=problem.name,
+        rules=in_rules.rules,
+        rules_note=worth_of_rules(in_rules) if in_rules.rules else "",
+        rules_apart=in_rules is not solution,
+        answer=[
+            *_answer(solution, references),
+            _on_better_point(table, curve),
+            " ".join(memory),
+            " ".join(averages),
+        ],
+        doubt=intervals,
+        plot=svg(frontier_plot(curve, references, solution)),
+        curve=curve.listing(),
+        curve_cut_short=curve_cut_short,
+        baselines=baseline_rows(references, problem),
+        proof=_proof(solution, long_run),
+        facts=_named_values(solution.problem.facts() | {"budget": None}),
+        **_policy_parts(solution),
+    )
 
 
 def _deadline_before_drawing(
@@ -133,6 +173,14 @@ def _deadline_before_drawing(
     plots = 2 if remembers(problem) else 1
     kept_back = min(plots * DRAWING_SECONDS, _MOST_DRAWING_SHARE * seconds)
     return clock.part(1.0, seconds - kept_back)
+
+
+def _with_its_memory_stated(solution: Solution) -> Solution:
+    """Return a solution whose problem allows memory if its backend did, as its curve then must."""
+    problem = solution.problem
+    if solution.backend != "memory" or remembers(problem):
+        return solution
+    return replace(solution, problem=replace(problem, rules=replace(problem.rules, memory=True)))
 
 
 def _in_rules(
@@ -203,7 +251,27 @@ def _on_baselines(
             sentences.append(
                 f"So this budget buys {percent(round(bought, 3))} of what always asking would add."
             )
+    if solution.rules:
+        sentences.append("Those two are not held to plain rules.")
+    if always.ignores:
+        sentences.append(f"Always asking ignores {', '.join(always.ignores)}.")
+    if never.ignores:
+        sentences.append(f"Never asking ignores {', '.join(never.ignores)}.")
     return sentences
+
+
+def _on_better_point(table: Solution, curve: Frontier) -> str:
+    """Return a sentence if the curve passes above the solution, by more than the usual gap."""
+    within = [point for point in curve.points if point.budget <= table.budget]
+    best = max(within, key=lambda point: point.reward, default=table)
+    if best.evaluation is None or table.rules:
+        return ""
+    if best.evaluation.gap_scale.gap(best.reward - table.reward) <= DEFAULT_GAP:
+        return ""
+    return (
+        f"The work on the curve found a policy within this budget that {earns(table.problem)} "
+        f"{shown(best.value)}. A longer solve should do as well."
+    )
 
 
 def _on_more_budget(solution: Solution) -> str:
@@ -215,9 +283,13 @@ def _on_more_budget(solution: Solution) -> str:
     unit = " per step" if solution.problem.rules.average else ""
     return (
         f"One more percentage point of budget would {adds(solution.problem)} about "
-        f"{gain / 100:.3g}{unit}, so a further ask is worth it if it costs under "
-        f"{solution.price:.3g}, its break-even price."
+        f"{gain / 100:.3g}{unit}. A further ask is worth buying up to the break-even price: "
+        f"{break_even(solution, _three_digits)}."
     )
+
+
+def _three_digits(number: float) -> str:
+    return shown(float(f"{number:.3g}"))
 
 
 def _policy_parts(solution: Solution) -> dict[str, Any]:
@@ -227,11 +299,11 @@ def _policy_parts(solution: Solution) -> dict[str, Any]:
     if policy is None or evaluation is None:
         return {}
     asks, asks_note = _asks(policy, evaluation)
-    memories = own_memories(policy)
+    memories = own_memories(policy, evaluation)
     parts = {
         "asks": asks,
         "asks_note": asks_note,
-        "price": f"{solution.price:.3g}" if solution.price else "",
+        "priced": bool(solution.price),
         "named": solution.problem.queries.named,
         "remembers": policy.remembers,
         "override": override_share(solution.problem, evaluation),
@@ -249,7 +321,7 @@ def _asks(policy: Policy, evaluation: Evaluation) -> tuple[list[dict[str, Any]],
     """Return rows for the places that take most of the asks, and a note on them all."""
     queries = evaluation.core.queries
     chances = evaluation.table.ask * (np.arange(len(queries)) != NOBODY)
-    node, query = np.nonzero(evaluation.state_visits[:, None] * chances > 0)
+    node, query = np.nonzero(evaluation.state_visits[:, None] * (chances > _NO_CHANCE) > 0)
     if not len(node):
         return [], "The agent never asks."
     chance = chances[node, query]

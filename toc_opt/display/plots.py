@@ -1,5 +1,6 @@
 """Plots. Figures are made without pyplot, so they need no screen and leave no global state."""
 
+import textwrap
 from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
@@ -14,10 +15,12 @@ from toc_opt.answers.curve import Frontier
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
 from toc_opt.core.gaps import FINEST_GAP
+from toc_opt.display.sentences import remarks
 from toc_opt.display.usage import value_heading
 from toc_opt.policies.describe import MemoryGraph
-from toc_opt.support.arrays import FloatArray
+from toc_opt.support.arrays import BoolArray, FloatArray
 from toc_opt.support.files import PICTURES, PathLike, atomic, check_writable
+from toc_opt.support.wording import percent
 
 DRAWING_SECONDS = 0.4
 """About how long a plot takes, which a time limit must leave for it."""
@@ -30,6 +33,12 @@ _MOST_MARKERS = 40
 
 _FARTHEST_BASELINE = 0.5
 """Of the curve's height. A baseline further than this from the curve would flatten it."""
+
+_FARTHEST_BOUND = 0.5
+"""Of the height of all else that is drawn: how much room the gap may add."""
+
+_LEGEND_WIDTH = 40
+"""In characters. A wider legend would squeeze the curve."""
 
 _EARLIEST_SECONDS = 1e-3
 """Where the logarithmic axis of time begins."""
@@ -80,17 +89,8 @@ def frontier_plot(
     value = numbers["value"]
     marker = "o" if len(budget) <= _MOST_MARKERS else ""
     axes.plot(budget, value, color=_BLUE, marker=marker, markersize=4, label="best policy found")
-    if any(point.status == "feasible" for point in curve.points):
-        axes.fill_between(
-            budget,
-            value,
-            numbers["bound"],
-            color=_BLUE,
-            alpha=0.15,
-            linewidth=0,
-            label="gap up to the bound",
-        )
-    _draw_baselines(axes, baselines or {}, curve_values=value[np.isfinite(value)])
+    baselines = baselines or {}
+    _draw_baselines(axes, baselines, value[np.isfinite(value)], curve.problem.sign)
     if chosen is not None and chosen.value is not None:
         axes.plot(
             chosen.budget,
@@ -99,27 +99,102 @@ def frontier_plot(
             color="black",
             markersize=9,
             fillstyle="none",
-            label="this policy",
+            label="these plain rules" if chosen.rules else "this policy",
         )
+    if any(point.status == "feasible" for point in curve.points):
+        bound = _within_full_information(numbers["bound"], baselines, curve.problem.sign)
+        _draw_gap(axes, budget, value, bound)
+        _draw_open_gap(axes, budget, value, bound, minimise=curve.problem.minimise)
+    axes.update_datalim([(budget[0], 0), (budget[-1], 0)], updatey=False)
+    axes.autoscale_view(scaley=False)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.ticklabel_format(axis="y", useOffset=False)
     legend(figure)
     return figure
 
 
-def _draw_baselines(axes: Any, baselines: Mapping[str, Baseline], curve_values: FloatArray) -> None:
+def _has_gap(value: FloatArray, bound: FloatArray) -> BoolArray:
+    """Return which stretches between neighbouring points have a value and a bound at both ends."""
+    known = np.isfinite(value) & np.isfinite(bound)
+    return np.asarray(known[:-1] & known[1:])
+
+
+def _within_full_information(
+    bound: FloatArray, baselines: Mapping[str, Baseline], sign: float
+) -> FloatArray:
+    """Return the bounds, with the value of full information for each that is looser or absent."""
+    ceiling = baselines.get("full information", Baseline(None)).value
+    if ceiling is None:
+        return bound
+    return np.asarray(sign * np.fmin(sign * bound, sign * ceiling))
+
+
+def _draw_gap(axes: Any, budget: FloatArray, value: FloatArray, bound: FloatArray) -> None:
+    """Shade from the curve to its bounds. A loose bound runs off the plot, and does not set it."""
+    if not _has_gap(value, bound).any():
+        return
+    bottom, top = axes.get_ylim()
+    axes.fill_between(
+        budget, value, bound, color=_BLUE, alpha=0.15, linewidth=0, label="gap to the bound"
+    )
+    room = _FARTHEST_BOUND * (top - bottom)
+    lowest, highest = axes.get_ylim()
+    axes.set_ylim(max(lowest, bottom - room), min(highest, top + room))
+
+
+def _draw_open_gap(
+    axes: Any, budget: FloatArray, value: FloatArray, bound: FloatArray, *, minimise: bool
+) -> None:
+    """Hatch from the curve to the edge of the plot, along each stretch that has no bound."""
+    is_drawn = np.isfinite(value[:-1]) & np.isfinite(value[1:])
+    stretches = np.flatnonzero(is_drawn & ~_has_gap(value, bound))
+    if not len(stretches):
+        return
+    bottom, top = axes.get_ylim()
+    for at in stretches:
+        axes.fill_between(
+            budget[at : at + 2],
+            value[at : at + 2],
+            bottom if minimise else top,
+            facecolor="none",
+            edgecolor=_BLUE,
+            hatch="//",
+            alpha=0.25,
+            linewidth=0,
+            label="no bound proved" if at == stretches[0] else None,
+        )
+    axes.set_ylim(bottom, top)
+
+
+def _draw_baselines(
+    axes: Any, baselines: Mapping[str, Baseline], curve_values: FloatArray, sign: float
+) -> None:
     human_colours = cycle(_HUMAN_COLOURS)
     for name, baseline in baselines.items():
         colour, dashes = _BASELINE_STYLES.get(name) or (next(human_colours), ":")
         if baseline.value is None:
             continue
+        is_far = _off_the_scale(baseline.value, curve_values)
+        notes = ["off the scale"] if is_far else []
+        if baseline.ignores and _beats_the_curve(baseline, curve_values, sign):
+            notes.append(remarks(baseline))
+        elif baseline.cut_short:
+            notes.append("cut short")
         label = f"{literal_label(name)}: {baseline.value:.5g}"
-        if baseline.cut_short:
-            label += " (cut short)"
-        if _off_the_scale(baseline.value, curve_values):
-            axes.plot([], [], linestyle="", label=f"{label} (off the scale)")
+        if notes:
+            label = textwrap.fill(f"{label} ({'; '.join(notes)})", _LEGEND_WIDTH)
+        if is_far:
+            axes.plot([], [], linestyle="", label=label)
         else:
             axes.axhline(baseline.value, color=colour, linestyle=dashes, linewidth=1.2, label=label)
+
+
+def _beats_the_curve(baseline: Baseline, curve_values: FloatArray, sign: float) -> bool:
+    """Return whether a baseline is better than the end of the curve that has its budget."""
+    if baseline.value is None or not len(curve_values):
+        return False
+    end = curve_values[-1] if baseline.asks else curve_values[0]
+    return bool(sign * (baseline.value - end) > FINEST_GAP * abs(end))
 
 
 def _off_the_scale(value: float, curve_values: FloatArray) -> bool:
@@ -201,17 +276,22 @@ def memory_plot(graph: MemoryGraph) -> Figure:
     return figure
 
 
+def _rounded_percent(share: float) -> str:
+    """Return a share without the rounding error that would show beside 0% or 100%."""
+    return percent(round(share, 9))
+
+
 def _draw_memory_value(axes: Any, graph: MemoryGraph, at: int, place: FloatArray) -> Any:
     """Draw one memory value with its figures, and return the box round it."""
     steps = graph.steps[at] or 1.0
     lines = [
         graph.names[at],
-        f"{graph.steps[at]:.0%} of steps",
-        f"asks on {graph.asks[at] / steps:.0%}",
-        f"stays on {graph.flow[at, at] / steps:.0%}",
+        f"{percent(graph.steps[at])} of steps",
+        f"asks on {_rounded_percent(graph.asks[at] / steps)}",
+        f"stays on {_rounded_percent(graph.flow[at, at] / steps)}",
     ]
     if graph.start[at] > 0:
-        lines.append(f"first in {graph.start[at]:.0%}")
+        lines.append(f"first in {_rounded_percent(graph.start[at])}")
     fill = "#fdf5e4" if graph.asks[at] else "#eef4fb"
     box = {"boxstyle": "round,pad=0.5", "facecolor": fill, "edgecolor": _BLUE}
     text = axes.text(

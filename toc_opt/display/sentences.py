@@ -1,10 +1,10 @@
 """What a solution means, in the words that the terminal and the report share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from toc_opt.answers.references import Baseline
-from toc_opt.answers.solution import Solution
+from toc_opt.answers.solution import Solution, ask_cost_range
 from toc_opt.core.gaps import FINEST_GAP
 from toc_opt.display.usage import limit_facts, share_facts, value_heading
 from toc_opt.policies.describe import own_memories
@@ -67,6 +67,21 @@ def adds(problem: Problem) -> str:
     return "save" if problem.minimise else "add"
 
 
+def break_even(solution: Solution, number: Callable[[float], str] = shown) -> str:
+    """Return the most that a further ask is worth paying, given what asks cost already."""
+    assert solution.price is not None
+    least, most = ask_cost_range(solution.problem)
+    if most == 0:
+        return f"{number(solution.price)} an ask"
+    if solution.break_even_price is not None:
+        whole = number(solution.break_even_price)
+        return f"{whole} an ask, counting the {shown(most)} it costs now"
+    costs = shown(most) if least == most else f"{shown(least)} to {shown(most)}"
+    if solution.price == 0:
+        return f"no more than the {costs} that an ask costs now"
+    return f"{number(solution.price)} on top of the {costs} that an ask costs now"
+
+
 def numbered(rules: Sequence[str]) -> list[str]:
     return [f"{number}. {rule}" for number, rule in enumerate(rules, 1)]
 
@@ -108,13 +123,14 @@ def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]
     }
     if evaluation is not None:
         facts |= share_facts(evaluation, solution.budget, long_run)
-    memory_values = 1 if solution.policy is None else own_memories(solution.policy)
-    if memory_values > 1:
-        facts["memory values"] = memory_values
+    if solution.policy is not None and evaluation is not None:
+        memory_values = own_memories(solution.policy, evaluation)
+        if memory_values > 1:
+            facts["memory values"] = memory_values
     if solution.marginal_value is not None:
         facts["marginal value"] = (
             f"{shown(solution.marginal_value / 100)} for one more point of budget "
-            f"(break-even price {shown(solution.price)} an ask)"
+            f"(break-even price {break_even(solution)})"
         )
     if evaluation is not None:
         facts |= limit_facts(solution.problem, evaluation, solution.prices)
@@ -138,13 +154,18 @@ def caveat(baseline: Baseline) -> str:
     return "" if baseline.proved or baseline.value is None else "best found"
 
 
+def remarks(baseline: Baseline) -> str:
+    """Return what sets a baseline apart from a proved policy of the problem."""
+    parts = [caveat(baseline)]
+    if baseline.ignores and baseline.value is not None:
+        parts.append(f"ignores {', '.join(baseline.ignores)}")
+    return "; ".join(part for part in parts if part)
+
+
 def baseline_rows(references: Mapping[str, Baseline], problem: Problem) -> Listing:
     rows = [
-        [name, shown(baseline.value), caveat(baseline)]
+        [name, shown(baseline.value), remarks(baseline)]
         for name, baseline in references.items()
         if problem.has_human or name != "always ask"
     ]
-    note = ""
-    if problem.rules.cap is not None or problem.rules.humans:
-        note = "Baselines keep no cap or budget, and a human alone has no ask cost."
-    return Listing(["baseline", value_heading(problem), ""], rows, note)
+    return Listing(["baseline", value_heading(problem), ""], rows)

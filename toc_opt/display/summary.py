@@ -2,7 +2,6 @@
 
 import math
 from concurrent.futures import Executor
-from dataclasses import asdict
 from typing import Any
 
 from toc_opt.answers.references import Baseline, baselines
@@ -93,8 +92,11 @@ class SolveSummary:
             self._resample(clock, resamples, seed, executor)
 
     def _find_baselines(self, clock: Deadline) -> None:
-        self.baselines = baselines(self.solution.problem, _BASELINE_TIME_LIMIT, clock=clock)
-        self.facts["baselines"] = {name: asdict(found) for name, found in self.baselines.items()}
+        solution = self.solution
+        self.baselines = baselines(
+            solution.problem, _BASELINE_TIME_LIMIT, confidence=solution.confidence, clock=clock
+        )
+        self.facts["baselines"] = {name: found.to_dict() for name, found in self.baselines.items()}
 
     def _resample(
         self, clock: Deadline, resamples: int | None, seed: int, executor: Executor | None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from toc_opt.chains.copies import stages_of
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
@@ -63,9 +64,25 @@ def own_memory(policy: Policy) -> Labels:
     return Labels.of(parts.own for parts in policy.memory_parts)
 
 
-def own_memories(policy: Policy) -> int:
-    """Return the number of memory values, apart from the counts for a cap or a horizon."""
-    return len(own_memory(policy).names)
+def _reached_rules(evaluation: Evaluation) -> BoolArray:
+    """Return the rules that a policy can come to. Under the average, some have no visits."""
+    core = evaluation.core
+    if stages_of(core.moves):  # visits are passed forwards, so their zeros are exact
+        return np.asarray(evaluation.state_visits > 0)
+    return np.asarray(core.by_state @ evaluation.reached > 0)
+
+
+def _reached_memories(policy: Policy, evaluation: Evaluation) -> IntArray:
+    """Return the positions in `own_memory` of the values that a policy can come to."""
+    own = own_memory(policy)
+    if len(own.names) == 1:
+        return np.zeros(1, dtype=int)
+    return np.unique(own.codes[policy.node_memory[_reached_rules(evaluation)]])
+
+
+def own_memories(policy: Policy, evaluation: Evaluation) -> int:
+    """Return how many memory values can be reached, apart from counts for a cap or a horizon."""
+    return len(_reached_memories(policy, evaluation))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,23 +116,24 @@ class MemoryGraph:
 
 
 def memory_graph(policy: Policy, evaluation: Evaluation) -> MemoryGraph:
-    """Return the graph of a policy's own memory values."""
+    """Return the graph of a policy's own memory values, without those that it cannot reach."""
     own = own_memory(policy)
+    reached = _reached_memories(policy, evaluation)
     count = len(own.names)
     moves = _memory_moves(policy, evaluation, own)
-    flow = row_sums(moves).reshape(count, count)
+    flow = row_sums(moves).reshape(count, count)[np.ix_(reached, reached)]
     causes = {
-        (one, other): _commonest_steps(policy, moves[[one * count + other]])
+        (one, other): _commonest_steps(policy, moves[[reached[one] * count + reached[other]]])
         for one, other in np.argwhere(flow > 0).tolist()
     }
 
     def shares_of_steps(by_node: FloatArray) -> FloatArray:
         shares = by_node / evaluation.steps
-        return np.bincount(own.codes[policy.node_memory], shares, count).astype(float)
+        return np.bincount(own.codes[policy.node_memory], shares, count)[reached].astype(float)
 
     return MemoryGraph(
-        names=tuple(own.names),
-        start=np.bincount(own.codes, policy.start, count).astype(float),
+        names=tuple(own.names[at] for at in reached),
+        start=np.bincount(own.codes, policy.start, count)[reached].astype(float),
         steps=shares_of_steps(evaluation.state_visits),
         asks=shares_of_steps(evaluation.state_asks),
         flow=flow,
@@ -159,8 +177,14 @@ def _commonest_steps(policy: Policy, steps: Sparse) -> str:
 
 
 def rule_rows(policy: Policy, evaluation: Evaluation, most: int, most_advice: int = 4) -> Listing:
-    """Return the most used rules, without the parts that are never used."""
-    nodes = busiest(evaluation.state_visits, most)
+    """Return the most used rules, without the parts that are never used.
+
+    A policy with memory has rules for what the problem calls impossible. Those are left out too.
+    """
+    listed = np.arange(len(policy.asks))
+    if policy.remembers:
+        listed = np.flatnonzero(_reached_rules(evaluation))
+    nodes = listed[busiest(evaluation.state_visits[listed], most)]
     heard = _heard(evaluation)
     acts, actions = _shown_choices(policy, evaluation, nodes)
     rows = []
@@ -185,10 +209,10 @@ def rule_rows(policy: Policy, evaluation: Evaluation, most: int, most_advice: in
         )
     first = "state@memory" if policy.remembers else "state"
     header = [first, "of steps", "asks", "acts alone", "advice -> action"]
-    if len(rows) == len(policy.asks):
+    if len(rows) == len(listed):
         return Listing(header, rows)
     kind = "rules" if policy.remembers else "states"
-    note = f"These are the {len(rows)} most visited of {len(policy.asks):,} {kind}."
+    note = f"These are the {len(rows)} most visited of {len(listed):,} {kind}."
     return Listing(header, rows, note)
 
 

@@ -162,7 +162,7 @@ class OptionRow:
 
 # Constraints, caps and conflicts are listed in this order.
 OPTION_TABLE = (
-    OptionRow("deterministic", Field("deterministic")),
+    OptionRow("deterministic", Field("deterministic"), binds_fixed_asking=_always),
     OptionRow("obey", Field("obey"), binds_fixed_asking=_always),
     OptionRow("never_ask", Field("never_ask")),
     OptionRow("must_ask", Field("must_ask")),

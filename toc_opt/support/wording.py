@@ -1,5 +1,6 @@
 """Numbers and small tables as a person reads them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -10,6 +11,9 @@ _WRITTEN_IN_FULL = (1e6, 1e15)
 
 _ROUNDS_TO_ALL = 0.9995
 """With three digits, this share would show as 100%."""
+
+_MOST_DIGITS = 10
+"""A share that needs more to be told from 100% differs from it by rounding."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,9 @@ def percent(share: float | None) -> str:
     percentage = 100 * share
     if percentage >= 1000:
         return f"{percentage:,.0f}%"
-    digits = 10 if _ROUNDS_TO_ALL <= share < 1 else 3
+    digits = 3
+    if _ROUNDS_TO_ALL <= share < 1:
+        digits = min(math.ceil(-math.log10(1 - share)), _MOST_DIGITS)
     return f"{percentage:.{digits}g}%"
 
 

@@ -1,0 +1,93 @@
+"""Making a curve and its baselines agree, where separate searches found different things.
+
+A baseline that keeps all the rules is a policy of the problem, at any budget that covers its asks.
+And the policy at budget 0 never asks. So each may improve the other.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from toc_opt.answers.curve import Frontier
+from toc_opt.answers.fallback import on_time
+from toc_opt.answers.monotone import assured, no_worse_than
+from toc_opt.answers.references import Baseline
+from toc_opt.answers.solution import Solution
+from toc_opt.core.gaps import DEFAULT_GAP, FINEST_GAP
+from toc_opt.deadline import Deadline
+from toc_opt.errors import InputError
+from toc_opt.policies.breaches import breaches
+from toc_opt.policies.evaluation import evaluate
+from toc_opt.support.overtime import OverdueError
+
+
+def reconciled(
+    curve: Frontier, references: Mapping[str, Baseline], deadline: Deadline
+) -> tuple[Frontier, dict[str, Baseline]]:
+    """Return the curve and the baselines of one problem, each with what the other has found."""
+    points = raised_to_baselines(curve.points, references, deadline, curve.gap)
+    improved = dict(references)
+    first = points[0]
+    never = references["never ask"]
+    if first.budget == 0 and assured(first) and first.reward > _reward_of(never, first):
+        improved["never ask"] = replace(
+            never, value=first.value, policy=first.policy, margin=first.margin
+        )
+    return replace(curve, points=points), improved
+
+
+def raised_to_baselines(
+    points: Sequence[Solution],
+    references: Mapping[str, Baseline],
+    deadline: Deadline,
+    gap: float = DEFAULT_GAP,
+) -> tuple[Solution, ...]:
+    """Return points in order of budget, with a baseline's policy wherever that is better."""
+    raised = tuple(points)
+    problem = raised[0].problem
+    for baseline in references.values():
+        # The check is on the fitted model, so it cannot vouch for a limit that had no margin.
+        lacks_a_margin = bool(baseline.ignores) and problem.counts is not None
+        if baseline.policy is None or lacks_a_margin:
+            continue
+        least_budget = 1.0 if baseline.asks else 0.0
+        covering = [point for point in raised if point.budget >= least_budget]
+        behind = [point for point in covering if _is_beaten(point, baseline)]
+        if not behind:
+            continue
+        # A policy that cannot be checked, for its size or for want of time, is not taken.
+        with suppress(InputError, OverdueError), on_time(problem, deadline):
+            raised = no_worse_than(_checked(baseline, behind[0], least_budget), raised, gap)
+    return raised
+
+
+def _reward_of(baseline: Baseline, point: Solution) -> float:
+    return float("-inf") if baseline.value is None else point.problem.sign * baseline.value
+
+
+def _is_beaten(point: Solution, baseline: Baseline) -> bool:
+    """Return whether a baseline is safer than a point, or better by more than rounding."""
+    if point.evaluation is None or not assured(point):
+        return True
+    return point.evaluation.gap(_reward_of(baseline, point)) > FINEST_GAP
+
+
+def _checked(baseline: Baseline, point: Solution, budget: float) -> Solution:
+    """Return a baseline as a solution of a point's problem. It has no policy if it breaks it."""
+    problem = point.problem
+    policy = baseline.policy
+    assert policy is not None
+    evaluation = evaluate(problem, policy)
+    if breaches(problem, evaluation, budget):
+        return replace(point, policy=None, evaluation=None)
+    evaluation.lighten()
+    is_reduced_table = len(policy.memories) == 1 and problem.reduced.counter is None
+    return replace(
+        point,
+        budget=budget,
+        policy=policy,
+        evaluation=evaluation,
+        table=evaluation.table if is_reduced_table else None,
+        margin=baseline.margin,
+        message="the policy is that of a baseline, which the search did not beat",
+    )
