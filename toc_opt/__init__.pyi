@@ -3,6 +3,12 @@ from . import triage as triage
 from .answers.comparison import Comparison as Comparison, compare as compare
 from .answers.curve import Frontier as Frontier, frontier as frontier
 from .answers.diagnosis import diagnose as diagnose
+from .answers.formulating import (
+    export as export,
+    formulate as formulate,
+    to_cvxpy as to_cvxpy,
+    to_pyomo as to_pyomo,
+)
 from .answers.own_solver import solution_from as solution_from
 from .answers.planning import plan as plan
 from .answers.references import baselines as baselines
@@ -24,11 +30,7 @@ from .errors import (
 from .learning.estimation import estimate as estimate
 from .learning.online import learn as learn
 from .learning.partial import value_range as value_range
-from .models.catalogue import formulate as formulate
-from .models.exporting import export as export
 from .models.occupation import Formulation as Formulation
-from .models.views.cvxpy_model import to_cvxpy as to_cvxpy
-from .models.views.pyomo_model import to_pyomo as to_pyomo
 from .models.views.reading import problem_from as problem_from
 from .policies.judging import evaluate as evaluate
 from .policies.policy_file import load_policy as load_policy, save_policy as save_policy

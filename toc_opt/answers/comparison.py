@@ -150,7 +150,7 @@ def compare(
         One after another, backends get less time where that keeps them all within it. Its
         Ctrl-C stops them all.
     """
-    problem, formulation = as_problem(problem, formulation)
+    problem, formulation, confidence = as_problem(problem, formulation, confidence)
     budget = problem.budget_in_force(budget)
     confidence = confidence_for(problem, confidence)
     names = suitable(problem, budget) if backends is None else list(dict.fromkeys(backends))

@@ -8,6 +8,7 @@ import numpy as np
 from toc_opt.answers.markov import CHANCE_TOLERANCE, Markov, markov_property
 from toc_opt.answers.references import baselines
 from toc_opt.errors import InputError
+from toc_opt.problems.estimates import holds_only_if_obeyed, limits_from_log
 from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import csr, row_sums, scale_rows
@@ -55,9 +56,7 @@ def diagnose(problem: Problem) -> Diagnosis:
     ----------
     problem : Problem
     """
-    given = problem.rules
-    plain = Options(forbidden=given.forbidden, horizon=given.horizon, average=given.average)
-    problem = replace(problem, rules=plain)
+    problem = _without_rules(problem)
     fresh = problem.draw is not None
     experimental = _markov(problem, hears_advice=False)
     counterfactual = _markov(problem, hears_advice=True)
@@ -78,6 +77,21 @@ def diagnose(problem: Problem) -> Diagnosis:
         environment = "DSCM"
     dispensable, reason = _dispensable_by_value(problem)
     return Diagnosis(environment, experimental, counterfactual, dispensable, reason)
+
+
+def _without_rules(problem: Problem) -> Problem:
+    """Return the problem with only the options that say what its tables hold."""
+    given = problem.rules
+    plain = Options(forbidden=given.forbidden, horizon=given.horizon, average=given.average)
+    if holds_only_if_obeyed(problem.counts):
+        plain = replace(
+            plain,
+            obey=given.obey,
+            never_ask=given.never_ask,
+            must_ask=given.must_ask,
+            limits=limits_from_log(given),
+        )
+    return replace(problem, rules=plain)
 
 
 def _markov(problem: Problem, *, hears_advice: bool) -> Markov:
@@ -114,6 +128,8 @@ def _dispensable_by_value(problem: Problem) -> tuple[bool | None, str]:
     if never is None or always is None:
         return unknown
     reason = f"never asking is worth {shown(never)}, and always asking {shown(always)}"
+    if problem.rules.obey:  # then always asking can lose, although some asks would gain
+        return None, reason
     return abs(always - never) <= _VALUE_ROUNDING * abs(never), reason
 
 

@@ -15,16 +15,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from toc_opt.answers.overuse import FEWEST_RESAMPLES, Bootstrap, Overuse, signed_use
+from toc_opt.answers.overuse import FEWEST_RESAMPLES, Bootstrap, signed_use
 from toc_opt.answers.pipeline import repair_and_check
 from toc_opt.answers.refitting import RESAMPLING_FAILURES, quick_solution
 from toc_opt.answers.solution import Solution
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Constraint
 from toc_opt.deadline import Deadline
-from toc_opt.learning.counts import UNSEEN_ALONE
 from toc_opt.learning.unseen_advice import following_unseen_advice
 from toc_opt.policies.evaluation import evaluate
+from toc_opt.problems.estimates import UNSEEN_ALONE
 from toc_opt.problems.margins import NO_MARGIN, Margin, tightened
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.solvers.interface import Answer
@@ -53,8 +53,9 @@ _PILOT_SHARE = 0.5
 """Of the time limit, for the whole pilot."""
 
 _PILOT_SOLVE_SHARE = 0.3
+_RESUMED_SOLVE_SHARE = 0.5
 _FINAL_SOLVE_SHARE = 0.85
-"""Of the time that is left, for one solve. The rest is for measuring its policy."""
+"""Of the time that is left, for one solve. The rest is to measure its policy, and solve again."""
 
 _OVERTIME_SECONDS = 0.6
 _OVERTIME_RESAMPLES = 2 * FEWEST_RESAMPLES
@@ -99,6 +100,11 @@ class MarginSearch:
         With which each limit must hold in truth.
     budget : float
         As stated, before any margin.
+
+    Attributes
+    ----------
+    no_room : str
+        The message for the user, once no policy was found to leave room for its margin.
     """
 
     def __init__(self, bootstrap: Bootstrap, confidence: float, budget: float) -> None:
@@ -108,14 +114,18 @@ class MarginSearch:
         self._budget = budget
         self._constraints = budgeted(self._problem.core, budget).constraints
         self._needs_margin = confidence > NO_MARGIN and bool(self._constraints)
-        self._optimism: Overuse | None = None
+        self._optimism: tuple[float, ...] | None = None
         self._cut_short = False
+        self.no_room = ""
 
     def margin(self, deadline: Deadline) -> Margin:
         """Return the margin that the pilot finds."""
         if not self._needs_margin:
             return Margin(self._confidence)
-        return self._margin_of(self._pilot(deadline))
+        pilot = self._pilot(deadline)
+        if pilot.solution.status == "unknown" and not pilot.failure:
+            pilot = replace(pilot, failure="no policy was found to measure a margin on")
+        return self._margin_of(pilot)
 
     def solution(self, solver: Solver, deadline: Deadline) -> Solution:
         """Return the solver's solution within the margins, beside the problem as stated."""
@@ -131,6 +141,18 @@ class MarginSearch:
             final = pilot
         elif pilot.safe and final.solution.cut_short:
             final = self._better_of(final, pilot)
+        return self._restated(final, deadline)
+
+    def resumed(self, solver: Solver, margin: Margin, deadline: Deadline) -> Solution:
+        """Return `solution` for a solver that starts from the margin of an earlier search.
+
+        There is no pilot, so the policy is always of the solver's own kind, such as plain rules.
+        """
+        if not self._needs_margin:
+            return self.solution(solver, deadline)
+        self._optimism = margin.optimism
+        self._cut_short = margin.cut_short
+        final = self._tighten_until_safe(solver, _RESUMED_SOLVE_SHARE, margin.amounts, deadline)
         return self._restated(final, deadline)
 
     def _pilot(self, deadline: Deadline) -> _MarginTrial:
@@ -158,7 +180,7 @@ class MarginSearch:
                 too_tight = amounts
             self._cut_short |= solution.cut_short  # the next margins depend on this solve
             if deadline.passed:
-                return self._finished_late(last, deadline)
+                return self._finished_late(last, solver, deadline)
             amounts = last.widened if too_tight is None else _halfway(last, too_tight)
         assert last is not None
         return self._without_room(last)
@@ -194,7 +216,7 @@ class MarginSearch:
 
         overuse = spread.amounts
         if self._optimism is not None:
-            overuse = overuse + self._optimism.amounts
+            overuse = overuse + self._optimism
         needed = {}
         for constraint, use, more in zip(self._constraints, used, overuse, strict=True):
             if _may_be_broken(constraint, use, more):
@@ -216,17 +238,23 @@ class MarginSearch:
         self._cut_short |= optimism.cut_short
         worth_another_try = optimism.cut_short and not optimism.amounts.any()
         if not worth_another_try:
-            self._optimism = optimism
+            self._optimism = tuple(optimism.amounts.tolist())
 
-    def _finished_late(self, trial: _MarginTrial, deadline: Deadline) -> _MarginTrial:
+    def _finished_late(
+        self, trial: _MarginTrial, solver: Solver, deadline: Deadline
+    ) -> _MarginTrial:
         """Return the trial moved within its margins, where no time is left to solve again."""
         self._cut_short = True
+        overtime = Deadline(_OVERTIME_SECONDS)
         if trial.needed is None:
-            trial = self._measured(trial, _SPARE, Deadline(_OVERTIME_SECONDS), late=True)
+            trial = self._measured(trial, _SPARE, overtime, late=True)
         if trial.safe or trial.failure:
             return trial
         if trial.needed is not None:
-            moved = self._moved_within(trial.solution, trial.widened)
+            if trial.solution.rules:  # a table that was moved would no longer be those rules
+                moved = solver(*tightened(self._problem, self._budget, trial.widened), overtime)
+            else:
+                moved = self._moved_within(trial.solution, trial.widened)
             if moved.policy is not None:
                 return _MarginTrial(moved, trial.widened, needed={})
         cause = "Ctrl-C" if deadline.interrupted else "the time limit"
@@ -260,7 +288,7 @@ class MarginSearch:
     def _without_room(self, last: _MarginTrial) -> _MarginTrial:
         """Return the outcome where every policy found needs more margin than can be had."""
         names = " and ".join(last.needed or ())
-        message = (
+        self.no_room = (
             f"The fitted model can keep the rules, but no policy was found that keeps {names} "
             f"with {percent(self._confidence)} confidence. Loosen the rules, lower the "
             "confidence, or collect a longer log."
@@ -272,12 +300,18 @@ class MarginSearch:
             formulation=last.solution.formulation,
             status="unknown",
             stop="limit",
-            message=message,
+            message=self.no_room,
         )
         return replace(last, solution=empty, failure="no policy leaves room for a larger margin")
 
     def _margin_of(self, trial: _MarginTrial) -> Margin:
-        return Margin(self._confidence, trial.amounts, trial.failure, cut_short=self._cut_short)
+        return Margin(
+            self._confidence,
+            trial.amounts,
+            trial.failure,
+            cut_short=self._cut_short,
+            optimism=self._optimism,
+        )
 
     def _restated(self, trial: _MarginTrial, deadline: Deadline) -> Solution:
         """Return the solution of a tightened problem, beside the problem and budget as stated."""

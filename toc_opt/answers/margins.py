@@ -1,25 +1,28 @@
-"""The confidence with which the limits of an estimated problem must hold."""
+"""The way from an estimated problem to a policy or a model, which is through `MarginSearch`.
 
-from toc_opt.errors import InputError
-from toc_opt.learning.counts import check_identified
-from toc_opt.problems.margins import NO_MARGIN
+Each function here passes a problem that was not estimated straight through, without the cost of
+importing that search.
+"""
+
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING
+
+from toc_opt.answers.solution import Solution
+from toc_opt.answers.time_limits import seconds_for
+from toc_opt.deadline import Deadline
+from toc_opt.errors import InputError, UnsuitableError
+from toc_opt.problems.margins import NO_MARGIN, Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.support.validation import checked_number
+
+if TYPE_CHECKING:
+    from toc_opt.answers.margin_search import MarginSearch, Solver
 
 USUAL_CONFIDENCE = 0.95
 
 
 def confidence_for(problem: Problem, confidence: float | None) -> float | None:
-    """Return the confidence in force, or None for a problem that was not estimated.
-
-    Parameters
-    ----------
-    problem : Problem
-        It is refused if its rules allow what its log cannot judge.
-    confidence : float, optional
-        The level that the user asked for.
-    """
-    check_identified(problem)
+    """Return the confidence in force, or None for a problem that was not estimated."""
     if confidence is None:
         return None if problem.counts is None else USUAL_CONFIDENCE
     if not NO_MARGIN <= checked_number("confidence", confidence) < 1:
@@ -27,3 +30,58 @@ def confidence_for(problem: Problem, confidence: float | None) -> float | None:
     if problem.counts is None:
         raise InputError("confidence needs a problem from toc-opt estimate, which keeps its counts")
     return float(confidence)
+
+
+def solved_with_margin(
+    solver: "Solver",
+    problem: Problem,
+    budget: float,
+    confidence: float | None,
+    deadline: Deadline,
+    *,
+    seed: int = 0,
+    executor: Executor | None = None,
+) -> Solution:
+    """Return a solver's solution, within the margin that its policy needs."""
+    if confidence is None:
+        return solver(problem, budget, deadline)
+    return _search(problem, budget, confidence, seed, executor).solution(solver, deadline)
+
+
+def solved_from_margin(
+    solver: "Solver",
+    problem: Problem,
+    budget: float,
+    margin: Margin | None,
+    deadline: Deadline,
+    *,
+    seed: int = 0,
+) -> Solution:
+    """Return a solver's solution within another policy's margin, widened if its own needs more."""
+    if margin is None:
+        return solver(problem, budget, deadline)
+    return _search(problem, budget, margin.confidence, seed).resumed(solver, margin, deadline)
+
+
+def margin_for_model(problem: Problem, budget: float, confidence: float | None) -> Margin | None:
+    """Return the margin for a solver that is not ours: that of a quickly found policy."""
+    if confidence is None:
+        return None
+    search = _search(problem, budget, confidence)
+    margin = search.margin(Deadline(seconds_for(problem, None)))
+    if search.no_room:
+        raise UnsuitableError(search.no_room)
+    return margin
+
+
+def _search(
+    problem: Problem,
+    budget: float,
+    confidence: float,
+    seed: int = 0,
+    executor: Executor | None = None,
+) -> "MarginSearch":
+    from toc_opt.answers.margin_search import MarginSearch
+    from toc_opt.answers.overuse import Bootstrap
+
+    return MarginSearch(Bootstrap(problem, seed, executor), confidence, budget)

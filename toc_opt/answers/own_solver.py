@@ -1,10 +1,13 @@
 """Turning what a user's own solver found back into an evaluated policy."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.formulating import as_formulation
+from toc_opt.answers.margins import solved_from_margin
 from toc_opt.answers.pipeline import repair_and_check
 from toc_opt.answers.solution import Solution
 from toc_opt.deadline import Deadline
@@ -12,6 +15,7 @@ from toc_opt.errors import InputError, listing
 from toc_opt.models.catalogue import fixed_memory
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
+from toc_opt.problems.problem import Problem
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.merging import lifted, repair_and_merge
 from toc_opt.solvers.settings import Settings
@@ -24,21 +28,23 @@ _NEGLIGIBLE_MISS = 1e-4
 """Of the largest terms of any equation. A solver's tolerance swamps an equation of tiny terms."""
 
 
-def solution_from(formulation: Formulation, solved: Any) -> Solution:
+def solution_from(formulation: Formulation | Problem, solved: Any) -> Solution:
     """Return the checked solution in a solved Pyomo or CVXPY model, or in a solver's values.
 
     The policy is held to the problem's own rules and evaluated exactly. It has no bound, since the
-    model may have been changed.
+    model may have been changed. That of an estimated problem is held to the formulation's margin,
+    and to a wider one if this policy needs it.
 
     Parameters
     ----------
-    formulation : Formulation
+    formulation : Formulation or Problem
+        A problem stands for ``formulate(problem)``.
     solved : Pyomo model, CVXPY view, mapping or array
         Values are a dict or a pandas Series keyed by the names in the exported file, or a vector in
         the formulation's order.
     """
-    problem = formulation.problem
-    assert problem is not None
+    formulation = as_formulation(formulation)
+    assert formulation.problem is not None
     point = _point_in(solved, formulation.program)
     answer = Answer(
         stop="converged",
@@ -46,12 +52,23 @@ def solution_from(formulation: Formulation, solved: Any) -> Solution:
         table=formulation.table(point),
         claimed=float(formulation.program.objective @ point),
     )
-    settings = Settings(Deadline(), gap=0.0)
-    with_memory = fixed_memory(problem, formulation.budget)
+    return solved_from_margin(
+        partial(_checked, answer),
+        formulation.problem,
+        formulation.budget,
+        formulation.margin,
+        Deadline(),
+    )
+
+
+def _checked(answer: Answer, problem: Problem, budget: float, deadline: Deadline) -> Solution:
+    """Return the solution of an answer, once its table is moved within a problem's limits."""
+    settings = Settings(deadline, gap=0.0)
+    with_memory = fixed_memory(problem, budget)
     if with_memory:  # the table is over state and memory, and must be repaired as such
-        repaired = repair_and_merge(Task(formulation.core, settings), answer)[0]
+        repaired = repair_and_merge(Task(with_memory.core, settings), answer)[0]
         answer = lifted(with_memory, repaired)
-    return repair_and_check(problem, formulation.budget, "own solver", answer, settings)
+    return repair_and_check(problem, budget, "own solver", answer, settings)
 
 
 def _point_in(solved: Any, program: Program) -> FloatArray:

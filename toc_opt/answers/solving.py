@@ -5,14 +5,13 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from toc_opt.answers.margins import confidence_for
+from toc_opt.answers.margins import confidence_for, solved_from_margin, solved_with_margin
 from toc_opt.answers.pipeline import solve_auto, solve_within
 from toc_opt.answers.solution import Solution, remembers
 from toc_opt.answers.time_limits import NONCONVEX_SECONDS, seconds_for
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
-from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.validation import check_count, checked_number
@@ -47,7 +46,7 @@ def solve(
     Parameters
     ----------
     problem : Problem, or a model from `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`
-        A model brings its budget and the linear constraints that you added to it.
+        A model brings its budget, its confidence and the linear constraints that you added to it.
     budget : float, optional
         The largest share of steps with an ask. It defaults to the problem's, and else to 1.
     backend : str
@@ -81,7 +80,7 @@ def solve(
     clock : Deadline, optional
         That of a larger task, whose deadline and Ctrl-C this solve shares.
     """
-    problem, formulation = as_problem(problem, formulation)
+    problem, formulation, confidence = as_problem(problem, formulation, confidence)
     problem = _with_memory_options(problem, memory, max_memory)
     budget = problem.budget_in_force(budget)
     confidence = confidence_for(problem, confidence)
@@ -103,18 +102,20 @@ def solve(
 
     with deadline.catching_interrupt():
         table_deadline = deadline if rules is None else deadline.part(_TABLE_SHARE)
-        if confidence is None:
-            solution = solve_as_stated(problem, budget, table_deadline)
-        else:
-            from toc_opt.answers.margin_search import MarginSearch
-            from toc_opt.answers.overuse import Bootstrap
-
-            search = MarginSearch(Bootstrap(problem, seed, executor), confidence, budget)
-            solution = search.solution(solve_as_stated, table_deadline)
+        solution = solved_with_margin(
+            solve_as_stated,
+            problem,
+            budget,
+            confidence,
+            table_deadline,
+            seed=seed,
+            executor=executor,
+        )
         if rules is None:
             return solution
         rules_seconds = NONCONVEX_SECONDS if time_limit is None else seconds
-        return with_plain_rules(solution, rules, gap, deadline.part(_RULES_SHARE, rules_seconds))
+        rules_deadline = deadline.part(_RULES_SHARE, rules_seconds)
+        return with_plain_rules(solution, rules, gap, rules_deadline, seed=seed)
 
 
 def solve_with_confidence(
@@ -130,13 +131,15 @@ def solve_with_confidence(
     return solve(problem, budget, confidence=confidence, **arguments)
 
 
-def as_problem(given: Problem | Any, formulation: str | None) -> tuple[Problem, str | None]:
-    """Return the problem and formulation to solve, given a problem or a Pyomo or CVXPY model."""
+def as_problem(
+    given: Problem | Any, formulation: str | None, confidence: float | None
+) -> tuple[Problem, str | None, float | None]:
+    """Return the problem, formulation and confidence of a solve. A model brings its own."""
     if isinstance(given, Problem):
-        return given, formulation
+        return given, formulation, confidence
     from toc_opt.models.views.reading import to_solve
 
-    return to_solve(given, formulation)
+    return to_solve(given).overridden(formulation, confidence)
 
 
 def _with_memory_options(problem: Problem, memory: bool | None, max_memory: int | None) -> Problem:
@@ -162,22 +165,25 @@ def check_rules_wanted(problem: Problem, rules: int | None, backend: str = "auto
         raise InputError("plain rules have no memory; give rules or memory, not both")
 
 
-def with_plain_rules(solution: Solution, most: int, gap: float, deadline: Deadline) -> Solution:
-    """Return a solution as at most so many plain rules, within any margin that it has."""
+def with_plain_rules(
+    table: Solution, most: int, gap: float, deadline: Deadline, *, seed: int = 0
+) -> Solution:
+    """Return a solution as at most so many plain rules, within any margin that those need.
+
+    Their margin is no narrower than the table's, so the table's bound holds for them.
+    """
     from toc_opt.answers.plain_rules import in_plain_rules
 
-    tight_problem, tight_budget = solution.within_margin()
-    table = replace(solution, problem=tight_problem, budget=tight_budget)
-    found = in_plain_rules(table, most, gap, deadline)
-    evaluation = found.evaluation
-    if solution.margin and found.policy:
-        evaluation = evaluate(solution.problem, found.policy)  # against the limits as stated
+    def search_for_rules(problem: Problem, budget: float, deadline: Deadline) -> Solution:
+        return in_plain_rules(replace(table, problem=problem, budget=budget), most, gap, deadline)
+
+    if table.policy is None:
+        return table
+    found = solved_from_margin(
+        search_for_rules, table.problem, table.budget, table.margin, deadline, seed=seed
+    )
     return replace(
         found,
-        problem=solution.problem,
-        budget=solution.budget,
-        margin=solution.margin,
-        evaluation=evaluation,
-        stop=solution.stop if solution.cut_short and not found.cut_short else found.stop,
-        seconds=solution.seconds + found.seconds,
+        stop=table.stop if table.cut_short and not found.cut_short else found.stop,
+        seconds=table.seconds + found.seconds,
     )

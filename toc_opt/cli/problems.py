@@ -54,6 +54,7 @@ def check(source: ProblemSource, *, as_json: bool) -> None:
 @click.command()
 @flags.budget
 @flags.formulation
+@flags.confidence
 @flags.json
 @takes_problem
 @flags.out_argument
@@ -63,6 +64,7 @@ def export(
     *,
     budget: float | None,
     formulation: str | None,
+    confidence: float | None,
     as_json: bool,
 ) -> None:
     """Write the model to OUT: a .mps, .lp, .nl or .dat-s (SDPA) file."""
@@ -71,12 +73,15 @@ def export(
     checked_writer(out)
     with progress("exporting"):
         problem = source.load()
-        written = toc_opt.export(problem, out, budget=budget, formulation=formulation)
+        written = toc_opt.export(
+            problem, out, budget=budget, formulation=formulation, confidence=confidence
+        )
     form = written.formulation
     files = [str(file) for file in written.files]
     rows, variables = form.program.matrix.shape
     negated = written.minimises != problem.minimise
     if as_json:
+        on_margin = {} if form.margin is None else {"margin": form.margin.to_dict()}
         print_json(
             {
                 "formulation": form.name,
@@ -87,6 +92,7 @@ def export(
                 "files": files,
                 "negated": negated,
                 "readers": written.readers,
+                **on_margin,
             }
         )
         return
@@ -97,6 +103,8 @@ def export(
         f"with {variables:,} variables and {rows:,} rows.",
         f"It {sense} {sign}the {value_heading(problem)}. {written.readers}",
     )
+    if form.margin is not None and form.core.constraints:
+        say(f"Margin, taken off the limits in the file: {form.margin}.")
     if name_files := files[1:]:
         say(f"The way back to your labels is in {' and '.join(name_files)}.")
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from toc_opt.errors import InputError
-from toc_opt.learning.counts import UNSEEN_ALONE, Counts
+from toc_opt.learning.counts import Counts
 from toc_opt.learning.fitting import NOT_ASKED, ProblemFitter
 from toc_opt.learning.handover import HandoverFitter
 from toc_opt.learning.log import Log
+from toc_opt.problems.estimates import UNSEEN_ALONE
 from toc_opt.problems.options import Options
 from toc_opt.support.arrays import BoolArray, FloatArray, ratio
 from toc_opt.tables.table import Labels

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toc_opt.errors import InputError
+from toc_opt.problems.estimates import AS_ADVISED
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.factors import NO_FACTORS, Factors
@@ -12,12 +12,6 @@ from toc_opt.tables.table import Labels, Table
 
 BLOCKS = 100
 """The most groups of episodes that a log is cut into, for resampling."""
-
-AS_ADVISED = "(as advised)"
-"""The stored action of every ask, in the counts of a problem that holds only under `obey`."""
-
-UNSEEN_ALONE = "unseen_alone"
-"""The name of the limit that keeps such a problem from actions that were never taken alone."""
 
 _AMOUNTS = ("count", "weight", "reward", "starts")
 
@@ -101,25 +95,4 @@ class Counts:
             obeyed=bool(obeyed.any()),
             factors=problem.factors,
             **{name: table.numbers[name] for name in _AMOUNTS},
-        )
-
-
-def check_identified(problem: Problem) -> None:
-    """Refuse a problem from ``estimate --obey`` that has lost the options it was estimated for."""
-    if problem.counts is None or AS_ADVISED not in problem.counts.labels["action"].names:
-        return
-    if not problem.rules.obey:
-        raise InputError(
-            "this problem was estimated with --obey, so it cannot tell what overriding the human "
-            "would do; keep obey = true"
-        )
-    counts = Counts.of(problem)
-    alone = (counts.advice < 0) & (counts.count > 0)
-    unseen = problem.allowed.copy()
-    unseen[counts.state[alone], counts.action[alone]] = False
-    is_ruled_out = any(limit.name == UNSEEN_ALONE for limit in problem.rules.limits)
-    if unseen.any() and not is_ruled_out:
-        raise InputError(
-            f"the log has actions that were never taken alone, and the limit {UNSEEN_ALONE!r} "
-            "that rules them out is gone; keep it beside your own limits"
         )

@@ -12,8 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.core.queries import NOBODY
-from toc_opt.learning.counts import UNSEEN_ALONE, Counts
+from toc_opt.learning.counts import Counts
 from toc_opt.learning.fitting import TRACE, CellEstimates, ProblemFitter, cell_estimates, shares
+from toc_opt.problems.estimates import UNSEEN_ALONE
 from toc_opt.problems.options import CostLimit, Options
 from toc_opt.support.arrays import FloatArray, Sparse, ratio, row_sums, scale_rows
 from toc_opt.tables.table import Labels

@@ -12,6 +12,7 @@ from toc_opt.models.linear_forms import always_ask_lp, autonomous_lp, exact_lp
 from toc_opt.models.moments import moment_form, rlt_form
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.product_forms import printed_form, product_form
+from toc_opt.problems.margins import Margin, tightened
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.memory import FixedMemory
 
@@ -65,27 +66,17 @@ def fixed_memory(problem: Problem, budget: float) -> FixedMemory | None:
     return None
 
 
-def formulate(
-    problem: Problem, budget: float | None = None, name: str | None = None
+def formulation_within(
+    problem: Problem, budget: float, name: str | None, margin: Margin | None
 ) -> Formulation:
-    """Return the problem as a program. Under `max_memory`, it is over state and memory.
-
-    Parameters
-    ----------
-    problem : Problem
-    budget : float, optional
-        It defaults to the problem's, except that "always-ask" then has none.
-    name : str, optional
-        The formulation; by default the simplest exact one.
-    """
-    unlimited = budget is None and name == "always-ask"
-    budget = 1.0 if unlimited else problem.budget_in_force(budget)
-    core = budgeted(problem.reduced.core, budget)
-    with_memory = fixed_memory(problem, budget)
+    """Return the program of a problem and budget as stated, with any margin taken off."""
+    tight_problem, tight_budget = tightened(problem, budget, margin.amounts if margin else {})
+    core = budgeted(tight_problem.reduced.core, tight_budget)
+    with_memory = fixed_memory(tight_problem, tight_budget)
     if with_memory is not None:
         core = with_memory.core
     elif problem.rules.memory and _memory_can_help(core):
         raise UnsuitableError(
             "a formulation needs a fixed number of memory values; set max_memory (--max-memory)"
         )
-    return replace(formulation_of(core, name), problem=problem, budget=budget)
+    return replace(formulation_of(core, name), problem=problem, budget=budget, margin=margin)

@@ -1,18 +1,15 @@
-"""Exporting a problem as a model file."""
+"""Writing a program as a model file."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from toc_opt.errors import UnsuitableError
 from toc_opt.models import writers
-from toc_opt.models.catalogue import formulate
 from toc_opt.models.names import legend, plain
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
-from toc_opt.models.views.reading import read_model
-from toc_opt.problems.problem import Problem
 from toc_opt.support.files import PathLike, atomic, check_writable, write_text
 from toc_opt.tables.write import write_table
 
@@ -48,33 +45,19 @@ class Export:
     readers: str
 
 
-def export(
-    problem: Problem | Any,
-    path: PathLike,
-    budget: float | None = None,
-    formulation: str | None = None,
-) -> Export:
-    """Write the problem's program to a model file.
+def default_formulation(path: PathLike) -> str | None:
+    """Return the formulation that a file's format calls for, if any, once it may be written."""
+    return "sdp" if checked_writer(path) is writers.write_sdpa else None
 
-    Parameters
-    ----------
-    problem : Problem, or a model from `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`
-        A model brings its budget, its formulation and the constraints that you added.
-    path : str or Path
-        It ends in ``.mps``, ``.lp``, ``.nl`` or ``.dat-s`` (SDPA).
-    budget : float, optional
-        It defaults to the problem's.
-    formulation : str, optional
-        By default the simplest exact one, or "sdp" for an SDPA file.
-    """
+
+def write_formulation(formulation: Formulation, path: PathLike) -> Export:
+    """Write a problem's formulation in the format of the file's name."""
+    assert formulation.problem is not None
     write = checked_writer(path)
-    problem, models_formulation = read_model(problem)
-    default = "sdp" if write is writers.write_sdpa else models_formulation
-    chosen = formulate(problem, budget, formulation or default)
-    _check_format_holds(chosen, write)
-    files = write_program(chosen.program, path, problem.name)
+    _check_format_holds(formulation, write)
+    files = write_program(formulation.program, path, formulation.problem.name)
     minimises = write in (writers.write_mps, writers.write_sdpa)
-    return Export(chosen, files, minimises, _readers(chosen.program, write))
+    return Export(formulation, files, minimises, _readers(formulation.program, write))
 
 
 def _check_format_holds(formulation: Formulation, write: Writer) -> None:

@@ -31,6 +31,7 @@ from toc_opt.models.choices import (
     summing,
 )
 from toc_opt.models.program import Columns, Program, Rows
+from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, Sparse
 from toc_opt.tables.table import Labels
@@ -55,7 +56,9 @@ class Formulation:
     describe : callable, optional
         Facts about a point that are worth reporting.
     problem, budget
-        What `toc_opt.formulate` was given.
+        What `toc_opt.formulate` was given, as stated.
+    margin : Margin, optional
+        For an estimated problem, how much tighter the limits of `core` and `program` are.
     """
 
     name: str
@@ -68,10 +71,13 @@ class Formulation:
     describe: Callable[[FloatArray], dict[str, Any]] | None = None
     problem: Problem | None = None
     budget: float = 1.0
+    margin: Margin | None = None
 
     def __repr__(self) -> str:
         rows, columns = self.program.matrix.shape
-        return f"<Formulation {self.name!r} ({self.role}): {columns:,} variables, {rows:,} rows>"
+        size = f"{columns:,} variables, {rows:,} rows"
+        margin = f"; margin: {self.margin}" if self.margin else ""
+        return f"<Formulation {self.name!r} ({self.role}): {size}{margin}>"
 
     def prices(self, multipliers: FloatArray) -> FloatArray:
         """Return the multiplier of each of the core's constraints, given those of all rows."""

@@ -32,12 +32,16 @@ class Margin:
     cut_short : bool
         Whether the time limit or Ctrl-C left fewer resamples or solves than were wanted, so that
         another run may find other amounts.
+    optimism : tuple of float, optional
+        For each constraint, the part that comes from choosing a policy on the log, if that was
+        measured. It serves again for a policy that is made from the first.
     """
 
     confidence: float
     amounts: Mapping[str, float] = field(default_factory=dict)
     failure: str | None = None
     cut_short: bool = False
+    optimism: tuple[float, ...] | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         return {

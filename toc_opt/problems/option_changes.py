@@ -26,11 +26,14 @@ def liftable(problem: Problem) -> list[Requirement]:
 
 
 def lifted(problem: Problem, requirement: Requirement) -> Problem:
-    """Return the problem without one requirement."""
+    """Return the problem without one requirement, to learn whether the rest can hold.
+
+    That is a question about its tables, so it no longer counts as estimated.
+    """
     options = requirement.row.field.cleared(problem.rules, requirement.label)
     if requirement.name == "forbidden":
         options = replace(options, forbidden=_without_transitions(problem))
-    return replace(problem, rules=options)
+    return replace(problem, rules=options, counts=None)
 
 
 def with_tighter_limits(problem: Problem, amounts: Mapping[str, float]) -> Problem:

@@ -14,6 +14,7 @@ from toc_opt.core.queries import NOBODY, Queries
 from toc_opt.core.streams import Stream
 from toc_opt.errors import InputError, listing
 from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of, constraints_of
+from toc_opt.problems.estimates import check_identified
 from toc_opt.problems.factored_source import FactoredSource
 from toc_opt.problems.options import Options
 from toc_opt.reductions.counters import counter_shape
@@ -255,6 +256,14 @@ class Problem:
     @cached_property
     def core(self) -> Core:
         """The problem by position, with every option but the budget, the horizon and the caps."""
+        check_identified(
+            self.counts,
+            self.rules,
+            states=self.states,
+            actions=self.actions,
+            open_query=self.open_query,
+            allowed=self.allowed,
+        )
         silence = np.ones((self.pairs, 1))
         return Core(
             criterion=self._criterion(),

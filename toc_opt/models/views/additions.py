@@ -6,6 +6,7 @@ from typing import Any
 
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.occupation import Formulation
+from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, IntArray
 
@@ -26,24 +27,25 @@ class Addition:
 
 @dataclass(frozen=True, eq=False)
 class ModelSource:
-    """The arguments of `formulate` behind a model. Unlike a formulation, they can be pickled."""
+    """A model's problem and budget as stated, and any margin. Unlike a formulation, it pickles."""
 
     problem: Problem
     budget: float
     name: str
+    margin: Margin | None = None
 
     @classmethod
     def of(cls, formulation: Formulation) -> "ModelSource | None":
         """Return the source of a formulation, or None if it did not come from `formulate`."""
         if formulation.problem is None:
             return None
-        return cls(formulation.problem, formulation.budget, formulation.name)
+        return cls(formulation.problem, formulation.budget, formulation.name, formulation.margin)
 
     @cached_property
     def formulation(self) -> Formulation:
-        from toc_opt.models.catalogue import formulate
+        from toc_opt.models.catalogue import formulation_within
 
-        return formulate(self.problem, self.budget, self.name)
+        return formulation_within(self.problem, self.budget, self.name, self.margin)
 
     def __deepcopy__(self, _: Any) -> "ModelSource":
         """It never changes, so the clones of a model share it."""

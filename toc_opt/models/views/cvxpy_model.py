@@ -72,14 +72,8 @@ class OriginalView:
     constraint_names: dict[int, str]
 
 
-def to_cvxpy(formulation: Formulation) -> CvxpyModel:
-    """Return a convex or mixed-integer formulation as a CVXPY problem that maximises.
-
-    Parameters
-    ----------
-    formulation : Formulation
-        From `toc_opt.formulate`.
-    """
+def cvxpy_view(formulation: Formulation) -> CvxpyModel:
+    """Return a formulation as a CVXPY problem that remembers what it was made from."""
     view = cvxpy_model(formulation.program)
     block_names = {row.id: name for name, row in view.constraints.items()}
     names = {row.id: block_names.get(row.id, "x >= 0") for row in view.problem.constraints}

@@ -14,18 +14,8 @@ from toc_opt.models.views.additions import ModelSource
 from toc_opt.support.arrays import FloatArray, IntArray
 
 
-def to_pyomo(formulation: Formulation) -> Any:
-    """Return the formulation as a ``ConcreteModel`` that maximises ``objective``.
-
-    Variables and constraints are indexed by labels: ``model.asks["low"]``, ``model.flow["low"]``,
-    ``model.budget``. Add linear constraints and pass it to `toc_opt.solve`, or solve it yourself
-    and pass it to `toc_opt.solution_from`.
-
-    Parameters
-    ----------
-    formulation : Formulation
-        From `toc_opt.formulate`.
-    """
+def pyomo_view(formulation: Formulation) -> Any:
+    """Return a formulation as a Pyomo model that remembers what it was made from."""
     source = ModelSource.of(formulation)
     model = pyomo_model(formulation.program, name=source.problem.name if source else "")
     model._source = source

@@ -1,6 +1,6 @@
 """From a Pyomo or CVXPY model back to the problem that it states."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from toc_opt.errors import InputError
 from toc_opt.models.occupation import Formulation
@@ -11,6 +11,20 @@ from toc_opt.problems.problem import Problem
 _EXACT_FORMULATIONS = ("lp", "product", "printed", "mip")
 
 
+class Stated(NamedTuple):
+    """What a model states. Its problem has no margin taken off, so none is taken off twice."""
+
+    problem: Problem
+    formulation: str | None = None
+    confidence: float | None = None
+
+    def overridden(self, formulation: str | None, confidence: float | None) -> "Stated":
+        """Return it with those of the caller's own choices that are given."""
+        if confidence is None:
+            confidence = self.confidence
+        return Stated(self.problem, formulation or self.formulation, confidence)
+
+
 def problem_from(model: Any) -> Problem:
     """Return the problem that a model states, with each constraint that you added as a limit.
 
@@ -18,31 +32,30 @@ def problem_from(model: Any) -> Problem:
     ----------
     model : Pyomo model, CVXPY view or CVXPY problem
         From `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`. Bounded and fixed variables count as
-        constraints. Any other change is refused by name.
+        constraints. Any other change is refused by name. The limits are as stated, without the
+        margin of an estimated problem, which a solve finds anew.
     """
-    problem, _ = read_model(model)
-    return problem
+    return read_model(model).problem
 
 
-def to_solve(model: Any, formulation: str | None = None) -> tuple[Problem, str | None]:
-    """Return a model's problem, and the formulation that a backend must use, if any.
+def to_solve(model: Any) -> Stated:
+    """Return what a model states, with only a formulation that a backend must use.
 
     One exact formulation serves for another, so a model of one leaves the backend free.
     """
-    problem, models_formulation = read_model(model)
-    if formulation:
-        return problem, formulation
-    if models_formulation in _EXACT_FORMULATIONS:
-        return problem, None
-    return problem, models_formulation
+    stated = read_model(model)
+    if stated.formulation in _EXACT_FORMULATIONS:
+        return stated._replace(formulation=None)
+    return stated
 
 
-def read_model(model: Any) -> tuple[Problem, str | None]:
-    """Return the problem that a model states and its formulation. A problem stands for itself."""
+def read_model(model: Any) -> Stated:
+    """Return what a model states. A problem stands for itself."""
     if isinstance(model, Problem):
-        return model, None
+        return Stated(model)
     source, additions = _source_and_additions(model)
-    return with_additions(source, additions), source.name
+    confidence = source.margin.confidence if source.margin else None
+    return Stated(with_additions(source, additions), source.name, confidence)
 
 
 def _source_and_additions(model: Any) -> tuple[ModelSource, list[Addition]]:
