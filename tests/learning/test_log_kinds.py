@@ -112,8 +112,14 @@ def test_actions_never_taken_alone_are_left_to_the_human(tmp_path):
     assert toc_opt.evaluate(truth, solution.policy).value in doubt.value
     assert doubt.gain is None
     assert toc_opt.baselines(problem)["never ask"].value is None
+    assert toc_opt.baselines(problem)["always ask"].value is None  # one state never had an ask
+    own_limit = {"own": {"table": {"action": [truth.actions[0]], "cost": [1]}, "at_most": 99}}
+    limits = toc_opt.with_rules(problem, limits=own_limit).rules.limits
+    assert [limit.name for limit in limits] == ["own", "unseen_alone"]
     with pytest.raises(toc_opt.InputError, match="'unseen_alone'"):
-        toc_opt.solve(toc_opt.with_rules(problem, limits=None))
+        toc_opt.solve(toc_opt.load(tmp_path / "p.toml", limits=own_limit))
+    with pytest.raises(toc_opt.InputError, match=f"no ask in '{truth.states[4]}'"):
+        toc_opt.solve(toc_opt.with_rules(problem, never_ask=None))
 
 
 def test_overrides_are_set_aside_only_if_they_were_random():

@@ -8,11 +8,14 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from toc_opt.answers.margins import solved_from_margin
 from toc_opt.answers.pipeline import solve_within
+from toc_opt.answers.solution import Solution
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
 from toc_opt.policies.policy_file import policy_document
+from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.adapters import load_adapter
 from toc_opt.solvers.backends import backend_named
@@ -31,9 +34,12 @@ _SECONDS_BEFORE_KILL = 2.0
 _SECONDS_AFTER_CTRL_C = 1.5
 """How long a backend then has before it is killed, and how long after Ctrl-C."""
 
+_SHARE_BEFORE_MEASURING = 0.85
+"""Of a backend's time on an estimated problem. The rest is to measure its policy's own margin."""
+
 _BYTES_PER_MEGABYTE = 1e6
 
-_NOT_IN_JSON = ("history", "covers_all_policies")
+_NOT_IN_JSON = ("history", "covers_all_policies", "margin")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +52,8 @@ class BackendRun:
         It may also be "refused", "crashed" or "overran".
     flags : tuple of str
         Its claims that another row disproves.
+    margin : Margin, optional
+        For an estimated problem: that of the comparison, or a wider one if its policy needs it.
     """
 
     backend: str
@@ -64,11 +72,14 @@ class BackendRun:
     scope: str = ""
     flags: tuple[str, ...] = ()
     policy: Policy | None = None
+    margin: Margin | None = None
     history: tuple[Progress, ...] = field(default=(), repr=False)
     covers_all_policies: bool = field(default=False, repr=False)
 
     def covers(self, other: "BackendRun") -> bool:
         """Return whether this row's bound must hold for the policy of another."""
+        if self.margin and other.margin and self.margin.exceeds(other.margin):
+            return False
         return self.covers_all_policies or self.scope == other.scope
 
     def to_dict(self, budget: float) -> dict[str, Any]:
@@ -76,15 +87,18 @@ class BackendRun:
         names = [part.name for part in fields(self) if part.name not in _NOT_IN_JSON]
         data = {name: getattr(self, name) for name in names}
         data["budget"] = budget
+        if self.margin is not None:
+            data["margin"] = self.margin.to_dict()
         return data if self.policy is None else data | policy_document(self.policy)
 
 
 @dataclass(frozen=True, eq=False)
 class Contest:
-    """What all backends are given: a problem, with any margin taken off, and `seconds` each."""
+    """What all backends are given: a problem as stated, any margin to start from, and `seconds` each."""
 
     problem: Problem
     budget: float
+    margin: Margin | None
     backends: Sequence[str]
     seconds: float
     gap: float
@@ -131,31 +145,42 @@ class Contest:
 
     def _solve(self, name: str, seconds: float, _: Deadline) -> BackendRun:
         """Solve with one backend. This is what runs in the worker."""
-        deadline = Deadline(seconds, sign=self.problem.sign)
-        settings = Settings(deadline, self.gap, self.options.get(name) or {})
-        with deadline.catching_interrupt():
-            solution = solve_within(self.problem, self.budget, name, settings, self.formulation)
-        policy = solution.policy
-        if policy is not None and self.problem.counts is not None:
-            from toc_opt.learning.unseen_advice import following_unseen_advice
+        options = self.options.get(name) or {}
+        solves: list[Solution] = []
 
-            policy = following_unseen_advice(self.problem, policy)
+        def solver(problem: Problem, budget: float, deadline: Deadline) -> Solution:
+            settings = Settings(deadline.relayed(None, problem.sign), self.gap, options)
+            solves.append(solve_within(problem, budget, name, settings, self.formulation))
+            return solves[-1]
+
+        deadline = Deadline(seconds)
+        with deadline.catching_interrupt():
+            solution = solved_from_margin(
+                solver,
+                self.problem,
+                self.budget,
+                self.margin,
+                deadline,
+                solve_share=_SHARE_BEFORE_MEASURING,
+            )
+        last = solves[-1]  # how the backend itself did, without the work on the margin
         return BackendRun(
             backend=name,
             status=solution.status,
-            stop=solution.stop,
+            stop=last.stop,
             formulation=solution.formulation,
-            claimed=solution.claimed,
+            claimed=last.claimed,
             value=solution.value,
             bound=solution.bound,
             gap=solution.gap,
             ask_share=solution.ask_share,
-            build_seconds=solution.build_seconds,
-            solve_seconds=solution.seconds - solution.build_seconds,
+            build_seconds=last.build_seconds,
+            solve_seconds=last.seconds - last.build_seconds,
             message=solution.message,
-            scope=solution.scope,
-            policy=policy,
-            history=solution.history,
+            scope=last.scope,
+            policy=solution.policy,
+            margin=solution.margin,
+            history=last.history,
             covers_all_policies=solution.covers_all_policies,
         )
 

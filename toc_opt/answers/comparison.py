@@ -17,7 +17,7 @@ from toc_opt.answers.time_limits import finite_seconds
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
-from toc_opt.problems.margins import Margin, tightened
+from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.backends import BACKENDS, backend_named
 from toc_opt.support.validation import checked_number
@@ -50,7 +50,7 @@ class Comparison:
     Attributes
     ----------
     margin : Margin, optional
-        For an estimated problem. Every row is for the problem tightened by it.
+        For an estimated problem. Every row starts from it, and has its own where it needs more.
     """
 
     problem: Problem
@@ -93,6 +93,9 @@ class Comparison:
             if self.margin.amounts:
                 note += " Bounds and statuses are for the tighter limits."
             notes.append(note)
+            for row in self.rows:
+                if row.margin and str(row.margin) != str(self.margin):
+                    notes.append(f"{row.backend} has a margin of its own: {row.margin}.")
         return notes
 
     def _repr_html_(self) -> str:
@@ -143,7 +146,7 @@ def compare(
     options : mapping, optional
         Each backend's own, under its name.
     confidence : float, optional
-        As for `solve`. All backends get the same margin, which takes up to one more `time_limit`.
+        As for `solve`. All backends start from one margin, which takes up to one more `time_limit`.
     executor : concurrent.futures.Executor, optional
         Runs backends at the same time, so that they slow one another.
     clock : Deadline, optional
@@ -168,8 +171,7 @@ def compare(
         if confidence is not None:
             search = MarginSearch(Bootstrap(problem, executor=executor), confidence, budget)
             margin = search.margin(clock.part(1.0, seconds))
-        tight_problem, tight_budget = tightened(problem, budget, margin.amounts if margin else {})
-        contest = Contest(tight_problem, tight_budget, names, seconds, gap, formulation, options)
+        contest = Contest(problem, budget, margin, names, seconds, gap, formulation, options)
         rows = contest.run(clock, executor)
     flagged = tuple(replace(row, flags=disproved(row, rows, problem.sign)) for row in rows)
     return Comparison(problem, budget, flagged, margin)

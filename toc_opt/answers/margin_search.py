@@ -53,7 +53,6 @@ _PILOT_SHARE = 0.5
 """Of the time limit, for the whole pilot."""
 
 _PILOT_SOLVE_SHARE = 0.3
-_RESUMED_SOLVE_SHARE = 0.5
 _FINAL_SOLVE_SHARE = 0.85
 """Of the time that is left, for one solve. The rest is to measure its policy, and solve again."""
 
@@ -143,7 +142,9 @@ class MarginSearch:
             final = self._better_of(final, pilot)
         return self._restated(final, deadline)
 
-    def resumed(self, solver: Solver, margin: Margin, deadline: Deadline) -> Solution:
+    def resumed(
+        self, solver: Solver, solve_share: float, margin: Margin, deadline: Deadline
+    ) -> Solution:
         """Return `solution` for a solver that starts from the margin of an earlier search.
 
         There is no pilot, so the policy is always of the solver's own kind, such as plain rules.
@@ -152,7 +153,7 @@ class MarginSearch:
             return self.solution(solver, deadline)
         self._optimism = margin.optimism
         self._cut_short = margin.cut_short
-        final = self._tighten_until_safe(solver, _RESUMED_SOLVE_SHARE, margin.amounts, deadline)
+        final = self._tighten_until_safe(solver, solve_share, margin.amounts, deadline)
         return self._restated(final, deadline)
 
     def _pilot(self, deadline: Deadline) -> _MarginTrial:

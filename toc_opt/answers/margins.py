@@ -55,12 +55,17 @@ def solved_from_margin(
     margin: Margin | None,
     deadline: Deadline,
     *,
+    solve_share: float = 1.0,
     seed: int = 0,
 ) -> Solution:
-    """Return a solver's solution within another policy's margin, widened if its own needs more."""
+    """Return a solver's solution within another policy's margin, widened if its own needs more.
+
+    Where there is a margin, each solve gets `solve_share` of the time that is left.
+    """
     if margin is None:
         return solver(problem, budget, deadline)
-    return _search(problem, budget, margin.confidence, seed).resumed(solver, margin, deadline)
+    search = _search(problem, budget, margin.confidence, seed)
+    return search.resumed(solver, solve_share, margin, deadline)
 
 
 def margin_for_model(problem: Problem, budget: float, confidence: float | None) -> Margin | None:

@@ -22,6 +22,9 @@ _TABLE_SHARE = 0.5
 _RULES_SHARE = 0.9
 """Of the time that is then left, for the search for rules. The rest is for their check."""
 
+_RULES_SHARE_WITH_MARGIN = 0.5
+"""Of that, for one search. Rules often need a wider margin than the table, and so another."""
+
 
 def solve(
     problem: Problem | Any,
@@ -180,7 +183,13 @@ def with_plain_rules(
     if table.policy is None:
         return table
     found = solved_from_margin(
-        search_for_rules, table.problem, table.budget, table.margin, deadline, seed=seed
+        search_for_rules,
+        table.problem,
+        table.budget,
+        table.margin,
+        deadline,
+        solve_share=_RULES_SHARE_WITH_MARGIN,
+        seed=seed,
     )
     return replace(
         found,

@@ -30,6 +30,14 @@ def limits_from_log(options: Options) -> tuple[CostLimit, ...]:
     return tuple(limit for limit in options.limits if limit.name == UNSEEN_ALONE)
 
 
+def keeping_limits_from_log(
+    before: Options, limits: tuple[CostLimit, ...]
+) -> tuple[CostLimit, ...]:
+    """Return the user's new limits, which take the place only of the user's own."""
+    names = {limit.name for limit in limits}
+    return (*limits, *(limit for limit in limits_from_log(before) if limit.name not in names))
+
+
 def check_identified(
     counts: Table | None,
     options: Options,

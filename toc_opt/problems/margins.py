@@ -43,6 +43,10 @@ class Margin:
     cut_short: bool = False
     optimism: tuple[float, ...] | None = field(default=None, repr=False)
 
+    def exceeds(self, other: "Margin") -> bool:
+        """Return whether it is wider than another on any constraint."""
+        return any(amount > other.amounts.get(name, 0.0) for name, amount in self.amounts.items())
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "confidence": self.confidence,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from toc_opt.errors import InputError, unknown
+from toc_opt.problems.estimates import keeping_limits_from_log
 from toc_opt.problems.indexing import PairIndex, repeated
 from toc_opt.problems.limits import limit_cost, limit_schema
 from toc_opt.problems.options import CostLimit, Group, HumanOptions, Options, set_fields
@@ -116,6 +117,8 @@ def read_options(index: PairIndex, before: Options, given: Mapping[str, Any]) ->
             changes[name] = READERS[name](index, name, value)
         else:
             changes[name] = value
+    if "limits" in changes:
+        changes["limits"] = keeping_limits_from_log(before, changes["limits"])
     options = replace(before, **changes)
     _check_someone_to_ask(index, options)
     return options
