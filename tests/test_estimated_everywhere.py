@@ -165,6 +165,8 @@ NEED_NEITHER = {
     "Comparison": "It is the record of a result.",
     "Formulation": "It is the record of a result.",
     "elicit": "Its problem is an Elicitation, which is never estimated.",
+    "from_differences": "It makes an Elicitation from a plain MDP.",
+    "from_reinforcement_learning": "It makes an Elicitation from a plain MDP.",
 }
 COMMANDS_NEED_NEITHER = {"elicit": NEED_NEITHER["elicit"]}
 

@@ -94,7 +94,7 @@ class BackendRun:
 
 @dataclass(frozen=True, eq=False)
 class Contest:
-    """What all backends are given: a problem as stated, any margin to start from, and `seconds` each."""
+    """What all backends are given: a problem as stated, any first margin, and `seconds` each."""
 
     problem: Problem
     budget: float
