@@ -165,8 +165,8 @@ NEED_NEITHER = {
     "Comparison": "It is the record of a result.",
     "Formulation": "It is the record of a result.",
     "elicit": "Its problem is an Elicitation, which is never estimated.",
-    "from_differences": "It makes an Elicitation from a plain MDP.",
-    "from_reinforcement_learning": "It makes an Elicitation from a plain MDP.",
+    "from_differences": "Its problem is an Elicitation.",
+    "from_reinforcement_learning": "Its problem is an Elicitation.",
 }
 COMMANDS_NEED_NEITHER = {"elicit": NEED_NEITHER["elicit"]}
 
