@@ -93,7 +93,7 @@ def test_plain_rules_get_a_margin_on_a_limit_that_is_slack_for_the_table():
     watcher = toc_opt.Policy(
         truth.states, truth.advice, truth.actions, np.ones(6), evenly[:, 0], evenly
     )
-    log = toc_opt.simulate(truth, watcher, episodes=60, steps=40, log=True).log.to_frame()
+    log = toc_opt.simulate(truth, watcher, episodes=60, steps=40, log=True, seed=2).log.to_frame()
     limit = {"table": {"action": ["a2"], "cost": [1]}, "at_most": 16}
     problem = toc_opt.with_rules(fitted(log, truth.discount), limits={"use": limit})
     table = toc_opt.solve(problem, 0.3)
