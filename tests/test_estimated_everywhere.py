@@ -55,16 +55,6 @@ def takes_a_problem(function):
     return False
 
 
-def commands_on_problems():
-    context = click.Context(cli)
-    commands = [cli.get_command(context, name) for name in cli.list_commands(context)]
-    return {
-        command.name
-        for command in commands
-        if any(parameter.name == "problem" for parameter in command.params)
-    }
-
-
 def optimum_of_file(path):
     """Return the value of an exported file by HiGHS, with no help from toc-opt."""
     highs = highspy.Highs()
@@ -168,7 +158,15 @@ NEED_NEITHER = {
     "from_differences": "Its problem is an Elicitation.",
     "from_reinforcement_learning": "Its problem is an Elicitation.",
 }
-COMMANDS_NEED_NEITHER = {"elicit": NEED_NEITHER["elicit"]}
+COMMANDS_NEED_NEITHER = {
+    "elicit": NEED_NEITHER["elicit"],
+    "estimate": "It makes the problem, and gives no policy.",
+    "triage": "It takes a table of cases, and has margins of its own.",
+    "decide": "It applies a triage rule.",
+    "example": "It takes no problem.",
+    "backends": "It takes no problem.",
+    "reproduce": "It takes no problem.",
+}
 
 FUNCTIONS = GIVE_POLICIES | KEEP_ONLY_LIMITS | KEEP_NO_LIMITS | READ_THE_ROWS
 PLAIN_COMMANDS = COMMANDS_KEEP_NO_LIMITS | COMMANDS_READ_THE_ROWS
@@ -209,7 +207,7 @@ def test_every_function_and_command_that_takes_a_problem_is_listed():
     assert discovered - NEED_NEITHER.keys() == FUNCTIONS.keys()
     assert NEED_NEITHER.keys() <= public.keys()
     listed = COMMANDS_GIVE_POLICIES | PLAIN_COMMANDS | COMMANDS_NEED_NEITHER
-    assert commands_on_problems() == listed.keys()
+    assert set(cli.list_commands(click.Context(cli))) == listed.keys()
 
 
 @pytest.mark.parametrize("name", GIVE_POLICIES)
