@@ -15,7 +15,8 @@ from toc_opt.problems.option_reading import check_keys, label_list
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr
 from toc_opt.support.files import PathLike
 from toc_opt.tables.document import read_document, table_in
-from toc_opt.tables.table import Schema, Table, label
+from toc_opt.tables.labels import label
+from toc_opt.tables.table import Schema, Table
 
 _WHEN = ("state", "ago")
 _ABOUT_WHEN = ("about", *_WHEN)

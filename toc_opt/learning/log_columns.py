@@ -9,8 +9,9 @@ import numpy as np
 from toc_opt.errors import InputError
 from toc_opt.problems.option_reading import check_keys, label_list
 from toc_opt.tables.factors import NO_FACTORS, Factors, check_names, in_order, join_columns
+from toc_opt.tables.labels import label
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Labels, Schema, Table, fold, label
+from toc_opt.tables.table import Labels, Schema, Table, fold
 
 _LABELS = ("state", "human", "advice", "action", "next_state", "episode")
 _NUMBERS = ("reward", "step", "probability", "ask_probability")

@@ -7,7 +7,8 @@ import numpy as np
 from toc_opt.core.queries import SOLE_HUMAN
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.support.arrays import BoolArray, FloatArray, ratio
-from toc_opt.tables.table import Labels, Table, label
+from toc_opt.tables.labels import label
+from toc_opt.tables.table import Labels, Table
 
 
 def one_human(table: Table, human: str | None, *, pool: bool) -> tuple[str, BoolArray]:

@@ -12,7 +12,7 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.policies.policy_file import as_policy
 from toc_opt.support.files import PathLike
-from toc_opt.tables.table import label
+from toc_opt.tables.labels import label
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ import numpy as np
 from toc_opt.errors import InputError, unknown
 from toc_opt.pomdps.pomdp import Pomdp, joint_label
 from toc_opt.support.arrays import FloatArray, Sparse
-from toc_opt.tables.table import label
+from toc_opt.tables.labels import label
 
 
 class BeliefFilter:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, freeze
 from toc_opt.support.validation import checked_number
-from toc_opt.tables.table import label
+from toc_opt.tables.labels import label
 
 
 def joint_label(*parts: object) -> str:

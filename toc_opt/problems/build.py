@@ -16,8 +16,9 @@ from toc_opt.problems.option_reading import HUMAN_KEYS, check_keys, label_list, 
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.product import FlatProcess
 from toc_opt.support.validation import checked_number
+from toc_opt.tables.labels import label
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Schema, Table, fold, label
+from toc_opt.tables.table import Schema, Table, fold
 
 _HIDDEN = ("hidden", "advice")
 """Either may head the hidden values."""

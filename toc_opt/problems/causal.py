@@ -18,7 +18,7 @@ from toc_opt.problems.problem import Problem
 from toc_opt.problems.process import Process
 from toc_opt.problems.product import FlatProcess
 from toc_opt.support.validation import checked_number
-from toc_opt.tables.table import label
+from toc_opt.tables.labels import label
 
 MOST_EVALUATIONS = 5_000_000
 """The manual's limit on calls of a model's functions, which also stops one that is not finite."""

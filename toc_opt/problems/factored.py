@@ -23,8 +23,9 @@ from toc_opt.tables.factors import (
     row_keys,
     with_factor_columns,
 )
+from toc_opt.tables.labels import label
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Schema, Table, label
+from toc_opt.tables.table import Schema, Table
 
 _START_ROW = "#row"
 """The variable whose value is a row of the start. No factor's name can begin with #."""

@@ -18,8 +18,9 @@ from toc_opt.problems.problem import Problem
 from toc_opt.problems.to_tables import to_tables
 from toc_opt.support.files import PathLike
 from toc_opt.tables.document import TABLE_KEYS, read_document, table_in, write_document
+from toc_opt.tables.labels import label
 from toc_opt.tables.read import Unread
-from toc_opt.tables.table import Schema, label
+from toc_opt.tables.table import Schema
 
 COUNTS = Schema(
     "counts",

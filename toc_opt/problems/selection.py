@@ -10,8 +10,9 @@ from toc_opt.errors import InputError, listing
 from toc_opt.problems.indexing import PairIndex
 from toc_opt.support.arrays import BoolArray, ranges
 from toc_opt.tables.factors import Factors, row_keys, with_factor_columns
+from toc_opt.tables.labels import label
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Labels, Schema, Table, label
+from toc_opt.tables.table import Labels, Schema, Table
 
 
 def labels_and_choices(

@@ -2,6 +2,7 @@
 
 Each module imports only those listed before it:
 
+- `labels`: from a value to its label.
 - `table`: a table, and the schema that says what its columns must be.
 - `factors`: labels that are made of several columns.
 - `cells`: from raw columns to labels and numbers.

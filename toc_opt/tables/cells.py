@@ -10,15 +10,8 @@ import numpy as np
 
 from toc_opt.errors import InputError
 from toc_opt.support.arrays import FloatArray, IntArray
-from toc_opt.tables.table import (
-    Labels,
-    Schema,
-    Table,
-    TypedFloat,
-    first_appearances,
-    label,
-    missing,
-)
+from toc_opt.tables.labels import TypedFloat, label, missing
+from toc_opt.tables.table import Labels, Schema, Table, first_appearances
 
 FORMULA_START = r"'*[=+\-@]"
 """The start of a label that a spreadsheet would run. In CSV it gains a leading apostrophe."""

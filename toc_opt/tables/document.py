@@ -10,8 +10,9 @@ import numpy as np
 
 from toc_opt.errors import InputError, unknown
 from toc_opt.support.files import PathLike, check_format, check_writable, read_text, write_text
+from toc_opt.tables.labels import TypedFloat
 from toc_opt.tables.read import from_rows, read_table
-from toc_opt.tables.table import Schema, Table, TypedFloat
+from toc_opt.tables.table import Schema, Table
 from toc_opt.tables.write import write_table
 
 FORMAT = 1

@@ -11,7 +11,8 @@ import numpy as np
 
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.support.arrays import BoolArray, IntArray
-from toc_opt.tables.table import REMARKS, Labels, Schema, Table, fold, label
+from toc_opt.tables.labels import label
+from toc_opt.tables.table import REMARKS, Labels, Schema, Table, fold
 
 SEPARATOR = "/"
 

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from toc_opt.errors import InputError
 from toc_opt.support.files import PathLike, reading
 from toc_opt.tables.cells import assemble
-from toc_opt.tables.table import MOST_ROWS, Schema, Table, fold, label
+from toc_opt.tables.labels import label
+from toc_opt.tables.table import MOST_ROWS, Schema, Table, fold
 
 _SEPARATORS = ",;\t|"
 

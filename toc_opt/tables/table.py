@@ -10,6 +10,7 @@ import numpy as np
 
 from toc_opt.errors import InputError, unknown
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
+from toc_opt.tables.labels import label
 
 MOST_ROWS = 200_000_000
 """A file with more rows is refused."""
@@ -22,39 +23,6 @@ _LONGEST_HEADER_SHOWN = 300
 
 REMARKS = ("remark", "remarks", "note", "notes", "comment", "comments", "description")
 """The headings of columns that are for people only. So is any heading that begins with #."""
-
-
-class TypedFloat(float):
-    """A number that remembers its spelling, since the label ``1.50`` is not the label ``1.5``."""
-
-    text: str
-
-    def __new__(cls, text: str) -> "TypedFloat":
-        number = super().__new__(cls, text)
-        number.text = text
-        return number
-
-    def __reduce__(self) -> tuple[type[float], tuple[float]]:
-        """A copy is a plain number."""
-        return float, (float(self),)
-
-
-def label(cell: Any) -> str:
-    """Return a cell as a label: its text without surrounding spaces, empty when blank."""
-    if isinstance(cell, str):
-        return str(cell).strip()
-    if isinstance(cell, TypedFloat):
-        return cell.text
-    if isinstance(cell, bool | np.bool_):
-        return str(cell).lower()
-    return "" if missing(cell) else str(cell)
-
-
-def missing(cell: Any) -> bool:
-    """Return whether a cell is None, NaN or pandas' NA, which is not even unequal to itself."""
-    if cell is None or type(cell).__name__ == "NAType":
-        return True
-    return bool(cell != cell)
 
 
 def first_appearances(codes: IntArray, size: int) -> IntArray:

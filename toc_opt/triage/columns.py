@@ -13,7 +13,8 @@ from toc_opt.core.queries import SOLE_HUMAN
 from toc_opt.errors import InputError, unknown
 from toc_opt.support.arrays import IntArray
 from toc_opt.tables.cells import number
-from toc_opt.tables.table import Labels, fold, label
+from toc_opt.tables.labels import label
+from toc_opt.tables.table import Labels, fold
 
 SCORE = "p_"
 ADVICE = "advice_"

@@ -8,7 +8,8 @@ import numpy as np
 from toc_opt.core.queries import SOLE_HUMAN
 from toc_opt.errors import InputError, unknown
 from toc_opt.support.arrays import FloatArray, IntArray, normalised
-from toc_opt.tables.table import Labels, Table, label
+from toc_opt.tables.labels import label
+from toc_opt.tables.table import Labels, Table
 from toc_opt.triage.cases import Cases, Job
 from toc_opt.triage.columns import ADVICE, FEATURE, SCORE, matched, own_headings
 from toc_opt.triage.job_reading import needed_columns, read_job

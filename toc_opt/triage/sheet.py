@@ -9,8 +9,9 @@ import numpy as np
 
 from toc_opt.errors import InputError, suggestion, unknown
 from toc_opt.support.arrays import BoolArray, IntArray
+from toc_opt.tables.labels import label
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Schema, Table, fold, label
+from toc_opt.tables.table import Schema, Table, fold
 from toc_opt.triage.columns import (
     FEATURE,
     PLAIN_COLUMNS,

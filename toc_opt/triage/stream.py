@@ -10,7 +10,8 @@ import numpy as np
 from toc_opt.errors import InputError, unknown
 from toc_opt.policies.quotas import Quota, net_gains
 from toc_opt.support.arrays import FloatArray
-from toc_opt.tables.table import Labels, label
+from toc_opt.tables.labels import label
+from toc_opt.tables.table import Labels
 from toc_opt.triage.cases import Cases
 from toc_opt.triage.columns import matched
 from toc_opt.triage.decider import Decider

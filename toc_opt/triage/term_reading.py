@@ -14,8 +14,9 @@ from toc_opt.problems.option_reading import check_keys, with_rules
 from toc_opt.problems.options import CostLimit
 from toc_opt.problems.problem import Problem
 from toc_opt.support.validation import checked_number
+from toc_opt.tables.labels import label
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Labels, Schema, Table, label
+from toc_opt.tables.table import Labels, Schema, Table
 from toc_opt.triage.batch import one_step_problem
 from toc_opt.triage.cases import Job
 from toc_opt.triage.terms import MeanLimit, Terms
