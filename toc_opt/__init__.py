@@ -6,4 +6,7 @@ what it needs.
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from toc_opt.support.arguments import with_checked_functions
+
+_find, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = with_checked_functions(__name__, _find)

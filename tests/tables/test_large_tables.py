@@ -13,7 +13,7 @@ SCHEMA = Schema("table", ("state",), ("value",), blank=("state",))
 
 
 def test_cells_that_are_equal_but_spelled_apart_are_different_labels():
-    assert Labels.of([1, 1.0, True, "1", " 1"]).tolist() == ["1", "1.0", "true", "1", "1"]
+    assert Labels.of([1, 1.0, True, "1", " 1"]).tolist() == ["1", "1", "true", "1", "1"]
     assert Labels.of([2, " a", "2", "a"]).names == ("2", "a")
 
 

@@ -11,12 +11,12 @@ from toc_opt.elicitation.model import Elicitation
 from toc_opt.elicitation.queries import History, Query
 from toc_opt.errors import InputError
 from toc_opt.problems.indexing import repeated
-from toc_opt.problems.option_reading import check_keys, label_list
+from toc_opt.problems.option_reading import check_keys
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr
 from toc_opt.support.files import PathLike
 from toc_opt.tables.document import read_document, table_in
 from toc_opt.tables.labels import label
-from toc_opt.tables.table import Schema, Table
+from toc_opt.tables.table import Schema, Table, label_list
 
 _WHEN = ("state", "ago")
 _ABOUT_WHEN = ("about", *_WHEN)

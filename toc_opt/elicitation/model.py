@@ -15,6 +15,8 @@ from toc_opt.problems.from_arrays import from_arrays
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, freeze
 from toc_opt.support.validation import checked_number
+from toc_opt.tables.labels import listed
+from toc_opt.tables.table import label_list
 
 MOST_WINDOW = 1000
 
@@ -72,6 +74,9 @@ class Elicitation:
     name: str = "elicitation"
 
     def __post_init__(self) -> None:
+        for name in ("states", "actions", "hypotheses"):
+            object.__setattr__(self, name, tuple(label_list(name, getattr(self, name)).tolist()))
+        object.__setattr__(self, "queries", tuple(listed(self.queries)))
         self._check_settings()
         arrays = self._checked_arrays()
         names = [*self.actions, *(query.name for query in self.queries)]

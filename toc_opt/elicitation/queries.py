@@ -11,6 +11,8 @@ from toc_opt.errors import InputError
 from toc_opt.problems.indexing import rescaling
 from toc_opt.support.arrays import FloatArray, Sparse, row_sums, scale_rows
 from toc_opt.support.validation import checked_number
+from toc_opt.tables.labels import label
+from toc_opt.tables.table import label_list
 
 History: TypeAlias = tuple[str, ...]
 """The states visited within the window, oldest first and ending with the current one."""
@@ -37,6 +39,11 @@ class Query:
     cost: float | Callable[[History], float]
     response: Any
     repeatable: bool = True
+
+    def __post_init__(self) -> None:
+        responses = label_list("responses", self.responses)
+        object.__setattr__(self, "name", label(self.name))
+        object.__setattr__(self, "responses", tuple(responses.tolist()))
 
 
 def query_cost(query: Query, history: History) -> float:

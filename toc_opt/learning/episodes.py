@@ -17,6 +17,9 @@ _FEWEST_STARTS = 30
 _LEAST_SHARE_OF_STARTS = 0.1
 """With fewer first rows than both of these, a log does not tell where episodes start."""
 
+_MOST_USUAL_GAPS = 1.5
+"""Rows this far apart, in median gaps, have none between them. Months and days vary by less."""
+
 
 class StepOrder(NamedTuple):
     """How the rows of a log join up.
@@ -199,5 +202,11 @@ def _links(
     refuse(
         one_apart & ~follows_on & ~has_ended, "the state is not the next_state of the step before"
     )
-    # Where steps are counted, a larger jump is a gap in the log. Times jump by any amount.
-    return follows_on & one_apart if one_apart.any() else follows_on
+    if one_apart.any():  # steps are counted, so a larger jump is a gap in the log
+        return follows_on & one_apart
+    # Times jump by any amount, as over a weekend. Only the states can show that rows are missing.
+    goes_on = same_episode & ~has_ended
+    if follows_on[goes_on].all():
+        return follows_on
+    usual_gap = np.quantile(apart[goes_on], 0.5, method="lower")
+    return np.asarray(follows_on & (apart < _MOST_USUAL_GAPS * usual_gap))

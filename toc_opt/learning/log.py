@@ -12,9 +12,8 @@ from toc_opt.learning.counts import BLOCKS, Counts
 from toc_opt.learning.episodes import step_order, without_padding
 from toc_opt.learning.log_columns import log_table
 from toc_opt.learning.weighting import action_weights, blanked, handover_weights, one_human
-from toc_opt.problems.option_reading import label_list
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
-from toc_opt.tables.table import Table
+from toc_opt.tables.table import Table, label_list
 
 _SAME_CHANCE = 1e-9
 """Logged probabilities that differ by less are one, written with rounding."""
@@ -89,8 +88,8 @@ def read_log(
 
 
 def _named_ends(table: Table, terminal: Sequence[Any]) -> tuple[str, ...]:
-    ends = tuple(label_list("terminal", terminal).names)
     arrivals = table.labels["next_state"].names
+    ends = tuple(label_list("terminal", terminal, arrivals).names)
     for end in ends:
         if end not in arrivals:
             raise InputError(f"terminal: {unknown('next_state', end, arrivals)}")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from toc_opt.errors import InputError
-from toc_opt.problems.option_reading import check_keys, label_list
-from toc_opt.tables.factors import NO_FACTORS, Factors, check_names, in_order, join_columns
+from toc_opt.problems.option_reading import check_keys
+from toc_opt.tables.factors import NO_FACTORS, Factors, check_names, join_columns, values_in
 from toc_opt.tables.labels import label
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Labels, Schema, Table, fold
+from toc_opt.tables.table import Labels, Schema, Table, fold, label_list
 
 _LABELS = ("state", "human", "advice", "action", "next_state", "episode")
 _NUMBERS = ("reward", "step", "probability", "ask_probability")
@@ -61,6 +61,7 @@ def log_table(
         numbers=_NUMBERS,
         optional=("human", "episode", *_NUMBERS[1:]),
         blank=("human", "advice", "action", "next_state", *_NUMBERS),  # for padding
+        times=("step",),
         renamed=columns,
         others=True,
         in_parts="next_state",  # so that factors' columns may be blank, as it may
@@ -77,7 +78,7 @@ def _with_joined_factors(table: Table, names: tuple[str, ...]) -> tuple[Table, F
     """Return the log with its factors' columns joined into state and next_state."""
     onward = [f"next_{name}" for name in names]
     values = {
-        name: in_order((*table.labels[name].used(), *table.labels[then].used()))
+        name: values_in([table.labels[name], table.labels[then]])
         for name, then in zip(names, onward, strict=True)
     }
     labels = {name: column for name, column in table.labels.items() if name != "state"}

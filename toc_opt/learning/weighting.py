@@ -7,7 +7,7 @@ import numpy as np
 from toc_opt.core.queries import SOLE_HUMAN
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.support.arrays import BoolArray, FloatArray, ratio
-from toc_opt.tables.labels import label
+from toc_opt.tables.labels import label_among
 from toc_opt.tables.table import Labels, Table
 
 
@@ -43,7 +43,7 @@ def one_human(table: Table, human: str | None, *, pool: bool) -> tuple[str, Bool
             "estimated problem has one. Pick one with --human NAME. Or, if you cannot choose who "
             "answers, pass --pool-humans to treat them as one, mixed as in the log."
         )
-    name = names[0] if human is None else label(human)
+    name = names[0] if human is None else label_among(human, names)
     if name not in names:
         raise InputError(f"{table.name}: {unknown('human', name, names)}")
     return name, asked & (table.labels["human"].positions((name,)) < 0)

@@ -10,8 +10,9 @@ import numpy as np
 
 from toc_opt.errors import InputError, unknown
 from toc_opt.pomdps.pomdp import Pomdp, joint_label
+from toc_opt.support.arguments import checks_arguments
 from toc_opt.support.arrays import FloatArray, Sparse
-from toc_opt.tables.labels import label
+from toc_opt.tables.labels import label_among
 
 
 class BeliefFilter:
@@ -20,6 +21,7 @@ class BeliefFilter:
     An observation of a problem's POMDP is a state, or a (state, advice) tuple after an ask.
     """
 
+    @checks_arguments
     def __init__(self, pomdp: Pomdp, observation: object = None) -> None:
         self.pomdp = pomdp
         self.vector = pomdp.start / pomdp.start.sum()
@@ -35,7 +37,7 @@ class BeliefFilter:
     def update(self, action: object, observation: object) -> dict[str, float]:
         """Return the belief after an action and an observation; an impossible one raises."""
         pomdp = self.pomdp
-        name = label(action)
+        name = label_among(action, pomdp.actions)
         if name not in pomdp.actions:
             raise unknown("action", name, pomdp.actions)
         taken = pomdp.actions.index(name)
@@ -64,6 +66,7 @@ def observation_label(observation: object, known: Container[str]) -> str:
     """Return the label of an observation, given as that label or as the parts of it."""
     if isinstance(observation, str) and observation in known:
         return observation
-    if isinstance(observation, tuple):
+    whole = joint_label(observation)  # a state may itself be a tuple
+    if isinstance(observation, tuple) and whole not in known:
         return joint_label(*observation)
-    return joint_label(observation)
+    return whole

@@ -11,6 +11,7 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, listing
 from toc_opt.pomdps.belief_filter import observation_label
 from toc_opt.pomdps.pomdp import Pomdp
+from toc_opt.support.arguments import checks_arguments
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, row_sums
 from toc_opt.support.files import PathLike, read_json, write_json
 from toc_opt.support.sampling import Interval, Sampler, mean_interval, steps_to_run
@@ -70,6 +71,7 @@ class Controller:
 class Runner:
     """Runs a controller: read `action`, take it, and pass what is seen to `observe`."""
 
+    @checks_arguments
     def __init__(self, controller: Controller, observation: object = None) -> None:
         self.controller = controller
         self.node = self._follow(controller.start, observation, "at the start")

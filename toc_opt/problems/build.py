@@ -12,13 +12,13 @@ from toc_opt.problems.builder import Builder
 from toc_opt.problems.factored import DeclaredFactors, FactorTables, read_moves
 from toc_opt.problems.factored_source import FactoredSource
 from toc_opt.problems.indexing import PairIndex
-from toc_opt.problems.option_reading import HUMAN_KEYS, check_keys, label_list, read_forbidden
+from toc_opt.problems.option_reading import HUMAN_KEYS, check_keys, read_forbidden
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.product import FlatProcess
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.labels import label
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Schema, Table, fold
+from toc_opt.tables.table import Schema, Table, fold, label_list
 
 _HIDDEN = ("hidden", "advice")
 """Either may head the hidden values."""
@@ -91,7 +91,7 @@ def from_frames(
         hidden. A further key, "values", maps any of them to its values in their order.
     next : mapping from factor to table
         Each factor's moves, in place of `transition` and `hidden`.
-    terminal : list of states
+    terminal : state, or list of states
         With `next`, it may pick them by seen factors, as the lists of `with_rules` do.
     name : str
         What reports call the problem.
@@ -159,7 +159,9 @@ def _flat_builder(
     read = read_table if declared is None else declared.read_flat
     tables = {key: read(*table) for key, table in given.items()}
     _check_tables(*tables.values())
-    builder = Builder(tables, tuple(label_list("terminal", terminal).names), human_keys)
+    arrivals = tables["transition"].labels["next_state"].names
+    ends = label_list("terminal", terminal, arrivals)
+    builder = Builder(tables, tuple(ends.names), human_keys)
     if declared is not None:
         builder.index = replace(
             builder.index,

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from toc_opt.problems.problem import Problem
 from toc_opt.problems.process import Process
 from toc_opt.problems.product import FlatProcess
 from toc_opt.support.validation import checked_number
-from toc_opt.tables.labels import label
+from toc_opt.tables.labels import label, listed
 
 MOST_EVALUATIONS = 5_000_000
 """The manual's limit on calls of a model's functions, which also stops one that is not finite."""
@@ -58,7 +58,7 @@ class CausalModel:
         Of state, hidden and action (f_u).
     next_state : callable
         Of state, hidden, action and next_hidden (f_s).
-    terminal : sequence of states
+    terminal : state, or sequence of states
     name : str
     """
 
@@ -82,7 +82,11 @@ class CausalModel:
         **options
             Those of `with_rules`.
         """
-        return _Translation(self).problem(options)
+        problem = _Translation(self).problem(options)
+        ends = listed(self.terminal, problem.states)
+        if len(ends) == 1 and label(ends[0]) in problem.states:  # a tuple that is itself a state
+            return replace(self, terminal=ends).to_problem(**options)
+        return problem
 
 
 class _NoiseDraw(NamedTuple):
@@ -107,8 +111,7 @@ class _ValuesMet:
         known = self._codes.get(value)
         if known is not None:
             return known
-        text = ",".join(map(label, value)) if isinstance(value, tuple) else label(value)
-        text = text or repr(value)
+        text = label(value) or repr(value)
         first_with_label = self._by_label.setdefault(text, value)
         if first_with_label != value:
             raise InputError(
@@ -154,12 +157,13 @@ class _Translation:
         model = self._model
         discount = checked_discount(model.discount, options)
         states = self._met["state"]
-        terminal_codes = {(states.code(state),) for state in model.terminal}
+        terminal_codes = {(states.code(state),) for state in listed(model.terminal)}
         terminal = tuple(states.labels)
-        for action in model.actions:  # these come first among the advice too
+        actions = listed(model.actions)
+        for action in actions:  # these come first among the advice too
             self._met["action"].code(action)
             self._met["advice"].code(action)
-        if not model.actions:
+        if not actions:
             raise InputError("a causal model needs at least one action")
         most_values = MOST_EVALUATIONS + len(terminal)
         process = Process(

@@ -10,22 +10,22 @@ import numpy as np
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.problems.indexing import repeated, rescaling
 from toc_opt.problems.moves import ListedOutcomes, Move
-from toc_opt.problems.option_reading import check_keys, label_list
+from toc_opt.problems.option_reading import check_keys
 from toc_opt.problems.process import Process
 from toc_opt.problems.selection import labels_and_choices
 from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.factors import (
-    SEPARATOR,
     Factors,
     check_names,
     in_order,
     join_columns,
     row_keys,
+    values_in,
     with_factor_columns,
 )
-from toc_opt.tables.labels import label
+from toc_opt.tables.labels import SEPARATOR, label
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Schema, Table
+from toc_opt.tables.table import Schema, Table, label_list
 
 _START_ROW = "#row"
 """The variable whose value is a row of the start. No factor's name can begin with #."""
@@ -267,8 +267,7 @@ def _factor_values(
     for name, own in moves.items():
         places = [(own, name), (own, f"next_{name}"), (start, name)]
         columns = [table.labels[heading] for table, heading in places if heading in table]
-        met = (value for column in columns for value in column.used())
-        values[name] = declared.values.get(name) or in_order(met)
+        values[name] = declared.values.get(name) or values_in(columns)
         values[f"next_{name}"] = values[name]
     return values
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from toc_opt.errors import InputError
+from toc_opt.errors import InputError, listing
 from toc_opt.problems.build import SCHEMAS, from_frames
 from toc_opt.problems.option_reading import check_keys
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, IntArray
-from toc_opt.tables.table import Labels, Table
+from toc_opt.tables.labels import label
+from toc_opt.tables.table import Labels, Table, label_list
 
 MOST_ROWS_PER_ENTRY = 10  # past this, arrays by row outweigh the entries, so those are sorted
 _USUAL_AXES = {"start": "state", "hidden": "state hidden", "human": "state advice"}
@@ -41,22 +42,23 @@ def from_arrays(
     **parts
         The arrays `start`, `hidden`, `human`, `transition` and `reward` or `cost`, and the other
         arguments of `from_frames`. A sparse matrix has the last axis as its columns and all the
-        others, flattened in C order, as its rows. It stays sparse. In `humans`, each table is an
-        array with the axes of `human`. With neither, the agent never asks.
+        others, flattened in C order, as its rows. It stays sparse. A list or a dict of arrays,
+        sparse or not, runs along the first axis. In `humans`, each table is an array with the axes
+        of `human`. With neither, the agent never asks.
     """
     check_keys("axes", axes, list(SCHEMAS))
     check_keys("labels", labels or {}, ("state", "hidden", "advice", "action"))
     names = axis_labels(labels or {})
-    arrays = {key: numbers_in(key, parts[key]) for key in SCHEMAS if parts.get(key) is not None}
-    columns = {key: _columns(key, axes) for key in arrays}
+    columns = {key: _columns(key, axes) for key in SCHEMAS if parts.get(key) is not None}
+    arrays = {key: _array(key, parts[key], columns[key], names) for key in columns}
     humans = {
         name: entry if isinstance(entry, Mapping) else {"table": entry}
         for name, entry in (parts.get("humans") or {}).items()
     }
     for name, entry in humans.items():
         key = f"humans.{name}"
-        arrays[key] = numbers_in(key, entry.get("table"))
         columns[key] = _columns("human", axes)
+        arrays[key] = _array(key, entry.get("table"), columns[key], names)
     names = _with_numbered_axes(names, arrays, columns)
 
     tables = {key: _table(key, array, columns[key], names) for key, array in arrays.items()}
@@ -68,12 +70,31 @@ def from_arrays(
     return from_frames(discount=discount, **parts)
 
 
+def _array(key: str, given: Any, columns: list[str], names: dict[str, Sequence[str]]) -> Any:
+    """Return the numbers of a table. A dict's keys go into `names`, if its axis has none."""
+    if isinstance(given, Mapping):
+        axis = _axis(columns[0])
+        if axis not in names:
+            names |= axis_labels({axis: keys_in_order(given)})
+        given = by_key(key, given, _keys_along(given, names[axis]))
+    array = numbers_in(key, given)
+    return as_vector(array, math.prod(array.shape)) if len(columns) == 1 else array
+
+
+def _keys_along(given: Mapping[Any, Any], names: Sequence[str]) -> Sequence[Any]:
+    """Return the keys that a dict needs along an axis: its labels, or else positions."""
+    positions = range(len(names))
+    has_labels = set(map(label, given)) == set(names)
+    return positions if not has_labels and set(given) == set(positions) else names
+
+
 def axis_labels(labels: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[str]]:
     """Return the labels along each axis as text; refuse any that is there twice."""
     names = {}
     for axis, given in labels.items():
-        names[axis] = Labels.of(given).names
-        if len(names[axis]) < len(given):
+        column = label_list(f"labels.{axis}", given)
+        names[axis] = column.names
+        if len(column.names) < len(column):
             raise InputError(f"labels: a {axis} label appears twice")
     return names
 
@@ -112,8 +133,15 @@ def _with_numbered_axes(
 
 
 def numbers_in(key: str, given: Any) -> Any:
-    """Return an array of floats, which is sparse if the given one is, and may share its memory."""
+    """Return an array of floats, which is sparse if the given one is, and may share its memory.
+
+    Several sparse matrices are stacked, so that they are the first axis of the rows.
+    """
     try:
+        if _holds_sparse_matrices(given):
+            return sparse.csr_array(sparse.vstack(list(map(sparse.csr_array, given))), dtype=float)
+        if isinstance(given, np.ndarray) and given.dtype == object:  # it may hold arrays
+            given = given.tolist()
         if not sparse.issparse(given):
             return np.asarray(given, dtype=float)
         if given.format == "csr" and given.ndim == 2:
@@ -123,10 +151,38 @@ def numbers_in(key: str, given: Any) -> Any:
         raise InputError(f"{key}: expected an array of numbers") from None
 
 
+def _holds_sparse_matrices(given: Any) -> bool:
+    is_object_array = isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1
+    return (isinstance(given, list | tuple) or is_object_array) and any(map(sparse.issparse, given))
+
+
 def dense_numbers_in(key: str, given: Any) -> FloatArray:
     """Return `numbers_in`, written out if it is sparse."""
     array = numbers_in(key, given)
     return np.asarray(array.toarray() if sparse.issparse(array) else array, dtype=float)
+
+
+def keys_in_order(given: Mapping[Any, Any]) -> list[Any]:
+    """Return the keys of a dict that stands for an axis: in order, if they are positions."""
+    positions = list(range(len(given)))
+    return positions if set(given) == set(positions) else list(given)
+
+
+def by_key(name: str, given: Mapping[Any, Any], keys: Sequence[Any]) -> list[Any]:
+    """Return a dict's values in the order of `keys`, which go by their labels."""
+    values = {label(key): value for key, value in given.items()}
+    wanted = list(map(label, keys))
+    if len(values) < len(given) or set(values) != set(wanted):
+        raise InputError(
+            f"{name}: the keys are {listing(list(values))}; expected {listing(wanted)}"
+        )
+    return [values[key] for key in wanted]
+
+
+def as_vector(array: Any, size: int) -> Any:
+    """Return a single row or column of that size as a vector, which `np.matrix` cannot hold."""
+    is_one_line = array.shape in ((1, size), (size, 1))
+    return array.reshape(size) if is_one_line and not sparse.issparse(array) else array
 
 
 def _columns(key: str, axes: Mapping[str, str]) -> list[str]:

@@ -7,7 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.errors import InputError, missing_extra
-from toc_opt.problems.from_arrays import dense_numbers_in, numbers_in
+from toc_opt.problems.from_arrays import (
+    as_vector,
+    by_key,
+    dense_numbers_in,
+    keys_in_order,
+    numbers_in,
+)
 from toc_opt.problems.plain_mdp import PlainMdp, problem_of
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, entry_rows
@@ -32,8 +38,10 @@ def from_mdptoolbox(
 
     Parameters
     ----------
-    transitions : array of shape (A, S, S), or a sequence of A matrices, dense or sparse
-    reward : array of shape (S,), (S, A) or (A, S, S), or a sequence of A matrices
+    transitions : array of shape (A, S, S), or A matrices, dense or sparse
+        They may be in a list, a tuple, an array of objects, or a dict by action. The keys of a
+        dict label the actions, unless they are 0, 1, ...
+    reward : array of shape (S,), (S, A) or (A, S, S), or A matrices
         By state, by state and action, or by transition. -inf marks what is not allowed.
     discount : float
         Give it, or the option ``average=True``. At 1, with no horizon, the states that are never
@@ -45,7 +53,17 @@ def from_mdptoolbox(
     **parts
         Other arguments of `from_frames`, such as a `human` table or a `horizon`.
     """
+    if isinstance(transitions, Mapping):
+        keys = keys_in_order(transitions)
+        labels = {"action": keys, **(labels or {})}
+        transitions = by_key("transitions", transitions, keys)
+    else:
+        keys = list(range(len(transitions))) if _holds_matrices(transitions) else []
     moves = _stacked("transitions", transitions)
+    if isinstance(reward, Mapping):
+        reward = by_key("reward", reward, keys)
+        if not _holds_matrices(reward):
+            reward = dense_numbers_in("reward", reward).T
     states = moves.shape[1]
     action, state = np.divmod(np.arange(moves.shape[0]), states)
     mdp = PlainMdp(state, action, moves, _mean_rewards(reward, moves))
@@ -63,7 +81,7 @@ def _mean_rewards(reward: Any, moves: Sparse) -> FloatArray:
         rows = entry_rows(moves)
         earned = moves.data * by_transition[rows, moves.indices]  # only of what can happen
         return np.bincount(rows, earned, moves.shape[0]).astype(float)
-    given = dense_numbers_in("reward", reward)
+    given = as_vector(dense_numbers_in("reward", reward), states)
     if given.shape not in ((states,), (states, actions)):
         raise InputError(
             f"reward: the shape is {given.shape}; expected {(states,)}, {(states, actions)} "
@@ -115,6 +133,8 @@ def from_quantecon(
 def _quantecon_mdp(R: Any, Q: Any, s_indices: Any, a_indices: Any) -> PlainMdp:
     reward = dense_numbers_in("R", R)
     moves = numbers_in("Q", Q)
+    if s_indices is not None:
+        reward = as_vector(reward, reward.size)
     if not reward.size:
         raise InputError("R is empty")
     shapes = f"R has shape {reward.shape} and Q {moves.shape}"
@@ -215,8 +235,9 @@ def _environment_named(name: str) -> Any:
 def _holds_matrices(given: Any) -> bool:
     if not isinstance(given, list | tuple | np.ndarray):
         return False
-    is_scalar = isinstance(given, np.ndarray) and given.ndim == 0
-    return not is_scalar and len(given) > 0 and np.ndim(given[0]) == 2
+    # A row of an np.matrix has two axes, but is no matrix of an action.
+    is_one_array = isinstance(given, np.matrix) or getattr(given, "ndim", 1) == 0
+    return not is_one_array and len(given) > 0 and np.ndim(given[0]) == 2
 
 
 def _stacked(key: str, given: Any) -> Sparse:
@@ -236,7 +257,7 @@ def _stacked(key: str, given: Any) -> Sparse:
 
 
 def _positions(key: str, given: Any, *, count: int, below: int) -> IntArray:
-    values = dense_numbers_in(key, given)
+    values = as_vector(dense_numbers_in(key, given), count)
     in_range = (values >= 0) & (values < below)
     if values.shape != (count,) or not in_range.all() or (values % 1).any():
         raise InputError(f"{key}: expected {count:,} whole numbers from 0 to {below - 1:,}")

@@ -86,8 +86,8 @@ class PairIndex:
 
     @cached_property
     def state_set(self) -> Collection[str]:
-        """The states, where text might be either a label or a choice by factors."""
-        return frozenset(self.states if self.factors else ())
+        """The states, for looking up what a user names."""
+        return frozenset(self.states)
 
     @cached_property
     def _first_pair(self) -> IntArray:

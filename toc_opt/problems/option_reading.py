@@ -1,6 +1,6 @@
 """Reading modelling options in the user's labels, into `Options`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
@@ -16,7 +16,9 @@ from toc_opt.problems.problem import NO_ADVICE, Problem
 from toc_opt.problems.selection import picked_states, read_option_table
 from toc_opt.support.arrays import BoolArray, FloatArray
 from toc_opt.support.validation import checked_number
-from toc_opt.tables.table import Labels, Schema, fold
+from toc_opt.tables.frames import is_column, is_pandas
+from toc_opt.tables.labels import label, label_among
+from toc_opt.tables.table import Schema, fold, label_list
 
 OPTIONS = tuple(option.name for option in fields(Options))
 HUMAN_KEYS = tuple(option.name for option in fields(HumanOptions) if option.name != "name")
@@ -133,23 +135,14 @@ def _check_someone_to_ask(index: PairIndex, options: Options) -> None:
         raise InputError(f"{name} needs someone to ask, and the table 'human' is missing")
 
 
-def label_list(name: str, value: Any) -> Labels:
-    """Return a list of labels as a column."""
-    if not isinstance(value, list | tuple | set | range | np.ndarray):
-        raise InputError(f"{name} is {value!r}; expected a list of labels")
-    return Labels.of(value)
-
-
-def _is_column(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)
-
-
 def _read_ask_cost(index: PairIndex, name: str, given: Any) -> FloatArray:
     if isinstance(given, Real):
         return np.full(len(index.states), checked_number(name, given, 0))
-    is_by_state = isinstance(given, Mapping) and not any(map(_is_column, given.values()))
-    if is_by_state:
-        given = {"state": list(given), "cost": list(given.values())}
+    if is_pandas(given) and given.ndim == 1 and not _is_indexed_by_factors(index, given):
+        given = {"state": given.index, "cost": given}
+    elif isinstance(given, Mapping) and not any(map(is_column, given.values())):
+        states = label_list(name, list(given), index.state_set)
+        given = {"state": states.tolist(), "cost": list(given.values())}
     table = read_option_table(index, given, ASK_COST)
     state = table.positions("state", index.states)
     table.refuse(repeated(state), "a duplicate")
@@ -157,13 +150,17 @@ def _read_ask_cost(index: PairIndex, name: str, given: Any) -> FloatArray:
     return np.bincount(state, table.numbers["cost"], len(index.states)).astype(float)
 
 
+def _is_indexed_by_factors(index: PairIndex, series: Any) -> bool:
+    return set(series.index.names) <= set(index.factors.names)
+
+
 def read_forbidden(index: PairIndex, name: str, given: Any) -> BoolArray:
     """Return the actions that a table, or a mapping from state to actions, forbids by state."""
     if isinstance(given, Mapping) and not _has_headings_of_forbidden(index, given):
         columns: dict[str, list[Any]] = {"state": [], "action": []}
-        for state_label, listed in given.items():
-            actions = label_list(f"{name}[{state_label!r}]", listed).names
-            columns["state"] += [state_label] * len(actions)
+        for value, listed in given.items():
+            actions = label_list(f"{name}[{value!r}]", listed, index.actions).names
+            columns["state"] += [label_among(value, index.state_set)] * len(actions)
             columns["action"] += actions
         given = columns
     table = read_option_table(index, given, FORBIDDEN)
@@ -183,25 +180,25 @@ def _has_headings_of_forbidden(index: PairIndex, given: Mapping[Any, Any]) -> bo
 def _named_entries(name: str, given: Any) -> list[tuple[str, Any]]:
     if not isinstance(given, Mapping):
         raise InputError(f"{name} is {given!r}; expected a name for each, as {name}.NAME")
-    return [(str(label), entry) for label, entry in given.items()]
+    return [(label(key), entry) for key, entry in given.items()]
 
 
 def _read_groups(index: PairIndex, name: str, given: Any) -> tuple[Group, ...]:
     groups = []
-    for label, entry in _named_entries(name, given):
-        where = f"{name}.{label}"
+    for group, entry in _named_entries(name, given):
+        where = f"{name}.{group}"
         check_keys(where, entry, ("states", "budget"), required=("states", "budget"))
-        groups.append(Group(label, picked_states(index, where, entry["states"]), entry["budget"]))
+        groups.append(Group(group, picked_states(index, where, entry["states"]), entry["budget"]))
     return tuple(groups)
 
 
 def _read_limits(index: PairIndex, name: str, given: Any) -> tuple[CostLimit, ...]:
     limits = []
-    for label, entry in _named_entries(name, given):
-        check_keys(f"{name}.{label}", entry, ("table", *LIMIT_KEYS), required=("table",))
-        table = read_option_table(index, entry["table"], limit_schema(label))
+    for limit, entry in _named_entries(name, given):
+        check_keys(f"{name}.{limit}", entry, ("table", *LIMIT_KEYS), required=("table",))
+        table = read_option_table(index, entry["table"], limit_schema(limit))
         settings = {key: entry[key] for key in LIMIT_KEYS if key in entry}
-        limits.append(CostLimit(label, limit_cost(index, table), **settings))
+        limits.append(CostLimit(limit, limit_cost(index, table), **settings))
     return tuple(limits)
 
 
@@ -209,6 +206,7 @@ def _read_humans(
     index: PairIndex, before: Sequence[HumanOptions], given: Any
 ) -> tuple[HumanOptions, ...]:
     """Return the own options of those humans who have any."""
+    given = dict(_named_entries("humans", given))
     check_keys("humans", given, index.queries.humans)
     humans = {human.name: human for human in before}
     for name, entry in given.items():

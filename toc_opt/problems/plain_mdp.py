@@ -10,11 +10,11 @@ import numpy as np
 from toc_opt.core.dynamics import check_size
 from toc_opt.errors import InputError
 from toc_opt.problems.build import from_frames
-from toc_opt.problems.from_arrays import axis_labels, dense_numbers_in, numbered
+from toc_opt.problems.from_arrays import as_vector, axis_labels, dense_numbers_in, numbered
 from toc_opt.problems.option_reading import check_keys, with_added
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, entry_rows, row_sums
-from toc_opt.tables.table import Labels, Table
+from toc_opt.tables.table import Labels, Table, label_list
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ def problem_of(
     rewards.refuse(~np.isfinite(mdp.reward), "is not finite", "reward")
     rewards.refuse(row_sums(abs(mdp.moves)) == 0, "there are no transitions")
 
-    terminal = [*mdp.ends, *parts.pop("terminal", ())]
+    terminal = [*mdp.ends, *label_list("terminal", parts.pop("terminal", ()), states).names]
     if parts["discount"] == 1 and not terminal and not parts.get("horizon"):
         terminal = Labels(mdp.idle_states(), states).tolist()
     every_state = Labels(np.arange(len(states)), states)
@@ -143,7 +143,7 @@ def _start(start: Any, states: int) -> FloatArray:
         return np.full(states, 1 / states)
     if isinstance(start, Integral) and 0 <= int(start) < states:
         return np.bincount([int(start)], minlength=states).astype(float)
-    chances = dense_numbers_in("start", start)
+    chances = as_vector(dense_numbers_in("start", start), states)
     if chances.shape != (states,) or not np.isfinite(chances).all():
         raise InputError(f"start: expected a position below {states}, or {states} probabilities")
     return chances

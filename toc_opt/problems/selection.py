@@ -1,6 +1,6 @@
 """Picking states, by their labels or by the values of their factors."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from toc_opt.errors import InputError, listing
 from toc_opt.problems.indexing import PairIndex
 from toc_opt.support.arrays import BoolArray, ranges
 from toc_opt.tables.factors import Factors, row_keys, with_factor_columns
-from toc_opt.tables.labels import label
+from toc_opt.tables.labels import label_among, listed
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Labels, Schema, Table
 
@@ -21,17 +21,17 @@ def labels_and_choices(
     """Return the labels in a list of states, and the values that its other entries pick.
 
     Those are mappings from factor to values, or text such as ``gauge=high,load=light`` that is
-    not among the `states`. One mapping may stand for the list.
+    not among the `states`. One entry may stand for the list.
     """
-    entries = [given] if isinstance(given, Mapping) and factors else given
-    if isinstance(entries, str | Mapping) or not isinstance(entries, Iterable):
+    if isinstance(given, Mapping) and not factors:
         raise InputError(f"{where} is {given!r}; expected a list of labels")
     labels = []
     choices = []
-    for entry in entries:
-        choice = entry if isinstance(entry, Mapping) else _choice_in(label(entry), factors, states)
+    for entry in listed(given, states):
+        text = label_among(entry, states)
+        choice = entry if isinstance(entry, Mapping) else _choice_in(text, factors, states)
         if choice is None:
-            labels.append(label(entry))
+            labels.append(text)
         else:
             choices.append(factors.chosen(where, choice))
     return labels, choices

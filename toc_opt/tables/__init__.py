@@ -5,7 +5,9 @@ Each module imports only those listed before it:
 - `labels`: from a value to its label.
 - `table`: a table, and the schema that says what its columns must be.
 - `factors`: labels that are made of several columns.
+- `times`: dates, periods and durations as numbers.
 - `cells`: from raw columns to labels and numbers.
+- `frames`: from the columns of other libraries to raw ones.
 - `read`, `write`: data frames and files.
 - `document`: TOML files that hold tables.
 

@@ -1,7 +1,7 @@
 """Turning raw columns, from Python or from Arrow, into labels and numbers."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -12,6 +12,7 @@ from toc_opt.errors import InputError
 from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.labels import TypedFloat, label, missing
 from toc_opt.tables.table import Labels, Schema, Table, first_appearances
+from toc_opt.tables.times import nanoseconds, read_times
 
 FORMULA_START = r"'*[=+\-@]"
 """The start of a label that a spreadsheet would run. In CSV it gains a leading apostrophe."""
@@ -47,8 +48,8 @@ def assemble(
     Parameters
     ----------
     columns : mapping
-        For each column, a function that fetches it as a list or as an Arrow chunked array. One
-        that the schema does not list is a factor of `schema.in_parts`.
+        For each column, a function that fetches it as a list, an Arrow chunked array or `Labels`.
+        One that the schema does not list is a factor of `schema.in_parts`.
     from_csv : bool
         Whether labels may still have the quotes and apostrophes of a CSV file.
     """
@@ -64,6 +65,8 @@ def assemble(
     labels = {name: converted[name] for name in label_columns}
 
     raw = {name: columns[name]() for name in schema.numbers if name in columns}
+    for name in raw.keys() & schema.times:
+        raw[name] = _with_times_as_numbers(raw[name], f"{schema.name}: {name}")
     raw = _with_decimal_points(schema.name, raw)
     only_labels = Table(schema.name, labels, {})
     # Each raw column is let go as soon as it has been converted.
@@ -99,6 +102,8 @@ def _check_cells(table: Table, schema: Schema, factors: Sequence[str]) -> None:
 
 def _labels(column: Any, *, from_csv: bool = False) -> Labels:
     """Return a raw column as labels. Only its distinct cells are ever turned into text."""
+    if isinstance(column, Labels):
+        return column
     if isinstance(column, list | tuple):
         return Labels.of(column)
     import pyarrow as pa
@@ -108,7 +113,10 @@ def _labels(column: Any, *, from_csv: bool = False) -> Labels:
     has_code_for_every_cell = is_coded and len(column) > 0 and column.null_count == 0
     if is_coded and not has_code_for_every_cell:
         column = column.cast(cell_type)
-    if pa.types.is_null(cell_type) or pa.types.is_nested(cell_type):
+    is_extension = isinstance(cell_type, pa.BaseExtensionType)
+    if is_extension and cell_type.extension_name.startswith("pandas."):
+        return categories(column.to_pandas())
+    if is_extension or pa.types.is_null(cell_type) or pa.types.is_nested(cell_type):
         return Labels.of(column.to_pylist())
 
     codes, distinct = _recoded(column) if has_code_for_every_cell else _coded(column)
@@ -119,6 +127,23 @@ def _labels(column: Any, *, from_csv: bool = False) -> Labels:
         codes = merged.indices.to_numpy()[codes]
         names = merged.dictionary
     return Labels(codes, tuple(names.to_pylist()))
+
+
+def categories(values: Any) -> Labels:
+    """Return a pandas column as labels. An ordered categorical keeps its order, and all of it."""
+    import pandas as pd
+
+    is_ordered = bool(getattr(values.dtype, "ordered", False))
+    if is_ordered:
+        categorical = pd.Categorical(values)
+        codes = categorical.codes
+        distinct = list(categorical.categories)
+        if (codes < 0).any():
+            distinct.append(None)  # a blank has the code -1
+    else:
+        codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    names = Labels.of(distinct)
+    return Labels(names.codes[codes], names.names, ordered=is_ordered)
 
 
 def _as_text(cells: Any) -> Any:
@@ -177,6 +202,26 @@ def _is_text(column: Any) -> bool:
     return str(getattr(column, "type", "")) in ("string", "large_string")
 
 
+def _with_times_as_numbers(column: Any, where: str) -> Any:
+    """Return a raw column in nanoseconds if it holds times, and otherwise as it is."""
+    import pyarrow as pa
+
+    if isinstance(column, pa.ChunkedArray):
+        if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
+            return pa.chunked_array([nanoseconds(column.to_pandas())])
+        if isinstance(column.type, pa.BaseExtensionType):
+            return _with_times_as_numbers(_labels(column), where)
+        cells: Iterator[Any] = (cell.as_py() for cell in column)
+    else:
+        cells = iter(column.names if isinstance(column, Labels) else column)
+    first = next(filter(None, map(label, cells)), "")
+    with suppress(ValueError, ArithmeticError):
+        number(first.replace(",", "."))
+        return column
+    texts = _labels(column)
+    return pa.chunked_array([read_times(texts.names, where)[texts.codes]])
+
+
 def _with_decimal_points(table_name: str, columns: dict[str, Any]) -> dict[str, Any]:
     """Return raw columns with decimal commas as points. Refuse commas that might be thousands."""
     texts = {name: column for name, column in columns.items() if _is_text(column)}
@@ -211,6 +256,8 @@ def _with_decimal_points(table_name: str, columns: dict[str, Any]) -> dict[str, 
 
 def _numbers(column: Any, name: str, labels: Table) -> FloatArray:
     """Return a raw column as numbers: in bulk if all are plain, and otherwise one by one."""
+    if isinstance(column, Labels):
+        return _parsed(column.names, column.codes, name, labels)
     if isinstance(column, list | tuple):
         cell_types = set(map(type, column))
         if cell_types <= {float, TypedFloat, int}:

@@ -11,10 +11,8 @@ import numpy as np
 
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.support.arrays import BoolArray, IntArray
-from toc_opt.tables.labels import label
-from toc_opt.tables.table import REMARKS, Labels, Schema, Table, fold
-
-SEPARATOR = "/"
+from toc_opt.tables.labels import SEPARATOR, label_among
+from toc_opt.tables.table import REMARKS, Labels, Schema, Table, fold, label_list
 
 MOST_KEYS_PER_ROW = 4
 """Up to this, an array over all keys is quicker than sorting the rows."""
@@ -55,6 +53,14 @@ def in_order(values: Iterable[str]) -> tuple[str, ...]:
     except ValueError:
         all_numbers = False
     return tuple(sorted(distinct, key=float)) if all_numbers else distinct
+
+
+def values_in(columns: Sequence[Labels]) -> tuple[str, ...]:
+    """Return a factor's values in some columns: in their own order, or else `in_order`."""
+    own_order = [name for column in columns if column.ordered for name in column.names]
+    values = in_order(name for column in columns for name in column.used())
+    rank = {name: at for at, name in enumerate(dict.fromkeys(own_order))}
+    return tuple(sorted(values, key=lambda name: rank.get(name, len(rank))))
 
 
 def row_keys(columns: Sequence[IntArray], sizes: Sequence[int], rows: int) -> Any:
@@ -201,7 +207,7 @@ class Factors:
                     f"no value for the factor {name!r}; a state needs {listing(self.names)}, "
                     f"and this has {listing([str(key) for key in values]) or 'nothing'}"
                 )
-            cell = label(values[name])
+            cell = label_among(values[name], known)
             if cell not in known:
                 raise unknown(name, cell, known)
             cells.append(cell)
@@ -218,8 +224,7 @@ class Factors:
             if name not in self.names:
                 raise InputError(f"{where}: {unknown('seen factor', str(name), self.names)}")
             known = self.values[self.names.index(name)]
-            several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
-            cells = Labels.of(wanted if several else [wanted])
+            cells = label_list(where, wanted, known)
             positions = Table(where, {name: cells}, {}).positions(name, known)
             picked[name] = np.bincount(positions, minlength=len(known)) > 0
         return picked

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from toc_opt.errors import InputError
 from toc_opt.support.files import PathLike, reading
 from toc_opt.tables.cells import assemble
+from toc_opt.tables.frames import aligned, is_pandas, raw_column, with_index_as_columns
 from toc_opt.tables.labels import label
 from toc_opt.tables.table import MOST_ROWS, Schema, Table, fold
 
@@ -58,6 +59,8 @@ def read_table(source: Any, schema: Schema) -> Table:
         return from_rows(header, rows, schema)
     if isinstance(source, Mapping):
         return _from_columns(list(source), source, schema)
+    if is_pandas(source) and hasattr(source, "reset_index"):
+        source = with_index_as_columns(source, schema)
     if hasattr(source, "columns"):
         header = getattr(source, "column_names", source.columns)  # the first is Arrow's name
         return _from_columns(list(header), source, schema)
@@ -111,31 +114,8 @@ def _misfit(header: Sequence[Any], row: Any, schema: Schema) -> InputError:
 def _from_columns(header: list[Any], source: Any, schema: Schema) -> Table:
     """Return the table in a data frame or a mapping, which gives each column by its heading."""
     given = {name: source[header[at]] for name, at in schema.locate(header).items()}
-    for name, values in given.items():
-        if isinstance(values, str) or not isinstance(values, Iterable):
-            raise InputError(f"{schema.name}: the column {name!r} is {values!r}; expected a list")
-    columns = {name: partial(_raw_column, values) for name, values in _aligned(given).items()}
+    columns = {name: partial(raw_column, values) for name, values in aligned(given).items()}
     return assemble(schema, columns)
-
-
-def _aligned(columns: dict[str, Any]) -> dict[str, Any]:
-    """Return the columns, with those that map rows to cells, as `DataFrame.to_dict`'s, as lists."""
-    by_row = {name: values for name, values in columns.items() if isinstance(values, Mapping)}
-    rows = dict.fromkeys(row for values in by_row.values() for row in values)
-    return columns | {name: [values.get(row) for row in rows] for name, values in by_row.items()}
-
-
-def _raw_column(values: Any) -> Any:
-    """Return a column as a list or an Arrow chunked array."""
-    if isinstance(values, list | tuple):
-        return values
-    import pyarrow as pa
-
-    try:
-        column = pa.array(values, from_pandas=True)
-    except pa.ArrowException:  # mixed types, such as 0.5 beside "1/3"
-        return list(values)
-    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
 
 def _from_file(source: PathLike, schema: Schema) -> Table:
@@ -258,10 +238,25 @@ def _from_parquet(path: Path, schema: Schema) -> Table:
         for name, at in schema.locate([field.name for field in fields]).items():
             is_text = fields[at].type in (pa.string(), pa.large_string())
             coded = is_text and name not in schema.numbers
-            columns[name] = partial(_parquet_column, path, fields[at].name, coded=coded)
+            if _needs_pandas(fields[at]):
+                columns[name] = partial(_pandas_column, path, fields[at].name)
+            else:
+                columns[name] = partial(_parquet_column, path, fields[at].name, coded=coded)
         return assemble(schema, columns)
     except pa.ArrowInvalid as error:
         raise InputError(f"{schema.name}: not a readable Parquet file: {error}") from None
+
+
+def _needs_pandas(field: Any) -> bool:
+    """Return whether a column has periods or intervals, which Arrow alone takes for numbers."""
+    return (field.metadata or {}).get(b"ARROW:extension:name", b"").startswith(b"pandas.")
+
+
+def _pandas_column(path: Path, heading: str) -> Any:
+    import pandas as pd
+
+    frame = pd.read_parquet(path, columns=[heading])
+    return raw_column(frame[heading] if heading in frame else frame.index.get_level_values(heading))
 
 
 def _parquet_column(path: Path, heading: str, *, coded: bool) -> Any:

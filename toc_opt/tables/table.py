@@ -1,7 +1,7 @@
 """A table of label columns and number columns, and what its columns must be."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from toc_opt.errors import InputError, unknown
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
-from toc_opt.tables.labels import label
+from toc_opt.tables.labels import label, label_among, listed
 
 MOST_ROWS = 200_000_000
 """A file with more rows is refused."""
@@ -36,17 +36,21 @@ def first_appearances(codes: IntArray, size: int) -> IntArray:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """A column of text: distinct `names`, and the position among them of each row's."""
+    """A column of text: distinct `names`, and the position among them of each row's.
+
+    It is `ordered` if the names have an order of their own, as those of `pandas.cut` do.
+    """
 
     codes: IntArray
     names: Sequence[str]
+    ordered: bool = False
 
     @classmethod
     def of(cls, cells: Iterable[Any]) -> "Labels":
         """Return the column with these cells."""
         cells = list(cells)
         cell_types = set(map(type, cells))
-        if not cell_types <= {str, int}:  # 1, 1.0 and True are equal, but not as labels
+        if not cell_types <= {str, int}:  # 1 and True are equal, but not as labels
             cells = list(map(label, cells))
         # Each distinct cell is looked at once. Several, such as 1 and " 1", can share a name.
         code_of_cell = dict.fromkeys(cells, 0)
@@ -60,7 +64,7 @@ class Labels:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Labels":
-        return Labels(self.codes[rows], self.names)
+        return Labels(self.codes[rows], self.names, self.ordered)
 
     def at(self, row: int) -> str:
         """Return one row's label."""
@@ -72,11 +76,12 @@ class Labels:
         return cells
 
     def used_codes(self) -> IntArray:
-        """Return the codes that occur, in order of first appearance."""
-        return first_appearances(self.codes, len(self.names))
+        """Return the codes that occur: in their own order, or else as they first appear."""
+        codes = first_appearances(self.codes, len(self.names))
+        return np.sort(codes) if self.ordered else codes
 
     def used(self) -> tuple[str, ...]:
-        """Return the names that occur, in order of first appearance."""
+        """Return the names that occur, in the order of `used_codes`."""
         return tuple(Labels(self.used_codes(), self.names).tolist())
 
     def blank(self) -> BoolArray:
@@ -93,6 +98,17 @@ class Labels:
         if in_same_order:
             return self.codes.astype(np.int32)
         return _positions_among(self.names, known)[self.codes]
+
+
+def label_list(name: str, given: Any, known: Collection[str] = ()) -> Labels:
+    """Return one label or several as a column, spelt as in `known` where they are there."""
+    values = listed(given, known)
+    if any(isinstance(value, Mapping) for value in values):
+        raise InputError(f"{name} is {given!r}; expected a list of labels")
+    if not values or not known:
+        return Labels.of(values)
+    known = frozenset(known)
+    return Labels.of(label_among(value, known) for value in values)
 
 
 def _positions_among(names: Sequence[str], known: Sequence[str]) -> IntArray:
@@ -118,6 +134,8 @@ class Schema:
         Column names, by type.
     optional, blank : tuple of str
         The columns that may be absent, and those whose cells may be empty.
+    times : tuple of str
+        The columns of numbers that may hold dates, periods or durations instead.
     renamed : mapping
         The user's heading for a column, where it is not the column's name.
     others : bool
@@ -131,6 +149,7 @@ class Schema:
     numbers: tuple[str, ...]
     optional: tuple[str, ...] = ()
     blank: tuple[str, ...] = ()
+    times: tuple[str, ...] = ()
     renamed: Mapping[str, str] = field(default_factory=dict)
     others: bool = False
     in_parts: str | None = None

@@ -9,6 +9,7 @@ import numpy as np
 
 from toc_opt.errors import InputError, unknown
 from toc_opt.policies.quotas import Quota, net_gains
+from toc_opt.support.arguments import checks_arguments
 from toc_opt.support.arrays import FloatArray
 from toc_opt.tables.labels import label
 from toc_opt.tables.table import Labels
@@ -38,6 +39,7 @@ class Stream:
         The current price of each budget.
     """
 
+    @checks_arguments
     def __init__(self, rule: Decider) -> None:
         self.rule = rule
         self.cases = 0

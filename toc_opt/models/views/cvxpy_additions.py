@@ -22,19 +22,21 @@ def additions_to(model: Any) -> tuple[ModelSource, list[Addition]]:
     if original is None or original.source is None:
         raise InputError("this CVXPY problem was not made by to_cvxpy")
 
-    present = {row.id for row in problem.constraints}
-    for row_id, name in original.constraint_names.items():
-        if row_id not in present:
+    # CVXPY's own ids can repeat, once a model is unpickled in another process.
+    present = {id(row) for row in problem.constraints}
+    for name, row in original.constraints:
+        if id(row) not in present:
             raise unreadable(f"the model without {name!r}", "its own parts must stay")
     reward = original.source.formulation.program.objective
     _check_objective(problem.objective, reward, original.variables)
 
-    rows = {row.id: row for row in (*problem.constraints, *named.values())}
-    added = [row for row in rows.values() if row.id not in original.constraint_names]
-    names = {row.id: name for name, row in named.items()}
+    own = {id(row) for _, row in original.constraints}
+    rows = {id(row): row for row in (*problem.constraints, *named.values())}
+    added = [row for row in rows.values() if id(row) not in own]
+    names = {id(row): name for name, row in named.items()}
     additions: list[Addition] = []
     for number, row in enumerate(added, start=1):
-        name = names.get(row.id, f"added_{number}")
+        name = names.get(id(row), f"added_{number}")
         additions += _entries(name, row, original.variables)
     return original.source, additions
 

@@ -14,6 +14,7 @@ from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program, spans
 from toc_opt.models.views.additions import ModelSource
 from toc_opt.support.arrays import FloatArray
+from toc_opt.tables.labels import label
 
 
 @dataclass(eq=False)
@@ -37,12 +38,13 @@ class CvxpyModel:
     cones: list[Any]
     program: Program
 
-    def variable(self, name: str, *labels: str) -> Any:
+    def variable(self, name: str, *values: Any) -> Any:
         """Return one variable by its labels, such as ``variable("alone", "low", "wait")``."""
         block = next((block for block in self.program.columns if block.name == name), None)
         if block is None:
             raise unknown("variable", name, list(self.variables))
         members = block.members()
+        labels = tuple(map(label, values))
         if labels not in members:
             raise InputError(f"{name} is indexed by {', '.join(block.index)}, and has no {labels}")
         return self.variables[name][members.index(labels)]
@@ -54,7 +56,12 @@ class CvxpyModel:
         if name in self.constraints:
             raise InputError(f"the model already has a constraint {name!r}")
         self.problem = cp.Problem(self.problem.objective, [*self.problem.constraints, constraint])
-        self.constraints[name] = constraint
+        self.constraints = {**self.constraints, name: constraint}  # a copy may share the old one
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves out what the last solver kept, some of which cannot be copied."""
+        unsolved = cp.Problem(self.problem.objective, self.problem.constraints)
+        return self.__dict__ | {"problem": unsolved}
 
     def point(self) -> FloatArray:
         """Return the values of the variables after a solve."""
@@ -65,19 +72,22 @@ class CvxpyModel:
 
 @dataclass(frozen=True, eq=False)
 class OriginalView:
-    """A view before any change: its variables in order, and each constraint's name by its id."""
+    """A view before any change: its variables in order, and its constraints with their names.
+
+    It holds the objects and not CVXPY's ids, which change in a deep copy.
+    """
 
     source: ModelSource | None
     variables: list[Any]
-    constraint_names: dict[int, str]
+    constraints: list[tuple[str, Any]]
 
 
 def cvxpy_view(formulation: Formulation) -> CvxpyModel:
     """Return a formulation as a CVXPY problem that remembers what it was made from."""
     view = cvxpy_model(formulation.program)
     block_names = {row.id: name for name, row in view.constraints.items()}
-    names = {row.id: block_names.get(row.id, "x >= 0") for row in view.problem.constraints}
-    original = OriginalView(ModelSource.of(formulation), list(view.variables.values()), names)
+    rows = [(block_names.get(row.id, "x >= 0"), row) for row in view.problem.constraints]
+    original = OriginalView(ModelSource.of(formulation), list(view.variables.values()), rows)
     # A CVXPY problem that is made anew from the view's parts still leads back through these.
     for variable in original.variables:
         variable._original_view = original

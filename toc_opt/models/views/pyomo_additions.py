@@ -40,6 +40,7 @@ def additions_to(model: Any) -> tuple[ModelSource, list[Addition]]:
     for component in model.component_objects(active=True):
         if component.ctype not in _READABLE_COMPONENTS:
             raise unreadable(repr(component.name), "it is not a linear constraint")
+    _check_values(model)
     variables = _members(model, program.columns)
     own_rows = _members(model, program.rows)
     bounds = list(_added_bounds(variables, program))
@@ -52,6 +53,16 @@ def additions_to(model: Any) -> tuple[ModelSource, list[Addition]]:
     _check_objective(model, program, probe)
     _check_own_rows(own_rows, program, probe)
     return source, [*bounds, *_added_rows(model, variables, own_rows)]
+
+
+def _check_values(model: Any) -> None:
+    """Refuse a variable that ``fix()`` has held at its present value, where it had none."""
+    for variable in model.component_data_objects(pyo.Var, active=True):
+        if variable.fixed and variable.value is None:
+            raise InputError(
+                f"the variable {variable.name!r} is fixed, but has no value; give one, as in "
+                "fix(0). toc_opt.solve puts no values into a model"
+            )
 
 
 def _members(model: Any, blocks: Sequence[Block]) -> list[Any]:
@@ -78,8 +89,6 @@ def _added_bounds(variables: list[Any], program: Program) -> Iterator[Addition]:
         if high > upper:
             raise unreadable(f"the variable {variable.name!r}", "its upper bound was lifted")
         if variable.fixed:
-            if variable.value is None:
-                raise unreadable(f"the variable {variable.name!r}", "it is fixed, but has no value")
             low = variable.value
             high = variable.value
         if low > 0 or high < upper:
