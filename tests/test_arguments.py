@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from pomdp_cases import random_pomdp
-from shared import MEDICAL, ROOT, fitted, log_of
+from shared import MEDICAL, ROOT, log_of
 from triage_cases import synthetic
 
 import toc_opt
@@ -27,7 +27,7 @@ QUICKLY = {
     "samples": 2,
     "resamples": 2,
     "budgets": 0.5,
-    "backends": "dp",
+    "backends": [],
 }
 
 
@@ -46,10 +46,10 @@ def objects():
         "policy": solution.policy,
         "evaluation": solution.evaluation,
         "agent": toc_opt.Agent(solution.policy),
-        "estimate": fitted(log_of(problem, 400, overrides=0.5), 0.9),
+        "estimate": toc_opt.estimate(log_of(problem, 400, overrides=0.5), 0.9, randomised=True),
         "simulation": toc_opt.simulate(problem, solution.policy, 2, steps=2, log=True),
-        "frontier": toc_opt.frontier(problem, [0.5]),
-        "comparison": toc_opt.compare(problem, 0.5, ["dp"]),
+        "frontier": toc_opt.frontier(problem, 0.5),
+        "comparison": toc_opt.compare(problem, 0.5, "dp"),
         "formulation": formulation,
         "program": formulation.program,
         "pyomo": toc_opt.to_pyomo(formulation),
@@ -134,9 +134,9 @@ def test_a_refusal_names_the_part_that_would_do(objects):
         toc_opt.diagnose(objects["solution"])
 
 
-def test_a_bare_value_stands_for_a_list(medical):
-    assert [point.budget for point in toc_opt.frontier(medical, 0.5).points] == [0.5]
-    assert [row.backend for row in toc_opt.compare(medical, backends="dp").rows] == ["dp"]
+def test_a_bare_value_stands_for_a_list(objects):
+    assert [point.budget for point in objects["frontier"].points] == [0.5]
+    assert [row.backend for row in objects["comparison"].rows] == ["dp"]
 
 
 def test_a_public_function_can_be_sent_to_another_process():

@@ -55,7 +55,7 @@ from toc_opt import synthetic
         ("budget = 0.5", "budgte = 0.5", ["did you mean 'budget'"]),
         ("budget = 0.5", "budget = 1.5", ["budget", "1.5"]),
         ("budget = 0.5", 'budget = "half"', ["budget", "half"]),
-        ("budget = 0.5", "terminal = 3", ["terminal", "list"]),
+        ("budget = 0.5", "terminal = {a = 3}", ["terminal", "list"]),
         ("budget = 0.5", 'terminal = ["high"]', ["terminal state"]),
         ("budget = 0.5", "horizon = 0", ["horizon"]),
         ("budget = 0.5", 'must_ask = ["low"]\nnever_ask = ["low"]', ["required in 'low'"]),

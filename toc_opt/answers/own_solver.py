@@ -77,7 +77,7 @@ def _point_in(solved: Any, program: Program) -> FloatArray:
         from toc_opt.models.views.pyomo_model import point_of
 
         return _complete(point_of(solved, program), program)
-    if hasattr(solved, "point"):
+    if hasattr(solved, "point") and not isinstance(solved, Formulation):
         return _complete(solved.point(), program)
     if _keyed_by_name(solved):
         return _complete(_by_name(program, dict(solved)), program)

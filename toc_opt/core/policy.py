@@ -93,6 +93,9 @@ class Policy(PolicyArrays):
         advised: Any,
         horizon: int | None = None,
     ) -> None:
+        states = Labels.of(states).tolist()
+        advice = Labels.of(advice).tolist()
+        actions = Labels.of(actions).tolist()
         ask = _checked_probabilities("ask", ask, states, ())
         alone = _checked_probabilities("alone", alone, states, (len(actions),))
         advised = _checked_probabilities("advised", advised, states, (len(advice), len(actions)))

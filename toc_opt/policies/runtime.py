@@ -12,7 +12,7 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.policies.policy_file import as_policy
 from toc_opt.support.files import PathLike
-from toc_opt.tables.labels import label
+from toc_opt.tables.labels import label_among, missing
 
 T = TypeVar("T")
 
@@ -162,13 +162,16 @@ class Agent:
         policy = self.policy
         node = self._node(state, step)
         asked = self._asked
+        unanswered = missing(advice)
+        if human is not None:
+            human = label_among(human, policy.queries.humans)
         if policy.remembers and asked and human not in (None, asked):
             raise InputError(f"the advice is said to be of {human!r}, and {asked!r} was asked")
-        signal = NOBODY if advice is None else self._heard(human or asked, label(advice))
+        signal = NOBODY if unanswered else self._heard(human or asked, advice)
         actions = len(policy.actions)
         columns, weights = self._choices(node, policy.queries.of_signal[signal], signal)
         memory, action = divmod(int(columns[self._draw(weights)]), actions)
-        if asked and advice is None:
+        if asked and unanswered:
             if_answered, _ = self._choices(node, 1 + policy.queries.humans.index(asked))
             memory = self._unanswered(memory, int(if_answered[0]) // actions)
         self._memory = memory
@@ -199,7 +202,7 @@ class Agent:
         entries = slice(first[signal], first[signal + 1])
         return rows.indices[entries], rows.data[entries]
 
-    def _heard(self, human: str | None, advice: str) -> int:
+    def _heard(self, human: str | None, advice: object) -> int:
         queries = self.policy.queries
         if human is None and len(queries.humans) > 1:
             raise InputError(
@@ -208,14 +211,17 @@ class Agent:
         human = human or queries.humans[0]
         if human not in queries.humans:
             raise unknown("human", human, queries.humans)
-        if (human, advice) not in self._signal:
-            raise unknown("advice", advice, queries.advice[queries.humans.index(human)])
-        return self._signal[human, advice]
+        words = queries.advice[queries.humans.index(human)]
+        word = label_among(advice, words)
+        if word not in words:
+            raise unknown("advice", word, words)
+        return self._signal[human, word]
 
     def _node(self, state: object, step: int | None) -> int:
         """Return the node of a state, at the memory in force."""
         policy = self.policy
-        name = label(policy.state_label(state) if isinstance(state, Mapping) else state)
+        given = policy.state_label(state) if isinstance(state, Mapping) else state
+        name = label_among(given, self._state)
         memory = self._memory_at(step)
         if name not in self._state:
             raise unknown("state", name, policy.states)

@@ -92,7 +92,8 @@ def axis_labels(labels: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[str]]
     """Return the labels along each axis as text; refuse any that is there twice."""
     names = {}
     for axis, given in labels.items():
-        column = label_list(f"labels.{axis}", given)
+        # A text spells a label with each letter, since an axis is rarely of one.
+        column = label_list(f"labels.{axis}", list(given) if isinstance(given, str) else given)
         names[axis] = column.names
         if len(column.names) < len(column):
             raise InputError(f"labels: a {axis} label appears twice")

@@ -85,14 +85,16 @@ def _fitted(where: str, value: Any, allowed: tuple[Any, ...]) -> Any:
     if isinstance(value, classes):
         return value
 
-    held = _STANDS_FOR.get(type(value).__name__) if _is_ours(type(value)) else None
-    if held and getattr(value, held) is not None and isinstance(getattr(value, held), classes):
-        return getattr(value, held)
+    kind = type(value)
+    if _is_ours(kind) and kind.__name__ in _STANDS_FOR:
+        held = getattr(value, _STANDS_FOR[kind.__name__], None)
+        if held is not None and isinstance(held, classes):
+            return held
     if Any in allowed:
         return value
-    wanted = [kind for kind in classes if kind is not NoneType]
-    is_model = _package(type(value)) in _MODEL_PACKAGES
-    if _is_ours(type(value)) or is_model or all(map(_is_ours, wanted)):
+    wanted = [each for each in classes if each is not NoneType]
+    is_model = _package(kind) in _MODEL_PACKAGES
+    if _is_ours(kind) or is_model or all(map(_is_ours, wanted)):
         raise _refusal(where, value, wanted)
     return value
 
