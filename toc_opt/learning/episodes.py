@@ -203,7 +203,7 @@ def _links(
         one_apart & ~follows_on & ~has_ended, "the state is not the next_state of the step before"
     )
     if one_apart.any():  # steps are counted, so a larger jump is a gap in the log
-        return follows_on & one_apart
+        return np.asarray(follows_on & one_apart)
     # Times jump by any amount, as over a weekend. Only the states can show that rows are missing.
     goes_on = same_episode & ~has_ended
     if follows_on[goes_on].all():

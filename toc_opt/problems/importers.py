@@ -257,7 +257,7 @@ def _stacked(key: str, given: Any) -> Sparse:
 
 
 def _positions(key: str, given: Any, *, count: int, below: int) -> IntArray:
-    values = as_vector(dense_numbers_in(key, given), count)
+    values: FloatArray = as_vector(dense_numbers_in(key, given), count)
     in_range = (values >= 0) & (values < below)
     if values.shape != (count,) or not in_range.all() or (values % 1).any():
         raise InputError(f"{key}: expected {count:,} whole numbers from 0 to {below - 1:,}")

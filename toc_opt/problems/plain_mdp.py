@@ -143,7 +143,7 @@ def _start(start: Any, states: int) -> FloatArray:
         return np.full(states, 1 / states)
     if isinstance(start, Integral) and 0 <= int(start) < states:
         return np.bincount([int(start)], minlength=states).astype(float)
-    chances = as_vector(dense_numbers_in("start", start), states)
+    chances: FloatArray = as_vector(dense_numbers_in("start", start), states)
     if chances.shape != (states,) or not np.isfinite(chances).all():
         raise InputError(f"start: expected a position below {states}, or {states} probabilities")
     return chances

@@ -249,7 +249,8 @@ def _from_parquet(path: Path, schema: Schema) -> Table:
 
 def _needs_pandas(field: Any) -> bool:
     """Return whether a column has periods or intervals, which Arrow alone takes for numbers."""
-    return (field.metadata or {}).get(b"ARROW:extension:name", b"").startswith(b"pandas.")
+    extension: bytes = (field.metadata or {}).get(b"ARROW:extension:name", b"")
+    return extension.startswith(b"pandas.")
 
 
 def _pandas_column(path: Path, heading: str) -> Any:

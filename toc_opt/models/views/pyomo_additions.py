@@ -7,7 +7,7 @@ import numpy as np
 import pyomo.environ as pyo
 from pyomo.repn import generate_standard_repn
 
-from toc_opt.errors import InputError
+from toc_opt.errors import InputError, UnsuitableError
 from toc_opt.models.program import Block, Program
 from toc_opt.models.views.additions import SAME_COEFFICIENT, Addition, ModelSource, unreadable
 from toc_opt.models.views.pyomo_model import keys_of
@@ -59,7 +59,7 @@ def _check_values(model: Any) -> None:
     """Refuse a variable that ``fix()`` has held at its present value, where it had none."""
     for variable in model.component_data_objects(pyo.Var, active=True):
         if variable.fixed and variable.value is None:
-            raise InputError(
+            raise UnsuitableError(
                 f"the variable {variable.name!r} is fixed, but has no value; give one, as in "
                 "fix(0). toc_opt.solve puts no values into a model"
             )
