@@ -53,7 +53,8 @@ class Terms:
     def warn_of_another_problem(self) -> None:
         """Warn whoever called the public function that calls this."""
         if self.differences:
-            warnings.warn(self.on_another_problem, stacklevel=3)
+            # The caller is past the public function and the check of its arguments.
+            warnings.warn(self.on_another_problem, stacklevel=4)
 
 
 def terms_for(problem: Problem, policy: Policy | Any, budget: float | None) -> Terms:
