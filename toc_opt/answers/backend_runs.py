@@ -8,6 +8,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from toc_opt.answers.fallback import is_large
 from toc_opt.answers.margins import solved_from_margin
 from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution
@@ -106,7 +107,10 @@ class Contest:
     options: Mapping[str, Mapping[str, Any]]
 
     def run(self, clock: Deadline, executor: Executor | None) -> list[BackendRun]:
-        """Return a row for each backend. The clock shortens their turns; only Ctrl-C skips any."""
+        """Return a row for each backend.
+
+        The clock shortens their turns, and on a large problem skips those that would begin late.
+        """
         shared_clock = Deadline() if executor else clock  # side by side, each has all its time
         work = partial(self._run_in_worker, shared_clock)
         rows = list(results_in_order(work, self.backends, clock.without_limit(), executor))
@@ -114,6 +118,8 @@ class Contest:
         return rows + skipped
 
     def _run_in_worker(self, clock: Deadline, name: str, deadline: Deadline) -> BackendRun:
+        if clock.passed and is_large(self.problem):  # even the shortest turn would take seconds
+            return BackendRun(name, stop=clock.stop("time_limit"), message="it got no turn")
         began = clock.elapsed
         with closing(Worker()) as worker:
             try:

@@ -18,7 +18,7 @@ from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.problems.margins import Margin
-from toc_opt.problems.problem import Problem
+from toc_opt.problems.problem import Problem, outline
 from toc_opt.solvers.backends import BACKENDS, backend_named
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import Listing, card, percent, shown
@@ -179,7 +179,7 @@ def compare(
 
 def suitable(problem: Problem, budget: float) -> list[str]:
     """Return the backends that suit a problem, with a solver from pip for Pyomo and CVXPY."""
-    core = problem.reduced.core
+    core = outline(problem)
     linear = core.fresh or core.deterministic
     with_solver = {
         "pyomo:NAME": "pyomo:highs" if linear else "pyomo:scip_direct",

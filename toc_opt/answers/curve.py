@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.fallback import unsolved
+from toc_opt.answers.fallback import on_time, unsolved
 from toc_opt.answers.margin_search import MarginSearch
 from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.monotone import (
@@ -24,6 +24,7 @@ from toc_opt.answers.pipeline import solve_auto
 from toc_opt.answers.solution import Solution, ask_cost_range
 from toc_opt.answers.time_limits import seconds_for
 from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, has_corners, late, traceable
+from toc_opt.core.core import Core
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.core.optimum import PRECISION
 from toc_opt.deadline import Deadline
@@ -31,6 +32,7 @@ from toc_opt.errors import InputError
 from toc_opt.problems.margins import NO_MARGIN, Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.settings import Settings
+from toc_opt.support.overtime import OverdueError
 from toc_opt.support.parallel import results_in_order
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import Listing, card, percent, shown
@@ -202,7 +204,6 @@ def frontier(
     """
     confidence = confidence_for(problem, confidence)
     gap = checked_number("gap", gap, 0)
-    core = problem.reduced.core
     wanted = _EVEN_STEPS if budgets is None else _checked_budgets(problem, budgets)
     solve_at: SolveAt = partial(solve_auto, problem, gap=gap)
     if confidence is not None:
@@ -212,6 +213,14 @@ def frontier(
 
     deadline = (clock or Deadline()).part(1.0, seconds_for(problem, time_limit))
     with deadline.catching_interrupt():
+        try:
+            with on_time(problem, deadline):
+                core = problem.reduced.core
+        except OverdueError:
+            points = [unsolved(problem, budget, "auto", deadline) for budget in wanted]
+            return replace(curve, points=tuple(points))
+        if budgets is not None:
+            _check_policies_fit(core, len(wanted))
         if curve.has_margins:
             points = _solved_in_turn(solve_at, wanted, deadline)
         elif budgets is None and has_corners(core):
@@ -228,12 +237,15 @@ def _checked_budgets(problem: Problem, budgets: Iterable[float]) -> Sequence[flo
     wanted = sorted({problem.budget_in_force(budget) for budget in budgets})
     if not wanted:
         raise InputError("budgets is empty")
-    if len(wanted) * math.prod(problem.reduced.core.shape) > MOST_POLICY_CELLS:
+    return wanted
+
+
+def _check_policies_fit(core: Core, budgets: int) -> None:
+    if budgets * math.prod(core.shape) > MOST_POLICY_CELLS:
         raise InputError(
             f"the policies at so many budgets would have over {MOST_POLICY_CELLS:,} cells; "
             "ask for fewer"
         )
-    return wanted
 
 
 def _solve_with_margin(

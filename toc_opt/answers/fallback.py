@@ -44,14 +44,20 @@ def _copies(problem: Problem) -> float:
     return min(counter_size(problem) * memory_moves, MOST_CELLS)
 
 
+def is_large(problem: Problem, *, copies: float | None = None) -> bool:
+    """Return whether one step of the work on a problem could outlast the delay that we promise."""
+    if copies is None:
+        copies = _copies(problem)
+    many_pairs = copies * problem.pairs >= _PAIRS_WORTH_ABANDONING
+    many_entries = copies * problem.transition.nnz >= _ENTRIES_WORTH_ABANDONING
+    return many_pairs or many_entries
+
+
 def on_time(
     problem: Problem, deadline: Deadline, lateness: float = CHECK_LATENESS
 ) -> AbstractContextManager[None]:
     """Return a block in which work on a large problem raises `OverdueError` once it is late."""
-    copies = _copies(problem)
-    many_pairs = copies * problem.pairs >= _PAIRS_WORTH_ABANDONING
-    many_entries = copies * problem.transition.nnz >= _ENTRIES_WORTH_ABANDONING
-    return enforced(deadline, lateness) if many_pairs or many_entries else nullcontext()
+    return enforced(deadline, lateness) if is_large(problem) else nullcontext()
 
 
 def unsolved(problem: Problem, budget: float, backend: str, deadline: Deadline) -> Solution:
@@ -102,8 +108,17 @@ class Fallback:
     def keep(self, make: Callable[[], Candidate]) -> None:
         """Take the latest candidate, and check it now if there would be no time to later."""
         self._unchecked = make
-        if self._check_is_due():
+        if self._check_is_due() and self._is_worth_a_slow_check(make):
             self._check()
+
+    def _is_worth_a_slow_check(self, make: Callable[[], Candidate]) -> bool:
+        """Where only caps make the problem large, `last_resort` beats a first rough guess."""
+        problem = self._problem
+        has_last_resort = not problem.rules.horizon and not is_large(problem, copies=1)
+        if not has_last_resort:
+            return True
+        candidate = make()
+        return candidate.visits is not None or candidate.bound is not None
 
     def _check_is_due(self) -> bool:
         if self._check_seconds <= _QUICK_CHECK_SECONDS:

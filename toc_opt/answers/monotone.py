@@ -18,7 +18,7 @@ from toc_opt.answers.tracing import late
 from toc_opt.core.gaps import Verdict
 from toc_opt.deadline import Deadline
 from toc_opt.learning.unseen_advice import following_unseen_advice
-from toc_opt.problems.problem import budgeted
+from toc_opt.problems.problem import budgeted, outline
 from toc_opt.solvers.interface import Answer
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.incumbent import Incumbent
@@ -147,7 +147,7 @@ def _with_best_bound(point: Solution, onward: Sequence[Solution], gap: float) ->
 
 def _can_restart(point: Solution) -> bool:
     """Return whether a new table would serve. It would lose any memory, and need a new margin."""
-    core = point.problem.reduced.core
+    core = outline(point.problem)
     memory_helps = remembers(point.problem) and (core.deterministic or not core.fresh)
     return not memory_helps and point.margin is None
 

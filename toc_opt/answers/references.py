@@ -26,7 +26,7 @@ from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.constraints import requirements_of
 from toc_opt.problems.margins import Margin
 from toc_opt.problems.option_changes import with_fixed_asking
-from toc_opt.problems.problem import Problem
+from toc_opt.problems.problem import Problem, outline
 from toc_opt.reductions.reduced import Reduced, counting
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import normalised, one_hot
@@ -120,7 +120,7 @@ def baselines(
     """
     best_agent = partial(_best_agent, problem, confidence_for(problem, confidence))
     deadline = clock or Deadline()
-    search_seconds = math.inf if problem.reduced.core.fresh else time_limit
+    search_seconds = math.inf if outline(problem).fresh else time_limit
     searches = deadline.part(_SEARCH_SHARE, search_seconds)
 
     def in_time(baseline: Callable[[], Baseline]) -> Baseline:

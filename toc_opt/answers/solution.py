@@ -18,7 +18,8 @@ from toc_opt.policies.policy_file import policy_document
 from toc_opt.policies.records import ProblemRecord
 from toc_opt.problems.constraints import ask_costs, caps_of
 from toc_opt.problems.margins import Margin, tightened
-from toc_opt.problems.problem import Problem, problem_class
+from toc_opt.problems.problem import Problem, outline, problem_class
+from toc_opt.reductions.counters import needs_counter
 from toc_opt.support.wording import card
 
 _PLAIN_KEYS = (
@@ -190,7 +191,7 @@ class Solution:
         """Whether the bound holds for policies with any memory, and not only for a class."""
         options = self.problem.rules
         unlimited_memory = options.memory and options.max_memory is None
-        table_is_best = self.problem.reduced.core.fresh and not options.deterministic
+        table_is_best = outline(self.problem).fresh and not options.deterministic
         return unlimited_memory or self.backend == "memory" or table_is_best
 
     @property
@@ -202,14 +203,15 @@ class Solution:
 
     @property
     def _policy_class(self) -> str:
-        reduced = self.problem.reduced
         options = self.problem.rules
-        policies = "policies that end" if reduced.core.criterion.open_ended else "policies"
+        caps = caps_of(options, self.problem.queries)
+        open_ended = outline(self.problem).criterion.open_ended and not options.horizon
+        policies = "policies that end" if open_ended else "policies"
         if self.covers_all_policies:
             return f"all {policies}"
         if options.max_memory is not None:
             words = f"{policies} with {options.max_memory} memory values and a fixed first"
-        elif reduced.counter and caps_of(options, self.problem.queries):
+        elif caps and needs_counter(options.horizon, caps):
             words = f"{policies}, with no memory but the counts for the caps"
         elif options.horizon:
             words = f"memoryless {policies}"

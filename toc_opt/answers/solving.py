@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
+from toc_opt.answers.last_resort import or_last_resort
 from toc_opt.answers.margins import confidence_for, solved_from_margin, solved_with_margin
 from toc_opt.answers.pipeline import solve_auto, solve_within
 from toc_opt.answers.solution import Solution, remembers
@@ -101,7 +102,7 @@ def solve(
             from toc_opt.answers.infeasibility import explained
 
             return explained(solution, reporting, solve_auto)
-        return solution
+        return solution if rules is not None else or_last_resort(solution, gap)
 
     with deadline.catching_interrupt():
         table_deadline = deadline if rules is None else deadline.part(_TABLE_SHARE)

@@ -22,6 +22,9 @@ Factors: TypeAlias = Callable[[FloatArray, bool], FloatArray]
 MOST_INVERTED_POINTS = 64
 """Up to this size NumPy inverts the system, which spares a small problem SciPy's slow imports."""
 
+_MOST_POINTS_WITHOUT_THREAD = 1500
+"""Dense factors of this size take a tenth of a second. A longer wait must be one to abandon."""
+
 
 def dense_factors(chain: Sparse, discount: float) -> Factors:
     """Return the factors of a chain that is small, or has few zeros."""
@@ -35,7 +38,9 @@ def dense_factors(chain: Sparse, discount: float) -> Factors:
         return lambda right, transposed: inverse @ right if transposed else right @ inverse
     from scipy.linalg.lapack import dgetrf, dgetrs
 
-    factors, pivots, singular = dgetrf(transpose, overwrite_a=True)
+    factorise = partial(dgetrf, transpose, overwrite_a=True)
+    is_quick = size <= _MOST_POINTS_WITHOUT_THREAD
+    factors, pivots, singular = factorise() if is_quick else InThread(factorise).result
     if singular:
         raise LostDigitsError
 

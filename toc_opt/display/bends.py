@@ -12,6 +12,7 @@ from toc_opt.answers.fallback import unsolved
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.tracing import has_corners
 from toc_opt.deadline import Deadline
+from toc_opt.problems.problem import outline
 
 _MOST_STATES_FOR_CORNERS = 300
 """A larger problem has more corners than can be seen, and each takes a check."""
@@ -37,7 +38,7 @@ def fine_curve(
     solution: Solution, deadline: Deadline, executor: Executor | None
 ) -> tuple[Frontier, bool]:
     """Return the frontier through a solution, and whether the deadline cut any of it short."""
-    core = solution.problem.reduced.core
+    core = outline(solution.problem)
     few_corners = has_corners(core) and len(core.states) <= _MOST_STATES_FOR_CORNERS
     if few_corners and solution.margin is None and not deadline.passed:
         curve = frontier(solution.problem, clock=deadline)

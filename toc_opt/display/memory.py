@@ -5,6 +5,7 @@ from toc_opt.answers.solution import Solution, remembers
 from toc_opt.deadline import Deadline
 from toc_opt.display.sentences import adds, earns
 from toc_opt.errors import InputError
+from toc_opt.problems.problem import outline
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.wording import shown
 
@@ -20,7 +21,7 @@ _NOTHING_FOUND = "A short search found nothing that memory would add."
 
 def on_memory(solution: Solution, clock: Deadline) -> list[str]:
     """Return sentences for a table that might be taken for the best policy, and else none."""
-    core = solution.problem.reduced.core
+    core = outline(solution.problem)
     has_memory = remembers(solution.problem) or solution.backend == "memory"
     if solution.policy is None or core.fresh or has_memory or solution.rules:
         return []

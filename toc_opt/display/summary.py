@@ -9,12 +9,16 @@ from toc_opt.answers.solution import Solution
 from toc_opt.deadline import Deadline
 from toc_opt.display.memory import on_memory
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
-from toc_opt.problems.problem import Problem
+from toc_opt.problems.problem import Problem, counter_size
 
 _KEPT_SHARE = 0.1
 _MOST_KEPT_SECONDS = 3.0
 _KEPT_SHARE_FOR_RESAMPLES = 0.3
 """How much of a time limit the solve leaves for its summary. Resamples are many more solves."""
+
+_JSON_SECONDS_PER_CHOICE = 3e-6
+_MOST_JSON_SHARE = 0.4
+"""About what JSON takes for each rule and signal, and the most of a time limit that it is left."""
 
 _BASELINE_TIME_LIMIT = 5.0
 """That of `baselines`, whose two searches on a nonconvex problem may otherwise never end."""
@@ -29,6 +33,14 @@ _BASELINES_SHARE_BEFORE_RESAMPLES = 0.3
 
 def _is_resampled(problem: Problem, resamples: int | None) -> bool:
     return problem.counts is not None and resamples != 0
+
+
+def time_before_json(problem: Problem, clock: Deadline) -> Deadline:
+    """Return the part of a clock that leaves time to write a policy as JSON."""
+    rules = counter_size(problem) * len(problem.states)
+    seconds = _JSON_SECONDS_PER_CHOICE * rules * len(problem.queries.of_signal)
+    kept_seconds = min(seconds, _MOST_JSON_SHARE * clock.remaining)
+    return clock.part(1.0, at_most=clock.remaining - kept_seconds)
 
 
 def time_for_solving(

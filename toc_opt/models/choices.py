@@ -18,6 +18,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
 from toc_opt.models.program import Columns
 from toc_opt.support.arrays import BoolArray, IntArray, Sparse, csr
+from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
 
 Index: TypeAlias = dict[str, Labels]
@@ -50,6 +51,7 @@ def over_actions(core: Core, expressions: Sparse) -> Sparse:
 
 def per_action(core: Core, matrix: Sparse) -> Sparse:
     """Return the matrix applied to each action separately."""
+    checkpoint()
     return sparse.csr_array(sparse.kron(matrix, sparse.eye_array(core.shape[2]), format="csr"))
 
 

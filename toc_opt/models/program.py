@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, ranges
+from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
 
 SUM_ROUNDING = 1e-15
@@ -30,6 +31,9 @@ class Block:
 
     name: str
     index: Mapping[str, Labels]
+
+    def __post_init__(self) -> None:
+        checkpoint()  # so that any formulation can be abandoned between its blocks
 
     def __len__(self) -> int:
         return len(next(iter(self.index.values()))) if self.index else 1
@@ -87,6 +91,7 @@ class Products:
 
     def merged(self) -> "Products":
         """Return the terms sorted by row, with like ones added up."""
+        checkpoint()
         width = self.right.max(initial=0) + 1
         monomials, monomial = np.unique(self.left * width + self.right, return_inverse=True)
         shape = (self.row.max(initial=0) + 1, len(monomials) + 1)
@@ -156,6 +161,7 @@ class Program:
     def matrix(self) -> Sparse:
         blocks = [block.matrix for block in self.rows]
         matrix = sparse.csr_array(sparse.vstack(blocks, format="csr"))
+        checkpoint()
         matrix.eliminate_zeros()
         return matrix
 

@@ -17,8 +17,8 @@ from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of,
 from toc_opt.problems.estimates import check_identified
 from toc_opt.problems.factored_source import FactoredSource
 from toc_opt.problems.options import Options
-from toc_opt.reductions.counters import counter_shape
-from toc_opt.reductions.reduced import Reduced, for_solving, without_factors
+from toc_opt.reductions.counters import check_counted_size, counter_shape
+from toc_opt.reductions.reduced import Reduced, counting, for_solving, without_factors
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, freeze
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import card
@@ -32,6 +32,10 @@ NO_ADVICE = "(no human)"
 
 _LABELS_SHOWN = 4
 """So many of each kind are listed among a problem's facts."""
+
+_MOST_QUICK_COPIES = 100
+_MOST_QUICK_PAIRS = 50_000
+"""A counter with no more values, or that makes no more pairs, is built just to describe a problem."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -340,6 +344,22 @@ def counter_size(problem: Problem) -> int:
     return math.prod(counter_shape(problem.rules.horizon, caps))
 
 
+def outline(problem: Problem) -> Core:
+    """Return the reduced core or, if a long counter has yet to be built, the core without it.
+
+    This is for describing a problem once time is up. If the outline is fresh, the reduced core is.
+    """
+    copies = counter_size(problem)
+    is_quick = copies <= _MOST_QUICK_COPIES or copies * problem.pairs <= _MOST_QUICK_PAIRS
+    if is_quick or "reduced" in vars(problem):
+        return problem.reduced.core
+    caps = caps_of(problem.rules, problem.queries)
+    zero_caps = [cap for cap in caps if cap.most == 0]
+    core = Reduced.of(problem.core, counting(None, zero_caps, sum_out=True)).core
+    check_counted_size(core, problem.rules.horizon, caps)
+    return core
+
+
 def problem_class(problem: Problem) -> ProblemClass:
     """Return what carries over between steps, judged from the numbers and within the options.
 
@@ -351,7 +371,7 @@ def problem_class(problem: Problem) -> ProblemClass:
     -------
     {"fresh", "persistent advice", "persistent hidden"}
     """
-    core = problem.reduced.core
+    core = outline(problem)
     if core.fresh:
         return "fresh"
     if core.reveals:

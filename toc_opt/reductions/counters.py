@@ -123,7 +123,7 @@ class Counter:
         caps = _counted_caps(horizon, caps)
         shape = counter_shape(horizon, caps)
         layer, increments = _layers(caps, len(core.queries))
-        _check_counted_size(core, horizon, shape, layers=len(increments))
+        check_counted_size(core, horizon, caps)
 
         digits = np.indices(shape).reshape(len(shape), -1)
         step = digits[0]
@@ -211,9 +211,11 @@ def _layers(caps: Sequence[Cap], queries: int) -> tuple[IntArray, IntArray]:
     return layer.ravel(), by_layer[:, 1:]
 
 
-def _check_counted_size(
-    core: Core, horizon: int | None, shape: tuple[int, ...], *, layers: int
-) -> None:
+def check_counted_size(core: Core, horizon: int | None, caps: Sequence[Cap]) -> None:
+    """Refuse a horizon and caps whose counter would make a core too large."""
+    shape = counter_shape(horizon, caps)
+    _, increments = _layers(_counted_caps(horizon, caps), len(core.queries))
+    layers = len(increments)
     has_caps = len(shape) > 1
     if horizon is None:
         what = "the caps"
@@ -257,8 +259,18 @@ def _described(
     for cap, count in zip(caps, digits[1:], strict=True):
         columns[f"asks[{cap.human}]=" if cap.human else "asks="] = count
         counts[cap.counting] = count
-    texts = [[f"{prefix}{n}" for n in column.tolist()] for prefix, column in columns.items()]
-    return tuple(map(",".join, zip(*texts, strict=True))), counts
+    return _names(columns), counts
+
+
+def _names(columns: dict[str, IntArray]) -> tuple[str, ...]:
+    """Return a name for each row of some columns, in which each number follows its prefix."""
+    texts = []
+    for prefix, column in columns.items():
+        checkpoint()
+        words = [f"{prefix}{number}" for number in range(column.max() + 1)]
+        texts.append(np.array(words, dtype=object)[column].tolist())
+    checkpoint()
+    return tuple(map(",".join, zip(*texts, strict=True)))
 
 
 def with_counter(core: Core, horizon: int | None, caps: Sequence[Cap]) -> tuple[Core, Counter]:

@@ -13,6 +13,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.policy import Policy
 from toc_opt.core.streams import Stream
+from toc_opt.errors import InputError
 from toc_opt.support.arrays import (
     BoolArray,
     FloatArray,
@@ -25,6 +26,9 @@ from toc_opt.support.arrays import (
 )
 from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
+
+MOST_FIXED_MEMORY_ENTRIES = 20_000_000
+"""`FixedMemory` is written out, and copied into a program. So many entries take gigabytes there."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +172,10 @@ def _core_of_copies(
 
 def _endings(core: Core, move: IntArray, wanted: BoolArray, *, over: BoolArray) -> Sparse:
     """Return the endings of copies of some moves. What goes on when time is `over` ends too."""
-    ending = core.ending[move]
+    if core.ending.nnz:
+        ending = core.ending[move]
+    else:
+        ending = sparse.csr_array((len(move), core.ending.shape[1]))
     checkpoint()
     if over.any():
         going_on = row_sums(core.transition)[move[over]]
@@ -264,17 +271,30 @@ class FixedMemory:
         places = np.arange(self.count * self.base.shape[2])
         return places.reshape(self.count, -1, len(self.base.actions)).transpose(1, 0, 2).ravel()
 
+    def _check_size(self) -> None:
+        base = self.base
+        choices = base.pairs * math.prod(base.shape[1:])
+        entries = self.count**2 * max(choices, base.moves.nnz)
+        if entries > MOST_FIXED_MEMORY_ENTRIES:
+            raise InputError(
+                f"with {self.count:,} memory values, the choices or the transitions come to "
+                f"{entries:,}, over the limit of {MOST_FIXED_MEMORY_ENTRIES:,}; lower max_memory "
+                "(--max-memory), or solve with the backend memory"
+            )
+
     @cached_property
     def core(self) -> Core:
         """The product of state and memory, in which any action can set any next memory."""
         base = self.base
         order = self._order
-        check_size("choices with memory", float(self.count) ** 2 * math.prod(base.shape))
+        self._check_size()
         nodes = np.arange(self.count * len(base.states))
         memory, state = np.divmod(nodes, len(base.states))
         after = np.tile(np.arange(self.count), (len(nodes), 1))
         core = with_memory(base, memory, state, after, self.start).core
         rows = (np.arange(core.pairs)[:, None] * len(order) + order).ravel()
+        moves = core.moves[rows]
+        checkpoint()
         labels = tuple(f"{label}@{name}" for name in self.names for label in base.states.tolist())
 
         def ordered(stream: Stream) -> Stream:
@@ -284,7 +304,7 @@ class FixedMemory:
             core,
             states=Labels(nodes, labels),
             actions=tuple(f"{action}>{name}" for name in self.names for action in base.actions),
-            moves=core.transition[rows],
+            moves=moves,
             ending=core.ending[rows],
             open_action=core.open_action[:, :, order],
             reward=ordered(core.reward),

@@ -19,6 +19,7 @@ from toc_opt.solvers.adapters.catalogue import ADAPTERS
 from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.adapters.silence import silenced
 from toc_opt.solvers.settings import Settings
+from toc_opt.support.overtime import checkpoint
 
 if TYPE_CHECKING:
     from toc_opt.support.worker import Worker
@@ -119,6 +120,7 @@ def _run_in_worker(adapter: str, program: Program, settings: Settings) -> Result
     worker = None
     try:
         with _loaded_worker(adapter, deadline) as worker:
+            checkpoint()  # sending a large program cannot be abandoned
             worker.echo = bool(settings.options)
             result = worker.run(work, deadline, overtime=_overtime(deadline), patience=_PATIENCE)
     except KilledError:
