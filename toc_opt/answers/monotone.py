@@ -7,11 +7,13 @@ a value can be found by narrowing a bracket.
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import TypeAlias
 
 from toc_opt.answers.checking import as_value
+from toc_opt.answers.fallback import is_large, on_time
 from toc_opt.answers.pipeline import repair_and_check
 from toc_opt.answers.solution import Solution, remembers
 from toc_opt.answers.tracing import late
@@ -23,6 +25,7 @@ from toc_opt.solvers.interface import Answer
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.solvers.settings import Settings
+from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError
 
 SolveAt: TypeAlias = Callable[[float, Deadline], Solution]
 """Solves one problem at a budget, by a deadline."""
@@ -61,8 +64,8 @@ def never_falling(
         behind = _is_behind(point, previous)
         if point.status in ("optimal", "infeasible") and not behind:
             rising.append(point)
-        elif _can_restart(point) and not late(deadline) and not deadline.interrupted:
-            rising.append(_restarted(point, previous, points[at:], gap, deadline))
+        elif restarted := _restarted_in_time(point, previous, points[at:], gap, deadline):
+            rising.append(restarted)
         else:
             best = _with_policy_of(previous, point) if behind else point
             rising.append(_with_best_bound(best, points[at:], gap))
@@ -149,7 +152,19 @@ def _can_restart(point: Solution) -> bool:
     """Return whether a new table would serve. It would lose any memory, and need a new margin."""
     core = outline(point.problem)
     memory_helps = remembers(point.problem) and (core.deterministic or not core.fresh)
-    return not memory_helps and point.margin is None
+    policy_is_no_table = point.policy is not None and point.table is None
+    return not (memory_helps or policy_is_no_table) and point.margin is None
+
+
+def _restarted_in_time(
+    point: Solution, previous: Solution, onward: Sequence[Solution], gap: float, deadline: Deadline
+) -> Solution | None:
+    """Return the point after a restart, if one would serve and there is time for it."""
+    too_late = deadline.passed if is_large(point.problem) else late(deadline)
+    if not too_late and not deadline.interrupted and _can_restart(point):
+        with suppress(OverdueError), on_time(point.problem, deadline, SEARCH_LATENESS):
+            return _restarted(point, previous, onward, gap, deadline)
+    return None
 
 
 def _restarted(

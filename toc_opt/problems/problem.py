@@ -35,7 +35,7 @@ _LABELS_SHOWN = 4
 
 _MOST_QUICK_COPIES = 100
 _MOST_QUICK_PAIRS = 50_000
-"""A counter with no more values, or that makes no more pairs, is built just to describe a problem."""
+"""A counter with no more values, or that makes no more pairs, is built for an `outline`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
