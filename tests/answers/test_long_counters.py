@@ -48,6 +48,13 @@ def test_out_of_time_a_long_cap_gets_the_optimum_of_a_short_one(given, tighter, 
     assert not breaches(problem, solution.evaluation, solution.budget)
 
 
+def test_such_a_policy_is_saved_as_one_for_the_cap_that_was_given(run, late, tmp_path):
+    path = tmp_path / "policy.json"
+    solved = run("solve", MEDICAL, *LONG_CAP, "--time-limit", 0, "--out", path, "--json")
+    assert run("evaluate", MEDICAL, path, "--json")["value"] == pytest.approx(solved["value"])
+    assert "at most 100 in each block of 1,000 steps" in run("evaluate", MEDICAL, path)
+
+
 def test_out_of_time_a_large_memory_gets_the_best_table(late):
     pump = toc_opt.load(PUMP)
     solution = toc_opt.solve(pump, backend="scip", max_memory=100, time_limit=0)

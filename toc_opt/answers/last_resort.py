@@ -22,7 +22,7 @@ from toc_opt.problems.problem import Problem, counter_size
 
 Capped = TypeVar("Capped", Options, HumanOptions)
 
-_SECONDS = 0.15
+_SECONDS = 0.25
 """It comes after the deadline, out of the second within which we promise to stop."""
 
 _LONGEST_COUNTS = (50, 20, 10, 4, 0)

@@ -14,7 +14,7 @@ from toc_opt.cli.running import command_clock, finish, print_json
 from toc_opt.cli.source import ProblemSource, takes_problem
 from toc_opt.deadline import Deadline
 from toc_opt.display.sentences import baseline_rows, figures, numbered, verdict, worth_of_rules
-from toc_opt.display.summary import SolveSummary, time_for_solving
+from toc_opt.display.summary import SolveSummary, time_before_json, time_for_solving
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
 from toc_opt.policies.describe import rule_rows
@@ -70,6 +70,8 @@ def solve(
             problem = source.load()
             seconds = seconds_for(problem, time_limit, backend, formulation)
             clock = until_shown.enter_context(command_clock(seconds, since=start))
+            if as_json or (out is not None and out.suffix.lower() == ".json"):
+                clock = time_before_json(problem, clock)
             solution = toc_opt.solve(
                 problem,
                 backend=backend,

@@ -35,6 +35,7 @@ from toc_opt.support.arrays import (
     one_hot,
     row_sums,
 )
+from toc_opt.support.overtime import checkpoint
 from toc_opt.support.work import CALL_WORK
 
 DOOMED = -1e200
@@ -143,10 +144,13 @@ def _distinct_rows(rows: Sparse) -> tuple[Sparse, IntArray]:
     """Return the rows that differ by more than rounding, and which of them each row is."""
     sketch = (rows @ np.random.default_rng(0).random(rows.shape[1])).round(_SKETCH_DIGITS)
     _, first, group = np.unique(sketch, return_index=True, return_inverse=True)
+    checkpoint()
     twin = first[group]
     suspects = np.flatnonzero(twin != np.arange(len(twin)))
     suspect_rows = rows[suspects]
+    checkpoint()
     differences = abs(suspect_rows - rows[twin[suspects]]) > _TWIN_ROUNDING * suspect_rows
+    checkpoint()
     cleared = suspects[np.diff(differences.indptr) > 0]
     twin[cleared] = cleared
     kept = twin == np.arange(len(twin))

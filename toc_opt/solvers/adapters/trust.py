@@ -12,6 +12,7 @@ import numpy as np
 
 from toc_opt.models.program import Program, spans
 from toc_opt.support.arrays import FloatArray, entry_rows
+from toc_opt.support.overtime import checkpoint
 
 _DROPPED = 1e-13
 """Numbers below this are zero to every solver, and are allowed for."""
@@ -77,8 +78,10 @@ def _relative_sizes(program: Program) -> FloatArray:
     on_free_variable = program.upper[matrix.indices] > 0
     rows = np.concatenate([entry_rows(matrix)[on_free_variable], terms.row])
     sizes = np.abs(np.concatenate([matrix.data[on_free_variable], terms.coefficient]))
+    checkpoint()
     largest = np.zeros(len(program.limit))
     np.maximum.at(largest, rows, sizes)
+    checkpoint()
     largest[largest == 0] = 1
     return np.concatenate([sizes / largest[rows], np.abs(program.limit) / largest])
 
