@@ -7,7 +7,6 @@ sees the hidden value, then one whose beliefs lie on a grid, and then one that l
 
 import math
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,18 +14,14 @@ import numpy as np
 from toc_opt.core.core import Core
 from toc_opt.core.informed import InformedBound
 from toc_opt.core.mdp import Mdp
-from toc_opt.core.mdp_solver import optimise
-from toc_opt.core.optimum import Optimum
 from toc_opt.core.streams import Stream, priced
 from toc_opt.deadline import Deadline
-from toc_opt.errors import NoValueError
 from toc_opt.reductions.barred_asks import without_barred_asks
 from toc_opt.solvers.bounds import delayed, grid
 from toc_opt.solvers.bounds.driver import Bound, BoundDriver
 from toc_opt.solvers.bounds.informed import informed_bounds
-from toc_opt.solvers.priced.master import Proposal, RestrictedMaster
+from toc_opt.solvers.bounds.priced_mdp import PricedMdp
 from toc_opt.support.arrays import FloatArray
-from toc_opt.support.work import CALL_WORK
 
 __all__ = ["Bound", "falling_bounds"]
 
@@ -45,31 +40,14 @@ _LARGE_GRID = 500_000
 _FEWEST_STEPS_TO_PRICE = 5
 """A grid of fewer steps starts from the caller's prices, and not those of a still coarser grid."""
 
-_PRICE_ROUNDS = 12
-_PRICE_ROUNDS_PER_ROW = 8
-_PRICE_GAP = 1e-6
-"""The search for prices ends when a mixture is within this share of the bound, or the allowance."""
-
 _SAME_PRICES = 0.02
 """Prices that have moved by less than this share are not worth another run of the late bounds."""
 
 _INFORMED_ALLOWANCES = 10
 """The informed bound is mostly a start for the delayed one, and can be so many times rougher."""
 
-_FINEST_TOLERANCE = 1e-9
-_ROUGHEST_TOLERANCE = 1e-5
-_MOST_COUNTED_STEPS = 1e3
-"""An MDP is solved to the allowance, as a share of the largest reward over up to so many steps."""
-
-_VISITS_TOLERANCE = 1e-7
-"""Visits only steer the prices, so no bound rests on them."""
-
 _INFEASIBILITY_MARGIN = 1e-6
 """A bound must be this share below the worst conceivable total to prove that there is no policy."""
-
-_PASSES_PER_SOLVE = 40
-_CALLS_PER_SOLVE = 1200
-"""The typical work of one solve of an MDP with its visits, in passes over its arrays."""
 
 
 def falling_bounds(
@@ -124,17 +102,8 @@ class _Relaxations:
         self, mdp: Mdp, on_mdp: Callable[[Stream], Stream], prices: FloatArray, source: str
     ) -> Generator[Bound, None, FloatArray]:
         """Yield an MDP's bound at each of the prices that the master tries, and return the best."""
-        pricing = _PricedMdp(self, mdp, on_mdp, prices)
-        master = RestrictedMaster[Proposal].for_core(self.core, prices)
-        most_rounds = _PRICE_ROUNDS + _PRICE_ROUNDS_PER_ROW * len(prices)
-        for mixture in master.rounds(pricing.respond, most_rounds):
-            yield Bound(pricing.least, source, pricing.new_work())
-            close_enough = self.allowance() + _PRICE_GAP * abs(pricing.least)
-            settled = mixture.feasible and pricing.least - mixture.reward <= close_enough
-            if settled or pricing.stuck:
-                break
-        else:  # the last response may have given a bound and no mixture
-            yield Bound(pricing.least, source, pricing.new_work())
+        pricing = PricedMdp(self.core, mdp, on_mdp, self.deadline, self.allowance)
+        yield from pricing.bounds(prices, source)
         return pricing.best_prices
 
     def _grids(self) -> Iterator[Bound]:
@@ -194,66 +163,3 @@ def _finer_steps(last: grid.Grid) -> int | None:
     if fitting:
         return int(max(fitting))
     return last.steps + 1 if growth == _GRID_GROWTH else None
-
-
-class _PricedMdp:
-    """Responds to prices with the optimum of an MDP, and keeps the least bound that they give.
-
-    Parameters
-    ----------
-    on_mdp : callable
-        Turns a stream of the core into one of the MDP.
-
-    Attributes
-    ----------
-    stuck : bool
-        Whether the MDP had no value at the last prices.
-    """
-
-    def __init__(
-        self, owner: _Relaxations, mdp: Mdp, on_mdp: Callable[[Stream], Stream], prices: FloatArray
-    ) -> None:
-        self._owner = owner
-        self._mdp = mdp
-        self._reward = on_mdp(owner.core.reward)
-        self._rows = [replace(row, stream=on_mdp(row.stream)) for row in owner.core.rows]
-        streams = [self._reward, *(row.stream for row in self._rows)]
-        self._payoffs = [mdp.payoff(stream) for stream in streams]
-        self._last: Optimum | None = None
-        self._solves = 0
-        self.least = math.inf
-        self.best_prices = prices
-        self.stuck = False
-
-    def respond(self, prices: FloatArray) -> list[Proposal]:
-        """Return the best policy at some prices, unless there is no use in moving them."""
-        deadline = self._owner.deadline
-        lagrangian, constant = priced(self._reward, self._rows, prices)
-        self._solves += 1
-        try:
-            best = optimise(self._mdp, lagrangian, deadline, self._tolerance(), last=self._last)
-            self._last = best
-            if best.bound + constant < self.least:
-                self.least = best.bound + constant
-                self.best_prices = prices
-            if not self._rows or deadline.passed:
-                return []
-            visits = best.chain.visits(self._mdp.start, tolerance=_VISITS_TOLERANCE)
-        except NoValueError:
-            self.stuck = True
-            return []
-        totals = np.array([visits @ best.weights.earned(payoff) for payoff in self._payoffs])
-        return [Proposal(totals=totals, prices=prices, ceiling=best.bound)]
-
-    def new_work(self) -> float:
-        """Return the work of the solves since the last call."""
-        entries = self._mdp.moves.nnz + math.prod(self._mdp.shape)
-        work = self._solves * (_PASSES_PER_SOLVE * entries + _CALLS_PER_SOLVE * CALL_WORK)
-        self._solves = 0
-        return float(work)
-
-    def _tolerance(self) -> float:
-        core = self._owner.core
-        size = core.reward.largest * min(core.criterion.most_steps, _MOST_COUNTED_STEPS)
-        share = self._owner.allowance() / (size or 1.0)
-        return float(np.clip(share, _FINEST_TOLERANCE, _ROUGHEST_TOLERANCE))

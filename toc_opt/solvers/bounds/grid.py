@@ -15,10 +15,9 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.core.core import Core
-from toc_opt.core.mdp import Mdp
-from toc_opt.core.streams import Stream
+from toc_opt.solvers.bounds.belief_places import BeliefPlaces
 from toc_opt.solvers.bounds.driver import Bound
-from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, entry_rows, one_hot
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, entry_rows
 from toc_opt.support.work import CALL_WORK
 
 MOST_ENTRIES = 40_000_000
@@ -43,22 +42,19 @@ def points(core: Core, steps: int) -> int:
     return len(core.states) * math.comb(steps + width - 1, steps)
 
 
-class Grid:
+class Grid(BeliefPlaces):
     """The grid points that the start leads to, which are the places of an MDP.
 
-    That MDP's pairs are the *cells*: each place with each signal that can be heard there. A point's
-    *key* is its position among all the points of all the states, whether reached or not.
+    A point's *key* is its position among all the points of all the states, whether reached or not.
 
     Attributes
     ----------
     entries : int
         The nonzeros of the moves that have been built.
-    mdp : Mdp
-        Set by `build`.
     """
 
     def __init__(self, core: Core, steps: int) -> None:
-        self.core = core
+        super().__init__(core)
         self.steps = steps
         self.entries = 0
         self._width = max(int(np.diff(core.first_pair).max()), 2)
@@ -79,8 +75,6 @@ class Grid:
         core = self.core
         _, signals, actions = core.shape
         start = self._on_places(sparse.csr_array(core.initial[None, :]))
-        audible = core.open_query[:, core.queries.of_signal]
-        says = sparse.csr_array(core.says * audible[core.pair_state])
         cells = []
         joints = []
         moves = []
@@ -88,7 +82,7 @@ class Grid:
         batch = _FIRST_BATCH
         while expanded < len(self._keys):
             keys = self._keys[expanded : expanded + batch]
-            cell, joint = self._cells(keys, expanded, says)
+            cell, joint = self._cells(self._beliefs(keys), expanded)
             cells.append(cell)
             joints.append(joint)
             moves.append(self._on_places(self._acting(cell, joint) @ core.transition))
@@ -100,73 +94,6 @@ class Grid:
             yield Bound(work=_WORK_PER_ENTRY * moves[-1].nnz + _CALLS_PER_BATCH * CALL_WORK)
         self._assemble(start, np.concatenate(cells), sparse.vstack(joints, format="csr"), moves)
         return True
-
-    def stream(self, stream: Stream) -> Stream:
-        """Return a stream of the core as one of `mdp`."""
-        if stream.by_action is None and stream.by_signal is None:
-            return stream
-        posterior = self._posterior
-        pair = posterior.indices[:, None]
-        signal = self._signal[entry_rows(posterior)][:, None]
-        action = np.arange(self.core.shape[2])
-        unused = np.zeros((1, 1), dtype=int)
-        by_step = Stream(stream.by_action, None, stream.by_signal)
-        amounts: FloatArray = by_step.at(pair, unused, unused, signal, action)
-        means = np.add.reduceat(amounts * posterior.data[:, None], posterior.indptr[:-1])
-        return Stream(means, stream.by_query)
-
-    def _cells(self, keys: IntArray, first_place: int, says: Sparse) -> tuple[IntArray, Sparse]:
-        """Return the cells of some consecutive places, and each one's joint chance with each pair.
-
-        A cell is numbered ``place * signals + signal``.
-        """
-        beliefs = self._beliefs(keys)
-        heard = says[beliefs.indices]
-        entry = entry_rows(heard)
-        place = entry_rows(beliefs)[entry] + np.int64(first_place)
-        cells, row = np.unique(place * self.core.shape[1] + heard.indices, return_inverse=True)
-        chance = beliefs.data[entry] * heard.data
-        return cells, csr(chance, row, beliefs.indices[entry], (len(cells), self.core.pairs))
-
-    def _acting(self, cells: IntArray, joint: Sparse) -> Sparse:
-        """Return, for each cell and open action, the chance of each row of the transitions."""
-        core = self.core
-        _, signals, actions = core.shape
-        place, signal = np.divmod(cells, signals)
-        state = self._keys[place] // self._points_per_state
-        row = entry_rows(joint)
-        posterior = joint.data / joint.sum(axis=1)[row]
-        entry, action = np.nonzero(core.open_action[state, signal][row])
-        return csr(
-            posterior[entry],
-            row[entry] * actions + action,
-            joint.indices[entry] * actions + action,
-            (len(cells) * actions, core.transition.shape[0]),
-        )
-
-    def _assemble(self, start: Sparse, cells: IntArray, joint: Sparse, moves: list[Sparse]) -> None:
-        core = self.core
-        signals = core.shape[1]
-        places = len(self._keys)
-        state = self._keys // self._points_per_state
-        place, self._signal = np.divmod(cells, signals)
-        chance = joint.sum(axis=1)
-        joint.data /= np.repeat(chance, np.diff(joint.indptr))
-        self._posterior = joint
-        for part in (start, *moves):
-            part.resize((part.shape[0], places))
-        self.mdp = Mdp(
-            criterion=core.criterion,
-            start=start.toarray()[0],
-            state=state,
-            belief=csr(chance, place, np.arange(len(cells)), (places, len(cells))),
-            says=one_hot(self._signal, signals),
-            signal_query=core.queries.of_signal,
-            moves=sparse.vstack(moves, format="csr"),
-            ending=(self._posterior @ core.ending_chance).ravel(),
-            open_query=core.open_query[state],
-            open_action=None if core.open_action.all() else core.open_action[state],
-        )
 
     def _beliefs(self, keys: IntArray) -> Sparse:
         """Return the belief over pairs at each of some points."""
@@ -229,4 +156,5 @@ class Grid:
         new = np.unique(keys[self._place_of_key[keys] < 0])
         self._place_of_key[new] = len(self._keys) + np.arange(len(new))
         self._keys = np.append(self._keys, new)
+        self.state = np.append(self.state, new // self._points_per_state)
         return self._place_of_key[keys]

@@ -1,11 +1,12 @@
 """Column generation over policies with memory (Walraven and Spaan's CGCP).
 
 The best table without memory is the first column. Prices come from the best mixture of the columns,
-which is a random first memory. Four activities take turns, as `turns` sets out:
+which is a random first memory. Five activities take turns, as `turns` sets out:
 
 - growing one table with memory, at the master's prices;
 - tightening the bound on all policies;
 - planning on the priced POMDP, which gives both a bound and a column;
+- tracking the beliefs that are reached, which gives both too;
 - climbing from further starts, for a better table without memory.
 """
 
@@ -24,19 +25,22 @@ from toc_opt.solvers.bounds.driver import Bound
 from toc_opt.solvers.interface import Task
 from toc_opt.solvers.local.starts import cautious, starting_table
 from toc_opt.solvers.memory.columns import ColumnPool
-from toc_opt.solvers.memory.effort import evaluation_work
+from toc_opt.solvers.memory.effort import evaluation_work, minimising_work
 from toc_opt.solvers.memory.evaluation import MemoryEvaluation, evaluation_if_any
 from toc_opt.solvers.memory.first_table import TableSearch
 from toc_opt.solvers.memory.growth import Growth
+from toc_opt.solvers.memory.minimising import minimised
 from toc_opt.solvers.memory.planned import PlannerTurns
-from toc_opt.solvers.memory.sizes import most_values, most_values_like
+from toc_opt.solvers.memory.sizes import most_values, most_values_in_column, most_values_like
 from toc_opt.solvers.memory.tables import MemoryTable
 from toc_opt.solvers.memory.tidying import with_fewer_values
+from toc_opt.solvers.memory.tracking import suits_tracking, tracking
 from toc_opt.solvers.memory.turns import Activity, take_turns
 from toc_opt.support.arrays import FloatArray
 
 _GROWTH_SHARE = 0.3
 _BOUND_SHARE = 0.25
+_TRACKING_SHARE = 0.25
 _STARTS_SHARE = 0.1
 _STARTS_SHARE_UNDER_AVERAGE = 0.4
 """The least share of the work for each activity. Under the average, growth cannot see which closed
@@ -171,6 +175,9 @@ class MemorySearch:
         best = self.pool.best
         if best is None or best.reward <= self.table_reward + self.allowance:
             return None
+        most = self.task.max_memory
+        if most is not None and len(smallest := minimised(self.core, best.table())) <= most:
+            return smallest
         allowance = _TIDYING_LOSS * self.allowance
         spare = self.gap_scale.allowance(self.task.settings.gap) - (self.bound.value - best.reward)
         if spare > 0:  # the gap is closed, and must stay so
@@ -200,17 +207,23 @@ class MemorySearch:
 
     def _take_in(self, table: MemoryTable, prices: FloatArray) -> float:
         """Add a column, and grow from it if it is the best at some prices. Return the work."""
+        work = 0.0
+        if len(table) > self._most_values:
+            work += minimising_work(self.core, len(table))
+            table = minimised(self.core, table)
+        if len(table) > most_values_in_column(self.core):
+            return work
         evaluation = evaluation_if_any(self.core, table)
         if evaluation is None:
-            return 0.0
+            return work
         own = self._growth.current.priced(prices) if self._growth else -math.inf
-        if evaluation.priced(prices) > own + self.allowance:
+        if len(table) <= self._most_values and evaluation.priced(prices) > own + self.allowance:
             self._grow_from(evaluation)
         else:
             self.pool.offer(evaluation)
         work_before = self.pool.work
         self.pool.settle(self.no_gain)
-        return evaluation_work(evaluation) + self.pool.work - work_before
+        return work + evaluation_work(evaluation) + self.pool.work - work_before
 
     def _activities(self, planner: PlannerTurns | None) -> list[Activity]:
         """Return the activities. Each of the generators below yields the work of a turn."""
@@ -222,6 +235,8 @@ class MemorySearch:
             activities.append(Activity(bounding, _BOUND_SHARE, work=first_work))
         if planner is not None:
             activities.append(Activity(self._planning(planner), planner.share, work=planner.charge))
+        if self.task.wants_bound and suits_tracking(self.core):
+            activities.append(Activity(self._tracking(), _TRACKING_SHARE))
         share = _STARTS_SHARE_UNDER_AVERAGE if self.core.criterion.average else _STARTS_SHARE
         activities.append(Activity(self._starting(), share, work=self._tables.work_per_start))
         return activities
@@ -282,6 +297,13 @@ class MemorySearch:
             return 0.0
         table = planner.new_table(self._most_values)
         return 0.0 if table is None else self._take_in(table, planner.prices)
+
+    def _tracking(self) -> Iterator[float]:
+        for turn in tracking(
+            self.core, self.deadline, self.pool.multipliers, lambda: self.allowance
+        ):
+            self._keep_bound(turn.bound)
+            yield turn.bound.work + sum(self._take_in(table, turn.prices) for table in turn.tables)
 
     def _starting(self) -> Iterator[float]:
         while self._tables.starts_left:

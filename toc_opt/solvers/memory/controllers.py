@@ -5,6 +5,7 @@ observations are the states and then the cells (state, signal) in which advice c
 agent that always asks may have no queries, and it then observes only the cells.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.pomdps.controller import Controller
 from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.pomdps.steps import observation_labels
+from toc_opt.solvers.memory.sizes import most_values_before_merging
 from toc_opt.solvers.memory.tables import MemoryTable
 from toc_opt.solvers.planner.lower import LowerBound, Node
 from toc_opt.support.arrays import IntArray
@@ -113,7 +115,10 @@ class _ControllerBuilder:
 
 
 def table_of(core: Core, lower: LowerBound, most: int) -> MemoryTable | None:
-    """Return the planner's controller as a table, unless that has over `most` memory values."""
+    """Return the planner's controller as a table, unless over `most` of its nodes meet.
+
+    Nodes meet if they follow the same observation. Those that do not can share a memory value.
+    """
     return _TableBuilder(core, lower).build(most)
 
 
@@ -137,8 +142,13 @@ class _TableBuilder:
         self._number(self.lower.first_nodes())
         queries = []
         choices = []
+        most_in_all = most_values_before_merging(core)
+        nodes_after: dict[int, set[int]] = defaultdict(set)
         for links in self.memories:  # grows as values are reached
-            if len(self.memories) > most:
+            for observation, number in links.items():
+                nodes_after[observation].add(number)
+            too_many_meet = any(len(nodes_after[observation]) > most for observation in links)
+            if too_many_meet or len(self.memories) > most_in_all:
                 return None
             # Where the controller has no link, the first open query and action will do.
             query = core.open_query.argmax(axis=1)

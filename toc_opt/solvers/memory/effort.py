@@ -38,6 +38,11 @@ def ascent_work(core: Core) -> float:
     return float(10_000 * CALL_WORK + 10_000 * chain_entries + 50_000 * math.prod(core.shape))
 
 
+def minimising_work(core: Core, memories: int) -> float:
+    """Return the work of finding what a table reaches, and comparing its rules."""
+    return float(150 * memories * core.transition.nnz / core.shape[2] + 100 * memories * CALL_WORK)
+
+
 def planner_setup_work(core: Core) -> float:
     """Return the work of making a core's POMDP ready for the planner."""
     states, signals, _ = core.shape

@@ -9,7 +9,7 @@ from toc_opt.core.core import Core
 from toc_opt.core.evaluation import NeverEndsError
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.memory.tables import MemoryTable
-from toc_opt.support.arrays import FloatArray, Sparse, csr, entry_rows
+from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, csr, entry_rows
 
 _VALUE_TOLERANCE = 1e-9
 """Values only steer the search. Totals come from the visits, which are solved to rounding."""
@@ -101,6 +101,13 @@ def evaluation_if_any(
         return MemoryEvaluation(core, table, like=like)
     except NoValueError:
         return None
+
+
+def reached_points(core: Core, table: MemoryTable) -> BoolArray:
+    """Return which (memory, pair) a table can come to."""
+    choosing, _, _ = _one_step(core, table)
+    start = np.outer(table.start, core.initial)
+    return reachable(_moves(core, choosing), start.ravel() > 0).reshape(start.shape)
 
 
 def _one_step(core: Core, table: MemoryTable) -> tuple[Sparse, FloatArray, FloatArray]:

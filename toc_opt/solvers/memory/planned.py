@@ -106,7 +106,7 @@ class PlannerTurns:
             return self._allowance
 
     def new_table(self, most: int) -> MemoryTable | None:
-        """Return the planner's policy, if it has improved and has at most so many memory values."""
+        """Return the planner's policy, if it has improved and may fit in so many memory values."""
         if self.planning is None or not self.planning.has_policy:
             return None
         value, _ = self.planning.lower.at_start()

@@ -8,6 +8,9 @@ from toc_opt.solvers.memory.evaluation import MemoryEvaluation
 
 MOST_MEMORY = 200
 
+_MOST_READY_MADE = 1000
+"""A wait between asks takes a value for each step."""
+
 _MOST_CELLS = 30_000_000
 """In the arrays of a backup, or of the regrets between memory values."""
 
@@ -29,17 +32,28 @@ _FEW_SIGNALS = 3
 
 
 def most_values(core: Core, max_memory: int | None) -> int:
-    """Return the most values for any table. Under `max_memory`, many more would be of no use."""
+    """Return the most values to grow to. Under `max_memory`, many more would be of no use."""
+    most = min(MOST_MEMORY, most_values_in_column(core))
+    return most if max_memory is None else min(most, 8 + 4 * max_memory)
+
+
+def most_values_in_column(core: Core) -> int:
+    """Return the most values for a table that comes ready made, and need not be improved."""
     states, signals, actions = core.shape
     cells_per_value = max(core.pairs, states * signals) * actions * min(signals, _MOST_LAYERS)
     limits = [
-        MOST_MEMORY,
+        _MOST_READY_MADE,
         _MOST_CELLS // (_TABLES_PER_MIXTURE * cells_per_value),
         math.isqrt(_MOST_CELLS // states),
     ]
-    if max_memory is not None:
-        limits.append(8 + 4 * max_memory)
     return max(min(limits), 1)
+
+
+def most_values_before_merging(core: Core) -> int:
+    """Return the most values for a table of which only the chain's graph is needed."""
+    states, signals, actions = core.shape
+    entries_per_value = max(core.transition.nnz // actions, core.pairs, states * signals)
+    return max(_MOST_CHAIN_ENTRIES // entries_per_value, most_values_in_column(core))
 
 
 def most_values_like(evaluation: MemoryEvaluation) -> int:

@@ -75,11 +75,16 @@ class MemoryTable:
         )
 
     @property
-    def randomised(self) -> bool:
-        """Whether anything is drawn at random: a choice, a query or the first memory."""
+    def has_random_rules(self) -> bool:
+        """Whether any choice or query is drawn at random."""
         mixes_choices = np.diff(self.choices.indptr).max() > 1
         mixes_queries = self.ask.max(axis=2).min() < 1
-        return bool(mixes_choices or mixes_queries or self.start.max() < 1)
+        return bool(mixes_choices or mixes_queries)
+
+    @property
+    def randomised(self) -> bool:
+        """Whether anything is drawn at random: a rule or the first memory."""
+        return self.has_random_rules or bool(self.start.max() < 1)
 
     def but(self, where: BoolArray, other: "MemoryTable") -> "MemoryTable":
         """Return the table with another's start, and its rules for some (memory, state)."""
