@@ -30,6 +30,7 @@ from toc_opt.solvers.memory.time_shares import TimeShares
 from toc_opt.solvers.planner.blocks import CompiledPomdp, OutOfTimeError
 from toc_opt.solvers.planner.controllers import planned_controller, reactive_controller
 from toc_opt.solvers.planner.schedule import Planning
+from toc_opt.solvers.planner.sooner import soonest_controller
 from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import one_hot
@@ -115,7 +116,7 @@ def plan_within(
     gap = checked_number("gap", gap, 0)
     _check_method(method, pomdp)
     with one_blas_thread(), _refusing_if_nothing_ends():
-        found = _planned(pomdp, deadline, gap, method, seed)
+        found = _soonest(_planned(pomdp, deadline, gap, method, seed), pomdp, deadline, gap)
     return found.as_plan(pomdp, deadline)
 
 
@@ -140,6 +141,7 @@ def plan_for_agent(
             found = _planned(pomdp, settings.deadline, settings.gap, method, settings.seed)
         else:
             found = _searched(Task(core.constrained(()), settings, start=table), pomdp, method)
+        found = _soonest(found, pomdp, settings.deadline, settings.gap)
     settings.deadline.report(found.verdict.value, found.verdict.bound)
     return found.as_plan(pomdp, settings.deadline)
 
@@ -229,6 +231,16 @@ def _searched(task: Task, pomdp: Pomdp, method: str) -> _Found:
     bounds = [search.bound.value, found.verdict.bound]
     verdict = Verdict.of(found.verdict.value, bounds, search.gap_scale, settings.gap)
     return found._replace(verdict=replace(verdict, notes=found.verdict.notes + verdict.notes))
+
+
+def _soonest(found: _Found, pomdp: Pomdp, deadline: Deadline, gap: float) -> _Found:
+    """Return an optimal controller that ends sooner, if there is one."""
+    if pomdp.discount < 1 or found.verdict.status != "optimal" or deadline.passed:
+        return found
+    part = deadline.part(TIDYING_SHARE)
+    mdp = UnderlyingMdp(pomdp, part)
+    controller, verdict = soonest_controller(mdp, found.controller, found.verdict, part, gap)
+    return found._replace(controller=controller, verdict=verdict)
 
 
 def _planned(pomdp: Pomdp, deadline: Deadline, gap: float, method: str, seed: int) -> _Found:

@@ -5,7 +5,8 @@
 
 from dataclasses import replace
 
-from toc_opt.errors import UnsuitableError
+from toc_opt.core.evaluation import Evaluation
+from toc_opt.errors import NoValueError, UnsuitableError
 from toc_opt.reductions.memory import FixedMemory
 from toc_opt.solvers import backends
 from toc_opt.solvers.deterministic import solve_deterministic, solve_deterministic_automatically
@@ -13,12 +14,16 @@ from toc_opt.solvers.interface import Answer, BackendAnswer, Task
 from toc_opt.solvers.local.multistart import starts_of
 from toc_opt.solvers.merging import is_settled, lifted, repair_and_merge
 from toc_opt.solvers.settings import Settings
+from toc_opt.solvers.wandering import TieBreak, Timed, with_step_cost
 
 _ROUNDS_PER_START = 2
 """The default starts then allow 64 rounds of growth, by which a small problem has settled."""
 
 _FIRST_TABLE_SHARE = 0.25
 """Of the time limit: the most that the first deterministic table takes from the search for more."""
+
+_TIE_BREAK_SHARE = 0.5
+"""Of the time that is left once a table is proved optimal. The rest is kept back to check it."""
 
 _FIRST_TABLE_NODES = 200
 """That table need only be good, so its branch and bound is cut short."""
@@ -40,7 +45,53 @@ def automatic(task: Task) -> str:
 
 
 def run_backend(backend: str, task: Task) -> BackendAnswer:
-    """Run a backend, or ``"auto"``, and return its repaired answer. The first case decides."""
+    """Run a backend, or ``"auto"``, and return its repaired answer, which does not wander."""
+    solved = _run_by_case(backend, task)
+    return solved._replace(answer=_with_soonest_table(task, solved.answer))
+
+
+def _with_soonest_table(task: Task, answer: Answer) -> Answer:
+    """Return an optimal answer with a table that ends sooner, if there is one that is as good."""
+    core = task.core
+    if not core.criterion.open_ended or task.needs_memory:  # memory breaks its own ties
+        return answer
+    if answer.table is None or answer.bound is None:
+        return answer
+    if answer.visits is not None and answer.visits.sum() <= len(core.start):
+        return answer
+    deadline = task.settings.deadline.part(_TIE_BREAK_SHARE)
+    settings = Settings(deadline, task.settings.gap, seed=task.settings.seed)
+    backend = "auto" if core.fresh or core.deterministic else "local"
+
+    def evaluated(own: Answer) -> Evaluation | None:
+        try:
+            return None if own.table is None else Evaluation(core, own.table, own.visits)
+        except NoValueError:
+            return None
+
+    def solve_at(cost: float) -> Timed[Answer] | None:
+        other = evaluated(_run_by_case(backend, Task(with_step_cost(core, cost), settings)).answer)
+        if other is None:
+            return None
+        sooner = replace(answer, table=other.table, visits=other.visits)
+        return Timed(sooner, other.reward, other.steps)
+
+    found = evaluated(answer)
+    if found is None:
+        return answer
+    tie_break = TieBreak(
+        mdp=core.mdp,
+        reward=core.reward,
+        bound=answer.bound,
+        scale=found.gap_scale,
+        gap=task.settings.gap,
+        deadline=deadline,
+    )
+    return tie_break.soonest(Timed(answer, found.reward, found.steps), solve_at)
+
+
+def _run_by_case(backend: str, task: Task) -> BackendAnswer:
+    """Run a backend, and repair its answer. The first case that applies decides."""
     is_auto = backend == "auto"
     name = automatic(task) if is_auto else backend
     remembers = backends.backend_named(name).remembers

@@ -8,6 +8,7 @@ from toc_opt.solvers.memory.column_generation import MemorySearch
 from toc_opt.solvers.memory.evaluation import MemoryEvaluation
 from toc_opt.solvers.memory.limited import LimitedSearch
 from toc_opt.solvers.memory.planned import PlannerTurns, suits_planner
+from toc_opt.solvers.memory.sooner import soonest_table
 from toc_opt.solvers.memory.tidying import without_ignored_asks
 from toc_opt.solvers.memory.time_shares import TimeShares
 from toc_opt.solvers.priced import dp
@@ -46,6 +47,8 @@ def solve(task: Task) -> Answer:
             limited = _limited(search, most, shares)
             table = limited.table if limited else None
             reward = limited.reward if limited else search.table_reward
+        with shares.part(deadline, TIDYING_SHARE) as part:
+            table = soonest_table(search, table, part)
         if table is not None:
             table = without_ignored_asks(search.core, table, search.no_gain)
 

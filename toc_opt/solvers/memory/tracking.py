@@ -26,8 +26,8 @@ _MOST_PLACES = 5000
 _MOST_ARRIVAL_ENTRIES = 10_000_000
 """Every next belief is held in full and compared with every place, which then takes a second."""
 
-_MOST_PAIRS = 1000
-"""Each is a place from the start, and there must be room for several times as many."""
+_LEAST_PLACES_PER_PAIR = 2
+"""Each pair is a place from the start, and there must be room for as many more."""
 
 _PASSING_WEIGHT = 1e-6
 """Beside its visits, the weight of any place that a policy reaches. Under the average, those on the
@@ -43,9 +43,11 @@ class Tracked(NamedTuple):
 
 
 def suits_tracking(core: Core) -> bool:
-    """Return whether asks reset the belief, or the criterion leaves the planner out."""
-    is_small = core.pairs <= min(_MOST_PAIRS, _most_places(core) // 4)
-    return is_small and (core.criterion.average or core.reveals)
+    """Return whether advice has no noise, and so resets the belief, or the criterion leaves the planner out."""
+    advice_is_sure = core.signal_matrix.nnz == core.pairs * len(core.queries)
+    if not (advice_is_sure or core.criterion.average):
+        return False
+    return core.pairs * _LEAST_PLACES_PER_PAIR <= _most_places(core)
 
 
 def _most_places(core: Core) -> int:

@@ -44,6 +44,8 @@ class UnderlyingMdp:
     moves : list of sparse arrays of shape (states, states)
         For each action, what can happen, less the discount that `full` takes. A move into a goal is
         stored as a zero, since a controller needs a rule for it.
+    ongoing : ndarray of shape (states,)
+        Those that the start leads to, and that are no goals.
     full : Mdp
         That of an agent who knows the state.
     ending : ndarray of shape (states, actions)
@@ -61,6 +63,7 @@ class UnderlyingMdp:
         lacking = 1 - np.column_stack([row_sums(move) for move in moves])
         lacking[~pomdp.allowed | (lacking <= _ROW_ROUNDING)] = 0
         reached, ongoing = _reached_and_ongoing(pomdp, moves, lacking)
+        self.ongoing = ongoing
         self.moves = [_only_rows(move, reached) for move in moves]
         taken = pomdp.allowed & ongoing[:, None]
 
