@@ -45,6 +45,9 @@ _PRICE_ROUNDS = 12
 _PRICE_ROUNDS_PER_ROW = 6
 _MOST_BLENDS = 12
 
+_VISIT_ROUNDING = 1e-12
+"""A table with a smaller share of a node's visits has only their rounding."""
+
 _SLACK_WORTH_USING = 1e-6
 """A blend is final if what it leaves of the limits is worth under this share of its reward."""
 
@@ -79,6 +82,7 @@ def blended(parts: Sequence[MemoryEvaluation], weights: FloatArray) -> MemoryTab
     tables = [part.table for part in parts]
     node_visits = np.array([(core.by_state @ part.visits.T).T for part in parts])
     node_visits *= weights[:, None, None]
+    node_visits[node_visits < _VISIT_ROUNDING * node_visits.sum(axis=0)] = 0
     is_heaviest = (weights == weights.max()).astype(float)
     shares = ratio(node_visits, node_visits.sum(axis=0), otherwise=is_heaviest[:, None, None])
     asks = shares[..., None] * np.array([table.ask for table in tables])

@@ -43,7 +43,7 @@ class Tracked(NamedTuple):
 
 
 def suits_tracking(core: Core) -> bool:
-    """Return whether advice has no noise, and so resets the belief, or the criterion leaves the planner out."""
+    """Return whether an ask resets the belief, or the criterion leaves the planner out."""
     advice_is_sure = core.signal_matrix.nnz == core.pairs * len(core.queries)
     if not (advice_is_sure or core.criterion.average):
         return False
