@@ -240,7 +240,8 @@ def _soonest(found: _Found, pomdp: Pomdp, deadline: Deadline, gap: float) -> _Fo
     part = deadline.part(TIDYING_SHARE)
     mdp = UnderlyingMdp(pomdp, part)
     controller, verdict = soonest_controller(mdp, found.controller, found.verdict, part, gap)
-    return found._replace(controller=controller, verdict=verdict)
+    cut_short = found.cut_short or part.passed
+    return found._replace(controller=controller, verdict=verdict, cut_short=cut_short)
 
 
 def _planned(pomdp: Pomdp, deadline: Deadline, gap: float, method: str, seed: int) -> _Found:

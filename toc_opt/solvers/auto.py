@@ -14,7 +14,7 @@ from toc_opt.solvers.interface import Answer, BackendAnswer, Task
 from toc_opt.solvers.local.multistart import starts_of
 from toc_opt.solvers.merging import is_settled, lifted, repair_and_merge
 from toc_opt.solvers.settings import Settings
-from toc_opt.solvers.wandering import TieBreak, Timed, with_step_cost
+from toc_opt.solvers.wandering import TieBreak, Timed, may_wander, with_step_cost
 
 _ROUNDS_PER_START = 2
 """The default starts then allow 64 rounds of growth, by which a small problem has settled."""
@@ -24,6 +24,9 @@ _FIRST_TABLE_SHARE = 0.25
 
 _TIE_BREAK_SHARE = 0.5
 """Of the time that is left once a table is proved optimal. The rest is kept back to check it."""
+
+_TIE_BREAK_STARTS = 6
+"""A cost on each step leaves few local optima, and the search may be made at several costs."""
 
 _FIRST_TABLE_NODES = 200
 """That table need only be good, so its branch and bound is cut short."""
@@ -53,15 +56,20 @@ def run_backend(backend: str, task: Task) -> BackendAnswer:
 def _with_soonest_table(task: Task, answer: Answer) -> Answer:
     """Return an optimal answer with a table that ends sooner, if there is one that is as good."""
     core = task.core
-    if not core.criterion.open_ended or task.needs_memory:  # memory breaks its own ties
+    if task.needs_memory:  # that search breaks its own ties
         return answer
-    if answer.table is None or answer.bound is None:
+    if (
+        not may_wander(core.criterion, len(core.start))
+        or answer.table is None
+        or answer.bound is None
+    ):
         return answer
     if answer.visits is not None and answer.visits.sum() <= len(core.start):
         return answer
     deadline = task.settings.deadline.part(_TIE_BREAK_SHARE)
-    settings = Settings(deadline, task.settings.gap, seed=task.settings.seed)
     backend = "auto" if core.fresh or core.deterministic else "local"
+    options = {"starts": _TIE_BREAK_STARTS} if backend == "local" else {}
+    settings = Settings(deadline, task.settings.gap, options, task.settings.seed)
 
     def evaluated(own: Answer) -> Evaluation | None:
         try:
@@ -87,7 +95,8 @@ def _with_soonest_table(task: Task, answer: Answer) -> Answer:
         gap=task.settings.gap,
         deadline=deadline,
     )
-    return tie_break.soonest(Timed(answer, found.reward, found.steps), solve_at)
+    soonest = tie_break.soonest(Timed(answer, found.reward, found.steps), solve_at)
+    return replace(soonest, stop=deadline.stop(soonest.stop))
 
 
 def _run_by_case(backend: str, task: Task) -> BackendAnswer:

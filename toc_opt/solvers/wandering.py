@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from toc_opt.core.core import Core
+from toc_opt.core.criteria import Criterion
 from toc_opt.core.gaps import DEFAULT_GAP, GapScale
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.mdp_solver import optimise
@@ -105,6 +106,11 @@ class TieBreak:
             return None
         reward = visits @ best.weights.earned(mdp.payoff(self.reward))
         return Timed(None, float(reward), float(visits.sum()))
+
+
+def may_wander(criterion: Criterion, places: int) -> bool:
+    """Return whether steps are not discounted, and a policy may take more than there are places."""
+    return criterion.discount == 1 and criterion.steps is None and criterion.most_steps > places
 
 
 def with_step_cost(core: Core, cost: float) -> Core:

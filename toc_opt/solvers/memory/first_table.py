@@ -17,6 +17,9 @@ _STARTS = 16
 _OPENING_WORK = 4e8
 """The starts that fit in this much work come before any growth. The others take turns with it."""
 
+_OPEN_ENDED_STARTS = 2
+"""No more open where a table may never end, since an ascent can then creep on for very long."""
+
 _PRICING_TOLERANCE = 1e-6
 """The best table is climbed again to this tolerance, for its multipliers."""
 
@@ -45,7 +48,8 @@ class TableSearch:
         core = self._task.core
         self.best.offer(self._task.start)
         self.best.offer(starting_table(cautious(core)))
-        self.make_starts(max(int(_OPENING_WORK / self.work_per_start), 1))
+        starts = max(int(_OPENING_WORK / self.work_per_start), 1)
+        self.make_starts(min(starts, _OPEN_ENDED_STARTS) if core.criterion.open_ended else starts)
         if self.best.table is None or not core.rows or core.deterministic:
             return None
         ascent = Ascent(core, self._deadline)

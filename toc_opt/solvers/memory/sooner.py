@@ -7,7 +7,7 @@ from toc_opt.solvers.memory.column_generation import MemorySearch
 from toc_opt.solvers.memory.evaluation import evaluation_if_any
 from toc_opt.solvers.memory.planned import PlannerTurns, suits_planner
 from toc_opt.solvers.memory.tables import MemoryTable
-from toc_opt.solvers.wandering import TieBreak, Timed, with_step_cost
+from toc_opt.solvers.wandering import TieBreak, Timed, may_wander, with_step_cost
 
 _ROUNDS = 20
 """For each cost that is tried: about a second, since a bound need not be proved again."""
@@ -19,7 +19,7 @@ def soonest_table(
     """Return the outcome of a search, or a sooner one. None stands for its table without memory."""
     core = search.core
     task = search.task
-    if not core.criterion.open_ended or not task.wants_bound:
+    if not may_wander(core.criterion, core.pairs) or not task.wants_bound:
         return table
 
     def timed(candidate: MemoryTable) -> Timed[MemoryTable | None] | None:
@@ -30,8 +30,11 @@ def soonest_table(
 
     def solve_at(cost: float) -> Timed[MemoryTable | None] | None:
         settings = replace(task.settings, deadline=deadline)
+        start = search.table.table if search.table else None  # which saves seeking one
         costly = task.restricted(with_step_cost(task.core, cost))
-        again = MemorySearch(replace(costly, settings=settings, rounds=_ROUNDS), deadline)
+        again = MemorySearch(
+            replace(costly, settings=settings, rounds=_ROUNDS, start=start), deadline
+        )
         planner = None
         if suits_planner(again.core):
             planner = PlannerTurns(again.core, deadline, settings.gap, seed=settings.seed)

@@ -13,7 +13,7 @@ from toc_opt.solvers.planner.controllers import planned_controller
 from toc_opt.solvers.planner.schedule import Planning
 from toc_opt.solvers.planner.totals import reward_and_steps
 from toc_opt.solvers.planner.underlying_mdp import UnderlyingMdp
-from toc_opt.solvers.wandering import TieBreak, Timed
+from toc_opt.solvers.wandering import TieBreak, Timed, may_wander
 
 _PLANNING_WORK = 1e9
 """For each cost that is tried: about a second, since a bound need not be proved again."""
@@ -23,7 +23,7 @@ def soonest_controller(
     mdp: UnderlyingMdp, controller: Controller, verdict: Verdict, deadline: Deadline, gap: float
 ) -> tuple[Controller, Verdict]:
     """Return an optimal controller and its verdict, or a sooner one that is optimal too."""
-    if verdict.status != "optimal" or verdict.bound is None or not mdp.full.criterion.open_ended:
+    if verdict.bound is None or not may_wander(mdp.full.criterion, len(mdp.full.start)):
         return controller, verdict
     bound = verdict.bound - mdp.gap_scale.constant
 
