@@ -66,3 +66,10 @@ def test_the_bound_of_reached_beliefs_falls_to_the_best_over_every_history(seed)
     least = min(turn.bound.value for turn in turns)
     assert least == pytest.approx(right, rel=1e-6)
     assert MemoryEvaluation(core, turns[-1].tables[0]).reward == pytest.approx(right, rel=1e-6)
+
+
+def test_the_same_call_gives_the_same_policy():
+    problem = inspected([[0.8, 0.2], [0.3, 0.7]], [[0.6, 0.4], [0.1, 0.9]], [0, 1])
+    first, second = (toc_opt.solve(problem, 0.5, memory=True) for _ in range(2))
+    assert (first.stop, first.value) == (second.stop, second.value)
+    assert np.array_equal(first.policy.asks, second.policy.asks)

@@ -7,7 +7,7 @@ alike there, and then those that are never in the same state.
 """
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,8 +27,12 @@ class _Rule(NamedTuple):
     next_memory: int
 
 
+_Rules: TypeAlias = dict[int, dict[int, _Rule]]
+"""Those of one memory value, by state and signal."""
+
+
 def minimised(core: Core, table: MemoryTable) -> MemoryTable:
-    """Return a table that behaves the same from its start. Of its draws, only the first may be."""
+    """Return a table that behaves the same from its start. One with random rules stays as it is."""
     if table.has_random_rules:
         return table
     machine = _Machine(core, table)
@@ -48,7 +52,7 @@ class _Machine:
         self._choice = table.choices.indices.reshape(len(table), *core.shape[:2])
         self._merged_into = list(range(len(table)))
         self._comparisons = 0
-        self._rules: dict[int, dict[int, dict[int, _Rule]]] = {}
+        self._rules: dict[int, _Rules] = {}
 
         memory, pair = np.nonzero(reached_points(core, table))
         state = core.pair_state[pair]
@@ -125,8 +129,8 @@ class _Machine:
 
     def _merge_if_alike(self, one: int, other: int) -> bool:
         """Merge two values and all that this implies; or, at any conflict, change nothing."""
-        rules_before = {}
-        dropped = []
+        rules_before: dict[int, _Rules] = {}
+        dropped: list[int] = []
         implied = [(one, other)]
         while implied:
             kept, gone = sorted(map(self._root, implied.pop()))
@@ -147,10 +151,10 @@ class _Machine:
 
     def _joined(
         self,
-        one: dict[int, dict[int, _Rule]],
-        other: dict[int, dict[int, _Rule]],
+        one: _Rules,
+        other: _Rules,
         implied: list[tuple[int, int]],
-    ) -> dict[int, dict[int, _Rule]] | None:
+    ) -> _Rules | None:
         """Return the rules of two values unless they differ, and add to the `implied` merges."""
         shared = {}
         for state in other.keys() & one.keys():
