@@ -83,7 +83,7 @@ def test_a_comparison_starts_no_backend_once_time_is_up(no_long_counter):
 
 def test_a_large_policy_is_left_time_to_be_written():
     large = toc_opt.load(MEDICAL, cap=100, cap_every=1000)
-    assert time_before_json(large, Deadline(1000)).remaining < 999
+    assert time_before_json(large, Deadline(1000)).remaining < 999.5
     assert time_before_json(large, Deadline()).remaining == float("inf")
 
 

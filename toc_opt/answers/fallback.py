@@ -53,6 +53,11 @@ def is_large(problem: Problem, *, copies: float | None = None) -> bool:
     return many_pairs or many_entries
 
 
+def has_last_resort(problem: Problem) -> bool:
+    """Return whether only its caps or its memory make a problem large."""
+    return is_large(problem) and not is_large(problem, copies=problem.rules.horizon or 1)
+
+
 def on_time(
     problem: Problem, deadline: Deadline, lateness: float = CHECK_LATENESS
 ) -> AbstractContextManager[None]:
@@ -113,9 +118,7 @@ class Fallback:
 
     def _is_worth_a_slow_check(self, make: Callable[[], Candidate]) -> bool:
         """Where only caps make the problem large, `last_resort` beats a first rough guess."""
-        problem = self._problem
-        has_last_resort = not problem.rules.horizon and not is_large(problem, copies=1)
-        if not has_last_resort:
+        if not has_last_resort(self._problem):
             return True
         candidate = make()
         return candidate.visits is not None or candidate.bound is not None

@@ -11,19 +11,22 @@ from dataclasses import replace
 from typing import TypeVar
 
 from toc_opt.answers.checking import as_value
-from toc_opt.answers.fallback import is_large
+from toc_opt.answers.fallback import has_last_resort, is_large
 from toc_opt.answers.pipeline import solve_auto
 from toc_opt.answers.solution import Solution
 from toc_opt.core.gaps import Verdict
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.problems.options import HumanOptions, Options
-from toc_opt.problems.problem import Problem, counter_size
+from toc_opt.problems.problem import Problem
 
 Capped = TypeVar("Capped", Options, HumanOptions)
 
 _SECONDS = 0.25
 """It comes after the deadline, out of the second within which we promise to stop."""
+
+_NEAR_GAP = 0.05
+"""A policy this near its bound is seldom beaten by one of a smaller problem."""
 
 _LONGEST_COUNTS = (50, 20, 10, 4, 0)
 """Tried in turn until the problem is small: the most steps in a block, or asks in an episode."""
@@ -33,8 +36,9 @@ _MESSAGE = "the policy is from a short search with less memory or tighter caps"
 
 def or_last_resort(solution: Solution, gap: float) -> Solution:
     """Return a solution or, if time ran out early in its search, any better one that is quick."""
-    got_somewhere = solution.policy is not None and solution.bound is not None
-    if got_somewhere or not solution.cut_short or not is_large(solution.problem):
+    is_open = solution.cut_short and solution.status in ("feasible", "unknown")
+    is_near_bound = solution.gap is not None and solution.gap <= _NEAR_GAP
+    if not is_open or is_near_bound or not has_last_resort(solution.problem):
         return solution
     found = _solve_restriction(solution.problem, solution.budget)
     if found is None or found.evaluation is None or found.reward <= solution.reward:
@@ -67,8 +71,6 @@ def _solve_restriction(problem: Problem, budget: float) -> Solution | None:
 
 def _restrictions(problem: Problem) -> Iterator[Problem]:
     """Yield the problem without memory, under ever shorter counts."""
-    if counter_size(problem) == 1 and problem.rules.max_memory is None:
-        return  # its size is its own
     for longest in _LONGEST_COUNTS:
         options = _with_short_count(problem.rules, longest)
         humans = tuple(_with_short_count(human, longest) for human in options.humans)

@@ -16,7 +16,7 @@ _MOST_KEPT_SECONDS = 3.0
 _KEPT_SHARE_FOR_RESAMPLES = 0.3
 """How much of a time limit the solve leaves for its summary. Resamples are many more solves."""
 
-_JSON_SECONDS_PER_CHOICE = 3e-6
+_JSON_SECONDS_PER_CHOICE = 1.5e-6
 _MOST_JSON_SHARE = 0.4
 """About what JSON takes for each rule and signal, and the most of a time limit that it is left."""
 
