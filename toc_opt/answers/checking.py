@@ -5,7 +5,7 @@ is dropped if it breaks any limit. Its value and the backend's bound then give t
 is repaired here, and no solver is called.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from toc_opt.answers.solution import Solution
 from toc_opt.core.evaluation import Evaluation, PolicyTable
@@ -47,10 +47,9 @@ def check_answer(
     evaluation = checked.evaluation
     if evaluation is None:
         verdict = Verdict.without_policy([answer.bound])
-        prices = {}
+        answer = replace(answer, multipliers=None, prices=None)
     else:
         verdict = Verdict.of(evaluation.reward, [answer.bound], evaluation.gap_scale, gap)
-        prices = _prices_by_name(problem, budget, answer)
         evaluation.lighten()
     deadline.report(verdict.value, verdict.bound)
 
@@ -68,7 +67,8 @@ def check_answer(
         bound_source=answer.bound_source if bound_stands else None,
         gap=verdict.gap,
         claimed=as_value(problem, answer.claimed),
-        prices=prices,
+        prices=_by_name(problem, budget, answer.prices),
+        multipliers=_by_name(problem, budget, answer.multipliers),
         message=_message(answer, checked, verdict),
         details=answer.details,
         seconds=deadline.elapsed,
@@ -122,14 +122,14 @@ def _message(answer: Answer, checked: _PolicyCheck, verdict: Verdict) -> str:
     return answer.message
 
 
-def _prices_by_name(problem: Problem, budget: float, answer: Answer) -> dict[str, float]:
-    """Return each constraint's price, if the answer has one for each."""
+def _by_name(problem: Problem, budget: float, prices: FloatArray | None) -> dict[str, float]:
+    """Return each constraint's price, if there is one for each."""
     constraints = budgeted(problem.reduced.core, budget).constraints
-    if answer.prices is None or len(answer.prices) != len(constraints):
+    if prices is None or len(prices) != len(constraints):
         return {}
     return {
         constraint.name: float(price)
-        for constraint, price in zip(constraints, answer.prices, strict=True)
+        for constraint, price in zip(constraints, prices, strict=True)
     }
 
 

@@ -128,6 +128,7 @@ def _with_policy_of(previous: Solution, point: Solution) -> Solution:
         table=previous.table,
         margin=margin,
         prices=point.prices if point.status == "optimal" else {},
+        multipliers=point.multipliers if point.status == "optimal" else {},
         message=previous.message,
     )
 
@@ -191,7 +192,8 @@ def _restarted(
     )
     settings = Settings(Deadline(), gap)
     restarted = repair_and_check(problem, point.budget, point.backend, answer, settings)
-    return replace(with_unseen_advice(restarted), seconds=point.seconds, prices=point.prices)
+    restarted = replace(restarted, prices=point.prices, multipliers=point.multipliers)
+    return replace(with_unseen_advice(restarted), seconds=point.seconds)
 
 
 def with_unseen_advice(point: Solution) -> Solution:

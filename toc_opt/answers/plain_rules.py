@@ -34,7 +34,7 @@ def _search_and_check(solution: Solution, most: int, gap: float, deadline: Deadl
         return solution
     centred_core, _ = centred(problem.reduced.core)
     core = budgeted(centred_core, solution.budget)
-    prices = np.array([solution.prices.get(each.name, 0.0) for each in core.constraints])
+    prices = np.array([solution.multipliers.get(each.name, 0.0) for each in core.constraints])
     guide = Evaluation(core, solution.table)
     found = best_plain_rules(guide, prices, _features(problem), most, deadline)
     cut_short = found is not None and found.cut_short

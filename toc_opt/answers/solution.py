@@ -87,7 +87,10 @@ class Solution:
         The solver's own objective, which is never shown as the value.
     prices : mapping
         Each constraint's shadow price: the reward that one more unit of what it limits, such as
-        one more ask, would add. On a nonconvex problem they are local slopes.
+        one more ask, would add with the other limits held. On a nonconvex problem they are local.
+    multipliers : mapping
+        Charges for all the constraints together, under which the policy is best with no limits.
+        They differ from the prices only where one more unit is of no use without one of another.
     conflict, least_budget
         When infeasible: rules proved to conflict, and the least budget if one is proved to do.
     given_up : float
@@ -126,6 +129,7 @@ class Solution:
     rules: tuple[str, ...] = ()
     table: PolicyTable | None = None
     margin: Margin | None = None
+    multipliers: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.policy is not None:

@@ -172,12 +172,13 @@ class Tracer:
 
     def _checked(self, search: PriceSearch, mix: TwoPolicyMix, budget: float) -> Solution:
         bound = search.bound_at(self._asks_allowed(budget)) + self._offset
-        outcome = Outcome(mix.mixture, np.array([mix.price]), bound)
+        outcome = Outcome.at_price(mix.mixture, bound, mix.price)
         answer = answer_of(search, outcome, "price search")
         answer = replace(answer, claimed=mix.mixture.reward + self._offset)
         settings = replace(self._settings, deadline=self._deadline.part(1.0))
         point = repair_and_check(self._problem, budget, "dp", answer, settings)
-        return replace(point, prices={"budget": mix.price})
+        prices = {"budget": mix.price}  # a budget of 1 has no row, and yet has a price
+        return replace(point, prices=prices, multipliers=prices)
 
     def _find_corners(self, search: PriceSearch) -> None:
         """Find both ends, and split each chord that may be too far from the curve, until none is.

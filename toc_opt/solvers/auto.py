@@ -12,6 +12,7 @@ from toc_opt.solvers import backends
 from toc_opt.solvers.deterministic import solve_deterministic, solve_deterministic_automatically
 from toc_opt.solvers.interface import Answer, BackendAnswer, Task
 from toc_opt.solvers.local.multistart import starts_of
+from toc_opt.solvers.marginal import with_prices
 from toc_opt.solvers.merging import is_settled, lifted, repair_and_merge
 from toc_opt.solvers.settings import Settings
 from toc_opt.solvers.wandering import TieBreak, Timed, may_wander, with_step_cost
@@ -124,7 +125,7 @@ def _run_and_repair(name: str, task: Task) -> Answer:
     answer = backends.run(name, task)
     if not answer.tidy:
         answer, _ = repair_and_merge(task, answer)
-    return answer
+    return with_prices(task, answer)
 
 
 def _solve_by_dp_or_others(task: Task) -> BackendAnswer:
@@ -132,7 +133,7 @@ def _solve_by_dp_or_others(task: Task) -> BackendAnswer:
     name = "dp"
     answer = backends.run(name, task)
     if answer.tidy:
-        return BackendAnswer(name, answer)
+        return BackendAnswer(name, with_prices(task, answer))
     answer, best = repair_and_merge(task, answer)
 
     def may_go_on() -> bool:
@@ -145,7 +146,7 @@ def _solve_by_dp_or_others(task: Task) -> BackendAnswer:
     if best.table is None and may_go_on():
         name = "local"
         answer, best = repair_and_merge(task, backends.run(name, task), answer)
-    return BackendAnswer(name, answer)
+    return BackendAnswer(name, with_prices(task, answer))
 
 
 def _grow_memory_without_bound(task: Task) -> Answer:

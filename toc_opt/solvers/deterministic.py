@@ -91,5 +91,5 @@ def _conclusion(
     given_up = None
     if best.table is not None and randomised.table is not None:
         given_up = max(randomised.reward - best.reward, 0.0)
-    answer = replace(answer, prices=None).resting_on(*side_solves)
+    answer = replace(answer, multipliers=None, prices=None).resting_on(*side_solves)
     return BackendAnswer(name, answer, given_up)

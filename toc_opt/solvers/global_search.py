@@ -84,7 +84,7 @@ def solve(task: Task) -> Answer:
         threads = pool if task.core.pairs >= _PAIRS_WORTH_THREADS else None
         search = _GlobalSearch(task, proof, starts, threads)
         search.run()
-        prices = proof.prices() if best.table and not proof.deadline.interrupted else None
+        multipliers = proof.prices() if best.table and not proof.deadline.interrupted else None
     return Answer(
         stop=proof.stop("converged" if proof.driver.proved else "limit"),
         formulation="policy space",
@@ -92,7 +92,7 @@ def solve(task: Task) -> Answer:
         bound=proof.bound,
         bound_source=proof.driver.least.source,
         claimed=best.reward if best.table else None,
-        prices=prices,
+        multipliers=multipliers,
         details={"nodes": search.nodes},
     )
 

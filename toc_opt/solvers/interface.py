@@ -84,8 +84,9 @@ class Answer:
         Minus infinity where the problem is proved infeasible. `bound_source` says what it rests on.
     claimed : float, optional
         The solver's own objective.
-    prices : ndarray of shape (constraints,), optional
-        The multiplier of each constraint's row.
+    multipliers, prices : ndarray of shape (constraints,), optional
+        Any optimal multipliers of the rows, and what one more unit of each is worth. A backend need
+        give neither, since `marginal` finds them from the table.
     visits : ndarray of shape (pairs,), optional
         Those of `table`, to speed up the check.
     occupation : ndarray of shape (states, signals, actions), optional
@@ -102,6 +103,7 @@ class Answer:
     bound: float | None = None
     bound_source: str | None = None
     claimed: float | None = None
+    multipliers: FloatArray | None = None
     prices: FloatArray | None = None
     message: str = ""
     details: Mapping[str, Any] = field(default_factory=dict)

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
@@ -28,19 +27,13 @@ _NONCONVEX_STARTS = 24
 _TIGHT_GAP = 1e-7
 """An LP's bound that is this near its objective is as tight as a solver's tolerances allow."""
 
-_KINK_WIDTH = 1e-5
-"""A change in a limit or a probability that is small, and yet well above a solver's tolerances."""
-
 
 def solve_with(adapter: str, task: Task) -> Answer:
     """Solve the task's formulation, or the simplest exact one, with an adapter."""
-    core = task.core
-    answer = solve_formulation(adapter, formulation_of(core, task.formulation), task.settings)
+    answer = solve_formulation(adapter, formulation_of(task.core, task.formulation), task.settings)
     if task.keep and answer.table:
         candidate = Candidate(answer.table, bound=answer.bound, bound_source=answer.bound_source)
         task.keep(lambda: candidate)
-    if _may_be_at_kink(core, answer):
-        return replace(answer, prices=_prices_to_the_right(adapter, task))
     return answer
 
 
@@ -61,14 +54,14 @@ def solve_formulation(adapter: str, formulation: Formulation, settings: Settings
     point = result.point
     if point is None:
         return answer
-    prices = None
+    multipliers = None
     if name == "lp" and result.stop in ("converged", "limit") and result.duals is not None:
-        prices = formulation.prices(result.duals)
+        multipliers = formulation.prices(result.duals)
     return replace(
         answer,
         table=formulation.table(point),
         claimed=float(formulation.program.objective @ point),
-        prices=prices,
+        multipliers=multipliers,
         occupation=formulation.occupation.by_cell(point) if _may_circulate(formulation) else None,
         details=formulation.describe(point) if formulation.describe else {},
     )
@@ -120,25 +113,6 @@ def _bound_at_prices(formulation: Formulation, result: Result, deadline: Deadlin
     core = formulation.core
     prices = np.zeros(len(core.rows)) if result.duals is None else formulation.prices(result.duals)
     return dp.bound_at(core, prices, deadline, infeasible=result.stop == "infeasible")
-
-
-def _may_be_at_kink(core: Core, answer: Answer) -> bool:
-    """Return whether a limit on asks has a price, though the table never asks at random."""
-    if answer.prices is None or answer.table is None or not (answer.prices > 0).any():
-        return False
-    asks_at_random = (answer.table.ask.max(axis=1) < 1 - _KINK_WIDTH).any()
-    all_limit_asks = all(constraint.amount.by_query is not None for constraint in core.constraints)
-    return all_limit_asks and not asks_at_random
-
-
-def _prices_to_the_right(adapter: str, task: Task) -> FloatArray | None:
-    """Return the prices just beyond the limits. At a kink, any between two slopes would fit."""
-    looser = [
-        replace(constraint, limit=constraint.limit + _KINK_WIDTH * constraint.side)
-        for constraint in task.core.constraints
-    ]
-    formulation = formulation_of(task.core.constrained(looser), "lp")
-    return solve_formulation(adapter, formulation, task.settings).prices
 
 
 def solve_from_starts(adapter: str, task: Task) -> Answer:

@@ -117,7 +117,7 @@ def _cost_limit(name: str, limit: MeanLimit, cases: int) -> CostLimit:
 
 
 def prices_of(models: Models, terms: Terms, cases: Cases, backend: str) -> dict[str, float]:
-    """Return the price of each constraint, from solving the problem of some cases."""
+    """Return what to charge for each constraint, from solving the problem of some cases."""
     from toc_opt.answers.solving import solve
 
     affordable_cases = _MOST_PRICED_CELLS // _cells_per_case(models.job)
@@ -126,9 +126,9 @@ def prices_of(models: Models, terms: Terms, cases: Cases, backend: str) -> dict[
     solution = solve(problem, backend=backend, gap=_PRICING_GAP)
     if solution.status == "infeasible":
         raise InputError(f"no rule keeps all of: {', '.join(solution.conflict)}")
-    lacks_prices = bool(solution.usage) and not solution.prices
+    lacks_prices = bool(solution.usage) and not solution.multipliers
     if solution.policy is None or lacks_prices:
         raise InputError(
             f"the backend {solution.backend} gave no prices, and a rule needs them; try dp or highs"
         )
-    return dict(solution.prices)
+    return dict(solution.multipliers)

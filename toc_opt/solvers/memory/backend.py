@@ -8,14 +8,18 @@ from toc_opt.solvers.memory.column_generation import MemorySearch
 from toc_opt.solvers.memory.evaluation import MemoryEvaluation
 from toc_opt.solvers.memory.limited import LimitedSearch
 from toc_opt.solvers.memory.planned import PlannerTurns, suits_planner
+from toc_opt.solvers.memory.prices import prices_at_fixed_memory, prices_of_search
 from toc_opt.solvers.memory.sooner import soonest_table
+from toc_opt.solvers.memory.tables import MemoryTable
 from toc_opt.solvers.memory.tidying import without_ignored_asks
 from toc_opt.solvers.memory.time_shares import TimeShares
 from toc_opt.solvers.priced import dp
+from toc_opt.solvers.priced.right_slopes import Prices
 from toc_opt.support.parallel import one_blas_thread
 
 _SEARCH_SHARE = 0.88
 TIDYING_SHARE = 0.5
+_PRICES_SHARE = 0.3
 """Of the time that is left at each stage. The rest is kept back to merge values, and to check."""
 
 _SEARCH_SHARE_IF_LARGE = 0.8
@@ -43,7 +47,8 @@ def solve(task: Task) -> Answer:
         share = TIDYING_SHARE if most is None else _TIDYING_SHARE_IF_LIMITED
         with shares.part(deadline, share) as part:
             table = search.tidied(part)
-        if table is not None and most is not None and len(table) > most:
+        is_limited = table is not None and most is not None and len(table) > most
+        if table is not None and most is not None and is_limited:
             limited = _limited(search, most, shares)
             table = limited.table if limited else None
             reward = limited.reward if limited else search.table_reward
@@ -51,10 +56,8 @@ def solve(task: Task) -> Answer:
             table = soonest_table(search, table, part)
         if table is not None:
             table = without_ignored_asks(search.core, table, search.no_gain)
+        prices = _prices(search, table, is_limited=is_limited)
 
-    # No price is sought for a limit of zero, which closes the asks that it covers.
-    some_asks_were_closed = (search.core.open_query != core.open_query).any()
-    has_prices = not (some_asks_were_closed or core.deterministic)
     return Answer(
         stop=_stop(search, reward, deadline, shares),
         formulation="policies with memory",
@@ -62,7 +65,8 @@ def solve(task: Task) -> Answer:
         policy=None if table is None else table.policy(core),
         bound=search.bound.value,
         bound_source=search.bound.source,
-        prices=search.pool.multipliers if has_prices else None,
+        multipliers=prices.multipliers if prices else None,
+        prices=prices.slopes if prices else None,
         tidy=table is not None,
     )
 
@@ -99,6 +103,19 @@ def _limited(search: MemorySearch, most: int, shares: TimeShares) -> MemoryEvalu
     if limited.best is None or limited.best.reward <= search.table_reward + search.allowance:
         return None
     return limited.best
+
+
+def _prices(search: MemorySearch, table: MemoryTable | None, *, is_limited: bool) -> Prices | None:
+    """Return the prices of the search, or those at the table where `max_memory` holds it back."""
+    task = search.task
+    if task.core.deterministic or not task.core.rows:
+        return None
+    deadline = task.settings.deadline.part(_PRICES_SHARE)
+    if not is_limited:
+        return prices_of_search(search, deadline)
+    if table is None and search.table is not None:
+        table = MemoryTable.of(search.table.table)
+    return None if table is None else prices_at_fixed_memory(task.core, table, deadline)
 
 
 def _stop(search: MemorySearch, reward: float, deadline: Deadline, shares: TimeShares) -> Stop:

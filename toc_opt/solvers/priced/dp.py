@@ -65,7 +65,8 @@ def _is_tidy(core: Core, outcome: Outcome) -> bool:
     if core.criterion.open_ended and len(core.states) <= MANY_PLACES:
         return False
     one_limit_on_asks = len(core.rows) == 1 and core.rows[0].stream.by_query is not None
-    asks_have_a_price = one_limit_on_asks and outcome.prices is not None and outcome.prices[0] > 0
+    multipliers = outcome.multipliers
+    asks_have_a_price = one_limit_on_asks and multipliers is not None and multipliers[0] > 0
     return asks_have_a_price or not _may_ask_idly(outcome.mixture)
 
 
@@ -91,6 +92,7 @@ def answer_of(pricing: Pricing, outcome: Outcome, name: str) -> Answer:
         stop=pricing.deadline.stop("converged" if outcome.mixture else "limit"),
         table=mixture.table(core),
         claimed=mixture.reward,
+        multipliers=outcome.multipliers,
         prices=outcome.prices,
         visits=core.arrival.T @ mixture.visits,
         occupation=mixture.occupation(core) if circulates else None,
@@ -136,7 +138,7 @@ def _searched(search: PriceSearch, limit: float, gap: float) -> Outcome | None:
     is_open = bound - mix.mixture.reward > search.allowance(mix.mixture, gap)
     if is_open and not search.deadline.passed:
         return None
-    return Outcome(mix.mixture, np.array([mix.price]), bound)
+    return Outcome.at_price(mix.mixture, bound, mix.price)
 
 
 def _random_in_one_state(
@@ -149,9 +151,9 @@ def _random_in_one_state(
         narrow = narrowed(search, mix, limit).mixture
         enough = min(bound - allowance, mix.mixture.reward - _OPEN_GAP_LOSS * allowance)
         if narrow.reward >= enough:
-            return Outcome(narrow, np.array([mix.price]), bound)
+            return Outcome.at_price(narrow, bound, mix.price)
         if gap <= PRECISION or search.deadline.passed:
-            return Outcome(mix.mixture, np.array([mix.price]), bound)
+            return Outcome.at_price(mix.mixture, bound, mix.price)
         gap = max(gap / 10, PRECISION)
         mix = search.solve(limit, gap) or mix
 

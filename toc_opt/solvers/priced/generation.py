@@ -9,6 +9,7 @@ from toc_opt.core.optimum import PRECISION
 from toc_opt.solvers.priced.columns import MARGIN, Column, Mixture
 from toc_opt.solvers.priced.master import RestrictedMaster
 from toc_opt.solvers.priced.pricing import Pricing
+from toc_opt.solvers.priced.right_slopes import Prices, mixture_moves, right_slopes, unique_prices
 from toc_opt.support.arrays import FloatArray
 
 _ROUGHEST_TOLERANCE = 1e-3
@@ -32,11 +33,17 @@ _MOST_RETREATS = 5
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """The best mixture within the rows, if any, with their prices and a bound."""
+    """The best mixture within the rows, if any, with a bound and what `Answer` says of prices."""
 
     mixture: Mixture | None
-    prices: FloatArray | None
     bound: float
+    multipliers: FloatArray | None = None
+    prices: FloatArray | None = None
+
+    @classmethod
+    def at_price(cls, mixture: Mixture, bound: float, price: float) -> "Outcome":
+        """Return the outcome under one row, whose price is also a multiplier."""
+        return cls(mixture, bound, multipliers=np.array([price]), prices=np.array([price]))
 
 
 class ColumnGeneration:
@@ -58,21 +65,51 @@ class ColumnGeneration:
             return self._unconstrained()
         master = self._new_master()
         mixture = None
-        prices = None
+        multipliers = None
         for solution in master.rounds(lambda prices: self._respond(master, prices), _MOST_ROUNDS):
             if solution.feasible:
                 mixture = Mixture(list(master.proposals), solution.weights)
-                prices = solution.prices
+                multipliers = solution.prices
                 pricing.offer(mixture, master.bound)
                 self._open_gap = pricing.gap_scale(mixture).gap(master.bound - mixture.reward)
             is_closed = solution.unhindered and self._open_gap <= self.gap
             if is_closed or pricing.deadline.passed:
                 break
             if mixture is None and self._is_doubtful(master) and pricing.rules_out(solution.prices):
-                return Outcome(None, None, -math.inf)
-        if mixture is not None:
-            mixture = _just_inside(master) or mixture
-        return Outcome(mixture, prices, pricing.bound(self.limits))
+                return Outcome(None, -math.inf)
+        if mixture is None or multipliers is None:
+            return Outcome(None, pricing.bound(self.limits))
+        mixture = _just_inside(master) or mixture
+        prices = self._prices(master, mixture, multipliers)
+        bound = pricing.bound(self.limits)
+        if prices is None:
+            return Outcome(mixture, bound, multipliers)
+        return Outcome(mixture, bound, prices.multipliers, prices.slopes)
+
+    def _prices(
+        self, master: RestrictedMaster[Column], mixture: Mixture, multipliers: FloatArray
+    ) -> Prices | None:
+        """Return what one more of each limit is worth, from further columns if that takes any."""
+        pricing = self.pricing
+        room = self.limits - mixture.weights @ [column.use for column in mixture.columns]
+        moves = mixture_moves(mixture.columns, mixture.weights)
+        unique = unique_prices(multipliers, room=room, moves=moves, sizes=master.sizes)
+        if unique is not None or pricing.deadline.passed:
+            return unique
+
+        def respond(prices: FloatArray) -> list[Column]:
+            known = len(pricing.columns)
+            self._add_column(prices, self.gap / 4)
+            return pricing.columns[known:]
+
+        return right_slopes(
+            pricing.columns,
+            respond,
+            multipliers,
+            limits=self.limits,
+            sizes=master.sizes,
+            deadline=pricing.deadline,
+        )
 
     def _first_tolerance(self) -> float:
         if self.gap <= PRECISION:
@@ -87,7 +124,7 @@ class ColumnGeneration:
         open_gap = pricing.gap_scale(only).gap(pricing.bound(self.limits) - only.reward)
         if open_gap > self.gap > PRECISION and not pricing.deadline.passed:
             only = Mixture([pricing.column_at(no_prices, PRECISION)], np.ones(1))
-        return Outcome(only, no_prices, pricing.bound(self.limits))
+        return Outcome(only, pricing.bound(self.limits), no_prices, no_prices)
 
     def _new_master(self) -> RestrictedMaster[Column]:
         policies = [column for column in self.pricing.columns if not column.loop]
@@ -99,15 +136,15 @@ class ColumnGeneration:
     def _respond(self, master: RestrictedMaster[Column], prices: FloatArray) -> list[Column]:
         """Return the columns that the master has not seen: at first, those already found."""
         if master.proposals:
-            self._add_column(prices, master)
+            tolerance = self.gap / 4
+            if self.gap > PRECISION and not master.misses:
+                tolerance = min(_SHARE_OF_GAP * self._open_gap, _ROUGHEST_TOLERANCE)
+            self._add_column(prices, tolerance)
         return self.pricing.columns[len(master.proposals) :]
 
-    def _add_column(self, prices: FloatArray, master: RestrictedMaster[Column]) -> None:
+    def _add_column(self, prices: FloatArray, tolerance: float) -> None:
         """Add the column of some prices, or of prices nearer the best if those go astray."""
         pricing = self.pricing
-        tolerance = self.gap / 4
-        if self.gap > PRECISION and not master.misses:
-            tolerance = min(_SHARE_OF_GAP * self._open_gap, _ROUGHEST_TOLERANCE)
         tolerance = max(tolerance, PRECISION / 4)
         best_prices = min(pricing.columns, key=lambda column: column.bound(self.limits)).prices
         for _ in range(_MOST_RETREATS):

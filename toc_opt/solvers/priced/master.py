@@ -152,18 +152,22 @@ class RestrictedMaster(Generic[AnyProposal]):
         return cls(np.array([row.limit for row in core.rows]), sizes, prices)
 
     def rounds(
-        self, respond: Callable[[FloatArray], Iterable[AnyProposal]], most: int
+        self,
+        respond: Callable[[FloatArray], Iterable[AnyProposal]],
+        most: int,
+        *,
+        least_gain: float = 0.0,
     ) -> Iterator[MasterSolution]:
         """Yield the best mixture after each response to the prices, at most so many times.
 
-        The rounds end early once no response helps. The caller stops when it is content.
+        The rounds end early once no response gains `least_gain`. The caller stops when content.
         """
         last: MasterSolution | None = None
         for _ in range(most):
             new = list(respond(self.prices))
             self.proposals.extend(new)
             if last is not None and last.unhindered:
-                helped = any(_improves(proposal, last) for proposal in new)
+                helped = any(_improves(proposal, last, least_gain) for proposal in new)
                 self.misses = 0 if helped else self.misses + 1
             last = self.reprice()
             if last is None:
@@ -284,11 +288,12 @@ class RestrictedMaster(Generic[AnyProposal]):
         )
 
 
-def _improves(proposal: Proposal, solution: MasterSolution) -> bool:
+def _improves(proposal: Proposal, solution: MasterSolution, least_gain: float) -> bool:
     """Return whether a proposal's reduced cost is positive, so that the LP would take it."""
     net = np.append(1.0, -solution.prices)
     level = 0.0 if proposal.loop else net @ solution.totals
-    return bool(net @ proposal.totals - level > _NO_GAIN * (np.abs(net) @ proposal.sizes))
+    rounding = _NO_GAIN * (np.abs(net) @ proposal.sizes)
+    return bool(net @ proposal.totals - level > max(rounding, least_gain))
 
 
 def _usual_amount(stream: Stream) -> float:

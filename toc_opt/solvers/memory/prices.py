@@ -1,0 +1,117 @@
+"""What one more unit of each limit is worth to a policy with memory.
+
+The responses that `priced.right_slopes` needs come from a local search. So these prices are local
+too: they are what the policies that it finds would gain.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from toc_opt.core.core import Core
+from toc_opt.core.evaluation import Evaluation
+from toc_opt.deadline import Deadline
+from toc_opt.errors import NoValueError
+from toc_opt.reductions.hidden_kept import with_hidden_kept
+from toc_opt.reductions.memory import FixedMemory
+from toc_opt.solvers.local.linear_prices import LinearisedTable
+from toc_opt.solvers.memory.column_generation import MemorySearch
+from toc_opt.solvers.memory.columns import TableColumn
+from toc_opt.solvers.memory.evaluation import MemoryEvaluation, evaluation_if_any
+from toc_opt.solvers.memory.growth import Growth
+from toc_opt.solvers.memory.sizes import most_values
+from toc_opt.solvers.memory.tables import MemoryTable
+from toc_opt.solvers.priced.right_slopes import Prices, mixture_moves, right_slopes, unique_prices
+from toc_opt.support.arrays import FloatArray
+
+_MOST_WORK = 3e8
+"""For all responses together: about a third of a second."""
+
+_ADDED_VALUES = 3
+_STEPS = 4
+"""A response adds so many memory values, and then takes so many steps of policy iteration."""
+
+_MOST_PRODUCT_ENTRIES = 1_000_000
+"""The gradients over a larger product of state and memory would take seconds."""
+
+
+def prices_of_search(search: MemorySearch, deadline: Deadline) -> Prices | None:
+    """Return the prices at the best mixture of a search, if they can be found."""
+    pool = search.pool
+    mixture = pool.best
+    if mixture is None:
+        return None
+    master = pool.master
+    core = with_hidden_kept(search.task.core)
+    multipliers = pool.multipliers
+    # A limit of zero closes the asks that it covers, and so the search had no multiplier for it.
+    has_closed_asks = (search.core.open_query != core.open_query).any()
+    if has_closed_asks:
+        multipliers = master.unit_prices
+    else:
+        room = master.limits - mixture.weights @ [column.use for column in mixture.columns]
+        moves = mixture_moves(mixture.columns, mixture.weights)
+        if unique := unique_prices(multipliers, room=room, moves=moves, sizes=master.sizes):
+            return unique
+
+    responses = _Responses(core, search, deadline)
+    prices = right_slopes(
+        responses.columns,
+        responses.at,
+        multipliers,
+        limits=master.limits,
+        sizes=master.sizes,
+        deadline=Deadline(),  # once the responses end, the columns so far give the slopes
+        least_gain=search.no_gain,
+    )
+    return None if has_closed_asks and responses.ran_out else prices
+
+
+def prices_at_fixed_memory(core: Core, table: MemoryTable, deadline: Deadline) -> Prices | None:
+    """Return the prices at a table that may have no more memory values than it has."""
+    if len(table) ** 2 * max(core.transition.nnz, math.prod(core.shape)) > _MOST_PRODUCT_ENTRIES:
+        return None
+    fixed = FixedMemory(with_hidden_kept(core), len(table))
+    product = replace(fixed.core, initial=np.kron(table.start, core.initial))
+    with suppress(NoValueError):
+        evaluation = Evaluation(product, fixed.table(table.ask, table.choices))
+        return LinearisedTable(evaluation).prices(deadline)
+    return None
+
+
+class _Responses:
+    """Grows the best table so far at some multipliers, while the work and the time last."""
+
+    def __init__(self, core: Core, search: MemorySearch, deadline: Deadline) -> None:
+        self.columns = list(search.pool.master.proposals)
+        self._core = core
+        self._deadline = deadline
+        self._least_gain = search.no_gain
+        self._seed = search.task.settings.seed
+        self._most_values = search.task.max_memory or most_values(core, None)
+        self._work = 0.0
+
+    @property
+    def ran_out(self) -> bool:
+        return self._work > _MOST_WORK or self._deadline.passed
+
+    def at(self, multipliers: FloatArray) -> list[TableColumn]:
+        if self.ran_out:
+            return []
+        weights = np.append(1.0, -multipliers)
+        best = max(self.columns, key=lambda column: float(weights @ column.totals))
+        start = evaluation_if_any(self._core, best.table)
+        if start is None:
+            return []
+        met: list[MemoryEvaluation] = []
+        growth = Growth(start, met.append, self._seed + len(self.columns))
+        room = min(self._most_values - growth.size, _ADDED_VALUES)
+        if room > 0:
+            growth.grow(multipliers, room)
+        growth.climb(multipliers, _STEPS, self._least_gain, self._deadline)
+        self._work += growth.work
+        new = [TableColumn.of(evaluation) for evaluation in met]
+        self.columns.extend(new)
+        return new
