@@ -128,8 +128,7 @@ def _by_name(problem: Problem, budget: float, prices: FloatArray | None) -> dict
     if prices is None or len(prices) != len(constraints):
         return {}
     return {
-        constraint.name: float(price)
-        for constraint, price in zip(constraints, prices, strict=True)
+        constraint.name: float(price) for constraint, price in zip(constraints, prices, strict=True)
     }
 
 

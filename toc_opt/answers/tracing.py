@@ -171,13 +171,15 @@ class Tracer:
         return solve_auto(self._problem, budget, self._deadline.part(1.0), self._settings.gap)
 
     def _checked(self, search: PriceSearch, mix: TwoPolicyMix, budget: float) -> Solution:
-        bound = search.bound_at(self._asks_allowed(budget)) + self._offset
-        outcome = Outcome.at_price(mix.mixture, bound, mix.price)
+        limit = self._asks_allowed(budget)
+        bound = search.bound_at(limit) + self._offset
+        price = search.price(mix, limit, self._gap)
+        outcome = Outcome.at_price(mix.mixture, bound, price)
         answer = answer_of(search, outcome, "price search")
         answer = replace(answer, claimed=mix.mixture.reward + self._offset)
         settings = replace(self._settings, deadline=self._deadline.part(1.0))
         point = repair_and_check(self._problem, budget, "dp", answer, settings)
-        prices = {"budget": mix.price}  # a budget of 1 has no row, and yet has a price
+        prices = {"budget": price}  # a budget of 1 has no row, and yet has a price
         return replace(point, prices=prices, multipliers=prices)
 
     def _find_corners(self, search: PriceSearch) -> None:

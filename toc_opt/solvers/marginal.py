@@ -11,8 +11,8 @@ from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.solvers.interface import Answer, Task
-from toc_opt.solvers.local.linear_prices import LinearisedTable
 from toc_opt.solvers.priced import dp
+from toc_opt.solvers.priced.linearised import LinearisedTable
 from toc_opt.solvers.priced.right_slopes import Prices
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.overtime import OverdueError

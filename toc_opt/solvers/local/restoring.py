@@ -22,6 +22,10 @@ _MOST_STEPS = 8
 _LEAST_RESIDUAL = 1e-9
 """Where the least squares below leave less than this, the rows contradict each other."""
 
+_OUT_OF_REACH = 1e12
+"""No step comes to a row that is so many times further off than the worst is broken. To hold such a
+row nearer changes nothing, and keeps the ratio from overflowing where the excess is tiny."""
+
 
 def restored(evaluation: Evaluation) -> Evaluation:
     """Return the evaluation of a table nearby, which keeps the constraints if one can."""
@@ -58,12 +62,13 @@ def _shortest_step(rows: FloatArray, excess: FloatArray) -> FloatArray | None:
     """
     lengths = np.linalg.norm(rows, axis=1)
     movable = lengths > 0
-    if not movable.any() or excess[movable].max() <= 0:
-        return None
     rows = rows[movable] / lengths[movable, None]
     distances = excess[movable] / lengths[movable]
-    farthest = distances.max()
+    farthest = distances.max(initial=0.0)
+    if not farthest:
+        return None
 
+    distances = np.maximum(distances, -_OUT_OF_REACH * farthest)
     system = np.vstack([-rows.T, distances / farthest])
     target = np.zeros(len(system))
     target[-1] = 1.0

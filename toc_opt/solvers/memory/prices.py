@@ -16,13 +16,13 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import NoValueError
 from toc_opt.reductions.hidden_kept import with_hidden_kept
 from toc_opt.reductions.memory import FixedMemory
-from toc_opt.solvers.local.linear_prices import LinearisedTable
 from toc_opt.solvers.memory.column_generation import MemorySearch
 from toc_opt.solvers.memory.columns import TableColumn
 from toc_opt.solvers.memory.evaluation import MemoryEvaluation, evaluation_if_any
 from toc_opt.solvers.memory.growth import Growth
 from toc_opt.solvers.memory.sizes import most_values
 from toc_opt.solvers.memory.tables import MemoryTable
+from toc_opt.solvers.priced.linearised import LinearisedTable
 from toc_opt.solvers.priced.right_slopes import Prices, mixture_moves, right_slopes, unique_prices
 from toc_opt.support.arrays import FloatArray
 

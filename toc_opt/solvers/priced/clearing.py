@@ -6,6 +6,7 @@ import numpy as np
 
 from toc_opt.core.backups import Payoff
 from toc_opt.core.mdp import Mdp
+from toc_opt.solvers.priced.two_policies import TwoPolicyMix, price_of
 from toc_opt.support.arrays import FloatArray, best_columns
 
 _NO_GAIN = 1e-14
@@ -54,6 +55,27 @@ class AskMarket:
         keen = np.flatnonzero(bids)
         room = limit - float(visits @ self.least)
         return _weighted_quantile(bids[keen], visits[keen] * self.step[keen], room)
+
+    def price_between(self, mix: TwoPolicyMix, limit: float) -> float | None:
+        """Return the price at which a mix's own values would have its places just fill the limit.
+
+        Values depend on the price, so that is a fixed point. This is the secant's estimate of it,
+        from the clearing prices at the values of the two policies.
+        """
+        visits = mix.mixture.visits
+        misses = []
+        for column in (mix.over, mix.under):
+            if column.worth is None:
+                return None
+            bids = self.bids(column.worth, price_of(column))
+            misses.append(self.clearing_price(bids, visits, limit) - price_of(column))
+        low = price_of(mix.over)
+        high = price_of(mix.under)
+        rise = max(misses[0], 0.0)
+        fall = max(-misses[1], 0.0)
+        if not rise + fall:
+            return mix.price
+        return low + (high - low) * rise / (rise + fall)
 
 
 def _weighted_quantile(bids: FloatArray, weights: FloatArray, room: float) -> float:

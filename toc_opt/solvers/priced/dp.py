@@ -138,7 +138,7 @@ def _searched(search: PriceSearch, limit: float, gap: float) -> Outcome | None:
     is_open = bound - mix.mixture.reward > search.allowance(mix.mixture, gap)
     if is_open and not search.deadline.passed:
         return None
-    return Outcome.at_price(mix.mixture, bound, mix.price)
+    return Outcome.at_price(mix.mixture, bound, search.price(mix, limit, gap))
 
 
 def _random_in_one_state(
@@ -148,12 +148,13 @@ def _random_in_one_state(
     allowance = search.allowance(mix.mixture, gap)
     while True:
         bound = search.bound_at(limit)
+        price = search.price(mix, limit, gap)
         narrow = narrowed(search, mix, limit).mixture
         enough = min(bound - allowance, mix.mixture.reward - _OPEN_GAP_LOSS * allowance)
         if narrow.reward >= enough:
-            return Outcome.at_price(narrow, bound, mix.price)
+            return Outcome.at_price(narrow, bound, price)
         if gap <= PRECISION or search.deadline.passed:
-            return Outcome.at_price(mix.mixture, bound, mix.price)
+            return Outcome.at_price(mix.mixture, bound, price)
         gap = max(gap / 10, PRECISION)
         mix = search.solve(limit, gap) or mix
 

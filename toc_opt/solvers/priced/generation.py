@@ -5,11 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.optimum import PRECISION
+from toc_opt.errors import NoValueError
 from toc_opt.solvers.priced.columns import MARGIN, Column, Mixture
+from toc_opt.solvers.priced.linearised import LinearisedTable
 from toc_opt.solvers.priced.master import RestrictedMaster
 from toc_opt.solvers.priced.pricing import Pricing
-from toc_opt.solvers.priced.right_slopes import Prices, mixture_moves, right_slopes, unique_prices
+from toc_opt.solvers.priced.right_slopes import (
+    Prices,
+    least_sizes,
+    mixture_moves,
+    right_slopes,
+    unique_prices,
+)
 from toc_opt.support.arrays import FloatArray
 
 _ROUGHEST_TOLERANCE = 1e-3
@@ -17,9 +26,6 @@ _ROUGHEST_TOLERANCE = 1e-3
 
 _SHARE_OF_GAP = 0.1
 """A solve is made exact to this share of the gap that is still open."""
-
-_LEAST_SIZE = 1e-3
-"""No total is scaled as if smaller than this share of one step's amount times the steps."""
 
 _FIRST_RADIUS = 0.1
 """In unit prices. An exact solve copes with a longer first step than a local search does."""
@@ -89,13 +95,26 @@ class ColumnGeneration:
     def _prices(
         self, master: RestrictedMaster[Column], mixture: Mixture, multipliers: FloatArray
     ) -> Prices | None:
-        """Return what one more of each limit is worth, from further columns if that takes any."""
+        """Return what one more of each limit is worth."""
         pricing = self.pricing
         room = self.limits - mixture.weights @ [column.use for column in mixture.columns]
         moves = mixture_moves(mixture.columns, mixture.weights)
         unique = unique_prices(multipliers, room=room, moves=moves, sizes=master.sizes)
-        if unique is not None or pricing.deadline.passed:
+        if pricing.deadline.passed or (unique and not unique.slopes.any()):
             return unique
+        # Gradients miss what is best in the states that one more unit would open.
+        gradients_suffice = unique is not None or bool(mixture.visits.all())
+        if self.gap > PRECISION and gradients_suffice:
+            sharp = self._by_gradients(mixture, unique)
+            if sharp is not None:
+                return sharp
+        return unique or self._by_columns(master, multipliers)
+
+    def _by_columns(
+        self, master: RestrictedMaster[Column], multipliers: FloatArray
+    ) -> Prices | None:
+        """Return the least multipliers, from further solves of the MDP."""
+        pricing = self.pricing
 
         def respond(prices: FloatArray) -> list[Column]:
             known = len(pricing.columns)
@@ -110,6 +129,24 @@ class ColumnGeneration:
             sizes=master.sizes,
             deadline=pricing.deadline,
         )
+
+    def _by_gradients(self, mixture: Mixture, unique: Prices | None) -> Prices | None:
+        """Return the prices at a mixture's table, unless it falls short of the mixture's flow.
+
+        Within a gap, the master's own multipliers can be off by the square root of that gap.
+        """
+        core = self.core
+        deadline = self.pricing.deadline
+        try:
+            evaluation = Evaluation(core, mixture.table(core), core.arrival.T @ mixture.visits)
+            linearised = LinearisedTable(evaluation)
+        except NoValueError:
+            return None
+        if abs(evaluation.gap(mixture.reward)) > self.gap:
+            return None
+        if unique is None:
+            return linearised.prices(deadline)
+        return linearised.sharpened(unique.multipliers, self.gap, deadline)
 
     def _first_tolerance(self) -> float:
         if self.gap <= PRECISION:
@@ -128,10 +165,8 @@ class ColumnGeneration:
 
     def _new_master(self) -> RestrictedMaster[Column]:
         policies = [column for column in self.pricing.columns if not column.loop]
-        steps = np.median([column.visits.sum() for column in policies])
-        amounts = [self.core.reward_range.finest, *(row.stream.largest for row in self.core.rows)]
-        least_sizes = _LEAST_SIZE * steps * np.array(amounts)
-        return RestrictedMaster(self.limits, least_sizes, radius=_FIRST_RADIUS)
+        steps = float(np.median([column.visits.sum() for column in policies]))
+        return RestrictedMaster(self.limits, least_sizes(self.core, steps), radius=_FIRST_RADIUS)
 
     def _respond(self, master: RestrictedMaster[Column], prices: FloatArray) -> list[Column]:
         """Return the columns that the master has not seen: at first, those already found."""

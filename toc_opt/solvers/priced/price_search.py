@@ -20,6 +20,7 @@ from toc_opt.errors import LostDigitsError
 from toc_opt.solvers.priced.clearing import AskMarket
 from toc_opt.solvers.priced.columns import Column
 from toc_opt.solvers.priced.pricing import Pricing
+from toc_opt.solvers.priced.right_slopes import HAIR, LEAST_SIZE
 from toc_opt.solvers.priced.two_policies import TwoPolicyMix, price_of, use_of
 from toc_opt.support.arrays import FloatArray
 
@@ -56,6 +57,12 @@ _AT_A_KINK = 1e-6
 
 _FINEST_SLOPE_GAP = 100 * PRECISION
 """Two columns' totals show their slope to no finer a gap than this."""
+
+_AGREEMENT = 0.5
+"""Times the square root of the gap. Two slopes that differ by less are within 1% at the default."""
+
+_MOST_SHARPENINGS = 6
+"""Prices that are tried for the slope alone. One or two are nearly always enough."""
 
 _GOOD_PROGRESS = 1 / 3
 """A price that leaves less than this share of the excess was well chosen."""
@@ -115,21 +122,26 @@ class PriceSearch(Pricing):
             self._first(limit, tolerance)
         last_excess = math.inf
         mix = None
+        sharpenings = 0
         for attempt in range(_MOST_PRICES):
             if any(column.loop for column in self.columns):
                 return None
             mix = TwoPolicyMix.best(self.columns, limit)
             excess = math.inf
+            sharper = None
             if mix is not None:
                 self.offer(mix.mixture, self.bound_at(limit))
                 excess = self.bound_at(limit) - mix.mixture.reward
                 if excess <= self.allowance(mix.mixture, gap) and self._slope_is_right(mix, gap):
-                    break
+                    sharper = self._sharper_price(mix, limit, gap, sharpenings)
+                    if sharper is None:
+                        break
+                    sharpenings += 1
             nothing_fits = mix is None and attempt > _MOST_PRICES_TO_FIT
             if nothing_fits or self.deadline.passed:
                 break
             going_well = excess < _GOOD_PROGRESS * last_excess
-            price = self._next_price(limit, mix, attempt, going_well=going_well)
+            price = sharper or self._next_price(limit, mix, attempt, going_well=going_well)
             if self._has_tried(price):
                 if tolerance <= PRECISION:
                     break
@@ -137,6 +149,39 @@ class PriceSearch(Pricing):
             last_excess = excess
             self.at_price(price, tolerance)
         return mix
+
+    def price(self, mix: TwoPolicyMix, limit: float, gap: float) -> float:
+        """Return what one more unit of the limit is worth, at a mix that is within a gap.
+
+        The chord between two policies can miss the curve's slope by the square root of the gap.
+        What the places would bid is then a far better guide.
+        """
+        if gap <= PRECISION or mix.over is mix.under or self._market is None:
+            return mix.price
+        size = max(abs(limit), LEAST_SIZE * mix.under.visits.sum())
+        by_bids = self._market.price_between(mix, limit + HAIR * size)
+        if by_bids is None:
+            return mix.price
+        if mix.weight <= _AT_A_KINK:  # a concave curve starts no flatter than its chord
+            return max(by_bids, mix.price)
+        return by_bids
+
+    def _sharper_price(
+        self, mix: TwoPolicyMix, limit: float, gap: float, sharpenings: int
+    ) -> float | None:
+        """Return a price to try once the gap is closed, if the slope is still in doubt.
+
+        It is not where the chord agrees with the bids or, for want of bids, with both its ends.
+        """
+        if gap <= PRECISION or mix.over is mix.under or sharpenings >= _MOST_SHARPENINGS:
+            return None
+        price = self.price(mix, limit, gap)
+        others = [price] if self._market else [price_of(mix.over), price_of(mix.under)]
+        if np.allclose(others, mix.price, rtol=_AGREEMENT * math.sqrt(gap), atol=0):
+            return None
+        # Where visits do not stay put the bids lead nowhere, so the chord has every second turn.
+        in_turn = (mix.price, price) if sharpenings % 2 else (price, mix.price)
+        return next((each for each in in_turn if each > 0 and not self._has_tried(each)), None)
 
     def _has_tried(self, price: float) -> bool:
         return any(abs(price_of(column) - price) <= _SAME_PRICE * price for column in self.columns)

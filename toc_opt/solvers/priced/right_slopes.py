@@ -18,12 +18,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from toc_opt.core.core import Core
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.priced.master import AnyProposal, RestrictedMaster
 from toc_opt.support.arrays import BoolArray, FloatArray
 
 HAIR = 1e-6
 """As a share of a row's size: far above the rounding of its total, and too little to matter."""
+
+LEAST_SIZE = 1e-3
+"""No total is scaled as if smaller than this share of one step's amount times the steps."""
 
 _CLEAR_MOVE = 10 * HAIR
 """A row with more room than this share is slack, and a smaller move may be a solver's noise."""
@@ -42,7 +46,13 @@ class Prices(NamedTuple):
     slopes: FloatArray
 
 
-def binding_rows(room: FloatArray, multipliers: FloatArray, sizes: FloatArray) -> BoolArray:
+def least_sizes(core: Core, steps: float) -> FloatArray:
+    """Return how large the reward and each row's total are taken to be at least."""
+    amounts = [core.reward_range.finest, *(row.stream.largest for row in core.rows)]
+    return LEAST_SIZE * steps * np.array(amounts)
+
+
+def _binding_rows(room: FloatArray, multipliers: FloatArray, sizes: FloatArray) -> BoolArray:
     """Return the rows that have no room left, or a multiplier that is more than noise.
 
     `sizes` are those of the reward, and then of each row's total.
@@ -67,7 +77,7 @@ def unique_prices(
     moves : ndarray of shape (moves, rows)
         The change in each row's total, under changes of policy that can be made either way.
     """
-    binding = binding_rows(room, multipliers, sizes)
+    binding = _binding_rows(room, multipliers, sizes)
     charged = np.where(binding, multipliers, 0.0)
     if not charged.any():  # no multiplier is less than zero
         return Prices(charged, charged)
@@ -86,9 +96,8 @@ def right_slopes(
     sizes: FloatArray,
     deadline: Deadline,
     least_gain: float = 0.0,
-    most_rounds: int = _MOST_ROUNDS,
 ) -> Prices | None:
-    """Return the prices, or None if the time or the rounds run out before one is found.
+    """Return the prices, or None if the search for one fails or the time runs out.
 
     Parameters
     ----------
@@ -108,22 +117,32 @@ def right_slopes(
             continue
         looser = limits.copy()
         looser[row] += HAIR * sizes[1 + row]
-        master: RestrictedMaster[AnyProposal] = RestrictedMaster(
-            looser, sizes, multipliers, radius=_FIRST_RADIUS
-        )
-        master.proposals = known
-        settled = None
-        for solution in master.rounds(respond, most_rounds, least_gain=least_gain):
-            if deadline.passed:
-                return None
-            if solution.unhindered:
-                settled = solution
+        master = RestrictedMaster[AnyProposal](looser, sizes, multipliers, radius=_FIRST_RADIUS)
+        master.proposals = known  # each row's search adds to them
+        settled = settled_multipliers(master, respond, deadline, least_gain=least_gain)
         if settled is None:
             return None
-        multipliers = settled.prices
+        multipliers = settled
         slopes[row] = multipliers[row]
         slopes[multipliers == 0] = 0.0
     return Prices(multipliers, slopes)
+
+
+def settled_multipliers(
+    master: RestrictedMaster[AnyProposal],
+    respond: Callable[[FloatArray], Iterable[AnyProposal]],
+    deadline: Deadline,
+    *,
+    least_gain: float,
+) -> FloatArray | None:
+    """Return the master's multipliers, once no response to them improves on its mixture."""
+    multipliers = None
+    for solution in master.rounds(respond, _MOST_ROUNDS, least_gain=least_gain):
+        if deadline.passed:
+            return None
+        if solution.unhindered:
+            multipliers = solution.prices
+    return multipliers
 
 
 def mixture_moves(proposals: Sequence[AnyProposal], weights: FloatArray) -> FloatArray:

@@ -10,15 +10,21 @@ import numpy as np
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.gains import slopes
 from toc_opt.deadline import Deadline
-from toc_opt.solvers.priced.master import Proposal
-from toc_opt.solvers.priced.right_slopes import Prices, right_slopes, unique_prices
+from toc_opt.solvers.priced.master import Proposal, RestrictedMaster
+from toc_opt.solvers.priced.right_slopes import (
+    Prices,
+    least_sizes,
+    right_slopes,
+    settled_multipliers,
+    unique_prices,
+)
 from toc_opt.support.arrays import BoolArray, FloatArray, one_hot
-
-_LEAST_SIZE = 1e-3
-"""No row is scaled as if smaller than this share of one step's amount times the steps."""
 
 _NO_GAIN = 1e-10
 """As a share of the reward's size: what the rounding of the gradients can explain."""
+
+_SHARE_OF_GAP = 1e-3
+"""A multiplier's error goes with the root of the gain that is left, and so falls thirtyfold."""
 
 
 class LinearisedTable:
@@ -33,13 +39,12 @@ class LinearisedTable:
         self._by_query = np.array([by_query for by_query, _ in gradients])
         self._by_cell = np.array([by_cell for _, by_cell in gradients])
         self._totals = np.array([evaluation.total(stream) for stream in streams])
-        self._limits = np.array([row.limit for row in core.rows])
-        self._standing = self._summed(self._table.ask, self._table.act)
-
-        amounts = [core.reward_range.finest, *(row.stream.largest for row in core.rows)]
-        least_sizes = _LEAST_SIZE * evaluation.steps * np.array(amounts)
-        sizes = np.maximum(np.abs(self._totals), least_sizes)
+        # A table may be over a limit by rounding.
+        self._limits = np.maximum([row.limit for row in core.rows], self._totals[1:])
+        self._standing = np.einsum("ksq,sq->k", self._of_queries(self._table.act), self._table.ask)
+        sizes = np.maximum(np.abs(self._totals), least_sizes(core, evaluation.steps))
         self._sizes = np.where(sizes > 0, sizes, 1.0)
+        self._itself = Proposal(totals=self._totals, gross=self._sizes)
 
     def unique_prices(self, multipliers: FloatArray) -> Prices | None:
         """Return a solver's multipliers as prices, if no others fit the table."""
@@ -48,24 +53,29 @@ class LinearisedTable:
 
     def prices(self, deadline: Deadline) -> Prices | None:
         """Return the prices that the gradients give, or None if the time runs out."""
+        unit_prices = self._sizes[0] / self._sizes[1:]
         return right_slopes(
-            [Proposal(totals=self._totals, gross=self._sizes)],
+            [self._itself],
             self._respond,
-            self._sizes[0] / self._sizes[1:],
-            limits=np.maximum(self._limits, self._totals[1:]),  # a table may be over by rounding
+            unit_prices,
+            limits=self._limits,
             sizes=self._sizes,
             deadline=deadline,
             least_gain=_NO_GAIN * self._sizes[0],
         )
 
+    def sharpened(self, multipliers: FloatArray, gap: float, deadline: Deadline) -> Prices | None:
+        """Return the prices, given rough multipliers from within a gap that are unique."""
+        master = RestrictedMaster[Proposal](self._limits, self._sizes, multipliers)
+        master.proposals.append(self._itself)
+        least_gain = _SHARE_OF_GAP * gap * self._sizes[0]
+        sharp = settled_multipliers(master, self._respond, deadline, least_gain=least_gain)
+        return None if sharp is None else Prices(sharp, sharp)
+
     def _of_queries(self, act: FloatArray) -> FloatArray:
         """Return the gradients by (stream, state, query), if `act` follows each query."""
         by_signal = np.einsum("ksha,sha->ksh", self._by_cell, act)
         return np.asarray(self._by_query + by_signal @ self._core.queries.membership)
-
-    def _summed(self, ask: FloatArray, act: FloatArray) -> FloatArray:
-        """Return each stream's gradient times the joint probabilities of some choices."""
-        return np.asarray(np.einsum("ksq,sq->k", self._of_queries(act), ask))
 
     def _moves(self) -> FloatArray:
         """Return how each row's total changes if the chance of a random choice is doubled."""
@@ -85,11 +95,13 @@ class LinearisedTable:
         of_actions = np.tensordot(weights, self._by_cell, 1)
         best_action = np.where(core.open_action, of_actions, -np.inf).argmax(axis=-1)
         act = one_hot(best_action, core.shape[2])
-        of_queries = np.tensordot(weights, self._of_queries(act), 1)
-        best_query = np.where(core.open_query, of_queries, -np.inf).argmax(axis=-1)
+        of_queries = self._of_queries(act)
+        priced_queries = np.tensordot(weights, of_queries, 1)
+        best_query = np.where(core.open_query, priced_queries, -np.inf).argmax(axis=-1)
         ask = one_hot(best_query, len(core.queries))
 
-        totals = self._totals + (self._summed(ask, act) - self._standing)
+        change = np.einsum("ksq,sq->k", of_queries, ask) - self._standing
+        totals = self._totals + change
         ceiling = float(weights @ totals)
         return [Proposal(totals=totals, gross=self._sizes, prices=multipliers, ceiling=ceiling)]
 
