@@ -1,6 +1,6 @@
 """A price is the optimum's slope to the right in one limit, however many multipliers there are."""
 
-from copy import copy, deepcopy
+from copy import copy
 
 import numpy as np
 import pytest
@@ -55,9 +55,9 @@ def test_prices_are_the_slopes_of_an_independent_lp(backend, discount, family, n
 
 @pytest.mark.parametrize("backend", ["dp", "scip", "local", "pyomo:highs", "cvxpy:CLARABEL"])
 def test_the_price_at_a_kink_is_the_slope_beyond_it(backend):
-    made, draw = wide(2, "fresh", states=4)
+    made, draw = wide(1, "fresh", states=8)
+    corners = toc_opt.frontier(made.problem()).points
     made.options["limits"] = SLACK
-    corners = toc_opt.frontier(wide(2, "fresh", states=4)[0].problem()).points
     solution = assert_prices_are_slopes(made, draw, corners[1].budget, backend)
     assert 0 < solution.price < 0.99 * corners[0].price
 
@@ -72,7 +72,7 @@ def test_two_limits_that_say_the_same_are_worthless_alone_but_share_a_multiplier
 
 
 def test_each_point_of_a_frontier_has_the_slope_to_its_right():
-    made, draw = deepcopy(wide(1, "fresh", 0.9, ("group", "total limit"), states=3))
+    made, draw = wide(1, "fresh", 0.9, ("group", "total limit"), states=3)
     for point in toc_opt.frontier(made.problem(), [0, 0.1]).points:
         slope = slope_of_lp(made, draw, point.budget, "budget")
         assert point.price == pytest.approx(slope, rel=1e-3)

@@ -29,9 +29,10 @@ from toc_opt.support.arrays import FloatArray
 _MOST_WORK = 3e8
 """For all responses together: about a third of a second."""
 
+_ROUNDS = 2
 _ADDED_VALUES = 3
 _STEPS = 4
-"""A response adds so many memory values, and then takes so many steps of policy iteration."""
+"""In each round, a response adds so many memory values and takes so many steps of improvement."""
 
 _MOST_PRODUCT_ENTRIES = 1_000_000
 """The gradients over a larger product of state and memory would take seconds."""
@@ -74,7 +75,7 @@ def prices_at_fixed_memory(core: Core, table: MemoryTable, deadline: Deadline) -
     if len(table) ** 2 * max(core.transition.nnz, math.prod(core.shape)) > _MOST_PRODUCT_ENTRIES:
         return None
     fixed = FixedMemory(with_hidden_kept(core), len(table))
-    product = replace(fixed.core, initial=np.kron(table.start, core.initial))
+    product = replace(fixed.core, initial=np.outer(table.start, core.initial).ravel())
     with suppress(NoValueError):
         evaluation = Evaluation(product, fixed.table(table.ask, table.choices))
         return LinearisedTable(evaluation).prices(deadline)
@@ -82,11 +83,12 @@ def prices_at_fixed_memory(core: Core, table: MemoryTable, deadline: Deadline) -
 
 
 class _Responses:
-    """Grows the best table so far at some multipliers, while the work and the time last."""
+    """Grows the best tables so far at some multipliers, while the work and the time last."""
 
     def __init__(self, core: Core, search: MemorySearch, deadline: Deadline) -> None:
         self.columns = list(search.pool.master.proposals)
         self._core = core
+        self._keeps_limits = search.pool.master.keeps_limits
         self._deadline = deadline
         self._least_gain = search.no_gain
         self._seed = search.task.settings.seed
@@ -98,20 +100,25 @@ class _Responses:
         return self._work > _MOST_WORK or self._deadline.passed
 
     def at(self, multipliers: FloatArray) -> list[TableColumn]:
-        if self.ran_out:
-            return []
+        """Return what grows from the best table, and from the best that is beyond the limits."""
         weights = np.append(1.0, -multipliers)
-        best = max(self.columns, key=lambda column: float(weights @ column.totals))
-        start = evaluation_if_any(self._core, best.table)
+        ranked = sorted(self.columns, key=lambda column: -float(weights @ column.totals))
+        beyond = [column for column in ranked if not self._keeps_limits(column.totals)]
+        starts = dict.fromkeys([*ranked[:1], *beyond[:1]])
+        new = [grown for start in starts for grown in self._grown(start.table, multipliers)]
+        self.columns.extend(new)
+        return new
+
+    def _grown(self, table: MemoryTable, multipliers: FloatArray) -> list[TableColumn]:
+        start = None if self.ran_out else evaluation_if_any(self._core, table)
         if start is None:
             return []
         met: list[MemoryEvaluation] = []
         growth = Growth(start, met.append, self._seed + len(self.columns))
-        room = min(self._most_values - growth.size, _ADDED_VALUES)
-        if room > 0:
-            growth.grow(multipliers, room)
-        growth.climb(multipliers, _STEPS, self._least_gain, self._deadline)
+        for _ in range(_ROUNDS):
+            room = min(self._most_values - growth.size, _ADDED_VALUES)
+            if room > 0:
+                growth.grow(multipliers, room)
+            growth.climb(multipliers, _STEPS, self._least_gain, self._deadline)
         self._work += growth.work
-        new = [TableColumn.of(evaluation) for evaluation in met]
-        self.columns.extend(new)
-        return new
+        return [TableColumn.of(evaluation) for evaluation in met[1:]]

@@ -49,7 +49,7 @@ class Prices(NamedTuple):
 def least_sizes(core: Core, steps: float) -> FloatArray:
     """Return how large the reward and each row's total are taken to be at least."""
     amounts = [core.reward_range.finest, *(row.stream.largest for row in core.rows)]
-    return LEAST_SIZE * steps * np.array(amounts)
+    return np.asarray(LEAST_SIZE * steps * np.array(amounts))
 
 
 def _binding_rows(room: FloatArray, multipliers: FloatArray, sizes: FloatArray) -> BoolArray:
