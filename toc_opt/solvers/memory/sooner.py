@@ -9,8 +9,11 @@ from toc_opt.solvers.memory.planned import PlannerTurns, suits_planner
 from toc_opt.solvers.memory.tables import MemoryTable
 from toc_opt.solvers.wandering import TieBreak, Timed, may_wander, with_step_cost
 
-_ROUNDS = 20
-"""For each cost that is tried: about a second, since a bound need not be proved again."""
+_PLANNER_SHARE = 0.7
+"""Of the work. It follows a long path to the end at once, where growth adds a step at a time."""
+
+_ROUNDS = 40
+"""For each cost that is tried: a second or two, since a bound need not be proved again."""
 
 
 def soonest_table(
@@ -30,15 +33,14 @@ def soonest_table(
 
     def solve_at(cost: float) -> Timed[MemoryTable | None] | None:
         settings = replace(task.settings, deadline=deadline)
-        start = search.table.table if search.table else None  # which saves seeking one
         costly = task.restricted(with_step_cost(task.core, cost))
-        again = MemorySearch(
-            replace(costly, settings=settings, rounds=_ROUNDS, start=start), deadline
-        )
+        again = MemorySearch(replace(costly, settings=settings, rounds=_ROUNDS), deadline)
         planner = None
         if suits_planner(again.core):
             planner = PlannerTurns(again.core, deadline, settings.gap, seed=settings.seed)
             planner.leads = True
+            planner.share = _PLANNER_SHARE
+            planner.charge = 0.0
         again.run(planner)
         other = again.tidied(deadline)
         if other is None and again.table is not None:
