@@ -215,7 +215,8 @@ def episodes():
 def padded(frame, **cells):
     last = frame[frame.next_state == "done"]
     padding = {"state": "done", "advice": None, "reward": 0.0} | cells
-    return pd.concat([frame, *(last.assign(step=last.step + n, **padding) for n in (1, 2))])
+    parts = [frame, *(last.assign(step=last.step + n, **padding) for n in (1, 2))]
+    return pd.DataFrame([row for part in parts for row in part.to_dict("records")])
 
 
 def start_of(problem):

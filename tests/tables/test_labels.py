@@ -27,7 +27,6 @@ KINDS = {
     "intervals": pd.interval_range(0, 4),
     "categories": pd.Categorical([4, 3, 2, 1]),
     "uuids": UUIDS,
-    "arrow uuids": pd.arrays.ArrowExtensionArray(pa.array([x.bytes for x in UUIDS], pa.uuid())),
     "periods": DAYS.to_period("D"),
     "timestamps": DAYS,
     "zoned": DAYS.tz_localize("Asia/Tokyo"),
@@ -121,6 +120,11 @@ def test_the_same_values_name_states_actions_and_advice_everywhere(kind, tmp_pat
 )
 def test_equal_values_have_one_label(expected, values):
     assert set(map(label, values)) == {expected}
+
+
+def test_arrow_uuids_have_the_labels_of_uuids():
+    table = pa.table({"state": pa.array([each.bytes for each in UUIDS], pa.uuid())})
+    assert read_table(table, COLUMN).labels["state"].tolist() == list(map(str, UUIDS))
 
 
 def test_different_tuples_have_different_labels():
