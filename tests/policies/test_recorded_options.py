@@ -234,7 +234,7 @@ def test_what_holds_no_policy_is_refused(medical):
         toc_opt.evaluate(medical, empty)
     with pytest.raises(toc_opt.InputError, match="not Problem"):
         toc_opt.Agent(medical)
-    with pytest.raises(toc_opt.InputError, match="a problem and then a policy"):
+    with pytest.raises(toc_opt.InputError, match="problem is of type Solution; expected Problem"):
         toc_opt.simulate(empty, medical)
 
 

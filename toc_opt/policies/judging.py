@@ -7,7 +7,6 @@ from typing import Any
 
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.policy import Policy
-from toc_opt.errors import InputError
 from toc_opt.policies.alignment import aligned
 from toc_opt.policies.breaches import breaches, memory_breaches
 from toc_opt.policies.evaluation import check_cap_size, fitting_guess, policy_core
@@ -59,8 +58,6 @@ class Terms:
 
 def terms_for(problem: Problem, policy: Policy | Any, budget: float | None) -> Terms:
     """Return the terms of a policy or a solution. Every `evaluate` and `simulate` starts here."""
-    if not isinstance(problem, Problem):
-        raise InputError(f"expected a problem and then a policy, not {type(problem).__name__}")
     policy = as_policy(policy)
     record = policy.solved_with
     applied = {}
