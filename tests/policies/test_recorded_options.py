@@ -254,3 +254,23 @@ def test_episodes_that_never_ended_give_no_intervals(run, tmp_path, exit_chance,
     assert ("20 of them cut short after 50 steps" in said) == unfinished
     assert ("interval" in said) != unfinished
     assert run(*words, "--json")["unfinished"] == unfinished
+
+
+@pytest.mark.parametrize(
+    ("values", "printed"),
+    [([1.0, 2.0], ["1.0", "2.0"]), ([(0, 3), (1, 3)], ["(0, 3)", "(1, 3)"])],
+)
+def test_a_policy_whose_labels_are_printed_values_fits_their_problem(values, printed):
+    problem = toc_opt.from_frames(
+        discount=0.5,
+        start={"state": values[:1], "probability": [1]},
+        transition={
+            "state": values,
+            "action": ["go"] * 2,
+            "next_state": values[::-1],
+            "probability": [1, 1],
+        },
+        reward={"state": values, "action": ["go"] * 2, "reward": [3, 0]},
+    )
+    policy = toc_opt.solve(problem).policy.but(states=tuple(printed))
+    assert toc_opt.evaluate(problem, policy).value == pytest.approx(3 / (1 - 0.25))

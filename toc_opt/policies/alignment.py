@@ -9,6 +9,7 @@ from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError, suggestion, unknown
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import IntArray, Sparse, csr, entry_rows, one_hot
+from toc_opt.tables.labels import respelt
 from toc_opt.tables.table import Labels
 
 
@@ -28,6 +29,7 @@ def aligned(problem: Problem, policy: Policy) -> Policy:
     labels = {"states": problem.states, "queries": problem.queries, "actions": problem.actions}
     if all(getattr(policy, name) == wanted for name, wanted in labels.items()):
         return policy
+    policy = _in_problems_spelling(problem, policy)
     if len(policy.memories) == 1:
         _refuse_missing_states(problem, policy)
 
@@ -45,6 +47,20 @@ def aligned(problem: Problem, policy: Policy) -> Policy:
         node_state=node_state[nodes],
         asks=policy.asks[nodes] @ one_hot(query_at, len(problem.queries)),
         choices=_aligned_choices(problem, policy, queries, nodes, action_at),
+    )
+
+
+def _in_problems_spelling(problem: Problem, policy: Policy) -> Policy:
+    def spelt(names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[str, ...]:
+        known = set(wanted)
+        free = known - set(names)  # no two labels may become one
+        return tuple(name if name in known else respelt(name, free) for name in names)
+
+    advice = tuple(spelt(words, problem.advice) for words in policy.queries.advice)
+    return policy.but(
+        states=spelt(policy.states, problem.states + problem.terminal),
+        actions=spelt(policy.actions, problem.actions),
+        queries=replace(policy.queries, advice=advice),
     )
 
 

@@ -4,6 +4,7 @@ A label is text. Libraries hand the same value back in different types: pandas t
 into floats beside a blank, and Parquet turns tuples into lists. So equal values get one label.
 """
 
+import ast
 from collections.abc import Container, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -14,6 +15,8 @@ import numpy as np
 
 SEPARATOR = "/"
 """Between the values of the factors in a label."""
+
+_MIDNIGHT = " 00:00:00"
 
 _MOST_EXACT_WHOLE = 2**53
 """Past this, a float no longer tells which whole number it was."""
@@ -93,7 +96,7 @@ def _time_label(cell: Any) -> str:
     moment = pd.Timestamp(cell)
     if moment.tzinfo is not None:
         return str(moment.tz_convert(UTC))
-    return str(moment).removesuffix(" 00:00:00")
+    return str(moment).removesuffix(_MIDNIGHT)
 
 
 def label_among(value: Any, known: Container[str]) -> str:
@@ -109,6 +112,22 @@ def label_among(value: Any, known: Container[str]) -> str:
     if isinstance(value, tuple):
         spellings.append(SEPARATOR.join(map(label, value)))
     return next((spelling for spelling in spellings if spelling in known), name)
+
+
+def respelt(name: str, known: Container[str]) -> str:
+    """Return the label of the value that a name prints, if that is `known`, and else the name.
+
+    A policy file may hold ``1.0`` or ``(0, 3)``, from a spreadsheet or an earlier release.
+    """
+    relabelled = SEPARATOR.join(map(_label_of_printed, name.split(SEPARATOR)))
+    return relabelled if relabelled in known else name
+
+
+def _label_of_printed(text: str) -> str:
+    try:
+        return label(ast.literal_eval(text))
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return text.removesuffix(_MIDNIGHT)
 
 
 def listed(given: Any, known: Container[str] = ()) -> list[Any]:
