@@ -12,6 +12,7 @@ from toc_opt.core.gaps import Status
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Progress, Stop
+from toc_opt.models.extension import Extension
 from toc_opt.policies.breaches import usage
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.policy_file import policy_document
@@ -129,6 +130,10 @@ class Solution:
     rules: tuple[str, ...] = ()
     table: PolicyTable | None = None
     margin: Margin | None = None
+    extension: Extension | None = None
+    own_objective: float | None = None
+    variables: Mapping[str, float] = field(default_factory=dict)
+    duals: Mapping[str, float] = field(default_factory=dict)
     multipliers: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -139,6 +144,11 @@ class Solution:
     @property
     def value(self) -> float | None:
         return None if self.evaluation is None else self.evaluation.value
+
+    @property
+    def objective(self) -> float | None:
+        """The objective of the user's model, in its own sense. Unless changed, it is `value`."""
+        return self.value if self.own_objective is None else self.own_objective
 
     @property
     def reward(self) -> float:

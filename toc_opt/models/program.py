@@ -62,7 +62,8 @@ class Columns(Block):
     upper: FloatArray | float = np.inf
     each: float = 1.0
     total: float = np.inf
-    integer: bool = False
+    integer: BoolArray | bool = False
+    lower: FloatArray | float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
