@@ -14,6 +14,8 @@ from toc_opt.answers.solution import Solution, remembers
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline, Progress
+from toc_opt.errors import UnsuitableError
+from toc_opt.models.extension import Extension
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
 from toc_opt.solvers.auto import automatic, run_backend
@@ -31,6 +33,7 @@ def solve_within(
     formulation: str | None = None,
     *,
     start: PolicyTable | None = None,
+    extension: Extension | None = None,
 ) -> Solution:
     """Reduce a problem, run a backend on it, and return the checked solution.
 
@@ -41,7 +44,11 @@ def solve_within(
     ----------
     start : PolicyTable, optional
         For the backend `memory`: a table to improve on by a short search, with no bound.
+    extension : Extension, optional
+        What the user added to a model of the problem.
     """
+    if extension is not None:
+        raise UnsuitableError("this model has additions that cannot be solved")
     deadline = settings.deadline
 
     # Reduce. Centring takes `offset` from every policy's total, and so from every bound.

@@ -157,8 +157,30 @@ class Solution:
 
     @property
     def reward_bound(self) -> float | None:
-        """The bound on `reward`."""
-        return None if self.bound is None else self.problem.sign * self.bound
+        """The bound on `reward`. There is none where the model has an objective of its own."""
+        return None if self.has_own_objective else self.score_bound
+
+    @property
+    def has_own_objective(self) -> bool:
+        """Whether the user's model optimises something other than the problem's reward."""
+        return self.extension is not None and self.extension.objective is not None
+
+    @property
+    def sign(self) -> float:
+        """1 where `objective` is maximised, and -1 where it is minimised."""
+        if self.extension is None or self.extension.objective is None:
+            return self.problem.sign
+        return self.extension.objective.sign
+
+    @property
+    def score(self) -> float:
+        """The objective as it is maximised, by which solutions compare; by default `reward`."""
+        return self.reward if self.own_objective is None else self.sign * self.own_objective
+
+    @property
+    def score_bound(self) -> float | None:
+        """The bound on `score`."""
+        return None if self.bound is None else self.sign * self.bound
 
     @property
     def cut_short(self) -> bool:
