@@ -145,6 +145,7 @@ COMMANDS_READ_THE_ROWS = {"evaluate": ["policy.json"], "check": []}
 NEED_NEITHER = {
     "save": "It writes the problem as it is, with its counts.",
     "with_rules": "It changes options, and keeps the counts for whatever uses the result.",
+    "totals": "It takes a model that has passed both, and only writes expressions.",
     "uncertainty": "It takes a solution, which has passed both, and solves within its margin.",
     "save_policy": "It stores a policy that has passed both.",
     "Agent": "It runs a policy that has passed both.",

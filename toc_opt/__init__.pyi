@@ -32,6 +32,7 @@ from .learning.online import learn as learn
 from .learning.partial import value_range as value_range
 from .models.occupation import Formulation as Formulation
 from .models.views.reading import problem_from as problem_from
+from .models.views.totals import totals as totals
 from .policies.judging import evaluate as evaluate
 from .policies.policy_file import load_policy as load_policy, save_policy as save_policy
 from .policies.runtime import Agent as Agent
