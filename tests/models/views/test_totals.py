@@ -9,6 +9,7 @@ from shared import MEDICAL, ROOT, case
 import toc_opt
 from toc_opt import InputError, UnsuitableError, synthetic
 from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.models.catalogue import fixed_memory
 from toc_opt.models.views.pyomo_model import variables_of
 
 HELPDESK = ROOT / "models" / "helpdesk.toml"
@@ -34,7 +35,10 @@ def holding_a_random_table(problem):
     model = toc_opt.to_pyomo(formulation)
     for variable, value in zip(variables_of(model, formulation.program), point, strict=True):
         variable.set_value(float(value), skip_validation=True)
-    return model, toc_opt.solution_from(formulation, model).policy
+    with_memory = fixed_memory(problem, 1)
+    if with_memory is None:
+        return model, problem.reduced.policy(table)
+    return model, problem.reduced.lift(with_memory.lift(table))
 
 
 def solved_by_highs(problem):
@@ -150,7 +154,7 @@ def test_the_asks_of_a_state_are_one_term():
     problem = synthetic.fresh(30)
     model = toc_opt.to_pyomo(problem)
     asks = toc_opt.totals(model).asks_by("state").vector
-    assert [each.linear_vars for each in asks] == [[model.asks[s]] for s in problem.states]
+    assert [str(each) for each in asks] == [model.asks[s].name for s in problem.states]
 
 
 @pytest.mark.parametrize(
@@ -178,14 +182,14 @@ def test_a_cost_on_hidden_values_that_were_summed_out_is_refused():
     problem = toc_opt.from_arrays(
         discount=0.9,
         start=[[1, 0, 0]],
-        human=[[1, 0], [1, 0], [0, 1]],
+        human=[[[1, 0], [1, 0], [0, 1]]],
         transition=moves,
-        reward=[[1, 0], [1, 0], [0, 1]],
+        reward=[[[1, 0], [1, 0], [0, 1]]],
         axes={
             "start": "state hidden",
-            "human": "hidden advice",
+            "human": "state hidden advice",
             "transition": "state hidden action next_state next_hidden",
-            "reward": "hidden action",
+            "reward": "state hidden action",
         },
     )
     table = {"state": [0], "hidden": [0], "action": [0], "cost": [1]}
