@@ -14,6 +14,7 @@ Stop: TypeAlias = Literal[
     "local_optimum",
     "local_infeasible",
     "infeasible",
+    "unbounded",
     "time_limit",
     "interrupted",
     "limit",

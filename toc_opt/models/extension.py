@@ -8,10 +8,11 @@ With x the formulation's variables and z the user's, a *point* is x followed by 
                 any convex rows on (x, z)
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from toc_opt.models.cones import ConicForm
 from toc_opt.models.program import Block, Columns
 from toc_opt.support.arrays import FloatArray, Sparse
 
@@ -63,6 +64,9 @@ class ConvexPart(Protocol):
 
     def excess_at(self, point: FloatArray) -> Mapping[str, float]:
         """Return how far each of its rows is broken, as a share of the size of its sides."""
+
+    def conic_forms(self, *, quadratic: bool = False) -> Sequence[ConicForm]:
+        """Return it as cones. With `quadratic`, the objective may keep its quadratic term."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -29,7 +29,7 @@ from scipy import sparse
 from toc_opt.core.core import Core
 from toc_opt.core.streams import Stream
 from toc_opt.models.beliefs import belief_lp, belief_ranges, range_normals
-from toc_opt.models.choices import Index, Runs, action_rows, per_action, summing
+from toc_opt.models.choices import Runs, action_rows, per_action, summing
 from toc_opt.models.moment_algebra import (
     CONSTANT,
     NO_STATE,
@@ -40,9 +40,8 @@ from toc_opt.models.moment_algebra import (
 )
 from toc_opt.models.moment_size import MOST_STATES_TOGETHER, check_moment_size, is_small
 from toc_opt.models.occupation import Formulation, Occupation, flows
-from toc_opt.models.program import Columns, Rows
+from toc_opt.models.program import Columns, Rows, numbered
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, scale_rows
-from toc_opt.tables.table import Labels
 
 _RANGE_WIDENING = 1e-4  # keeps the corners of a belief range apart, for interior-point methods
 _CANCELLED = 1e-14  # a sum this small beside its terms is only their rounding
@@ -303,7 +302,7 @@ def _relaxation(
 
     in_limits = chain.from_iterable((terms.use, terms.plain) for terms in limits)
     keys = moment_keys([one, occupation, *flow_terms, *products, *in_limits, *cones, *reported])
-    moments = Columns("moment", _numbers(len(keys)), each=max(core.step_limit.steps, 1.0))
+    moments = Columns("moment", numbered(len(keys)), each=max(core.step_limit.steps, 1.0))
     rows = [
         _numbered_rows("one", one.matrix(keys), limit=1.0, equal=True),
         *_flow_rows(core, flow_terms, keys),
@@ -353,10 +352,5 @@ def _grid(rows: int, columns: int) -> list[IntArray]:
     return list(np.indices((rows, columns)).reshape(2, -1))
 
 
-def _numbers(count: int) -> Index:
-    """Return labels that only count the members of a block."""
-    return {"number": Labels(np.arange(count), tuple(map(str, range(count))))}
-
-
 def _numbered_rows(name: str, matrix: Sparse, *, limit: float = 0.0, equal: bool = False) -> Rows:
-    return Rows(name, _numbers(matrix.shape[0]), sparse.csr_array(matrix), limit=limit, equal=equal)
+    return Rows(name, numbered(matrix.shape[0]), sparse.csr_array(matrix), limit=limit, equal=equal)

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
+from toc_opt.models.cones import Cones
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows, ranges
 from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels
@@ -46,17 +47,30 @@ class Block:
         return list(zip(*axes, strict=True))
 
 
+def numbered(count: int) -> dict[str, Labels]:
+    """Return the index of a block whose members have only numbers."""
+    return {"number": Labels(np.arange(count), tuple(map(str, range(count))))}
+
+
+class Ranges(NamedTuple):
+    """The least and the most that each variable can be."""
+
+    least: FloatArray
+    most: FloatArray
+
+
 @dataclass(frozen=True, eq=False)
 class Columns(Block):
-    """Non-negative variables.
+    """Variables, by default continuous and non-negative.
 
     Attributes
     ----------
-    upper : ndarray or float
-        Their upper bounds, which are constraints that a solver is given.
+    lower, upper : ndarray or float
+        Their bounds, which are constraints that a solver is given.
     each, total : float
         The most that any one can be, and that their sum can be. These are facts that the
-        constraints imply. No solver is given them, but they make dual bounds safe.
+        constraints imply. No solver is given them, but they make dual bounds safe. Only
+        non-negative variables have a finite `total`.
     """
 
     upper: FloatArray | float = np.inf
@@ -136,7 +150,7 @@ def selectors(columns: Sequence[Columns]) -> dict[str, Sparse]:
     return x
 
 
-def _by_member(blocks: Sequence[Block], attribute: str) -> Any:
+def by_member(blocks: Sequence[Block], attribute: str) -> Any:
     """Return an attribute of the blocks as one array, with an entry for each member."""
     parts = [np.broadcast_to(getattr(block, attribute), len(block)) for block in blocks]
     return np.concatenate(parts)
@@ -144,16 +158,27 @@ def _by_member(blocks: Sequence[Block], attribute: str) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Maximise ``objective @ x`` over ``x >= 0``, subject to rows and semidefinite cones.
+    """Maximise ``objective @ x``, subject to the variables' bounds, to rows and to cones.
 
-    Each of `cones` maps x to the entries, in C order, of a matrix that must be semidefinite.
     Blocks of rows that have no members are dropped.
+
+    Attributes
+    ----------
+    cones : sequence of sparse matrices
+        Each maps x to the entries, in C order, of a matrix that must be semidefinite.
+    vector_cones : sequence of Cones
+        Second-order, exponential and power cones.
+    extended : bool
+        Whether a user added to it. Then it may be unbounded, and its rows and variables may come
+        in any units.
     """
 
     objective: FloatArray
     columns: Sequence[Columns]
     rows: Sequence[Rows]
     cones: Sequence[Sparse] = ()
+    vector_cones: Sequence[Cones] = ()
+    extended: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rows", tuple(block for block in self.rows if len(block)))
@@ -168,19 +193,37 @@ class Program:
 
     @cached_property
     def limit(self) -> FloatArray:
-        return np.asarray(_by_member(self.rows, "limit"), dtype=float)
+        return np.asarray(by_member(self.rows, "limit"), dtype=float)
 
     @cached_property
     def equal(self) -> BoolArray:
-        return np.asarray(_by_member(self.rows, "equal"))
+        return np.asarray(by_member(self.rows, "equal"))
+
+    @cached_property
+    def lower(self) -> FloatArray:
+        return np.asarray(by_member(self.columns, "lower"), dtype=float)
 
     @cached_property
     def upper(self) -> FloatArray:
-        return np.asarray(_by_member(self.columns, "upper"), dtype=float)
+        return np.asarray(by_member(self.columns, "upper"), dtype=float)
+
+    @cached_property
+    def each(self) -> FloatArray:
+        return np.asarray(by_member(self.columns, "each"), dtype=float)
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        """What is known of the variables without a look at the rows."""
+        return Ranges(self.lower, np.minimum(self.upper, self.each))
+
+    @cached_property
+    def varies(self) -> BoolArray:
+        """Which variables are not fixed."""
+        return np.asarray(self.lower != self.upper)
 
     @cached_property
     def integer(self) -> BoolArray:
-        return np.asarray(_by_member(self.columns, "integer"))
+        return np.asarray(by_member(self.columns, "integer"))
 
     @cached_property
     def products(self) -> Products:
@@ -213,7 +256,7 @@ class Program:
     @property
     def linear(self) -> bool:
         """Whether this is a plain LP."""
-        return not self.branching and not self.cones
+        return not self.branching and not self.cones and not self.vector_cones
 
     def row_span(self, name: str) -> slice | None:
         """Return the positions of a block of rows, or None if there is no such block."""
@@ -231,14 +274,14 @@ class Program:
 
         Solvers' tolerances are absolute, and users' rewards and costs come in any unit. The
         objective is divided by `unit`, which by default is its median size. Each linear inequality
-        is divided by its largest coefficient.
+        is divided by its largest coefficient, and so is each equation of an extended program.
         """
         if unit is None:
             unit = self._typical_reward()
         rows = []
         divisors = []
         for block in self.rows:
-            if block.equal or block.products:
+            if block.products or (block.equal and not self.extended):
                 rows.append(block)
                 divisors.append(np.ones(len(block)))
                 continue
@@ -247,30 +290,32 @@ class Program:
             matrix = sparse.diags_array(1 / largest) @ block.matrix
             rows.append(replace(block, matrix=matrix, limit=block.limit / largest))
             divisors.append(largest)
-        program = Program(self.objective / unit, self.columns, rows, self.cones)
+        program = replace(self, objective=self.objective / unit, rows=rows)
         return program, unit, np.concatenate(divisors)
 
     def _typical_reward(self) -> float:
-        sizes = np.abs(self.objective[(self.objective != 0) & (self.upper > 0)])
+        sizes = np.abs(self.objective[(self.objective != 0) & self.varies])
         if not len(sizes):
             return 1.0
         return float(max(np.median(sizes), sizes.max() / _LARGEST_SCALED_OBJECTIVE))
 
-    def most(self, coefficients: FloatArray) -> float:
+    def most(self, coefficients: FloatArray, within: Ranges | None = None) -> float:
         """Return a bound on ``coefficients @ x`` from what is known of the variables alone.
 
         In each block it is the lesser of two: every variable that gains is at its most, or the
-        block's whole total goes to the one that gains most.
+        block's whole total goes to the one that gains most. Ranges `within` which x is known to lie
+        take the place of the program's own.
         """
         if np.isnan(coefficients).any():
             return np.inf
-        bound = 0.0
+        least, most = within or self.ranges
+        losing = (coefficients < 0) & (least != 0)
+        bound = float(coefficients[losing] @ least[losing])
         for block, span in spans(self.columns):
-            gaining = (coefficients[span] > 0) & (self.upper[span] > 0)
+            gaining = (coefficients[span] > 0) & (most[span] != 0)
             if gaining.any():
                 gains = coefficients[span][gaining]
-                largest_values = np.minimum(self.upper[span][gaining], block.each)
-                bound += float(min(gains @ largest_values, gains.max() * block.total))
+                bound += float(min(gains @ most[span][gaining], gains.max() * block.total))
         return bound
 
     def dual_bound(
@@ -278,15 +323,18 @@ class Program:
         duals: FloatArray,
         cone_duals: Sequence[FloatArray] = (),
         objective: FloatArray | None = None,
+        *,
+        within: Ranges | None = None,
     ) -> float:
         """Return a bound on the optimum that is valid for any multipliers, however inexact.
 
-        By weak duality, for multipliers y that are non-negative on inequalities and for
-        semidefinite Z, every feasible x has::
+        By weak duality, for multipliers y that are non-negative on inequalities and for Z in
+        the duals of the cones, every feasible x has::
 
             c'x <= y'b + (c - A'y + cone'Z)'x
 
         The multipliers are first projected to make them so, and `most` bounds the last term.
+        A vector cone's Z is whatever cancels the reduced costs of its variables, once projected.
         Rounding in these sums is allowed for. With an `objective` of zero in place of c, a
         negative bound proves that the program is infeasible.
         """
@@ -299,8 +347,17 @@ class Program:
             entries = _nearest_semidefinite(dual).ravel()
             reduced_costs += cone.T @ entries
             term_sizes += abs(cone).T @ np.abs(entries)
+        for batch in self.vector_cones:
+            entries = batch.into_dual(-reduced_costs[batch.columns])
+            reduced_costs[batch.columns] += entries
+            term_sizes[batch.columns] += np.abs(entries)
         bound = duals @ self.limit + SUM_ROUNDING * (np.abs(duals) @ np.abs(self.limit))
-        bound += self.most(reduced_costs + SUM_ROUNDING * term_sizes)
+        # For an error e in a reduced cost, e * |x| = e * x + 2 * e * max(-x, 0).
+        error = SUM_ROUNDING * term_sizes
+        bound += self.most(reduced_costs + error, within)
+        least, _ = within or self.ranges
+        signed = (least < 0) & (error > 0)
+        bound -= 2 * error[signed] @ least[signed]
         return float(bound) if np.isfinite(bound) else np.inf
 
     @cached_property

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.errors import InputError, UnsuitableError, unknown
+from toc_opt.models.cones import Cones
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program, spans
 from toc_opt.models.views.additions import ModelSource
@@ -102,7 +103,7 @@ def cvxpy_model(program: Program) -> CvxpyModel:
             "the relaxations rlt and sdp"
         )
     variables = {
-        block.name: cp.Variable(len(block), name=block.name, integer=block.integer)
+        block.name: cp.Variable(len(block), name=block.name, integer=bool(np.all(block.integer)))
         for block in program.columns
     }
     x = cp.hstack(list(variables.values()))
@@ -112,15 +113,45 @@ def cvxpy_model(program: Program) -> CvxpyModel:
         body = program.matrix[span] @ x
         limit = program.limit[span]
         constraints[block.name] = body == limit if block.equal else body <= limit
-    bounds = [x >= 0]
-    capped = np.flatnonzero(np.isfinite(program.upper))
-    if len(capped):
-        bounds.append(x[capped] <= program.upper[capped])
+    domain = [*_bounds(program, x), *_whole_members(program, variables)]
+    domain += [_vector_cones(batch, x) for batch in program.vector_cones]
     cones = _cone_batches(program, x)
 
     objective = cp.Maximize(program.objective @ x)
-    problem = cp.Problem(objective, [*constraints.values(), *bounds, *cones])
+    problem = cp.Problem(objective, [*constraints.values(), *domain, *cones])
     return CvxpyModel(problem, variables, constraints, cones, program)
+
+
+def _bounds(program: Program, x: Any) -> list[Any]:
+    floored = np.flatnonzero(np.isfinite(program.lower))
+    bounds = [x[floored] >= program.lower[floored] if program.lower.any() else x >= 0]
+    capped = np.flatnonzero(np.isfinite(program.upper))
+    if len(capped):
+        bounds.append(x[capped] <= program.upper[capped])
+    return bounds
+
+
+def _whole_members(program: Program, variables: dict[str, Any]) -> list[Any]:
+    """Return equations with whole variables, for the blocks in which only some members are."""
+    equations = []
+    for block, span in spans(program.columns):
+        whole = np.flatnonzero(program.integer[span])
+        if 0 < len(whole) < len(block):
+            equations.append(variables[block.name][whole] == cp.Variable(len(whole), integer=True))
+    return equations
+
+
+def _vector_cones(batch: Cones, x: Any) -> Any:
+    columns = batch.columns
+    if batch.kind == "second-order":
+        inner = columns[:, 1:]
+        return cp.SOC(
+            x[columns[:, 0]], cp.reshape(x[inner.ravel()], inner.shape, order="C"), axis=1
+        )
+    entries = [x[column] for column in columns.T]
+    if batch.kind == "exponential":
+        return cp.ExpCone(*entries)
+    return cp.PowCone3D(*entries, np.array(batch.powers))
 
 
 def _cone_batches(program: Program, x: Any) -> list[Any]:

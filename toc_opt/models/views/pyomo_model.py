@@ -23,14 +23,18 @@ def pyomo_view(formulation: Formulation) -> Any:
 
 
 def pyomo_model(program: Program, name: str = "toc_opt") -> Any:
-    """Return any program without cones as a Pyomo model."""
+    """Return any program without semidefinite cones as a Pyomo model."""
     if program.cones:
         raise UnsuitableError("Pyomo has no semidefinite constraints; use CVXPY or SDPA's format")
     model = pyo.ConcreteModel(name=re.sub("[^A-Za-z0-9]", "_", name))
     for columns in program.columns:
-        domain = pyo.NonNegativeIntegers if columns.integer else pyo.NonNegativeReals
-        model.add_component(columns.name, pyo.Var(keys_of(columns), domain=domain))
+        model.add_component(columns.name, pyo.Var(keys_of(columns), domain=pyo.NonNegativeReals))
     x = variables_of(model, program)
+    for column in np.flatnonzero(program.integer):
+        x[column].domain = pyo.NonNegativeIntegers
+    for column in np.flatnonzero(program.lower):
+        x[column].domain = pyo.Integers if program.integer[column] else pyo.Reals
+        x[column].setlb(float(program.lower[column]))
     for column in np.flatnonzero(np.isfinite(program.upper)):
         x[column].setub(float(program.upper[column]))
 
@@ -44,6 +48,11 @@ def pyomo_model(program: Program, name: str = "toc_opt") -> Any:
         else:
             constraint = pyo.Constraint(expr=relations[0])
         model.add_component(block.name, constraint)
+    if program.vector_cones:
+        model.cone = pyo.ConstraintList()
+        for batch in program.vector_cones:
+            for relation in batch.relations(x, pyo.log):
+                model.cone.add(relation)
     return model
 
 

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from toc_opt.models.cones import ConeKind
 from toc_opt.models.program import Program
 
-Kind: TypeAlias = Literal["integer", "nonconvex", "semidefinite"]
+Kind: TypeAlias = Literal["integer", "nonconvex", "semidefinite"] | ConeKind
+
+_VECTOR_CONES: tuple[Kind, ...] = ("second-order", "exponential", "power")
 
 
 @dataclass(frozen=True)
@@ -40,23 +43,32 @@ class Adapter:
             return "integer"
         if program.cones and "semidefinite" not in self.takes:
             return "semidefinite"
-        return None
+        kinds = (batch.kind for batch in program.vector_cones)
+        return next((kind for kind in kinds if kind not in self.takes), None)
 
     def needs_worker(self, program: Program) -> bool:
         coefficients = program.matrix.nnz + len(program.products.row)
-        most = self.most_branching if program.branching else self.most_convex
+        may_branch = program.branching or program.vector_cones
+        most = self.most_branching if may_branch else self.most_convex
         return bool(coefficients >= most)
 
 
 ADAPTERS = {
     "highs": Adapter("highs", takes=("integer",), most_convex=300_000, most_branching=5_000),
     "scip": Adapter(
-        "scip", takes=("integer", "nonconvex"), most_convex=20_000, most_branching=2_000
+        "scip",
+        takes=("integer", "nonconvex", *_VECTOR_CONES),
+        most_convex=20_000,
+        most_branching=2_000,
     ),
     "ipopt": Adapter(
-        "ipopt", takes=("nonconvex",), most_convex=50_000, most_branching=50_000, proves=False
+        "ipopt",
+        takes=("nonconvex", "second-order"),
+        most_convex=50_000,
+        most_branching=50_000,
+        proves=False,
     ),
-    "through_pyomo": Adapter("pyomo", takes=("integer", "nonconvex")),
-    "through_cvxpy": Adapter("cvxpy", takes=("integer", "semidefinite")),
+    "through_pyomo": Adapter("pyomo", takes=("integer", "nonconvex", *_VECTOR_CONES)),
+    "through_cvxpy": Adapter("cvxpy", takes=("integer", "semidefinite", *_VECTOR_CONES)),
 }
 """Each adapter, by the name of its module."""

@@ -53,7 +53,7 @@ class Dialect:
     ) -> dict[str, Any]:
         """Return the user's options with ours. Theirs win, but never lengthen the time limit."""
         ours = {name: value for name, value in self.tight.items() if not _spelling(given, name)}
-        if program.branching:
+        if program.branching or (program.vector_cones and self.outcome):
             if self.careful and smallest_number(program) < self.careful_below:
                 ours |= self.careful
             if self.gap and not _spelling(given, *self.gap):

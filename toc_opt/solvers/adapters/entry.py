@@ -2,15 +2,18 @@
 
 import math
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import UnsuitableError
+from toc_opt.models.cones import ConeKind
 from toc_opt.models.program import Program
-from toc_opt.solvers.adapters import trust
+from toc_opt.models.ranges import with_least_big_m
+from toc_opt.solvers.adapters import open_ranges, trust
 from toc_opt.solvers.adapters.catalogue import ADAPTERS
-from toc_opt.solvers.adapters.interface import Result
+from toc_opt.solvers.adapters.interface import SOLVER_GAP_SHARE, Result
 from toc_opt.solvers.adapters.running import run
 from toc_opt.solvers.adapters.scaling import CentredProgram, ScaledProgram
 from toc_opt.solvers.settings import Settings
@@ -40,7 +43,8 @@ def solve_program(
 
     The bound is valid, or None. It rests on multipliers that are checked here, or on the solver's
     own proof where the data are within what its tolerances can be trusted with. Failing both, it
-    is that of the linear relaxation. The point is only the solver's claim.
+    is that of the linear relaxation. The point is only the solver's claim. The stop is "unbounded"
+    only for a program that a user extended, and in which a feasible point was found.
 
     Parameters
     ----------
@@ -52,8 +56,61 @@ def solve_program(
         How a refusal names the program.
     """
     if kind := ADAPTERS[adapter].refused_kind(program):
-        raise UnsuitableError(f"{ADAPTERS[adapter].name} cannot solve {called}, which is {kind}")
+        what = f"has {kind} cones" if kind in get_args(ConeKind) else f"is {kind}"
+        raise UnsuitableError(f"{ADAPTERS[adapter].name} cannot solve {called}, which {what}")
+    if program.extended:
+        return _solve_extended(adapter, program, settings)
+    result = _solve_with_bound(adapter, program, settings)
+    return replace(result, stop="failed") if result.stop == "unbounded" else result
 
+
+def _solve_extended(adapter: str, program: Program, settings: Settings) -> Result:
+    """Solve a program whose variables are first put in good units, and its big-M rows cut down."""
+    if (program.lower > program.upper).any():
+        source = "a variable's own bounds"
+        return Result("infeasible", "", bound=-math.inf, bound_source=source)
+    units = open_ranges.variable_units(program)
+    program = open_ranges.in_units(program, units)
+    if program.integer.any():
+        program = with_least_big_m(program)
+    if settings.start is not None:
+        settings = replace(settings, start=settings.start / units[: len(settings.start)])
+
+    if _has_gaining_ray(program, settings):
+        result = Result("unbounded", "the objective improves without end along a ray")
+    else:
+        result = _solve_with_bound(adapter, program, settings)
+    if result.stop == "unbounded":
+        return _unbounded_if_feasible(adapter, program, settings, result.message)
+    return result if result.point is None else replace(result, point=result.point * units)
+
+
+def _has_gaining_ray(program: Program, settings: Settings) -> bool:
+    """Solvers often say only "infeasible or unbounded", or branch for ever, so this goes first."""
+    rays = open_ranges.ray_program(program)
+    if rays is None:
+        return False
+    scaled, _, _ = rays.scaled()
+    result = run("highs", scaled, Settings(settings.deadline.part(1.0), settings.gap))
+    return open_ranges.gains_for_ever(scaled, result.point)
+
+
+def _unbounded_if_feasible(
+    adapter: str, program: Program, settings: Settings, message: str
+) -> Result:
+    """Return the outcome of a program whose objective has no end, if it has a point at all."""
+    any_point = replace(program, objective=np.zeros(len(program.objective)))
+    silent = replace(settings, deadline=settings.deadline.part(1.0))
+    result = _solve_with_bound(adapter, any_point, silent)
+    if result.stop in ("converged", "local_optimum"):
+        return Result("unbounded", message)
+    if result.stop == "infeasible":
+        return result
+    return Result("failed" if result.stop == "unbounded" else result.stop, result.message)
+
+
+def _solve_with_bound(adapter: str, program: Program, settings: Settings) -> Result:
+    """Solve, with the linear relaxation's bound where the solver has none to trust."""
     # Where the relaxation may be the only bound, it goes first, before the time is used up.
     relaxation = None
     if _proof_is_in_doubt(adapter, program, settings):
@@ -94,12 +151,12 @@ def _is_settled(program: Program, result: Result, gap: float) -> bool:
 
 
 def _solve_relaxation(program: Program, settings: Settings) -> Result:
-    """Return HiGHS's checked bound on the program without its products and integrality."""
+    """Return HiGHS's checked bound on the program without its products, cones and integrality."""
     columns = [replace(block, integer=False) for block in program.columns]
     rows = [block for block in program.rows if not block.products]
     if not rows:
         return Result("failed", "no row is linear")
-    relaxed = Program(program.objective, columns, rows)
+    relaxed = Program(program.objective, columns, rows, extended=program.extended)
     without_options = Settings(settings.deadline.part(_RELAXATION_SHARE), settings.gap)
     result = _solve_in_fitting_units("highs", relaxed, without_options)
     return replace(result, bound_source=f"the linear relaxation: {result.bound_source}")
@@ -153,7 +210,23 @@ def _solve_in_fitting_units(adapter: str, program: Program, settings: Settings) 
         scaled = centred.in_units_of(unit)
         latest = _solve_scaled(adapter, scaled, settings)
         best = _merged(latest, best) if value(latest) > value(best) else _merged(best, latest)
+    if narrower := _gap_for_offset(centred, best, settings.gap):
+        again = _solve_scaled(adapter, scaled, replace(settings, gap=narrower))
+        best = _merged(again, best) if value(again) > value(best) else _merged(best, again)
     return best
+
+
+def _gap_for_offset(centred: CentredProgram, result: Result, gap: float) -> float | None:
+    """Return the gap to ask for again, if a constant cancels much of the solver's value."""
+    program = centred.program
+    stopped_at_gap = result.stop == "converged" and result.bound_source == _OWN_PROOF
+    if not (program.extended and stopped_at_gap) or _is_settled(program, result, gap):
+        return None
+    if result.point is None:
+        return None
+    seen = abs(centred.objective @ result.point)
+    whole = abs(program.objective @ result.point)
+    return max(float(gap * whole / seen), _LEAST_GAP) if whole < SOLVER_GAP_SHARE * seen else None
 
 
 def _better_unit(scaled: ScaledProgram, result: Result, tried: list[float]) -> float | None:
@@ -197,16 +270,22 @@ def _with_checked_bound(program: Program, result: Result) -> Result:
     """Return the result with the bound that its multipliers prove, however inexact they are."""
     if result.duals is None or program.nonconvex:
         return result
+    caveat = ""
     if result.stop == "infeasible":
         zero = np.zeros(len(program.objective))
-        if program.dual_bound(result.duals, result.cone_duals, objective=zero) < 0:
-            source = "a checked certificate of infeasibility"
+        proved = program.dual_bound(result.duals, result.cone_duals, objective=zero) < 0
+        if program.extended and not proved:
+            proved, caveat = open_ranges.refutes_in_ranges(program, result)
+        if proved:
+            source = f"a checked certificate of infeasibility{caveat}"
             return replace(result, bound=-math.inf, bound_source=source)
         return result
     bound = program.dual_bound(result.duals, result.cone_duals)
+    if program.extended and np.isinf(program.each).any():
+        bound, caveat = min((bound, caveat), open_ranges.bound_in_ranges(program, result))
     if bound == math.inf:
         return result
-    source = "the dual solution, corrected for its residuals"
+    source = f"the dual solution, corrected for its residuals{caveat}"
     return replace(result, bound=bound, bound_source=source)
 
 
@@ -216,12 +295,12 @@ def _with_own_proof(
     """Return the result with the bound that the solver claims, if that can be trusted."""
     if claim.bound is None or math.isnan(claim.bound) or claim.bound == math.inf:
         return result
-    if doubt := trust.doubt(scaled.program, settings.options, claim.tolerance):
+    if doubt := trust.doubt(scaled.program, settings.options, claim.tolerance, claim.point):
         return replace(result, message=f"{claim.message}; the solver's claim is no proof: {doubt}")
     if claim.bound == -math.inf:
         if claim.stop != "infeasible":
             return result
         return replace(result, bound=-math.inf, bound_source=_OWN_PROOF)
-    allowance = trust.allowance(scaled.program, claim.bound, claim.tolerance)
+    allowance = trust.allowance(scaled.program, claim.bound, claim.tolerance, claim.point)
     bound = scaled.original_value(claim.bound + allowance) + scaled.centred.rounding
     return replace(result, bound=bound, bound_source=_OWN_PROOF)

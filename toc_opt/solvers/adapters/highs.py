@@ -48,6 +48,9 @@ def solve(program: Program, settings: Settings) -> Result:
     configure(highs, _options(program, settings))
     heed(highs, deadline)
     _report_progress(highs, deadline)
+    if settings.start is not None and program.integer.any():
+        every_column = np.arange(len(settings.start), dtype=np.int32)
+        highs.setSolution(len(every_column), every_column, settings.start)
     users_limit = highs.getOptions().time_limit
     stop = run(highs, min(deadline.remaining, users_limit))
     if program.integer.any():
@@ -172,7 +175,7 @@ def holding(program: Program, highs: Any = None) -> Any:
     """Return a silent HiGHS instance, or `highs`, that holds the program."""
     return loaded(
         program.objective,
-        lower=np.zeros(len(program.objective)),
+        lower=program.lower,
         upper=program.upper,
         matrix=program.matrix,
         row_lower=np.where(program.equal, program.limit, -np.inf),

@@ -9,6 +9,7 @@ import numpy as np
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.models.program import Program
+from toc_opt.models.quadratic_cones import with_cones_as_products
 from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.adapters.statuses import IPOPT_STATUSES, UNLISTED
 from toc_opt.solvers.settings import Settings
@@ -32,10 +33,12 @@ _DEFAULTS = {
 
 def solve(program: Program, settings: Settings) -> Result:
     """Return the local optimum reached from the start, or from a small interior point."""
+    rows = len(program.limit)
+    program = with_cones_as_products(program)
     width = len(program.objective)
     # Ipopt counts every equation against the degrees of freedom, so ``0 = 0`` becomes ``0 <= 1``.
     vacuous = _vacuous_rows(program)
-    lower = np.zeros(width)
+    lower = np.maximum(program.lower, -_NO_BOUND)
     upper = np.minimum(program.upper, _NO_BOUND)
     row_lower = np.where(program.equal & ~vacuous, program.limit, -_NO_BOUND)
     row_upper = np.where(vacuous, 1.0, program.limit)
@@ -48,20 +51,20 @@ def solve(program: Program, settings: Settings) -> Result:
 
     start = settings.start
     if start is None:
-        start = np.minimum(program.upper, _DEFAULT_START)
+        start = np.clip(_DEFAULT_START, program.lower, program.upper)
     point, outcome = solver.solve(start)
     status = IPOPT_STATUSES.get(outcome["status"], UNLISTED)
     return Result(
         settings.deadline.stop(status.stop),
         outcome["status_msg"].decode(),
         point if np.isfinite(point).all() else None,
-        duals=outcome["mult_g"],
+        duals=outcome["mult_g"][:rows],
     )
 
 
 def _vacuous_rows(program: Program) -> BoolArray:
     """Return the rows whose limit is zero, and whose every term has a variable fixed at zero."""
-    free = (program.upper > 0).astype(float)
+    free = ((program.lower != 0) | (program.upper != 0)).astype(float)
     terms = program.products
     free_linear = abs(program.matrix) @ free
     both_free = free[terms.left] * free[terms.right]

@@ -4,7 +4,7 @@ A solver's tolerances are absolute, so it needs coefficients near one. Three cha
 
 1. *Centring* takes out a constant that was added to every reward. For equations ``A x = b`` and
    any y, ``c'x = (c - A'y)'x + y'b`` at every feasible x.
-2. *Capping* raises huge penalties. Variables are non-negative, so that is a relaxation.
+2. *Capping* raises huge penalties. On a variable that is non-negative, that is a relaxation.
 3. The objective is divided by a *unit*, and each inequality by its largest coefficient.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toc_opt.models.program import SUM_ROUNDING, Program, Rows, spans
+from toc_opt.models.program import SUM_ROUNDING, Program, Ranges, Rows, spans
 from toc_opt.solvers.adapters.interface import Result
 from toc_opt.support.arrays import BoolArray, FloatArray
 
@@ -20,7 +20,7 @@ _LARGEST_PENALTY = 1e4
 """Penalties are capped at this many units."""
 
 _LARGEST_GAIN = 1e6
-"""Gains cannot be capped, so the unit is large enough to keep them below this many."""
+"""The unit is large enough to keep below this many what cannot be capped, such as gains."""
 
 _NOISE = 1e-7
 """A variable below this may be zero but for the solver's tolerances."""
@@ -49,8 +49,15 @@ class CentredProgram:
     @classmethod
     def of(cls, program: Program) -> "CentredProgram":
         """Subtract a multiple of a block of equations, if that makes the objective much smaller."""
-        objective = np.where(program.upper > 0, program.objective, 0.0)
-        uncentred = cls(program, objective, multipliers=np.zeros(len(program.limit)))
+        objective = np.where(program.varies, program.objective, 0.0)
+        fixed_terms = program.objective[~program.varies] * program.lower[~program.varies]
+        uncentred = cls(
+            program,
+            objective,
+            multipliers=np.zeros(len(program.limit)),
+            offset=float(fixed_terms.sum()),
+            rounding=float(SUM_ROUNDING * np.abs(fixed_terms).sum()),
+        )
         if not objective.any():
             return uncentred
         median = float(np.median(objective[objective != 0]))
@@ -72,7 +79,9 @@ class CentredProgram:
         near_median = (objective != 0) & (np.abs(objective - median) <= half_median)
         if not near_median.any():
             return None
-        column_sums = np.where(program.upper > 0, block.matrix.sum(axis=0), 0.0)
+        column_sums = block.matrix.sum(axis=0)
+        fixed_part = column_sums[~program.varies] @ program.lower[~program.varies]
+        column_sums = np.where(program.varies, column_sums, 0.0)
         if not (column_sums[near_median] > 0).all():
             return None
         shift = (objective[near_median] / column_sums[near_median]).min()
@@ -84,11 +93,13 @@ class CentredProgram:
 
         multipliers = np.zeros(len(program.limit))
         multipliers[span] = shift
-        offset = float(multipliers @ program.limit)
+        offset = float(multipliers @ program.limit - shift * fixed_part) + self.offset
         error = SUM_ROUNDING * abs(shift) * abs(block.matrix).sum(axis=0)
         rest[np.abs(rest) <= error] = 0
         # The error counts once for the subtraction, and once for what was just set to zero.
-        rounding = program.most(2 * error) + SUM_ROUNDING * abs(offset)
+        least, most = program.ranges
+        sizes = Ranges(np.zeros(len(most)), np.maximum(-least, most))
+        rounding = program.most(2 * error, sizes) + SUM_ROUNDING * abs(offset) + self.rounding
         if not np.isfinite(rounding):
             return None
         return CentredProgram(program, rest, multipliers, offset, rounding)
@@ -97,8 +108,16 @@ class CentredProgram:
     def _nonzero(self) -> FloatArray:
         return np.asarray(self.objective[self.objective != 0])
 
+    @property
+    def _can_cap(self) -> BoolArray:
+        """Where a smaller penalty gives a relaxation that is still bounded."""
+        least, most = self.program.ranges
+        could_run_away = np.isinf(most) & self.program.extended
+        return np.asarray((self.objective < 0) & (least == 0) & ~could_run_away)
+
     def _large_enough(self, unit: float) -> float:
-        return float(max(unit, self.objective.max() / _LARGEST_GAIN))
+        largest = np.abs(self.objective[~self._can_cap]).max(initial=0)
+        return float(max(unit, largest / _LARGEST_GAIN))
 
     def first_unit(self) -> float:
         """Return the size of a typical coefficient: the lower median, which no penalty sways."""
@@ -110,6 +129,7 @@ class CentredProgram:
         """Return the size of the coefficients that a point is seen to use."""
         if not self.objective.any():
             return 1.0
+        point = np.abs(point)
         used = (point > _NOISE) & (self.objective != 0)
         if not used.any():
             return self._large_enough(np.abs(self._nonzero).min())
@@ -133,7 +153,8 @@ class CentredProgram:
         return float(np.clip(2 * spread, _LEAST_GAP_FACTOR, 1.0))
 
     def in_units_of(self, unit: float) -> "ScaledProgram":
-        objective = np.maximum(self.objective, -_LARGEST_PENALTY * unit)
+        capped = np.maximum(self.objective, -_LARGEST_PENALTY * unit)
+        objective = np.where(self._can_cap, capped, self.objective)
         program, _, divisors = replace(self.program, objective=objective).scaled(unit)
         return ScaledProgram(self, program, unit, divisors, capped=objective > self.objective)
 

@@ -1,4 +1,4 @@
-"""SCIP, for any program without cones, by spatial branch and bound."""
+"""SCIP, for any program without semidefinite cones, by spatial branch and bound."""
 
 import math
 from typing import Any
@@ -30,6 +30,9 @@ def solve(program: Program, settings: Settings) -> Result:
         if deadline.passed:
             return Result(deadline.stop("time_limit"), "the model was not yet built")
         model.addCons(_relation(x, program, row))
+    for batch in program.vector_cones:
+        for relation in batch.relations(x, pyscipopt.log):
+            model.addCons(relation)
     _configure(model, program, settings)
 
     def on_event(_: Any, event: Any) -> None:
@@ -52,11 +55,11 @@ def solve(program: Program, settings: Settings) -> Result:
 
 
 def _add_variables(model: Any, program: Program) -> list[Any]:
-    columns = zip(program.integer, program.upper.tolist(), program.objective.tolist(), strict=True)
-    return [
-        model.addVar(vtype="I" if integer else "C", ub=None if upper == np.inf else upper, obj=gain)
-        for integer, upper, gain in columns
-    ]
+    kinds = np.where(program.integer, "I", "C").tolist()
+    lower = np.maximum(program.lower, -model.infinity()).tolist()
+    upper = np.minimum(program.upper, model.infinity()).tolist()
+    columns = zip(kinds, lower, upper, program.objective.tolist(), strict=True)
+    return [model.addVar(vtype=kind, lb=lb, ub=ub, obj=gain) for kind, lb, ub, gain in columns]
 
 
 def _relation(x: list[Any], program: Program, row: int) -> Any:
@@ -97,7 +100,7 @@ def _result(model: Any, x: list[Any], stop: Stop, message: str) -> Result:
     if model.getNSols():
         best = model.getBestSol()
         point = np.array([best[variable] for variable in x])
-    if stop == "failed":
+    if stop in ("failed", "unbounded"):
         bound = None
     elif stop == "infeasible":
         bound = -math.inf

@@ -30,7 +30,8 @@ class NativeStatus(NamedTuple):
 
 UNLISTED = NativeStatus("", "failed")
 
-# No formulation is unbounded, so "infeasible or unbounded" means infeasible in every table.
+# No formulation is unbounded, so "infeasible or unbounded" means infeasible in every table. For a
+# program that a user extended, `solve_program` tells the two apart.
 
 HIGHS_STOPS: dict[str, Stop] = {
     "kOptimal": "converged",
@@ -48,6 +49,8 @@ SCIP_STOPS: dict[str, Stop] = {
     "optimal": "converged",
     "gaplimit": "converged",
     "infeasible": "infeasible",
+    "unbounded": "unbounded",
+    "inforunbd": "unbounded",
     "timelimit": "time_limit",
     "userinterrupt": "interrupted",
     "nodelimit": "limit",
@@ -74,6 +77,7 @@ GUROBI_STATUSES = {
     2: NativeStatus("OPTIMAL", "converged", has_bound=True),
     3: NativeStatus("INFEASIBLE", "infeasible"),
     4: NativeStatus("INF_OR_UNBD", "infeasible"),
+    5: NativeStatus("UNBOUNDED", "unbounded"),
     6: NativeStatus("CUTOFF", "limit"),
     7: NativeStatus("ITERATION_LIMIT", "limit", has_bound=True),
     8: NativeStatus("NODE_LIMIT", "limit", has_bound=True),
@@ -203,6 +207,6 @@ def own_bound(stop: Stop, bound: float | None) -> float | None:
     """Return a maximising solver's bound, without the huge numbers that stand for none."""
     if stop == "infeasible":
         return -math.inf
-    if bound is None or stop in ("failed", "local_optimum", "local_infeasible"):
+    if bound is None or stop in ("failed", "unbounded", "local_optimum", "local_infeasible"):
         return None
     return float(bound) if abs(bound) < SOLVER_INFINITY else None

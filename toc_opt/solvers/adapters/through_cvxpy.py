@@ -28,6 +28,8 @@ STOPS: dict[str, Stop] = {
     "optimal_inaccurate": "limit",
     "user_limit": "limit",
     "infeasible": "infeasible",
+    "unbounded": "unbounded",
+    "unbounded_inaccurate": "unbounded",
     "infeasible_or_unbounded": "infeasible",
     "infeasible_inaccurate": "limit",  # also what CVXPY calls a limit reached without a point
 }
@@ -117,7 +119,7 @@ def _outcome(name: str, raw: Any, model: CvxpyModel, settings: Settings) -> Resu
         bound = _negated(raw.get("mip_dual_bound"))
     else:
         return result
-    if not model.program.branching:
+    if not (model.program.branching or model.program.vector_cones):
         bound = None
     return replace(result, bound=own_bound(result.stop, bound))
 

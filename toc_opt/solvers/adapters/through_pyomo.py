@@ -12,7 +12,7 @@ from pyomo.common.log import LoggingIntercept
 from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
 from toc_opt.deadline import Stop
-from toc_opt.errors import NotInstalledError
+from toc_opt.errors import NotInstalledError, UnsuitableError
 from toc_opt.models.program import Program
 from toc_opt.models.views.pyomo_model import point_of, pyomo_model, rows_of, variables_of
 from toc_opt.solvers.adapters.dialects import DIALECTS, SHORTEST_LIMIT, Dialect, dialect_of
@@ -26,6 +26,7 @@ STOPS: dict[str, Stop] = {
     "globallyOptimal": "converged",
     "locallyOptimal": "local_optimum",
     "infeasible": "infeasible",
+    "unbounded": "unbounded",
     "infeasibleOrUnbounded": "infeasible",
     "maxTimeLimit": "time_limit",
     "maxIterations": "limit",
@@ -46,6 +47,10 @@ _LOCAL_FAMILIES = ("ipopt", "cyipopt", "knitro", "conopt", "snopt", "minos", "bo
 _FAMILIES_THAT_REPORT_BOUNDS = ("highs", "scip", "gurobi", "xpress", "baron")
 """Solvers whose ``upper_bound`` is their bound. For others it may be just the objective."""
 
+_FAMILIES_WITHOUT_CONES = ("highs", "glpk", "cbc")
+_FAMILIES_WITH_ONLY_QUADRATIC_CONES = ("gurobi", "cplex", "xpress", "mosek")
+"""What Pyomo's interfaces to these solvers take. Any other solver is tried."""
+
 _MOSEK_IN_PYOMO = Dialect(seconds=("dparam.optimizer_max_time",))
 
 
@@ -54,6 +59,7 @@ def solve(program: Program, settings: Settings) -> Result:
     name = settings.solver
     family = name.removeprefix("appsi_").partition("_")[0]
     solver = _available_solver(name)
+    _check_takes_cones(name, family, program)
     model = _model(family, program, settings.start)
     arguments = _solve_arguments(family, program, settings)
     with _without_warnings():
@@ -74,6 +80,13 @@ def solve(program: Program, settings: Settings) -> Result:
     if all(variable.value is None for variable in variables_of(model, program)):
         return result
     return replace(result, point=point_of(model, program), duals=_duals(model, program))
+
+
+def _check_takes_cones(name: str, family: str, program: Program) -> None:
+    for batch in program.vector_cones:
+        too_curved = batch.kind != "second-order" and family in _FAMILIES_WITH_ONLY_QUADRATIC_CONES
+        if too_curved or family in _FAMILIES_WITHOUT_CONES:
+            raise UnsuitableError(f"pyomo:{name} takes no {batch.kind} cones; use the backend scip")
 
 
 def _without_warnings() -> Any:

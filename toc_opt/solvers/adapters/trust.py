@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.models.program import Program, spans
+from toc_opt.models.program import Program
 from toc_opt.support.arrays import FloatArray, entry_rows
 from toc_opt.support.overtime import checkpoint
 
@@ -32,7 +32,10 @@ _TOLERANCE_OPTION = re.compile("tol|eps", re.IGNORECASE)
 
 
 def doubt(
-    program: Program, options: Mapping[str, Any], tolerance: float = _ALWAYS_TRUSTED
+    program: Program,
+    options: Mapping[str, Any],
+    tolerance: float = _ALWAYS_TRUSTED,
+    point: FloatArray | None = None,
 ) -> str | None:
     """Return why a solver's own claims about a scaled program are no proof, or None if they are.
 
@@ -44,20 +47,23 @@ def doubt(
     smallest = smallest_number(program)
     if smallest < min(_TOLERANCE_MARGIN * tolerance, _ALWAYS_TRUSTED):
         return f"the data hold numbers as small as {smallest:.1g}, too near its tolerances"
-    largest = _largest_value(program)
+    largest = _largest_value(program, point)
     if largest > _LARGEST_TRUSTED_VALUE:
         return f"variables can be as large as {largest:.1g}, too large for its tolerances"
     return None
 
 
-def allowance(program: Program, bound: float, tolerance: float) -> float:
+def allowance(
+    program: Program, bound: float, tolerance: float, point: FloatArray | None = None
+) -> float:
     """Return how far above a solver's bound on a scaled program the optimum could be.
 
     A reduced cost can be out by the tolerance on every unit of a variable, a node is pruned within
     the tolerance, and what flows through a dropped coefficient could have earned the most.
     """
-    largest_value = _largest_value(program)
-    largest_gain = max(float(program.objective.max()), 1.0)
+    largest_value = _largest_value(program, point)
+    gains = np.where(program.lower < 0, np.abs(program.objective), program.objective)
+    largest_gain = max(float(gains.max()), 1.0)
     for_tolerances = tolerance * (abs(bound) + largest_value + largest_gain)
     sizes = _relative_sizes(program)
     dropped = sizes[sizes <= _DROPPED].sum()
@@ -75,7 +81,7 @@ def _relative_sizes(program: Program) -> FloatArray:
     """Return each coefficient and limit, relative to the largest coefficient in its row."""
     matrix = program.matrix
     terms = program.products
-    on_free_variable = program.upper[matrix.indices] > 0
+    on_free_variable = ((program.lower != 0) | (program.upper != 0))[matrix.indices]
     rows = np.concatenate([entry_rows(matrix)[on_free_variable], terms.row])
     sizes = np.abs(np.concatenate([matrix.data[on_free_variable], terms.coefficient]))
     checkpoint()
@@ -86,12 +92,18 @@ def _relative_sizes(program: Program) -> FloatArray:
     return np.concatenate([sizes / largest[rows], np.abs(program.limit) / largest])
 
 
-def _largest_value(program: Program) -> float:
-    """Return the most that any one variable can be."""
-    return max(
-        float(np.minimum(program.upper[span], block.each).max(initial=0))
-        for block, span in spans(program.columns)
-    )
+def _largest_value(program: Program, point: FloatArray | None) -> float:
+    """Return the largest that any one variable can be.
+
+    A user's variable often has no bound, or a huge one that stands for none. Its size is taken
+    from the solver's point.
+    """
+    least, most = program.ranges
+    sizes = np.maximum(-least, most)
+    if program.extended:
+        seen = 0.0 if point is None else np.abs(point)
+        sizes = np.where(np.isinf(program.each), seen, sizes)
+    return float(sizes.max(initial=0))
 
 
 def _flattened(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
