@@ -5,7 +5,7 @@ to that loop. Under the average, we add ways into the loops. Until the end, an i
 the steps that a budget is a share of, so we close it and solve again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -75,12 +75,21 @@ def _offer_ways_in(task: Task, answer: Answer, best: Incumbent) -> str:
             best.offer(_guided(occupation, table, guide, share))
             if best.gap(answer.claimed) <= gap:
                 return f"{answer.message}; dp chose in states with under {share:g} of the steps"
-    for multiple in _WANDERING_PER_GAP:
+    for wandering in wandering_tables(task.core, occupation, table, gap):
         if best.gap(answer.claimed) <= gap:
             break
-        share = multiple * float(np.clip(gap, *_WANDERING_GAPS))
-        best.offer(_with_wandering(task.core, occupation, table, share))
+        best.offer(wandering)
     return "the best long run mixes parts that this policy seldom or never moves between"
+
+
+def wandering_tables(
+    core: Core, occupation: FloatArray, table: PolicyTable, gap: float
+) -> Iterator[PolicyTable]:
+    """Yield tables that join the classes of a long run, the likeliest to be within a gap first."""
+    for multiple in _WANDERING_PER_GAP:
+        share = multiple * float(np.clip(gap, *_WANDERING_GAPS))
+        if joined := _with_wandering(core, occupation, table, share):
+            yield joined
 
 
 def _table_of_dp(task: Task) -> PolicyTable | None:
@@ -89,7 +98,7 @@ def _table_of_dp(task: Task) -> PolicyTable | None:
     return dp.solve(Task(task.core, Settings(silent_deadline, task.settings.gap))).table
 
 
-def _following_in(states: BoolArray, table: PolicyTable, otherwise: PolicyTable) -> PolicyTable:
+def following_in(states: BoolArray, table: PolicyTable, otherwise: PolicyTable) -> PolicyTable:
     """Return the table that follows one table in some states, and another in the rest."""
     return PolicyTable(
         np.where(states[:, None], table.ask, otherwise.ask),
@@ -106,7 +115,7 @@ def _guided(
     whether the process ever comes to the other states.
     """
     negligible = occupation.sum(axis=(1, 2)) < share * occupation.sum()
-    return _following_in(negligible, guide, otherwise=table)
+    return following_in(negligible, guide, otherwise=table)
 
 
 def _with_wandering(
@@ -135,7 +144,7 @@ def _with_wandering(
     visits = share * component_flow * stationary
     heard = visits[:, None] * (core.arrival @ core.says)
     joined = PolicyTable.following(core, occupation + heard[:, :, None] * wandering)
-    return _following_in(component_flow > 0, joined, otherwise=table)
+    return following_in(component_flow > 0, joined, otherwise=table)
 
 
 def _offer_without_idle_loops(
@@ -145,7 +154,7 @@ def _offer_without_idle_loops(
     core = task.core
     closed = np.zeros(len(core.states), dtype=bool)
     while answer.claimed is not None and best.gap(answer.claimed) > _ATTAINED_GAP:
-        idle = _idle_states(core, answer) & ~closed
+        idle = idle_states(core, answer.table, answer.occupation) & ~closed
         if not idle.any() or task.settings.deadline.passed:
             return
         closed |= idle
@@ -155,13 +164,13 @@ def _offer_without_idle_loops(
         best.offer(answer.table)
 
 
-def _idle_states(core: Core, answer: Answer) -> BoolArray:
-    """Return the states that have flow in an answer, though its table never comes to them."""
+def idle_states(core: Core, table: PolicyTable | None, occupation: FloatArray | None) -> BoolArray:
+    """Return the states that have some occupation, though its table never comes to them."""
     none = np.zeros(len(core.states), dtype=bool)
-    if answer.table is None or answer.occupation is None:
+    if table is None or occupation is None:
         return none
     try:
-        unvisited = Evaluation(core, answer.table).state_visits <= 0
+        unvisited = Evaluation(core, table).state_visits <= 0
     except NoValueError:
         return none
-    return np.asarray(unvisited & (answer.occupation.sum(axis=(1, 2)) > _LEAST_FLOW))
+    return np.asarray(unvisited & (occupation.sum(axis=(1, 2)) > _LEAST_FLOW))

@@ -13,8 +13,9 @@ from toc_opt.core.gaps import FINEST_GAP, GapScale
 from toc_opt.deadline import Stop
 from toc_opt.models.extension import Extension
 from toc_opt.models.occupation import Formulation
+from toc_opt.models.step_costs import StepCosts
 from toc_opt.solvers.settings import Settings
-from toc_opt.support.arrays import BoolArray, FloatArray, Sparse
+from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, entry_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,23 @@ class ExtendedTask:
         no_rows = sparse.csr_array((0, self.width + len(self.lower)))
         blocks = [block.matrix for block in self.extension.rows]
         return sparse.csr_array(sparse.vstack([no_rows, *blocks], format="csr"))
+
+    @cached_property
+    def sizes(self) -> Sparse:
+        """The absolute values of `matrix`."""
+        return abs(self.matrix)
+
+    @cached_property
+    def finest_coefficients(self) -> FloatArray:
+        """The least size that each row gives to a variable of the formulation, or else zero."""
+        sizes = sparse.csr_array(self.sizes[:, : self.width])
+        finest = np.full(sizes.shape[0], np.inf)
+        np.minimum.at(finest, entry_rows(sizes), np.where(sizes.data > 0, sizes.data, np.inf))
+        return np.where(finest < np.inf, finest, 0.0)
+
+    @cached_property
+    def step_costs(self) -> StepCosts:
+        return StepCosts(self.formulation)
 
     @cached_property
     def low(self) -> FloatArray:

@@ -1,0 +1,73 @@
+"""The user's objective at a point, and what a gap in it is measured against."""
+
+import math
+
+import numpy as np
+
+from toc_opt.core.evaluation import Evaluation
+from toc_opt.core.gaps import FINEST_GAP, GapScale
+from toc_opt.solvers.extended.interface import ExtendedTask
+from toc_opt.support.arrays import FloatArray
+
+_SOLVER_RESOLUTION = 1e-7
+"""Of an objective's unit: what a solver can tell from zero, where the optimum is zero."""
+
+
+def scored(task: ExtendedTask, evaluation: Evaluation, point: FloatArray) -> tuple[float, GapScale]:
+    """Return the maximised objective, and its gap scale.
+
+    The scale is the smaller of the objective and of how much it could vary. So, as for the reward,
+    neither a constant nor a shift of every step's amount can hide a gap.
+    """
+    objective = task.extension.objective
+    if objective is None:
+        return evaluation.reward, evaluation.gap_scale
+    convex = task.extension.convex
+    curved = 0.0 if convex is None else convex.objective_at(point)
+    score = objective.sign * float(objective.slopes @ point + objective.constant + curved)
+
+    terms = np.abs(objective.slopes * point)
+    on_policy = float(terms[: task.width].sum())
+    on_the_rest = float(terms[task.width :].sum()) + abs(curved)
+    varying = min(on_policy, _spread(task, evaluation.steps)) + on_the_rest
+    unit = _unit(task, point, evaluation.steps, curved)
+    resolution = FINEST_GAP * varying + _SOLVER_RESOLUTION * unit + math.ulp(score)
+    return score, GapScale(min(abs(score), varying), resolution)
+
+
+def _spread(task: ExtendedTask, steps: float) -> float:
+    """Return the most by which the terms in the formulation's variables differ between policies."""
+    assert task.extension.objective is not None
+    core = task.formulation.core
+    slopes = task.extension.objective.slopes[: task.width]
+    if core.criterion.steps is None or not task.step_costs.count_steps(np.flatnonzero(slopes)):
+        return math.inf
+    costs = (slopes @ task.step_costs.counted).reshape(task.step_costs.shape)
+    happens = core.open_choice[core.pair_state] & (core.says > 0)[:, :, None]
+    return steps * float(np.ptp(costs[happens])) or math.inf
+
+
+def _unit(task: ExtendedTask, point: FloatArray, steps: float, curved: float) -> float:
+    """Return a small change in the objective: from one state's steps, or from one of a variable."""
+    assert task.extension.objective is not None
+    move = np.ones(len(point))
+    move[: task.width] = steps / len(task.formulation.core.states)
+    changes = np.abs(task.extension.objective.slopes * move)
+    if task.extension.convex is not None:
+        changes = np.append(changes, abs(task.extension.convex.objective_at(point + move) - curved))
+    changes = changes[np.isfinite(changes) & (changes > 0)]
+    return float(changes.min()) if len(changes) else 1.0
+
+
+def rounded_down(task: ExtendedTask, bound: float) -> float:
+    """Return a bound on the score, less its fraction if the objective only counts whole things."""
+    objective = task.extension.objective
+    if objective is None or task.extension.convex is not None or not math.isfinite(bound):
+        return bound
+    is_whole = np.append(np.zeros(task.width, dtype=bool), task.integer)
+    slopes = objective.slopes
+    if slopes[~is_whole].any() or (slopes != np.round(slopes)).any():
+        return bound
+    constant = objective.sign * objective.constant
+    whole = math.floor(bound - constant + FINEST_GAP * (1 + abs(bound)))
+    return min(bound, whole + constant)
