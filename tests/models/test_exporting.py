@@ -3,10 +3,10 @@
 import re
 import subprocess
 
-import highspy
 import pandas as pd
 import pyscipopt
 import pytest
+from file_solvers import by_cbc, by_glpk, by_highs, by_scip
 from shared import CASES, MEDICAL, case, edited, tool
 
 import toc_opt
@@ -20,44 +20,6 @@ def awkward(tmp_path):
     states = ('"low"', '"été à b"', '"high"', '"été_à_b"')
     actions = ('"wait"', f'"{LONG}1"', '"drug"', f'"{LONG}2"')
     return toc_opt.load(edited(tmp_path, *states, *actions))
-
-
-def by_highs(path):
-    solver = highspy.Highs()
-    solver.silent()
-    assert solver.readModel(str(path)) == highspy.HighsStatus.kOk
-    solver.run()
-    return solver.getObjectiveValue()
-
-
-def by_scip(path):
-    model = pyscipopt.Model()
-    model.hideOutput()
-    model.readProblem(str(path))
-    model.setParam("limits/gap", 1e-5)
-    model.optimize()
-    return model.getObjVal()
-
-
-def by_glpk(path):
-    flag = "--freemps" if path.suffix == ".mps" else "--lp"
-    subprocess.run(
-        [tool("glpsol"), flag, path, "-o", f"{path}.out"], check=True, capture_output=True
-    )
-    return float(
-        re.search(r"Objective: +\S+ = (\S+)", path.with_name(f"{path.name}.out").read_text())[1]
-    )
-
-
-def by_cbc(path):
-    subprocess.run(
-        [tool("cbc"), path, "solve", "solu", f"{path}.out"], check=True, capture_output=True
-    )
-    return float(
-        re.search(
-            r"Optimal - objective value (\S+)", path.with_name(f"{path.name}.out").read_text()
-        )[1]
-    )
 
 
 @pytest.mark.parametrize("solver", [by_highs, by_scip, by_glpk, by_cbc])

@@ -32,12 +32,14 @@ _TINY = 1e-150
 class Cones:
     """Cones of one kind and size. Each row of `columns` lists the variables that lie in one.
 
-    No variable lies in two cones. `powers` holds the exponent a of each power cone.
+    No variable lies in two cones. `powers` holds the exponent a of each power cone, and `name`
+    is that of the user's component.
     """
 
     kind: ConeKind
     columns: IntArray
     powers: Sequence[float] = ()
+    name: str = ""
 
     @property
     def non_negative(self) -> IntArray:
@@ -137,6 +139,6 @@ class ConicForm:
             if count:
                 columns = first + np.arange(count * size).reshape(count, size)
                 powers = tuple(map(float, self.powers)) if kind == "power" else ()
-                batches.append(Cones(kind, columns, powers))
+                batches.append(Cones(kind, columns, powers, self.name))
                 first += columns.size
         return batches

@@ -34,7 +34,8 @@ class ExtendedProgram:
         to state a lower limit, and otherwise 1.
     floor : float
         The most that a policy scores if it takes more steps than the program allows for.
-    forms : tuple of ConicForm
+    conic_rows : tuple of str
+        A name for each of the conic forms' rows, which come last.
     quadratic : sparse matrix, optional
         Where it was asked for, the score has ``x @ quadratic @ x / 2`` beside the program's.
     """
@@ -46,7 +47,7 @@ class ExtendedProgram:
     side: FloatArray
     user_rows: int
     floor: float
-    forms: tuple[ConicForm, ...]
+    conic_rows: tuple[str, ...]
     quadratic: Sparse | None
 
     def point(self, values: FloatArray) -> FloatArray:
@@ -96,7 +97,8 @@ def extended_program(
 
     width = len(objective)
     user_rows, member, side = _sides(extension.rows)
-    rows = [*formulation.program.rows, *user_rows, *conic.rows()]
+    conic_rows, conic_names = conic.rows()
+    rows = [*formulation.program.rows, *user_rows, *conic_rows]
     program = Program(
         objective,
         columns,
@@ -115,7 +117,7 @@ def extended_program(
         side=np.pad(side, around, constant_values=1.0),
         user_rows=sum(map(len, extension.rows)),
         floor=floor,
-        forms=forms,
+        conic_rows=conic_names,
         quadratic=conic.quadratic(width),
     )
 
@@ -229,9 +231,11 @@ class _ConicPart:
                 return csr(terms.data, positions[terms.row], positions[terms.col], (width, width))
         return None
 
-    def rows(self) -> list[Rows]:
+    def rows(self) -> tuple[list[Rows], tuple[str, ...]]:
+        """Return the rows, and a name for each: its form's, and the number of its entry."""
         if not self._forms:
-            return []
+            return [], ()
+        names = []
         matrices = []
         inequalities = []
         for form, positions, u in zip(self._forms, self._positions, self._in_cones, strict=True):
@@ -241,12 +245,15 @@ class _ConicPart:
             shape = (len(entry), self._width)
             entries = csr(terms.data, terms.row, positions[terms.col], shape)
             matrices.append(csr(1.0, entry[linear:], u, shape) - entries)
+            names += [f"{form.name}.{at}" for at in entry]
             inequalities.append((form.zero <= entry) & (entry < linear))
         matrix = sparse.csr_array(sparse.vstack(matrices, format="csr"))
         limit = np.concatenate([form.constant for form in self._forms])
         unequal = np.concatenate(inequalities)
         limited = unequal & (limit < np.inf)
-        return [
+        rows = [
             _rows("conic_equal", matrix[~unequal], limit[~unequal], equal=True),
             _rows("conic_at_most", matrix[limited], limit[limited], equal=False),
         ]
+        order = [*np.flatnonzero(~unequal), *np.flatnonzero(limited)]
+        return rows, tuple(names[at] for at in order)

@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from toc_opt.models.extension import Extension
 from toc_opt.models.program import Block, Program
 from toc_opt.tables.table import Labels, Table
 
@@ -19,11 +20,33 @@ _LONGEST_TOKEN = 32
 _SAFE_CHARACTERS = "A-Za-z0-9_."
 _SAFE_LABEL = f"^[{_SAFE_CHARACTERS}]{{1,{_LONGEST_TOKEN}}}$"
 
+_LONGEST_NAME = 90
+"""CBC's reader of LP files takes names of up to 100 characters, and a position may be added."""
+
+_KEYWORDS = (
+    "min(imi[sz]e|imum)?|max(imi[sz]e|imum)?|subject|such|st|s\\.t\\.|st\\.|bounds?|free|end|sos[12]?"
+    "|gen(erals?)?|int(egers?)?|bin(ary|aries)?|semis?|name|rows|columns|rhs|ranges?|endata|marker"
+    "|objsense|quadobj|qmatrix|qcmatrix|qsection|csection|indicators|sets"
+)
+_MISREAD = re.compile(rf"[^a-z_]|inf|nan|e\d|(e|{_KEYWORDS})?$", re.IGNORECASE)
+"""Names that some reader of MPS or LP files takes for a number or a keyword."""
+
+
+class Renamed(NamedTuple):
+    """A line of the legend."""
+
+    token: str
+    axis: str
+    label: str
+
 
 def plain(text: str) -> str:
     """Return the text without accents, spaces or signs, and cut short."""
-    unaccented = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    return re.sub(f"[^{_SAFE_CHARACTERS}]+", "_", unaccented)[:_LONGEST_TOKEN]
+    return re.sub(f"[^{_SAFE_CHARACTERS}]+", "_", _unaccented(text))[:_LONGEST_TOKEN]
+
+
+def _unaccented(text: str) -> str:
+    return unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
 
 
 def tokens(labels: Sequence[str]) -> Texts:
@@ -62,16 +85,50 @@ def _block_names(block: Block, brackets: str) -> Texts:
     return joined(*parts, brackets[1])
 
 
-def legend(program: Program) -> Table:
+def distinct_names(wanted: Sequence[str], taken: Texts, brackets: str = "[]") -> list[str]:
+    """Return a user's names as a file can hold them, apart from one another and from `taken`.
+
+    A name that had to change ends in ``~`` and its position.
+    """
+    bracketed = [name.replace("[", brackets[0]).replace("]", brackets[1]) for name in wanted]
+    is_taken = pc.is_in(taken, pa.array(bracketed, pa.large_string()))
+    used = set(taken.filter(is_taken).to_pylist())
+    unsafe = re.compile(f"[^{_SAFE_CHARACTERS},{re.escape(brackets)}]+")
+    chosen = []
+    for at, name in enumerate(bracketed):
+        safe = unsafe.sub("_", _unaccented(name).replace("'", ""))[:_LONGEST_NAME]
+        if _MISREAD.match(safe):
+            safe = f"_{safe}"
+        # Round brackets of the user's own would make a name stand for two variables across formats.
+        stands = safe == name and name not in used and not set("()") & set(wanted[at])
+        chosen.append(name if stands else f"{safe}~{at}")
+        used.add(chosen[-1])
+    return chosen
+
+
+def user_variable_names(program: Program, extension: Extension, brackets: str = "[]") -> list[str]:
+    """Return what a file calls the variables that a user added to a formulation's program."""
+    return distinct_names(extension.variable_names, names(program.columns, brackets), brackets)
+
+
+def renamed(kind: str, wanted: Sequence[str], chosen: Sequence[str]) -> list[Renamed]:
+    """Return the legend's lines for the names that `distinct_names` changed."""
+    pairs = zip(chosen, wanted, strict=True)
+    return [Renamed(token, kind, name) for token, name in pairs if "~" in token]
+
+
+def legend(program: Program, user_names: Sequence[Renamed] = ()) -> Table:
     """Return the way back to the labels: the token, axis and label of each that had to change."""
-    columns: dict[str, list[str]] = {"token": [], "axis": [], "label": []}
+    lines = []
     for axis, labels in _labels_by_axis(program).items():
         axis_tokens = tokens(labels)
         for at in np.flatnonzero(pc.match_substring(axis_tokens, "~")).tolist():
-            columns["token"].append(axis_tokens[at].as_py())
-            columns["axis"].append(axis)
-            columns["label"].append(labels[at])
-    return Table("names", {heading: Labels.of(cells) for heading, cells in columns.items()}, {})
+            lines.append(Renamed(axis_tokens[at].as_py(), axis, labels[at]))
+    lines += user_names
+    columns = {
+        heading: Labels.of(getattr(line, heading) for line in lines) for heading in Renamed._fields
+    }
+    return Table("names", columns, {})
 
 
 def _labels_by_axis(program: Program) -> dict[str, Sequence[str]]:

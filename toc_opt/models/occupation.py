@@ -30,6 +30,7 @@ from toc_opt.models.choices import (
     state_index,
     summing,
 )
+from toc_opt.models.extension import Extension
 from toc_opt.models.program import Columns, Program, Rows
 from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem
@@ -59,6 +60,8 @@ class Formulation:
         What `toc_opt.formulate` was given, as stated.
     margin : Margin, optional
         For an estimated problem, how much tighter the limits of `core` and `program` are.
+    extension : Extension, optional
+        What a user added to the model that this was made from. It is not in `program`.
     """
 
     name: str
@@ -72,6 +75,7 @@ class Formulation:
     problem: Problem | None = None
     budget: float = 1.0
     margin: Margin | None = None
+    extension: Extension | None = None
 
     def __repr__(self) -> str:
         rows, columns = self.program.matrix.shape
