@@ -38,6 +38,8 @@ def or_last_resort(solution: Solution, gap: float) -> Solution:
     """Return a solution or, if time ran out early in its search, any better one that is quick."""
     is_open = solution.cut_short and solution.status in ("feasible", "unknown")
     is_near_bound = solution.gap is not None and solution.gap <= _NEAR_GAP
+    if solution.extension is not None:  # it is written in the variables of this very problem
+        return solution
     if not is_open or is_near_bound or not has_last_resort(solution.problem):
         return solution
     found = _solve_restriction(solution.problem, solution.budget)

@@ -11,6 +11,7 @@ with quick solves, and the user's own backend then starts from the pilot's margi
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -157,7 +158,8 @@ class MarginSearch:
         return self._restated(final, deadline)
 
     def _pilot(self, deadline: Deadline) -> _MarginTrial:
-        pilot = self._tighten_until_safe(quick_solution, _PILOT_SOLVE_SHARE, {}, deadline)
+        solver = partial(quick_solution, extension=self._bootstrap.extension)
+        pilot = self._tighten_until_safe(solver, _PILOT_SOLVE_SHARE, {}, deadline)
         self._cut_short |= pilot.solution.cut_short
         return pilot
 
@@ -263,10 +265,12 @@ class MarginSearch:
 
     def _better_of(self, final: _MarginTrial, pilot: _MarginTrial) -> _MarginTrial:
         """Return the better of a solve that was cut short and the pilot, with a bound for it."""
-        if final.solution.reward >= pilot.solution.reward:
+        if final.solution.score >= pilot.solution.score:
             return final
         if final.solution.bound is not None:
-            with_pilot_table = replace(final.solution, table=pilot.solution.table)
+            with_pilot_table = replace(
+                final.solution, table=pilot.solution.table, variables=pilot.solution.variables
+            )
             merged = self._moved_within(with_pilot_table, final.amounts)
             if merged.policy is not None:
                 return _MarginTrial(merged, final.amounts, needed={})
@@ -274,6 +278,13 @@ class MarginSearch:
 
     def _moved_within(self, solution: Solution, amounts: Mapping[str, float]) -> Solution:
         """Return a solution moved within margins no narrower than its own, so its bound holds."""
+        proved_gap = solution.gap if solution.status == "optimal" else None
+        settings = Settings(Deadline(), proved_gap or 0.0)
+        problem, budget = tightened(self._problem, self._budget, amounts)
+        if solution.extension is not None:
+            from toc_opt.answers.extended import checked_again
+
+            return checked_again(solution, problem, budget, settings)
         answer = Answer(
             stop=solution.stop,
             formulation=solution.formulation,
@@ -281,9 +292,6 @@ class MarginSearch:
             bound=solution.reward_bound,
             bound_source=solution.bound_source,
         )
-        proved_gap = solution.gap if solution.status == "optimal" else None
-        settings = Settings(Deadline(), proved_gap or 0.0)
-        problem, budget = tightened(self._problem, self._budget, amounts)
         return repair_and_check(problem, budget, solution.backend, answer, settings)
 
     def _without_room(self, last: _MarginTrial) -> _MarginTrial:
@@ -302,6 +310,7 @@ class MarginSearch:
             status="unknown",
             stop="limit",
             message=self.no_room,
+            extension=self._bootstrap.extension,
         )
         return replace(last, solution=empty, failure="no policy leaves room for a larger margin")
 

@@ -11,6 +11,7 @@ from toc_opt.answers.solution import Solution
 from toc_opt.answers.time_limits import seconds_for
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, UnsuitableError
+from toc_opt.models.extension import Extension
 from toc_opt.problems.margins import NO_MARGIN, Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.support.validation import checked_number
@@ -41,11 +42,14 @@ def solved_with_margin(
     *,
     seed: int = 0,
     executor: Executor | None = None,
+    extension: Extension | None = None,
 ) -> Solution:
     """Return a solver's solution, within the margin that its policy needs."""
     if confidence is None:
         return solver(problem, budget, deadline)
-    return _search(problem, budget, confidence, seed, executor).solution(solver, deadline)
+    return _search(problem, budget, confidence, seed, executor, extension).solution(
+        solver, deadline
+    )
 
 
 def solved_from_margin(
@@ -57,6 +61,7 @@ def solved_from_margin(
     *,
     solve_share: float = 1.0,
     seed: int = 0,
+    extension: Extension | None = None,
 ) -> Solution:
     """Return a solver's solution within another policy's margin, widened if its own needs more.
 
@@ -64,16 +69,18 @@ def solved_from_margin(
     """
     if margin is None:
         return solver(problem, budget, deadline)
-    search = _search(problem, budget, margin.confidence, seed)
+    search = _search(problem, budget, margin.confidence, seed, extension=extension)
     return search.resumed(solver, solve_share, margin, deadline)
 
 
-def margin_for_model(problem: Problem, budget: float, confidence: float | None) -> Margin | None:
+def margin_for_model(
+    problem: Problem, budget: float, confidence: float | None, *, extension: Extension | None = None
+) -> Margin | None:
     """Return the margin for a solver that is not ours: that of a quickly found policy."""
     if confidence is None:
         return None
-    search = _search(problem, budget, confidence)
-    margin = search.margin(Deadline(seconds_for(problem, None)))
+    search = _search(problem, budget, confidence, extension=extension)
+    margin = search.margin(Deadline(seconds_for(problem, None, extension=extension)))
     if search.no_room:
         raise UnsuitableError(search.no_room)
     return margin
@@ -85,8 +92,9 @@ def _search(
     confidence: float,
     seed: int = 0,
     executor: Executor | None = None,
+    extension: Extension | None = None,
 ) -> "MarginSearch":
     from toc_opt.answers.margin_search import MarginSearch
     from toc_opt.answers.overuse import Bootstrap
 
-    return MarginSearch(Bootstrap(problem, seed, executor), confidence, budget)
+    return MarginSearch(Bootstrap(problem, seed, executor, extension=extension), confidence, budget)

@@ -14,6 +14,7 @@ import numpy as np
 from toc_opt.answers.refitting import Resampler, quick_solution
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline
+from toc_opt.models.extension import Extension
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem, budgeted
@@ -62,10 +63,20 @@ class Bootstrap:
         Decides the resamples.
     executor : Executor, optional
         Solves resamples side by side.
+    extension : Extension, optional
+        What the user added to a model of the problem. Every solve keeps it.
     """
 
-    def __init__(self, problem: Problem, seed: int = 0, executor: Executor | None = None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        seed: int = 0,
+        executor: Executor | None = None,
+        *,
+        extension: Extension | None = None,
+    ) -> None:
         self.problem = problem
+        self.extension = extension
         self._seed = seed
         self._executor = executor
         self._resamples: dict[int, Problem] = {}
@@ -134,7 +145,15 @@ class Bootstrap:
         Each resample is solved as `policy` was: under `tight_options` and `tight_budget`.
         """
         share = deadline.part(_RESAMPLING_SHARE)
-        work = partial(_optimism_of, self.resampler, policy, budget, tight_options, tight_budget)
+        work = partial(
+            _optimism_of,
+            self.resampler,
+            self.extension,
+            policy,
+            budget,
+            tight_options,
+            tight_budget,
+        )
         results = results_in_order(work, range(_RESAMPLES_SOLVED), share, self._executor)
         rows = [row for row in results if row is not None]
         mean = np.mean(rows, axis=0) if rows else np.zeros(1)
@@ -144,6 +163,7 @@ class Bootstrap:
 
 def _optimism_of(
     resampler: Resampler,
+    extension: Extension | None,
     chosen: Policy,
     budget: float,
     tight_options: Options,
@@ -153,7 +173,12 @@ def _optimism_of(
 ) -> FloatArray | None:
     """Return how much a resample understates its own policy's use, beyond the chosen policy's."""
     resample = resampler.fitted(resampler.times(number), tight_options)
-    own = quick_solution(resample, tight_budget, deadline).policy
+    if extension is not None:
+        from toc_opt.answers.extended import same_variables
+
+        if not same_variables(resampler.problem, resample, extension):  # it lacks some advice
+            extension = None
+    own = quick_solution(resample, tight_budget, deadline, extension=extension).policy
     if own is None or deadline.passed:
         return None
 

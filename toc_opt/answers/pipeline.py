@@ -14,7 +14,6 @@ from toc_opt.answers.solution import Solution, remembers
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline, Progress
-from toc_opt.errors import UnsuitableError
 from toc_opt.models.extension import Extension
 from toc_opt.problems.problem import Problem, budgeted
 from toc_opt.reductions.centring import centred
@@ -45,10 +44,12 @@ def solve_within(
     start : PolicyTable, optional
         For the backend `memory`: a table to improve on by a short search, with no bound.
     extension : Extension, optional
-        What the user added to a model of the problem.
+        What the user added to a model of the problem. It names its own formulation.
     """
     if extension is not None:
-        raise UnsuitableError("this model has additions that cannot be solved")
+        from toc_opt.answers.extended import solve_with_extension
+
+        return solve_with_extension(problem, budget, backend, settings, extension)
     deadline = settings.deadline
 
     # Reduce. Centring takes `offset` from every policy's total, and so from every bound.
@@ -86,10 +87,15 @@ def solve_within(
 
 
 def solve_auto(
-    problem: Problem, budget: float, deadline: Deadline, gap: float = DEFAULT_GAP
+    problem: Problem,
+    budget: float,
+    deadline: Deadline,
+    gap: float = DEFAULT_GAP,
+    *,
+    extension: Extension | None = None,
 ) -> Solution:
     """Solve with the backend that suits best, as a step of some larger task."""
-    return solve_within(problem, budget, "auto", Settings(deadline, gap))
+    return solve_within(problem, budget, "auto", Settings(deadline, gap), extension=extension)
 
 
 def repair_and_check(

@@ -10,6 +10,7 @@ from toc_opt.errors import InputError
 from toc_opt.learning.counts import Counts
 from toc_opt.learning.fitting import ProblemFitter
 from toc_opt.learning.handover import HandoverFitter
+from toc_opt.models.extension import Extension
 from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.settings import Settings
@@ -36,7 +37,7 @@ _QUICK_NODES = 200
 """The effort of a quick solve: starts of an ascent, or nodes of an integer program."""
 
 _QUICK_GAP = 1e-2
-"""For a deterministic policy on a nonconvex problem, where nearly all of the time goes on proof."""
+"""For a user's model, or a deterministic policy on a nonconvex problem: proof takes most time."""
 
 
 class Resampler:
@@ -117,9 +118,15 @@ def _same_tables(refit: Problem, problem: Problem) -> bool:
     )
 
 
-def quick_solution(problem: Problem, budget: float, deadline: Deadline) -> Solution:
+def quick_solution(
+    problem: Problem, budget: float, deadline: Deadline, *, extension: Extension | None = None
+) -> Solution:
     """Return a good solution soon, with no attempt at a proof where that is hard."""
     fresh = problem.reduced.core.fresh
+    if extension is not None:
+        backend = "auto" if fresh or problem.rules.deterministic else "local"
+        settings = Settings(deadline, _QUICK_GAP)
+        return solve_within(problem, budget, backend, settings, extension=extension)
     if problem.rules.deterministic:
         gap = DEFAULT_GAP if fresh else _QUICK_GAP
         options = {} if remembers(problem) else {"mip_max_nodes": _QUICK_NODES}

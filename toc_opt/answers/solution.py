@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
-from toc_opt.core.gaps import Status
+from toc_opt.core.gaps import GapScale, Status
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Progress, Stop
@@ -21,6 +21,7 @@ from toc_opt.problems.constraints import ask_costs, caps_of
 from toc_opt.problems.margins import Margin, tightened
 from toc_opt.problems.problem import Problem, outline, problem_class
 from toc_opt.reductions.counters import needs_counter
+from toc_opt.support.arrays import FloatArray
 from toc_opt.support.wording import card
 
 _PLAIN_KEYS = (
@@ -28,6 +29,7 @@ _PLAIN_KEYS = (
     "backend",
     "budget",
     "value",
+    "objective",
     "bound",
     "gap",
     "ask_share",
@@ -104,6 +106,17 @@ class Solution:
     margin : Margin, optional
         For an estimated problem, how much its limits were tightened. `problem`, `budget` and
         `usage` are as stated, and `status`, `bound` and `gap` are for the tighter limits.
+    objective : float
+        That of your model, in its own sense, recomputed from `policy` and `variables`. Where you
+        changed it, `status`, `bound`, `gap`, `claimed` and `prices` are of it, and not of `value`.
+    variables : mapping
+        The value of each variable that you added to a model, by name.
+    duals : mapping
+        For each linear row that you added, the change in `objective` per unit rise of its right
+        side. There are none where the model has integers.
+    extension, point
+        What you added, unless it all became limits of `problem`; and then the values of the
+        formulation's variables, followed by yours.
     """
 
     problem: Problem
@@ -132,6 +145,9 @@ class Solution:
     margin: Margin | None = None
     extension: Extension | None = None
     own_objective: float | None = None
+    own_gap_scale: GapScale | None = None
+    point: FloatArray | None = None
+    row_usage: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     variables: Mapping[str, float] = field(default_factory=dict)
     duals: Mapping[str, float] = field(default_factory=dict)
     multipliers: Mapping[str, float] = field(default_factory=dict)
@@ -183,6 +199,13 @@ class Solution:
         return None if self.bound is None else self.sign * self.bound
 
     @property
+    def gap_scale(self) -> GapScale | None:
+        """What a gap in `score` is measured against."""
+        if self.own_gap_scale is not None or self.evaluation is None:
+            return self.own_gap_scale
+        return self.evaluation.gap_scale
+
+    @property
     def cut_short(self) -> bool:
         """Whether the time limit or Ctrl-C stopped some of the work."""
         return self.stop in ("time_limit", "interrupted")
@@ -203,7 +226,7 @@ class Solution:
         It is None where asks differ in cost. It is None too where they have a cost and the budget
         has no price, since a further ask is then worth its cost at most, and may be worth less.
         """
-        if self.price is None:
+        if self.price is None or self.has_own_objective:
             return None
         least, most = ask_cost_range(self.problem)
         if least != most or (most > 0 and self.price == 0):
@@ -217,10 +240,10 @@ class Solution:
 
     @property
     def marginal_value(self) -> float | None:
-        """The change in value per unit of budget, where it is known."""
+        """The change in `objective` per unit of budget, where it is known."""
         if self.price is None or self.evaluation is None:
             return None
-        return self.problem.sign * self.price * self.evaluation.steps + 0.0
+        return self.sign * self.price * self.evaluation.steps + 0.0
 
     @property
     def covers_all_policies(self) -> bool:
@@ -258,7 +281,9 @@ class Solution:
     @property
     def usage(self) -> dict[str, tuple[float, float]]:
         """What the policy uses of each constraint, and what is allowed."""
-        return {} if self.evaluation is None else usage(self.evaluation, self.budget)
+        if self.evaluation is None:
+            return {}
+        return {**usage(self.evaluation, self.budget), **self.row_usage}
 
     def within_margin(self) -> tuple[Problem, float]:
         """Return the problem and budget that were solved: those stated, less any margin."""
@@ -267,19 +292,28 @@ class Solution:
         return tightened(self.problem, self.budget, self.margin.amounts)
 
     def __repr__(self) -> str:
-        return (
-            f"<Solution {self.status}: value {self.value}, bound {self.bound}, ask share "
-            f"{self.ask_share}>"
-        )
+        if self.stop == "unbounded":
+            return f"<Solution {self.status}: the model is unbounded>"
+        figures = f"value {self.value}, bound {self.bound}"
+        if self.has_own_objective:
+            figures = f"objective {self.objective}, bound {self.bound}, value {self.value}"
+        conflict = f"; in conflict: {', '.join(self.conflict)}" if self.conflict else ""
+        return f"<Solution {self.status}: {figures}, ask share {self.ask_share}{conflict}>"
 
     def _repr_html_(self) -> str:
         facts = {
-            "status": self.status,
+            "status": "unbounded" if self.stop == "unbounded" else self.status,
+            "in conflict": ", ".join(self.conflict) or None,
+            "objective": self.own_objective,
             "value": self.value,
             "bound": self.bound,
             "budget": self.budget,
             "ask share": self.ask_share,
         }
+        in_use = [(name, value) for name, value in self.variables.items() if value]
+        facts |= {f"variable {name}": value for name, value in in_use[:_ROWS_IN_A_NOTEBOOK]}
+        binding = [(name, dual) for name, dual in self.duals.items() if dual]
+        facts |= {f"dual of {name}": dual for name, dual in binding[:_ROWS_IN_A_NOTEBOOK]}
         rows = None
         if self.policy is not None and self.evaluation is not None:
             rows = rule_rows(self.policy, self.evaluation, _ROWS_IN_A_NOTEBOOK)
@@ -293,6 +327,9 @@ class Solution:
         data |= {name: getattr(self, name) for name in _PLAIN_KEYS}
         data["class"] = problem_class(self.problem)
         data["sense"] = "minimise" if self.problem.minimise else "maximise"
+        data["objective_sense"] = "minimise" if self.sign < 0 else "maximise"
+        data["variables"] = dict(self.variables)
+        data["duals"] = dict(self.duals)
         data["constraints"] = {
             name: {"used": used, "limit": limit, "price": self.prices.get(name)}
             for name, (used, limit) in self.usage.items()

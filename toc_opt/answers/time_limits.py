@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+
+from toc_opt.models.extension import Extension
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.backends import backend_named
 from toc_opt.support.validation import checked_number
@@ -22,12 +25,16 @@ def seconds_for(
     time_limit: float | None,
     backend: str = "auto",
     formulation: str | None = None,
+    *,
+    extension: Extension | None = None,
 ) -> float:
-    """Return the time limit in force. By default a linear program has none."""
+    """Return the time limit in force. By default a convex program has none."""
     if time_limit == math.inf:
         return math.inf
     if time_limit is not None:
         return finite_seconds(time_limit)
+    if extension is not None and any(np.any(block.integer) for block in extension.columns):
+        return NONCONVEX_SECONDS
     linear_problem = problem.reduced.core.fresh and not problem.rules.deterministic
     searches = backend != "auto" and backend_named(backend).searches
     linear_method = not searches and formulation in (None, "lp")

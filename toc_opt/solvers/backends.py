@@ -204,13 +204,19 @@ def backend_named(name: str) -> Backend:
     return replace(BACKENDS[key], name=name)
 
 
-def check(name: str, task: Task) -> Backend:
-    """Return a backend that can take the task, or raise the reason why it cannot."""
+def installed(name: str) -> Backend:
+    """Return a backend, or say what to install for it."""
     backend = backend_named(name)
     if not backend.available:
         raise NotInstalledError(
             f"{name} needs {backend.needs}, which is not installed; run: {backend.install}"
         )
+    return backend
+
+
+def check(name: str, task: Task) -> Backend:
+    """Return a backend that can take the task, or raise the reason why it cannot."""
+    backend = installed(name)
     if reason := backend.refusal(task.core, task.formulation):
         raise UnsuitableError(reason)
     return backend

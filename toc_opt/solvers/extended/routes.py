@@ -1,0 +1,56 @@
+"""Choosing the route and the backend for an extended model."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from toc_opt.errors import UnsuitableError
+from toc_opt.models.extended import extended_program
+from toc_opt.models.extension import Extension, Objective
+from toc_opt.solvers.backends import backend_named
+from toc_opt.solvers.extended.candidates import finished
+from toc_opt.solvers.extended.direct import solve_directly
+from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedTask
+
+
+def automatic(task: ExtendedTask) -> str:
+    """Return the backend that suits a task best. The first case that applies decides."""
+    program = task.formulation.program
+    if program.nonconvex:
+        return "scip"
+    if task.extension.convex is not None:
+        program = extended_program(task.formulation, task.extension).program
+    if not program.vector_cones and not program.cones:
+        return "highs"
+    return "scip" if program.integer.any() else "cvxpy:CLARABEL"
+
+
+def solve_extended(backend: str, task: ExtendedTask) -> ExtendedAnswer:
+    """Run a backend, or ``"auto"``, and return its answer with the table made complete."""
+    answer = _run(backend, task)
+    unproved = answer.stop == "infeasible" and answer.bound != -math.inf
+    if unproved and task.extension.objective is None:
+        # A proof under the reward covers only policies that earn enough to matter.
+        any_policy = _run(backend, replace(task, extension=without_linear_objective(task)))
+        if any_policy.bound == -math.inf:
+            return any_policy
+    if answer.best is None:
+        return answer
+    return replace(answer, best=finished(task, answer.best))
+
+
+def _run(backend: str, task: ExtendedTask) -> ExtendedAnswer:
+    name = automatic(task) if backend == "auto" else backend
+    if backend_named(name).adapter is not None:
+        return solve_directly(task, name)
+    raise UnsuitableError(
+        f"{name} cannot take the variables, rows or objective that you added; use auto, or an "
+        "outside solver such as highs or scip"
+    )
+
+
+def without_linear_objective(task: ExtendedTask) -> Extension:
+    """Return the extension with nothing to optimise but any convex term."""
+    nothing = Objective("feasibility", 1.0, np.zeros(task.width + len(task.lower)))
+    return replace(task.extension, objective=nothing)
