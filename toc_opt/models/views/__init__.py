@@ -4,7 +4,7 @@ Each module imports only those listed before it:
 
 - `additions`: what a model was made from, and a linear row that was added to it.
 - `pyomo_model`, `cvxpy_model`: from a program to a model.
-- `pyomo_additions`, `cvxpy_additions`: from a changed model to its additions.
+- `pyomo_reader`, `cvxpy_reader`: from a changed model to its additions.
 - `limits`: from additions to limits of the problem.
 - `reading`: from any model to the problem that it states.
 """

@@ -65,12 +65,12 @@ def _source_and_additions(model: Any) -> tuple[ModelSource, list[Addition]]:
         if source is not None:
             return source, []
     elif hasattr(model, "component_data_objects"):
-        from toc_opt.models.views import pyomo_additions
+        from toc_opt.models.views import pyomo_reader
 
-        return pyomo_additions.additions_to(model)
+        return pyomo_reader.additions_to(model)
     elif hasattr(model, "constraints"):
-        from toc_opt.models.views import cvxpy_additions
+        from toc_opt.models.views import cvxpy_reader
 
-        return cvxpy_additions.additions_to(model)
+        return cvxpy_reader.additions_to(model)
     kind = type(model).__name__
     raise InputError(f"expected a problem, or a model from to_pyomo or to_cvxpy, not a {kind}")
