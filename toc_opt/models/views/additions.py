@@ -1,4 +1,4 @@
-"""What both views hand back: the source of a model, and the rows that a user added to it."""
+"""What a model was made from, and the refusal of a change to it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,21 +8,9 @@ from toc_opt.errors import UnsuitableError
 from toc_opt.models.occupation import Formulation
 from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem
-from toc_opt.support.arrays import FloatArray, IntArray
 
 SAME_COEFFICIENT = 1e-12
 """The relative difference up to which two numbers read from a model differ only by rounding."""
-
-
-@dataclass(frozen=True, eq=False)
-class Addition:
-    """``low <= coefficients @ x[columns] <= high``, over a program's variables."""
-
-    name: str
-    columns: IntArray
-    coefficients: FloatArray
-    low: float | None
-    high: float | None
 
 
 @dataclass(frozen=True, eq=False)

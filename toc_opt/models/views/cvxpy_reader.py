@@ -1,116 +1,288 @@
-"""Finding the linear rows that a user added to a CVXPY model, and refusing any other change."""
+"""Transcribing what a user changed in a CVXPY model, and loading a point into one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.wraps import nonneg_wrap, nonpos_wrap
 from scipy import sparse
 
-from toc_opt.errors import InputError
-from toc_opt.models.views.additions import SAME_COEFFICIENT, Addition, ModelSource, unreadable
+from toc_opt.errors import InputError, UnsuitableError
+from toc_opt.models.extension import Objective, UserRows
+from toc_opt.models.views.additions import ModelSource, unreadable
+from toc_opt.models.views.changes import Changes, UserVariables, index_of, unused_name
+from toc_opt.models.views.convex import ConvexRows, ConvexTerm, CvxpyPart, PointVariables
 from toc_opt.models.views.cvxpy_model import CvxpyModel, OriginalView
-from toc_opt.support.arrays import FloatArray, Sparse
+from toc_opt.support.arrays import BoolArray, FloatArray
+
+_UNSOLVED_ATTRIBUTES = ("complex", "imag", "hermitian", "PSD", "NSD")
+
+_Relation = tuple[str, Any, Any, bool]
+"""A constraint's name, its lesser and its greater side, and whether they must be equal."""
 
 
-def additions_to(model: Any) -> tuple[ModelSource, list[Addition]]:
-    """Return what a view, or a problem over its variables, was made from and what was added."""
-    is_view = isinstance(model, CvxpyModel)
-    problem = model.problem if is_view else model
-    named = model.constraints if is_view else {}
+def source_of(model: Any) -> ModelSource:
+    """Return what a view, or a problem over its variables, was made from."""
+    source = _original_view(_problem_of(model)).source
+    assert source is not None
+    return source
+
+
+def changes_to(model: Any) -> Changes:
+    """Return the user's variables, constraints and objective."""
+    problem = _problem_of(model)
     original = _original_view(problem)
-    if original is None or original.source is None:
-        raise InputError("this CVXPY problem was not made by to_cvxpy")
-
     # CVXPY's own ids can repeat, once a model is unpickled in another process.
     present = {id(row) for row in problem.constraints}
-    for name, row in original.constraints:
-        if id(row) not in present:
-            raise unreadable(f"the model without {name!r}", "its own parts must stay")
-    reward = original.source.formulation.program.objective
-    _check_objective(problem.objective, reward, original.variables)
+    missing = [name for name, row in original.constraints if id(row) not in present]
+    added = _added_constraints(model, original)
+    named = _user_variables(problem, added, original)
+    variables = [_described(name, variable) for name, variable in named.items()]
 
+    copier = _Copier([*original.variables, *named.values()])
+    relations = [copier.relation(name, row) for name, row in added.items()]
+    for name, variable in named.items():
+        if variable.attributes["symmetric"]:
+            relations.append(copier.relation(f"{name}_symmetric", variable == variable.T))
+    linear = []
+    convex = []
+    for relation in relations:
+        name, lesser, greater, equal = relation
+        if _is_linear(lesser) and _is_linear(greater):
+            linear.append(relation)
+            continue
+        names = _member_names(name, np.broadcast_shapes(lesser.shape, greater.shape))
+        convex.append(ConvexRows(names, lesser, greater))
+        if equal:
+            convex.append(ConvexRows(names, greater, lesser))
+
+    objective, term = _objective(problem.objective, copier)
+    return Changes(
+        source=source_of(model),
+        missing=missing,
+        variables=variables,
+        rows=list(_linear_rows(linear, copier.point)),
+        objective=objective,
+        convex=CvxpyPart.of(copier.point, term, convex),
+    )
+
+
+def load(model: Any, x: FloatArray, variables: Mapping[str, float]) -> None:
+    """Give values to the formulation's variables and, by name, to the user's."""
+    problem = _problem_of(model)
+    original = _original_view(problem)
+    ends = np.cumsum([variable.size for variable in original.variables])
+    for variable, values in zip(original.variables, np.split(x.copy(), ends[:-1]), strict=True):
+        variable.save_value(values)
+    named = _user_variables(problem, _added_constraints(model, original), original)
+    for name, variable in named.items():
+        entries = [variables[member] for member in _member_names(name, variable.shape)]
+        variable.save_value(np.reshape(entries, variable.shape, order="F"))
+
+
+def _problem_of(model: Any) -> Any:
+    return model.problem if isinstance(model, CvxpyModel) else model
+
+
+def _original_view(problem: Any) -> OriginalView:
+    views = [getattr(variable, "_original_view", None) for variable in problem.variables()]
+    found: list[OriginalView] = list(dict.fromkeys(view for view in views if view is not None))
+    if len(found) > 1:
+        raise UnsuitableError("this CVXPY problem mixes the variables of several views; use one")
+    if not found or found[0].source is None:
+        raise InputError("this CVXPY problem was not made by to_cvxpy")
+    return found[0]
+
+
+def _added_constraints(model: Any, original: OriginalView) -> dict[str, Any]:
+    """Return the user's constraints by name: that in the view, or a label, or ``added_1``."""
+    in_view = model.constraints if isinstance(model, CvxpyModel) else {}
+    name_of = {id(row): name for name, row in in_view.items()}
+    rows = {id(row): row for row in (*_problem_of(model).constraints, *in_view.values())}
     own = {id(row) for _, row in original.constraints}
-    rows = {id(row): row for row in (*problem.constraints, *named.values())}
     added = [row for row in rows.values() if id(row) not in own]
-    names = {id(row): name for name, row in named.items()}
-    additions: list[Addition] = []
-    for number, row in enumerate(added, start=1):
-        name = names.get(id(row), f"added_{number}")
-        additions += _entries(name, row, original.variables)
-    return original.source, additions
+    taken = set(name_of.values())
+    return {
+        name_of.get(id(row)) or unused_name(row.label or f"added_{number}", taken): row
+        for number, row in enumerate(added, start=1)
+    }
 
 
-def _original_view(problem: Any) -> OriginalView | None:
-    for variable in problem.variables():
-        if hasattr(variable, "_original_view"):
-            original: OriginalView = variable._original_view
-            return original
-    return None
+def _user_variables(
+    problem: Any, added: Mapping[str, Any], original: OriginalView
+) -> dict[str, Any]:
+    """Return the user's variables by name. The second of one name is ``name_2``."""
+    parts = [problem.objective, *added.values()]
+    found = {id(variable): variable for part in parts for variable in part.variables()}
+    own = set(map(id, original.variables))
+    users = [variable for key, variable in found.items() if key not in own]
+    users.sort(key=lambda variable: variable.id)  # as they were made
+    taken = {variable.name() for variable in original.variables}
+    return {unused_name(variable.name(), taken): variable for variable in users}
 
 
-def _check_objective(objective: Any, reward: FloatArray, variables: list[Any]) -> None:
-    sign = 1 if isinstance(objective, cp.Maximize) else -1
-    slopes, constant = _affine_parts("the objective", sign * objective.expr, variables)
-    same_slopes = np.allclose(slopes.toarray()[0], reward, rtol=SAME_COEFFICIENT, atol=0)
-    if constant.any() or not same_slopes:
-        raise unreadable("the objective", "it is no longer the problem's reward")
+def _keys(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Return the positions in an array in CVXPY's order, which is by column."""
+    return [key[::-1] for key in np.ndindex(shape[::-1])]
 
 
-def _entries(name: str, constraint: Any, variables: list[Any]) -> Iterator[Addition]:
-    """Yield an addition for each entry of a constraint, which CVXPY keeps as ``expr <= 0``."""
-    what = f"the constraint {name!r}"
-    is_equation = isinstance(constraint, cp.constraints.Equality)
-    if not is_equation and not isinstance(constraint, cp.constraints.Inequality):
-        raise unreadable(what, "it is not made with <=, >= or ==")
-    matrix, constant = _affine_parts(what, constraint.expr, variables)
-    levels = (0.0 - constant).tolist()  # unlike -constant, this gives no negative zero
-    for entry, level in enumerate(levels):
-        terms = matrix[[entry]]
-        yield Addition(
-            f"{name}[{entry}]" if len(levels) > 1 else name,
-            columns=terms.indices,
-            coefficients=terms.data,
-            low=level if is_equation else None,
-            high=level,
+def _member_names(name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
+    if not shape:
+        return (name,)
+    return tuple(f"{name}{list(key)}" for key in _keys(shape))
+
+
+def _described(name: str, variable: Any) -> UserVariables:
+    """Return a variable with all its attributes as bounds and integrality."""
+    for attribute in _UNSOLVED_ATTRIBUTES:
+        if variable.attributes[attribute]:
+            raise unreadable(f"the variable {name!r}", f"it has the attribute {attribute}")
+    shape = variable.shape
+    low, high = variable.bounds or (None, None)
+    lower = np.full(shape, -np.inf if low is None else _bound(name, low))
+    upper = np.full(shape, np.inf if high is None else _bound(name, high))
+    boolean = _marked(variable, "boolean")
+    lower = np.where(boolean | variable.is_nonneg(), np.maximum(lower, 0), lower)
+    upper = np.where(boolean, np.minimum(upper, 1), upper)
+    upper = np.where(variable.is_nonpos(), np.minimum(upper, 0), upper)
+
+    zero = np.zeros(shape, dtype=bool)
+    if variable.attributes["diag"]:
+        zero = ~np.eye(shape[0], dtype=bool)
+    elif variable.sparse_idx is not None:
+        zero = ~zero
+        zero[variable.sparse_idx] = False
+    return UserVariables(
+        name=name,
+        index=index_of(name, _keys(shape)),
+        names=_member_names(name, shape),
+        lower=np.where(zero, 0.0, lower).ravel(order="F"),
+        upper=np.where(zero, 0.0, upper).ravel(order="F"),
+        integer=np.ravel(boolean | _marked(variable, "integer"), order="F"),
+    )
+
+
+def _bound(name: str, side: Any) -> Any:
+    """Return one side of a variable's bounds as numbers, though it be a parameter or sparse."""
+    if isinstance(side, cp.Expression):
+        side = side.value
+        if side is None:
+            raise UnsuitableError(f"a parameter in the bounds of {name!r} has no value")
+    return side.toarray() if sparse.issparse(side) else np.asarray(side, dtype=float)
+
+
+def _marked(variable: Any, attribute: str) -> BoolArray:
+    """Return which entries are boolean or integer.
+
+    CVXPY's versions differ in how they read a list of entries, so see which ones it would round.
+    """
+    given = variable.attributes[attribute]
+    if isinstance(given, bool):
+        return np.full(variable.shape, given)
+    fractions = np.full(variable.shape, 0.25)
+    rounded = cp.Variable(variable.shape, **{attribute: given}).project(fractions.copy())
+    return np.asarray(rounded != fractions)
+
+
+class _Copier:
+    """Copies expressions onto private variables, with each parameter at its present value."""
+
+    def __init__(self, variables: Sequence[Any]) -> None:
+        self.point = PointVariables([variable.shape for variable in variables])
+        self._stand_in = {}
+        for variable, private in zip(variables, self.point.variables, strict=True):
+            # The sign of an argument can decide whether an expression is known to be convex.
+            if variable.is_nonneg():
+                self._stand_in[id(variable)] = nonneg_wrap(private)
+            elif variable.is_nonpos():
+                self._stand_in[id(variable)] = nonpos_wrap(private)
+            else:
+                self._stand_in[id(variable)] = private
+
+    def copy(self, what: str, expression: Any) -> Any:
+        """Return the copy of an expression that is part of `what`."""
+        for parameter in expression.parameters():
+            if parameter.value is None:
+                raise UnsuitableError(f"the parameter {parameter.name()!r} in {what} has no value")
+            self._stand_in.setdefault(id(parameter), cp.Constant(parameter.value))
+        if expression.is_complex():
+            raise unreadable(what, "it is complex")
+        try:
+            return expression.tree_copy(self._stand_in)
+        except (TypeError, ValueError):  # as from the atoms of logic, which want booleans
+            raise unreadable(what, "it is not made of linear and convex atoms") from None
+
+    def relation(self, name: str, row: Any) -> _Relation:
+        """Return a constraint as a comparison of two copied sides."""
+        what = f"the constraint {name!r}"
+        lesser, greater = _sides(what, row)
+        equal = isinstance(row, cp.constraints.Equality | cp.constraints.Zero)
+        return name, self.copy(what, lesser), self.copy(what, greater), equal
+
+
+def _sides(what: str, row: Any) -> tuple[Any, Any]:
+    """Return the lesser and the greater side of a constraint, which may be a cone."""
+    kinds = cp.constraints
+    zero = cp.Constant(0.0)
+    if isinstance(row, kinds.Equality | kinds.Inequality):
+        return row.args[0], row.args[1]
+    if isinstance(row, kinds.Zero | kinds.NonPos):
+        return row.args[0], zero
+    if isinstance(row, kinds.NonNeg):
+        return zero, row.args[0]
+    if isinstance(row, kinds.SOC):
+        radius, vectors = row.args
+        return cp.norm(vectors, 2, axis=row.axis if vectors.ndim > 1 else None), radius
+    if isinstance(row, kinds.ExpCone):
+        x, y, z = row.args  # y * exp(x / y) <= z
+        return cp.rel_entr(y, z), -x
+    raise unreadable(what, f"it is a {type(row).__name__}, and not made with <=, >= or ==")
+
+
+def _is_linear(expression: Any) -> bool:
+    """Return whether an expression is affine in each of its steps, as ``power(x, 1)`` is not."""
+    if expression.is_constant() or isinstance(expression, cp.Variable):
+        return True
+    affine_step = isinstance(expression, AffAtom) and expression.is_affine()
+    return affine_step and all(map(_is_linear, expression.args))
+
+
+def _linear_rows(relations: Sequence[_Relation], point: PointVariables) -> Iterator[UserRows]:
+    """Yield the rows of linear constraints.
+
+    CVXPY keeps ``x >= 5`` as ``5 <= x``. It is turned back, so that its dual is that of the 5.
+    """
+    turned = [lesser.is_constant() for _, lesser, _, _ in relations]
+    bodies = [
+        greater - lesser if is_turned else lesser - greater
+        for (_, lesser, greater, _), is_turned in zip(relations, turned, strict=True)
+    ]
+    matrix, constants = point.affine(bodies)
+    levels = 0.0 - constants  # unlike -constants, this gives no negative zero
+    span = slice(0, 0)
+    for (name, _, _, equal), body, is_turned in zip(relations, bodies, turned, strict=True):
+        span = slice(span.stop, span.stop + body.size)
+        shape = body.shape if body.size > 1 else ()
+        level = levels[span]
+        yield UserRows(
+            name,
+            index_of(name, _keys(shape)),
+            names=_member_names(name, shape),
+            matrix=matrix[span],
+            low=level if equal or is_turned else np.full(body.size, -np.inf),
+            high=level if equal or not is_turned else np.full(body.size, np.inf),
         )
 
 
-def _affine_parts(what: str, expression: Any, variables: list[Any]) -> tuple[Sparse, FloatArray]:
-    """Return A and b such that the entries of the expression are ``A @ x + b``.
-
-    They are its gradient and its value at zero.
-    """
-    _check_affine(what, expression, variables)
-    users_values = [variable.value for variable in variables]
-    try:
-        for variable in variables:
-            variable.save_value(np.zeros(variable.shape))
-        gradients = {variable.id: gradient for variable, gradient in expression.grad.items()}
-        constant = np.ravel(expression.value, order="F")
-    finally:
-        for variable, value in zip(variables, users_values, strict=True):
-            variable.save_value(value)
-
-    blocks = []
-    for variable in variables:
-        shape = (variable.size, len(constant))
-        if variable.id not in gradients:
-            blocks.append(sparse.csr_array(shape))
-        elif shape == (1, 1):  # CVXPY may give a number in place of a matrix
-            blocks.append(sparse.csr_array(gradients[variable.id] * sparse.eye_array(1)))
-        else:
-            blocks.append(sparse.csr_array(gradients[variable.id]))
-    matrix = sparse.csr_array(sparse.vstack(blocks).T)
-    matrix.eliminate_zeros()
-    return matrix, constant
-
-
-def _check_affine(what: str, expression: Any, variables: list[Any]) -> None:
-    if not expression.is_affine():
-        raise unreadable(what, "it is not linear")
-    for variable in expression.variables():
-        if not any(variable is own for own in variables):
-            raise unreadable(what, f"it has a new variable, {variable.name()!r}")
-    if any(parameter.value is None for parameter in expression.parameters()):
-        raise unreadable(what, "a parameter in it has no value")
+def _objective(goal: Any, copier: _Copier) -> tuple[Objective, ConvexTerm | None]:
+    """Return the linear terms of an objective, and the sum of any others."""
+    sign = 1.0 if isinstance(goal, cp.Maximize) else -1.0
+    whole = copier.copy("the objective", goal.expr)
+    terms = whole.args if isinstance(whole, cp.atoms.AddExpression) else [whole]
+    linear = sum(filter(_is_linear, terms), start=cp.Constant(0.0))
+    others = [term for term in terms if not _is_linear(term)]
+    slopes, constant = copier.point.affine([linear])
+    objective = Objective("objective", sign, slopes.toarray()[0], float(constant[0]))
+    return objective, ConvexTerm("objective", sign, sum(others)) if others else None

@@ -11,31 +11,37 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.core.core import Core
-from toc_opt.core.dynamics import check_size
+from toc_opt.core.dynamics import MOST_CELLS, check_size
 from toc_opt.core.queries import NOBODY
-from toc_opt.models.step_costs import Row, StepCosts
-from toc_opt.models.views.additions import SAME_COEFFICIENT, Addition, ModelSource, unreadable
+from toc_opt.errors import UnsuitableError
+from toc_opt.models.step_costs import NotOnStepsError, Row, StepCosts
+from toc_opt.models.views.additions import SAME_COEFFICIENT, ModelSource
 from toc_opt.problems.options import CostLimit
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray
 
 
-def with_additions(source: ModelSource, additions: Sequence[Addition | Row]) -> Problem:
-    """Return a model's problem with the model's budget, and a limit for each addition."""
+def with_limits(source: ModelSource, rows: Sequence[Row]) -> tuple[Problem, dict[str, str]]:
+    """Return a model's problem with limits in place of the user's rows.
+
+    With it comes the name of each limit whose price is a row's dual, by the name of that row. A
+    row over probabilities has none, since its limit is the row times the visits.
+    """
     problem = source.problem
+    if not rows:
+        return problem, {}
     reader = StepCosts(source.formulation)
     reduced_steps = np.prod(reader.shape, dtype=float)
     given_steps = problem.core.says.size * len(problem.actions)
-    cells = len(additions) * max(reduced_steps, given_steps)
-    check_size("the added constraints times pairs times choices", cells)
+    cells = len(rows) * max(reduced_steps, given_steps)
+    if cells > MOST_CELLS:
+        raise UnsuitableError(f"{len(rows):,} added constraints are too many to state as limits")
 
     limits = {limit.name: limit for limit in problem.rules.limits}
-    for addition in additions:
-        row = Row(
-            addition.name, addition.columns, addition.coefficients, addition.low, addition.high
-        )
+    limit_of_row = {}
+    for row in rows:
         for limit in reader.limits(row):
-            cost = _in_given_core(addition.name, limit.costs, reader.core, problem.core)
+            cost = _in_given_core(row.name, limit.costs, reader.core, problem.core)
             same_after_every_signal = (cost == cost[:, :1]).all()
             if same_after_every_signal:
                 cost = cost[:, 0].copy()
@@ -43,8 +49,10 @@ def with_additions(source: ModelSource, additions: Sequence[Addition | Row]) -> 
             while name in limits:
                 name += "'"
             limits[name] = CostLimit(name, cost, limit.high, limit.low)
-    options = replace(problem.rules, budget=source.budget, limits=tuple(limits.values()))
-    return replace(problem, rules=options)
+            if reader.count_steps(row.columns):
+                limit_of_row[row.name] = name
+    options = replace(problem.rules, limits=tuple(limits.values()))
+    return replace(problem, rules=options), limit_of_row
 
 
 def _in_given_core(name: str, costs: FloatArray, reduced: Core, given: Core) -> FloatArray:
@@ -86,7 +94,7 @@ def _by_given_labels(name: str, costs: FloatArray, reduced: Core, given: Core) -
     table[cell] = step_costs
     copies_agree = np.allclose(table[cell], step_costs, rtol=SAME_COEFFICIENT, atol=0)
     if not copies_agree:
-        raise unreadable(
+        raise NotOnStepsError(
             f"the constraint {name!r}",
             "it treats a state differently by step, by the asks so far or by memory value",
         )

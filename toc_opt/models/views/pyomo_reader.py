@@ -1,155 +1,338 @@
-"""Finding the linear rows that a user added to a Pyomo model, and refusing any other change."""
+"""Transcribing what a user changed in a Pyomo model, and loading a point into one."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.core.base.block import SubclassOf
+from pyomo.core.expr.visitor import identify_variables
 from pyomo.repn import generate_standard_repn
 
 from toc_opt.errors import InputError, UnsuitableError
-from toc_opt.models.program import Block, Program
-from toc_opt.models.views.additions import SAME_COEFFICIENT, Addition, ModelSource, unreadable
-from toc_opt.models.views.pyomo_model import keys_of
-from toc_opt.support.arrays import FloatArray
+from toc_opt.models.extension import ConvexPart, Objective, UserRows
+from toc_opt.models.program import Program, spans
+from toc_opt.models.views.additions import ModelSource, unreadable
+from toc_opt.models.views.changes import Changes, UserVariables, index_of
+from toc_opt.models.views.pyomo_own_parts import OwnParts
+from toc_opt.support.arrays import FloatArray, Sparse, csr
 
 _READABLE_COMPONENTS = (
     pyo.Block,
+    pyo.BooleanVar,
+    pyo.BuildAction,
+    pyo.BuildCheck,
     pyo.Constraint,
     pyo.Expression,
     pyo.Objective,
     pyo.Param,
     pyo.RangeSet,
     pyo.Set,
+    pyo.SetOf,
     pyo.Suffix,
     pyo.Var,
 )
 
-_PROBE_LOW = 1
-_PROBE_HIGH = 2
-"""Rows are compared at a random point in this range, where every term counts about equally."""
+_DISJUNCTION_HINT = "first apply TransformationFactory('gdp.bigm') or 'gdp.hull' to the model"
+_HINTS = {
+    "SOSConstraint": "state it with binary variables, as a Piecewise does with pw_repn='INC'",
+    "Disjunct": _DISJUNCTION_HINT,
+    "Disjunction": _DISJUNCTION_HINT,
+    "LogicalConstraint": "first apply TransformationFactory('core.logical_to_linear') to the model",
+}
 
 
-def additions_to(model: Any) -> tuple[ModelSource, list[Addition]]:
-    """Return what a model was made from, and the bounds and constraints that were added to it."""
-    source = getattr(model, "_source", None)
+class _Member(NamedTuple):
+    """A constraint's member or an objective, with Pyomo's split of its expression."""
+
+    data: Any
+    terms: Any
+    low: float = -np.inf
+    high: float = np.inf
+
+
+def source_of(model: Any) -> ModelSource:
+    """Return what a model was made from."""
+    source: ModelSource | None = getattr(model, "_source", None)
     if source is None:
         raise InputError("this Pyomo model was not made by to_pyomo")
+    return source
+
+
+def changes_to(model: Any) -> Changes:
+    """Return the user's variables, active constraints and objective."""
+    source = source_of(model)
     program = source.formulation.program
-    model = model.clone()  # the checks below overwrite the values of its variables
+    _check_components(model)
+    own = OwnParts(model, program)
+    missing = own.missing_rows()
+    candidates = _user_components(model, own.variables)
+    _check_values([*own.variables, *(x for block in candidates for x in block.values())])
+
+    constraints = _user_constraints(model, own)
+    goal = _active_objective(model)
+    keeps_reward = goal is not None and own.is_reward(goal.expr)
+    changed_goal = None if goal is None or keeps_reward else _split(goal, "objective")
+    members = [member for block in constraints.values() for member in block]
+    components = _in_use(candidates, [*members, *filter(None, [changed_goal])], own.variables)
+
+    # A variable of the formulation that was made an integer is held equal to a new one that is.
+    point = [*own.variables, *(x for block in components for x in block.values())]
+    twinned = own.made_integer()
+    columns = _Columns({id(x): at for at, x in enumerate(point)}, len(point) + len(twinned))
+    variables = [_user_variables(block) for block in components]
+    rows = [*_added_bounds(own, program, columns), *_linear_rows(constraints, columns)]
+    if twinned:
+        twins, ties = _integer_twins(twinned, columns)
+        variables.append(twins)
+        rows.append(ties)
+
+    objective = None
+    if changed_goal is not None:
+        slopes = columns.matrix([changed_goal]).toarray()[0]
+        objective = Objective(goal.name, _sign(goal), slopes, float(changed_goal.terms.constant))
+    elif keeps_reward:
+        slopes = np.pad(program.objective, (0, columns.width - len(own.variables)))
+        objective = Objective(goal.name, _sign(goal), slopes)
+    return Changes(
+        source=source,
+        missing=missing,
+        variables=variables,
+        rows=rows,
+        objective=objective,
+        convex=_convex_part(changed_goal, constraints, columns),
+    )
+
+
+def load(model: Any, x: FloatArray, variables: Mapping[str, float]) -> None:
+    """Give values to the formulation's variables and, by name, to the user's."""
+    own = OwnParts(model, source_of(model).formulation.program).variables
+    values = list(zip(own, x.tolist(), strict=True))
+    for block in _user_components(model, own):
+        values += [(z, variables[z.name]) for z in block.values() if z.name in variables]
+    for variable, value in values:
+        if not variable.fixed:
+            variable.set_value(value, skip_validation=True)  # it may be a rounding error outside
+
+
+class _Columns(NamedTuple):
+    """The position in a point of each of the model's variables, by its id."""
+
+    column_of: dict[int, int]
+    width: int
+
+    def matrix(self, members: Sequence[_Member]) -> Sparse:
+        """Return the coefficients of the linear terms of some members."""
+        lengths = [len(member.terms.linear_vars) for member in members]
+        columns = [self.column_of[id(x)] for member in members for x in member.terms.linear_vars]
+        slopes = [slope for member in members for slope in member.terms.linear_coefs]
+        rows = np.repeat(np.arange(len(members)), lengths)
+        return csr(np.array(slopes, dtype=float), rows, columns, (len(members), self.width))
+
+    def picking(self, variables: Sequence[Any]) -> Sparse:
+        """Return the matrix that picks some variables from a point."""
+        columns = [self.column_of[id(x)] for x in variables]
+        return csr(1.0, np.arange(len(variables)), columns, (len(variables), self.width))
+
+
+def _check_components(model: Any) -> None:
+    """Refuse an active component that is neither data nor algebra."""
     for component in model.component_objects(active=True):
-        if component.ctype not in _READABLE_COMPONENTS:
-            raise unreadable(repr(component.name), "it is not a linear constraint")
-    _check_values(model)
-    variables = _members(model, program.columns)
-    own_rows = _members(model, program.rows)
-    bounds = list(_added_bounds(variables, program))
-
-    # Two different polynomials almost surely differ at a random point.
-    probe = np.random.default_rng(0).uniform(_PROBE_LOW, _PROBE_HIGH, len(variables))
-    for variable, value in zip(variables, probe.tolist(), strict=True):
-        variable.unfix()
-        variable.set_value(value, skip_validation=True)
-    _check_objective(model, program, probe)
-    _check_own_rows(own_rows, program, probe)
-    return source, [*bounds, *_added_rows(model, variables, own_rows)]
+        if component.ctype in _READABLE_COMPONENTS:
+            continue
+        members = component.values() if component.is_indexed() else [component]
+        if any(member.active for member in members):
+            kind = component.ctype.__name__
+            hint = _HINTS.get(kind, "state it with variables and constraints")
+            raise UnsuitableError(f"the {kind} {component.name!r} cannot be solved; {hint}")
 
 
-def _check_values(model: Any) -> None:
+def _check_values(variables: Sequence[Any]) -> None:
     """Refuse a variable that ``fix()`` has held at its present value, where it had none."""
-    for variable in model.component_data_objects(pyo.Var, active=True):
+    for variable in variables:
         if variable.fixed and variable.value is None:
             raise UnsuitableError(
-                f"the variable {variable.name!r} is fixed, but has no value; give one, as in "
-                "fix(0). toc_opt.solve puts no values into a model"
+                f"the variable {variable.name!r} is fixed, but has no value; give one, as in fix(0)"
             )
 
 
-def _members(model: Any, blocks: Sequence[Block]) -> list[Any]:
-    """Return the model's members of some of the program's blocks, none of which may be gone."""
-    members = []
-    for block in blocks:
-        component = model.component(block.name)
-        for key in keys_of(block):
-            if component is None or key not in component:
-                raise unreadable(f"the model without {block.name!r}", "its own parts must stay")
-            members.append(component[key])
-    return members
+def _user_components(model: Any, own: Sequence[Any]) -> list[Any]:
+    """Return the user's variables. One in a deactivated block may still be used outside it."""
+    own_ids = {id(x.parent_component()) for x in own}
+    every = model.component_objects(pyo.Var, descend_into=SubclassOf(pyo.Block))
+    return [block for block in every if id(block) not in own_ids and not block.is_reference()]
 
 
-def _added_bounds(variables: list[Any], program: Program) -> Iterator[Addition]:
-    """Yield the bounds and fixed values that the user gave to variables."""
-    as_made = zip(variables, program.upper.tolist(), program.integer.tolist(), strict=True)
-    for column, (variable, upper, integer) in enumerate(as_made):
-        low = variable.lb
-        high = np.inf if variable.ub is None else variable.ub
-        may_be_negative = low is None or low < 0
-        if may_be_negative or variable.is_integer() != integer:
-            raise unreadable(f"the variable {variable.name!r}", "its domain was changed")
-        if high > upper:
-            raise unreadable(f"the variable {variable.name!r}", "its upper bound was lifted")
-        if variable.fixed:
-            low = variable.value
-            high = variable.value
-        if low > 0 or high < upper:
-            yield Addition(
-                variable.name,
-                columns=np.array([column]),
-                coefficients=np.ones(1),
-                low=None if low == 0 else low,
-                high=high if high < upper else None,
-            )
-
-
-def _has_value(expression: Any, expected: Any, size: Any) -> bool:
-    """Return whether an expression is as expected, but for rounding in terms of that total size."""
-    value = pyo.value(expression, exception=False)
-    return value is not None and bool(abs(value - expected) <= SAME_COEFFICIENT * size)
-
-
-def _check_objective(model: Any, program: Program, probe: FloatArray) -> None:
-    objectives = list(model.component_data_objects(pyo.Objective, active=True))
-    if len(objectives) == 1:
-        sign = 1 if objectives[0].sense == pyo.maximize else -1
-        size = np.abs(program.objective) @ probe
-        if _has_value(sign * objectives[0].expr, program.objective @ probe, size):
-            return
-    raise unreadable("the objective", "it is no longer the problem's reward")
-
-
-def _check_own_rows(rows: list[Any], program: Program, probe: FloatArray) -> None:
-    activity = program.activity(probe)
-    products = program.products
-    product_sizes = np.bincount(products.row, np.abs(products.coefficient), minlength=len(rows))
-    sizes = abs(program.matrix) @ probe + _PROBE_HIGH**2 * product_sizes
-    for at, row in enumerate(rows):
-        high = program.limit[at]
-        low = high if program.equal[at] else None
-        same_sides = row.active and (row.lb, row.ub) == (low, high)
-        if not (same_sides and _has_value(row.body, activity[at], sizes[at])):
-            raise unreadable(f"the constraint {row.name!r}", "the model's own rows must not change")
-
-
-def _added_rows(model: Any, variables: list[Any], own_rows: list[Any]) -> Iterator[Addition]:
-    """Yield the active constraints that are not the program's."""
-    column_of = {id(variable): column for column, variable in enumerate(variables)}
-    own = {id(row) for row in own_rows}
+def _user_constraints(model: Any, own: OwnParts) -> dict[Any, list[_Member]]:
+    """Return the active members of each of the user's constraints."""
+    constraints: dict[Any, list[_Member]] = {}
     for row in model.component_data_objects(pyo.Constraint, active=True):
-        if id(row) in own:
-            continue
-        if row.lb is None and row.ub is None:
-            continue
-        what = f"the constraint {row.name!r}"
-        terms = generate_standard_repn(row.body, quadratic=False)
-        if not terms.is_linear():
-            raise unreadable(what, "it is not linear")
-        for variable in terms.linear_vars:
-            if id(variable) not in column_of:
-                raise unreadable(what, f"it has a new variable, {variable.name!r}")
-        yield Addition(
-            row.name,
-            columns=np.array([column_of[id(x)] for x in terms.linear_vars], dtype=int),
-            coefficients=np.array(terms.linear_coefs, dtype=float),
-            low=None if row.lb is None else row.lb - terms.constant,
-            high=None if row.ub is None else row.ub - terms.constant,
+        if id(row) not in own.row_ids:
+            constraints.setdefault(row.parent_component(), []).append(_split(row, "constraint"))
+    return constraints
+
+
+def _active_objective(model: Any) -> Any:
+    objectives = list(model.component_data_objects(pyo.Objective, active=True))
+    if len(objectives) > 1:
+        names = " and ".join(repr(objective.name) for objective in objectives)
+        raise UnsuitableError(
+            f"the model has several objectives, {names}; keep one, as with "
+            f"model.{objectives[0].name}.deactivate()"
         )
+    return objectives[0] if objectives else None
+
+
+def _sign(objective: Any) -> float:
+    return 1.0 if objective.sense == pyo.maximize else -1.0
+
+
+def _split(data: Any, kind: str) -> _Member:
+    """Return a constraint or objective with its parameters and fixed variables at their values."""
+    try:
+        if kind == "objective":
+            return _Member(data, generate_standard_repn(data.expr, quadratic=False))
+        lower, body, upper = data.to_bounded_expression()
+        terms = generate_standard_repn(body, quadratic=False)
+        low = -np.inf if lower is None else float(pyo.value(lower))
+        high = np.inf if upper is None else float(pyo.value(upper))
+        return _Member(data, terms, low - terms.constant, high - terms.constant)
+    except (ArithmeticError, TypeError, ValueError) as error:
+        why = " ".join(str(error).split()).rstrip(".")
+        raise UnsuitableError(f"the {kind} {data.name!r} cannot be evaluated: {why}") from None
+
+
+def _in_use(candidates: Sequence[Any], members: Sequence[_Member], own: Sequence[Any]) -> list[Any]:
+    """Return the user's variables of which some member is fixed, or in a row or the objective."""
+    known = {id(x) for x in own} | {id(x) for block in candidates for x in block.values()}
+    used = set()
+    for member in members:
+        variables = list(member.terms.linear_vars)
+        if member.terms.nonlinear_expr is not None:
+            variables += identify_variables(member.terms.nonlinear_expr, include_fixed=False)
+        for variable in variables:
+            if id(variable) not in known:
+                why = f"its variable {variable.name!r} is not part of this model"
+                raise unreadable(repr(member.data.name), why)
+            used.add(id(variable))
+    return [block for block in candidates if any(x.fixed or id(x) in used for x in block.values())]
+
+
+def _index(name: str, members: Sequence[Any]) -> dict[str, Any]:
+    keys = [member.index() for member in members]
+    if keys == [None]:
+        return {}
+    return index_of(name, [key if isinstance(key, tuple) else (key,) for key in keys])
+
+
+def _bounds(variables: Sequence[Any]) -> tuple[FloatArray, FloatArray]:
+    """Return the lower and upper bounds, which for a fixed variable are its value."""
+    sides = [(x.value, x.value) if x.fixed else x.bounds for x in variables]
+    lower = [-np.inf if low is None else low for low, _ in sides]
+    upper = [np.inf if high is None else high for _, high in sides]
+    return np.array(lower, dtype=float), np.array(upper, dtype=float)
+
+
+def _user_variables(block: Any) -> UserVariables:
+    members = list(block.values())
+    for x in members:
+        if not (x.fixed or x.is_continuous() or x.is_integer()):
+            raise UnsuitableError(
+                f"the domain of the variable {x.name!r} is no range of reals or of integers; "
+                "choose among its values with binary variables"
+            )
+    lower, upper = _bounds(members)
+    return UserVariables(
+        name=block.name,
+        index=_index(block.name, members),
+        names=tuple(x.name for x in members),
+        lower=lower,
+        upper=upper,
+        integer=np.array([x.is_integer() and not x.fixed for x in members]),
+    )
+
+
+def _added_bounds(own: OwnParts, program: Program, columns: _Columns) -> Iterator[UserRows]:
+    """Yield as rows the bounds and fixed values that the user gave the formulation's variables."""
+    lower, upper = _bounds(own.variables)
+    low = np.where(lower == 0, -np.inf, lower)
+    high = np.where(upper < program.upper, upper, np.inf)
+    bounded = np.isfinite(low) | np.isfinite(high)
+    for block, span in spans(program.columns):
+        members = np.flatnonzero(bounded[span])
+        if len(members):
+            variables = [own.variables[span.start + at] for at in members]
+            yield UserRows(
+                f"{block.name}_bounds",
+                {axis: labels[members] for axis, labels in block.index.items()},
+                names=tuple(x.name for x in variables),
+                matrix=columns.picking(variables),
+                low=low[span][members],
+                high=high[span][members],
+            )
+
+
+def _integer_twins(twinned: Sequence[Any], columns: _Columns) -> tuple[UserVariables, UserRows]:
+    """Return an integer for each of some variables, in the last columns, and the equations."""
+    count = len(twinned)
+    names = tuple(f"integer({x.name})" for x in twinned)
+    index = index_of("integer", [(x.name,) for x in twinned])
+    lower, upper = _bounds(twinned)
+    twins = UserVariables(
+        name="integer",
+        index=index,
+        names=names,
+        lower=lower,
+        upper=upper,
+        integer=np.ones(count, dtype=bool),
+    )
+    members = np.arange(count)
+    last = csr(1.0, members, columns.width - count + members, (count, columns.width))
+    matrix = columns.picking(twinned) - last
+    zeros = np.zeros(count)
+    return twins, UserRows("is_integer", index, names=names, matrix=matrix, low=zeros, high=zeros)
+
+
+def _linear_rows(constraints: Mapping[Any, list[_Member]], columns: _Columns) -> Iterator[UserRows]:
+    for block, members in constraints.items():
+        linear = [member for member in members if member.terms.is_linear()]
+        if linear:
+            yield UserRows(
+                block.name,
+                _index(block.name, [member.data for member in linear]),
+                names=tuple(member.data.name for member in linear),
+                matrix=columns.matrix(linear),
+                low=np.array([member.low for member in linear], dtype=float),
+                high=np.array([member.high for member in linear], dtype=float),
+            )
+
+
+def _convex_part(
+    goal: _Member | None, constraints: Mapping[Any, list[_Member]], columns: _Columns
+) -> ConvexPart | None:
+    """Return the nonlinear terms, if there are any. Only then is CVXPY imported."""
+    blocks = {
+        block.name: [member for member in members if not member.terms.is_linear()]
+        for block, members in constraints.items()
+    }
+    goal_is_linear = goal is None or goal.terms.is_linear()
+    if goal_is_linear and not any(blocks.values()):
+        return None
+    from toc_opt.models.views.convex import CvxpyPart
+    from toc_opt.models.views.pyomo_convex import Translator
+
+    translator = Translator(columns.column_of, columns.width)
+    term = None
+    if goal is not None and not goal_is_linear:
+        term = translator.objective(goal.data.name, _sign(goal.data), goal.terms.nonlinear_expr)
+    rows = []
+    for members in blocks.values():
+        for side, levels in ((1.0, [m.high for m in members]), (-1.0, [m.low for m in members])):
+            sided = np.flatnonzero(side * np.array(levels) != np.inf)
+            chosen = [members[at] for at in sided]
+            if chosen:
+                names = [member.data.name for member in chosen]
+                curved = [side * member.terms.nonlinear_expr for member in chosen]
+                high = side * np.array(levels)[sided]
+                rows.append(translator.rows(names, curved, side * columns.matrix(chosen), high))
+    return CvxpyPart.of(translator.point, term, rows)

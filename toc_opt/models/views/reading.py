@@ -1,28 +1,76 @@
-"""From a Pyomo or CVXPY model back to the problem that it states."""
+"""From a Pyomo or CVXPY model back to what it states, and from a solution into the model."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from types import ModuleType
 from typing import Any, NamedTuple
 
-from toc_opt.errors import InputError
+import numpy as np
+
+from toc_opt.errors import InputError, UnsuitableError
+from toc_opt.models.extension import Extension
 from toc_opt.models.occupation import Formulation
-from toc_opt.models.views.additions import Addition, ModelSource
-from toc_opt.models.views.limits import with_additions
+from toc_opt.models.step_costs import Row, each_row
+from toc_opt.models.views.additions import ModelSource
+from toc_opt.models.views.changes import budget_of, extension_of, is_reward
+from toc_opt.models.views.limits import with_limits
 from toc_opt.problems.problem import Problem
+from toc_opt.support.arrays import FloatArray
 
 _EXACT_FORMULATIONS = ("lp", "product", "printed", "mip")
 
+MOST_PRICED_ROWS = 20
+"""With more added rows than this, an LP is solved sooner whole than by pricing each row."""
+
+
+class PricedRows(NamedTuple):
+    """The way back to the user's names, where their rows became limits of the problem.
+
+    Attributes
+    ----------
+    variables : mapping
+        The values of the user's variables, all of which are fixed.
+    limit_of_row : mapping
+        The name of the limit that each row became.
+    """
+
+    variables: Mapping[str, float]
+    limit_of_row: Mapping[str, str]
+
+    def duals(self, prices: Mapping[str, float]) -> dict[str, float]:
+        """Return the gain in reward per unit rise of each row's right side, from the prices."""
+        if not prices:
+            return {}
+        return {
+            row: prices.get(f"at_most[{limit}]", 0.0) - prices.get(f"at_least[{limit}]", 0.0)
+            for row, limit in self.limit_of_row.items()
+        }
+
 
 class Stated(NamedTuple):
-    """What a model states. Its problem has no margin taken off, so none is taken off twice."""
+    """What a model states. Its problem has no margin taken off, so none is taken off twice.
+
+    What the user added is either in `extension`, or among the limits of `problem`. In that case
+    `priced` leads back to their names.
+    """
 
     problem: Problem
     formulation: str | None = None
     confidence: float | None = None
+    extension: Extension | None = None
+    priced: PricedRows | None = None
 
     def overridden(self, formulation: str | None, confidence: float | None) -> "Stated":
         """Return it with those of the caller's own choices that are given."""
+        if self.extension is not None and formulation not in (None, self.formulation):
+            raise UnsuitableError(
+                f"what you added is over the variables of the formulation {self.formulation}, so "
+                f"it cannot be stated in {formulation}; make the model from that one instead"
+            )
         if confidence is None:
             confidence = self.confidence
-        return Stated(self.problem, formulation or self.formulation, confidence)
+        return self._replace(formulation=formulation or self.formulation, confidence=confidence)
 
 
 def problem_from(model: Any) -> Problem:
@@ -32,45 +80,136 @@ def problem_from(model: Any) -> Problem:
     ----------
     model : Pyomo model, CVXPY view or CVXPY problem
         From `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`. Bounded and fixed variables count as
-        constraints. Any other change is refused by name. The limits are as stated, without the
-        margin of an estimated problem, which a solve finds anew.
+        constraints. What a problem cannot hold, such as a new variable or objective, is refused by
+        name. The limits are as stated, without the margin of an estimated problem, which a solve
+        finds anew.
     """
-    return read_model(model).problem
+    stated = read_model(model, prefer_limits=True)
+    extension = stated.extension
+    if extension is None:
+        return stated.problem
+    source = source_of(model)
+    objective = extension.objective
+    if objective is not None and not objective.constant:
+        reward = source.formulation.program.objective
+        if is_reward(objective.sign * objective.slopes, reward):  # the least of minus the reward
+            extension = replace(extension, objective=None)
+    try:
+        problem, _ = _as_limits(source, extension)
+    except UnsuitableError as refusal:
+        advice = "pass the model itself to solve, compare, frontier, report or export"
+        raise UnsuitableError(f"this model is more than a problem: {refusal}; {advice}") from None
+    return _at_budget(problem, stated.problem.budget_in_force(None))
 
 
-def to_solve(model: Any) -> Stated:
+def to_solve(model: Any, *, prefer_limits: bool = False) -> Stated:
     """Return what a model states, with only a formulation that a backend must use.
 
-    One exact formulation serves for another, so a model of one leaves the backend free.
+    One exact formulation serves for another, unless an extension is written in its variables.
     """
-    stated = read_model(model)
-    if stated.formulation in _EXACT_FORMULATIONS:
+    stated = read_model(model, prefer_limits=prefer_limits)
+    if stated.extension is None and stated.formulation in _EXACT_FORMULATIONS:
         return stated._replace(formulation=None)
     return stated
 
 
-def read_model(model: Any) -> Stated:
-    """Return what a model states. A problem stands for itself."""
+def read_model(model: Any, *, prefer_limits: bool = False) -> Stated:
+    """Return what a model states, and leave it as it was. A problem stands for itself.
+
+    Added rows become limits if all that was added can. An LP with very many keeps them as rows,
+    unless the caller would `prefer_limits`.
+    """
+    if isinstance(model, Stated):
+        return model
     if isinstance(model, Problem):
         return Stated(model)
-    source, additions = _source_and_additions(model)
+    source = source_of(model)
     confidence = source.margin.confidence if source.margin else None
-    return Stated(with_additions(source, additions), source.name, confidence)
-
-
-def _source_and_additions(model: Any) -> tuple[ModelSource, list[Addition]]:
-    """Tell the kinds of model apart by their attributes, since either library is slow to import."""
     if isinstance(model, Formulation):
-        source = ModelSource.of(model)
-        if source is not None:
-            return source, []
-    elif hasattr(model, "component_data_objects"):
+        return Stated(_at_budget(source.problem, source.budget), source.name, confidence)
+
+    changes = _reader_of(model).changes_to(model)
+    budget = budget_of(changes)
+    extension = extension_of(changes)
+    rows = sum(len(block.names) for block in extension.rows)
+    lp_is_quicker = rows > MOST_PRICED_ROWS and source.name == "lp"
+    if prefer_limits or not lp_is_quicker:
+        with suppress(UnsuitableError):  # what no limit can state stays in the extension
+            problem, priced = _as_limits(source, extension)
+            return Stated(_at_budget(problem, budget), source.name, confidence, priced=priced)
+    return Stated(_at_budget(source.problem, budget), source.name, confidence, extension)
+
+
+def source_of(model: Any) -> ModelSource:
+    """Return what a model or a formulation was made from."""
+    if not isinstance(model, Formulation):
+        found: ModelSource = _reader_of(model).source_of(model)
+        return found
+    source = ModelSource.of(model)
+    if source is None:
+        raise _no_model(model)
+    return source
+
+
+def load_point(model: Any, x: FloatArray, variables: Mapping[str, float]) -> None:
+    """Put values into a model, as its library's solvers do. A fixed variable keeps its own.
+
+    `x` is for the variables of the model's formulation, and `variables` for the user's, by name.
+    """
+    if not isinstance(model, Problem | Formulation | Stated):
+        _reader_of(model).load(model, x, variables)
+
+
+def _reader_of(model: Any) -> ModuleType:
+    """Tell the kinds of model apart by their attributes, since either library is slow to import."""
+    if hasattr(model, "component_data_objects"):
         from toc_opt.models.views import pyomo_reader
 
-        return pyomo_reader.additions_to(model)
-    elif hasattr(model, "constraints"):
+        return pyomo_reader
+    if hasattr(model, "constraints") and hasattr(model, "variables"):
         from toc_opt.models.views import cvxpy_reader
 
-        return cvxpy_reader.additions_to(model)
-    kind = type(model).__name__
-    raise InputError(f"expected a problem, or a model from to_pyomo or to_cvxpy, not a {kind}")
+        return cvxpy_reader
+    raise _no_model(model)
+
+
+def _no_model(given: Any) -> InputError:
+    kind = type(given).__name__
+    return InputError(f"expected a problem, or a model from to_pyomo or to_cvxpy, not a {kind}")
+
+
+def _at_budget(problem: Problem, budget: float) -> Problem:
+    return replace(problem, rules=replace(problem.rules, budget=budget))
+
+
+def _as_limits(source: ModelSource, extension: Extension) -> tuple[Problem, PricedRows]:
+    """Return the problem with an extension's rows as limits, or say which part is no limit."""
+    if extension.convex is not None:
+        raise UnsuitableError(f"{extension.convex.names[0]!r} is not linear")
+    if extension.objective is not None:
+        raise UnsuitableError(f"the objective {extension.objective.name!r} is not the reward")
+    values = _fixed_values(extension)
+    own_width = len(source.formulation.program.objective)
+    rows = [_at_values(row, values, own_width) for row in each_row(extension.rows)]
+    problem, limit_of_row = with_limits(source, rows)
+    variables = dict(zip(extension.variable_names, values.tolist(), strict=True))
+    return problem, PricedRows(variables, limit_of_row)
+
+
+def _fixed_values(extension: Extension) -> FloatArray:
+    """Return the values of the user's variables, and refuse any that is not fixed."""
+    values = [np.zeros(0)]
+    for block in extension.columns:
+        if np.any(block.lower != block.upper):
+            raise UnsuitableError(f"it has a new variable, {block.name!r}")
+        values.append(np.broadcast_to(block.lower, len(block)))
+    return np.concatenate(values)
+
+
+def _at_values(row: Row, values: FloatArray, own_width: int) -> Row:
+    """Return a row over the formulation's variables alone, with the user's at these values."""
+    own = row.columns < own_width
+    constant = float(row.coefficients[~own] @ values[row.columns[~own] - own_width])
+    low = None if row.low is None else row.low - constant
+    high = None if row.high is None else row.high - constant
+    return Row(row.name, row.columns[own], row.coefficients[own], low, high)
