@@ -6,7 +6,7 @@ from toc_opt.answers.margins import confidence_for, margin_for_model
 from toc_opt.models.catalogue import formulation_within
 from toc_opt.models.exporting import Export, default_formulation, write_formulation
 from toc_opt.models.occupation import Formulation
-from toc_opt.models.views.reading import read_model
+from toc_opt.models.views.reading import problem_from, read_model
 from toc_opt.problems.problem import Problem
 from toc_opt.support.files import PathLike
 
@@ -35,7 +35,10 @@ def formulate(
         As for `solve`. The program of an estimated problem has the tighter limits, and the
         formulation's `margin` says by how much.
     """
-    problem, name, confidence = read_model(problem).overridden(name, confidence)
+    stated = read_model(problem, prefer_limits=True).overridden(name, confidence)
+    problem = stated.problem if stated.extension is None else problem_from(problem)
+    name = stated.formulation
+    confidence = stated.confidence
     unlimited = budget is None and name == "always-ask"
     budget = 1.0 if unlimited else problem.budget_in_force(budget)
     margin = margin_for_model(problem, budget, confidence_for(problem, confidence))

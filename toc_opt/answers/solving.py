@@ -141,9 +141,11 @@ def as_problem(
     """Return the problem, formulation and confidence of a solve. A model brings its own."""
     if isinstance(given, Problem):
         return given, formulation, confidence
-    from toc_opt.models.views.reading import to_solve
+    from toc_opt.models.views.reading import problem_from, to_solve
 
-    return to_solve(given).overridden(formulation, confidence)
+    stated = to_solve(given, prefer_limits=True).overridden(formulation, confidence)
+    problem = stated.problem if stated.extension is None else problem_from(given)
+    return problem, stated.formulation, stated.confidence
 
 
 def _with_memory_options(problem: Problem, memory: bool | None, max_memory: int | None) -> Problem:

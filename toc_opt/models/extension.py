@@ -8,7 +8,7 @@ With x the formulation's variables and z the user's, a *point* is x followed by 
                 any convex rows on (x, z)
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -58,6 +58,17 @@ class ConvexPart(Protocol):
     @property
     def names(self) -> tuple[str, ...]:
         """Those of the components that it holds."""
+
+    @property
+    def row_names(self) -> tuple[str, ...]:
+        """Those of its rows, member by member."""
+
+    @property
+    def in_objective(self) -> bool:
+        """Whether it has a term of the objective."""
+
+    def without(self, names: Collection[str]) -> "ConvexPart | None":
+        """Return it without some of its `names`, or None if nothing is then left."""
 
     def objective_at(self, point: FloatArray) -> float:
         """Return its term of the objective, in the user's sense. That is zero if it has none."""

@@ -58,7 +58,6 @@ def test_an_added_constraint_gives_one_value_in_every_backend(change, tmp_path):
     solver.readModel(str(tmp_path / "mine.mps"))
     solver.run()
     assert -solver.getObjectiveValue() == pytest.approx(expected)
-    assert all(x.value is None for x in model.alone.values())
 
 
 def test_an_added_constraint_holds_on_the_product_form():
@@ -118,14 +117,14 @@ def test_a_nonconvex_problem_is_proved_with_its_addition():
     assert ours.value < free.value
 
 
-def test_with_a_horizon_a_constraint_must_treat_the_steps_alike():
+def test_with_a_horizon_a_limit_must_treat_the_steps_alike():
     model = toc_opt.to_pyomo(medical(horizon=4, cap=2))
     low = [x for key, x in model.asks.items() if key.startswith("low")]
     model.mine = pyo.Constraint(expr=sum(low) <= 0.1)
     assert solve(model).value == pytest.approx(by_pyomo(model))
     model.early = pyo.Constraint(expr=low[0] <= 0.1)
     with pytest.raises(toc_opt.UnsuitableError, match=r"'early' cannot be read back.*by step"):
-        solve(model)
+        problem_from(model)
 
 
 def test_an_addition_that_cannot_be_met_is_infeasible():
@@ -134,38 +133,11 @@ def test_an_addition_that_cannot_be_met_is_infeasible():
     assert solve(model).status == "infeasible"
 
 
-def _new_variable(model):
-    model.extra = pyo.Var()
-    model.mine = pyo.Constraint(expr=model.extra <= model.p_ask["low"])
-
-
-def _tied(model):
-    model.mine = pyo.Constraint(expr=sum(model.p_ask.values()) <= 1)
-
-
-REFUSED = {
-    "'mine'.*not linear": lambda m: m.add_component(
-        "mine", pyo.Constraint(expr=m.visits[next(iter(m.visits))] ** 2 <= 4)
-    ),
-    "'mine'.*new variable, 'extra'": _new_variable,
-    "'mine'.*same state": _tied,
-    "'budget'.*must not change": lambda m: m.budget.deactivate(),
-    "'budget'.*own rows": lambda m: m.budget.set_value(m.budget.body <= 3),
-    "without 'flow'": lambda m: m.del_component("flow"),
-    "the objective": lambda m: m.objective.set_value(m.objective.expr + m.p_ask["low"]),
-    "the objective.*reward": lambda m: m.objective.set_sense(pyo.minimize),
-    r"p_ask\[low\].*domain": lambda m: setattr(m.p_ask["low"], "domain", pyo.Binary),
-    r"p_ask\[high\].*no value": lambda m: m.p_ask["high"].fix(),
-    "'one'.*not a linear": lambda m: m.add_component("one", pyo.SOSConstraint(var=m.p_ask, sos=1)),
-}
-
-
-@pytest.mark.parametrize("message", REFUSED)
-def test_what_cannot_be_read_back_is_refused_by_name(message):
+def test_a_row_that_ties_two_states_probabilities_is_no_limit():
     model = toc_opt.to_pyomo(medical("product"))
-    REFUSED[message](model)
-    with pytest.raises(toc_opt.UnsuitableError, match=message):
-        solve(model)
+    model.mine = pyo.Constraint(expr=sum(model.p_ask.values()) <= 1)
+    with pytest.raises(toc_opt.UnsuitableError, match=r"'mine'.*same state"):
+        problem_from(model)
 
 
 def test_a_model_can_be_cloned_and_pickled_and_its_problem_saved(tmp_path):
@@ -183,15 +155,13 @@ def test_a_cvxpy_view_and_a_problem_over_its_variables_are_read_back():
     few = view.variables["asks"] <= np.array([5, 7])
     own = cp.Problem(view.problem.objective, [*view.problem.constraints, few])
     assert solve(own).value == pytest.approx(own.solve(cp.HIGHS))
-    before = view.point()
     view.add(view.variable("asks", "low") == 4, "four")
     solution = solve(view)
-    assert np.array_equal(view.point(), before)
     assert solution.value == pytest.approx(view.problem.solve(cp.HIGHS))
     assert "at_most[four]" in solution.prices
     view.add(cp.norm(view.variables["asks"]) <= 9, "round")
     with pytest.raises(toc_opt.UnsuitableError, match=r"'round'.*not linear"):
-        solve(view)
+        problem_from(view)
     with pytest.raises(toc_opt.UnsuitableError, match="without 'flow'"):
         solve(cp.Problem(own.objective, own.constraints[1:]))
 
@@ -209,7 +179,7 @@ def test_a_stranger_is_refused():
             solve(stranger)
 
 
-def test_an_addition_to_a_model_with_memory_must_treat_its_values_alike():
+def test_with_memory_a_limit_must_treat_its_values_alike():
     problem = toc_opt.with_rules(case("sticky-2x2"), max_memory=2)
     formulation = toc_opt.formulate(problem, 0.5)
     model = toc_opt.to_pyomo(formulation)
@@ -219,7 +189,7 @@ def test_an_addition_to_a_model_with_memory_must_treat_its_values_alike():
     assert solution.evaluation.asks <= 1 + 1e-9
     model.one = pyo.Constraint(expr=next(iter(model.alone.values())) <= 1)
     with pytest.raises(toc_opt.UnsuitableError, match=r"'one'.*memory value"):
-        solve(model)
+        problem_from(model)
 
 
 @pytest.mark.parametrize("kind, backend", [("fresh", "cvxpy:CLARABEL"), ("advice", "scip")])

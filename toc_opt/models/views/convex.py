@@ -5,8 +5,9 @@ programming decide what is convex, and its reductions turn that into cones.
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import cvxpy as cp
@@ -91,9 +92,19 @@ class ConvexRows:
         """Whether the points that meet them are known to be a convex set."""
         return bool(self.lesser.is_convex() and self.greater.is_concave())
 
+    def without(self, names: Collection[str]) -> "ConvexRows":
+        """Return the other entries."""
+        kept = [name not in names for name in self.names]
+        if all(kept):
+            return self
+        zeros = np.zeros(np.broadcast_shapes(self.lesser.shape, self.greater.shape))
+        lesser = cp.vec(self.lesser + zeros, order="F")[np.flatnonzero(kept)]
+        greater = cp.vec(self.greater + zeros, order="F")[np.flatnonzero(kept)]
+        return ConvexRows(tuple(compress(self.names, kept)), lesser, greater)
+
     def excess(self) -> FloatArray:
         """Return how far each is broken at the variables' values, which outside a domain is inf."""
-        lesser, greater = np.broadcast_arrays(_value(self.lesser), _value(self.greater))
+        lesser, greater = np.broadcast_arrays(dense(self.lesser.value), dense(self.greater.value))
         size = np.maximum(np.maximum(np.abs(lesser), np.abs(greater)), _LEAST_SIZE)
         share = np.nan_to_num((lesser - greater) / size, nan=np.inf, posinf=np.inf)
         return np.where(lesser <= greater, 0.0, share).ravel(order="F")
@@ -138,14 +149,24 @@ class CvxpyPart:
     @property
     def names(self) -> tuple[str, ...]:
         of_term = () if self.term is None else (self.term.name,)
-        return (*of_term, *dict.fromkeys(name for block in self.rows for name in block.names))
+        return (*of_term, *self.row_names)
+
+    @property
+    def row_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for block in self.rows for name in block.names))
+
+    def without(self, names: Collection[str]) -> "CvxpyPart | None":
+        dropped = set(names)
+        term = None if self.term is None or self.term.name in dropped else self.term
+        rows = [block.without(dropped) for block in self.rows if not dropped >= set(block.names)]
+        return CvxpyPart.of(self.point, term, rows)
 
     def objective_at(self, point: FloatArray) -> float:
         if self.term is None:
             return 0.0
         self.point.assign(point)
         with np.errstate(all="ignore"):
-            value = _value(self.term.expression).item()
+            value = dense(self.term.expression.value).item()
         return -self.term.sign * np.inf if np.isnan(value) else float(value)
 
     def excess_at(self, point: FloatArray) -> Mapping[str, float]:
@@ -168,8 +189,8 @@ def not_convex(name: str) -> UnsuitableError:
     return unreadable(f"the constraint {name!r}", "it is not linear, and is not known to be convex")
 
 
-def _value(expression: Any) -> FloatArray:
-    value = expression.value
+def dense(value: Any) -> FloatArray:
+    """Return one of CVXPY's values, which may be a number or a sparse matrix, as an array."""
     return np.asarray(value.toarray() if sparse.issparse(value) else value, dtype=float)
 
 

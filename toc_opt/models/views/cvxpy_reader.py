@@ -7,13 +7,14 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.wraps import nonneg_wrap, nonpos_wrap
+from cvxpy.atoms.atom import Atom
 from scipy import sparse
 
 from toc_opt.errors import InputError, UnsuitableError
 from toc_opt.models.extension import Objective, UserRows
 from toc_opt.models.views.additions import ModelSource, unreadable
 from toc_opt.models.views.changes import Changes, UserVariables, index_of, unused_name
-from toc_opt.models.views.convex import ConvexRows, ConvexTerm, CvxpyPart, PointVariables
+from toc_opt.models.views.convex import ConvexRows, ConvexTerm, CvxpyPart, PointVariables, dense
 from toc_opt.models.views.cvxpy_model import CvxpyModel, OriginalView
 from toc_opt.support.arrays import BoolArray, FloatArray
 
@@ -80,6 +81,19 @@ def load(model: Any, x: FloatArray, variables: Mapping[str, float]) -> None:
     for name, variable in named.items():
         entries = [variables[member] for member in _member_names(name, variable.shape)]
         variable.save_value(np.reshape(entries, variable.shape, order="F"))
+
+
+def user_values(model: Any) -> dict[str, float]:
+    """Return the present values of those of the user's variables that have any, by name."""
+    problem = _problem_of(model)
+    original = _original_view(problem)
+    named = _user_variables(problem, _added_constraints(model, original), original)
+    values: dict[str, float] = {}
+    for name, variable in named.items():
+        if variable.value is not None:
+            entries = dense(variable.value).ravel(order="F").tolist()
+            values.update(zip(_member_names(name, variable.shape), entries, strict=True))
+    return values
 
 
 def _problem_of(model: Any) -> Any:
@@ -170,7 +184,7 @@ def _bound(name: str, side: Any) -> Any:
         side = side.value
         if side is None:
             raise UnsuitableError(f"a parameter in the bounds of {name!r} has no value")
-    return side.toarray() if sparse.issparse(side) else np.asarray(side, dtype=float)
+    return dense(side)
 
 
 def _marked(variable: Any, attribute: str) -> BoolArray:
@@ -210,9 +224,17 @@ class _Copier:
         if expression.is_complex():
             raise unreadable(what, "it is complex")
         try:
-            return expression.tree_copy(self._stand_in)
+            return self._copied(expression)
         except (TypeError, ValueError):  # as from the atoms of logic, which want booleans
             raise unreadable(what, "it is not made of linear and convex atoms") from None
+
+    def _copied(self, node: Any) -> Any:
+        if not node.args:
+            return self._stand_in.get(id(node), node)
+        arguments = list(map(self._copied, node.args))
+        if isinstance(node, cp.cumsum) and arguments[0].ndim in (1, 2):
+            return _running_sum(arguments[0], node.axis)
+        return node.copy(arguments)
 
     def relation(self, name: str, row: Any) -> _Relation:
         """Return a constraint as a comparison of two copied sides."""
@@ -220,6 +242,14 @@ class _Copier:
         lesser, greater = _sides(what, row)
         equal = isinstance(row, cp.constraints.Equality | cp.constraints.Zero)
         return name, self.copy(what, lesser), self.copy(what, greater), equal
+
+
+def _running_sum(array: Any, axis: int | None) -> Any:
+    """Return ``cumsum`` as a product with a matrix, where CVXPY would bring in new variables."""
+    if axis is None:
+        return _running_sum(cp.vec(array, order="C"), 0)
+    so_far = sparse.csr_array(np.tri(array.shape[axis]))
+    return so_far @ array if axis % array.ndim == 0 else array @ so_far.T
 
 
 def _sides(what: str, row: Any) -> tuple[Any, Any]:
@@ -242,11 +272,13 @@ def _sides(what: str, row: Any) -> tuple[Any, Any]:
 
 
 def _is_linear(expression: Any) -> bool:
-    """Return whether an expression is affine in each of its steps, as ``power(x, 1)`` is not."""
+    """Return whether each step of an expression is a matrix, as that of ``power(x, 1)`` is not."""
     if expression.is_constant() or isinstance(expression, cp.Variable):
         return True
-    affine_step = isinstance(expression, AffAtom) and expression.is_affine()
-    return affine_step and all(map(_is_linear, expression.args))
+    if not isinstance(expression, AffAtom) or not expression.is_affine():
+        return False
+    has_matrix = type(expression).graph_implementation is not Atom.graph_implementation
+    return has_matrix and all(map(_is_linear, expression.args))
 
 
 def _linear_rows(relations: Sequence[_Relation], point: PointVariables) -> Iterator[UserRows]:

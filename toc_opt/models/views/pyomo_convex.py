@@ -26,15 +26,13 @@ _EIGENVALUE_ROUNDING = 1e-12
 """Relative to the terms that were added up, an eigenvalue below this is zero but for rounding."""
 
 _LARGEST_DENOMINATOR = 16
-"""A power that is a fraction this simple takes a few second-order cones, and others a power cone."""
+"""A power that is so simple a fraction takes a few second-order cones, and others a power cone."""
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "abs": cp.abs,
     "entr": cp.entr,
     "exp": cp.exp,
     "log": cp.log,
-    "max": cp.maximum,
-    "min": cp.minimum,
 }
 
 
@@ -133,7 +131,9 @@ class Translator:
         if type(node) in nodes.native_numeric_types or not node.is_potentially_variable():
             return _Sum(float(pyo.value(node)))
         if node.is_variable_type():
-            return _Sum(float(node.value)) if node.fixed else _Sum(0.0, {self.column_of[id(node)]: 1})
+            return (
+                _Sum(float(node.value)) if node.fixed else _Sum(0.0, {self.column_of[id(node)]: 1})
+            )
         if node.is_named_expression_type():
             return self._sum(node.expr)
         if isinstance(node, nodes.SumExpression):
@@ -174,7 +174,7 @@ class Translator:
         raise _NoAtomError(f"the function {name}")
 
     def _power(self, node: Any, exponent: float) -> _Sum:
-        """Return a power. CVXPY's hold the base above zero, so one that could be below is refused."""
+        """Return a power. CVXPY's odd ones hold the base above zero, so it must be known to be."""
         base = self._whole(node)
         if base.is_constant or exponent == 0:
             return _Sum(base.constant**exponent)
@@ -198,7 +198,9 @@ class Translator:
         a, b = self._affine([term.arguments[0] for term in terms])
         c, d = self._affine([term.arguments[-1] for term in terms])
         slopes = (weights * d) @ a + (weights * b) @ c
-        whole = _Sum(float(weights @ (b * d)), {at: slopes[at] for at in np.flatnonzero(slopes)})
+        whole = _Sum(
+            float(weights @ (b * d)), {int(at): slopes[at] for at in np.flatnonzero(slopes)}
+        )
 
         used = np.union1d(a.indices, c.indices)
         weighted = sparse.diags_array(weights) @ c[:, used]
@@ -209,7 +211,9 @@ class Translator:
         for block in range(block_of.max() + 1):
             members = np.flatnonzero(block_of == block)
             eigenvalues, vectors = np.linalg.eigh(form[members][:, members].toarray())
-            for at in np.flatnonzero(abs(eigenvalues) > _EIGENVALUE_ROUNDING * sizes[members].max()):
+            for at in np.flatnonzero(
+                abs(eigenvalues) > _EIGENVALUE_ROUNDING * sizes[members].max()
+            ):
                 along = _Sum(0.0, dict(zip(used[members], vectors[:, at], strict=True)))
                 whole.add(_applied("power", along, exponent=2), eigenvalues[at])
         return whole

@@ -68,7 +68,8 @@ class OwnParts:
     def is_reward(self, expression: Any) -> bool:
         """Return whether an expression is the program's objective, whatever has been fixed."""
         reward = self.program.objective
-        return self._has_value(expression, reward @ self._probe, np.abs(reward) @ self._probe)
+        size = float(np.abs(reward) @ self._probe)
+        return self._has_value(expression, float(reward @ self._probe), size)
 
     def made_integer(self) -> list[Any]:
         """Return the variables that the user made integers, and refuse a widened domain."""

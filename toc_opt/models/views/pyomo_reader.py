@@ -115,6 +115,19 @@ def load(model: Any, x: FloatArray, variables: Mapping[str, float]) -> None:
             variable.set_value(value, skip_validation=True)  # it may be a rounding error outside
 
 
+def user_values(model: Any) -> dict[str, float | None]:
+    """Return the present values of the user's variables by name."""
+    own = OwnParts(model, source_of(model).formulation.program)
+    values = {
+        z.name: z.value for block in _user_components(model, own.variables) for z in block.values()
+    }
+    return values | {_twin_name(x): x.value for x in own.made_integer()}
+
+
+def _twin_name(variable: Any) -> str:
+    return f"integer({variable.name})"
+
+
 class _Columns(NamedTuple):
     """The position in a point of each of the model's variables, by its id."""
 
@@ -275,7 +288,7 @@ def _added_bounds(own: OwnParts, program: Program, columns: _Columns) -> Iterato
 def _integer_twins(twinned: Sequence[Any], columns: _Columns) -> tuple[UserVariables, UserRows]:
     """Return an integer for each of some variables, in the last columns, and the equations."""
     count = len(twinned)
-    names = tuple(f"integer({x.name})" for x in twinned)
+    names = tuple(map(_twin_name, twinned))
     index = index_of("integer", [(x.name,) for x in twinned])
     lower, upper = _bounds(twinned)
     twins = UserVariables(

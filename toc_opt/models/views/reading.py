@@ -160,6 +160,19 @@ def load_point(model: Any, x: FloatArray, variables: Mapping[str, float]) -> Non
         _reader_of(model).load(model, x, variables)
 
 
+def solved_point(model: Any) -> tuple[float, Extension, FloatArray]:
+    """Return a model's budget, all that was added to it, and the values of the user's variables.
+
+    Those are in the order of the extension's names, and NaN where a variable has none.
+    """
+    reader = _reader_of(model)
+    changes = reader.changes_to(model)
+    extension = extension_of(changes)
+    by_name = reader.user_values(model)
+    values = np.array([by_name.get(name) for name in extension.variable_names], dtype=float)
+    return budget_of(changes), extension, values
+
+
 def _reader_of(model: Any) -> ModuleType:
     """Tell the kinds of model apart by their attributes, since either library is slow to import."""
     if hasattr(model, "component_data_objects"):
