@@ -12,6 +12,7 @@ from toc_opt.solvers.backends import backend_named
 from toc_opt.solvers.extended.candidates import finished
 from toc_opt.solvers.extended.direct import solve_directly
 from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedTask
+from toc_opt.solvers.extended.linked import solve_linear
 
 
 def automatic(task: ExtendedTask) -> str:
@@ -42,6 +43,8 @@ def solve_extended(backend: str, task: ExtendedTask) -> ExtendedAnswer:
 
 def _run(backend: str, task: ExtendedTask) -> ExtendedAnswer:
     name = automatic(task) if backend == "auto" else backend
+    if backend == "auto" and name == "highs":
+        return solve_linear(task)
     if backend_named(name).adapter is not None:
         return solve_directly(task, name)
     raise UnsuitableError(

@@ -78,7 +78,9 @@ class SiteBounds:
         self.solves += 1
         reward = self._reward + on_asks(self.core, -charges)
         guess = None if near is None else near.values
-        return optimise(self.core.mdp, reward, self.deadline, self.tolerance, guess=guess, last=near)
+        return optimise(
+            self.core.mdp, reward, self.deadline, self.tolerance, guess=guess, last=near
+        )
 
     def _with_open(self, opened: BoolArray) -> tuple[Optimum, FloatArray]:
         """Return the optimum with some sites open, and each ask's worth if it were not charged."""
