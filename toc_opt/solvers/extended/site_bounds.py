@@ -84,7 +84,7 @@ class SiteBounds:
 
     def _with_open(self, opened: BoolArray) -> tuple[Optimum, FloatArray]:
         """Return the optimum with some sites open, and each ask's worth if it were not charged."""
-        charges = self._prohibitive * self.sites.closed_asks(opened)
+        charges = np.where(self.sites.closed_asks(opened), self._prohibitive, 0.0)
         best = self._solved(charges, self._last)
         self._last = best
         asking = best.backup.worth[:, NOBODY + 1 :]

@@ -147,7 +147,8 @@ class _SiteSearch:
         if bound > self.cutoff:
             answer = self._solved(opened)
             if answer.bound is not None:
-                bound = min(bound, answer.bound + self.sites.worth @ opened + self.sites.constant)
+                of_sites = float(self.sites.worth @ opened) + self.sites.constant
+                bound = min(bound, answer.bound + of_sites)
             if answer.table is not None and bound > self.cutoff:
                 found = self.candidates.offer_table(answer.table, opened.astype(float))
                 if found is not None and found is self.candidates.best:
