@@ -34,7 +34,7 @@ def staffed(problem, budget, rule="at most", *, size=1000, cost=0.0, overlap=Fal
     model.open = pyo.Var(SITES, domain=pyo.Binary)
     model.rows = pyo.ConstraintList()
     for at, state in enumerate(problem.states):
-        near = model.open[at % 5] + overlap * model.open[(at + 1) % 5]
+        near = model.open[at % 5] + int(overlap) * model.open[(at + 1) % 5]
         model.rows.add(totals.asks(state=state) <= size * near)
     for row in RULES[rule](list(model.open.values())):
         model.rows.add(row)

@@ -20,8 +20,13 @@ from toc_opt.support.arrays import FloatArray
 
 _EXACT_FORMULATIONS = ("lp", "product", "printed", "mip")
 
-MOST_PRICED_ROWS = 20
-"""With more added rows than this, an LP is solved sooner whole than by pricing each row."""
+MOST_PRICED_ROWS = 10
+_STATES_PER_PRICED_ROW = 40
+"""Added rows are priced if they are this few, or if there are this many states for each.
+
+Otherwise the LP is solved sooner whole. The time to price grows with the square of the rows, and
+that of an LP whose moves go anywhere with the square of the states.
+"""
 
 
 class PricedRows(NamedTuple):
@@ -132,7 +137,8 @@ def read_model(model: Any, *, prefer_limits: bool = False) -> Stated:
     budget = budget_of(changes)
     extension = extension_of(changes)
     rows = sum(len(block.names) for block in extension.rows)
-    lp_is_quicker = rows > MOST_PRICED_ROWS and source.name == "lp"
+    most_rows = max(MOST_PRICED_ROWS, len(source.problem.states) // _STATES_PER_PRICED_ROW)
+    lp_is_quicker = rows > most_rows and source.name == "lp"
     if prefer_limits or not lp_is_quicker:
         with suppress(UnsuitableError):  # what no limit can state stays in the extension
             problem, priced = _as_limits(source, extension)

@@ -17,8 +17,8 @@ from toc_opt.models.program import spans
 from toc_opt.solvers.extended.interface import ExtendedTask
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, entry_rows, row_sums
 
-_CAP_TOLERANCE = 1e-2
-"""A cap that is a hundredth too high does no harm."""
+_CAP_TOLERANCE = 1e-3
+"""A cap that is a thousandth too high does no harm."""
 
 _CAP_MARGIN = 1e-3
 """A cap is raised by this share of the most that its weights could total. A row that just touches
