@@ -13,6 +13,7 @@ from toc_opt.models.views.reading import read_model
 from toc_opt.solvers.extended import site_search
 from toc_opt.solvers.extended.interface import ExtendedTask
 from toc_opt.solvers.extended.links import Links, tightened
+from toc_opt.solvers.extended.routes import solve_extended
 from toc_opt.solvers.extended.site_bounds import SiteBounds
 from toc_opt.solvers.extended.sites import Choice, Sites
 from toc_opt.solvers.settings import Settings
@@ -97,24 +98,24 @@ def test_a_cut_covers_every_choice_of_sites(price, overlap):
 def test_a_link_that_binds_is_left_to_highs():
     problem = synthetic.fresh(10, discount=0.95)
     model = staffed(problem, 0.5, size=0.5)
-    solution = toc_opt.solve(model)
-    assert (solution.status, solution.backend) == ("optimal", "highs")
-    assert solution.objective == pytest.approx(by_highs(model), rel=1e-4)
+    answer = solve_extended("auto", task_of(model, problem, 0.5))
+    assert (answer.stop, answer.backend) == ("converged", "highs")
+    assert answer.best.score == pytest.approx(by_highs(model), rel=1e-4)
 
 
 def test_a_link_is_lowered_to_the_most_that_its_state_can_be_visited():
     problem = synthetic.fresh(5, discount=0.9)
-    model = staffed(problem, 1)
+    model = staffed(problem, 1, "none")
     sizes = Links.of(tightened(task_of(model, problem, 1))).sizes.diagonal()
     for state, size in zip(problem.states, sizes, strict=True):
         model.objective.expr = model.asks[state]
         most = by_highs(model)
-        assert most <= size <= 1.03 * most
+        assert most <= size <= 1.01 * most
 
 
 def test_staffing_under_a_horizon_has_the_optimum_of_highs():
     problem = toc_opt.with_rules(synthetic.fresh(5, seed=2), horizon=4)
     model = staffed(problem, 0.3)
-    solution = toc_opt.solve(model)
-    assert (solution.status, solution.backend) == ("optimal", "dp")
-    assert solution.objective == pytest.approx(by_highs(model), rel=1e-4)
+    answer = solve_extended("auto", task_of(model, problem, 0.3))
+    assert (answer.stop, answer.backend) == ("converged", "dp")
+    assert answer.best.score == pytest.approx(by_highs(model), rel=1e-4)
