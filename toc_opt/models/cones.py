@@ -9,13 +9,14 @@ optimization involving powers and exponentials" (2009), chapter 4.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import groupby
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
-from toc_opt.support.arrays import FloatArray, IntArray, Sparse
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr
 
 ConeKind: TypeAlias = Literal["second-order", "exponential", "power"]
 
@@ -26,6 +27,9 @@ _INSIDE = 1e-13
 
 _TINY = 1e-150
 """Stands in for zero under a logarithm. A ratio with it does not overflow."""
+
+_LEAST_IMBALANCE = 16
+"""What is squared keeps its unit unless it is out by this factor. Solvers cope with less."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +131,45 @@ class ConicForm:
     slopes: FloatArray | None = None
     offset: float = 0.0
     quadratic: Sparse | None = None
+
+    def balanced(self) -> "ConicForm":
+        """Return the same set, with whatever is squared in a unit that suits its numbers.
+
+        A cone (t, u, v) says ``|v|**2 <= p * q``, for ``p = t + u`` and ``q = t - u``. A square
+        has one of them constant. If v is far from that in size, t and u agree in most of their
+        digits. So v is divided by a power of two k, and the other factor by ``k**2``.
+        """
+        sizes = np.array(self.second_order, dtype=np.int64)
+        starts = self.zero + self.nonnegative + np.cumsum(sizes) - sizes
+        t = starts[sizes > 2]
+        sizes = sizes[sizes > 2]
+        if not len(t):
+            return self
+        count = len(self.constant)
+        signs = np.ones(count)
+        signs[t + 1] = -1
+        across = csr(1.0, np.append(t, t + 1), np.append(t + 1, t), (count, count))
+        to_factors = sparse.diags_array(signs) + across  # puts p in t's place, and q in u's
+        matrix = sparse.csr_array(to_factors @ self.matrix)
+        constant = to_factors @ self.constant
+        slope_sizes = abs(matrix).max(axis=1).toarray().ravel()
+        entry_sizes = np.maximum(slope_sizes, np.abs(constant))
+
+        divisors = np.ones(count)
+        for first, size in zip(t.tolist(), sizes.tolist(), strict=True):
+            fixed, other = sorted([first, first + 1], key=slope_sizes.__getitem__)
+            v = slice(first + 2, first + size)
+            is_square = slope_sizes[fixed] == 0 and constant[fixed] > 0 and entry_sizes[v].any()
+            if is_square:
+                k = 2.0 ** np.round(np.log2(entry_sizes[v].max() / constant[fixed]))
+                if max(k, 1 / k) >= _LEAST_IMBALANCE:
+                    divisors[v] = k
+                    divisors[other] = k**2
+        if (divisors == 1).all():
+            return self
+        divisors[np.append(t, t + 1)] *= 2  # going to the factors and back doubles them
+        back = to_factors @ sparse.diags_array(1 / divisors)
+        return replace(self, matrix=sparse.csr_array(back @ matrix), constant=back @ constant)
 
     def cones(self, first: int) -> list[Cones]:
         """Return its curved cones, with a variable for each of their entries from `first` on."""

@@ -78,8 +78,8 @@ def extended_program(
     own_columns, floor = _columns_and_floor(formulation, extension)
     columns = [*own_columns, *_user_columns(extension.columns)]
     point_width = sum(map(len, columns))
-    forms = tuple(extension.convex.conic_forms(quadratic=quadratic)) if extension.convex else ()
-    conic = _ConicPart(forms, point_width)
+    forms = extension.convex.conic_forms(quadratic=quadratic) if extension.convex else ()
+    conic = _ConicPart([form.balanced() for form in forms], point_width)
 
     sign = 1.0
     slopes = formulation.program.objective

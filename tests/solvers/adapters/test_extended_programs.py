@@ -184,6 +184,18 @@ def test_each_cone_is_solved_and_bounded(backend, kind):
     assert_proved(solved(backend, program), program, -best.fun)
 
 
+@pytest.mark.parametrize("backend", ["through_cvxpy:CLARABEL", "scip"])
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_a_square_in_any_unit_is_solved_and_bounded(backend, unit):
+    """The asks can be at most half of the steps, and are to come near all of them."""
+    t = np.append(NOTHING, 1)
+    entries = sparse.csr_array(np.array([t, -t, np.append(2 * unit * ALL_ASKS, 0)]))
+    constant = np.array([1, 1, -2 * unit * STEPS])
+    form = ConicForm("miss", entries, constant, second_order=[3], slopes=-t)
+    program = extended(objective=Objective("goal", 1, NOTHING), form=form).program
+    assert_proved(solved(backend, program), program, -((unit * STEPS / 2) ** 2))
+
+
 @pytest.mark.parametrize("backend", ["highs", "through_pyomo:highs"])
 def test_a_linear_solver_refuses_cones(backend):
     with pytest.raises(toc_opt.UnsuitableError, match="second-order cones"):

@@ -251,6 +251,8 @@ def _solve_scaled(adapter: str, scaled: ScaledProgram, settings: Settings) -> Re
     result = _with_checked_bound(scaled.centred.program, scaled.unscaled(claim))
     if result.bound is None:
         return _with_own_proof(result, claim, scaled, settings)
+    if scaled.program.vector_cones:  # a solver that branches has only rough multipliers for them
+        return _merged(result, _with_own_proof(result, claim, scaled, settings))
     return result
 
 

@@ -88,16 +88,17 @@ def _in_curved_rows(program: Program) -> BoolArray:
 def variable_units(program: Program) -> FloatArray:
     """Return a unit for each variable, in which a user's weighs in its rows as ours do.
 
-    Each is a power of two, so that changing to it rounds nothing.
+    Ours include those in cones. Each unit is a power of two, so that changing to it rounds nothing.
     """
     matrix = program.matrix
     row = entry_rows(matrix)
     sizes = np.abs(matrix.data)
-    ours = np.isfinite(program.each)[matrix.indices]
+    settled = np.isfinite(program.each) | _in_curved_rows(program)
+    ours = settled[matrix.indices]
     largest_of_ours = np.zeros(len(program.limit))
     np.maximum.at(largest_of_ours, row[ours], sizes[ours])
 
-    can_change = np.isinf(program.each) & ~program.integer & ~_in_curved_rows(program)
+    can_change = ~settled & ~program.integer
     telling = can_change[matrix.indices] & (largest_of_ours[row] > 0)
     column = matrix.indices[telling]
     logarithms = np.log2(largest_of_ours[row[telling]] / sizes[telling])
