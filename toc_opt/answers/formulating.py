@@ -1,8 +1,10 @@
 """A problem as a program, a model or a file for the user's own solver, within any margin."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from toc_opt.answers.margins import confidence_for, margin_for_model
+from toc_opt.errors import UnsuitableError
 from toc_opt.models.catalogue import formulation_within
 from toc_opt.models.exporting import Export, default_formulation, write_formulation
 from toc_opt.models.occupation import Formulation
@@ -26,7 +28,8 @@ def formulate(
     Parameters
     ----------
     problem : Problem, or a model from `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`
-        A model brings its budget, formulation and confidence, and the constraints that you added.
+        A model brings its budget, formulation and confidence, and all that you added. What no
+        limit can state is the formulation's `extension`.
     budget : float, optional
         It defaults to the problem's, except that "always-ask" then has none.
     name : str, optional
@@ -35,14 +38,15 @@ def formulate(
         As for `solve`. The program of an estimated problem has the tighter limits, and the
         formulation's `margin` says by how much.
     """
-    stated = read_model(problem, prefer_limits=True).overridden(name, confidence)
-    problem = stated.problem if stated.extension is None else problem_from(problem)
-    name = stated.formulation
-    confidence = stated.confidence
-    unlimited = budget is None and name == "always-ask"
+    stated = read_model(problem).overridden(name, confidence)
+    problem = stated.problem
+    extension = stated.extension
+    unlimited = budget is None and stated.formulation == "always-ask"
     budget = 1.0 if unlimited else problem.budget_in_force(budget)
-    margin = margin_for_model(problem, budget, confidence_for(problem, confidence))
-    return formulation_within(problem, budget, name, margin)
+    confidence = confidence_for(problem, stated.confidence)
+    margin = margin_for_model(problem, budget, confidence, extension=extension)
+    formulation = formulation_within(problem, budget, stated.formulation, margin)
+    return replace(formulation, extension=extension)
 
 
 def export(
@@ -53,7 +57,7 @@ def export(
     *,
     confidence: float | None = None,
 ) -> Export:
-    """Write the problem's program to a model file.
+    """Write the problem's program to a model file, or a model with all that you added to it.
 
     Parameters
     ----------
@@ -62,10 +66,14 @@ def export(
     path : str or Path
         It ends in ``.mps``, ``.lp``, ``.nl`` or ``.dat-s`` (SDPA).
     formulation : str, optional
-        By default the simplest exact one, or "sdp" for an SDPA file.
+        By default the simplest exact one, or "sdp" for an SDPA file. A model with variables or an
+        objective of your own keeps its formulation.
     """
     default = default_formulation(path)
-    chosen = formulate(problem, budget, formulation or default, confidence=confidence)
+    stated = read_model(problem)
+    if stated.extension is not None:
+        default = None
+    chosen = formulate(stated, budget, formulation or default, confidence=confidence)
     return write_formulation(chosen, path)
 
 
@@ -73,8 +81,8 @@ def to_pyomo(formulation: Formulation | Problem) -> Any:
     """Return the formulation as a ``ConcreteModel`` that maximises ``objective``.
 
     Variables and constraints are indexed by labels: ``model.asks["low"]``, ``model.flow["low"]``,
-    ``model.budget``. Add linear constraints and pass it to `toc_opt.solve`, or solve it yourself
-    and pass it to `toc_opt.solution_from`.
+    ``model.budget``. Add variables, constraints or an objective and pass it to `toc_opt.solve`, or
+    solve it yourself and pass it to `toc_opt.solution_from`.
 
     Parameters
     ----------
@@ -83,7 +91,7 @@ def to_pyomo(formulation: Formulation | Problem) -> Any:
     """
     from toc_opt.models.views.pyomo_model import pyomo_view
 
-    return pyomo_view(as_formulation(formulation))
+    return pyomo_view(_unextended(formulation))
 
 
 def to_cvxpy(formulation: Formulation | Problem) -> "CvxpyModel":
@@ -96,7 +104,18 @@ def to_cvxpy(formulation: Formulation | Problem) -> "CvxpyModel":
     """
     from toc_opt.models.views.cvxpy_model import cvxpy_view
 
-    return cvxpy_view(as_formulation(formulation))
+    return cvxpy_view(_unextended(formulation))
+
+
+def _unextended(given: Formulation | Problem) -> Formulation:
+    """Return the formulation, unless a new model of it would lose what the user added."""
+    formulation = as_formulation(given)
+    if formulation.extension is not None:
+        raise UnsuitableError(
+            "this formulation has variables, rows or an objective of your own, which a new model "
+            "would lose; go on with the model that you added them to"
+        )
+    return formulation
 
 
 def as_formulation(given: Formulation | Problem | Any) -> Formulation:

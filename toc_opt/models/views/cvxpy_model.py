@@ -22,7 +22,7 @@ from toc_opt.tables.labels import label
 class CvxpyModel:
     """A CVXPY problem with its parts by name.
 
-    `add` linear constraints and pass it to `toc_opt.solve`, or solve `problem` yourself and pass
+    `add` constraints and pass it to `toc_opt.solve`, or solve `problem` yourself and pass
     this view to `toc_opt.solution_from`.
 
     Attributes

@@ -131,7 +131,9 @@ def read_model(model: Any, *, prefer_limits: bool = False) -> Stated:
     source = source_of(model)
     confidence = source.margin.confidence if source.margin else None
     if isinstance(model, Formulation):
-        return Stated(_at_budget(source.problem, source.budget), source.name, confidence)
+        return Stated(
+            _at_budget(source.problem, source.budget), source.name, confidence, model.extension
+        )
 
     changes = _reader_of(model).changes_to(model)
     budget = budget_of(changes)
