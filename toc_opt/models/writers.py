@@ -1,9 +1,8 @@
-"""Programs as MPS, LP, NL and SDPA files. Lines are made in bulk, by Arrow.
+"""Programs as MPS, LP, NL and SDPA files.
 
 Some numbers are written as ``0.0 - x`` or ``x + 0.0``, which never give a negative zero.
 """
 
-from dataclasses import dataclass
 from itertools import pairwise
 from math import isqrt
 from pathlib import Path
@@ -17,45 +16,11 @@ from scipy import sparse
 from toc_opt.models.file_program import FileProgram
 from toc_opt.models.names import Texts, joined
 from toc_opt.models.program import Program
-from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, entry_rows
+from toc_opt.models.text_lines import Lookup, either, write_lines
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, entry_rows
 
-_LINES_AT_ONCE = 1 << 20
 _LP_ROWS_AT_ONCE = 100_000
-"""These bound the memory that text takes before it is written. An LP row has a line per term."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Lookup:
-    """``texts[positions]``, which is spelled out only a slice at a time."""
-
-    texts: Texts
-    positions: IntArray
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-
-def _either(condition: BoolArray, if_true: str, if_false: str) -> _Lookup:
-    return _Lookup(pa.array([if_false, if_true]), condition.astype(np.int8))
-
-
-def _part_of(field: Any, part: slice) -> Any:
-    if isinstance(field, str):
-        return field
-    if isinstance(field, _Lookup):
-        return field.texts.take(field.positions[part])
-    return pa.array(field[part])
-
-
-def _write_lines(file: BinaryIO, *fields: Any) -> None:
-    """Write a line for each element. A field is an array, a `_Lookup`, or one text for all."""
-    count = next(len(field) for field in fields if not isinstance(field, str))
-    for first in range(0, count, _LINES_AT_ONCE):
-        part = slice(first, first + _LINES_AT_ONCE)
-        lines = joined(*(_part_of(field, part) for field in fields), "\n")
-        # Arrow keeps the texts end to end in its last buffer, which may be longer than they are.
-        size = pc.sum(pc.binary_length(lines)).as_py()
-        file.write(lines.buffers()[-1][:size])
+"""This bounds the memory that text takes before it is written. An LP row has a line per term."""
 
 
 def write_mps(stated: FileProgram, path: Path, title: str) -> None:
@@ -67,19 +32,19 @@ def write_mps(stated: FileProgram, path: Path, title: str) -> None:
     kept = np.delete(np.arange(len(rows)), lower_side)  # RANGES states those
     with path.open("wb") as file:
         file.write(f"NAME {title} FREE\nROWS\n N {stated.objective}\n".encode())
-        _write_lines(file, " ", _senses(stated, kept, "L", "G", "E"), " ", _Lookup(rows, kept))
+        write_lines(file, " ", _senses(stated, kept, "L", "G", "E"), " ", Lookup(rows, kept))
 
         file.write(b"COLUMNS\n")
         _write_mps_columns(file, stated, kept)
 
         file.write(b"RHS\n")
         nonzero = kept[limit[kept] != 0]
-        _write_lines(file, " RHS ", _Lookup(rows, nonzero), " ", limit[nonzero])
+        write_lines(file, " RHS ", Lookup(rows, nonzero), " ", limit[nonzero])
 
         if len(upper_side):
             file.write(b"RANGES\n")
             widths = limit[upper_side] - limit[lower_side]
-            _write_lines(file, " RANGE ", _Lookup(rows, upper_side), " ", widths)
+            write_lines(file, " RANGE ", Lookup(rows, upper_side), " ", widths)
 
         file.write(b"BOUNDS\n")
         _write_mps_bounds(file, program, stated.columns)
@@ -87,16 +52,16 @@ def write_mps(stated: FileProgram, path: Path, title: str) -> None:
         if stated.quadratic is not None:
             file.write(b"QUADOBJ\n")
             left, right, entries = _triangle(stated)
-            _write_lines(file, " ", left, " ", right, " ", entries)
+            write_lines(file, " ", left, " ", right, " ", entries)
         if program.nonconvex:
             _write_mps_products(file, program, stated.columns, rows)
         file.write(b"ENDATA\n")
 
 
-def _senses(stated: FileProgram, rows: Any, at_most: str, at_least: str, equal: str) -> _Lookup:
+def _senses(stated: FileProgram, rows: Any, at_most: str, at_least: str, equal: str) -> Lookup:
     """Return the word for the sense of each of some rows."""
     sense = np.where(stated.program.equal[rows], 2, stated.at_least[rows])
-    return _Lookup(pa.array([at_most, at_least, equal]), sense.astype(np.int8))
+    return Lookup(pa.array([at_most, at_least, equal]), sense.astype(np.int8))
 
 
 def _slopes(stated: FileProgram) -> FloatArray:
@@ -127,11 +92,11 @@ def _write_mps_columns(file: BinaryIO, stated: FileProgram, kept: IntArray) -> N
     for first, end in pairwise([0, *changes, width]):
         entries = slice(matrix.indptr[first], matrix.indptr[end])
         positions = np.repeat(every_column[first:end].astype(np.int32), counts[first:end])
-        column = _Lookup(stated.columns, positions)
-        row = _Lookup(rows, matrix.indices[entries])
+        column = Lookup(stated.columns, positions)
+        row = Lookup(rows, matrix.indices[entries])
         if integer[first]:
             file.write(b" MARKER 'MARKER' 'INTORG'\n")
-        _write_lines(file, " ", column, " ", row, " ", matrix.data[entries])
+        write_lines(file, " ", column, " ", row, " ", matrix.data[entries])
         if integer[first]:
             file.write(b" MARKER 'MARKER' 'INTEND'\n")
 
@@ -146,12 +111,12 @@ def _write_mps_bounds(file: BinaryIO, program: Program, columns: Texts) -> None:
         "PL": np.isfinite(lower) & np.isinf(upper) & program.integer,
     }
     for kind, applies in without_number.items():
-        _write_lines(file, f" {kind} BOUND ", _Lookup(columns, np.flatnonzero(applies)))
+        write_lines(file, f" {kind} BOUND ", Lookup(columns, np.flatnonzero(applies)))
     floored = np.flatnonzero(np.isfinite(lower) & (lower != 0) & program.varies)
-    _write_lines(file, " LO BOUND ", _Lookup(columns, floored), " ", lower[floored])
+    write_lines(file, " LO BOUND ", Lookup(columns, floored), " ", lower[floored])
     capped = np.flatnonzero(np.isfinite(upper))
-    kinds = _either(program.varies[capped], "UP", "FX")
-    _write_lines(file, " ", kinds, " BOUND ", _Lookup(columns, capped), " ", upper[capped] + 0.0)
+    kinds = either(program.varies[capped], "UP", "FX")
+    write_lines(file, " ", kinds, " BOUND ", Lookup(columns, capped), " ", upper[capped] + 0.0)
 
 
 def _write_mps_products(file: BinaryIO, program: Program, columns: Texts, rows: Texts) -> None:
@@ -164,7 +129,7 @@ def _write_mps_products(file: BinaryIO, program: Program, columns: Texts, rows: 
     begins_row = np.diff(terms.row, prepend=-1) > 0
     heading = pc.if_else(begins_row, joined("QCMATRIX ", rows.take(terms.row), "\n"), "")
     other_half = pc.if_else(is_square, "", joined("\n ", right, " ", left, " ", value))
-    _write_lines(file, heading, " ", left, " ", right, " ", value, other_half)
+    write_lines(file, heading, " ", left, " ", right, " ", value, other_half)
 
 
 def write_lp(stated: FileProgram, path: Path, title: str) -> None:
@@ -174,12 +139,12 @@ def write_lp(stated: FileProgram, path: Path, title: str) -> None:
     sense = "Maximize" if stated.sign > 0 else "Minimize"
     with path.open("wb") as file:
         file.write(f"\\ {title}\n{sense}\n {stated.objective}:\n".encode())
-        _write_lines(file, _signed(_slopes(stated)), columns)
+        write_lines(file, _signed(_slopes(stated)), columns)
         if stated.quadratic is not None:
             left, right, entries = _triangle(stated)
             off_diagonal = np.asarray(pc.not_equal(left, right))
             file.write(b" + [\n")
-            _write_lines(file, _signed(entries * (1 + off_diagonal)), left, " * ", right)
+            write_lines(file, _signed(entries * (1 + off_diagonal)), left, " * ", right)
             file.write(b" ] / 2\n")
 
         file.write(b"Subject To\n")
@@ -189,12 +154,12 @@ def write_lp(stated: FileProgram, path: Path, title: str) -> None:
         bounded = np.flatnonzero(np.isfinite(program.upper) | (program.lower != 0))
         lower = program.lower[bounded] + 0.0
         upper = program.upper[bounded] + 0.0
-        at_most = _either(np.isinf(upper), " <= +", " <= ")  # GLPK wants a sign on infinity
-        _write_lines(file, " ", lower, " <= ", _Lookup(columns, bounded), at_most, upper)
+        at_most = either(np.isinf(upper), " <= +", " <= ")  # GLPK wants a sign on infinity
+        write_lines(file, " ", lower, " <= ", Lookup(columns, bounded), at_most, upper)
 
         if program.integer.any():
             file.write(b"General\n")
-            _write_lines(file, " ", _Lookup(columns, np.flatnonzero(program.integer)))
+            write_lines(file, " ", Lookup(columns, np.flatnonzero(program.integer)))
         file.write(b"End\n")
 
 
@@ -216,7 +181,7 @@ def _write_lp_rows(file: BinaryIO, stated: FileProgram) -> None:
         has_products = np.diff(starts) > 0
         quadratic = pc.if_else(has_products, joined("\n + [", _by_row(products, starts), " ]"), "")
         sense = _senses(stated, part, "\n <= ", "\n >= ", "\n = ")
-        _write_lines(file, " ", rows[part], ":\n", linear, quadratic, sense, limit[part])
+        write_lines(file, " ", rows[part], ":\n", linear, quadratic, sense, limit[part])
 
 
 def _linear_terms(matrix: Sparse, columns: Texts) -> Texts:
@@ -330,4 +295,4 @@ def _write_sdpa_block(
     """Write ``i block row column value`` for each entry of an upper triangle, counting from one."""
     upper = row <= column
     place = (row[upper] + 1, " ", column[upper] + 1)
-    _write_lines(file, entries.indices[upper], f" {block} ", *place, " ", entries.data[upper])
+    write_lines(file, entries.indices[upper], f" {block} ", *place, " ", entries.data[upper])
