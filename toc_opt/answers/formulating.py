@@ -8,7 +8,7 @@ from toc_opt.errors import UnsuitableError
 from toc_opt.models.catalogue import formulation_within
 from toc_opt.models.exporting import Export, default_formulation, write_formulation
 from toc_opt.models.occupation import Formulation
-from toc_opt.models.views.reading import problem_from, read_model
+from toc_opt.models.views.reading import read_model
 from toc_opt.problems.problem import Problem
 from toc_opt.support.files import PathLike
 
@@ -38,7 +38,7 @@ def formulate(
         As for `solve`. The program of an estimated problem has the tighter limits, and the
         formulation's `margin` says by how much.
     """
-    stated = read_model(problem).overridden(name, confidence)
+    stated = read_model(problem, prefer_limits=True).overridden(name, confidence)
     problem = stated.problem
     extension = stated.extension
     unlimited = budget is None and stated.formulation == "always-ask"
@@ -70,7 +70,7 @@ def export(
         objective of your own keeps its formulation.
     """
     default = default_formulation(path)
-    stated = read_model(problem)
+    stated = read_model(problem, prefer_limits=True)
     if stated.extension is not None:
         default = None
     chosen = formulate(stated, budget, formulation or default, confidence=confidence)
