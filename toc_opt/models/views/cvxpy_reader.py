@@ -13,12 +13,11 @@ from scipy import sparse
 from toc_opt.errors import InputError, UnsuitableError
 from toc_opt.models.extension import Objective, UserRows
 from toc_opt.models.views.additions import ModelSource, unreadable
-from toc_opt.models.views.changes import Changes, UserVariables, index_of, unused_name
+from toc_opt.models.views.changes import Changes, index_of, unused_name
 from toc_opt.models.views.convex import ConvexRows, ConvexTerm, CvxpyPart, PointVariables, dense
 from toc_opt.models.views.cvxpy_model import CvxpyModel, OriginalView
-from toc_opt.support.arrays import BoolArray, FloatArray
-
-_UNSOLVED_ATTRIBUTES = ("complex", "imag", "hermitian", "PSD", "NSD")
+from toc_opt.models.views.cvxpy_variables import member_names, positions_in, user_variables
+from toc_opt.support.arrays import FloatArray
 
 _Relation = tuple[str, Any, Any, bool]
 """A constraint's name, its lesser and its greater side, and whether they must be equal."""
@@ -39,8 +38,8 @@ def changes_to(model: Any) -> Changes:
     present = {id(row) for row in problem.constraints}
     missing = [name for name, row in original.constraints if id(row) not in present]
     added = _added_constraints(model, original)
-    named = _user_variables(problem, added, original)
-    variables = [_described(name, variable) for name, variable in named.items()]
+    named = _named_variables(problem, added, original)
+    variables = [user_variables(name, variable) for name, variable in named.items()]
 
     copier = _Copier([*original.variables, *named.values()])
     relations = [copier.relation(name, row) for name, row in added.items()]
@@ -54,7 +53,7 @@ def changes_to(model: Any) -> Changes:
         if _is_linear(lesser) and _is_linear(greater):
             linear.append(relation)
             continue
-        names = _member_names(name, np.broadcast_shapes(lesser.shape, greater.shape))
+        names = member_names(name, np.broadcast_shapes(lesser.shape, greater.shape))
         convex.append(ConvexRows(names, lesser, greater))
         if equal:
             convex.append(ConvexRows(names, greater, lesser))
@@ -77,9 +76,9 @@ def load(model: Any, x: FloatArray, variables: Mapping[str, float]) -> None:
     ends = np.cumsum([variable.size for variable in original.variables])
     for variable, values in zip(original.variables, np.split(x.copy(), ends[:-1]), strict=True):
         variable.save_value(values)
-    named = _user_variables(problem, _added_constraints(model, original), original)
+    named = _named_variables(problem, _added_constraints(model, original), original)
     for name, variable in named.items():
-        entries = [variables[member] for member in _member_names(name, variable.shape)]
+        entries = [variables[member] for member in member_names(name, variable.shape)]
         variable.save_value(np.reshape(entries, variable.shape, order="F"))
 
 
@@ -87,12 +86,12 @@ def user_values(model: Any) -> dict[str, float]:
     """Return the present values of those of the user's variables that have any, by name."""
     problem = _problem_of(model)
     original = _original_view(problem)
-    named = _user_variables(problem, _added_constraints(model, original), original)
+    named = _named_variables(problem, _added_constraints(model, original), original)
     values: dict[str, float] = {}
     for name, variable in named.items():
         if variable.value is not None:
             entries = dense(variable.value).ravel(order="F").tolist()
-            values.update(zip(_member_names(name, variable.shape), entries, strict=True))
+            values.update(zip(member_names(name, variable.shape), entries, strict=True))
     return values
 
 
@@ -124,7 +123,7 @@ def _added_constraints(model: Any, original: OriginalView) -> dict[str, Any]:
     }
 
 
-def _user_variables(
+def _named_variables(
     problem: Any, added: Mapping[str, Any], original: OriginalView
 ) -> dict[str, Any]:
     """Return the user's variables by name. The second of one name is ``name_2``."""
@@ -135,69 +134,6 @@ def _user_variables(
     users.sort(key=lambda variable: variable.id)  # as they were made
     taken = {variable.name() for variable in original.variables}
     return {unused_name(variable.name(), taken): variable for variable in users}
-
-
-def _keys(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """Return the positions in an array in CVXPY's order, which is by column."""
-    return [key[::-1] for key in np.ndindex(shape[::-1])]
-
-
-def _member_names(name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
-    if not shape:
-        return (name,)
-    return tuple(f"{name}{list(key)}" for key in _keys(shape))
-
-
-def _described(name: str, variable: Any) -> UserVariables:
-    """Return a variable with all its attributes as bounds and integrality."""
-    for attribute in _UNSOLVED_ATTRIBUTES:
-        if variable.attributes[attribute]:
-            raise unreadable(f"the variable {name!r}", f"it has the attribute {attribute}")
-    shape = variable.shape
-    low, high = variable.bounds or (None, None)
-    lower = np.full(shape, -np.inf if low is None else _bound(name, low))
-    upper = np.full(shape, np.inf if high is None else _bound(name, high))
-    boolean = _marked(variable, "boolean")
-    lower = np.where(boolean | variable.is_nonneg(), np.maximum(lower, 0), lower)
-    upper = np.where(boolean, np.minimum(upper, 1), upper)
-    upper = np.where(variable.is_nonpos(), np.minimum(upper, 0), upper)
-
-    zero = np.zeros(shape, dtype=bool)
-    if variable.attributes["diag"]:
-        zero = ~np.eye(shape[0], dtype=bool)
-    elif variable.sparse_idx is not None:
-        zero = ~zero
-        zero[variable.sparse_idx] = False
-    return UserVariables(
-        name=name,
-        index=index_of(name, _keys(shape)),
-        names=_member_names(name, shape),
-        lower=np.where(zero, 0.0, lower).ravel(order="F"),
-        upper=np.where(zero, 0.0, upper).ravel(order="F"),
-        integer=np.ravel(boolean | _marked(variable, "integer"), order="F"),
-    )
-
-
-def _bound(name: str, side: Any) -> Any:
-    """Return one side of a variable's bounds as numbers, though it be a parameter or sparse."""
-    if isinstance(side, cp.Expression):
-        side = side.value
-        if side is None:
-            raise UnsuitableError(f"a parameter in the bounds of {name!r} has no value")
-    return dense(side)
-
-
-def _marked(variable: Any, attribute: str) -> BoolArray:
-    """Return which entries are boolean or integer.
-
-    CVXPY's versions differ in how they read a list of entries, so see which ones it would round.
-    """
-    given = variable.attributes[attribute]
-    if isinstance(given, bool):
-        return np.full(variable.shape, given)
-    fractions = np.full(variable.shape, 0.25)
-    rounded = cp.Variable(variable.shape, **{attribute: given}).project(fractions.copy())
-    return np.asarray(rounded != fractions)
 
 
 class _Copier:
@@ -300,8 +236,8 @@ def _linear_rows(relations: Sequence[_Relation], point: PointVariables) -> Itera
         level = levels[span]
         yield UserRows(
             name,
-            index_of(name, _keys(shape)),
-            names=_member_names(name, shape),
+            index_of(name, positions_in(shape)),
+            names=member_names(name, shape),
             matrix=matrix[span],
             low=level if equal or is_turned else np.full(body.size, -np.inf),
             high=level if equal or not is_turned else np.full(body.size, np.inf),

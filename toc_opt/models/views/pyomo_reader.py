@@ -5,17 +5,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.base.block import SubclassOf
 from pyomo.core.expr.visitor import identify_variables
 from pyomo.repn import generate_standard_repn
 
 from toc_opt.errors import InputError, UnsuitableError
 from toc_opt.models.extension import ConvexPart, Objective, UserRows
-from toc_opt.models.program import Program, spans
 from toc_opt.models.views.additions import ModelSource, unreadable
-from toc_opt.models.views.changes import Changes, UserVariables, index_of
+from toc_opt.models.views.changes import Changes
 from toc_opt.models.views.pyomo_own_parts import OwnParts
-from toc_opt.support.arrays import FloatArray, Sparse, csr
+from toc_opt.models.views.pyomo_variables import (
+    PointColumns,
+    added_bounds,
+    check_fixed_values,
+    index_of_members,
+    integer_twins,
+    twin_name,
+    user_components,
+    user_variables,
+)
+from toc_opt.support.arrays import FloatArray
 
 _READABLE_COMPONENTS = (
     pyo.Block,
@@ -66,8 +74,8 @@ def changes_to(model: Any) -> Changes:
     _check_components(model)
     own = OwnParts(model, program)
     missing = own.missing_rows()
-    candidates = _user_components(model, own.variables)
-    _check_values([*own.variables, *(x for block in candidates for x in block.values())])
+    candidates = user_components(model, own.variables)
+    check_fixed_values([*own.variables, *(x for block in candidates for x in block.values())])
 
     constraints = _user_constraints(model, own)
     goal = _active_objective(model)
@@ -79,11 +87,11 @@ def changes_to(model: Any) -> Changes:
     # A variable of the formulation that was made an integer is held equal to a new one that is.
     point = [*own.variables, *(x for block in components for x in block.values())]
     twinned = own.made_integer()
-    columns = _Columns({id(x): at for at, x in enumerate(point)}, len(point) + len(twinned))
-    variables = [_user_variables(block) for block in components]
-    rows = [*_added_bounds(own, program, columns), *_linear_rows(constraints, columns)]
+    columns = PointColumns({id(x): at for at, x in enumerate(point)}, len(point) + len(twinned))
+    variables = [user_variables(block) for block in components]
+    rows = [*added_bounds(own, program, columns), *_linear_rows(constraints, columns)]
     if twinned:
-        twins, ties = _integer_twins(twinned, columns)
+        twins, ties = integer_twins(twinned, columns)
         variables.append(twins)
         rows.append(ties)
 
@@ -108,7 +116,7 @@ def load(model: Any, x: FloatArray, variables: Mapping[str, float]) -> None:
     """Give values to the formulation's variables and, by name, to the user's."""
     own = OwnParts(model, source_of(model).formulation.program).variables
     values = list(zip(own, x.tolist(), strict=True))
-    for block in _user_components(model, own):
+    for block in user_components(model, own):
         values += [(z, variables[z.name]) for z in block.values() if z.name in variables]
     for variable, value in values:
         if not variable.fixed:
@@ -119,33 +127,9 @@ def user_values(model: Any) -> dict[str, float | None]:
     """Return the present values of the user's variables by name."""
     own = OwnParts(model, source_of(model).formulation.program)
     values = {
-        z.name: z.value for block in _user_components(model, own.variables) for z in block.values()
+        z.name: z.value for block in user_components(model, own.variables) for z in block.values()
     }
-    return values | {_twin_name(x): x.value for x in own.made_integer()}
-
-
-def _twin_name(variable: Any) -> str:
-    return f"integer({variable.name})"
-
-
-class _Columns(NamedTuple):
-    """The position in a point of each of the model's variables, by its id."""
-
-    column_of: dict[int, int]
-    width: int
-
-    def matrix(self, members: Sequence[_Member]) -> Sparse:
-        """Return the coefficients of the linear terms of some members."""
-        lengths = [len(member.terms.linear_vars) for member in members]
-        columns = [self.column_of[id(x)] for member in members for x in member.terms.linear_vars]
-        slopes = [slope for member in members for slope in member.terms.linear_coefs]
-        rows = np.repeat(np.arange(len(members)), lengths)
-        return csr(np.array(slopes, dtype=float), rows, columns, (len(members), self.width))
-
-    def picking(self, variables: Sequence[Any]) -> Sparse:
-        """Return the matrix that picks some variables from a point."""
-        columns = [self.column_of[id(x)] for x in variables]
-        return csr(1.0, np.arange(len(variables)), columns, (len(variables), self.width))
+    return values | {twin_name(x): x.value for x in own.made_integer()}
 
 
 def _check_components(model: Any) -> None:
@@ -158,22 +142,6 @@ def _check_components(model: Any) -> None:
             kind = component.ctype.__name__
             hint = _HINTS.get(kind, "state it with variables and constraints")
             raise UnsuitableError(f"the {kind} {component.name!r} cannot be solved; {hint}")
-
-
-def _check_values(variables: Sequence[Any]) -> None:
-    """Refuse a variable that ``fix()`` has held at its present value, where it had none."""
-    for variable in variables:
-        if variable.fixed and variable.value is None:
-            raise UnsuitableError(
-                f"the variable {variable.name!r} is fixed, but has no value; give one, as in fix(0)"
-            )
-
-
-def _user_components(model: Any, own: Sequence[Any]) -> list[Any]:
-    """Return the user's variables. One in a deactivated block may still be used outside it."""
-    own_ids = {id(x.parent_component()) for x in own}
-    every = model.component_objects(pyo.Var, descend_into=SubclassOf(pyo.Block))
-    return [block for block in every if id(block) not in own_ids and not block.is_reference()]
 
 
 def _user_constraints(model: Any, own: OwnParts) -> dict[Any, list[_Member]]:
@@ -231,88 +199,15 @@ def _in_use(candidates: Sequence[Any], members: Sequence[_Member], own: Sequence
     return [block for block in candidates if any(x.fixed or id(x) in used for x in block.values())]
 
 
-def _index(name: str, members: Sequence[Any]) -> dict[str, Any]:
-    keys = [member.index() for member in members]
-    if keys == [None]:
-        return {}
-    return index_of(name, [key if isinstance(key, tuple) else (key,) for key in keys])
-
-
-def _bounds(variables: Sequence[Any]) -> tuple[FloatArray, FloatArray]:
-    """Return the lower and upper bounds, which for a fixed variable are its value."""
-    sides = [(x.value, x.value) if x.fixed else x.bounds for x in variables]
-    lower = [-np.inf if low is None else low for low, _ in sides]
-    upper = [np.inf if high is None else high for _, high in sides]
-    return np.array(lower, dtype=float), np.array(upper, dtype=float)
-
-
-def _user_variables(block: Any) -> UserVariables:
-    members = list(block.values())
-    for x in members:
-        if not (x.fixed or x.is_continuous() or x.is_integer()):
-            raise UnsuitableError(
-                f"the domain of the variable {x.name!r} is no range of reals or of integers; "
-                "choose among its values with binary variables"
-            )
-    lower, upper = _bounds(members)
-    return UserVariables(
-        name=block.name,
-        index=_index(block.name, members),
-        names=tuple(x.name for x in members),
-        lower=lower,
-        upper=upper,
-        integer=np.array([x.is_integer() and not x.fixed for x in members]),
-    )
-
-
-def _added_bounds(own: OwnParts, program: Program, columns: _Columns) -> Iterator[UserRows]:
-    """Yield as rows the bounds and fixed values that the user gave the formulation's variables."""
-    lower, upper = _bounds(own.variables)
-    low = np.where(lower == 0, -np.inf, lower)
-    high = np.where(upper < program.upper, upper, np.inf)
-    bounded = np.isfinite(low) | np.isfinite(high)
-    for block, span in spans(program.columns):
-        members = np.flatnonzero(bounded[span])
-        if len(members):
-            variables = [own.variables[span.start + at] for at in members]
-            yield UserRows(
-                f"{block.name}_bounds",
-                {axis: labels[members] for axis, labels in block.index.items()},
-                names=tuple(x.name for x in variables),
-                matrix=columns.picking(variables),
-                low=low[span][members],
-                high=high[span][members],
-            )
-
-
-def _integer_twins(twinned: Sequence[Any], columns: _Columns) -> tuple[UserVariables, UserRows]:
-    """Return an integer for each of some variables, in the last columns, and the equations."""
-    count = len(twinned)
-    names = tuple(map(_twin_name, twinned))
-    index = index_of("integer", [(x.name,) for x in twinned])
-    lower, upper = _bounds(twinned)
-    twins = UserVariables(
-        name="integer",
-        index=index,
-        names=names,
-        lower=lower,
-        upper=upper,
-        integer=np.ones(count, dtype=bool),
-    )
-    members = np.arange(count)
-    last = csr(1.0, members, columns.width - count + members, (count, columns.width))
-    matrix = columns.picking(twinned) - last
-    zeros = np.zeros(count)
-    return twins, UserRows("is_integer", index, names=names, matrix=matrix, low=zeros, high=zeros)
-
-
-def _linear_rows(constraints: Mapping[Any, list[_Member]], columns: _Columns) -> Iterator[UserRows]:
+def _linear_rows(
+    constraints: Mapping[Any, list[_Member]], columns: PointColumns
+) -> Iterator[UserRows]:
     for block, members in constraints.items():
         linear = [member for member in members if member.terms.is_linear()]
         if linear:
             yield UserRows(
                 block.name,
-                _index(block.name, [member.data for member in linear]),
+                index_of_members(block.name, [member.data for member in linear]),
                 names=tuple(member.data.name for member in linear),
                 matrix=columns.matrix(linear),
                 low=np.array([member.low for member in linear], dtype=float),
@@ -321,7 +216,7 @@ def _linear_rows(constraints: Mapping[Any, list[_Member]], columns: _Columns) ->
 
 
 def _convex_part(
-    goal: _Member | None, constraints: Mapping[Any, list[_Member]], columns: _Columns
+    goal: _Member | None, constraints: Mapping[Any, list[_Member]], columns: PointColumns
 ) -> ConvexPart | None:
     """Return the nonlinear terms, if there are any. Only then is CVXPY imported."""
     blocks = {
