@@ -172,11 +172,21 @@ def _crossed_bounds(
             )
 
 
+def _is_ordinary(block: UserRows) -> bool:
+    """Return whether each member has finite terms and a finite side. Sparse algebra costs more."""
+    has_terms = np.diff(block.matrix.indptr) > 0
+    has_side = np.isfinite(block.low) | np.isfinite(block.high)
+    can_be_met = (block.low < np.inf) & (block.high > -np.inf)
+    return bool((has_terms & has_side & can_be_met).all() and np.isfinite(block.matrix.data).all())
+
+
 def _binding_members(block: UserRows) -> UserRows:
     """Return a constraint without the members whose sides are both infinite.
 
     One that no finite value meets, as ``x <= -inf``, becomes ``0 <= -1``.
     """
+    if _is_ordinary(block):
+        return block
     finite_terms = np.isfinite(abs(block.matrix).sum(axis=1))
     unusable = ~finite_terms | np.isnan(block.low) | np.isnan(block.high)
     if unusable.any():

@@ -47,7 +47,8 @@ class PointVariables:
         if not rows:
             return sparse.csr_array((0, self.width)), np.zeros(0)
         layout = InverseData(cp.Problem(cp.Minimize(sum(map(cp.sum, self.variables)))))
-        by_column = sparse.coo_array(CoeffExtractor(layout, None).affine(list(expressions)))
+        extractor = CoeffExtractor(layout, cp.settings.COO_CANON_BACKEND)
+        by_column = sparse.coo_array(extractor.affine(list(expressions)))
         column, row = np.divmod(by_column.row, rows)
         position = self.positions(layout.var_offsets, self.width + 1)  # b is in the last column
         matrix = csr(by_column.data, row, position[column], (rows, self.width + 1))

@@ -208,7 +208,7 @@ class Translator:
         form = (form + form.T) / 2
         sizes = (abs(a[:, used]).T @ abs(weighted)).sum(axis=1)
         block_of = components(sparse.csr_array(abs(form)), "weak")
-        for block in range(block_of.max() + 1):
+        for block in range(block_of.max(initial=-1) + 1):
             members = np.flatnonzero(block_of == block)
             eigenvalues, vectors = np.linalg.eigh(form[members][:, members].toarray())
             for at in np.flatnonzero(
@@ -229,9 +229,7 @@ class Translator:
     def _vector(self, sums: Sequence[_Sum]) -> Any:
         """Return some sums as one CVXPY vector."""
         matrix, constants = self._affine(sums)
-        vector = cp.Constant(constants)
-        if matrix.nnz:
-            vector += matrix @ self.point.variables[0]
+        vector = matrix @ self.point.variables[0] + constants
         alike = defaultdict(list)
         for row, each in enumerate(sums):
             for term in each.terms:
@@ -272,6 +270,8 @@ def _product(left: _Sum, right: _Sum) -> _Sum:
         if one.is_constant:
             return _Sum().add(other, one.constant)
     if not left.terms and not right.terms:
+        if multiple := _multiple(left, right):
+            return _applied("power", right, weight=multiple, exponent=2)
         return _applied("product", left, right)
     for one, other in ((left, right), (right, left)):
         term = _only_term(other)
@@ -294,7 +294,7 @@ def _only_term(whole: _Sum) -> _Term | None:
 
 def _multiple(whole: _Sum, unit: _Sum) -> float | None:
     """Return the number that an affine `unit` is multiplied by to give `whole`, if there is one."""
-    if unit.terms:
+    if unit.terms or not unit.slopes:
         return None
     column, slope = max(unit.slopes.items(), key=lambda item: abs(item[1]))
     multiple = whole.slopes.get(column, 0.0) / slope if slope else 0.0
