@@ -42,7 +42,7 @@ def changes_to(model: Any) -> Changes:
     variables = [user_variables(name, variable) for name, variable in named.items()]
 
     copier = _Copier([*original.variables, *named.values()])
-    relations = [copier.relation(name, row) for name, row in added.items()]
+    relations = [copier.relation(name, row) for name, row in added.items() if row.size]
     for name, variable in named.items():
         if variable.attributes["symmetric"]:
             relations.append(copier.relation(f"{name}_symmetric", variable == variable.T))
@@ -170,6 +170,8 @@ class _Copier:
         arguments = list(map(self._copied, node.args))
         if isinstance(node, cp.cumsum) and arguments[0].ndim in (1, 2):
             return _running_sum(arguments[0], node.axis)
+        if isinstance(node, cp.logic.Not):
+            return 1 - arguments[0]
         return node.copy(arguments)
 
     def relation(self, name: str, row: Any) -> _Relation:
