@@ -19,6 +19,7 @@ from toc_opt.core.streams import constraint_name
 from toc_opt.deadline import Deadline
 from toc_opt.models.catalogue import fixed_memory, formulation_within
 from toc_opt.models.extension import Extension
+from toc_opt.models.step_costs import check_recomputed
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.extended.candidates import Candidates
 from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedCandidate, ExtendedTask
@@ -59,6 +60,7 @@ def solve_with_extension(
             task = extended_task(problem, budget, extension, settings)
     except OverdueError:
         return replace(unsolved(problem, budget, backend, deadline), extension=extension)
+    check_recomputed(task.formulation, extension)
     return checked_solution(task, solve_extended(backend, task))
 
 

@@ -1,23 +1,27 @@
 """Turning what a user's own solver found back into an evaluated policy."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.extended import checked_solution, extended_task
 from toc_opt.answers.formulating import as_formulation
 from toc_opt.answers.margins import solved_from_margin
-from toc_opt.answers.pipeline import repair_and_check
 from toc_opt.answers.solution import Solution
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, listing
-from toc_opt.models.catalogue import fixed_memory
+from toc_opt.models.extension import Extension
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
+from toc_opt.models.step_costs import check_recomputed
+from toc_opt.models.views.reading import solved_point
 from toc_opt.problems.problem import Problem
-from toc_opt.solvers.interface import Answer, Task
-from toc_opt.solvers.merging import lifted, repair_and_merge
+from toc_opt.solvers.extended.candidates import Candidates, finished
+from toc_opt.solvers.extended.interface import ExtendedAnswer
+from toc_opt.solvers.extended.scores import score_at
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray
 
@@ -31,9 +35,10 @@ _NEGLIGIBLE_MISS = 1e-4
 def solution_from(formulation: Formulation | Problem, solved: Any) -> Solution:
     """Return the checked solution in a solved Pyomo or CVXPY model, or in a solver's values.
 
-    The policy is held to the problem's own rules and evaluated exactly. It has no bound, since the
-    model may have been changed. That of an estimated problem is held to the formulation's margin,
-    and to a wider one if this policy needs it.
+    It is your solver's own point, with your objective and variables, less only its noise. The
+    policy is evaluated exactly, and held to the problem's rules and to your rows. It has no bound.
+    That of an estimated problem is held to the formulation's margin, and to a wider one if this
+    policy needs it.
 
     Parameters
     ----------
@@ -45,45 +50,76 @@ def solution_from(formulation: Formulation | Problem, solved: Any) -> Solution:
     """
     formulation = as_formulation(formulation)
     assert formulation.problem is not None
-    point = _point_in(solved, formulation.program)
-    answer = Answer(
+    found = _found_in(solved, formulation)
+    checked = partial(_checked, found)
+    margin = formulation.margin
+    return solved_from_margin(checked, formulation.problem, found.budget, margin, Deadline())
+
+
+@dataclass(frozen=True, eq=False)
+class _Found:
+    """A solver's point, with what it was solved under. `note` says what of that is unknown."""
+
+    point: FloatArray
+    budget: float
+    extension: Extension
+    note: str = ""
+
+
+def _checked(found: _Found, problem: Problem, budget: float, deadline: Deadline) -> Solution:
+    """Return the solution at a point, once its table is moved within a problem's limits."""
+    extension = found.extension
+    task = extended_task(problem, budget, extension, Settings(deadline, gap=0.0))
+    candidates = Candidates(task)
+    best = candidates.offer_point(found.point)
+    answer = ExtendedAnswer(
+        backend="own solver",
         stop="converged",
-        formulation=formulation.name,
-        table=formulation.table(point),
-        claimed=float(formulation.program.objective @ point),
+        best=None if best is None else finished(task, best),
+        claimed=score_at(task, found.point),
+        message=found.note if best else f"the solver's policy was dropped: {candidates.fault}",
     )
-    return solved_from_margin(
-        partial(_checked, answer),
-        formulation.problem,
-        formulation.budget,
-        formulation.margin,
-        Deadline(),
-    )
+    solution = checked_solution(task, answer)
+    is_empty = not (extension.columns or extension.rows or extension.objective or extension.convex)
+    return replace(solution, extension=None) if is_empty else solution
 
 
-def _checked(answer: Answer, problem: Problem, budget: float, deadline: Deadline) -> Solution:
-    """Return the solution of an answer, once its table is moved within a problem's limits."""
-    settings = Settings(deadline, gap=0.0)
-    with_memory = fixed_memory(problem, budget)
-    if with_memory:  # the table is over state and memory, and must be repaired as such
-        repaired = repair_and_merge(Task(with_memory.core, settings), answer)[0]
-        answer = lifted(with_memory, repaired)
-    return repair_and_check(problem, budget, "own solver", answer, settings)
-
-
-def _point_in(solved: Any, program: Program) -> FloatArray:
-    """Return a value for each variable, in the program's order."""
+def _found_in(solved: Any, formulation: Formulation) -> _Found:
+    """Return the point in a solved model, or in a solver's values."""
+    program = formulation.program
     if hasattr(solved, "component"):
         from toc_opt.models.views.pyomo_model import point_of
 
-        return _complete(point_of(solved, program), program)
-    if hasattr(solved, "point") and not isinstance(solved, Formulation):
-        return _complete(solved.point(), program)
+        return _found_in_model(solved, formulation, point_of(solved, program))
+    if hasattr(solved, "constraints") and hasattr(solved, "variables"):
+        from toc_opt.models.views.cvxpy_reader import own_values
+
+        return _found_in_model(solved, formulation, own_values(solved))
+
+    extension = formulation.extension or Extension(formulation=formulation.name)
+    width = len(program.objective) + len(extension.variable_names)
     if _keyed_by_name(solved):
-        return _complete(_by_name(program, dict(solved)), program)
-    point = _complete(_numbers(solved), program)
-    _check_order(program, point)
-    return point
+        point = _complete(_by_name(program, extension, dict(solved)), width)
+    else:
+        point = _numbers(solved)
+        if formulation.extension is not None and point.ndim == 1:
+            point = point[:width]  # a file may end with variables of its own
+        _check_order(program, _complete(point, width)[: len(program.objective)])
+    return _Found(point, formulation.budget, extension)
+
+
+def _found_in_model(model: Any, formulation: Formulation, own: FloatArray) -> _Found:
+    """Return a model's point, with the user's part of it if that can be read."""
+    own = _complete(own, len(formulation.program.objective))
+    try:
+        budget, extension, values = solved_point(model)
+        check_recomputed(formulation, extension)
+    except InputError as refusal:
+        cause = str(refusal).split(". ")[0]
+        note = f"your own rows were not checked, and the objective is the reward, since {cause}"
+        return _Found(own, formulation.budget, Extension(formulation=formulation.name), note)
+    # A solver gives no value to a variable that is in no row.
+    return _Found(np.append(own, np.nan_to_num(values)), budget, extension)
 
 
 def _keyed_by_name(values: Any) -> bool:
@@ -94,21 +130,23 @@ def _keyed_by_name(values: Any) -> bool:
     return not all(isinstance(key, int) for key in keys)
 
 
-def _complete(point: FloatArray, program: Program) -> FloatArray:
-    if point.shape != program.objective.shape or not np.isfinite(point).all():
-        raise InputError(f"expected {len(program.objective)} finite values, one for each variable")
+def _complete(point: FloatArray, width: int) -> FloatArray:
+    if point.shape != (width,) or not np.isfinite(point).all():
+        raise InputError(f"expected {width} finite values, one for each variable")
     return point
 
 
-def _by_name(program: Program, values: Mapping[Any, Any]) -> FloatArray:
+def _by_name(program: Program, extension: Extension, values: Mapping[Any, Any]) -> FloatArray:
     """Return values keyed by the names in a model file as a point. Those left out are zero."""
-    from toc_opt.models.names import names
+    from toc_opt.models.names import names, user_variable_names
 
-    position = {
-        name: at
-        for brackets in ("[]", "()")
-        for at, name in enumerate(names(program.columns, brackets).to_pylist())
-    }
+    position: dict[str, int] = {}
+    for brackets in ("[]", "()"):
+        own_names = names(program.columns, brackets).to_pylist()
+        all_names = [*own_names, *user_variable_names(program, extension, brackets)]
+        position |= {name: at for at, name in enumerate(all_names)}
+    if extension.objective is not None or extension.convex is not None:
+        values = {name: value for name, value in values.items() if not _is_auxiliary(str(name))}
     given = [str(name) for name in values]
     strange = [name for name in given if name not in position]
     if strange:
@@ -116,9 +154,14 @@ def _by_name(program: Program, values: Mapping[Any, Any]) -> FloatArray:
             f"the formulation has no variable {listing(strange, most=3)}; its names are like "
             f"{next(iter(position))!r}"
         )
-    point = np.zeros(len(program.objective))
+    point = np.zeros(len(program.objective) + len(extension.variable_names))
     point[[position[name] for name in given]] = _numbers(list(values.values()))
     return point
+
+
+def _is_auxiliary(name: str) -> bool:
+    """Return whether a file has a variable only to state a convex part of the model."""
+    return name.startswith(("auxiliary[", "auxiliary("))
 
 
 def _numbers(values: Any) -> FloatArray:

@@ -6,14 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from toc_opt.answers.last_resort import or_last_resort
+from toc_opt.answers.loading import load_solution, with_user_names
 from toc_opt.answers.margins import confidence_for, solved_from_margin, solved_with_margin
-from toc_opt.answers.pipeline import solve_auto, solve_within
+from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution, remembers
 from toc_opt.answers.time_limits import NONCONVEX_SECONDS, seconds_for
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline, Progress
-from toc_opt.errors import InputError
+from toc_opt.errors import InputError, UnsuitableError
+from toc_opt.models.views.reading import Stated, source_of, to_solve
 from toc_opt.problems.problem import Problem
+from toc_opt.solvers.backends import backend_named
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.validation import check_count, checked_number
 
@@ -50,7 +53,8 @@ def solve(
     Parameters
     ----------
     problem : Problem, or a model from `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`
-        A model brings its budget, its confidence and the linear constraints that you added to it.
+        A model brings its budget, its confidence, and the variables, constraints and objective that
+        you gave it. The solution is loaded into its variables.
     budget : float, optional
         The largest share of steps with an ask. It defaults to the problem's, and else to 1.
     backend : str
@@ -84,24 +88,35 @@ def solve(
     clock : Deadline, optional
         That of a larger task, whose deadline and Ctrl-C this solve shares.
     """
-    problem, formulation, confidence = as_problem(problem, formulation, confidence)
-    problem = _with_memory_options(problem, memory, max_memory)
+    model = problem
+    own_method = backend != "auto" and backend_named(backend).adapter is None
+    changes_policies = (rules, memory, max_memory, formulation) != (None, None, None, None)
+    stated = _stated(model, prefer_limits=own_method or changes_policies)
+    stated = stated.overridden(formulation, confidence)
+    formulation = stated.formulation
+    extension = stated.extension
+    problem = _with_memory_options(stated.problem, memory, max_memory)
+    if extension is not None:
+        _check_same_policies(stated.problem, problem, rules)
     budget = problem.budget_in_force(budget)
-    confidence = confidence_for(problem, confidence)
+    confidence = confidence_for(problem, stated.confidence)
     check_rules_wanted(problem, rules, backend)
     gap = checked_number("gap", gap, 0)
     seed = int(checked_number("seed", seed, 0))
-    seconds = seconds_for(problem, time_limit, backend, formulation)
+    seconds = seconds_for(problem, time_limit, backend, formulation, extension=extension)
     deadline = (clock or Deadline()).part(1.0, seconds)
 
     def solve_as_stated(problem: Problem, budget: float, deadline: Deadline) -> Solution:
-        reporting = deadline.relayed(progress, problem.sign)
+        objective = None if extension is None else extension.objective
+        reporting = deadline.relayed(progress, objective.sign if objective else problem.sign)
         settings = Settings(reporting, gap, options or {}, seed, executor)
-        solution = solve_within(problem, budget, backend, settings, formulation)
+        solution = solve_within(
+            problem, budget, backend, settings, formulation, extension=extension
+        )
         if solution.status == "infeasible":
             from toc_opt.answers.infeasibility import explained
 
-            return explained(solution, reporting, solve_auto)
+            return explained(solution, reporting)
         return solution if rules is not None else or_last_resort(solution, gap)
 
     with deadline.catching_interrupt():
@@ -114,12 +129,15 @@ def solve(
             table_deadline,
             seed=seed,
             executor=executor,
+            extension=extension,
         )
-        if rules is None:
-            return solution
-        rules_seconds = NONCONVEX_SECONDS if time_limit is None else seconds
-        rules_deadline = deadline.part(_RULES_SHARE, rules_seconds)
-        return with_plain_rules(solution, rules, gap, rules_deadline, seed=seed)
+        if rules is not None:
+            rules_seconds = NONCONVEX_SECONDS if time_limit is None else seconds
+            rules_deadline = deadline.part(_RULES_SHARE, rules_seconds)
+            solution = with_plain_rules(solution, rules, gap, rules_deadline, seed=seed)
+    solution = with_user_names(solution, stated)
+    load_solution(model, solution)
+    return solution
 
 
 def solve_with_confidence(
@@ -146,6 +164,29 @@ def as_problem(
     stated = to_solve(given, prefer_limits=True).overridden(formulation, confidence)
     problem = stated.problem if stated.extension is None else problem_from(given)
     return problem, stated.formulation, stated.confidence
+
+
+def _stated(given: Problem | Any, *, prefer_limits: bool) -> Stated:
+    """Return what is to be solved. An estimated problem prefers limits, since those get margins."""
+    if isinstance(given, Problem | Stated):
+        return to_solve(given)
+    is_estimated = source_of(given).problem.counts is not None
+    return to_solve(given, prefer_limits=prefer_limits or is_estimated)
+
+
+def _check_same_policies(modelled: Problem, wanted: Problem, rules: int | None) -> None:
+    """Refuse policies that are not those over which a model's additions are written."""
+    if rules is not None:
+        raise UnsuitableError(
+            "plain rules can keep added linear constraints, but not added variables, another "
+            "objective or a constraint that is no limit on steps; leave out rules"
+        )
+    table_is_best = modelled.reduced.core.fresh and not modelled.rules.deterministic
+    if wanted is not modelled and not table_is_best:
+        raise UnsuitableError(
+            "what you added is over variables with the model's own memory; to change that, set "
+            "max_memory with with_rules before you make the model"
+        )
 
 
 def _with_memory_options(problem: Problem, memory: bool | None, max_memory: int | None) -> Problem:

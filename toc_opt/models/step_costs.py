@@ -17,13 +17,15 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.choices import Runs, action_rows
-from toc_opt.models.extension import UserRows
+from toc_opt.models.extension import Extension, UserRows
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.policy_space import PolicySpace
 from toc_opt.models.program import selectors, spans
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, ratio, row_sums, scale_rows
 
 _PROBABILITY_BLOCKS = ("p_alone", "p_ask", "p_advised")
+
+_STEP_BLOCKS = ("alone", "advised", "asks", "visits", "acts")
 
 _FIRST_HUMAN = NOBODY + 1
 """The query of a variable that has no label for its human, because there is only one."""
@@ -80,6 +82,21 @@ def point_of(formulation: Formulation, evaluation: Evaluation) -> FloatArray:
         never_heard = (choices - steps) * (core.says == 0)[:, :, None]
         point += never_heard[runs.pair, runs.signal].ravel() @ runs.variables("", x)
     return np.asarray(point)
+
+
+def check_recomputed(formulation: Formulation, extension: Extension) -> None:
+    """Refuse linear rows and objectives in variables that `point_of` cannot tell from a policy."""
+    has_probabilities = formulation.name in ("product", "mip")
+    known = _STEP_BLOCKS + _PROBABILITY_BLOCKS if has_probabilities else _STEP_BLOCKS
+    uses = {f"the constraint {block.name!r}": block.matrix.indices for block in extension.rows}
+    if objective := extension.objective:
+        uses[f"the objective {objective.name!r}"] = np.flatnonzero(objective.slopes)
+    for block, span in spans(formulation.program.columns):
+        if block.name in known:
+            continue
+        for what, columns in uses.items():
+            if ((span.start <= columns) & (columns < span.stop)).any():
+                raise NotOnStepsError(what, f"{block.name} there counts no steps")
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,6 +82,14 @@ def load(model: Any, x: FloatArray, variables: Mapping[str, float]) -> None:
         variable.save_value(np.reshape(entries, variable.shape, order="F"))
 
 
+def own_values(model: Any) -> FloatArray:
+    """Return the values of the formulation's variables after a solve."""
+    variables = _original_view(_problem_of(model)).variables
+    if any(variable.value is None for variable in variables):
+        raise InputError("the model holds no solution; solve it first")
+    return np.concatenate([variable.value for variable in variables])
+
+
 def user_values(model: Any) -> dict[str, float]:
     """Return the present values of those of the user's variables that have any, by name."""
     problem = _problem_of(model)

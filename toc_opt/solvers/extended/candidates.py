@@ -16,7 +16,7 @@ from toc_opt.errors import NoValueError, listing
 from toc_opt.models.step_costs import NotOnStepsError, Row, point_of
 from toc_opt.solvers.extended import rows
 from toc_opt.solvers.extended.interface import ExtendedCandidate, ExtendedTask
-from toc_opt.solvers.extended.scores import scored
+from toc_opt.solvers.extended.scores import score_at, scored
 from toc_opt.solvers.extended.tables import tables_at, with_sound_unused_choices
 from toc_opt.solvers.local.repair import repaired, worst_excess
 from toc_opt.support.arrays import FloatArray
@@ -53,22 +53,15 @@ class Candidates:
         task = self.task
         own = point[: task.width]
         values = rows.settled(task, point[task.width : task.width + len(task.lower)])
+        claimed = score_at(task, np.append(own, values))
         found = None
         for table in tables_at(task, own, rows.barred_variables(task, values)):
             other = self.offer_table(table, values)
             if other is not None and _is_better(other, found):
                 found = other
-            if found is not None and self._attains(found, np.append(own, values)):
+            if found is not None and found.is_within(_ATTAINED_GAP, claimed):
                 break
         return found
-
-    def _attains(self, found: ExtendedCandidate, point: FloatArray) -> bool:
-        task = self.task
-        if task.extension.objective is None:
-            claimed = float(task.formulation.program.objective @ point[: task.width])
-        else:
-            claimed, _ = scored(task, found.evaluation, point)
-        return found.is_within(_ATTAINED_GAP, claimed)
 
     def offer_table(
         self, table: PolicyTable, values: FloatArray | None = None

@@ -13,6 +13,20 @@ _SOLVER_RESOLUTION = 1e-7
 """Of an objective's unit: what a solver can tell from zero, where the optimum is zero."""
 
 
+def score_at(task: ExtendedTask, point: FloatArray) -> float:
+    """Return the maximised objective at any point, whether or not a policy has it."""
+    objective = task.extension.objective
+    if objective is None:
+        return float(task.formulation.program.objective @ point[: task.width])
+    linear = float(objective.slopes @ point) + objective.constant
+    return objective.sign * (linear + _curved(task, point))
+
+
+def _curved(task: ExtendedTask, point: FloatArray) -> float:
+    convex = task.extension.convex
+    return 0.0 if convex is None else convex.objective_at(point)
+
+
 def scored(task: ExtendedTask, evaluation: Evaluation, point: FloatArray) -> tuple[float, GapScale]:
     """Return the maximised objective, and its gap scale.
 
@@ -22,10 +36,8 @@ def scored(task: ExtendedTask, evaluation: Evaluation, point: FloatArray) -> tup
     objective = task.extension.objective
     if objective is None:
         return evaluation.reward, evaluation.gap_scale
-    convex = task.extension.convex
-    curved = 0.0 if convex is None else convex.objective_at(point)
-    score = objective.sign * float(objective.slopes @ point + objective.constant + curved)
-
+    score = score_at(task, point)
+    curved = _curved(task, point)
     terms = np.abs(objective.slopes * point)
     on_policy = float(terms[: task.width].sum())
     on_the_rest = float(terms[task.width :].sum()) + abs(curved)
@@ -53,8 +65,7 @@ def _unit(task: ExtendedTask, point: FloatArray, steps: float, curved: float) ->
     move = np.ones(len(point))
     move[: task.width] = steps / len(task.formulation.core.states)
     changes = np.abs(task.extension.objective.slopes * move)
-    if task.extension.convex is not None:
-        changes = np.append(changes, abs(task.extension.convex.objective_at(point + move) - curved))
+    changes = np.append(changes, abs(_curved(task, point + move) - curved))
     changes = changes[np.isfinite(changes) & (changes > 0)]
     return float(changes.min()) if len(changes) else 1.0
 
