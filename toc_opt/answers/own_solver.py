@@ -17,7 +17,7 @@ from toc_opt.models.extension import Extension
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
 from toc_opt.models.step_costs import check_recomputed
-from toc_opt.models.views.reading import solved_point
+from toc_opt.models.views.reading import solved_point, source_of
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.extended.candidates import Candidates, finished
 from toc_opt.solvers.extended.interface import ExtendedAnswer
@@ -118,6 +118,8 @@ def _found_in_model(model: Any, formulation: Formulation, own: FloatArray) -> _F
         cause = str(refusal).split(". ")[0]
         note = f"your own rows were not checked, and the objective is the reward, since {cause}"
         return _Found(own, formulation.budget, Extension(formulation=formulation.name), note)
+    if budget == source_of(model).budget:  # the row is still there
+        budget = formulation.budget
     # A solver gives no value to a variable that is in no row.
     return _Found(np.append(own, np.nan_to_num(values)), budget, extension)
 
@@ -160,8 +162,8 @@ def _by_name(program: Program, extension: Extension, values: Mapping[Any, Any]) 
 
 
 def _is_auxiliary(name: str) -> bool:
-    """Return whether a file has a variable only to state a convex part of the model."""
-    return name.startswith(("auxiliary[", "auxiliary("))
+    """Return whether a file has a variable only to state a convex part or a constant."""
+    return name == "constant" or name.startswith(("auxiliary[", "auxiliary("))
 
 
 def _numbers(values: Any) -> FloatArray:

@@ -14,7 +14,7 @@ from toc_opt.answers.time_limits import NONCONVEX_SECONDS, seconds_for
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError, UnsuitableError
-from toc_opt.models.views.reading import Stated, source_of, to_solve
+from toc_opt.models.views.reading import to_solve
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.backends import backend_named
 from toc_opt.solvers.settings import Settings
@@ -91,7 +91,7 @@ def solve(
     model = problem
     own_method = backend != "auto" and backend_named(backend).adapter is None
     changes_policies = (rules, memory, max_memory, formulation) != (None, None, None, None)
-    stated = _stated(model, prefer_limits=own_method or changes_policies)
+    stated = to_solve(model, prefer_limits=own_method or changes_policies)
     stated = stated.overridden(formulation, confidence)
     formulation = stated.formulation
     extension = stated.extension
@@ -164,14 +164,6 @@ def as_problem(
     stated = to_solve(given, prefer_limits=True).overridden(formulation, confidence)
     problem = stated.problem if stated.extension is None else problem_from(given)
     return problem, stated.formulation, stated.confidence
-
-
-def _stated(given: Problem | Any, *, prefer_limits: bool) -> Stated:
-    """Return what is to be solved. An estimated problem prefers limits, since those get margins."""
-    if isinstance(given, Problem | Stated):
-        return to_solve(given)
-    is_estimated = source_of(given).problem.counts is not None
-    return to_solve(given, prefer_limits=prefer_limits or is_estimated)
 
 
 def _check_same_policies(modelled: Problem, wanted: Problem, rules: int | None) -> None:
