@@ -10,7 +10,7 @@ import click
 
 from toc_opt.cli import flags
 from toc_opt.errors import InputError
-from toc_opt.problems.option_reading import with_added
+from toc_opt.problems.option_reading import with_added, with_rules
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.problem_file import load
 from toc_opt.support.validation import checked_number
@@ -41,12 +41,45 @@ class ProblemSource:
     replaced: dict[str, Any]
     added: dict[str, Any]
 
+    @property
+    def is_python(self) -> bool:
+        return self.path.suffix.lower() == ".py"
+
     def load(self) -> Problem:
+        if self.is_python:
+            raise InputError(
+                f"this command takes a problem file; a model such as {self.path} is for solve, "
+                "frontier, compare, report, export and check"
+            )
         return with_added(load(self.path, **self.replaced), **self.added)
+
+    def load_model(self) -> Problem | Any:
+        """Return the problem in a problem file, or the model or problem that a Python file builds."""
+        if not self.is_python:
+            return self.load()
+        from toc_opt.cli.model_file import model_in
+
+        model = model_in(self.path)
+        if isinstance(model, Problem):
+            return with_added(with_rules(model, **self.replaced), **self.added)
+        if self._first_flag:
+            raise InputError(
+                f"{self._first_flag} cannot change a model that is already built; set that option "
+                f"on the problem in {self.path}"
+            )
+        return model
+
+    @property
+    def _first_flag(self) -> str | None:
+        """The first of the modelling flags that were given."""
+        for name, value in (self.replaced | self.added).items():
+            prefix = "--no-" if value is False else "--"
+            return prefix + name.replace("_", "-")
+        return None
 
     def load_for_planning(self, discount: float | None) -> "Pomdp | Problem":
         """Return the problem in a .toml file or the POMDP in any other, at any given discount."""
-        if self.path.suffix.lower() != ".toml":
+        if self.path.suffix.lower() != ".toml" and not self.is_python:
             return self._load_pomdp(discount)
         problem = self.load()
         if discount is None:
@@ -59,10 +92,8 @@ class ProblemSource:
     def _load_pomdp(self, discount: float | None) -> "Pomdp":
         from toc_opt.pomdps.cassandra import load_pomdp
 
-        given = [*self.replaced, *self.added]
-        if given:
-            flag = "--" + given[0].replace("_", "-")
-            raise InputError(f"{flag} is for problem files, and {self.path} is a POMDP")
+        if self._first_flag:
+            raise InputError(f"{self._first_flag} is for problem files, and {self.path} is a POMDP")
         return load_pomdp(self.path, discount)
 
     def to_record(self) -> dict[str, Any]:
