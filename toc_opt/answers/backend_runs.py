@@ -11,10 +11,11 @@ from typing import Any
 from toc_opt.answers.fallback import is_large
 from toc_opt.answers.margins import solved_from_margin
 from toc_opt.answers.pipeline import solve_within
-from toc_opt.answers.solution import Solution
+from toc_opt.answers.solution import Solution, objective_sign
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
+from toc_opt.models.extension import Extension
 from toc_opt.policies.policy_file import policy_document
 from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem
@@ -63,6 +64,7 @@ class BackendRun:
     formulation: str = ""
     claimed: float | None = None
     value: float | None = None
+    objective: float | None = None
     bound: float | None = None
     gap: float | None = None
     ask_share: float | None = None
@@ -73,6 +75,7 @@ class BackendRun:
     scope: str = ""
     flags: tuple[str, ...] = ()
     policy: Policy | None = None
+    variables: Mapping[str, float] = field(default_factory=dict, repr=False)
     margin: Margin | None = None
     history: tuple[Progress, ...] = field(default=(), repr=False)
     covers_all_policies: bool = field(default=False, repr=False)
@@ -105,6 +108,7 @@ class Contest:
     gap: float
     formulation: str | None
     options: Mapping[str, Mapping[str, Any]]
+    extension: Extension | None = None
 
     def run(self, clock: Deadline, executor: Executor | None) -> list[BackendRun]:
         """Return a row for each backend.
@@ -152,12 +156,16 @@ class Contest:
     def _solve(self, name: str, seconds: float, _: Deadline) -> BackendRun:
         """Solve with one backend. This is what runs in the worker."""
         options = self.options.get(name) or {}
+        sign = objective_sign(self.problem, self.extension)
         solves: list[Solution] = []
 
         def solver(problem: Problem, budget: float, deadline: Deadline) -> Solution:
-            settings = Settings(deadline.relayed(None, problem.sign), self.gap, options)
-            solves.append(solve_within(problem, budget, name, settings, self.formulation))
-            return solves[-1]
+            settings = Settings(deadline.relayed(None, sign), self.gap, options)
+            solution = solve_within(
+                problem, budget, name, settings, self.formulation, extension=self.extension
+            )
+            solves.append(solution)
+            return solution
 
         deadline = Deadline(seconds)
         with deadline.catching_interrupt():
@@ -168,6 +176,7 @@ class Contest:
                 self.margin,
                 deadline,
                 solve_share=_SHARE_BEFORE_MEASURING,
+                extension=self.extension,
             )
         last = solves[-1]  # how the backend itself did, without the work on the margin
         return BackendRun(
@@ -177,6 +186,7 @@ class Contest:
             formulation=solution.formulation,
             claimed=last.claimed,
             value=solution.value,
+            objective=solution.objective,
             bound=solution.bound,
             gap=solution.gap,
             ask_share=solution.ask_share,
@@ -185,6 +195,7 @@ class Contest:
             message=solution.message,
             scope=last.scope,
             policy=solution.policy,
+            variables=dict(solution.variables),
             margin=solution.margin,
             history=last.history,
             covers_all_policies=solution.covers_all_policies,

@@ -11,12 +11,13 @@ from toc_opt.answers.backend_runs import BackendRun, Contest
 from toc_opt.answers.margin_search import MarginSearch
 from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.overuse import Bootstrap
-from toc_opt.answers.solution import remembers
-from toc_opt.answers.solving import as_problem
+from toc_opt.answers.solution import objective_sign, remembers
+from toc_opt.answers.solving import as_stated
 from toc_opt.answers.time_limits import finite_seconds
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
+from toc_opt.models.extension import Extension
 from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem, outline
 from toc_opt.solvers.backends import BACKENDS, backend_named
@@ -51,12 +52,25 @@ class Comparison:
     ----------
     margin : Margin, optional
         For an estimated problem. Every row starts from it, and has its own where it needs more.
+    extension : Extension, optional
+        What the user added to a model. Claims, bounds and gaps are of its objective.
     """
 
     problem: Problem
     budget: float
     rows: tuple[BackendRun, ...]
     margin: Margin | None = None
+    extension: Extension | None = None
+
+    @property
+    def has_own_objective(self) -> bool:
+        """Whether the user's model optimises something other than the problem's reward."""
+        return self.extension is not None and self.extension.objective is not None
+
+    @property
+    def sign(self) -> float:
+        """1 where the objective is maximised, and -1 where it is minimised."""
+        return objective_sign(self.problem, self.extension)
 
     def to_dict(self) -> dict[str, Any]:
         data: dict[str, Any] = {"results": [row.to_dict(self.budget) for row in self.rows]}
@@ -67,9 +81,10 @@ class Comparison:
     def to_table(self) -> Table:
         texts = {name: Labels.of(getattr(row, name) for row in self.rows) for name in _TEXT_COLUMNS}
         texts["flags"] = Labels.of("; ".join(row.flags) for row in self.rows)
+        own_objective = ["objective"] if self.has_own_objective else []
         numbers = {
             name: np.array([getattr(row, name) for row in self.rows], dtype=float)
-            for name in _NUMBER_COLUMNS
+            for name in (*own_objective, *_NUMBER_COLUMNS)
         }
         return Table("comparison", texts, numbers)
 
@@ -77,11 +92,13 @@ class Comparison:
         return self.to_table().to_frame()
 
     def listing(self) -> Listing:
-        return Listing(
-            ["backend", "status", "claimed", "value", "bound", "gap", "build s", "solve s", "MB"],
-            [_cells(row) for row in self.rows],
-            "\n".join(self._notes()),
-        )
+        if self.has_own_objective:
+            figures = ["claimed", "objective", "bound", "gap", "value"]
+        else:
+            figures = ["claimed", "value", "bound", "gap"]
+        header = ["backend", "status", *figures, "build s", "solve s", "MB"]
+        rows = [[cells[heading] for heading in header] for cells in map(_cells, self.rows)]
+        return Listing(header, rows, "\n".join(self._notes()))
 
     def _notes(self) -> list[str]:
         notes = [f"{row.backend}: {flag}" for row in self.rows for flag in row.flags]
@@ -102,22 +119,23 @@ class Comparison:
         return card(f"Backends on {self.problem.name}", {"budget": self.budget}, self.listing())
 
 
-def _cells(row: BackendRun) -> list[str]:
+def _cells(row: BackendRun) -> dict[str, str]:
     def rounded(number: float | None, decimals: int) -> str:
         return "-" if number is None else f"{number:.{decimals}f}"
 
     has_outcome = row.policy is not None or row.status == "infeasible"
-    return [
-        f"{row.backend}!" if row.flags else row.backend,
-        row.status if has_outcome else row.stop,
-        shown(row.claimed),
-        shown(row.value),
-        shown(row.bound),
-        percent(None if row.gap is None else round(row.gap, 8)),
-        rounded(row.build_seconds, decimals=2),
-        rounded(row.solve_seconds, decimals=2),
-        rounded(row.peak_megabytes, decimals=0),
-    ]
+    return {
+        "backend": f"{row.backend}!" if row.flags else row.backend,
+        "status": row.status if has_outcome else row.stop,
+        "claimed": shown(row.claimed),
+        "objective": shown(row.objective),
+        "value": shown(row.value),
+        "bound": shown(row.bound),
+        "gap": percent(None if row.gap is None else round(row.gap, 8)),
+        "build s": rounded(row.build_seconds, decimals=2),
+        "solve s": rounded(row.solve_seconds, decimals=2),
+        "MB": rounded(row.peak_megabytes, decimals=0),
+    }
 
 
 def compare(
@@ -153,10 +171,12 @@ def compare(
         One after another, backends get less time where that keeps them all within it. Its
         Ctrl-C stops them all.
     """
-    problem, formulation, confidence = as_problem(problem, formulation, confidence)
+    stated = as_stated(problem, formulation, confidence)
+    problem = stated.problem
+    extension = stated.extension
     budget = problem.budget_in_force(budget)
-    confidence = confidence_for(problem, confidence)
-    names = suitable(problem, budget) if backends is None else list(dict.fromkeys(backends))
+    confidence = confidence_for(problem, stated.confidence)
+    names = suitable(problem, extension) if backends is None else list(dict.fromkeys(backends))
     options = options or {}
     if not names:
         raise InputError("backends is empty")
@@ -169,15 +189,17 @@ def compare(
     with clock.catching_interrupt():
         margin = None
         if confidence is not None:
-            search = MarginSearch(Bootstrap(problem, executor=executor), confidence, budget)
+            bootstrap = Bootstrap(problem, executor=executor, extension=extension)
+            search = MarginSearch(bootstrap, confidence, budget)
             margin = search.margin(clock.part(1.0, seconds))
-        contest = Contest(problem, budget, margin, names, seconds, gap, formulation, options)
+        contest = Contest(problem, budget, margin, names, seconds, gap, stated.formulation, options, extension)
         rows = contest.run(clock, executor)
-    flagged = tuple(replace(row, flags=disproved(row, rows, problem.sign)) for row in rows)
-    return Comparison(problem, budget, flagged, margin)
+    sign = objective_sign(problem, extension)
+    flagged = tuple(replace(row, flags=disproved(row, rows, sign)) for row in rows)
+    return Comparison(problem, budget, flagged, margin, extension)
 
 
-def suitable(problem: Problem, budget: float) -> list[str]:
+def suitable(problem: Problem, extension: Extension | None = None) -> list[str]:
     """Return the backends that suit a problem, with a solver from pip for Pyomo and CVXPY."""
     core = outline(problem)
     linear = core.fresh or core.deterministic
@@ -197,7 +219,7 @@ def suitable(problem: Problem, budget: float) -> list[str]:
 
 
 def disproved(row: BackendRun, rows: Iterable[BackendRun], sign: float) -> tuple[str, ...]:
-    """Return the claims of a row that the checked values and bounds of the others rule out."""
+    """Return the claims of a row that the checked objectives and bounds of the others rule out."""
 
     def beats(one: float | None, other: float | None) -> bool:
         if one is None or other is None:
@@ -205,20 +227,20 @@ def disproved(row: BackendRun, rows: Iterable[BackendRun], sign: float) -> tuple
         return sign * (one - other) > _DISAGREEMENT * max(abs(one), abs(other))
 
     others = [other for other in rows if other is not row]
-    rivals = [other for other in others if other.value is not None and row.covers(other)]
-    best = max(rivals, key=lambda rival: sign * (rival.value or 0.0), default=None)
+    rivals = [other for other in others if other.objective is not None and row.covers(other)]
+    best = max(rivals, key=lambda rival: sign * (rival.objective or 0.0), default=None)
     flags = []
     if best is not None:
-        evidence = f"{best.backend} has a policy worth {best.value:.9g}"
+        evidence = f"{best.backend} has a policy worth {best.objective:.9g}"
         if row.status == "infeasible":
             flags.append(f"calls the problem infeasible, but {evidence}")
-        if beats(best.value, row.bound):
+        if beats(best.objective, row.bound):
             flags.append(f"claims the bound {row.bound:.9g}, but {evidence}")
 
-    overstates = row.formulation not in _RELAXATIONS and beats(row.claimed, row.value)
+    overstates = row.formulation not in _RELAXATIONS and beats(row.claimed, row.objective)
     if overstates:
         for other in others:
-            bound_is_sound = best is None or not beats(best.value, other.bound)
+            bound_is_sound = best is None or not beats(best.objective, other.bound)
             if other.covers(row) and bound_is_sound and beats(row.claimed, other.bound):
                 flags.append(
                     f"claims the objective {row.claimed:.9g}, but {other.backend} proves that "

@@ -20,8 +20,9 @@ from toc_opt.answers.monotone import (
     with_unseen_advice,
 )
 from toc_opt.answers.overuse import Bootstrap
-from toc_opt.answers.pipeline import solve_auto
+from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution, ask_cost_range
+from toc_opt.answers.solving import as_stated
 from toc_opt.answers.time_limits import seconds_for
 from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, has_corners, late, traceable
 from toc_opt.core.core import Core
@@ -29,6 +30,8 @@ from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.core.optimum import PRECISION
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
+from toc_opt.models.extension import Extension
+from toc_opt.models.views.reading import Stated
 from toc_opt.problems.margins import NO_MARGIN, Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.settings import Settings
@@ -55,7 +58,7 @@ _POINTS_SHARE = 0.9
 
 @dataclass(frozen=True, eq=False)
 class Frontier:
-    """Solutions in order of budget, whose values never get worse.
+    """Solutions in order of budget, whose objectives never get worse.
 
     Attributes
     ----------
@@ -68,6 +71,8 @@ class Frontier:
         That of an estimated problem. Above 0.5, each point has a `margin` of its own.
     solve_at : callable, optional
         Takes a budget and a deadline, and returns a further point. By default it has no margin.
+    extension : Extension, optional
+        What the user added to a model of the problem.
     """
 
     problem: Problem
@@ -76,6 +81,17 @@ class Frontier:
     gap: float = field(default=DEFAULT_GAP, kw_only=True)
     confidence: float | None = field(default=None, kw_only=True)
     solve_at: SolveAt | None = field(default=None, kw_only=True, repr=False)
+    extension: Extension | None = field(default=None, kw_only=True, repr=False)
+
+    @property
+    def sign(self) -> float:
+        """1 where the objective is maximised, and -1 where it is minimised."""
+        return self.points[0].sign
+
+    @property
+    def has_own_objective(self) -> bool:
+        """Whether the curve is of an objective of the user's, and not of the value."""
+        return self.points[0].has_own_objective
 
     @property
     def exact(self) -> bool:
@@ -99,18 +115,22 @@ class Frontier:
     ) -> Solution | None:
         """Return the solution at the least budget found to reach a value, or None if none does.
 
-        Its `stop` says if the time limit or Ctrl-C cut the search short.
+        For a model, the value is that of its objective. The solution's `stop` says if the time
+        limit or Ctrl-C cut the search short.
         """
-        reward = self.problem.sign * checked_number("value", value)
-        deadline = (clock or Deadline()).part(1.0, seconds_for(self.problem, time_limit))
-        solve_at = self.solve_at or partial(solve_auto, self.problem)
+        score = self.sign * checked_number("value", value)
+        seconds = seconds_for(self.problem, time_limit, extension=self.extension)
+        deadline = (clock or Deadline()).part(1.0, seconds)
+        stated = Stated(self.problem, extension=self.extension)
+        solve_at = self.solve_at or partial(_solve_at, stated, DEFAULT_GAP)
         resolution = _BUDGET_RESOLUTION_WITH_MARGINS if self.has_margins else _BUDGET_RESOLUTION
-        return least_budget_for(reward, self.points, solve_at, resolution, deadline)
+        return least_budget_for(score, self.points, solve_at, resolution, deadline)
 
     def to_table(self) -> Table:
+        own_objective = ["objective"] if self.has_own_objective else []
         numbers = {
             name: np.array([getattr(point, name) for point in self.points], dtype=float)
-            for name in ("budget", "value", "bound", "gap", "ask_share", "price")
+            for name in ("budget", *own_objective, "value", "bound", "gap", "ask_share", "price")
         }
         if self.confidence is not None:
             numbers["margin"] = np.array([_budget_margin(point) for point in self.points])
@@ -138,9 +158,13 @@ class Frontier:
         cells = {"budget": shown(point.budget)}
         if self.has_margins:
             cells["margin"] = f"{_budget_margin(point):.2g}"
+        value = {"cost" if self.problem.minimise else "value": shown(point.value)}
+        bound = {"bound": shown(point.bound)}
+        if self.has_own_objective:
+            cells |= {"objective": shown(point.objective)} | bound | value
+        else:
+            cells |= value | bound
         return cells | {
-            "cost" if self.problem.minimise else "value": shown(point.value),
-            "bound": shown(point.bound),
             "ask share": percent(point.ask_share),
             "price of an ask": shown(point.price),
             "status": point.status,
@@ -157,7 +181,9 @@ class Frontier:
                 f"Straight lines between the points are within {percent(self.accuracy)} of "
                 "the optimum."
             )
-        if any(ask_cost_range(self.problem)):
+        if self.has_own_objective:
+            sentences.append("Bounds, prices and statuses are of the objective.")
+        elif any(ask_cost_range(self.problem)):
             sentences.append("The price is what a further ask is worth on top of its present cost.")
         if self.has_margins:
             sentences.append(
@@ -180,7 +206,7 @@ def _budget_margin(point: Solution) -> float:
 
 
 def frontier(
-    problem: Problem,
+    problem: Problem | Any,
     budgets: Iterable[float] | None = None,
     time_limit: float | None = None,
     gap: float = DEFAULT_GAP,
@@ -193,7 +219,8 @@ def frontier(
 
     Parameters
     ----------
-    problem : Problem
+    problem : Problem, or a model from `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`
+        The curve of a model is that of its objective. Each budget takes the place of its own.
     budgets : iterable of float, optional
         By default, a fresh problem that has no terminal states, no other constraint and no margin
         gives its breakpoints, and any other gives eleven even steps.
@@ -202,32 +229,36 @@ def frontier(
     gap, confidence, executor, clock
         As for `solve`.
     """
-    confidence = confidence_for(problem, confidence)
+    stated = as_stated(problem, None, confidence)
+    problem = stated.problem
+    extension = stated.extension
+    confidence = confidence_for(problem, stated.confidence)
     gap = checked_number("gap", gap, 0)
     wanted = _EVEN_STEPS if budgets is None else _checked_budgets(problem, budgets)
-    solve_at: SolveAt = partial(solve_auto, problem, gap=gap)
+    solve_at: SolveAt = partial(_solve_at, stated, gap)
     if confidence is not None:
-        bootstrap = Bootstrap(problem, executor=executor)
-        solve_at = partial(_solve_with_margin, bootstrap, confidence, gap)
-    curve = Frontier(problem, (), gap=gap, confidence=confidence, solve_at=solve_at)
+        bootstrap = Bootstrap(problem, executor=executor, extension=extension)
+        solve_at = partial(_solve_with_margin, stated, bootstrap, confidence, gap)
+    curve = Frontier(problem, (), gap=gap, confidence=confidence, solve_at=solve_at, extension=extension)
 
-    deadline = (clock or Deadline()).part(1.0, seconds_for(problem, time_limit))
+    seconds = seconds_for(problem, time_limit, formulation=stated.formulation, extension=extension)
+    deadline = (clock or Deadline()).part(1.0, seconds)
     with deadline.catching_interrupt():
         try:
             with on_time(problem, deadline):
                 core = problem.reduced.core
         except OverdueError:
-            points = [unsolved(problem, budget, "auto", deadline) for budget in wanted]
+            points = [unsolved_point(stated, budget, deadline) for budget in wanted]
             return replace(curve, points=tuple(points))
         if budgets is not None:
             _check_policies_fit(core, len(wanted))
         if curve.has_margins:
             points = _solved_in_turn(solve_at, wanted, deadline)
-        elif budgets is None and has_corners(core):
+        elif budgets is None and is_plain(stated) and has_corners(core):
             corners, accuracy = Tracer(problem, Settings(deadline, gap)).corners()
             return replace(curve, points=tuple(map(with_unseen_advice, corners)), accuracy=accuracy)
         else:
-            solved = _solved_as_stated(problem, wanted, Settings(deadline, gap, executor=executor))
+            solved = _solved_as_stated(stated, wanted, Settings(deadline, gap, executor=executor))
             points = [with_unseen_advice(point) for point in solved]
         return replace(curve, points=never_falling(points, gap, deadline))
 
@@ -248,15 +279,35 @@ def _check_policies_fit(core: Core, budgets: int) -> None:
         )
 
 
+def is_plain(stated: Stated) -> bool:
+    """Return whether a model says no more than its problem does."""
+    return stated.extension is None and stated.formulation is None
+
+
+def unsolved_point(stated: Stated, budget: float, deadline: Deadline) -> Solution:
+    """Return a point that says only that time ran out."""
+    return replace(unsolved(stated.problem, budget, "auto", deadline), extension=stated.extension)
+
+
+def _solve_at(stated: Stated, gap: float, budget: float, deadline: Deadline) -> Solution:
+    settings = Settings(deadline, gap)
+    return solve_within(
+        stated.problem, budget, "auto", settings, stated.formulation, extension=stated.extension
+    )
+
+
 def _solve_with_margin(
-    bootstrap: Bootstrap, confidence: float, gap: float, budget: float, deadline: Deadline
+    stated: Stated, bootstrap: Bootstrap, confidence: float, gap: float, budget: float, deadline: Deadline
 ) -> Solution:
     """Return a point of an estimated problem, or one with no policy if the time is up."""
     if deadline.passed:
-        empty = unsolved(bootstrap.problem, budget, "auto", deadline)
+        empty = unsolved_point(stated, budget, deadline)
         return replace(empty, margin=Margin(confidence, cut_short=True))
-    search = MarginSearch(bootstrap, confidence, budget)
-    return search.solution(partial(solve_auto, gap=gap), deadline)
+
+    def solver(problem: Problem, budget: float, deadline: Deadline) -> Solution:
+        return _solve_at(stated._replace(problem=problem), gap, budget, deadline)
+
+    return MarginSearch(bootstrap, confidence, budget).solution(solver, deadline)
 
 
 def _solved_in_turn(
@@ -270,24 +321,24 @@ def _solved_in_turn(
 
 
 def _solved_as_stated(
-    problem: Problem, budgets: Sequence[float], settings: Settings
+    stated: Stated, budgets: Sequence[float], settings: Settings
 ) -> list[Solution]:
     """Solve at each budget: by one search of prices where that suits, and else separately."""
-    if traceable(problem.reduced.core):
-        return Tracer(problem, settings).at_budgets(budgets)
+    if is_plain(stated) and traceable(stated.problem.reduced.core):
+        return Tracer(stated.problem, settings).at_budgets(budgets)
     deadline = settings.deadline
     seconds_each = _POINTS_SHARE * deadline.remaining / len(budgets)
-    work = partial(_solve_for_seconds, problem, settings.gap, seconds_each)
+    work = partial(_solve_for_seconds, stated, settings.gap, seconds_each)
     points = list(results_in_order(work, budgets, deadline, settings.executor))
     for budget in budgets[len(points) :]:
         if late(deadline):
-            points.append(unsolved(problem, budget, "auto", deadline))
+            points.append(unsolved_point(stated, budget, deadline))
         else:
-            points.append(solve_auto(problem, budget, deadline, settings.gap))
+            points.append(_solve_at(stated, settings.gap, budget, deadline))
     return points
 
 
 def _solve_for_seconds(
-    problem: Problem, gap: float, seconds: float, budget: float, deadline: Deadline
+    stated: Stated, gap: float, seconds: float, budget: float, deadline: Deadline
 ) -> Solution:
-    return solve_auto(problem, budget, deadline.part(1.0, seconds), gap)
+    return _solve_at(stated, gap, budget, deadline.part(1.0, seconds))

@@ -2,7 +2,8 @@
 
 A policy keeps every budget that covers its share of asks, and a bound at one budget holds at every
 smaller one. So the points of a frontier can improve one another, and the least budget that reaches
-a value can be found by narrowing a bracket.
+a value can be found by narrowing a bracket. Points compare by their `score`, which is the reward
+unless the user's model has an objective of its own.
 """
 
 import math
@@ -12,7 +13,6 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import TypeAlias
 
-from toc_opt.answers.checking import as_value
 from toc_opt.answers.fallback import is_large, on_time
 from toc_opt.answers.pipeline import repair_and_check
 from toc_opt.answers.solution import Solution, remembers
@@ -95,7 +95,7 @@ def no_worse_than(known: Solution, points: Sequence[Solution], gap: float) -> tu
 
 def _is_behind(point: Solution, previous: Solution) -> bool:
     """Return whether the policy of a smaller budget is better or safer than a point's own."""
-    return assured(previous) and (not assured(point) or previous.reward > point.reward)
+    return assured(previous) and (not assured(point) or previous.score > point.score)
 
 
 def _covers(wide: Solution, narrow: Solution) -> bool:
@@ -110,7 +110,7 @@ def _covers(wide: Solution, narrow: Solution) -> bool:
 def _tightest(point: Solution, onward: Sequence[Solution]) -> Solution | None:
     """Return the point with the least bound, of those whose bounds hold for this one."""
     bounded = [other for other in onward if other.bound is not None and _covers(other, point)]
-    return min(bounded, key=lambda other: other.reward_bound or 0.0, default=None)
+    return min(bounded, key=lambda other: other.score_bound or 0.0, default=None)
 
 
 def _with_policy_of(previous: Solution, point: Solution) -> Solution:
@@ -126,7 +126,10 @@ def _with_policy_of(previous: Solution, point: Solution) -> Solution:
         policy=previous.policy,
         evaluation=previous.evaluation,
         table=previous.table,
+        own_objective=previous.own_objective,
+        variables=previous.variables,
         margin=margin,
+        duals=point.duals if point.status == "optimal" else {},
         prices=point.prices if point.status == "optimal" else {},
         multipliers=point.multipliers if point.status == "optimal" else {},
         message=previous.message,
@@ -135,15 +138,15 @@ def _with_policy_of(previous: Solution, point: Solution) -> Solution:
 
 def _with_best_bound(point: Solution, onward: Sequence[Solution], gap: float) -> Solution:
     """Return a point with the least bound of its own and of larger budgets', and its status."""
-    if point.evaluation is None:
+    if point.gap_scale is None:
         return point
     tightest = _tightest(point, onward)
-    bounds = [] if tightest is None else [tightest.reward_bound]
-    verdict = Verdict.of(point.reward, bounds, point.evaluation.gap_scale, gap)
+    bounds = [] if tightest is None else [tightest.score_bound]
+    verdict = Verdict.of(point.score, bounds, point.gap_scale, gap)
     return replace(
         point,
         status=verdict.status,
-        bound=as_value(point.problem, verdict.bound),
+        bound=None if verdict.bound is None else point.sign * verdict.bound + 0.0,
         bound_source=tightest.bound_source if tightest and verdict.bound is not None else None,
         gap=verdict.gap,
     )
@@ -151,6 +154,8 @@ def _with_best_bound(point: Solution, onward: Sequence[Solution], gap: float) ->
 
 def _can_restart(point: Solution) -> bool:
     """Return whether a new table would serve. It would lose any memory, and need a new margin."""
+    if point.extension is not None:  # the ascent knows nothing of what the user added
+        return False
     core = outline(point.problem)
     memory_helps = remembers(point.problem) and (core.deterministic or not core.fresh)
     policy_is_no_table = point.policy is not None and point.table is None
@@ -186,7 +191,7 @@ def _restarted(
         stop=stop,
         formulation=point.formulation,
         table=best.table,
-        bound=tightest.reward_bound,
+        bound=tightest.score_bound,
         bound_source=tightest.bound_source,
         tidy=True,
     )
@@ -204,13 +209,13 @@ def with_unseen_advice(point: Solution) -> Solution:
 
 
 def least_budget_for(
-    reward: float,
+    score: float,
     points: Sequence[Solution],
     solve_at: SolveAt,
     resolution: float,
     deadline: Deadline,
 ) -> Solution | None:
-    """Return the solution at the least budget found to reach a reward, or None if none does.
+    """Return the solution at the least budget found to reach a score, or None if none does.
 
     Parameters
     ----------
@@ -220,11 +225,11 @@ def least_budget_for(
         Budgets nearer than this are not told apart.
     """
     known = list(points)
-    if all(_surplus(point, reward) < 0 for point in known) and known[-1].budget < 1:
+    if all(_surplus(point, score) < 0 for point in known) and known[-1].budget < 1:
         known.append(solve_at(1.0, deadline.part(_END_SHARE)))
-    if _surplus(known[0], reward) >= 0 and known[0].budget > 0:
+    if _surplus(known[0], score) >= 0 and known[0].budget > 0:
         known.insert(0, solve_at(0.0, deadline.part(_END_SHARE)))
-    first = next((at for at, point in enumerate(known) if _surplus(point, reward) >= 0), None)
+    first = next((at for at, point in enumerate(known) if _surplus(point, score) >= 0), None)
     if first is None:
         return None
     if first == 0:
@@ -234,31 +239,31 @@ def least_budget_for(
     high = known[first]
     for trial in range(_MOST_TRIALS):
         # Where an ask has a price the curve rises, so no smaller budget has the same value.
-        just_reaches = _surplus(high, reward) <= _VALUE_ACCURACY * abs(reward) and high.price
+        just_reaches = _surplus(high, score) <= _VALUE_ACCURACY * abs(score) and high.price
         if just_reaches or high.budget - low.budget < resolution:
             break
         if deadline.passed:
             return replace(high, stop=deadline.stop("time_limit"))
-        budget = _trial_budget(low, high, reward, bisect=trial % 3 == 2)
+        budget = _trial_budget(low, high, score, bisect=trial % 3 == 2)
         middle = solve_at(budget, deadline.part(_TRIAL_SHARE))
-        if _surplus(middle, reward) >= 0:
+        if _surplus(middle, score) >= 0:
             high = middle
         else:
             low = middle
     return replace(high, stop=low.stop) if low.cut_short else high
 
 
-def _surplus(point: Solution, reward: float) -> float:
-    """Return how much more than a reward a point earns, allowing for rounding."""
-    if point.evaluation is None or not assured(point):
+def _surplus(point: Solution, score: float) -> float:
+    """Return how much more than a score a point has, allowing for rounding."""
+    if point.gap_scale is None or not assured(point):
         return -math.inf
-    return point.reward + _ROUNDING_SHARE * point.evaluation.gap_scale.resolution - reward
+    return point.score + _ROUNDING_SHARE * point.gap_scale.resolution - score
 
 
-def _trial_budget(low: Solution, high: Solution, reward: float, *, bisect: bool) -> float:
-    """Return where the chord of a bracket reaches a reward (regula falsi), or its middle."""
+def _trial_budget(low: Solution, high: Solution, score: float, *, bisect: bool) -> float:
+    """Return where the chord of a bracket reaches a score (regula falsi), or its middle."""
     step = 0.5
     if not bisect and assured(low):
-        step = _surplus(high, reward) / (_surplus(high, reward) - _surplus(low, reward))
+        step = _surplus(high, score) / (_surplus(high, score) - _surplus(low, score))
         step = min(max(step, _LEAST_STEP), 1 - _LEAST_STEP)
     return high.budget - step * (high.budget - low.budget)

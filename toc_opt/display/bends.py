@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.answers.curve import Frontier, frontier
-from toc_opt.answers.fallback import unsolved
+from toc_opt.answers.curve import Frontier, frontier, unsolved_point
+from toc_opt.answers.references import model_of
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.tracing import has_corners
 from toc_opt.deadline import Deadline
@@ -40,7 +40,8 @@ def fine_curve(
     """Return the frontier through a solution, and whether the deadline cut any of it short."""
     core = outline(solution.problem)
     few_corners = has_corners(core) and len(core.states) <= _MOST_STATES_FOR_CORNERS
-    if few_corners and solution.margin is None and not deadline.passed:
+    is_plain = solution.margin is None and solution.extension is None
+    if few_corners and is_plain and not deadline.passed:
         curve = frontier(solution.problem, clock=deadline)
     else:
         curve = _refined_curve(solution, deadline, executor)
@@ -50,7 +51,7 @@ def fine_curve(
 def _refined_curve(solution: Solution, deadline: Deadline, executor: Executor | None) -> Frontier:
     """Solve at a few budgets, and then for some rounds wherever the curve is least sure."""
     own = [] if solution.rules else [solution]  # plain rules are not the best at their budget
-    curve = Frontier(solution.problem, (), confidence=solution.confidence)
+    curve = Frontier(solution.problem, (), confidence=solution.confidence, extension=solution.extension)
     points = own
     budgets = sorted(set(_FIRST_BUDGETS) - {point.budget for point in own})
     refinements = _REFINEMENTS if solution.margin is None else _REFINEMENTS_WITH_MARGINS
@@ -60,7 +61,7 @@ def _refined_curve(solution: Solution, deadline: Deadline, executor: Executor | 
         # A later round may have few points or none, so each is reckoned at half of this one.
         share = _ROUNDS_SHARE / (1 + rounds_after / 2)
         curve = frontier(
-            solution.problem,
+            model_of(solution),
             budgets,
             confidence=solution.confidence,
             executor=executor,
@@ -84,7 +85,7 @@ def _placeholders(
     share = solution.ask_share
     if share is not None and solution.margin is None and _is_new(share, points):
         missing.add(share)
-    return [unsolved(solution.problem, budget, "auto", deadline) for budget in missing]
+    return [unsolved_point(model_of(solution), budget, deadline) for budget in missing]
 
 
 def _is_new(budget: float, points: Sequence[Solution]) -> bool:
@@ -115,7 +116,7 @@ def _middles_of_unsure_chords(points: Sequence[Solution]) -> list[float]:
     above the chord by at most half the width, times the lesser change of slope at the two ends.
     """
     budget = np.array([point.budget for point in points])
-    value = np.array([point.value for point in points], dtype=float)
+    value = np.array([point.objective for point in points], dtype=float)
     widths = np.diff(budget)
     slopes = np.abs(np.diff(value)) / widths
     slope_changes = np.abs(np.diff(slopes, prepend=math.inf, append=0.0))

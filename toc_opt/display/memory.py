@@ -25,6 +25,8 @@ def on_memory(solution: Solution, clock: Deadline) -> list[str]:
     has_memory = remembers(solution.problem) or solution.backend == "memory"
     if solution.policy is None or core.fresh or has_memory or solution.rules:
         return []
+    if solution.extension is not None:  # the search would ignore what the user added
+        return ["A policy with memory may do better. For a model of those, set max_memory."]
     if core.moves.nnz > _MOST_ENTRIES or clock.passed:
         return ["A policy with memory may do better; there was no time to look.", _REMEDY]
     problem, budget = solution.within_margin()

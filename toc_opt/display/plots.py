@@ -16,7 +16,7 @@ from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
 from toc_opt.core.gaps import FINEST_GAP
 from toc_opt.display.sentences import remarks
-from toc_opt.display.usage import value_heading
+from toc_opt.display.usage import objective_heading
 from toc_opt.policies.describe import MemoryGraph
 from toc_opt.support.arrays import BoolArray, FloatArray
 from toc_opt.support.files import PICTURES, PathLike, atomic, check_writable
@@ -82,19 +82,20 @@ def save_plot(figure: Figure, path: PathLike) -> None:
 def frontier_plot(
     curve: Frontier, baselines: Mapping[str, Baseline] | None = None, chosen: Solution | None = None
 ) -> Figure:
-    """Return value against budget, with the baselines and any gap shaded."""
-    figure, axes = canvas("budget: share of steps with an ask", value_heading(curve.problem))
+    """Return the objective against budget, with the baselines and any gap shaded."""
+    heading = literal_label(objective_heading(curve.points[0]))
+    figure, axes = canvas("budget: share of steps with an ask", heading)
     numbers = curve.to_table().numbers
     budget = numbers["budget"]
-    value = numbers["value"]
+    value = numbers["objective" if curve.has_own_objective else "value"]
     marker = "o" if len(budget) <= _MOST_MARKERS else ""
     axes.plot(budget, value, color=_BLUE, marker=marker, markersize=4, label="best policy found")
     baselines = baselines or {}
-    _draw_baselines(axes, baselines, value[np.isfinite(value)], curve.problem.sign)
-    if chosen is not None and chosen.value is not None:
+    _draw_baselines(axes, baselines, value[np.isfinite(value)], curve.sign)
+    if chosen is not None and chosen.objective is not None:
         axes.plot(
             chosen.budget,
-            chosen.value,
+            chosen.objective,
             "o",
             color="black",
             markersize=9,
@@ -102,9 +103,9 @@ def frontier_plot(
             label="these plain rules" if chosen.rules else "this policy",
         )
     if any(point.status == "feasible" for point in curve.points):
-        bound = _within_full_information(numbers["bound"], baselines, curve.problem.sign)
+        bound = _within_full_information(numbers["bound"], baselines, curve.sign)
         _draw_gap(axes, budget, value, bound)
-        _draw_open_gap(axes, budget, value, bound, minimise=curve.problem.minimise)
+        _draw_open_gap(axes, budget, value, bound, minimise=curve.sign < 0)
     axes.update_datalim([(budget[0], 0), (budget[-1], 0)], updatey=False)
     axes.autoscale_view(scaley=False)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -123,7 +124,7 @@ def _within_full_information(
     bound: FloatArray, baselines: Mapping[str, Baseline], sign: float
 ) -> FloatArray:
     """Return the bounds, with the value of full information for each that is looser or absent."""
-    ceiling = baselines.get("full information", Baseline(None)).value
+    ceiling = baselines.get("full information", Baseline(None)).objective
     if ceiling is None:
         return bound
     return np.asarray(sign * np.fmin(sign * bound, sign * ceiling))
@@ -172,29 +173,29 @@ def _draw_baselines(
     human_colours = cycle(_HUMAN_COLOURS)
     for name, baseline in baselines.items():
         colour, dashes = _BASELINE_STYLES.get(name) or (next(human_colours), ":")
-        if baseline.value is None:
+        if baseline.objective is None:
             continue
-        is_far = _off_the_scale(baseline.value, curve_values)
+        is_far = _off_the_scale(baseline.objective, curve_values)
         notes = ["off the scale"] if is_far else []
         if baseline.ignores and _beats_the_curve(baseline, curve_values, sign):
             notes.append(remarks(baseline))
         elif baseline.cut_short:
             notes.append("cut short")
-        label = f"{literal_label(name)}: {baseline.value:.5g}"
+        label = f"{literal_label(name)}: {baseline.objective:.5g}"
         if notes:
             label = textwrap.fill(f"{label} ({'; '.join(notes)})", _LEGEND_WIDTH)
         if is_far:
             axes.plot([], [], linestyle="", label=label)
         else:
-            axes.axhline(baseline.value, color=colour, linestyle=dashes, linewidth=1.2, label=label)
+            axes.axhline(baseline.objective, color=colour, linestyle=dashes, linewidth=1.2, label=label)
 
 
 def _beats_the_curve(baseline: Baseline, curve_values: FloatArray, sign: float) -> bool:
     """Return whether a baseline is better than the end of the curve that has its budget."""
-    if baseline.value is None or not len(curve_values):
+    if baseline.objective is None or not len(curve_values):
         return False
     end = curve_values[-1] if baseline.asks else curve_values[0]
-    return bool(sign * (baseline.value - end) > FINEST_GAP * abs(end))
+    return bool(sign * (baseline.objective - end) > FINEST_GAP * abs(end))
 
 
 def _off_the_scale(value: float, curve_values: FloatArray) -> bool:
@@ -212,7 +213,7 @@ def comparison_plot(comparison: Comparison) -> Figure:
     """
     figure, axes = canvas("seconds", "relative gap", comparison.problem.name)
     bounds = [row.bound for row in comparison.rows if row.bound is not None]
-    best_bound = min(bounds, key=lambda bound: comparison.problem.sign * bound, default=None)
+    best_bound = min(bounds, key=lambda bound: comparison.sign * bound, default=None)
     for row in comparison.rows:
         seconds, gaps = _gap_history(row, best_bound)
         if seconds:

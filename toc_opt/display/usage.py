@@ -38,6 +38,15 @@ def value_heading(problem: Problem) -> str:
     return f"{noun} per step" if problem.rules.average else noun
 
 
+def objective_heading(solution: Solution) -> str:
+    """Return the name and sense of the user's own objective, or else the heading of the value."""
+    objective = solution.extension and solution.extension.objective
+    if objective is None:
+        return value_heading(solution.problem)
+    sense = "maximised" if objective.sign > 0 else "minimised"
+    return f"{objective.name} ({sense})"
+
+
 def share_facts(evaluation: Evaluation, budget: float, long_run: float | None) -> dict[str, Any]:
     """Return the share of steps with an ask: in all, in the long run, and for each human."""
     share = f"{percent(evaluation.ask_share)} (budget {percent(budget)})"
