@@ -85,12 +85,12 @@ def test_a_comparison_that_names_no_backend_takes_the_suitable_ones(medical):
     clock = Deadline()
     clock.interrupt()  # so that none has to start
     rows = toc_opt.compare(medical, 0.5, clock=clock).rows
-    assert [row.backend for row in rows] == list(suitable(medical, 0.5))
+    assert [row.backend for row in rows] == list(suitable(medical))
 
 
 def test_the_default_backends_suit_the_problem():
-    assert {"dp", "highs", "scip"} <= set(suitable(toc_opt.load(MEDICAL), 0.5))
-    assert set(suitable(toc_opt.load(PUMP), 0.2)) == {
+    assert {"dp", "highs", "scip"} <= set(suitable(toc_opt.load(MEDICAL)))
+    assert set(suitable(toc_opt.load(PUMP))) == {
         "global",
         "local",
         "ipopt",

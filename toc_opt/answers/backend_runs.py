@@ -41,7 +41,7 @@ _SHARE_BEFORE_MEASURING = 0.85
 
 _BYTES_PER_MEGABYTE = 1e6
 
-_NOT_IN_JSON = ("history", "covers_all_policies", "margin")
+_NOT_IN_JSON = ("history", "covers_all_policies", "margin", "own_objective")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class BackendRun:
     formulation: str = ""
     claimed: float | None = None
     value: float | None = None
-    objective: float | None = None
+    own_objective: float | None = None
     bound: float | None = None
     gap: float | None = None
     ask_share: float | None = None
@@ -80,6 +80,11 @@ class BackendRun:
     history: tuple[Progress, ...] = field(default=(), repr=False)
     covers_all_policies: bool = field(default=False, repr=False)
 
+    @property
+    def objective(self) -> float | None:
+        """The objective of the user's model, in its own sense. Unless changed, it is `value`."""
+        return self.value if self.own_objective is None else self.own_objective
+
     def covers(self, other: "BackendRun") -> bool:
         """Return whether this row's bound must hold for the policy of another."""
         if self.margin and other.margin and self.margin.exceeds(other.margin):
@@ -90,6 +95,7 @@ class BackendRun:
         """Return the row as plain data for JSON, beside the budget as it was stated."""
         names = [part.name for part in fields(self) if part.name not in _NOT_IN_JSON]
         data = {name: getattr(self, name) for name in names}
+        data["objective"] = self.objective
         data["budget"] = budget
         if self.margin is not None:
             data["margin"] = self.margin.to_dict()
@@ -186,7 +192,7 @@ class Contest:
             formulation=solution.formulation,
             claimed=last.claimed,
             value=solution.value,
-            objective=solution.objective,
+            own_objective=solution.own_objective,
             bound=solution.bound,
             gap=solution.gap,
             ask_share=solution.ask_share,

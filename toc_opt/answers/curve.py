@@ -279,6 +279,11 @@ def _check_policies_fit(core: Core, budgets: int) -> None:
         )
 
 
+def model_of(solution: Solution) -> Stated:
+    """Return what a solution solves, to be solved again at other budgets."""
+    return Stated(solution.problem, extension=solution.extension)
+
+
 def is_plain(stated: Stated) -> bool:
     """Return whether a model says no more than its problem does."""
     return stated.extension is None and stated.formulation is None

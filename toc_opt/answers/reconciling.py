@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from toc_opt.answers.curve import Frontier
 from toc_opt.answers.fallback import on_time
+from toc_opt.answers.known_policies import reduced_table
 from toc_opt.answers.monotone import assured, no_worse_than
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
@@ -20,6 +21,8 @@ from toc_opt.policies.breaches import breaches
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.support.overtime import OverdueError
 
+_FROM_A_BASELINE = "the policy is that of a baseline, which the search did not beat"
+
 
 def reconciled(
     curve: Frontier, references: Mapping[str, Baseline], deadline: Deadline
@@ -29,9 +32,11 @@ def reconciled(
     improved = dict(references)
     first = points[0]
     never = references["never ask"]
-    if first.budget == 0 and assured(first) and first.reward > _reward_of(never, first):
+    # The baseline is the agent that earns most, whatever a model's own objective is.
+    is_comparable = first.budget == 0 and assured(first) and not first.has_own_objective
+    if is_comparable and first.score > _score_of(never, first):
         improved["never ask"] = replace(
-            never, value=first.value, policy=first.policy, margin=first.margin
+            never, value=first.value, policy=first.policy, margin=first.margin, in_model=first
         )
     return replace(curve, points=points), improved
 
@@ -45,10 +50,12 @@ def raised_to_baselines(
     """Return points in order of budget, with a baseline's policy wherever that is better."""
     raised = tuple(points)
     problem = raised[0].problem
+    is_extended = raised[0].extension is not None
     for baseline in references.values():
         # The check is on the fitted model, so it cannot vouch for a limit that had no margin.
-        lacks_a_margin = bool(baseline.ignores) and problem.counts is not None
-        if baseline.policy is None or lacks_a_margin:
+        lacks_a_margin = (bool(baseline.ignores) or is_extended) and problem.counts is not None
+        breaks_the_model = is_extended and baseline.in_model is None
+        if baseline.policy is None or lacks_a_margin or breaks_the_model:
             continue
         least_budget = 1.0 if baseline.asks else 0.0
         covering = [point for point in raised if point.budget >= least_budget]
@@ -61,19 +68,22 @@ def raised_to_baselines(
     return raised
 
 
-def _reward_of(baseline: Baseline, point: Solution) -> float:
-    return float("-inf") if baseline.value is None else point.problem.sign * baseline.value
+def _score_of(baseline: Baseline, point: Solution) -> float:
+    return float("-inf") if baseline.objective is None else point.sign * baseline.objective
 
 
 def _is_beaten(point: Solution, baseline: Baseline) -> bool:
     """Return whether a baseline is safer than a point, or better by more than rounding."""
-    if point.evaluation is None or not assured(point):
+    if point.gap_scale is None or not assured(point):
         return True
-    return point.evaluation.gap(_reward_of(baseline, point)) > FINEST_GAP
+    return point.gap_scale.gap(_score_of(baseline, point) - point.score) > FINEST_GAP
 
 
 def _checked(baseline: Baseline, point: Solution, budget: float) -> Solution:
     """Return a baseline as a solution of a point's problem. It has no policy if it breaks it."""
+    if point.extension is not None:
+        assert baseline.in_model is not None
+        return replace(baseline.in_model, budget=budget, message=_FROM_A_BASELINE)
     problem = point.problem
     policy = baseline.policy
     assert policy is not None
@@ -81,13 +91,12 @@ def _checked(baseline: Baseline, point: Solution, budget: float) -> Solution:
     if breaches(problem, evaluation, budget):
         return replace(point, policy=None, evaluation=None)
     evaluation.lighten()
-    is_reduced_table = len(policy.memories) == 1 and problem.reduced.counter is None
     return replace(
         point,
         budget=budget,
         policy=policy,
         evaluation=evaluation,
-        table=evaluation.table if is_reduced_table else None,
+        table=reduced_table(problem, policy, evaluation),
         margin=baseline.margin,
-        message="the policy is that of a baseline, which the search did not beat",
+        message=_FROM_A_BASELINE,
     )

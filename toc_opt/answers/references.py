@@ -13,6 +13,7 @@ from toc_opt.answers.fallback import on_time
 from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution, remembers
+from toc_opt.answers.solving import as_stated
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import Mdp
@@ -22,6 +23,7 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, NoValueError
+from toc_opt.models.extension import Extension
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.constraints import requirements_of
 from toc_opt.problems.margins import Margin
@@ -68,6 +70,10 @@ class Baseline:
     policy : Policy, optional
     margin : Margin, optional
         For an estimated problem, that of the limits which it is held to.
+    in_model : Solution, optional
+        The policy as a solution of the user's model, if it keeps all that they added.
+    has_own_objective : bool
+        Whether that model optimises something other than the value.
     """
 
     value: float | None
@@ -76,6 +82,15 @@ class Baseline:
     ignores: tuple[str, ...] = ()
     policy: Policy | None = field(default=None, repr=False, compare=False)
     margin: Margin | None = field(default=None, repr=False, compare=False)
+    in_model: Solution | None = field(default=None, repr=False, compare=False)
+    has_own_objective: bool = field(default=False, repr=False)
+
+    @property
+    def objective(self) -> float | None:
+        """The value, or a model's own objective, which only a policy that keeps its rows has."""
+        if not self.has_own_objective:
+            return self.value
+        return None if self.in_model is None else self.in_model.objective
 
     @property
     def asks(self) -> bool:
@@ -85,6 +100,7 @@ class Baseline:
     def to_dict(self) -> dict[str, Any]:
         return {
             "value": self.value,
+            "objective": self.objective,
             "proved": self.proved,
             "cut_short": self.cut_short,
             "ignores": list(self.ignores),
@@ -95,7 +111,7 @@ _NOT_REACHED = Baseline(None, proved=False, cut_short=True)
 
 
 def baselines(
-    problem: Problem,
+    problem: Problem | Any,
     time_limit: float = 10.0,
     *,
     confidence: float | None = None,
@@ -110,7 +126,9 @@ def baselines(
 
     Parameters
     ----------
-    problem : Problem
+    problem : Problem, or a model from `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`
+        The baselines of a model are those of its problem. One that keeps the model's constraints
+        has an `objective` too, though it was not chosen for that.
     time_limit : float
         For the two searches on a nonconvex problem.
     confidence : float, optional
@@ -118,7 +136,9 @@ def baselines(
     clock : Deadline, optional
         Whose deadline and Ctrl-C all baselines share. Without one, Ctrl-C raises.
     """
-    best_agent = partial(_best_agent, problem, confidence_for(problem, confidence))
+    stated = as_stated(problem, None, confidence)
+    problem = stated.problem
+    best_agent = partial(_best_agent, problem, confidence_for(problem, stated.confidence))
     deadline = clock or Deadline()
     search_seconds = math.inf if outline(problem).fresh else time_limit
     searches = deadline.part(_SEARCH_SHARE, search_seconds)
@@ -142,9 +162,32 @@ def baselines(
             found["full information"] = in_time(
                 partial(_full_information, problem, found["always ask"], deadline)
             )
+        if stated.extension is not None:
+            for name, baseline in found.items():
+                found[name] = _beside_model(baseline, problem, stated.extension, deadline)
     if clock is None and deadline.interrupted:
         raise KeyboardInterrupt
     return found
+
+
+def _beside_model(
+    baseline: Baseline, problem: Problem, extension: Extension, deadline: Deadline
+) -> Baseline:
+    """Return a problem's baseline as one of a model, whose additions it was not held to."""
+    from toc_opt.answers.known_policies import within_model
+
+    in_model = None
+    if baseline.policy is not None and not deadline.passed:
+        with suppress(InputError, OverdueError), on_time(problem, deadline, SEARCH_LATENESS):
+            in_model = within_model(problem, extension, baseline.policy)
+    has_rows = bool(extension.rows) or extension.convex is not None
+    ignores = ("your constraints",) if has_rows and in_model is None else ()
+    return replace(
+        baseline,
+        ignores=baseline.ignores + ignores,
+        in_model=in_model,
+        has_own_objective=extension.objective is not None,
+    )
 
 
 def fixed_asking(

@@ -9,12 +9,14 @@ import click
 import toc_opt
 from toc_opt.answers.reconciling import reconciled
 from toc_opt.answers.references import baselines
+from toc_opt.answers.solving import as_stated
 from toc_opt.answers.time_limits import finite_seconds, seconds_for
 from toc_opt.cli import flags
 from toc_opt.cli.running import command_clock, finish, print_json
 from toc_opt.cli.source import ProblemSource, takes_problem
 from toc_opt.deadline import Deadline
 from toc_opt.display.terminal import progress, say, show
+from toc_opt.models.views.reading import Stated
 from toc_opt.policies.policy_file import SUFFIXES
 from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.support.files import write_json
@@ -69,7 +71,7 @@ def _say_title(problem: Problem, detail: str = "") -> None:
     metavar="0,0.5,1",
     help="By default the breakpoints, or eleven even steps.",
 )
-@click.option("--target", type=float, help="Also find the least budget that reaches this value.")
+@click.option("--target", type=float, help="Also find the least budget that reaches this value or objective.")
 @flags.time_limit()
 @flags.confidence
 @flags.gap()
@@ -98,12 +100,12 @@ def frontier(
     start = Deadline()
     least_budget = None
     with progress("tracing the frontier"):
-        problem = source.load()
-        seconds = seconds_for(problem, time_limit)
+        stated = as_stated(source.load_model(), None, None)
+        seconds = seconds_for(stated.problem, time_limit, extension=stated.extension)
         with command_clock(seconds, since=start) as clock:
             searches = clock.part(1.0 if plot is None else _SHARE_BEFORE_PLOT)
             tracing = searches.part(1.0 if target is None else _SHARE_BEFORE_TARGET)
-            curve = toc_opt.frontier(problem, time_limit=seconds, clock=tracing, **arguments)
+            curve = toc_opt.frontier(stated, time_limit=seconds, clock=tracing, **arguments)
             if target is not None:
                 point = curve.least_budget(target, time_limit=seconds, clock=searches)
                 least_budget = None if point is None else point.budget
@@ -111,7 +113,7 @@ def frontier(
                 before_drawing = clock.remaining - plots.DRAWING_SECONDS
                 spare = max(before_drawing, _LEAST_SHARE_FOR_BASELINES * clock.remaining)
                 references = baselines(
-                    problem, confidence=curve.confidence, clock=clock.part(1.0, at_most=spare)
+                    stated, confidence=curve.confidence, clock=clock.part(1.0, at_most=spare)
                 )
                 curve, references = reconciled(curve, references, clock)
             _write_rows(curve, out)
@@ -121,7 +123,7 @@ def frontier(
         on_target = {} if target is None else {"target": target, "least_budget": least_budget}
         print_json(curve.to_dict() | on_target)
     else:
-        _say_title(problem)
+        _say_title(curve.problem)
         show(curve.listing())
         say(_on_target(target, least_budget))
     has_policy = any(point.policy for point in curve.points)
@@ -170,11 +172,11 @@ def compare(
     seconds = None if time_limit is None else finite_seconds(time_limit)
     clock = Deadline(seconds)
     with progress("comparing"):
-        problem = source.load()
+        stated = as_stated(source.load_model(), None, None)
         options = flags.read_preset(preset)
-        seconds_each = None if seconds is None else seconds / _turns(problem, budget, backends)
+        seconds_each = None if seconds is None else seconds / _turns(stated, backends)
         comparison = toc_opt.compare(
-            problem,
+            stated,
             budget=budget,
             backends=backends,
             time_limit=seconds_each,
@@ -193,10 +195,10 @@ def compare(
     finish(answered=any(row.policy for row in comparison.rows))
 
 
-def _turns(problem: Problem, budget: float | None, backends: Sequence[str] | None) -> int:
+def _turns(stated: Stated, backends: Sequence[str] | None) -> int:
     """Return how many solves share the time: one for each backend, and one for any margin."""
     from toc_opt.answers.comparison import suitable
 
-    running = set(backends or suitable(problem, problem.budget_in_force(budget)))
-    is_estimated = problem.counts is not None
+    running = set(backends or suitable(stated.problem, stated.extension))
+    is_estimated = stated.problem.counts is not None
     return len(running) + 1 if is_estimated else len(running)

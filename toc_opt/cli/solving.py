@@ -8,11 +8,13 @@ from typing import Any
 import click
 
 import toc_opt
+from toc_opt.answers.solving import as_stated
 from toc_opt.answers.time_limits import seconds_for
 from toc_opt.cli import flags
 from toc_opt.cli.running import command_clock, finish, print_json
 from toc_opt.cli.source import ProblemSource, takes_problem
 from toc_opt.deadline import Deadline
+from toc_opt.display.additions import constraint_rows, variable_rows
 from toc_opt.display.sentences import baseline_rows, figures, numbered, verdict, worth_of_rules
 from toc_opt.display.summary import SolveSummary, time_before_json, time_for_solving
 from toc_opt.display.terminal import progress, say, show, show_facts
@@ -24,6 +26,7 @@ from toc_opt.problems.problem import problem_class
 _ROWS_OF_A_WHOLE_POLICY = 20
 _ROWS_OF_AN_EXCERPT = 8
 _ADVICE_IN_A_ROW = 3
+_MOST_ADDITIONS = 12
 """A small policy is shown whole. Of a large one, so little is shown that all fits on a screen."""
 
 
@@ -67,16 +70,18 @@ def solve(
     start = Deadline()
     with ExitStack() as until_shown:  # the clock catches Ctrl-C for longer than progress is shown
         with progress("solving") as listener:
-            problem = source.load()
-            seconds = seconds_for(problem, time_limit, backend, formulation)
+            stated = as_stated(source.load_model(), formulation, None)
+            problem = stated.problem
+            seconds = seconds_for(
+                problem, time_limit, backend, stated.formulation, extension=stated.extension
+            )
             clock = until_shown.enter_context(command_clock(seconds, since=start))
             if as_json or (out is not None and out.suffix.lower() == ".json"):
                 clock = time_before_json(problem, clock)
             solution = toc_opt.solve(
-                problem,
+                stated,
                 backend=backend,
                 time_limit=seconds,
-                formulation=formulation,
                 options=options,
                 seed=seed,
                 executor=executor,
@@ -128,6 +133,9 @@ def _show_summary(summary: SolveSummary, out: Path | None) -> None:
         print()
         say(*numbered(solution.rules), worth_of_rules(solution))
     show_facts(figures(solution, summary.long_run_share))
+    for listed in (variable_rows, constraint_rows):
+        if additions := listed(solution, _MOST_ADDITIONS):
+            show(additions)
     for paragraph in (summary.on_memory, summary.on_averages, summary.on_uncertainty):
         if paragraph:
             print()
@@ -161,9 +169,9 @@ def report(source: ProblemSource, out: Path, *, time_limit: float | None, **argu
         raise InputError(f"the report is a web page; end the name {out} in .html")
     start = Deadline()
     with progress("writing the report"):
-        problem = source.load()
-        seconds = seconds_for(problem, time_limit)
+        stated = as_stated(source.load_model(), None, None)
+        seconds = seconds_for(stated.problem, time_limit, extension=stated.extension)
         with command_clock(seconds, since=start) as clock:
-            solution = page.report(problem, out, time_limit=seconds, clock=clock, **arguments)
+            solution = page.report(stated, out, time_limit=seconds, clock=clock, **arguments)
     say(f"Wrote {out}. {verdict(solution)}")
     finish(answered=solution.policy is not None)

@@ -13,6 +13,7 @@ from toc_opt.display.sentences import (
     earns,
     verdict,
 )
+from toc_opt.display.usage import objective_heading
 from toc_opt.support.wording import percent, shown
 
 _LEAST_WORTH_OF_ASKING = 1e-6
@@ -27,11 +28,18 @@ def opening_paragraphs(solution: Solution, references: Mapping[str, Baseline]) -
             verdict(solution),
         ]
     opening = [
+        *_on_objective(solution),
         _on_value(solution, solution.evaluation),
         *_on_baselines(solution, solution.evaluation, references),
     ]
     margin = f"Margin: {solution.margin}." if solution.margin and solution.usage else ""
     return [" ".join(opening), margin, verdict(solution), _on_more_budget(solution)]
+
+
+def _on_objective(solution: Solution) -> list[str]:
+    if not solution.has_own_objective:
+        return []
+    return [f"Your objective, {objective_heading(solution)}, is {shown(solution.objective)}."]
 
 
 def _on_value(solution: Solution, evaluation: Evaluation) -> str:
@@ -83,14 +91,15 @@ def _on_baselines(
 def on_better_point(table: Solution, curve: Frontier) -> str:
     """Return a sentence if the curve passes above the solution, by more than the usual gap."""
     within = [point for point in curve.points if point.budget <= table.budget]
-    best = max(within, key=lambda point: point.reward, default=table)
-    if best.evaluation is None or table.rules:
+    best = max(within, key=lambda point: point.score, default=table)
+    if best.gap_scale is None or table.rules:
         return ""
-    if best.evaluation.gap_scale.gap(best.reward - table.reward) <= DEFAULT_GAP:
+    if best.gap_scale.gap(best.score - table.score) <= DEFAULT_GAP:
         return ""
+    verb = "has the objective" if table.has_own_objective else earns(table.problem)
     return (
-        f"The work on the curve found a policy within this budget that {earns(table.problem)} "
-        f"{shown(best.value)}. A longer solve should do as well."
+        f"The work on the curve found a policy within this budget that {verb} "
+        f"{shown(best.objective)}. A longer solve should do as well."
     )
 
 
@@ -98,8 +107,13 @@ def _on_more_budget(solution: Solution) -> str:
     if solution.marginal_value is None:
         return ""
     gain = abs(solution.marginal_value)
-    if gain <= FINEST_GAP * abs(solution.reward):
+    if gain <= FINEST_GAP * abs(solution.score):
+        if solution.extension is not None and solution.extension.columns:
+            return "A little more budget would add nothing."  # a further integer may be a jump
         return "More budget would add nothing."
+    if solution.has_own_objective:
+        verb = "raise" if solution.sign > 0 else "lower"
+        return f"One more percentage point of budget would {verb} the objective by about {gain / 100:.3g}."
     unit = " per step" if solution.problem.rules.average else ""
     return (
         f"One more percentage point of budget would {adds(solution.problem)} about "

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.curve import model_of
 from toc_opt.answers.reconciling import raised_to_baselines, reconciled
 from toc_opt.answers.references import Baseline, baselines
 from toc_opt.answers.resampling import uncertainty_or_reason
 from toc_opt.answers.solution import Solution, remembers
-from toc_opt.answers.solving import check_rules_wanted, solve, with_plain_rules
+from toc_opt.answers.solving import as_stated, check_rules_wanted, solve, with_plain_rules
 from toc_opt.answers.time_limits import NONCONVEX_SECONDS, seconds_for
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.gains import ask_gain
@@ -20,6 +21,7 @@ from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
+from toc_opt.display.additions import constraint_rows, variable_rows
 from toc_opt.display.bends import fine_curve
 from toc_opt.display.memory import on_memory
 from toc_opt.display.opening import on_better_point, opening_paragraphs
@@ -32,6 +34,7 @@ from toc_opt.display.sentences import (
 from toc_opt.display.templates import rendered, svg
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.errors import InputError
+from toc_opt.models.views.reading import Stated
 from toc_opt.policies.describe import memory_graph, override_share, own_memories, rule_rows
 from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.support.files import PathLike, check_writable, write_text
@@ -39,6 +42,7 @@ from toc_opt.support.wording import Listing, percent, shown
 
 _MOST_POLICY_ROWS = 40
 _MOST_ASKING_ROWS = 15
+_MOST_ADDITIONS = 40
 _USUAL_RULES = 5
 
 # The page rests on several separate solves. Each may take so much of the time that is left when it
@@ -60,7 +64,7 @@ _NO_CHANCE = 1e-12
 
 
 def report(
-    problem: Problem,
+    problem: Problem | Any,
     path: PathLike,
     budget: float | None = None,
     time_limit: float | None = None,
@@ -75,7 +79,8 @@ def report(
 
     Parameters
     ----------
-    problem : Problem
+    problem : Problem, or a model from `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`
+        The page of a model is about its objective, and lists your variables and constraints.
     path : str or Path
         Of the page.
     time_limit : float, optional
@@ -87,23 +92,23 @@ def report(
     budget, confidence, executor, clock
         As for `solve`.
     """
-    check_rules_wanted(problem, rules)
+    stated = as_stated(problem, None, confidence)
+    check_rules_wanted(stated.problem, rules)
     check_writable(path)
-    deadline = _deadline_before_drawing(problem, time_limit, clock or Deadline())
+    deadline = _deadline_before_drawing(stated, time_limit, clock or Deadline())
     with deadline.catching_interrupt():
         is_given = solution is not None
         table = solution or solve(
-            problem,
+            stated,
             budget,
             time_limit=time_limit,
-            confidence=confidence,
             executor=executor,
             clock=deadline.part(_SOLVE_SHARE if rules is None else _SOLVE_SHARE_BEFORE_RULES),
         )
         table = _with_its_memory_stated(table)
-        problem = table.problem  # a solution that was given may have options of its own
+        model = model_of(table)  # a solution that was given may have options of its own
         references = baselines(
-            problem, confidence=table.confidence, clock=deadline.part(_BASELINES_SHARE)
+            model, confidence=table.confidence, clock=deadline.part(_BASELINES_SHARE)
         )
         if not is_given and rules is None:
             (table,) = raised_to_baselines([table], references, deadline)
@@ -148,6 +153,9 @@ def _page(
             " ".join(averages),
         ],
         doubt=intervals,
+        variables=variable_rows(solution, _MOST_ADDITIONS),
+        constraints=constraint_rows(solution, _MOST_ADDITIONS),
+        subject="Objective" if solution.has_own_objective else "Value",
         plot=svg(frontier_plot(curve, references, solution)),
         curve=curve.listing(),
         curve_cut_short=curve_cut_short,
@@ -159,11 +167,12 @@ def _page(
 
 
 def _deadline_before_drawing(
-    problem: Problem, time_limit: float | None, clock: Deadline
+    stated: Stated, time_limit: float | None, clock: Deadline
 ) -> Deadline:
     """Return the deadline of the solves, which leaves time to draw."""
-    seconds = min(seconds_for(problem, time_limit), clock.remaining)
-    plots = 2 if remembers(problem) else 1
+    allowed = seconds_for(stated.problem, time_limit, extension=stated.extension)
+    seconds = min(allowed, clock.remaining)
+    plots = 2 if remembers(stated.problem) else 1
     kept_back = min(plots * DRAWING_SECONDS, _MOST_DRAWING_SHARE * seconds)
     return clock.part(1.0, seconds - kept_back)
 
@@ -185,7 +194,8 @@ def _in_rules(
     if wanted is not None:
         share = deadline.part(_WANTED_RULES_SHARE, seconds)
         return with_plain_rules(table, wanted, DEFAULT_GAP, share)
-    if problem.factors and not table.rules and not remembers(problem):
+    suits_rules = problem.factors and table.extension is None and not remembers(problem)
+    if suits_rules and not table.rules:
         with suppress(InputError):  # past a size limit, the page goes without
             share = deadline.part(_USUAL_RULES_SHARE, seconds)
             return with_plain_rules(table, _USUAL_RULES, DEFAULT_GAP, share)

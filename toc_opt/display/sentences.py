@@ -6,7 +6,7 @@ from typing import Any
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution, ask_cost_range
 from toc_opt.core.gaps import FINEST_GAP
-from toc_opt.display.usage import limit_facts, share_facts, value_heading
+from toc_opt.display.usage import limit_facts, objective_heading, share_facts, value_heading
 from toc_opt.policies.describe import own_memories
 from toc_opt.problems.problem import Problem
 from toc_opt.support.wording import Listing, percent, shown
@@ -30,6 +30,8 @@ def verdict(solution: Solution) -> str:
         return f"Proved optimal among {solution.scope}."
     if solution.status == "infeasible":
         return _why_infeasible(solution)
+    if solution.stop == "unbounded":
+        return "The model is unbounded: its objective can improve without end."
     why = _STOPS.get(solution.stop, "")
     if solution.rules and solution.stop == "local_optimum":
         why = ""  # every search for rules ends so
@@ -107,20 +109,25 @@ def _note(solution: Solution) -> str:
         return ""  # the verdict has it
     if solution.status != "optimal":
         return solution.message
-    if solution.claimed is None:
+    if solution.claimed is None or solution.gap_scale is None:
         return ""
-    shortfall = solution.evaluation.gap(solution.problem.sign * solution.claimed)
+    shortfall = solution.gap_scale.gap(solution.sign * solution.claimed - solution.score)
     return solution.message if shortfall > _NOTABLE_SHORTFALL else ""
 
 
 def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]:
     """Return the solution's numbers under the names a person reads."""
     evaluation = solution.evaluation
-    facts: dict[str, Any] = {
-        "status": solution.status,
-        value_heading(solution.problem): solution.value,
-        "bound": solution.bound,
-    }
+    facts: dict[str, Any] = {"status": solution.status}
+    value = {value_heading(solution.problem): solution.value}
+    bound = {"bound": solution.bound}
+    if not solution.has_own_objective:
+        facts |= value | bound
+    elif solution.objective is not None:
+        objective = f"{shown(solution.objective)}, {objective_heading(solution)}"
+        facts |= {"objective": objective} | bound | value
+    else:
+        facts |= bound
     if evaluation is not None:
         facts |= share_facts(evaluation, solution.budget, long_run)
     if solution.policy is not None and evaluation is not None:
@@ -128,10 +135,11 @@ def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]
         if memory_values > 1:
             facts["memory values"] = memory_values
     if solution.marginal_value is not None:
-        facts["marginal value"] = (
-            f"{shown(solution.marginal_value / 100)} for one more point of budget "
-            f"(break-even price {break_even(solution)})"
-        )
+        per_point = f"{shown(solution.marginal_value / 100)} for one more point of budget"
+        if solution.has_own_objective:
+            facts["marginal objective"] = per_point
+        else:
+            facts["marginal value"] = f"{per_point} (break-even price {break_even(solution)})"
     if evaluation is not None:
         facts |= limit_facts(solution.problem, evaluation, solution.prices)
     if solution.usage:
@@ -163,9 +171,13 @@ def remarks(baseline: Baseline) -> str:
 
 
 def baseline_rows(references: Mapping[str, Baseline], problem: Problem) -> Listing:
-    rows = [
-        [name, shown(baseline.value), remarks(baseline)]
-        for name, baseline in references.items()
-        if problem.has_human or name != "always ask"
-    ]
-    return Listing(["baseline", value_heading(problem), ""], rows)
+    with_objective = any(baseline.has_own_objective for baseline in references.values())
+    rows = []
+    for name, baseline in references.items():
+        if problem.has_human or name != "always ask":
+            objective = [shown(baseline.objective)] if with_objective else []
+            rows.append([name, *objective, shown(baseline.value), remarks(baseline)])
+    if not with_objective:
+        return Listing(["baseline", value_heading(problem), ""], rows)
+    note = "No baseline was chosen for your objective. One that breaks a constraint has none."
+    return Listing(["baseline", "objective", value_heading(problem), ""], rows, note)

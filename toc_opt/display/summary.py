@@ -4,7 +4,7 @@ import math
 from concurrent.futures import Executor
 from typing import Any
 
-from toc_opt.answers.references import Baseline, baselines
+from toc_opt.answers.references import Baseline, baselines, model_of
 from toc_opt.answers.solution import Solution
 from toc_opt.deadline import Deadline
 from toc_opt.display.memory import on_memory
@@ -105,8 +105,9 @@ class SolveSummary:
 
     def _find_baselines(self, clock: Deadline) -> None:
         solution = self.solution
+        model = model_of(solution)
         self.baselines = baselines(
-            solution.problem, _BASELINE_TIME_LIMIT, confidence=solution.confidence, clock=clock
+            model, _BASELINE_TIME_LIMIT, confidence=solution.confidence, clock=clock
         )
         self.facts["baselines"] = {name: found.to_dict() for name, found in self.baselines.items()}
 
