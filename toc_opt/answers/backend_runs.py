@@ -11,7 +11,7 @@ from typing import Any
 from toc_opt.answers.fallback import is_large
 from toc_opt.answers.margins import solved_from_margin
 from toc_opt.answers.pipeline import solve_within
-from toc_opt.answers.solution import Solution, objective_sign
+from toc_opt.answers.solution import Solution
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError
@@ -206,6 +206,12 @@ class Contest:
             history=last.history,
             covers_all_policies=solution.covers_all_policies,
         )
+
+
+def objective_sign(problem: Problem, extension: Extension | None) -> float:
+    """Return 1 where a model's objective is maximised, and -1 where it is minimised."""
+    objective = extension and extension.objective
+    return problem.sign if objective is None else objective.sign
 
 
 def _import_backend(name: str, deadline: Deadline) -> None:

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.backend_runs import BackendRun, Contest
+from toc_opt.answers.backend_runs import BackendRun, Contest, objective_sign
 from toc_opt.answers.margin_search import MarginSearch
 from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.overuse import Bootstrap
-from toc_opt.answers.solution import objective_sign, remembers
-from toc_opt.answers.solving import as_stated
+from toc_opt.answers.solution import remembers
 from toc_opt.answers.time_limits import finite_seconds
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.models.extension import Extension
+from toc_opt.models.views.reading import to_solve
 from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem, outline
 from toc_opt.solvers.backends import BACKENDS, backend_named
@@ -171,7 +171,7 @@ def compare(
         One after another, backends get less time where that keeps them all within it. Its
         Ctrl-C stops them all.
     """
-    stated = as_stated(problem, formulation, confidence)
+    stated = to_solve(problem).overridden(formulation, confidence)
     problem = stated.problem
     extension = stated.extension
     budget = problem.budget_in_force(budget)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from toc_opt.answers.extended import with_user_names
 from toc_opt.answers.fallback import on_time, unsolved
 from toc_opt.answers.margin_search import MarginSearch
 from toc_opt.answers.margins import confidence_for
@@ -22,7 +23,6 @@ from toc_opt.answers.monotone import (
 from toc_opt.answers.overuse import Bootstrap
 from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution, ask_cost_range
-from toc_opt.answers.solving import as_stated
 from toc_opt.answers.time_limits import seconds_for
 from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, has_corners, late, traceable
 from toc_opt.core.core import Core
@@ -31,7 +31,7 @@ from toc_opt.core.optimum import PRECISION
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.models.extension import Extension
-from toc_opt.models.views.reading import Stated
+from toc_opt.models.views.reading import Stated, to_solve
 from toc_opt.problems.margins import NO_MARGIN, Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.settings import Settings
@@ -229,7 +229,7 @@ def frontier(
     gap, confidence, executor, clock
         As for `solve`.
     """
-    stated = as_stated(problem, None, confidence)
+    stated = to_solve(problem).overridden(None, confidence)
     problem = stated.problem
     extension = stated.extension
     confidence = confidence_for(problem, stated.confidence)
@@ -279,11 +279,6 @@ def _check_policies_fit(core: Core, budgets: int) -> None:
         )
 
 
-def model_of(solution: Solution) -> Stated:
-    """Return what a solution solves, to be solved again at other budgets."""
-    return Stated(solution.problem, extension=solution.extension)
-
-
 def is_plain(stated: Stated) -> bool:
     """Return whether a model says no more than its problem does."""
     return stated.extension is None and stated.formulation is None
@@ -296,9 +291,10 @@ def unsolved_point(stated: Stated, budget: float, deadline: Deadline) -> Solutio
 
 def _solve_at(stated: Stated, gap: float, budget: float, deadline: Deadline) -> Solution:
     settings = Settings(deadline, gap)
-    return solve_within(
+    solution = solve_within(
         stated.problem, budget, "auto", settings, stated.formulation, extension=stated.extension
     )
+    return with_user_names(solution, stated)
 
 
 def _solve_with_margin(

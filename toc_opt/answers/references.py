@@ -13,7 +13,6 @@ from toc_opt.answers.fallback import on_time
 from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution, remembers
-from toc_opt.answers.solving import as_stated
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
 from toc_opt.core.mdp import Mdp
@@ -24,6 +23,7 @@ from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, NoValueError
 from toc_opt.models.extension import Extension
+from toc_opt.models.views.reading import Stated, to_solve
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.constraints import requirements_of
 from toc_opt.problems.margins import Margin
@@ -136,7 +136,7 @@ def baselines(
     clock : Deadline, optional
         Whose deadline and Ctrl-C all baselines share. Without one, Ctrl-C raises.
     """
-    stated = as_stated(problem, None, confidence)
+    stated = to_solve(problem).overridden(None, confidence)
     problem = stated.problem
     best_agent = partial(_best_agent, problem, confidence_for(problem, stated.confidence))
     deadline = clock or Deadline()
@@ -168,6 +168,11 @@ def baselines(
     if clock is None and deadline.interrupted:
         raise KeyboardInterrupt
     return found
+
+
+def model_of(solution: Solution) -> Stated:
+    """Return what a solution solves, for its baselines or for a solve at another budget."""
+    return Stated(solution.problem, extension=solution.extension)
 
 
 def _beside_model(

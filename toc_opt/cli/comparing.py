@@ -9,14 +9,13 @@ import click
 import toc_opt
 from toc_opt.answers.reconciling import reconciled
 from toc_opt.answers.references import baselines
-from toc_opt.answers.solving import as_stated
 from toc_opt.answers.time_limits import finite_seconds, seconds_for
 from toc_opt.cli import flags
 from toc_opt.cli.running import command_clock, finish, print_json
 from toc_opt.cli.source import ProblemSource, takes_problem
 from toc_opt.deadline import Deadline
 from toc_opt.display.terminal import progress, say, show
-from toc_opt.models.views.reading import Stated
+from toc_opt.models.views.reading import Stated, to_solve
 from toc_opt.policies.policy_file import SUFFIXES
 from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.support.files import write_json
@@ -100,7 +99,7 @@ def frontier(
     start = Deadline()
     least_budget = None
     with progress("tracing the frontier"):
-        stated = as_stated(source.load_model(), None, None)
+        stated = to_solve(source.load_model())
         seconds = seconds_for(stated.problem, time_limit, extension=stated.extension)
         with command_clock(seconds, since=start) as clock:
             searches = clock.part(1.0 if plot is None else _SHARE_BEFORE_PLOT)
@@ -172,7 +171,7 @@ def compare(
     seconds = None if time_limit is None else finite_seconds(time_limit)
     clock = Deadline(seconds)
     with progress("comparing"):
-        stated = as_stated(source.load_model(), None, None)
+        stated = to_solve(source.load_model())
         options = flags.read_preset(preset)
         seconds_each = None if seconds is None else seconds / _turns(stated, backends)
         comparison = toc_opt.compare(

@@ -10,10 +10,12 @@ import toc_opt
 from toc_opt.cli import flags
 from toc_opt.cli.running import print_json
 from toc_opt.cli.source import ProblemSource, takes_problem
+from toc_opt.display.additions import model_facts
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.display.usage import value_heading
 from toc_opt.errors import InputError
-from toc_opt.problems.problem import problem_class
+from toc_opt.models.views.reading import read_model
+from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.solvers.backends import BACKENDS
 from toc_opt.support.files import write_text
 from toc_opt.support.wording import Listing, shown
@@ -25,14 +27,19 @@ EXAMPLES = ("machine", "medical", "pump", "team", "thermostat")
 @flags.json
 @takes_problem
 def check(source: ProblemSource, *, as_json: bool) -> None:
-    """Validate a problem, name its class, and diagnose its environment."""
+    """Validate a problem or a model, name its class, and diagnose its environment."""
     with progress("checking"):
-        problem = source.load()
+        model = source.load_model()
+        stated = read_model(model)
+        problem = stated.problem
         kind = problem_class(problem)
         diagnosis = toc_opt.diagnose(problem)
+    added = None if isinstance(model, Problem) else model_facts(stated)
     if not as_json:
-        say(f"{problem.name} is a valid problem.")
+        say(f"{problem.name} is a valid {'problem' if added is None else 'model'}.")
         show_facts({"class": kind} | problem.facts())
+        if added is not None:
+            show_facts({name.replace("_", " "): fact for name, fact in added.items()})
         show_facts(diagnosis.facts())
         return
     states, advice, actions = problem.shape
@@ -48,6 +55,7 @@ def check(source: ProblemSource, *, as_json: bool) -> None:
             "hidden_factors": problem.hidden_factors.to_dict(),
             "diagnosis": asdict(diagnosis),
         }
+        | ({} if added is None else {"model": added})
     )
 
 
@@ -72,9 +80,9 @@ def export(
 
     checked_writer(out)
     with progress("exporting"):
-        problem = source.load()
+        model = source.load_model()
         written = toc_opt.export(
-            problem, out, budget=budget, formulation=formulation, confidence=confidence
+            model, out, budget=budget, formulation=formulation, confidence=confidence
         )
     form = written.formulation
     files = [str(file) for file in written.files]

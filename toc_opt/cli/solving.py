@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 import toc_opt
-from toc_opt.answers.solving import as_stated
 from toc_opt.answers.time_limits import seconds_for
 from toc_opt.cli import flags
 from toc_opt.cli.running import command_clock, finish, print_json
@@ -19,6 +18,7 @@ from toc_opt.display.sentences import baseline_rows, figures, numbered, verdict,
 from toc_opt.display.summary import SolveSummary, time_before_json, time_for_solving
 from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.errors import InputError
+from toc_opt.models.views.reading import to_solve
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.policy_file import SUFFIXES, save_policy
 from toc_opt.problems.problem import problem_class
@@ -70,7 +70,8 @@ def solve(
     start = Deadline()
     with ExitStack() as until_shown:  # the clock catches Ctrl-C for longer than progress is shown
         with progress("solving") as listener:
-            stated = as_stated(source.load_model(), formulation, None)
+            model = source.load_model()
+            stated = to_solve(model).overridden(formulation, None)
             problem = stated.problem
             seconds = seconds_for(
                 problem, time_limit, backend, stated.formulation, extension=stated.extension
@@ -79,9 +80,10 @@ def solve(
             if as_json or (out is not None and out.suffix.lower() == ".json"):
                 clock = time_before_json(problem, clock)
             solution = toc_opt.solve(
-                stated,
+                model,
                 backend=backend,
                 time_limit=seconds,
+                formulation=formulation,
                 options=options,
                 seed=seed,
                 executor=executor,
@@ -169,9 +171,10 @@ def report(source: ProblemSource, out: Path, *, time_limit: float | None, **argu
         raise InputError(f"the report is a web page; end the name {out} in .html")
     start = Deadline()
     with progress("writing the report"):
-        stated = as_stated(source.load_model(), None, None)
+        model = source.load_model()
+        stated = to_solve(model)
         seconds = seconds_for(stated.problem, time_limit, extension=stated.extension)
         with command_clock(seconds, since=start) as clock:
-            solution = page.report(stated, out, time_limit=seconds, clock=clock, **arguments)
+            solution = page.report(model, out, time_limit=seconds, clock=clock, **arguments)
     say(f"Wrote {out}. {verdict(solution)}")
     finish(answered=solution.policy is not None)

@@ -39,7 +39,8 @@ def opening_paragraphs(solution: Solution, references: Mapping[str, Baseline]) -
 def _on_objective(solution: Solution) -> list[str]:
     if not solution.has_own_objective:
         return []
-    return [f"Your objective, {objective_heading(solution)}, is {shown(solution.objective)}."]
+    heading = objective_heading(solution.problem, solution.extension)
+    return [f"Your objective, {heading}, is {shown(solution.objective)}."]
 
 
 def _on_value(solution: Solution, evaluation: Evaluation) -> str:

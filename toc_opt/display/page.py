@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.curve import model_of
 from toc_opt.answers.reconciling import raised_to_baselines, reconciled
-from toc_opt.answers.references import Baseline, baselines
+from toc_opt.answers.references import Baseline, baselines, model_of
 from toc_opt.answers.resampling import uncertainty_or_reason
 from toc_opt.answers.solution import Solution, remembers
-from toc_opt.answers.solving import as_stated, check_rules_wanted, solve, with_plain_rules
+from toc_opt.answers.solving import check_rules_wanted, solve, with_plain_rules
 from toc_opt.answers.time_limits import NONCONVEX_SECONDS, seconds_for
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.gains import ask_gain
@@ -34,7 +33,7 @@ from toc_opt.display.sentences import (
 from toc_opt.display.templates import rendered, svg
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.errors import InputError
-from toc_opt.models.views.reading import Stated
+from toc_opt.models.views.reading import Stated, to_solve
 from toc_opt.policies.describe import memory_graph, override_share, own_memories, rule_rows
 from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.support.files import PathLike, check_writable, write_text
@@ -92,16 +91,17 @@ def report(
     budget, confidence, executor, clock
         As for `solve`.
     """
-    stated = as_stated(problem, None, confidence)
-    check_rules_wanted(stated.problem, rules)
+    stated = to_solve(problem, prefer_limits=rules is not None)
+    check_rules_wanted(stated.problem, rules, extension=stated.extension)
     check_writable(path)
     deadline = _deadline_before_drawing(stated, time_limit, clock or Deadline())
     with deadline.catching_interrupt():
         is_given = solution is not None
         table = solution or solve(
-            stated,
+            problem,
             budget,
             time_limit=time_limit,
+            confidence=confidence,
             executor=executor,
             clock=deadline.part(_SOLVE_SHARE if rules is None else _SOLVE_SHARE_BEFORE_RULES),
         )

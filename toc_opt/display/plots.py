@@ -83,7 +83,7 @@ def frontier_plot(
     curve: Frontier, baselines: Mapping[str, Baseline] | None = None, chosen: Solution | None = None
 ) -> Figure:
     """Return the objective against budget, with the baselines and any gap shaded."""
-    heading = literal_label(objective_heading(curve.points[0]))
+    heading = literal_label(objective_heading(curve.problem, curve.extension))
     figure, axes = canvas("budget: share of steps with an ask", heading)
     numbers = curve.to_table().numbers
     budget = numbers["budget"]

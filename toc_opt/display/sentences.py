@@ -6,6 +6,7 @@ from typing import Any
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution, ask_cost_range
 from toc_opt.core.gaps import FINEST_GAP
+from toc_opt.display.additions import added_limits
 from toc_opt.display.usage import limit_facts, objective_heading, share_facts, value_heading
 from toc_opt.policies.describe import own_memories
 from toc_opt.problems.problem import Problem
@@ -124,7 +125,8 @@ def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]
     if not solution.has_own_objective:
         facts |= value | bound
     elif solution.objective is not None:
-        objective = f"{shown(solution.objective)}, {objective_heading(solution)}"
+        heading = objective_heading(solution.problem, solution.extension)
+        objective = f"{shown(solution.objective)}, {heading}"
         facts |= {"objective": objective} | bound | value
     else:
         facts |= bound
@@ -141,7 +143,9 @@ def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]
         else:
             facts["marginal value"] = f"{per_point} (break-even price {break_even(solution)})"
     if evaluation is not None:
-        facts |= limit_facts(solution.problem, evaluation, solution.prices)
+        limits = limit_facts(solution.problem, evaluation, solution.prices)
+        listed_apart = set(added_limits(solution))
+        facts |= {name: text for name, text in limits.items() if name not in listed_apart}
     if solution.usage:
         facts["margin"] = solution.margin
     facts["given up to be deterministic"] = None if solution.rules else solution.given_up

@@ -8,6 +8,8 @@ from toc_opt.answers.fallback import on_time
 from toc_opt.answers.solution import Solution
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.deadline import Deadline
+from toc_opt.models.extension import Extension
+from toc_opt.policies.breaches import usage
 from toc_opt.policies.episodes import typical_overruns
 from toc_opt.policies.evaluation import long_run_share
 from toc_opt.problems.constraints import caps_of
@@ -38,11 +40,11 @@ def value_heading(problem: Problem) -> str:
     return f"{noun} per step" if problem.rules.average else noun
 
 
-def objective_heading(solution: Solution) -> str:
+def objective_heading(problem: Problem, extension: Extension | None) -> str:
     """Return the name and sense of the user's own objective, or else the heading of the value."""
-    objective = solution.extension and solution.extension.objective
+    objective = extension and extension.objective
     if objective is None:
-        return value_heading(solution.problem)
+        return value_heading(problem)
     sense = "maximised" if objective.sign > 0 else "minimised"
     return f"{objective.name} ({sense})"
 
@@ -120,10 +122,13 @@ def on_typical_averages(solution: Solution, clock: Deadline | None = None) -> li
     """Return `on_averages` for a solution, from a short simulation if there is time for one."""
     problem = solution.problem
     deadline = clock or Deadline()
-    if solution.evaluation is None or not solution.usage:
+    if solution.evaluation is None:
+        return []
+    limits = usage(solution.evaluation, solution.budget)
+    if not limits:
         return []
     if deadline.passed or problem.initial.sum() < _LEAST_LIVE_START:
-        return on_averages(problem, dict.fromkeys(solution.usage), runs="")
+        return on_averages(problem, dict.fromkeys(limits), runs="")
     run = typical_overruns(solution.evaluation, solution.budget, deadline)
     runs = f"{len(run.asks):,} simulated {runs_of(problem, run.steps, run.cut_short)}"
     if deadline.passed:
