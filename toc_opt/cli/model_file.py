@@ -99,7 +99,7 @@ def _built(name: str, builder: Any) -> Any:
     ]
     model = builder(*[None] * len(required))
     if not _is_model(model):
-        raise InputError(f"{name} returns a {type(model).__name__}; expected a model")
+        raise InputError(f"the result of {name}() is of type {type(model).__name__}; expected a model")
     return model
 
 
@@ -107,7 +107,7 @@ def _among(names: Mapping[str, Any]) -> Any:
     """Return the variable ``model``, or else the only model, or else the only problem."""
     if "model" in names:
         if not _is_model(names["model"]):
-            raise InputError(f"model is a {type(names['model']).__name__}; expected a model")
+            raise InputError(f"model is of type {type(names['model']).__name__}; expected a model")
         return names["model"]
     found = {name: each for name, each in names.items() if _is_model(each)}
     models = {name: each for name, each in found.items() if not isinstance(each, Problem)}

@@ -86,8 +86,6 @@ def export(
         )
     form = written.formulation
     files = [str(file) for file in written.files]
-    rows, variables = form.program.matrix.shape
-    negated = written.minimises != problem.minimise
     if as_json:
         on_margin = {} if form.margin is None else {"margin": form.margin.to_dict()}
         print_json(
@@ -95,21 +93,24 @@ def export(
                 "formulation": form.name,
                 "role": form.role,
                 "budget": form.budget,
-                "variables": variables,
-                "rows": rows,
+                "variables": written.variables,
+                "rows": written.rows,
                 "files": files,
-                "negated": negated,
+                "negated": written.negated,
                 "readers": written.readers,
                 **on_margin,
             }
         )
         return
     sense = "minimises" if written.minimises else "maximises"
-    sign = "minus " if negated else ""
+    sign = "minus " if written.negated else ""
+    assert form.problem is not None
+    objective = form.extension and form.extension.objective
+    goal = f"the {value_heading(form.problem)}" if objective is None else objective.name
     say(
         f"Wrote {out}: the formulation {form.name} ({form.role}) at budget {form.budget:g}, "
-        f"with {variables:,} variables and {rows:,} rows.",
-        f"It {sense} {sign}the {value_heading(problem)}. {written.readers}",
+        f"with {written.variables:,} variables and {written.rows:,} rows.",
+        f"It {sense} {sign}{goal}. {written.readers}",
     )
     if form.margin is not None and form.core.constraints:
         say(f"Margin, taken off the limits in the file: {form.margin}.")
