@@ -20,6 +20,7 @@ from toc_opt.models.extension import Extension
 from toc_opt.models.views.reading import to_solve
 from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem, outline
+from toc_opt.solvers.adapters.catalogue import ADAPTERS
 from toc_opt.solvers.backends import BACKENDS, backend_named
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import Listing, card, percent, shown
@@ -201,6 +202,8 @@ def compare(
 
 def suitable(problem: Problem, extension: Extension | None = None) -> list[str]:
     """Return the backends that suit a problem, with a solver from pip for Pyomo and CVXPY."""
+    if extension is not None:
+        return _suitable_for_model(problem, extension)
     core = outline(problem)
     linear = core.fresh or core.deterministic
     with_solver = {
@@ -215,6 +218,26 @@ def suitable(problem: Problem, extension: Extension | None = None) -> list[str]:
         needless = linear and backend.searches and backend.proves
         if right_policies and not needless and backend.refusal(core) is None:
             names.append(with_solver.get(name, name))
+    return names
+
+
+def _suitable_for_model(problem: Problem, extension: Extension) -> list[str]:
+    """Return the backends that take a model's program, after our own where they have a part."""
+    from toc_opt.models.catalogue import formulation_within
+    from toc_opt.models.extended import extended_program
+
+    formulation = formulation_within(problem, 1.0, extension.formulation, None)
+    program = extended_program(formulation, extension).program
+    names = ["global", "local"] if formulation.program.nonconvex else []
+    for name in ("highs", "ipopt", "scip"):
+        if ADAPTERS[name].refused_kind(program) is None:
+            names.append(name)
+    if not program.vector_cones and not program.cones:
+        names.append("pyomo:scip_direct" if program.nonconvex else "pyomo:highs")
+    if not program.branching:
+        names.append("cvxpy:CLARABEL")
+    elif "highs" in names:
+        names.append("cvxpy:HIGHS")
     return names
 
 

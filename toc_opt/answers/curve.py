@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.extended import with_user_names
+from toc_opt.answers.loading import with_user_names
 from toc_opt.answers.fallback import on_time, unsolved
 from toc_opt.answers.margin_search import MarginSearch
 from toc_opt.answers.margins import confidence_for

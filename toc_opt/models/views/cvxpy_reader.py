@@ -30,6 +30,11 @@ def source_of(model: Any) -> ModelSource:
     return source
 
 
+def original_variables(model: Any) -> list[Any]:
+    """Return the formulation's own variables, in its order."""
+    return _original_view(_problem_of(model)).variables
+
+
 def changes_to(model: Any) -> Changes:
     """Return the user's variables, constraints and objective."""
     problem = _problem_of(model)

@@ -1,6 +1,6 @@
 """Ready expressions over a model's variables, in the problem's own labels and in either library."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -8,9 +8,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from toc_opt.errors import InputError
+from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program, spans
 from toc_opt.models.total_rows import TotalRows
 from toc_opt.models.views.additions import ModelSource
+from toc_opt.models.views.reading import source_of
+from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import Sparse
 from toc_opt.tables.labels import label_among
 
@@ -120,23 +123,20 @@ def totals(model: Any) -> Totals:
     model : Pyomo model, CVXPY view or CVXPY problem
         From `toc_opt.to_pyomo` or `toc_opt.to_cvxpy`.
     """
-    source, library_for = _source_and_library(model)
+    if isinstance(model, Problem | Formulation):
+        raise InputError("totals needs a model; make one with to_pyomo or to_cvxpy")
+    source = source_of(model)
     if source not in _ROWS_OF:
         _ROWS_OF[source] = TotalRows(source.problem, source.formulation)
-    return Totals(_ROWS_OF[source], library_for(source.formulation.program))
+    return Totals(_ROWS_OF[source], _library_of(model, source.formulation.program))
 
 
-def _source_and_library(model: Any) -> tuple[ModelSource, Callable[[Program], _Library]]:
-    source = getattr(model, "_source", None)
-    if isinstance(source, ModelSource):
-        return source, lambda program: _Pyomo(model, program)
-    if hasattr(model, "constraints") and not hasattr(model, "component"):
-        for variable in getattr(model, "problem", model).variables():
-            original = getattr(variable, "_original_view", None)
-            if original is not None and original.source is not None:
-                return original.source, lambda program: _Cvxpy(original.variables, program)  # noqa: B023
-    kind = type(model).__name__
-    raise InputError(f"totals needs a model from to_pyomo or to_cvxpy, and this {kind} is none")
+def _library_of(model: Any, program: Program) -> _Library:
+    if hasattr(model, "component"):
+        return _Pyomo(model, program)
+    from toc_opt.models.views.cvxpy_reader import original_variables
+
+    return _Cvxpy(original_variables(model), program)
 
 
 class _Pyomo:
