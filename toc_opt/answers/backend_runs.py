@@ -210,7 +210,7 @@ class Contest:
 
 def objective_sign(problem: Problem, extension: Extension | None) -> float:
     """Return 1 where a model's objective is maximised, and -1 where it is minimised."""
-    objective = extension and extension.objective
+    objective = None if extension is None else extension.objective
     return problem.sign if objective is None else objective.sign
 
 

@@ -193,7 +193,9 @@ def compare(
             bootstrap = Bootstrap(problem, executor=executor, extension=extension)
             search = MarginSearch(bootstrap, confidence, budget)
             margin = search.margin(clock.part(1.0, seconds))
-        contest = Contest(problem, budget, margin, names, seconds, gap, stated.formulation, options, extension)
+        contest = Contest(
+            problem, budget, margin, names, seconds, gap, stated.formulation, options, extension
+        )
         rows = contest.run(clock, executor)
     sign = objective_sign(problem, extension)
     flagged = tuple(replace(row, flags=disproved(row, rows, sign)) for row in rows)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.loading import with_user_names
 from toc_opt.answers.fallback import on_time, unsolved
+from toc_opt.answers.loading import with_user_names
 from toc_opt.answers.margin_search import MarginSearch
 from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.monotone import (
@@ -239,7 +239,9 @@ def frontier(
     if confidence is not None:
         bootstrap = Bootstrap(problem, executor=executor, extension=extension)
         solve_at = partial(_solve_with_margin, stated, bootstrap, confidence, gap)
-    curve = Frontier(problem, (), gap=gap, confidence=confidence, solve_at=solve_at, extension=extension)
+    curve = Frontier(
+        problem, (), gap=gap, confidence=confidence, solve_at=solve_at, extension=extension
+    )
 
     seconds = seconds_for(problem, time_limit, formulation=stated.formulation, extension=extension)
     deadline = (clock or Deadline()).part(1.0, seconds)
@@ -298,7 +300,12 @@ def _solve_at(stated: Stated, gap: float, budget: float, deadline: Deadline) -> 
 
 
 def _solve_with_margin(
-    stated: Stated, bootstrap: Bootstrap, confidence: float, gap: float, budget: float, deadline: Deadline
+    stated: Stated,
+    bootstrap: Bootstrap,
+    confidence: float,
+    gap: float,
+    budget: float,
+    deadline: Deadline,
 ) -> Solution:
     """Return a point of an estimated problem, or one with no policy if the time is up."""
     if deadline.passed:

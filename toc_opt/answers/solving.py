@@ -14,6 +14,7 @@ from toc_opt.answers.time_limits import NONCONVEX_SECONDS, seconds_for
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError, UnsuitableError
+from toc_opt.models.extension import Extension
 from toc_opt.models.views.reading import to_solve
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.backends import backend_named
@@ -97,10 +98,10 @@ def solve(
     extension = stated.extension
     problem = _with_memory_options(stated.problem, memory, max_memory)
     if extension is not None:
-        _check_same_policies(stated.problem, problem, rules)
+        _check_same_policies(stated.problem, problem)
     budget = problem.budget_in_force(budget)
     confidence = confidence_for(problem, stated.confidence)
-    check_rules_wanted(problem, rules, backend)
+    check_rules_wanted(problem, rules, backend, extension=extension)
     gap = checked_number("gap", gap, 0)
     seed = int(checked_number("seed", seed, 0))
     seconds = seconds_for(problem, time_limit, backend, formulation, extension=extension)
@@ -153,26 +154,8 @@ def solve_with_confidence(
     return solve(problem, budget, confidence=confidence, **arguments)
 
 
-def as_problem(
-    given: Problem | Any, formulation: str | None, confidence: float | None
-) -> tuple[Problem, str | None, float | None]:
-    """Return the problem, formulation and confidence of a solve. A model brings its own."""
-    if isinstance(given, Problem):
-        return given, formulation, confidence
-    from toc_opt.models.views.reading import problem_from, to_solve
-
-    stated = to_solve(given, prefer_limits=True).overridden(formulation, confidence)
-    problem = stated.problem if stated.extension is None else problem_from(given)
-    return problem, stated.formulation, stated.confidence
-
-
-def _check_same_policies(modelled: Problem, wanted: Problem, rules: int | None) -> None:
+def _check_same_policies(modelled: Problem, wanted: Problem) -> None:
     """Refuse policies that are not those over which a model's additions are written."""
-    if rules is not None:
-        raise UnsuitableError(
-            "plain rules can keep added linear constraints, but not added variables, another "
-            "objective or a constraint that is no limit on steps; leave out rules"
-        )
     table_is_best = modelled.reduced.core.fresh and not modelled.rules.deterministic
     if wanted is not modelled and not table_is_best:
         raise UnsuitableError(
@@ -197,9 +180,20 @@ def _with_memory_options(problem: Problem, memory: bool | None, max_memory: int 
     return replace(problem, rules=after, given_options=problem.given_options.union(changes))
 
 
-def check_rules_wanted(problem: Problem, rules: int | None, backend: str = "auto") -> None:
-    """Refuse a number of plain rules that is none, or that goes with memory."""
+def check_rules_wanted(
+    problem: Problem,
+    rules: int | None,
+    backend: str = "auto",
+    *,
+    extension: Extension | None = None,
+) -> None:
+    """Refuse a number of plain rules that is none, or that goes with memory or an extension."""
     check_count("rules", rules, 1)
+    if rules is not None and extension is not None:
+        raise UnsuitableError(
+            "plain rules can keep added linear constraints, but not added variables, another "
+            "objective or a constraint that is no limit on steps; leave out rules"
+        )
     if rules is not None and (remembers(problem) or backend == "memory"):
         raise InputError("plain rules have no memory; give rules or memory, not both")
 

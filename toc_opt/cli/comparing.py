@@ -70,7 +70,9 @@ def _say_title(problem: Problem, detail: str = "") -> None:
     metavar="0,0.5,1",
     help="By default the breakpoints, or eleven even steps.",
 )
-@click.option("--target", type=float, help="Also find the least budget that reaches this value or objective.")
+@click.option(
+    "--target", type=float, help="Also find the least budget that reaches this value or objective."
+)
 @flags.time_limit()
 @flags.confidence
 @flags.gap()

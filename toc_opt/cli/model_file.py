@@ -90,7 +90,7 @@ def _is_model(found: Any) -> bool:
 
 
 def _built(name: str, builder: Any) -> Any:
-    """Call a function that builds the model. Pyomo's takes two sets of options, and we have none."""
+    """Call a function that builds the model. Pyomo's takes options, and we have none to give."""
     parameters = inspect.signature(builder).parameters.values()
     required = [
         parameter
@@ -99,7 +99,9 @@ def _built(name: str, builder: Any) -> Any:
     ]
     model = builder(*[None] * len(required))
     if not _is_model(model):
-        raise InputError(f"the result of {name}() is of type {type(model).__name__}; expected a model")
+        raise InputError(
+            f"the result of {name}() is of type {type(model).__name__}; expected a model"
+        )
     return model
 
 

@@ -105,7 +105,7 @@ def export(
     sense = "minimises" if written.minimises else "maximises"
     sign = "minus " if written.negated else ""
     assert form.problem is not None
-    objective = form.extension and form.extension.objective
+    objective = None if form.extension is None else form.extension.objective
     goal = f"the {value_heading(form.problem)}" if objective is None else objective.name
     say(
         f"Wrote {out}: the formulation {form.name} ({form.role}) at budget {form.budget:g}, "

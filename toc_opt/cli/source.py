@@ -54,7 +54,7 @@ class ProblemSource:
         return with_added(load(self.path, **self.replaced), **self.added)
 
     def load_model(self) -> Problem | Any:
-        """Return the problem in a problem file, or the model or problem that a Python file builds."""
+        """Return a problem file's problem, or the model or problem that a Python file builds."""
         if not self.is_python:
             return self.load()
         from toc_opt.cli.model_file import model_in

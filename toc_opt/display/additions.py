@@ -113,7 +113,9 @@ def constraint_rows(solution: Solution, most: int) -> Listing | None:
 def added_limits(solution: Solution) -> list[str]:
     """Return the names in `usage` of the user's rows, whether or not they became limits."""
     usage = solution.usage
-    sides = [constraint_name(kind, row) for row in solution.duals for kind in ("at_most", "at_least")]
+    sides = [
+        constraint_name(kind, row) for row in solution.duals for kind in ("at_most", "at_least")
+    ]
     return list(dict.fromkeys([*solution.row_usage, *(name for name in sides if name in usage)]))
 
 
@@ -129,7 +131,7 @@ def _rows(solution: Solution) -> dict[str, _Row]:
 
 
 def _convex_rows(solution: Solution) -> list[str]:
-    convex = solution.extension and solution.extension.convex
+    convex = None if solution.extension is None else solution.extension.convex
     if convex is None or solution.policy is None:
         return []
     return list(convex.row_names)

@@ -51,7 +51,9 @@ def fine_curve(
 def _refined_curve(solution: Solution, deadline: Deadline, executor: Executor | None) -> Frontier:
     """Solve at a few budgets, and then for some rounds wherever the curve is least sure."""
     own = [] if solution.rules else [solution]  # plain rules are not the best at their budget
-    curve = Frontier(solution.problem, (), confidence=solution.confidence, extension=solution.extension)
+    curve = Frontier(
+        solution.problem, (), confidence=solution.confidence, extension=solution.extension
+    )
     points = own
     budgets = sorted(set(_FIRST_BUDGETS) - {point.budget for point in own})
     refinements = _REFINEMENTS if solution.margin is None else _REFINEMENTS_WITH_MARGINS

@@ -114,7 +114,8 @@ def _on_more_budget(solution: Solution) -> str:
         return "More budget would add nothing."
     if solution.has_own_objective:
         verb = "raise" if solution.sign > 0 else "lower"
-        return f"One more percentage point of budget would {verb} the objective by about {gain / 100:.3g}."
+        change = f"{verb} the objective by about {gain / 100:.3g}"
+        return f"One more percentage point of budget would {change}."
     unit = " per step" if solution.problem.rules.average else ""
     return (
         f"One more percentage point of budget would {adds(solution.problem)} about "

@@ -166,9 +166,7 @@ def _page(
     )
 
 
-def _deadline_before_drawing(
-    stated: Stated, time_limit: float | None, clock: Deadline
-) -> Deadline:
+def _deadline_before_drawing(stated: Stated, time_limit: float | None, clock: Deadline) -> Deadline:
     """Return the deadline of the solves, which leaves time to draw."""
     allowed = seconds_for(stated.problem, time_limit, extension=stated.extension)
     seconds = min(allowed, clock.remaining)

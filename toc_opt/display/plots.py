@@ -187,7 +187,9 @@ def _draw_baselines(
         if is_far:
             axes.plot([], [], linestyle="", label=label)
         else:
-            axes.axhline(baseline.objective, color=colour, linestyle=dashes, linewidth=1.2, label=label)
+            axes.axhline(
+                baseline.objective, color=colour, linestyle=dashes, linewidth=1.2, label=label
+            )
 
 
 def _beats_the_curve(baseline: Baseline, curve_values: FloatArray, sign: float) -> bool:

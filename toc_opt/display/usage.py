@@ -42,7 +42,7 @@ def value_heading(problem: Problem) -> str:
 
 def objective_heading(problem: Problem, extension: Extension | None) -> str:
     """Return the name and sense of the user's own objective, or else the heading of the value."""
-    objective = extension and extension.objective
+    objective = None if extension is None else extension.objective
     if objective is None:
         return value_heading(problem)
     sense = "maximised" if objective.sign > 0 else "minimised"
