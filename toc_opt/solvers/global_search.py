@@ -80,10 +80,8 @@ def solve(task: Task) -> Answer:
         return dp.solve(replace(task, settings=replace(task.settings, options={})))
     proof = Proof(task)
     best = proof.best
-    with ThreadPoolExecutor(usable_cores()) as pool, one_blas_thread():
-        threads = pool if task.core.pairs >= _PAIRS_WORTH_THREADS else None
-        search = _GlobalSearch(task, proof, starts, threads)
-        search.run()
+    nodes = prove(task, proof, starts)
+    with one_blas_thread():
         multipliers = proof.prices() if best.table and not proof.deadline.interrupted else None
     return Answer(
         stop=proof.stop("converged" if proof.driver.proved else "limit"),
@@ -93,8 +91,17 @@ def solve(task: Task) -> Answer:
         bound_source=proof.driver.least.source,
         claimed=best.reward if best.table else None,
         multipliers=multipliers,
-        details={"nodes": search.nodes},
+        details={"nodes": nodes},
     )
+
+
+def prove(task: Task, proof: Proof, starts: int) -> int:
+    """Work on a nonconvex task until the proof's driver is done, and return the nodes solved."""
+    with ThreadPoolExecutor(usable_cores()) as pool, one_blas_thread():
+        threads = pool if task.core.pairs >= _PAIRS_WORTH_THREADS else None
+        search = _GlobalSearch(task, proof, starts, threads)
+        search.run()
+    return search.nodes
 
 
 class _GlobalSearch:
@@ -227,16 +234,14 @@ class _GlobalSearch:
             finished = precise or relaxation.iterations >= _MOST_SPLITTING_STEPS
             if finished or relaxation.iterations >= 2 * last_climb:
                 last_climb = relaxation.iterations
-                self.proof.climb(relaxation.table())
-                yield Bound(work=climb_work(self.core))
+                yield Bound(work=self.proof.climb(relaxation.table()))
             if finished:
                 return
 
     @property
     def _branching(self) -> BranchAndBound:
         if self._search is None:
-            relaxation = RangeRelaxation(self.core)
-            self._search = BranchAndBound(relaxation, self.proof.best, self.proof.gap, self.threads)
+            self._search = BranchAndBound(RangeRelaxation.of(self.core), self.proof, self.threads)
         return self._search
 
     @property

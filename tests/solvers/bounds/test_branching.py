@@ -10,9 +10,11 @@ from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import budgeted
 from toc_opt.solvers.bounds import branching
 from toc_opt.solvers.bounds.branching import BranchAndBound
+from toc_opt.solvers.bounds.proof import Proof
 from toc_opt.solvers.bounds.range_relaxation import RangeRelaxation
-from toc_opt.solvers.local.incumbent import Incumbent
+from toc_opt.solvers.interface import Task
 from toc_opt.solvers.local.starts import starting_table
+from toc_opt.solvers.settings import Settings
 
 
 class Counting(BranchAndBound):
@@ -31,17 +33,18 @@ class OnlyBranching(Counting):
 
 
 def started(kind, problem, budget, gap):
-    best = Incumbent(budgeted(problem.reduced.core, budget))
-    best.offer(starting_table(best.core))
-    return kind(RangeRelaxation(best.core), best, gap, threads=None)
+    proof = Proof(Task(budgeted(problem.reduced.core, budget), Settings(Deadline(), gap)))
+    proof.offer(starting_table(proof.core))
+    return kind(RangeRelaxation.of(proof.core), proof, threads=None)
 
 
 def assert_proves(search, optimum):
     seen = [bound.value for bound in search.bounds(Deadline())]
     assert not search.open
     assert min(seen) >= optimum * (1 - 1e-9)
-    assert search.bound <= optimum * (1 + search.gap)
-    assert search.best.reward == pytest.approx(optimum, rel=search.gap)
+    proof = search.search
+    assert search.bound <= optimum * (1 + proof.gap)
+    assert proof.best.reward == pytest.approx(optimum, rel=proof.gap)
 
 
 # SCIP proved these optima on the product form, to a gap of 1e-6.

@@ -10,19 +10,17 @@ import math
 from collections.abc import Generator, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
+from toc_opt.core.evaluation import PolicyTable
 from toc_opt.deadline import Deadline
 from toc_opt.solvers.bounds.driver import Bound
-from toc_opt.solvers.bounds.proof import climb_work
 from toc_opt.solvers.bounds.range_lp import NodeSolution, RangeLP
 from toc_opt.solvers.bounds.range_relaxation import Floors, NewFloor, RangeRelaxation
 from toc_opt.solvers.bounds.rlt_dual import Certificate
-from toc_opt.solvers.local.ascent import Ascent
-from toc_opt.solvers.local.incumbent import Incumbent
 from toc_opt.support.arrays import FloatArray, IntArray
 
 SOURCE = "LP duals over belief ranges"
@@ -38,9 +36,6 @@ class _Payoff(NamedTuple):
 _PAYS_WELL = _Payoff(gap=0.7, width=0.0)
 _PAYS_AT_ROOT = _Payoff(gap=0.9, width=0.95)
 _PAYS_BELOW = _Payoff(gap=0.75, width=0.8)
-
-_CUTOFF_SHARE = 0.95
-"""Of the gap that was asked for. The rest leaves room for rounding."""
 
 _CUT_ROUNDING = 1e-9
 """Added to the limit of a certificate's inequality, which the LP holds only to its tolerance."""
@@ -74,6 +69,20 @@ _OVERLAP = 1e-15
 """The two children overlap by this, so that rounding leaves no belief out."""
 
 
+class PolicySearch(Protocol):
+    """The side of a proof that finds policies, in terms of the relaxation's objective."""
+
+    @property
+    def cutoff(self) -> float:
+        """What a policy must exceed to matter."""
+
+    def offer(self, table: PolicyTable) -> bool:
+        """Try a table, and return whether it is the best so far."""
+
+    def climb(self, start: PolicyTable) -> float:
+        """Try the local optimum that a table leads to, and return the work that it took."""
+
+
 @dataclass(order=True)
 class _Node:
     """Policies whose shares are above `floors`. Nodes sort best bound first."""
@@ -89,7 +98,7 @@ class _Node:
 
 
 class BranchAndBound:
-    """Rules out every policy that beats the incumbent by more than the gap.
+    """Rules out every policy that is worth more than the cutoff of a search.
 
     Attributes
     ----------
@@ -100,11 +109,10 @@ class BranchAndBound:
     """
 
     def __init__(
-        self, relaxation: RangeRelaxation, best: Incumbent, gap: float, threads: Executor | None
+        self, relaxation: RangeRelaxation, search: PolicySearch, threads: Executor | None
     ) -> None:
         self.relaxation = relaxation
-        self.best = best
-        self.gap = gap
+        self.search = search
         self.open = [_Node(-math.inf, relaxation.root)]
         self.nodes = 0
         self._threads = threads
@@ -112,7 +120,7 @@ class BranchAndBound:
         self._second_lp = RangeLP(relaxation)
         self._discarded = -math.inf  # the most that any discarded policy can be worth
         self._certificate: Certificate | None = None
-        self._climbs = 0
+        self._climbing_work = 0.0
         self._work_yielded = 0.0
 
     @property
@@ -122,11 +130,7 @@ class BranchAndBound:
 
     @property
     def cutoff(self) -> float:
-        """The reward that a policy must exceed to matter."""
-        best = self.best.evaluation
-        if best is None:
-            return -math.inf
-        return best.reward + best.gap_scale.allowance(_CUTOFF_SHARE * self.gap)
+        return self.search.cutoff
 
     def strengthen(self, certificate: Certificate) -> None:
         """Give every node the inequalities of a certificate, from the next one on."""
@@ -155,7 +159,7 @@ class BranchAndBound:
     def _progress(self) -> Bound:
         """Return the bound, with the work since the last call."""
         core = self.relaxation.core
-        work = self._lp.work + self._second_lp.work + self._climbs * climb_work(core)
+        work = self._lp.work + self._second_lp.work + self._climbing_work
         new_work = work - self._work_yielded
         self._work_yielded = work
         return Bound(max(self.bound, core.step_limit.floor), SOURCE, new_work)
@@ -176,15 +180,14 @@ class BranchAndBound:
         node.rank = max(node.rank, -solution.bound)
         return solution
 
-    def _offer_policy(self, solution: NodeSolution, deadline: Deadline) -> None:
+    def _offer_policy(self, solution: NodeSolution) -> None:
         """Try the policy nearest to the node's point, and now and then climb from it."""
         if solution.point is None:
             return
         policy = self.relaxation.layout.occupation.table(solution.point)
-        improved = self.best.offer(policy)
+        improved = self.search.offer(policy)
         if improved or self.nodes <= _FIRST_NODES or self.nodes % _NODES_PER_CLIMB == 0:
-            self._climbs += 1
-            self.best.offer(Ascent(self.best.core, deadline).climb(policy))
+            self._climbing_work += self.search.climb(policy)
 
     def _tightened(
         self, node: _Node, deadline: Deadline, payoff: _Payoff
@@ -192,7 +195,7 @@ class BranchAndBound:
         """Solve the node, and raise its floors for as long as that pays."""
         self.nodes += 1
         solution = self._solve(node, deadline)
-        self._offer_policy(solution, deadline)
+        self._offer_policy(solution)
         yield self._progress()
 
         every_share = False
@@ -216,7 +219,7 @@ class BranchAndBound:
                 every_share = True  # what the root gains, all nodes do
             else:
                 if not node.depth:
-                    self._offer_policy(solution, deadline)
+                    self._offer_policy(solution)
                 break
         return solution
 

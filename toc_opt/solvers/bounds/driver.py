@@ -64,6 +64,8 @@ class BoundDriver:
         Says whether a value is low enough to stop at.
     report : callable, optional
         Is shown the least bound after each step.
+    most_work : float
+        The driver is done once it has done so much.
 
     Attributes
     ----------
@@ -77,7 +79,10 @@ class BoundDriver:
         deadline: Deadline,
         suffices: Callable[[float], bool] | None = None,
         report: Callable[[Bound], None] | None = None,
+        *,
+        most_work: float = math.inf,
     ) -> None:
+        self._most_work = most_work
         self._deadline = deadline
         self._suffices = suffices
         self._report = report
@@ -93,8 +98,8 @@ class BoundDriver:
 
     @property
     def done(self) -> bool:
-        """Whether there is nothing left to prove, or no time left to prove it."""
-        return self.proved or self._deadline.passed
+        """Whether there is nothing left to prove, or no time or work left to prove it."""
+        return self.proved or self.work >= self._most_work or self._deadline.passed
 
     def steps(self, bounds: Iterator[Bound]) -> Iterator[Bound]:
         """Yield the least bound after each step, with that step's work.

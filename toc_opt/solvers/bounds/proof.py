@@ -25,6 +25,9 @@ from toc_opt.support.work import CALL_WORK
 GRACE_SECONDS = 0.2
 """What a policy, its prices and a crude bound are each given, even when the time is up."""
 
+CUTOFF_SHARE = 0.95
+"""Of the gap that was asked for, the part that a proof may use. The rest is room for rounding."""
+
 _CALLS_PER_CLIMB = 4000
 _PASSES_PER_CLIMB = 1000
 _WORK_PER_CHOICE = 80_000
@@ -42,6 +45,13 @@ def climb_work(core: Core) -> float:
 class Proof:
     """What `global`, `rlt` and `sdp` share: an incumbent, a driver, and ways to start the bounds.
 
+    Parameters
+    ----------
+    threshold : float, optional
+        Seek no optimum, but only whether any policy earns more than this.
+    most_work : float
+        Stop once the driver has done so much.
+
     Attributes
     ----------
     best : Incumbent
@@ -49,12 +59,15 @@ class Proof:
         It is done once its bound is within the gap of `best`, and it reports the progress of both.
     """
 
-    def __init__(self, task: Task) -> None:
+    def __init__(
+        self, task: Task, *, threshold: float | None = None, most_work: float = math.inf
+    ) -> None:
+        self.threshold = threshold
         self.core = task.core
         self.deadline = task.settings.deadline
         self.gap = task.settings.gap
         self.best = Incumbent(task.core, task.keep)
-        self.driver = BoundDriver(self.deadline, self._suffices, self._report)
+        self.driver = BoundDriver(self.deadline, self._suffices, self._report, most_work=most_work)
         self._passed_on = math.inf
         self._prices: tuple[float, FloatArray] | None = None
         self._iterating: list[Splitting | RltDual] = []
@@ -69,7 +82,22 @@ class Proof:
         return self.best.table is not None and self.best.gap(self.bound) <= self.gap
 
     def _suffices(self, bound: float) -> bool:
-        return self.closed or bound <= self.core.step_limit.floor
+        if bound <= self.core.step_limit.floor:
+            return True
+        if self.threshold is None:
+            return self.closed
+        return bound <= self.threshold or self.best.reward > self.threshold
+
+    @property
+    def cutoff(self) -> float:
+        """The reward that a policy must exceed to matter."""
+        if self.threshold is not None:
+            return self.threshold
+        return self.best.reward + self.allowance(CUTOFF_SHARE * self.gap)
+
+    def offer(self, table: PolicyTable) -> bool:
+        """Return whether a table, repaired if need be, is the best so far."""
+        return self.best.offer(table)
 
     def _report(self, least: Bound) -> None:
         if least.value < self._passed_on:
@@ -94,9 +122,10 @@ class Proof:
         """Return the deadline, or a later one if it leaves less than so many seconds."""
         return self.deadline if self.deadline.remaining >= seconds else Deadline(seconds)
 
-    def climb(self, start: PolicyTable) -> None:
-        """Offer the local optimum that a table leads to."""
+    def climb(self, start: PolicyTable) -> float:
+        """Offer the local optimum that a table leads to, and return the work that it took."""
         self.best.offer(Ascent(self.core, self.with_grace()).climb(start))
+        return climb_work(self.core)
 
     def prices(self) -> FloatArray:
         """Return the multipliers of the constraints at the incumbent."""

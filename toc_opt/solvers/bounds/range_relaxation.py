@@ -18,7 +18,7 @@ from scipy import sparse
 
 from toc_opt.core.core import Core
 from toc_opt.models.beliefs import ChoiceSpread, belief_ranges
-from toc_opt.models.pairs import pair_layout
+from toc_opt.models.pairs import PairLayout, pair_layout
 from toc_opt.models.program import Program, Rows
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, scale_rows
 from toc_opt.tables.table import Labels
@@ -53,6 +53,13 @@ class Floors:
 class RangeRelaxation:
     """What all nodes share. The objective is reward over `unit`.
 
+    Parameters
+    ----------
+    layout : PairLayout
+        With variables for every advice.
+    program : Program
+        The LP over its variables, without the cuts.
+
     Attributes
     ----------
     beliefs : int
@@ -70,11 +77,11 @@ class RangeRelaxation:
         Those that hold for every policy.
     """
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, layout: PairLayout, program: Program) -> None:
+        occupation = layout.occupation
+        core = occupation.core
         self.core = core
-        self.layout = pair_layout(core, every_advice=True)
-        occupation = self.layout.occupation
-        program = occupation.program(self.layout.columns, self.layout.rows)
+        self.layout = layout
         self._plain, self.unit, _ = program.scaled()
         self.base = self._plain
 
@@ -98,6 +105,12 @@ class RangeRelaxation:
         floor = np.zeros(len(self.state))
         floor[: self.beliefs] = np.where(is_rest, 1 - high[pair], low[pair])
         self.root = Floors(floor, np.zeros(len(floor)))
+
+    @classmethod
+    def of(cls, core: Core) -> "RangeRelaxation":
+        """Return the relaxation of a core, with its reward and its constraints."""
+        layout = pair_layout(core, every_advice=True)
+        return cls(layout, layout.occupation.program(layout.columns, layout.rows))
 
     def strengthen(self, matrix: Sparse, limit: FloatArray) -> None:
         """Add inequalities that hold for every policy, in place of any that were added before."""
