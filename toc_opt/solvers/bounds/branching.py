@@ -7,7 +7,7 @@ raised as far as it holds for the policies that would beat the incumbent.
 
 import heapq
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -21,7 +21,7 @@ from toc_opt.solvers.bounds.driver import Bound
 from toc_opt.solvers.bounds.range_lp import NodeSolution, RangeLP
 from toc_opt.solvers.bounds.range_relaxation import Floors, NewFloor, RangeRelaxation
 from toc_opt.solvers.bounds.rlt_dual import Certificate
-from toc_opt.support.arrays import FloatArray, IntArray
+from toc_opt.support.arrays import FloatArray, IntArray, Sparse
 
 SOURCE = "LP duals over belief ranges"
 
@@ -39,6 +39,9 @@ _PAYS_BELOW = _Payoff(gap=0.75, width=0.8)
 
 _CUT_ROUNDING = 1e-9
 """Added to the limit of a certificate's inequality, which the LP holds only to its tolerance."""
+
+_MOST_CUTS = 500
+"""Older ones are dropped, since each slows every LP."""
 
 _NO_MULTIPLIER = 1e-9
 """A floor with a smaller multiplier does not hold up the bound."""
@@ -100,6 +103,11 @@ class _Node:
 class BranchAndBound:
     """Rules out every policy that is worth more than the cutoff of a search.
 
+    Parameters
+    ----------
+    cuts : callable, optional
+        Gives rows ``a @ x <= 0`` that hold for every policy, and that a point breaks.
+
     Attributes
     ----------
     open : list
@@ -109,8 +117,15 @@ class BranchAndBound:
     """
 
     def __init__(
-        self, relaxation: RangeRelaxation, search: PolicySearch, threads: Executor | None
+        self,
+        relaxation: RangeRelaxation,
+        search: PolicySearch,
+        threads: Executor | None,
+        *,
+        cuts: Callable[[FloatArray], Sparse] | None = None,
     ) -> None:
+        self._cuts = cuts
+        self._cut_rows = sparse.csr_array((0, len(relaxation.base.objective)))
         self.relaxation = relaxation
         self.search = search
         self.open = [_Node(-math.inf, relaxation.root)]
@@ -171,13 +186,34 @@ class BranchAndBound:
         self._certificate = None
         weights = np.concatenate([certificate.alone, certificate.advised], axis=1)
         rows = sparse.csr_array(weights.reshape(len(weights), -1)) @ self.relaxation.layout.chosen
-        self.relaxation.strengthen(sparse.csr_array(rows), certificate.limit + _CUT_ROUNDING)
+        self._strengthen(sparse.csr_array(rows), certificate.limit + _CUT_ROUNDING)
+
+    def _add_cuts(self, point: FloatArray | None) -> bool:
+        """Give every node the cuts that a point breaks, and return whether there are any."""
+        if self._cuts is None or point is None:
+            return False
+        rows = self._cuts(point)
+        if not rows.shape[0]:
+            return False
+        self._cut_rows = sparse.vstack([self._cut_rows, rows], format="csr")[-_MOST_CUTS:]
+        self._strengthen(self._cut_rows, np.zeros(self._cut_rows.shape[0]))
+        return True
+
+    def _strengthen(self, rows: Sparse, limit: FloatArray) -> None:
+        self.relaxation.strengthen(rows, limit)
         for node in self.open:
             node.basis = None
 
     def _solve(self, node: _Node, deadline: Deadline) -> NodeSolution:
+        """Solve the node, and again with more cuts for as long as they lower its bound much."""
         solution, node.basis = self._lp.solve(node.floors, node.basis, deadline)
         node.rank = max(node.rank, -solution.bound)
+        while node.bound > self.cutoff and self._add_cuts(solution.point):
+            gap = node.bound - self.cutoff
+            solution, node.basis = self._lp.solve(node.floors, node.basis, deadline)
+            node.rank = max(node.rank, -solution.bound)
+            if not node.bound - self.cutoff < _PAYS_AT_ROOT.gap * gap:
+                break
         return solution
 
     def _offer_policy(self, solution: NodeSolution) -> None:
