@@ -29,30 +29,35 @@ def implied_ranges(program: Program, floor: float = -np.inf) -> Ranges:
     A row ``a'x <= b`` leaves each of its terms at most b less the least of the others.
     """
     matrix, limit = _inequalities(program, floor)
-    row = entry_rows(matrix)
-    column = matrix.indices
-    rising = matrix.data > 0
     least = program.ranges.least.copy()
     most = program.ranges.most.copy()
     for _ in range(_ROUNDS):
         checkpoint()
         before = np.concatenate([least, most])
-        terms = matrix.data * np.where(rising, least[column], most[column])
-        endless = np.isinf(terms)
-        terms[endless] = 0
-        sums = np.bincount(row, terms, minlength=len(limit))
-        sizes = np.bincount(row, np.abs(terms), minlength=len(limit)) + np.abs(limit)
-        room = (limit - sums + _ROUNDING * sizes)[row] + terms
-        others_endless = np.bincount(row, endless, minlength=len(limit))[row] > endless
-        room[others_endless] = np.inf
-        np.minimum.at(most, column[rising], (room / matrix.data)[rising])
-        np.maximum.at(least, column[~rising], (room / matrix.data)[~rising])
+        narrow_by_rows(matrix, limit, least, most)
         _narrow_by_cones(program, least, most)
         if (least > most).any():  # there is no such point, and any ranges hold
             return Ranges(*np.split(before, 2))
         if np.array_equal(before, np.concatenate([least, most])):
             break
     return Ranges(least, most)
+
+
+def narrow_by_rows(matrix: Sparse, limit: FloatArray, least: FloatArray, most: FloatArray) -> None:
+    """Narrow ranges in place, by one pass over ``matrix @ x <= limit``, which stores no zeros."""
+    row = entry_rows(matrix)
+    column = matrix.indices
+    rising = matrix.data > 0
+    terms = matrix.data * np.where(rising, least[column], most[column])
+    endless = np.isinf(terms)
+    terms[endless] = 0
+    sums = np.bincount(row, terms, minlength=len(limit))
+    sizes = np.bincount(row, np.abs(terms), minlength=len(limit)) + np.abs(limit)
+    room = (limit - sums + _ROUNDING * sizes)[row] + terms
+    others_endless = np.bincount(row, endless, minlength=len(limit))[row] > endless
+    room[others_endless] = np.inf
+    np.minimum.at(most, column[rising], (room / matrix.data)[rising])
+    np.maximum.at(least, column[~rising], (room / matrix.data)[~rising])
 
 
 def _inequalities(program: Program, floor: float) -> tuple[Sparse, FloatArray]:
