@@ -32,8 +32,13 @@ from toc_opt.solvers.marginal import with_prices
 from toc_opt.support.overtime import OverdueError
 from toc_opt.support.parallel import one_blas_thread
 
+BACKENDS = ("dp", "global", "local")
+
 _STARTS = {"global": 8, "local": 16}
 """How many numbered starts the best values of the integers get, unless the option says otherwise."""
+
+_FORMULATIONS = ("lp", "product", "printed")
+"""Those that state a core's own tables, and no more or fewer."""
 
 _FIRST_STARTS = range(3)
 
@@ -90,6 +95,11 @@ def _checked_starts(task: ExtendedTask, backend: str) -> int:
     """Return the number of starts, and refuse what the backend cannot take."""
     if reason := backend_named(backend).refusal(task.formulation.core):
         raise UnsuitableError(reason)
+    if task.formulation.name not in _FORMULATIONS:
+        raise UnsuitableError(
+            f"{backend} cannot take what you added to the formulation {task.formulation.name}; use "
+            "auto"
+        )
     if backend != "dp":
         return task.settings.checked_options(backend, starts=_STARTS[backend])["starts"]
     task.settings.checked_options(backend)
@@ -175,6 +185,10 @@ def _with_duals(answer: ExtendedAnswer, search: Search, root: Region) -> Extende
     multipliers = np.zeros(len(space.program.limit))
     np.add.at(multipliers, space.row[stated], space.side[stated] * added_prices)
     duals = space.extended.duals(multipliers)
+    if (
+        space.task.extension.objective is None
+    ):  # the score is the reward, and the value may be a cost
+        duals = root.projected.core.sign * duals + 0.0
     unknown = set(space.extended.member[space.row[root.projected.unpriced]].tolist())
     names = space.task.row_names
     known = {name: float(duals[at]) for at, name in enumerate(names) if at not in unknown}

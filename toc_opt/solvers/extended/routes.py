@@ -9,22 +9,37 @@ from toc_opt.errors import UnsuitableError
 from toc_opt.models.extended import extended_program
 from toc_opt.models.extension import Extension, Objective
 from toc_opt.solvers.backends import backend_named
+from toc_opt.solvers.extended import own_search
 from toc_opt.solvers.extended.candidates import finished
 from toc_opt.solvers.extended.direct import solve_directly
 from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedTask
 from toc_opt.solvers.extended.linked import solve_linear
+
+_MOST_NONZEROS_FOR_LP = 20_000
+_MOST_PRICED_ROWS = 5
+"""On a larger LP with no more rows than this, `dp` is quicker than HiGHS."""
 
 
 def automatic(task: ExtendedTask) -> str:
     """Return the backend that suits a task best. The first case that applies decides."""
     program = task.formulation.program
     if program.nonconvex:
-        return "scip"
+        return "global"
+    if _is_quicker_by_prices(task):
+        return "dp"
     if task.extension.convex is not None:
         program = extended_program(task.formulation, task.extension).program
     if not program.vector_cones and not program.cones:
         return "highs"
     return "scip" if program.integer.any() else "cvxpy:CLARABEL"
+
+
+def _is_quicker_by_prices(task: ExtendedTask) -> bool:
+    """Return whether the model is a large LP that is only a core with a few more limits."""
+    formulation = task.formulation
+    is_large = formulation.program.matrix.nnz > _MOST_NONZEROS_FOR_LP
+    has_few_rows = len(task.low) <= _MOST_PRICED_ROWS
+    return formulation.name == "lp" and is_large and has_few_rows and own_search.is_plain(task)
 
 
 def solve_extended(backend: str, task: ExtendedTask) -> ExtendedAnswer:
@@ -47,6 +62,8 @@ def _run(backend: str, task: ExtendedTask) -> ExtendedAnswer:
         return solve_linear(task)
     if backend_named(name).adapter is not None:
         return solve_directly(task, name)
+    if name in own_search.BACKENDS:
+        return own_search.solve(task, name)
     raise UnsuitableError(
         f"{name} cannot take the variables, rows or objective that you added; use auto, or an "
         "outside solver such as highs or scip"
