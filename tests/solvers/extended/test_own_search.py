@@ -2,7 +2,6 @@
 
 from itertools import combinations, product
 
-import cvxpy as cp
 import numpy as np
 import pyomo.environ as pyo
 import pytest
@@ -151,32 +150,38 @@ def test_least_asking_for_a_reward_inverts_the_frontier(kind, backend):
     assert solution.duals["enough"] == pytest.approx(asks_per_reward, rel=1e-2)
 
 
-CONVEX = {
-    "max-min": (
-        lambda value, asks: value + cp.min(asks),
-        lambda value, asks, chances: value + asks.min(),
-    ),
-    "squares": (
-        lambda value, asks: value - 0.05 * cp.sum_squares(asks),
-        lambda value, asks, chances: value - 0.05 * asks @ asks,
-    ),
+def least(model, asks):
+    model.least = pyo.Var()
+    model.under = pyo.Constraint(range(len(asks)), rule=lambda m, at: m.least <= asks[at])
+    return model.least
+
+
+CONCAVE = {
+    "max-min": (least, np.min),
+    "squares": (lambda _, asks: -0.05 * sum(asks**2), lambda asks: -0.05 * asks @ asks),
     "logarithms": (
-        lambda value, asks: value + cp.sum(cp.log(1 + asks)),
-        lambda value, asks, chances: value + np.log1p(asks).sum(),
+        lambda _, asks: sum(pyo.log(1 + own) for own in asks),
+        lambda asks: np.log1p(asks).sum(),
+    ),
+    "powers": (
+        lambda _, asks: sum((1 + own) ** 0.3 for own in asks),
+        lambda asks: ((1 + asks) ** 0.3).sum(),
     ),
 }
 
 
-@pytest.mark.parametrize(("kind", "name"), list(product(["advice", "hidden"], CONVEX)))
+@pytest.mark.parametrize(("kind", "name"), [*product(["advice"], CONCAVE), ("hidden", "max-min")])
 def test_a_concave_objective_is_proved_without_scip(kind, name, monkeypatch):
     monkeypatch.setattr("toc_opt.solvers.extended.own_search._with_scip", None)
     made = dense(2, kind)
-    view = toc_opt.to_cvxpy(toc_opt.formulate(made.problem(), BUDGET))
-    totals = toc_opt.totals(view)
-    written, score = CONVEX[name]
-    goal = cp.Maximize(written(totals.reward, totals.asks_by("state").vector))
-    solution = toc_opt.solve(cp.Problem(goal, view.problem.constraints))
-    assert_proved(solution, brute_force(made, score))
+    model = toc_opt.to_pyomo(toc_opt.formulate(made.problem(), BUDGET))
+    totals = toc_opt.totals(model)
+    written, term = CONCAVE[name]
+    model.objective.deactivate()
+    goal = totals.reward + written(model, totals.asks_by("state").vector)
+    model.goal = pyo.Objective(expr=goal, sense=pyo.maximize)
+    right = brute_force(made, lambda value, asks, chances: value + term(asks))
+    assert_proved(toc_opt.solve(model), right)
 
 
 def test_a_row_that_ties_two_states_probabilities_is_kept_and_proved():

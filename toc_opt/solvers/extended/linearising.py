@@ -1,8 +1,8 @@
 """Local search on an extended program, by a sequence of convex programs in a trust region.
 
-Each product ``p * v`` is replaced by its tangent at the policy in hand, and the added rows and cones
-stay as they are. The next policy is read from the solution and evaluated exactly. Its error in any
-row is of second order in the step, so the rows come to hold as the region shrinks.
+Each product ``p * v`` is replaced by its tangent at the policy in hand, and the added rows and
+cones stay as they are. The next policy is read from the solution and evaluated exactly. Its error
+in any row is of second order in the step, so the rows come to hold as the region shrinks.
 """
 
 from contextlib import suppress

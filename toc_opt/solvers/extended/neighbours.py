@@ -37,7 +37,7 @@ def improvements(search: Search, root: Region, starts: int) -> Iterator[Bound]:
 
 
 def _moves(search: Search, root: Region, integers: FloatArray) -> Iterator[FloatArray]:
-    """Yield the values that are one move away. What the root's policy needs most is raised first."""
+    """Yield the values one move away. What the root's policy needs most is raised first."""
     space = search.space
     integer = space.program.integer
     needed = space.needs(root.box, root.guide).least[integer]

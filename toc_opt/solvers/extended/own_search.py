@@ -1,8 +1,8 @@
 """Our own backends on an extended model.
 
 `local` rounds the added integers and improves on them. `global` also runs `tree`, in turns with
-ever dearer bounds on the whole model, and leaves to SCIP what that cannot settle. `dp` takes a model
-that is only a fresh core with other limits and another reward.
+ever dearer bounds on the whole model, and leaves to SCIP what that cannot settle. `dp` takes a
+model that is only a fresh core with other limits and another reward.
 """
 
 import math
@@ -35,7 +35,7 @@ from toc_opt.support.parallel import one_blas_thread
 BACKENDS = ("dp", "global", "local")
 
 _STARTS = {"global": 8, "local": 16}
-"""How many numbered starts the best values of the integers get, unless the option says otherwise."""
+"""How many numbered starts the best values of the integers get by default."""
 
 _FORMULATIONS = ("lp", "product", "printed")
 """Those that state a core's own tables, and no more or fewer."""
@@ -185,9 +185,7 @@ def _with_duals(answer: ExtendedAnswer, search: Search, root: Region) -> Extende
     multipliers = np.zeros(len(space.program.limit))
     np.add.at(multipliers, space.row[stated], space.side[stated] * added_prices)
     duals = space.extended.duals(multipliers)
-    if (
-        space.task.extension.objective is None
-    ):  # the score is the reward, and the value may be a cost
+    if space.task.extension.objective is None:  # the value may be a cost
         duals = root.projected.core.sign * duals + 0.0
     unknown = set(space.extended.member[space.row[root.projected.unpriced]].tolist())
     names = space.task.row_names

@@ -110,7 +110,7 @@ class Projection:
         return _stream(self.core, costs) + no_amounts
 
     def _step_rows(self, box: Ranges) -> tuple[list[_StepRow], bool]:
-        """Return the rows that are limits on steps, and whether they say all about probabilities."""
+        """Return the rows that are limits on steps, and whether they hold probabilities in full."""
         space = self.space
         matrix = self._on_policy
         added = self._on_added

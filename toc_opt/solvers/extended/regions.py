@@ -22,6 +22,7 @@ from toc_opt.solvers.extended import linearising
 from toc_opt.solvers.extended.candidates import Candidates
 from toc_opt.solvers.extended.projection import ProjectedCore, Projection
 from toc_opt.solvers.extended.relaxation import Relaxation, solve_convex, tangents
+from toc_opt.solvers.extended.scores import rounded_down
 from toc_opt.solvers.extended.space import SearchSpace
 from toc_opt.solvers.interface import Answer, Task
 from toc_opt.solvers.local.ascent import Ascent
@@ -134,8 +135,9 @@ class Region:
         return point
 
     def lower_bound_to(self, bound: Bound) -> None:
-        if bound.value < self.bound.value:
-            self.bound = Bound(bound.value, bound.source)
+        value = rounded_down(self.space.task, bound.value)
+        if value < self.bound.value:
+            self.bound = Bound(value, bound.source)
 
     def explore(self, start: PolicyTable | None, starts: range = range(0)) -> float:
         """Seek good policies, from a table and from some numbered starts."""

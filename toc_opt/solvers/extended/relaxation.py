@@ -75,7 +75,7 @@ class Relaxation:
         )
 
     def solve(self, settings: Settings) -> Result:
-        """Solve it over the beliefs of all policies. The point is in the extended program's terms."""
+        """Solve it over the beliefs of all policies. The point is one of the extended program."""
         cuts = belief_rows(self.layout, *belief_ranges(self.layout.runs.core))
         result = solve_convex(replace(self.program, rows=[*self.program.rows, *cuts]), settings)
         if result.point is None:
