@@ -23,7 +23,7 @@ Further off, the residuals are no rounding, and the objective may go on rising o
 _LEAST_BOX_GAIN = 1e-6
 """A bound without the box is preferred unless it is looser by this share, far below a usual gap."""
 
-_BOX = f", among points within {_WIDE:,.0f} times the largest value seen"
+BOX_CAVEAT = f", among points within {_WIDE:,.0f} times the largest value seen"
 
 _LEAST_RESCALING = 64
 """A variable keeps its unit unless another differs by this factor. Solvers cope with less."""
@@ -45,11 +45,11 @@ def bound_in_ranges(program: Program, result: Result) -> tuple[float, str]:
     floor = value - size - np.abs(program.objective).max()
     ranges = implied_ranges(program, floor)
     bound = program.dual_bound(result.duals, result.cone_duals, within=ranges)
-    box = _boxed(ranges, np.abs(result.point).max())
+    box = boxed(ranges, np.abs(result.point).max())
     in_box = program.dual_bound(result.duals, result.cone_duals, within=box)
     scale = value - floor
     if in_box - value <= _MOST_BOX_COST * scale and bound - in_box > _LEAST_BOX_GAIN * scale:
-        return max(in_box, floor), _BOX
+        return max(in_box, floor), BOX_CAVEAT
     return max(bound, floor), ""
 
 
@@ -59,14 +59,15 @@ def refutes_in_ranges(program: Program, result: Result) -> tuple[bool, str]:
     zero = np.zeros(len(program.objective))
     ranges = implied_ranges(program)
     ends = np.abs(np.concatenate([*program.ranges, program.limit]))
-    box = _boxed(ranges, ends[np.isfinite(ends)].max())
-    for within, caveat in ((ranges, ""), (box, _BOX)):
+    box = boxed(ranges, ends[np.isfinite(ends)].max())
+    for within, caveat in ((ranges, ""), (box, BOX_CAVEAT)):
         if program.dual_bound(result.duals, result.cone_duals, zero, within=within) < 0:
             return True, caveat
     return False, ""
 
 
-def _boxed(ranges: Ranges, largest_value: float) -> Ranges:
+def boxed(ranges: Ranges, largest_value: float) -> Ranges:
+    """Return the ranges with each infinite end far beyond the largest value seen."""
     radius = _WIDE * max(largest_value, 1.0)
     least = np.maximum(ranges.least, np.minimum(ranges.most, 0) - radius)
     most = np.minimum(ranges.most, np.maximum(ranges.least, 0) + radius)

@@ -13,6 +13,7 @@ from toc_opt.models.beliefs import belief_size
 from toc_opt.models.program import Ranges
 from toc_opt.models.ranges import implied_ranges
 from toc_opt.solvers import global_search
+from toc_opt.solvers.adapters.open_ranges import BOX_CAVEAT, boxed
 from toc_opt.solvers.auto import run_backend
 from toc_opt.solvers.bounds.branching import BranchAndBound
 from toc_opt.solvers.bounds.driver import Bound
@@ -267,18 +268,22 @@ class Region:
         """Branch on belief ranges in a leaf's relaxation, where that could settle the leaf.
 
         It could not if some probability is tied to more than its own state's steps, since the
-        relaxation leaves probabilities free. Nor does a dual solution bound an endless range.
+        relaxation leaves probabilities free.
         """
         is_exact_in_the_limit = self.projected.is_on_steps and self.space.program.nonconvex
         if not (is_exact_in_the_limit and self.can_relax):
             return
         floor = self.cutoff
         box = implied_ranges(self.space.within(self.box), floor)
-        if not np.isfinite(box).all():
-            return
+        caveat = ""
+        if not np.isfinite(box).all():  # a dual solution bounds only finite ranges
+            if self.relaxed_point is None:
+                return
+            box = boxed(box, np.abs(self.relaxed_point).max())
+            caveat = BOX_CAVEAT
         relaxation = self._relaxation(box)
         program = relaxation.program
         ranges = RangeRelaxation(relaxation.layout, program)
         tree = BranchAndBound(ranges, self, None, cuts=lambda point: tangents(program, point))
         for bound in tree.bounds(self.task.settings.deadline):
-            yield bound._replace(value=max(bound.value, floor))
+            yield Bound(max(bound.value, floor), bound.source + caveat, bound.work)
