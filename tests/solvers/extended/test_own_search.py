@@ -1,5 +1,6 @@
 """Our own backends on extended models, against enumeration and brute force."""
 
+from functools import cache
 from itertools import combinations, product
 
 import numpy as np
@@ -10,10 +11,17 @@ from scipy.optimize import minimize
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.solvers.bounds.driver import BoundDriver
+from toc_opt.deadline import Deadline
+from toc_opt.models.views.reading import read_model
+from toc_opt.solvers.extended.interface import ExtendedTask
+from toc_opt.solvers.extended.regions import Search
+from toc_opt.solvers.extended.space import SearchSpace
+from toc_opt.solvers.extended.tree import Tree
+from toc_opt.solvers.settings import Settings
 
 BUDGET = 0.4
 GAP = 1e-4
+SMALL = synthetic.sticky(3, 2, 2, seed=1)
 
 
 def staffed(problem, *, most, wage=0.0, by_count=False):
@@ -31,6 +39,7 @@ def staffed(problem, *, most, wage=0.0, by_count=False):
     return model
 
 
+@cache
 def best_staffing(problem, *, most, wage=0.0):
     def net(sites):
         others = [state for state in problem.states if state not in sites]
@@ -75,7 +84,7 @@ def assert_proved(solution, right):
 @pytest.mark.parametrize(
     ("problem", "most", "wage", "by_count"),
     [
-        (synthetic.sticky(3, 2, 2, seed=1), 1, 0.0, False),
+        (SMALL, 1, 0.0, False),
         (synthetic.sticky(3, 2, 2, seed=2), 2, 0.0, True),
         (synthetic.sticky(3, 2, 2, seed=3), 3, 0.05, True),
         (synthetic.latent(3, 2, 2, seed=4), 1, 0.0, True),
@@ -98,22 +107,25 @@ def test_local_finds_the_best_sites_and_claims_no_bound():
     assert solution.objective == pytest.approx(best_staffing(problem, most=3, wage=0.05), rel=GAP)
 
 
-def test_a_search_cut_short_at_any_step_bounds_the_optimum(monkeypatch):
-    problem = synthetic.sticky(3, 2, 2, seed=1)
-    right = best_staffing(problem, most=1)
-    steps = BoundDriver.steps
-    seen = []
-
-    def recorded(driver, bounds):
-        for bound in steps(driver, bounds):
-            if bounds.__qualname__ == "Tree.bounds":
-                seen.append(bound.value)
-            yield bound
-
-    monkeypatch.setattr(BoundDriver, "steps", recorded)
-    toc_opt.solve(staffed(problem, most=1))
-    assert len(seen) > 2
+def test_the_tree_alone_bounds_the_optimum_at_every_step():
+    model = staffed(SMALL, most=1)
+    extension = read_model(model).extension
+    task = ExtendedTask(toc_opt.formulate(SMALL, BUDGET), extension, Settings(Deadline()))
+    search = Search(SearchSpace(task))
+    seen = [bound.value for bound in Tree(search, search.region(search.space.root)).bounds()]
+    right = best_staffing(SMALL, most=1)
     assert min(seen) >= right - 1e-9
+    assert seen[-1] <= search.cutoff
+    assert search.score == pytest.approx(right, rel=GAP)
+
+
+def test_the_fewest_sites_for_a_reward_are_proved():
+    model = staffed(SMALL, most=3)
+    floor = best_staffing(SMALL, most=1) + 0.01
+    model.enough = pyo.Constraint(expr=model.objective.expr >= floor)
+    model.objective.deactivate()
+    model.few = pyo.Objective(expr=sum(model.staffed.values()))
+    assert_proved(toc_opt.solve(model), -2)
 
 
 def test_whole_numbers_of_staff_cap_the_asks():
@@ -209,9 +221,8 @@ def test_an_objective_that_depends_on_the_advice_heard_is_bounded():
 
 
 def test_a_reward_that_no_staffing_reaches_is_proved_infeasible():
-    problem = synthetic.sticky(3, 2, 2, seed=1)
-    model = staffed(problem, most=1)
-    floor = best_staffing(problem, most=1) + 0.01
+    model = staffed(SMALL, most=1)
+    floor = best_staffing(SMALL, most=1) + 0.01
     model.enough = pyo.Constraint(expr=model.objective.expr >= floor)
     assert toc_opt.solve(model).status == "infeasible"
 

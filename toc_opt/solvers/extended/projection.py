@@ -106,8 +106,7 @@ class Projection:
             return self.core.reward
         slopes = space.program.objective[: space.width]
         costs = (slopes @ self._costs.counted).reshape(self._costs.shape)
-        no_amounts = Stream(by_action=np.zeros((self.core.pairs, self.core.shape[2])))
-        return _stream(self.core, costs) + no_amounts
+        return as_reward(self.core, _stream(self.core, costs))
 
     def _step_rows(self, box: Ranges) -> tuple[list[_StepRow], bool]:
         """Return the rows that are limits on steps, and whether they hold probabilities in full."""
@@ -173,6 +172,11 @@ class Projection:
         dearest = row.costs[possible].max()
         most_total = dearest * self.space.most_steps if dearest > 0 else 0.0
         return bool(most_total > row.limit)
+
+
+def as_reward(core: Core, stream: Stream) -> Stream:
+    """Return a stream with an amount for each pair and action, as a core's reward must have."""
+    return stream + Stream(by_action=np.zeros((core.pairs, core.shape[2])))
 
 
 def _possible_steps(core: Core) -> BoolArray:

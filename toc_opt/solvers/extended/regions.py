@@ -9,6 +9,7 @@ import numpy as np
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gaps import FINEST_GAP
+from toc_opt.errors import NoValueError
 from toc_opt.models.beliefs import belief_size
 from toc_opt.models.program import Ranges
 from toc_opt.models.ranges import implied_ranges
@@ -21,7 +22,7 @@ from toc_opt.solvers.bounds.proof import CUTOFF_SHARE, Proof, climb_work
 from toc_opt.solvers.bounds.range_relaxation import RangeRelaxation
 from toc_opt.solvers.extended import linearising
 from toc_opt.solvers.extended.candidates import Candidates
-from toc_opt.solvers.extended.projection import ProjectedCore, Projection
+from toc_opt.solvers.extended.projection import ProjectedCore, Projection, as_reward
 from toc_opt.solvers.extended.relaxation import Relaxation, solve_convex, tangents
 from toc_opt.solvers.extended.scores import rounded_down
 from toc_opt.solvers.extended.space import SearchSpace
@@ -104,6 +105,7 @@ class Region:
         self.best: Evaluation | None = None
         self.relaxed_point: FloatArray | None = None
         self.solved: Answer | None = None
+        self._last_table: PolicyTable | None = None
         self.explored = False
         self.core_is_spent = False
 
@@ -141,7 +143,9 @@ class Region:
             self.bound = Bound(value, bound.source)
 
     def explore(self, start: PolicyTable | None, starts: range = range(0)) -> float:
-        """Seek good policies, from a table and from some numbered starts."""
+        """Seek good policies, from any table and from some numbered starts, at least one in all."""
+        if start is None and not starts:
+            starts = range(1)
         self.explored = True
         task = self.task
         core = task.core
@@ -151,7 +155,8 @@ class Region:
         best = Incumbent(core)
         if start is not None:
             start = PolicyTable.of(core, start.ask, start.act)
-            best.offer(Ascent(core, task.settings.deadline).climb(start))
+            self._last_table = Ascent(core, task.settings.deadline).climb(start)
+            best.offer(self._last_table)
         multistart(task, best, starts, task.settings.deadline)
         if best.table is None:
             best.offer(starting_table(cautious(core)))
@@ -222,6 +227,8 @@ class Region:
         if task.core.fresh:
             self.core_is_spent = True
             return self._solve_core(FINEST_GAP)
+        if self.best is None and len(self.projected.stated):
+            return self._refute(most_work)
         threshold = None if to_optimum else self.search.cutoff - self.projected.offset
         proof = Proof(task, threshold=threshold, most_work=most_work)
         proof.best.evaluation = self.best
@@ -233,6 +240,40 @@ class Region:
         self.core_is_spent = proof.driver.work < most_work and not is_beaten
         self._take(proof.best.evaluation)
         return proof.driver.work
+
+    def _refute(self, most_work: float) -> float:
+        """Seek the least total of the added row that is most broken, within all other rows.
+
+        That is either a policy, or a proof that there is none. Bounds on a reward are far stronger
+        than those on whether any policy keeps the rows.
+        """
+        core = self.projected.core
+        at = self._most_broken()
+        row = core.rows[at]
+        others = core.constraints[:at] + core.constraints[at + 1 :]
+        aiming = replace(core, reward=as_reward(core, row.stream * -1), constraints=others)
+        task = replace(self.task, core=aiming)
+        threshold = math.nextafter(-row.limit, -math.inf)
+        proof = Proof(task, threshold=threshold, most_work=most_work)
+        global_search.prove(task, proof, _STARTS_IN_PROOF)
+        if proof.bound <= threshold:
+            self.lower_bound_to(Bound(-math.inf, proof.driver.least.source))
+        work = proof.driver.work
+        if proof.best.reward > threshold:
+            work += self.explore(proof.best.table)
+        self.core_is_spent = self.best is None and proof.driver.work < most_work
+        return work
+
+    def _most_broken(self) -> int:
+        """Return the position of the added constraint that the last climb left most broken."""
+        core = self.projected.core
+        first = len(core.constraints) - len(self.projected.stated)
+        try:
+            evaluation = Evaluation(core, self._last_table or starting_table(cautious(core)))
+            excesses = [evaluation.excess(own) for own in core.constraints[first:]]
+        except NoValueError:
+            return first
+        return first + int(np.argmax(excesses))
 
     @property
     def can_relax(self) -> bool:

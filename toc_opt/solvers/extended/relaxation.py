@@ -13,6 +13,7 @@ from toc_opt.models.cones import Cones
 from toc_opt.models.pairs import PairLayout, pair_layout
 from toc_opt.models.program import Program, selectors
 from toc_opt.solvers.adapters import Result, solve_program
+from toc_opt.solvers.extended.projection import as_reward
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr
 
@@ -52,7 +53,7 @@ class Relaxation:
 
     def __init__(self, program: Program, runs: Runs, core: Core) -> None:
         # With no reward, the limit on steps holds for every policy, whatever it scores.
-        core = replace(core, reward=Stream(by_action=np.zeros((core.pairs, core.shape[2]))))
+        core = replace(core, reward=as_reward(core, Stream()))
         others = [block for block in program.columns if block.name not in _LAYOUT_BLOCKS]
         self.layout = pair_layout(core, extra=others, every_advice=True)
         own = self.layout.occupation.program(self.layout.columns, self.layout.rows)
