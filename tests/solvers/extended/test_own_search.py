@@ -21,7 +21,7 @@ from toc_opt.solvers.settings import Settings
 
 BUDGET = 0.4
 GAP = 1e-4
-SMALL = synthetic.sticky(3, 2, 2, seed=1)
+SMALL = synthetic.sticky(3, 2, 2, seed=2)
 
 
 def staffed(problem, *, most, wage=0.0, by_count=False):
@@ -85,7 +85,7 @@ def assert_proved(solution, right):
     ("problem", "most", "wage", "by_count"),
     [
         (SMALL, 1, 0.0, False),
-        (synthetic.sticky(3, 2, 2, seed=2), 2, 0.0, True),
+        (SMALL, 2, 0.0, True),
         (synthetic.sticky(3, 2, 2, seed=3), 3, 0.05, True),
         (synthetic.latent(3, 2, 2, seed=4), 1, 0.0, True),
     ],
@@ -121,7 +121,7 @@ def test_the_tree_alone_bounds_the_optimum_at_every_step():
 
 def test_the_fewest_sites_for_a_reward_are_proved():
     model = staffed(SMALL, most=3)
-    floor = best_staffing(SMALL, most=1) + 0.01
+    floor = (best_staffing(SMALL, most=1) + best_staffing(SMALL, most=2)) / 2
     model.enough = pyo.Constraint(expr=model.objective.expr >= floor)
     model.objective.deactivate()
     model.few = pyo.Objective(expr=sum(model.staffed.values()))

@@ -130,22 +130,35 @@ def _prove(search: Search, root: Region, tree: Tree, driver: BoundDriver, starts
     is_small = root.projected.core.pairs <= MOST_PAIRS_TO_RELAX_EACH
     branching = Turn(tree.bounds(), _TURN_WORK, patient=True)
     whole = Turn(_root_bounds(root), _TURN_WORK, debt=_ROOT_DELAY * is_small, patient=True)
-    turns = [branching]
-    if not (root.is_leaf and root.core_may_suffice):
-        improving = Turn(improvements(search, root, starts), _TURN_WORK, patient=True)
+    improving = Turn(improvements(search, root, starts), _TURN_WORK, patient=True)
+    if not root.is_leaf:  # a good incumbent makes most regions cheap to rule out
         turns = [improving, whole, branching]
+    elif root.core_may_suffice:
+        turns = [branching]
+    else:
+        turns = [branching, improving, whole]
     while branching in turns and not driver.done:
         driver.take_turns(turns, until_work=0.0)
 
 
 def _root_bounds(root: Region) -> Iterator[Bound]:
     """Yield ever dearer bounds on the whole model, which hold however little the tree has done."""
+    space = root.space
+    has_continuous = ((root.box.least < root.box.most) & ~space.program.integer)[
+        space.width :
+    ].any()
+    if has_continuous:  # the core takes each at its best, which may be far out
+        yield from _relaxed_bound(root)
     work = FIRST_PROOF_WORK
     while root.projected.offset < math.inf and not root.core_is_spent:
         done = root.bound_core(work, to_optimum=True)
         yield root.bound._replace(work=done)
         work *= PROOF_GROWTH
-    if root.can_relax and root.relaxed_point is None:
+    yield from _relaxed_bound(root)
+
+
+def _relaxed_bound(root: Region) -> Iterator[Bound]:
+    if root.can_relax and not root.relaxed:
         done = root.relax()
         yield root.bound._replace(work=done)
 

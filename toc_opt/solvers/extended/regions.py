@@ -107,6 +107,7 @@ class Region:
         self.solved: Answer | None = None
         self._last_table: PolicyTable | None = None
         self.explored = False
+        self.relaxed = False
         self.core_is_spent = False
 
     @cached_property
@@ -289,6 +290,7 @@ class Region:
 
     def relax(self) -> float:
         """Solve the convex relaxation, and in a leaf try its point."""
+        self.relaxed = True
         settings = self.search.settings
         if self.space.program.nonconvex:
             relaxation = self._relaxation(self.box)

@@ -41,7 +41,6 @@ class _Node:
     region: Region = field(compare=False)
     start: PolicyTable | None = field(compare=False)
     proof_work: float = field(compare=False, default=FIRST_PROOF_WORK)
-    relaxed: bool = field(compare=False, default=False)
     over_beliefs: Iterator[Bound] | None = field(compare=False, default=None)
 
 
@@ -96,8 +95,7 @@ class Tree:
             return 0.0, self._close(region)
         if not region.explored:
             return region.explore(node.start), None
-        if not node.relaxed and self._is_worth_relaxing(region):
-            node.relaxed = True
+        if not region.relaxed and self._is_worth_relaxing(region):
             return region.relax(), None
 
         is_first_proof = node.proof_work == FIRST_PROOF_WORK
