@@ -9,7 +9,6 @@ import numpy as np
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gaps import FINEST_GAP
-from toc_opt.errors import NoValueError
 from toc_opt.models.beliefs import belief_size
 from toc_opt.models.program import Ranges
 from toc_opt.models.ranges import implied_ranges
@@ -22,7 +21,8 @@ from toc_opt.solvers.bounds.proof import CUTOFF_SHARE, Proof, climb_work
 from toc_opt.solvers.bounds.range_relaxation import RangeRelaxation
 from toc_opt.solvers.extended import linearising
 from toc_opt.solvers.extended.candidates import Candidates
-from toc_opt.solvers.extended.projection import ProjectedCore, Projection, as_reward
+from toc_opt.solvers.extended.feasibility import aimed_at_worst_row
+from toc_opt.solvers.extended.projection import ProjectedCore, Projection
 from toc_opt.solvers.extended.relaxation import Relaxation, solve_convex, tangents
 from toc_opt.solvers.extended.scores import rounded_down
 from toc_opt.solvers.extended.space import SearchSpace
@@ -92,6 +92,8 @@ class Region:
         That of a fresh core.
     relaxed_point : ndarray, optional
         The optimum of the convex relaxation.
+    explored, relaxed : bool
+        Whether `explore` and `relax` have been run.
     core_is_spent : bool
         Whether more work on the core could prove no more.
     """
@@ -243,18 +245,11 @@ class Region:
         return proof.driver.work
 
     def _refute(self, most_work: float) -> float:
-        """Seek the least total of the added row that is most broken, within all other rows.
-
-        That is either a policy, or a proof that there is none. Bounds on a reward are far stronger
-        than those on whether any policy keeps the rows.
-        """
+        """Seek a policy that keeps the core's constraints, or a proof that there is none."""
         core = self.projected.core
-        at = self._most_broken()
-        row = core.rows[at]
-        others = core.constraints[:at] + core.constraints[at + 1 :]
-        aiming = replace(core, reward=as_reward(core, row.stream * -1), constraints=others)
+        table = self._last_table or starting_table(cautious(core))
+        aiming, threshold = aimed_at_worst_row(core, table, among_last=len(self.projected.stated))
         task = replace(self.task, core=aiming)
-        threshold = math.nextafter(-row.limit, -math.inf)
         proof = Proof(task, threshold=threshold, most_work=most_work)
         global_search.prove(task, proof, _STARTS_IN_PROOF)
         if proof.bound <= threshold:
@@ -264,17 +259,6 @@ class Region:
             work += self.explore(proof.best.table)
         self.core_is_spent = self.best is None and proof.driver.work < most_work
         return work
-
-    def _most_broken(self) -> int:
-        """Return the position of the added constraint that the last climb left most broken."""
-        core = self.projected.core
-        first = len(core.constraints) - len(self.projected.stated)
-        try:
-            evaluation = Evaluation(core, self._last_table or starting_table(cautious(core)))
-            excesses = [evaluation.excess(own) for own in core.constraints[first:]]
-        except NoValueError:
-            return first
-        return first + int(np.argmax(excesses))
 
     @property
     def can_relax(self) -> bool:
