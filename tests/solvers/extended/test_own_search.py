@@ -21,7 +21,7 @@ from toc_opt.solvers.settings import Settings
 
 BUDGET = 0.4
 GAP = 1e-4
-SMALL = synthetic.sticky(3, 2, 2, seed=2)
+SMALL = synthetic.sticky(3, 2, 2, seed=6)
 
 
 def staffed(problem, *, most, wage=0.0, by_count=False):
@@ -225,6 +225,16 @@ def test_a_reward_that_no_staffing_reaches_is_proved_infeasible():
     floor = best_staffing(SMALL, most=1) + 0.01
     model.enough = pyo.Constraint(expr=model.objective.expr >= floor)
     assert toc_opt.solve(model).status == "infeasible"
+
+
+def test_max_min_under_the_long_run_average_matches_scip():
+    problem = toc_opt.with_rules(dense(2, "advice").problem(), average=True)
+    model = toc_opt.to_pyomo(toc_opt.formulate(problem, BUDGET))
+    totals = toc_opt.totals(model)
+    model.objective.deactivate()
+    goal = totals.reward + least(model, totals.asks_by("state").vector)
+    model.goal = pyo.Objective(expr=goal, sense=pyo.maximize)
+    assert_proved(toc_opt.solve(model), toc_opt.solve(model, backend="scip").objective)
 
 
 def test_dp_refuses_new_variables():

@@ -24,6 +24,7 @@ from toc_opt.solvers.extended.space import SearchSpace
 from toc_opt.solvers.extended.tree import (
     FIRST_PROOF_WORK,
     MOST_PAIRS_TO_RELAX_EACH,
+    NO_POINT,
     PROOF_GROWTH,
     Tree,
 )
@@ -59,10 +60,7 @@ def solve(task: ExtendedTask, backend: str) -> ExtendedAnswer:
     search = Search(SearchSpace(task))
     deadline = task.settings.deadline
     if search.space.root is None:
-        source = "the ranges that the added rows imply"
-        return ExtendedAnswer(
-            backend=backend, stop="infeasible", bound=-math.inf, bound_source=source
-        )
+        return _with_bound(ExtendedAnswer(backend=backend, stop="limit"), task, NO_POINT)
 
     root = search.region(search.space.root)
     tree = Tree(search, root)
@@ -144,10 +142,8 @@ def _prove(search: Search, root: Region, tree: Tree, driver: BoundDriver, starts
 def _root_bounds(root: Region) -> Iterator[Bound]:
     """Yield ever dearer bounds on the whole model, which hold however little the tree has done."""
     space = root.space
-    has_continuous = ((root.box.least < root.box.most) & ~space.program.integer)[
-        space.width :
-    ].any()
-    if has_continuous:  # the core takes each at its best, which may be far out
+    is_continuous = (root.box.least < root.box.most) & ~space.program.integer
+    if is_continuous[space.width :].any():  # the core takes each at its best, which may be far out
         yield from _relaxed_bound(root)
     work = FIRST_PROOF_WORK
     while root.projected.offset < math.inf and not root.core_is_spent:

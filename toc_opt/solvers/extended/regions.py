@@ -84,8 +84,8 @@ class Region:
 
     Attributes
     ----------
-    bound : Bound
-        The least that is known on their score.
+    bound, core_bound : Bound
+        The least that is known on their score, and on their reward in the projected core.
     best : Evaluation, optional
         The best policy known on the projected core. The added rows may not allow it.
     solved : Answer, optional
@@ -104,6 +104,7 @@ class Region:
         self.box = box
         self.is_leaf = not self.space.free_integers(box).any()
         self.bound = Bound()
+        self.core_bound = Bound()
         self.best: Evaluation | None = None
         self.relaxed_point: FloatArray | None = None
         self.solved: Answer | None = None
@@ -144,6 +145,11 @@ class Region:
         value = rounded_down(self.space.task, bound.value)
         if value < self.bound.value:
             self.bound = Bound(value, bound.source)
+
+    def inherit(self, outer: "Region") -> None:
+        """Take the bounds of a region that contains this one."""
+        self.lower_bound_to(outer.bound)
+        self._take_core_bound(outer.core_bound.value, outer.core_bound.source)
 
     def explore(self, start: PolicyTable | None, starts: range = range(0)) -> float:
         """Seek good policies, from any table and from some numbered starts, at least one in all."""
@@ -200,10 +206,11 @@ class Region:
             self.offer(found.table)
 
     def _take_core_bound(self, value: float | None, source: str | None) -> None:
-        if value == -math.inf:
-            self.lower_bound_to(Bound(value, source or ""))
-        elif value is not None:
-            self.lower_bound_to(Bound(value + self.projected.offset, source or ""))
+        if value is None or value >= self.core_bound.value:
+            return
+        self.core_bound = Bound(value, source or "")
+        offset = 0.0 if value == -math.inf else self.projected.offset
+        self.lower_bound_to(self.core_bound._replace(value=value + offset))
 
     def _solve_core(self, gap: float) -> float:
         """Solve a fresh core, which is convex."""

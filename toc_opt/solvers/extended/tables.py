@@ -34,7 +34,7 @@ def tables_at(task: ExtendedTask, own: FloatArray, barred: BoolArray) -> Iterato
     yield _table_without_noise(task, own, barred, _COARSE_NOISE)
     if formulation.name == "product":
         yield _table_of_probabilities(task, own, plain)
-    if core.criterion.average and not core.deterministic:
+    if core.criterion.average and core.fresh and not core.deterministic:
         occupation = formulation.occupation.by_cell(own)
         for table in wandering_tables(core, occupation, plain, task.settings.gap):
             yield without_barred(task, table, barred)

@@ -29,7 +29,7 @@ PROOF_GROWTH = 4
 MOST_PAIRS_TO_RELAX_EACH = 90
 """On more pairs, the relaxation costs far more than a climb."""
 
-_NO_POINT = Bound(-math.inf, "the ranges that the added rows imply")
+NO_POINT = Bound(-math.inf, "the ranges that the added rows imply")
 
 
 @dataclass(order=True)
@@ -59,7 +59,7 @@ class Tree:
         self._root = root
         self._order = count(0, -1)
         self._open: list[_Node] = []
-        self._closed = _NO_POINT  # the highest bound of a region that has left the heap
+        self._closed = NO_POINT  # the highest bound of a region that has left the heap
         self._add(root, None)
 
     @property
@@ -77,7 +77,7 @@ class Tree:
                 node.rank = -node.region.bound.value
                 heapq.heappush(self._open, node)
             for half in reversed(halves or []):
-                half.lower_bound_to(node.region.bound)
+                half.inherit(node.region)
                 best = node.region.best
                 self._add(half, best.table if best else node.start)
             yield self.bound._replace(work=work)
@@ -90,7 +90,7 @@ class Tree:
         """Take a node's next step. Return the work, and the regions that replace it if it ends."""
         region = node.region
         search = self.search
-        region.lower_bound_to(self._root.bound)
+        region.inherit(self._root)
         if region.bound.value <= search.cutoff:
             return 0.0, self._close(region)
         if not region.explored:
