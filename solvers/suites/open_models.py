@@ -17,7 +17,7 @@ from toc_opt import synthetic
 
 from suites.measure import table, timed
 
-SECONDS = 60.0
+SECONDS = 30.0
 GAP = 1e-4
 STAFFING_HEADER = ["ours", "direct", "ratio", "our objective", "direct objective"]
 
@@ -103,8 +103,7 @@ def _convex_races(sizes: list[int], repeats: int) -> Iterator[list[Any]]:
 def run(quick: bool, plots: Path) -> None:
     fresh = synthetic.fresh(4 if quick else 200)
     staffings = [Staffing(200, most) for most in (1, 2, 3, 20, 100, 150)]
-    staffings += [Staffing(10, 3), Staffing(10, 10, 0.6), Staffing(200, 2, 0.1)]
-    staffings += [Staffing(200, 200, 0.1)]
+    staffings += [Staffing(10, 3), Staffing(10, 10, 0.6), Staffing(200, 200, 0.1)]
     table(
         f"Staffing {len(fresh.states)} fresh states, against Pyomo and HiGHS for {SECONDS:g} s",
         ["sites", "at most", "cost", *STAFFING_HEADER],

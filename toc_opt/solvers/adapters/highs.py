@@ -61,14 +61,17 @@ def solve(program: Program, settings: Settings) -> Result:
 
 
 def _options(program: Program, settings: Settings) -> dict[str, Any]:
+    method = best_method(program)
+    # Presolve has cut off the optimum of integer programs with coefficients as large as 3e-4.
+    # Before the interior-point method it removes little, and can double the time.
+    skips_presolve = program.integer.any() or method == "ipm"
     return {
-        "solver": best_method(program),
+        "solver": method,
         "random_seed": settings.seed % SEED_RANGE,
         "mip_rel_gap": min(SOLVER_GAP_SHARE * settings.gap, _WIDEST_GAP),
         "mip_abs_gap": 0.0,
         "mip_feasibility_tolerance": _FEASIBILITY_TOLERANCE,
-        # Presolve has cut off the optimum of integer programs with coefficients as large as 3e-4.
-        "presolve": "off" if program.integer.any() else "choose",
+        "presolve": "off" if skips_presolve else "choose",
         **settings.options,
     }
 
