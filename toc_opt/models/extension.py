@@ -16,6 +16,18 @@ from toc_opt.models.cones import ConicForm
 from toc_opt.models.program import Block, Columns
 from toc_opt.support.arrays import FloatArray, Sparse
 
+_FEW_ROWS = 10
+"""So many are priced in a fraction of a second, at any size that an LP solves as quickly."""
+
+_STATES_PER_PRICED_ROW = 40
+"""The time to price rows grows with their square, and that of an LP whose moves go anywhere with
+the square of the states. The two meet at about this many states for each row."""
+
+
+def most_priced_rows(states: int) -> int:
+    """Return the number of added rows above which an LP is solved sooner whole than by prices."""
+    return max(_FEW_ROWS, states // _STATES_PER_PRICED_ROW)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UserRows(Block):

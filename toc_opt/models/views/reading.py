@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toc_opt.errors import InputError, UnsuitableError
-from toc_opt.models.extension import Extension
+from toc_opt.models.extension import Extension, most_priced_rows
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.step_costs import Row, each_row
 from toc_opt.models.views.additions import ModelSource
@@ -19,14 +19,6 @@ from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray
 
 _EXACT_FORMULATIONS = ("lp", "product", "printed", "mip")
-
-MOST_PRICED_ROWS = 10
-_STATES_PER_PRICED_ROW = 40
-"""Added rows are priced if they are this few, or if there are this many states for each.
-
-Otherwise the LP is solved sooner whole. The time to price grows with the square of the rows, and
-that of an LP whose moves go anywhere with the square of the states.
-"""
 
 
 class PricedRows(NamedTuple):
@@ -139,8 +131,7 @@ def read_model(model: Any, *, prefer_limits: bool = False) -> Stated:
     budget = budget_of(changes)
     extension = extension_of(changes)
     rows = sum(len(block.names) for block in extension.rows)
-    most_rows = max(MOST_PRICED_ROWS, len(source.problem.states) // _STATES_PER_PRICED_ROW)
-    lp_is_quicker = rows > most_rows and source.name == "lp"
+    lp_is_quicker = rows > most_priced_rows(len(source.problem.states)) and source.name == "lp"
     if prefer_limits or not lp_is_quicker:
         with suppress(UnsuitableError):  # what no limit can state stays in the extension
             problem, priced = _as_limits(source, extension)

@@ -7,7 +7,7 @@ import numpy as np
 
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.extended import extended_program
-from toc_opt.models.extension import Extension, Objective
+from toc_opt.models.extension import Extension, Objective, most_priced_rows
 from toc_opt.solvers.backends import backend_named
 from toc_opt.solvers.extended import own_search
 from toc_opt.solvers.extended.candidates import finished
@@ -16,8 +16,7 @@ from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedTask
 from toc_opt.solvers.extended.linked import solve_linear
 
 _MOST_NONZEROS_FOR_LP = 20_000
-_MOST_PRICED_ROWS = 5
-"""On a larger LP with no more rows than this, `dp` is quicker than HiGHS."""
+"""On a larger LP with few added rows, `dp` is quicker than HiGHS."""
 
 
 def automatic(task: ExtendedTask) -> str:
@@ -38,7 +37,7 @@ def _is_quicker_by_prices(task: ExtendedTask) -> bool:
     """Return whether the model is a large LP that is only a core with a few more limits."""
     formulation = task.formulation
     is_large = formulation.program.matrix.nnz > _MOST_NONZEROS_FOR_LP
-    has_few_rows = len(task.low) <= _MOST_PRICED_ROWS
+    has_few_rows = len(task.low) <= most_priced_rows(len(formulation.core.states))
     return formulation.name == "lp" and is_large and has_few_rows and own_search.is_plain(task)
 
 
