@@ -34,6 +34,12 @@ _SOLVES_PER_SQUARED_STATE = 1.0
 """The search's allowance of MDP solves. HiGHS's nodes grow dearer with about the square of the
 states, so it soon takes over a small model, where its cuts are cheap, and a large one late."""
 
+_TRIAL_SHARE = 0.1
+_SHORTEST_TRIAL = 1000
+_LEAST_PROGRESS = 0.1
+"""After that share of the allowance, and so many solves, the search must have closed this share of
+its first gap. Where many sites can open it has not, and HiGHS's relaxation is the better bound."""
+
 _STALE_SHARE = 0.7
 """A cut is made anew once only this share of its free sites is left, since it is then tighter."""
 
@@ -74,6 +80,7 @@ class _SiteSearch:
         self.candidates = Candidates(task)
         self.bounds = SiteBounds(self.core, sites, task.settings)
         self.queue: list[_Node] = []
+        self.first_bound = math.inf
         self.closed_bound = -math.inf
         """The highest bound of the choices that have left the queue for good."""
         self.tried: dict[bytes, float] = {}
@@ -94,7 +101,8 @@ class _SiteSearch:
 
     def run(self, root: Choice) -> ExtendedAnswer:
         self._set_prices(self._solved(root.possible))
-        self.queue.append(_Node(-self.bounds.with_all_open(root), root))
+        self.first_bound = self.bounds.with_all_open(root)
+        self.queue.append(_Node(-self.first_bound, root))
         self._rank(root)
         while self._may_go_on() and self._swapped(root):
             pass
@@ -118,9 +126,15 @@ class _SiteSearch:
     def _may_go_on(self) -> bool:
         if self.candidates.best is None or self.deadline.passed:
             return False
-        has_work_left = self.bounds.solves < _SOLVES_PER_SQUARED_STATE * len(self.core.states) ** 2
         can_be_proved = self.closed_bound <= self.cutoff
-        return has_work_left and can_be_proved and self.bound > self.cutoff
+        return can_be_proved and self.bound > self.cutoff and self._has_work_left()
+
+    def _has_work_left(self) -> bool:
+        allowance = _SOLVES_PER_SQUARED_STATE * len(self.core.states) ** 2
+        progress = self.first_bound - self.bound
+        if progress < _LEAST_PROGRESS * (self.first_bound - self.cutoff):
+            allowance = min(allowance, max(_TRIAL_SHARE * allowance, _SHORTEST_TRIAL))
+        return self.bounds.solves < allowance
 
     def _report(self) -> None:
         best = self.candidates.best
