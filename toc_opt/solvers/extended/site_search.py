@@ -34,7 +34,7 @@ _SOLVES_PER_SQUARED_STATE = 1.0
 """The search's allowance of MDP solves. HiGHS's nodes grow dearer with about the square of the
 states, so it soon takes over a small model, where its cuts are cheap, and a large one late."""
 
-_TRIAL_SHARE = 0.1
+_TRIAL_SHARE = 0.04
 _SHORTEST_TRIAL = 1000
 _LEAST_PROGRESS = 0.1
 """After that share of the allowance, and so many solves, the search must have closed this share of
