@@ -115,7 +115,7 @@ def run(quick: bool, plots: Path) -> None:
     table(
         "Convex models, against CVXPY",
         ["model", "states", "ours s", "solver", "direct s", "ratio", "status", "apart"],
-        _convex_races([4], 1) if quick else _convex_races([300, 1000], 3),
+        _convex_races([4], 1) if quick else _convex_races([300, 600], 3),
     )
     if quick:  # SCIP takes seconds on even the smallest
         return
