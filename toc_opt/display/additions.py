@@ -20,6 +20,7 @@ _NEGLIGIBLE = 1e-9
 _BINDING = 1e-6
 """A row this near to its limit, relatively, is at it as far as six digits can show."""
 
+_MEANING_OF_LEVELS = "A level is that of a row with all its variables moved to the left."
 _MEANING_OF_DUALS = "A dual is the change in the objective for each unit that the limit rises."
 
 
@@ -95,6 +96,8 @@ def constraint_rows(solution: Solution, most: int) -> Listing | None:
         if len(names) < len(binding):
             which = "with the largest duals" if duals else "that come first"
             notes.append(f"Of the others, these are the {len(names)} {which}.")
+    if names:
+        notes.append(_MEANING_OF_LEVELS)
     if duals:
         notes.append(_MEANING_OF_DUALS)
     if convex := _convex_rows(solution):
@@ -107,7 +110,7 @@ def constraint_rows(solution: Solution, most: int) -> Listing | None:
     if duals:
         header.append("dual")
         cells = [[*row, shown(duals.get(row[0]))] for row in cells]
-    return Listing(header if cells else [], cells, " ".join(notes))
+    return Listing(header if cells else [], cells, "\n".join(notes))
 
 
 def added_limits(solution: Solution) -> list[str]:

@@ -11,9 +11,9 @@ from toc_opt.display.sentences import (
     adds,
     break_even,
     earns,
+    own_objective_words,
     verdict,
 )
-from toc_opt.display.usage import objective_heading
 from toc_opt.support.wording import percent, shown
 
 _LEAST_WORTH_OF_ASKING = 1e-6
@@ -39,8 +39,7 @@ def opening_paragraphs(solution: Solution, references: Mapping[str, Baseline]) -
 def _on_objective(solution: Solution) -> list[str]:
     if not solution.has_own_objective:
         return []
-    heading = objective_heading(solution.problem, solution.extension)
-    return [f"Your objective, {heading}, is {shown(solution.objective)}."]
+    return [f"Your objective, {own_objective_words(solution)}, is {shown(solution.objective)}."]
 
 
 def _on_value(solution: Solution, evaluation: Evaluation) -> str:
@@ -74,7 +73,8 @@ def _on_baselines(
     elif not (never.proved and always.proved):
         sentences.append("Those two are the best found, and not proved.")
     difference = always.value - never.value
-    if problem.sign * difference > _LEAST_WORTH_OF_ASKING * abs(never.value):
+    asking_pays = problem.sign * difference > _LEAST_WORTH_OF_ASKING * abs(never.value)
+    if asking_pays and not solution.has_own_objective:
         bought = (evaluation.value - never.value) / difference
         if 0 <= bought <= 1 + FINEST_GAP:
             sentences.append(

@@ -211,7 +211,8 @@ def _policy_parts(solution: Solution) -> dict[str, Any]:
     parts = {
         "asks": asks,
         "asks_note": asks_note,
-        "priced": bool(solution.price),
+        "priced": bool(solution.price) and not solution.has_own_objective,
+        "own_objective": solution.has_own_objective,
         "named": solution.problem.queries.named,
         "remembers": policy.remembers,
         "override": override_share(solution.problem, evaluation),

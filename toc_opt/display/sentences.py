@@ -70,6 +70,13 @@ def adds(problem: Problem) -> str:
     return "save" if problem.minimise else "add"
 
 
+def own_objective_words(solution: Solution) -> str:
+    """Return the sense of the user's objective, after its name if that says anything."""
+    heading = objective_heading(solution.problem, solution.extension)
+    is_unnamed = heading.startswith("objective (")
+    return heading.removeprefix("objective ").strip("()") if is_unnamed else heading
+
+
 def break_even(solution: Solution, number: Callable[[float], str] = shown) -> str:
     """Return the most that a further ask is worth paying, given what asks cost already."""
     assert solution.price is not None
@@ -125,8 +132,7 @@ def figures(solution: Solution, long_run: float | None = None) -> dict[str, Any]
     if not solution.has_own_objective:
         facts |= value | bound
     elif solution.objective is not None:
-        heading = objective_heading(solution.problem, solution.extension)
-        objective = f"{shown(solution.objective)}, {heading}"
+        objective = f"{shown(solution.objective)}, {own_objective_words(solution)}"
         facts |= {"objective": objective} | bound | value
     else:
         facts |= bound
