@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pyomo.environ as pyo
 import pytest
-from shared import MEDICAL_VALUES
+from shared import MEDICAL_VALUES, fitted, log_of
 
 import toc_opt
 from toc_opt.answers.backend_runs import BackendRun
@@ -116,3 +116,24 @@ def test_a_row_that_became_a_limit_is_listed_once_under_its_own_name(medical):
 def test_an_unbounded_model_says_so(regret):
     regret.gap.deactivate()
     assert "unbounded" in verdict(toc_opt.solve(regret))
+
+
+def test_the_best_agents_are_checked_under_a_horizon_too(medical):
+    model = toc_opt.to_pyomo(toc_opt.with_rules(medical, horizon=3))
+    model.objective.deactivate()
+    model.asking = pyo.Objective(expr=toc_opt.totals(model).asks())
+    found = toc_opt.baselines(model)
+    assert found["never ask"].objective == 0
+    assert found["always ask"].objective == pytest.approx(1 + 0.99 + 0.99**2)
+
+
+def test_the_intervals_of_an_estimated_model_allow_for_its_own_choice(medical):
+    """A model that must never ask has no optimism about asks, whatever its budget would allow."""
+    model = toc_opt.to_pyomo(toc_opt.formulate(fitted(log_of(medical, 2000)), 1))
+    model.staffed = pyo.Var(bounds=(0, 1))
+    model.link = pyo.Constraint(expr=toc_opt.totals(model).asks() <= 100 * model.staffed)
+    model.nobody = pyo.Constraint(expr=model.staffed <= 0)
+    solution = toc_opt.solve(model)
+    intervals = toc_opt.uncertainty(solution, 10)
+    assert (intervals.gain.low, intervals.gain.high) == pytest.approx((0, 0), abs=1e-4)
+    assert "fitted model only" in constraint_rows(solution, 5).note

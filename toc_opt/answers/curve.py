@@ -167,7 +167,7 @@ class Frontier:
         return cells | {
             "ask share": percent(point.ask_share),
             "price of an ask": shown(point.price),
-            "status": point.status,
+            "status": "unbounded" if point.stop == "unbounded" else point.status,
         }
 
     def _note(self, points_shown: int) -> str:

@@ -16,11 +16,17 @@ def reduced_table(problem: Problem, policy: Policy, evaluation: Evaluation) -> P
     return evaluation.table if is_table else None
 
 
-def within_model(problem: Problem, extension: Extension, policy: Policy) -> Solution | None:
-    """Return a policy with the best values of the user's variables, if it keeps their rows."""
+def within_model(
+    problem: Problem, extension: Extension, policy: Policy, table: PolicyTable | None
+) -> Solution | None:
+    """Return a policy with the best values of the user's variables, if it keeps their rows.
+
+    Only a table of the reduced problem can be checked. Under a horizon, that needs the `table` from
+    which the policy was made.
+    """
     evaluation = evaluate(problem, policy)
-    table = reduced_table(problem, policy, evaluation)
-    if table is None or remembers(problem):
+    table = reduced_table(problem, policy, evaluation) or table
+    if table is None or table.act.shape != problem.reduced.core.shape or remembers(problem):
         return None
     checked = checked_table(problem, 1.0, extension, table)
     if checked.policy is None:

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from toc_opt.answers.refitting import Resampler, quick_solution
+from toc_opt.answers.refitting import Resampler, carried_over, quick_solution
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline
 from toc_opt.models.extension import Extension
@@ -173,11 +173,7 @@ def _optimism_of(
 ) -> FloatArray | None:
     """Return how much a resample understates its own policy's use, beyond the chosen policy's."""
     resample = resampler.fitted(resampler.times(number), tight_options)
-    if extension is not None:
-        from toc_opt.answers.extended import same_variables
-
-        if not same_variables(resampler.problem, resample, extension):  # it lacks some advice
-            extension = None
+    extension = carried_over(extension, resampler.problem, resample)
     own = quick_solution(resample, tight_budget, deadline, extension=extension).policy
     if own is None or deadline.passed:
         return None

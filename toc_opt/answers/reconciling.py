@@ -36,7 +36,12 @@ def reconciled(
     is_comparable = first.budget == 0 and assured(first) and not first.has_own_objective
     if is_comparable and first.score > _score_of(never, first):
         improved["never ask"] = replace(
-            never, value=first.value, policy=first.policy, margin=first.margin, in_model=first
+            never,
+            value=first.value,
+            policy=first.policy,
+            margin=first.margin,
+            table=first.table,
+            in_model=first,
         )
     return replace(curve, points=points), improved
 

@@ -15,6 +15,7 @@ from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution, remembers
 from toc_opt.chains.long_run import LongRun
 from toc_opt.core.core import Core
+from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.mdp import Mdp
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.policy import Policy
@@ -70,6 +71,8 @@ class Baseline:
     policy : Policy, optional
     margin : Margin, optional
         For an estimated problem, that of the limits which it is held to.
+    table : PolicyTable, optional
+        That of the solve which found the policy.
     in_model : Solution, optional
         The policy as a solution of the user's model, if it keeps all that they added.
     has_own_objective : bool
@@ -82,6 +85,7 @@ class Baseline:
     ignores: tuple[str, ...] = ()
     policy: Policy | None = field(default=None, repr=False, compare=False)
     margin: Margin | None = field(default=None, repr=False, compare=False)
+    table: PolicyTable | None = field(default=None, repr=False, compare=False)
     in_model: Solution | None = field(default=None, repr=False, compare=False)
     has_own_objective: bool = field(default=False, repr=False)
 
@@ -184,7 +188,7 @@ def _beside_model(
     in_model = None
     if baseline.policy is not None and not deadline.passed:
         with suppress(InputError, OverdueError), on_time(problem, deadline, SEARCH_LATENESS):
-            in_model = within_model(problem, extension, baseline.policy)
+            in_model = within_model(problem, extension, baseline.policy, baseline.table)
     has_rows = bool(extension.rows) or extension.convex is not None
     ignores = ("your constraints",) if has_rows and in_model is None else ()
     return replace(
@@ -286,6 +290,7 @@ def _best_agent(
         ignores=_lifted_options(problem, ever_asks=ever_asks),
         policy=solution.policy,
         margin=solution.margin,
+        table=solution.table,
     )
 
 

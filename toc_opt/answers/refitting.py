@@ -118,6 +118,17 @@ def _same_tables(refit: Problem, problem: Problem) -> bool:
     )
 
 
+def carried_over(
+    extension: Extension | None, problem: Problem, resample: Problem
+) -> Extension | None:
+    """Return a model's extension for a resample, unless that lacks the variables of some advice."""
+    if extension is None:
+        return None
+    from toc_opt.answers.extended import same_variables
+
+    return extension if same_variables(problem, resample, extension) else None
+
+
 def quick_solution(
     problem: Problem, budget: float, deadline: Deadline, *, extension: Extension | None = None
 ) -> Solution:

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toc_opt.answers.references import fixed_asking
-from toc_opt.answers.refitting import RESAMPLING_FAILURES, Resampler, quick_solution
+from toc_opt.answers.refitting import RESAMPLING_FAILURES, Resampler, carried_over, quick_solution
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.time_limits import seconds_for
 from toc_opt.core.policy import Policy
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
+from toc_opt.models.extension import Extension
 from toc_opt.policies.evaluation import evaluate
 from toc_opt.problems.options import Options
 from toc_opt.problems.problem import Problem
@@ -163,9 +164,12 @@ def _partner(number: int) -> int:
     return number + 1 if number % 2 == 0 else number - 1
 
 
-def _solved(problem: Problem, budget: float, deadline: Deadline) -> Solution:
+def _solved(
+    problem: Problem, budget: float, deadline: Deadline, extension: Extension | None = None
+) -> Solution:
     """Return a quick solution, within the time limit that any solve has by default."""
-    return quick_solution(problem, budget, deadline.part(1.0, seconds_for(problem, None)))
+    seconds = seconds_for(problem, None, extension=extension)
+    return quick_solution(problem, budget, deadline.part(1.0, seconds), extension=extension)
 
 
 def _best_alone(problem: Problem, deadline: Deadline) -> Policy | None:
@@ -175,6 +179,7 @@ def _best_alone(problem: Problem, deadline: Deadline) -> Policy | None:
 
 def _scores(
     resampler: Resampler,
+    extension: Extension | None,
     options: Options,
     budget: float,
     chosen: _PolicyPair,
@@ -184,7 +189,8 @@ def _scores(
 ) -> _Scores | None:
     """Solve a resample and return its scores, or None for want of time or of a policy."""
     resample = resampler.fitted(resampler.kept(number), options)
-    solution = _solved(resample, budget, deadline)
+    extension = carried_over(extension, resampler.problem, resample)
+    solution = _solved(resample, budget, deadline, extension)
     if solution.policy is None or deadline.passed:
         return None
     alone = None
@@ -262,7 +268,15 @@ def uncertainty(
     with deadline.catching_interrupt():
         chosen = _PolicyPair(solution.policy, _best_alone(tight_problem, deadline))
         fitted = chosen.figures(solution.problem)
-        work = partial(_scores, resampler, tight_problem.rules, tight_budget, chosen, fitted)
+        work = partial(
+            _scores,
+            resampler,
+            solution.extension,
+            tight_problem.rules,
+            tight_budget,
+            chosen,
+            fitted,
+        )
         results = results_in_order(work, range(wanted), deadline, executor)
         scores = {number: each for number, each in enumerate(results) if each is not None}
     cut_short = deadline.passed and len(scores) < wanted

@@ -104,6 +104,8 @@ def constraint_rows(solution: Solution, most: int) -> Listing | None:
         notes.append(f"These are not linear, and hold too: {listing(convex)}.")
     if not rows and not convex:
         return None
+    if solution.margin is not None and solution.extension is not None:
+        notes.append("Your constraints have no margin, so they hold in the fitted model only.")
 
     header = ["constraint", "level", "limit"]
     cells = [[name, shown(levels[name]), rows[name].limits] for name in names]

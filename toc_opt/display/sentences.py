@@ -189,5 +189,5 @@ def baseline_rows(references: Mapping[str, Baseline], problem: Problem) -> Listi
             rows.append([name, *objective, shown(baseline.value), remarks(baseline)])
     if not with_objective:
         return Listing(["baseline", value_heading(problem), ""], rows)
-    note = "No baseline was chosen for your objective. One that breaks a constraint has none."
+    note = "None was chosen for your objective, and one that ignores your constraints has none."
     return Listing(["baseline", "objective", value_heading(problem), ""], rows, note)
