@@ -9,9 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.fallback import on_time, unsolved
-from toc_opt.answers.loading import with_user_names
-from toc_opt.answers.margin_search import MarginSearch
+from toc_opt.answers.curve_points import (
+    is_plain,
+    solve_point,
+    solve_with_margin,
+    solved_as_stated,
+    solved_in_turn,
+    unsolved_point,
+)
+from toc_opt.answers.fallback import on_time
 from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.monotone import (
     SolveAt,
@@ -21,10 +27,9 @@ from toc_opt.answers.monotone import (
     with_unseen_advice,
 )
 from toc_opt.answers.overuse import Bootstrap
-from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution, ask_cost_range
 from toc_opt.answers.time_limits import seconds_for
-from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, has_corners, late, traceable
+from toc_opt.answers.tracing import MOST_POLICY_CELLS, Tracer, has_corners
 from toc_opt.core.core import Core
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.core.optimum import PRECISION
@@ -32,11 +37,10 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.models.extension import Extension
 from toc_opt.models.views.reading import Stated, to_solve
-from toc_opt.problems.margins import NO_MARGIN, Margin
+from toc_opt.problems.margins import NO_MARGIN
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.overtime import OverdueError
-from toc_opt.support.parallel import results_in_order
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import Listing, card, percent, shown
 from toc_opt.tables.table import Labels, Table
@@ -51,9 +55,6 @@ _BUDGET_RESOLUTION = 1e-7
 
 _BUDGET_RESOLUTION_WITH_MARGINS = 1e-4
 """Finer than this, the least budget for a value is lost in the noise of resampling."""
-
-_POINTS_SHARE = 0.9
-"""Of the time limit, for separate solves. The rest is for the points to improve one another."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +123,7 @@ class Frontier:
         seconds = seconds_for(self.problem, time_limit, extension=self.extension)
         deadline = (clock or Deadline()).part(1.0, seconds)
         stated = Stated(self.problem, extension=self.extension)
-        solve_at = self.solve_at or partial(_solve_at, stated, DEFAULT_GAP)
+        solve_at = self.solve_at or partial(solve_point, stated, DEFAULT_GAP)
         resolution = _BUDGET_RESOLUTION_WITH_MARGINS if self.has_margins else _BUDGET_RESOLUTION
         return least_budget_for(score, self.points, solve_at, resolution, deadline)
 
@@ -235,10 +236,10 @@ def frontier(
     confidence = confidence_for(problem, stated.confidence)
     gap = checked_number("gap", gap, 0)
     wanted = _EVEN_STEPS if budgets is None else _checked_budgets(problem, budgets)
-    solve_at: SolveAt = partial(_solve_at, stated, gap)
+    solve_at: SolveAt = partial(solve_point, stated, gap)
     if confidence is not None:
         bootstrap = Bootstrap(problem, executor=executor, extension=extension)
-        solve_at = partial(_solve_with_margin, stated, bootstrap, confidence, gap)
+        solve_at = partial(solve_with_margin, stated, bootstrap, confidence, gap)
     curve = Frontier(
         problem, (), gap=gap, confidence=confidence, solve_at=solve_at, extension=extension
     )
@@ -255,12 +256,12 @@ def frontier(
         if budgets is not None:
             _check_policies_fit(core, len(wanted))
         if curve.has_margins:
-            points = _solved_in_turn(solve_at, wanted, deadline)
+            points = solved_in_turn(solve_at, wanted, deadline)
         elif budgets is None and is_plain(stated) and has_corners(core):
             corners, accuracy = Tracer(problem, Settings(deadline, gap)).corners()
             return replace(curve, points=tuple(map(with_unseen_advice, corners)), accuracy=accuracy)
         else:
-            solved = _solved_as_stated(stated, wanted, Settings(deadline, gap, executor=executor))
+            solved = solved_as_stated(stated, wanted, Settings(deadline, gap, executor=executor))
             points = [with_unseen_advice(point) for point in solved]
         return replace(curve, points=never_falling(points, gap, deadline))
 
@@ -279,74 +280,3 @@ def _check_policies_fit(core: Core, budgets: int) -> None:
             f"the policies at so many budgets would have over {MOST_POLICY_CELLS:,} cells; "
             "ask for fewer"
         )
-
-
-def is_plain(stated: Stated) -> bool:
-    """Return whether a model says no more than its problem does."""
-    return stated.extension is None and stated.formulation is None
-
-
-def unsolved_point(stated: Stated, budget: float, deadline: Deadline) -> Solution:
-    """Return a point that says only that time ran out."""
-    return replace(unsolved(stated.problem, budget, "auto", deadline), extension=stated.extension)
-
-
-def _solve_at(stated: Stated, gap: float, budget: float, deadline: Deadline) -> Solution:
-    settings = Settings(deadline, gap)
-    solution = solve_within(
-        stated.problem, budget, "auto", settings, stated.formulation, extension=stated.extension
-    )
-    return with_user_names(solution, stated)
-
-
-def _solve_with_margin(
-    stated: Stated,
-    bootstrap: Bootstrap,
-    confidence: float,
-    gap: float,
-    budget: float,
-    deadline: Deadline,
-) -> Solution:
-    """Return a point of an estimated problem, or one with no policy if the time is up."""
-    if deadline.passed:
-        empty = unsolved_point(stated, budget, deadline)
-        return replace(empty, margin=Margin(confidence, cut_short=True))
-
-    def solver(problem: Problem, budget: float, deadline: Deadline) -> Solution:
-        return _solve_at(stated._replace(problem=problem), gap, budget, deadline)
-
-    return MarginSearch(bootstrap, confidence, budget).solution(solver, deadline)
-
-
-def _solved_in_turn(
-    solve_at: SolveAt, budgets: Sequence[float], deadline: Deadline
-) -> list[Solution]:
-    """Solve at each budget here, with an even share of the time that is left."""
-    return [
-        solve_at(budget, deadline.part(1 / (len(budgets) - done)))
-        for done, budget in enumerate(budgets)
-    ]
-
-
-def _solved_as_stated(
-    stated: Stated, budgets: Sequence[float], settings: Settings
-) -> list[Solution]:
-    """Solve at each budget: by one search of prices where that suits, and else separately."""
-    if is_plain(stated) and traceable(stated.problem.reduced.core):
-        return Tracer(stated.problem, settings).at_budgets(budgets)
-    deadline = settings.deadline
-    seconds_each = _POINTS_SHARE * deadline.remaining / len(budgets)
-    work = partial(_solve_for_seconds, stated, settings.gap, seconds_each)
-    points = list(results_in_order(work, budgets, deadline, settings.executor))
-    for budget in budgets[len(points) :]:
-        if late(deadline):
-            points.append(unsolved_point(stated, budget, deadline))
-        else:
-            points.append(_solve_at(stated, settings.gap, budget, deadline))
-    return points
-
-
-def _solve_for_seconds(
-    stated: Stated, gap: float, seconds: float, budget: float, deadline: Deadline
-) -> Solution:
-    return _solve_at(stated, gap, budget, deadline.part(1.0, seconds))

@@ -10,14 +10,11 @@ from typing import Any
 import numpy as np
 
 from toc_opt.answers.fallback import on_time
+from toc_opt.answers.full_information import informed_reward
 from toc_opt.answers.margins import confidence_for
 from toc_opt.answers.pipeline import solve_within
 from toc_opt.answers.solution import Solution, remembers
-from toc_opt.chains.long_run import LongRun
-from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
-from toc_opt.core.mdp import Mdp
-from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
@@ -30,7 +27,6 @@ from toc_opt.problems.constraints import requirements_of
 from toc_opt.problems.margins import Margin
 from toc_opt.problems.option_changes import with_fixed_asking
 from toc_opt.problems.problem import Problem, outline
-from toc_opt.reductions.reduced import Reduced, counting
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import normalised, one_hot
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError
@@ -319,34 +315,10 @@ def _full_information(problem: Problem, always_ask: Baseline, deadline: Deadline
     if core.reveals and always_ask_is_unhindered and always_ask.proved:
         return Baseline(always_ask.value)
 
-    core = Reduced.of(core, counting(options.horizon, caps=[], sum_out=False)).core
-    mdp = _seeing_all(core)
-    reward = Stream(by_action=core.reward.by_action)
     try:
-        best = optimise(mdp, reward, deadline)
+        reward = informed_reward(problem, deadline)
     except NoValueError:
         return Baseline(None)
-    values = best.values
-    if isinstance(best.chain, LongRun):
-        values = best.chain.gains(best.weights.earned(mdp.payoff(reward)))
     if deadline.passed:  # an unfinished figure is below the true one, and would pass for a ceiling
         return _NOT_REACHED
-    return Baseline(_in_users_sign(problem, float(mdp.start @ values)))
-
-
-def _seeing_all(core: Core) -> Mdp:
-    """Return the MDP of an agent that sees each hidden value as it comes."""
-    allowed = core.open_action[:, NOBODY]
-    if not core.fresh:
-        ending = core.ending_chance.ravel()
-        return Mdp.plain(core.criterion, core.start, core.moves, allowed[core.pair_state], ending)
-    # There is one query, whose signal is the place of the pair among those of its state.
-    signal = np.arange(core.pairs) - core.first_pair[core.pair_state]
-    signals = int(signal.max()) + 1
-    return replace(
-        core.mdp,
-        says=one_hot(signal, signals),
-        signal_query=np.zeros(signals, dtype=int),
-        open_query=np.ones((len(allowed), 1), dtype=bool),
-        open_action=None if allowed.all() else np.repeat(allowed[:, None], signals, axis=1),
-    )
+    return Baseline(_in_users_sign(problem, reward))

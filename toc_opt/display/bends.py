@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from toc_opt.answers.curve import Frontier, frontier, unsolved_point
+from toc_opt.answers.curve import Frontier, frontier
+from toc_opt.answers.curve_points import unsolved_point
 from toc_opt.answers.references import model_of
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.tracing import has_corners
