@@ -12,6 +12,7 @@ from toc_opt.answers.curve_points import unsolved_point
 from toc_opt.answers.references import model_of
 from toc_opt.answers.solution import Solution
 from toc_opt.answers.tracing import has_corners
+from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline
 from toc_opt.problems.problem import outline
 
@@ -124,6 +125,8 @@ def _middles_of_unsure_chords(points: Sequence[Solution]) -> list[float]:
     slopes = np.abs(np.diff(value)) / widths
     slope_changes = np.abs(np.diff(slopes, prepend=math.inf, append=0.0))
     heights = widths * np.minimum(slope_changes[:-1], slope_changes[1:]) / 2
-    visible = np.count_nonzero(heights > _VISIBLE * np.ptp(value))
+    scale = points[0].gap_scale
+    noise = 0.0 if scale is None else scale.allowance(DEFAULT_GAP)  # all that a flat curve has
+    visible = np.count_nonzero(heights > max(_VISIBLE * np.ptp(value), noise))
     chords = np.argsort(-heights)[:visible]
     return [float(budget[chord] + budget[chord + 1]) / 2 for chord in chords]
