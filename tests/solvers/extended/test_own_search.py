@@ -13,6 +13,7 @@ import toc_opt
 from toc_opt import synthetic
 from toc_opt.deadline import Deadline
 from toc_opt.models.views.reading import read_model
+from toc_opt.solvers.extended import own_search
 from toc_opt.solvers.extended.interface import ExtendedTask
 from toc_opt.solvers.extended.regions import Search
 from toc_opt.solvers.extended.space import SearchSpace
@@ -75,6 +76,11 @@ def brute_force(made, score, slack=lambda value, asks, chances: 0.0):
     return max(scores)
 
 
+def task_of(model):
+    extension = read_model(model).extension
+    return ExtendedTask(toc_opt.formulate(SMALL, BUDGET), extension, Settings(Deadline()))
+
+
 def assert_proved(solution, right):
     assert solution.status == "optimal"
     assert solution.score == pytest.approx(right, rel=2 * GAP)
@@ -108,10 +114,7 @@ def test_local_finds_the_best_sites_and_claims_no_bound():
 
 
 def test_the_tree_alone_bounds_the_optimum_at_every_step():
-    model = staffed(SMALL, most=1)
-    extension = read_model(model).extension
-    task = ExtendedTask(toc_opt.formulate(SMALL, BUDGET), extension, Settings(Deadline()))
-    search = Search(SearchSpace(task))
+    search = Search(SearchSpace(task_of(staffed(SMALL, most=1))))
     seen = [bound.value for bound in Tree(search, search.region(search.space.root)).bounds()]
     right = best_staffing(SMALL, most=1)
     assert min(seen) >= right - 1e-9
@@ -224,7 +227,7 @@ def test_a_reward_that_no_staffing_reaches_is_proved_infeasible():
     model = staffed(SMALL, most=1)
     floor = best_staffing(SMALL, most=1) + 0.01
     model.enough = pyo.Constraint(expr=model.objective.expr >= floor)
-    assert toc_opt.solve(model).status == "infeasible"
+    assert own_search.solve(task_of(model), "global").bound == -np.inf
 
 
 def test_max_min_under_the_long_run_average_matches_scip():
