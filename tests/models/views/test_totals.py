@@ -195,3 +195,11 @@ def test_a_cost_on_hidden_values_that_were_summed_out_is_refused():
     table = {"state": [0], "hidden": [0], "action": [0], "cost": [1]}
     with pytest.raises(UnsuitableError, match="summed out"):
         toc_opt.totals(toc_opt.to_pyomo(problem)).total(table)
+
+
+def test_a_named_row_keeps_its_name_under_a_new_objective(medical):
+    view = toc_opt.to_cvxpy(medical)
+    totals = toc_opt.totals(view)
+    view.add(totals.reward >= 60, "target")
+    solution = toc_opt.solve(cp.Problem(cp.Minimize(totals.asks()), view.problem.constraints))
+    assert list(solution.duals) == ["target"]

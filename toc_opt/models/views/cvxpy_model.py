@@ -56,6 +56,7 @@ class CvxpyModel:
         name = name or f"added_{added_so_far + 1}"
         if name in self.constraints:
             raise InputError(f"the model already has a constraint {name!r}")
+        constraint.label = name  # which it keeps in a problem that is made anew from these parts
         self.problem = cp.Problem(self.problem.objective, [*self.problem.constraints, constraint])
         self.constraints = {**self.constraints, name: constraint}  # a copy may share the old one
 
