@@ -132,7 +132,8 @@ def read_model(model: Any, *, prefer_limits: bool = False) -> Stated:
     extension = extension_of(changes)
     rows = sum(len(block.names) for block in extension.rows)
     lp_is_quicker = rows > most_priced_rows(len(source.problem.states)) and source.name == "lp"
-    if prefer_limits or not lp_is_quicker:
+    is_estimated = source.problem.counts is not None  # only limits get margins
+    if prefer_limits or is_estimated or not lp_is_quicker:
         with suppress(UnsuitableError):  # what no limit can state stays in the extension
             problem, priced = _as_limits(source, extension)
             return Stated(_at_budget(problem, budget), source.name, confidence, priced=priced)
