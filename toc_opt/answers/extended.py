@@ -22,6 +22,7 @@ from toc_opt.models.extension import Extension
 from toc_opt.models.step_costs import check_recomputed
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.extended.candidates import Candidates
+from toc_opt.solvers.extended.conditioning import centred
 from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedCandidate, ExtendedTask
 from toc_opt.solvers.extended.routes import solve_extended
 from toc_opt.solvers.extended.rows import ROW_TOLERANCE
@@ -61,7 +62,7 @@ def solve_with_extension(
     except OverdueError:
         return replace(unsolved(problem, budget, backend, deadline), extension=extension)
     check_recomputed(task.formulation, extension)
-    return checked_solution(task, solve_extended(backend, task))
+    return checked_solution(task, solve_extended(backend, centred(task)))
 
 
 def checked_table(
@@ -76,7 +77,7 @@ def checked_table(
     Without `values` for the user's variables, it takes those that suit the table best.
     """
     task = extended_task(problem, budget, extension, Settings(Deadline()))
-    candidates = Candidates(task)
+    candidates = Candidates(centred(task))
     best = candidates.offer_table(table, values)
     answer = ExtendedAnswer(backend="given", stop="converged", best=best, message=candidates.fault)
     return checked_solution(task, answer)
@@ -93,7 +94,7 @@ def checked_again(
     answer = ExtendedAnswer(
         backend=solution.backend,
         stop=solution.stop,
-        best=None if table is None else Candidates(task).offer_table(table, values),
+        best=None if table is None else Candidates(centred(task)).offer_table(table, values),
         bound=solution.score_bound,
         bound_source=solution.bound_source,
     )
@@ -111,7 +112,7 @@ def checked_solution(task: ExtendedTask, answer: ExtendedAnswer) -> Solution:
         solution = _with_point(solution, task, best, answer)
         scale = best.gap_scale
         # A policy that is within the tolerance of a row may gain that much over the optimum.
-        rounding = scale.resolution + ROW_TOLERANCE * abs(best.score)
+        rounding = scale.resolution + ROW_TOLERANCE * scale.scale
         verdict = Verdict.of(
             solution.score, [answer.bound], scale, task.settings.gap, rounding=rounding
         )

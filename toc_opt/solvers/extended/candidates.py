@@ -11,6 +11,7 @@ from contextlib import suppress
 import numpy as np
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.policy import with_the_rest_alone
 from toc_opt.core.tolerances import REPAIR_TOLERANCE
 from toc_opt.errors import NoValueError, listing
 from toc_opt.models.step_costs import NotOnStepsError, Row, point_of
@@ -84,6 +85,7 @@ class Candidates:
 
     def _checked(self, table: PolicyTable, values: FloatArray | None) -> ExtendedCandidate | None:
         task = self.task
+        table = PolicyTable(with_the_rest_alone(table.ask), table.act)  # as a policy will hold it
         evaluation = repaired(task.formulation.core, table)
         if evaluation is None:
             self._note("it breaks the problem's own limits")

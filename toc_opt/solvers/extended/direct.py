@@ -14,6 +14,7 @@ from toc_opt.solvers.adapters import Result, solve_program
 from toc_opt.solvers.backends import installed
 from toc_opt.solvers.circulation import idle_states
 from toc_opt.solvers.extended.candidates import Candidates
+from toc_opt.solvers.extended.conditioning import with_capped_penalties
 from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedCandidate, ExtendedTask
 from toc_opt.solvers.extended.scores import rounded_down
 from toc_opt.solvers.settings import Settings
@@ -27,7 +28,8 @@ def solve_directly(task: ExtendedTask, backend: str) -> ExtendedAnswer:
     """Solve with a backend that is an outside solver, such as ``highs`` or ``cvxpy:CLARABEL``."""
     adapter = installed(backend).adapter
     assert adapter is not None
-    extended = extended_program(task.formulation, task.extension)
+    formulation = task.formulation
+    extended = extended_program(formulation, task.extension)
     build_seconds = task.settings.deadline.elapsed
     settings = _with_only_bounds_reported(replace(task.settings, solver=backend.partition(":")[2]))
     candidates = Candidates(task)
@@ -38,19 +40,36 @@ def solve_directly(task: ExtendedTask, backend: str) -> ExtendedAnswer:
             candidates.offer_point(result.point)
         return result
 
+    def is_open(result: Result) -> bool:
+        bound = _bound(task, extended, result)
+        best = candidates.best
+        is_proved = bound == -math.inf or (best is not None and best.is_within(settings.gap, bound))
+        return not (is_proved or result.stop == "unbounded" or settings.deadline.passed)
+
     result = solve(extended, settings)
-    if gap := _narrower_gap(task, extended, result, candidates.best):
-        again = solve(extended, replace(settings, gap=gap))
-        is_tighter = again.bound is not None and again.bound < _or_infinite(result.bound)
-        result = again if is_tighter else replace(result, stop=settings.deadline.stop(result.stop))
+    if is_open(result) and (gap := _narrower_gap(task, extended, result, candidates.best)):
+        result = _tighter(result, solve(extended, replace(settings, gap=gap)))
+
+    # Beside a huge penalty, the rest of a row is below the solver's tolerances. With the penalties
+    # capped it gives a bound, and with them avoided a policy.
+    restricting = replace(settings, deadline=settings.deadline.part(1.0))
+    if is_open(result):
+        relaxed, penalised = with_capped_penalties(task)
+        if penalised.any():
+            result = _tighter(result, solve(extended_program(formulation, relaxed), settings))
+        if penalised.any() and is_open(result):
+            solve(_with_none_of(replace(task, extension=relaxed), 1.0 * penalised), restricting)
 
     # Until the end, flow round a loop that no policy enters may be all that keeps a row.
-    closed = np.zeros(len(task.formulation.core.states), dtype=bool)
+    closed = np.zeros(len(formulation.core.states), dtype=bool)
     latest = result
-    while (idle := _idle(task, latest, candidates.best) & ~closed).any():
+    while formulation.core.criterion.open_ended and is_open(result):
+        idle = _idle(task, latest) & ~closed
+        if not idle.any():
+            break
         closed |= idle
-        silent = replace(settings, deadline=settings.deadline.part(1.0))
-        latest = solve(_staying_out(task, closed), silent)
+        visits = closed[formulation.core.pair_state].astype(float) @ formulation.occupation.visits
+        latest = solve(_with_none_of(task, visits), restricting)
 
     answer = _answer(task, backend, extended, result, candidates)
     return replace(answer, build_seconds=build_seconds)
@@ -66,8 +85,12 @@ def _with_only_bounds_reported(settings: Settings) -> Settings:
     return replace(settings, deadline=settings.deadline.relayed(report))
 
 
-def _or_infinite(bound: float | None) -> float:
-    return math.inf if bound is None else bound
+def _tighter(result: Result, again: Result) -> Result:
+    """Return the second of two results unless its bound is worse, and say if it was cut short."""
+    if again.bound is not None and (result.bound is None or again.bound <= result.bound):
+        return again
+    cut_short = again.stop in ("time_limit", "interrupted")
+    return replace(result, stop=again.stop) if cut_short else result
 
 
 def _bound(task: ExtendedTask, extended: ExtendedProgram, result: Result) -> float | None:
@@ -80,33 +103,28 @@ def _narrower_gap(
     task: ExtendedTask, extended: ExtendedProgram, result: Result, best: ExtendedCandidate | None
 ) -> float | None:
     """Return the gap to ask for again, if a search stopped at one that our own scale finds wide."""
-    gap = task.settings.gap
-    bound = _bound(task, extended, result)
     stopped_at_gap = extended.program.branching and result.stop == "converged"
-    if not stopped_at_gap or best is None or bound is None or best.is_within(gap, bound):
+    if not stopped_at_gap or best is None or best.gap_scale.scale >= abs(best.score):
         return None
-    if task.settings.deadline.passed or best.gap_scale.scale >= abs(best.score):
-        return None
-    return max(_NARROWER_GAP_SHARE * gap * best.gap_scale.scale / abs(best.score), FINEST_GAP)
+    gap = task.settings.gap * best.gap_scale.scale / abs(best.score)
+    return max(_NARROWER_GAP_SHARE * gap, FINEST_GAP)
 
 
-def _idle(task: ExtendedTask, result: Result, best: ExtendedCandidate | None) -> BoolArray:
-    """Return the states that have flow which no policy has, if a result is short for that."""
+def _idle(task: ExtendedTask, result: Result) -> BoolArray:
+    """Return the states that have flow in a result, though its policy never comes to them."""
     formulation = task.formulation
-    core = formulation.core
-    is_settled = best is not None and best.is_within(task.settings.gap, result.bound)
-    may_go_on = core.criterion.open_ended and not task.settings.deadline.passed
-    if result.point is None or is_settled or not may_go_on:
-        return np.zeros(len(core.states), dtype=bool)
+    if result.point is None:
+        return np.zeros(len(formulation.core.states), dtype=bool)
     own = result.point[: task.width]
-    return idle_states(core, formulation.table(own), formulation.occupation.by_cell(own))
+    return idle_states(
+        formulation.core, formulation.table(own), formulation.occupation.by_cell(own)
+    )
 
 
-def _staying_out(task: ExtendedTask, closed: BoolArray) -> ExtendedProgram:
-    """Return the program with no visits to some states."""
+def _with_none_of(task: ExtendedTask, amounts: FloatArray) -> ExtendedProgram:
+    """Return the program in which a sum of the formulation's variables is held at zero."""
     formulation = task.formulation
-    visits = closed[formulation.core.pair_state].astype(float) @ formulation.occupation.visits
-    matrix = sparse.csr_array(np.append(visits, np.zeros(len(task.lower)))[None, :])
+    matrix = sparse.csr_array(np.append(amounts, np.zeros(len(task.lower)))[None, :])
     row = UserRows(
         "closed", {}, names=("closed",), matrix=matrix, low=np.full(1, -np.inf), high=np.zeros(1)
     )
@@ -135,7 +153,7 @@ def _answer(
     claimed = float(extended.program.objective @ result.point)
     answer = replace(answer, claimed=claimed)
     if best is None or not best.is_within(task.settings.gap, claimed):
-        return replace(answer, message=_shortfall(task, result.point, candidates) or answer.message)
+        return replace(answer, message=_shortfall(task, result, candidates) or answer.message)
     if result.duals is None or extended.program.branching:
         return answer
     duals = extended.duals(result.duals) + 0.0
@@ -148,19 +166,11 @@ def _answer(
     )
 
 
-def _shortfall(task: ExtendedTask, point: FloatArray, candidates: Candidates) -> str:
+def _shortfall(task: ExtendedTask, result: Result, candidates: Candidates) -> str:
     """Return why no policy has the solver's objective, if that is known."""
-    formulation = task.formulation
-    criterion = formulation.core.criterion
-    own = point[: task.width]
-    if (criterion.average or criterion.open_ended) and _circulates(task, own):
+    criterion = task.formulation.core.criterion
+    if (criterion.average or criterion.open_ended) and _idle(task, result).any():
         return "the solver's best flow goes round states that its policy does not lead to"
     if candidates.best is None and candidates.fault:
         return f"the solver's policy was dropped: {candidates.fault}"
     return ""
-
-
-def _circulates(task: ExtendedTask, own: FloatArray) -> bool:
-    formulation = task.formulation
-    table = formulation.table(own)
-    return bool(idle_states(formulation.core, table, formulation.occupation.by_cell(own)).any())

@@ -6,6 +6,7 @@ import numpy as np
 
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.gaps import FINEST_GAP, GapScale
+from toc_opt.models.program import SUM_ROUNDING
 from toc_opt.solvers.extended.interface import ExtendedTask
 from toc_opt.support.arrays import FloatArray
 
@@ -30,33 +31,18 @@ def _curved(task: ExtendedTask, point: FloatArray) -> float:
 def scored(task: ExtendedTask, evaluation: Evaluation, point: FloatArray) -> tuple[float, GapScale]:
     """Return the maximised objective, and its gap scale.
 
-    The scale is the smaller of the objective and of how much it could vary. So, as for the reward,
-    neither a constant nor a shift of every step's amount can hide a gap.
+    The scale is the smaller of the objective and of the size of its terms, so that a constant
+    cannot hide a gap.
     """
     objective = task.extension.objective
     if objective is None:
         return evaluation.reward, evaluation.gap_scale
     score = score_at(task, point)
     curved = _curved(task, point)
-    terms = np.abs(objective.slopes * point)
-    on_policy = float(terms[: task.width].sum())
-    on_the_rest = float(terms[task.width :].sum()) + abs(curved)
-    varying = min(on_policy, _spread(task, evaluation.steps)) + on_the_rest
+    varying = float(np.abs(objective.slopes) @ np.abs(point)) + abs(curved)
     unit = _unit(task, point, evaluation.steps, curved)
-    resolution = FINEST_GAP * varying + _SOLVER_RESOLUTION * unit + math.ulp(score)
+    resolution = FINEST_GAP * varying + _SOLVER_RESOLUTION * unit + SUM_ROUNDING * abs(score)
     return score, GapScale(min(abs(score), varying), resolution)
-
-
-def _spread(task: ExtendedTask, steps: float) -> float:
-    """Return the most by which the terms in the formulation's variables differ between policies."""
-    assert task.extension.objective is not None
-    core = task.formulation.core
-    slopes = task.extension.objective.slopes[: task.width]
-    if core.criterion.steps is None or not task.step_costs.count_steps(np.flatnonzero(slopes)):
-        return math.inf
-    costs = (slopes @ task.step_costs.counted).reshape(task.step_costs.shape)
-    happens = core.open_choice[core.pair_state] & (core.says > 0)[:, :, None]
-    return steps * float(np.ptp(costs[happens])) or math.inf
 
 
 def _unit(task: ExtendedTask, point: FloatArray, steps: float, curved: float) -> float:
