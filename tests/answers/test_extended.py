@@ -243,3 +243,20 @@ def test_solution_from_says_when_it_could_not_read_the_additions(medical):
     solution = toc_opt.solution_from(toc_opt.formulate(medical, 0.3), model)
     assert solution.value == pytest.approx(pyo.value(model.objective))
     assert "'both'" in solution.message
+
+
+def test_rows_with_room_to_spare_have_no_price():
+    view = toc_opt.to_cvxpy(toc_opt.formulate(FRESH, 0.9))
+    asks = view.variables["asks"]
+    view.add(cp.sum(asks) <= 15, name="room")
+    view.add(cp.sum_squares(asks) <= 1)
+    solution = toc_opt.solve(view)
+    assert (solution.price, solution.duals) == (0, {"room": 0})
+
+
+def test_a_policy_with_memory_is_loaded_into_a_model_that_has_it():
+    model = model_of(toc_opt.with_rules(case("sticky-2x2"), max_memory=2))
+    model.few = pyo.Constraint(expr=toc_opt.totals(model).asks() <= 2)
+    solution = toc_opt.solve(model, gap=0.01)
+    assert len(solution.policy.memories) == 2
+    assert pyo.value(model.objective) == pytest.approx(solution.value)

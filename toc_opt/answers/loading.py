@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.answers.solution import Solution
-from toc_opt.core.evaluation import Evaluation
+from toc_opt.answers.solution import Solution, remembers
+from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.policy import Policy
+from toc_opt.models.catalogue import fixed_memory
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
 from toc_opt.models.step_costs import point_of
 from toc_opt.models.views.reading import Stated, load_point, source_of
 from toc_opt.problems.problem import Problem
+from toc_opt.reductions.memory import FixedMemory
 from toc_opt.support.arrays import FloatArray
 
 
@@ -57,7 +60,36 @@ def _with_passing_flow(program: Program, own: FloatArray) -> FloatArray:
 def _own_variables(formulation: Formulation, solution: Solution) -> FloatArray | None:
     if solution.point is not None:
         return solution.point[: len(formulation.program.objective)]
-    table = solution.table
-    if table is None or table.act.shape != formulation.core.shape or solution.backend == "memory":
+    table = _table(formulation, solution)
+    if table is None or table.act.shape != formulation.core.shape:
         return None
     return point_of(formulation, Evaluation(formulation.core, table))
+
+
+def _table(formulation: Formulation, solution: Solution) -> PolicyTable | None:
+    """Return a solution's policy as a table over states and any memory that the model has."""
+    problem = formulation.problem
+    policy = solution.policy
+    assert problem is not None and policy is not None
+    fixed = fixed_memory(problem, formulation.budget)
+    if fixed is None:
+        table_is_best = formulation.core.fresh and not formulation.core.deterministic
+        return solution.table if table_is_best or not remembers(solution.problem) else None
+    starts_in_one = np.count_nonzero(policy.start) == 1
+    if problem.reduced.counter or len(policy.start) > fixed.count or not starts_in_one:
+        return None
+    return _over_memory(fixed, policy)
+
+
+def _over_memory(fixed: FixedMemory, policy: Policy) -> PolicyTable:
+    """Return a policy as a table of the product of state and memory, whose first is the start."""
+    states, signals, actions = fixed.base.shape
+    memories = len(policy.start)
+    renamed = (np.arange(memories) - policy.start.argmax()) % memories
+    node = renamed[policy.node_memory] * states + policy.node_state
+    ask = np.zeros((fixed.count * states, policy.asks.shape[1]))
+    ask[node] = policy.asks
+    act = np.zeros((len(ask), signals, fixed.count, actions))
+    choices = policy.choices.toarray().reshape(len(node), signals, memories, actions)
+    act[node, :, :memories] = choices[:, :, np.argsort(renamed)]
+    return PolicyTable.of(fixed.core, ask, act.reshape(fixed.core.shape))

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.policy import with_the_rest_alone
 from toc_opt.core.tolerances import REPAIR_TOLERANCE
@@ -85,8 +86,7 @@ class Candidates:
 
     def _checked(self, table: PolicyTable, values: FloatArray | None) -> ExtendedCandidate | None:
         task = self.task
-        table = PolicyTable(with_the_rest_alone(table.ask), table.act)  # as a policy will hold it
-        evaluation = repaired(task.formulation.core, table)
+        evaluation = _within_limits(task.formulation.core, table)
         if evaluation is None:
             self._note("it breaks the problem's own limits")
             return None
@@ -104,6 +104,21 @@ class Candidates:
             self._note(f"it breaks {listing(broken, most=3)}")
             return None
         return _candidate(task, evaluation, point)
+
+
+def _within_limits(core: Core, table: PolicyTable) -> Evaluation | None:
+    """Return the evaluation of a repaired table, unless it rests on what a policy cannot hold.
+
+    A policy rounds away a trace of a chance of not asking, which may be the only way out of a loop.
+    """
+    evaluation = repaired(core, table)
+    if evaluation is None:
+        return None
+    ask = with_the_rest_alone(evaluation.table.ask)
+    if np.array_equal(ask > 0, evaluation.table.ask > 0):
+        return evaluation
+    evaluation = Evaluation(core, PolicyTable(ask, evaluation.table.act))
+    return evaluation if worst_excess(evaluation) <= REPAIR_TOLERANCE else None
 
 
 def _is_better(one: ExtendedCandidate, other: ExtendedCandidate | None) -> bool:

@@ -9,13 +9,14 @@ from scipy import sparse
 from toc_opt.core.gaps import FINEST_GAP
 from toc_opt.deadline import Progress
 from toc_opt.models.extended import ExtendedProgram, extended_program
-from toc_opt.models.extension import UserRows
+from toc_opt.models.extension import Extension, UserRows
 from toc_opt.solvers.adapters import Result, solve_program
 from toc_opt.solvers.backends import installed
 from toc_opt.solvers.circulation import idle_states
 from toc_opt.solvers.extended.candidates import Candidates
 from toc_opt.solvers.extended.conditioning import with_capped_penalties
-from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedCandidate, ExtendedTask
+from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedTask
+from toc_opt.solvers.extended.rows import row_excess
 from toc_opt.solvers.extended.scores import rounded_down
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import BoolArray, FloatArray
@@ -23,56 +24,100 @@ from toc_opt.support.arrays import BoolArray, FloatArray
 _NARROWER_GAP_SHARE = 0.5
 """Of the gap that would just do, which is asked for on a second solve."""
 
+_SPARE_ROOM = 1e-4
+"""A row with this share to spare does not bind. An interior point comes far nearer if it does."""
+
 
 def solve_directly(task: ExtendedTask, backend: str) -> ExtendedAnswer:
     """Solve with a backend that is an outside solver, such as ``highs`` or ``cvxpy:CLARABEL``."""
-    adapter = installed(backend).adapter
-    assert adapter is not None
-    formulation = task.formulation
-    extended = extended_program(formulation, task.extension)
+    solves = _Solves(task, backend)
     build_seconds = task.settings.deadline.elapsed
-    settings = _with_only_bounds_reported(replace(task.settings, solver=backend.partition(":")[2]))
-    candidates = Candidates(task)
+    result = solves.solve(solves.extended)
+    result = solves.to_narrower_gap(result)
+    result = solves.without_penalties(result)
+    solves.without_idle_loops(result)
+    answer = _answer(task, backend, solves.extended, result, solves.candidates)
+    return replace(answer, build_seconds=build_seconds)
 
-    def solve(program: ExtendedProgram, settings: Settings) -> Result:
-        result = solve_program(adapter, program.program, settings, called="this model")
+
+class _Solves:
+    """The solve of a model's program, and those that may follow where it proves too little."""
+
+    def __init__(self, task: ExtendedTask, backend: str) -> None:
+        adapter = installed(backend).adapter
+        assert adapter is not None
+        self._adapter = adapter
+        self._task = task
+        self._settings = replace(task.settings, solver=backend.partition(":")[2])
+        self.extended = extended_program(task.formulation, task.extension)
+        self.candidates = Candidates(task)
+
+    def solve(self, extended: ExtendedProgram, settings: Settings | None = None) -> Result:
+        """Solve a program, and offer its point."""
+        settings = settings or _with_only_bounds_reported(self._settings)
+        result = solve_program(self._adapter, extended.program, settings, called="this model")
         if result.point is not None and result.stop not in ("infeasible", "unbounded"):
-            candidates.offer_point(result.point)
+            self.candidates.offer_point(result.point)
         return result
 
-    def is_open(result: Result) -> bool:
-        bound = _bound(task, extended, result)
-        best = candidates.best
-        is_proved = bound == -math.inf or (best is not None and best.is_within(settings.gap, bound))
-        return not (is_proved or result.stop == "unbounded" or settings.deadline.passed)
+    def _solve_with_none_of(self, amounts: FloatArray, extension: Extension) -> Result:
+        """Solve with a sum of the formulation's variables at zero. Its bound is not reported."""
+        task = self._task
+        matrix = sparse.csr_array(np.append(amounts, np.zeros(len(task.lower)))[None, :])
+        low = np.full(1, -np.inf)
+        row = UserRows("none", {}, names=("none",), matrix=matrix, low=low, high=np.zeros(1))
+        restricted = replace(extension, rows=(*extension.rows, row))
+        silent = replace(self._settings, deadline=self._settings.deadline.part(1.0))
+        return self.solve(extended_program(task.formulation, restricted), silent)
 
-    result = solve(extended, settings)
-    if is_open(result) and (gap := _narrower_gap(task, extended, result, candidates.best)):
-        result = _tighter(result, solve(extended, replace(settings, gap=gap)))
+    def _is_open(self, result: Result) -> bool:
+        """Return whether a result leaves something to prove, and there is time to try."""
+        bound = _bound(self._task, self.extended, result)
+        best = self.candidates.best
+        is_optimal = best is not None and best.is_within(self._settings.gap, bound)
+        is_settled = is_optimal or bound == -math.inf or result.stop == "unbounded"
+        return not is_settled and not self._settings.deadline.passed
 
-    # Beside a huge penalty, the rest of a row is below the solver's tolerances. With the penalties
-    # capped it gives a bound, and with them avoided a policy.
-    restricting = replace(settings, deadline=settings.deadline.part(1.0))
-    if is_open(result):
-        relaxed, penalised = with_capped_penalties(task)
-        if penalised.any():
-            result = _tighter(result, solve(extended_program(formulation, relaxed), settings))
-        if penalised.any() and is_open(result):
-            solve(_with_none_of(replace(task, extension=relaxed), 1.0 * penalised), restricting)
+    def to_narrower_gap(self, result: Result) -> Result:
+        """Solve again if a search stopped at a gap that our own scale finds too wide."""
+        best = self.candidates.best
+        stopped_at_gap = self.extended.program.branching and result.stop == "converged"
+        if not stopped_at_gap or best is None or not self._is_open(result):
+            return result
+        if best.gap_scale.scale >= abs(best.score):
+            return result
+        enough = self._settings.gap * best.gap_scale.scale / abs(best.score)
+        narrower = replace(self._settings, gap=max(_NARROWER_GAP_SHARE * enough, FINEST_GAP))
+        return _tighter(result, self.solve(self.extended, _with_only_bounds_reported(narrower)))
 
-    # Until the end, flow round a loop that no policy enters may be all that keeps a row.
-    closed = np.zeros(len(formulation.core.states), dtype=bool)
-    latest = result
-    while formulation.core.criterion.open_ended and is_open(result):
-        idle = _idle(task, latest) & ~closed
-        if not idle.any():
-            break
-        closed |= idle
-        visits = closed[formulation.core.pair_state].astype(float) @ formulation.occupation.visits
-        latest = solve(_with_none_of(task, visits), restricting)
+    def without_penalties(self, result: Result) -> Result:
+        """Solve with huge penalties capped, for a bound, and then avoided, for a policy.
 
-    answer = _answer(task, backend, extended, result, candidates)
-    return replace(answer, build_seconds=build_seconds)
+        Beside such a penalty, the rest of a row is below the solver's tolerances.
+        """
+        if not self._is_open(result):
+            return result
+        relaxed, penalised = with_capped_penalties(self._task)
+        if not penalised.any():
+            return result
+        result = _tighter(result, self.solve(extended_program(self._task.formulation, relaxed)))
+        if self._is_open(result):
+            self._solve_with_none_of(penalised.astype(float), relaxed)
+        return result
+
+    def without_idle_loops(self, result: Result) -> None:
+        """Until the end, close the loops that have flow though no policy enters them."""
+        formulation = self._task.formulation
+        core = formulation.core
+        closed = np.zeros(len(core.states), dtype=bool)
+        latest = result
+        while core.criterion.open_ended and self._is_open(result):
+            idle = _idle(self._task, latest) & ~closed
+            if not idle.any():
+                return
+            closed |= idle
+            visits = closed[core.pair_state].astype(float) @ formulation.occupation.visits
+            latest = self._solve_with_none_of(visits, self._task.extension)
 
 
 def _with_only_bounds_reported(settings: Settings) -> Settings:
@@ -99,17 +144,6 @@ def _bound(task: ExtendedTask, extended: ExtendedProgram, result: Result) -> flo
     return None if bound is None else rounded_down(task, bound)
 
 
-def _narrower_gap(
-    task: ExtendedTask, extended: ExtendedProgram, result: Result, best: ExtendedCandidate | None
-) -> float | None:
-    """Return the gap to ask for again, if a search stopped at one that our own scale finds wide."""
-    stopped_at_gap = extended.program.branching and result.stop == "converged"
-    if not stopped_at_gap or best is None or best.gap_scale.scale >= abs(best.score):
-        return None
-    gap = task.settings.gap * best.gap_scale.scale / abs(best.score)
-    return max(_NARROWER_GAP_SHARE * gap, FINEST_GAP)
-
-
 def _idle(task: ExtendedTask, result: Result) -> BoolArray:
     """Return the states that have flow in a result, though its policy never comes to them."""
     formulation = task.formulation
@@ -119,16 +153,6 @@ def _idle(task: ExtendedTask, result: Result) -> BoolArray:
     return idle_states(
         formulation.core, formulation.table(own), formulation.occupation.by_cell(own)
     )
-
-
-def _with_none_of(task: ExtendedTask, amounts: FloatArray) -> ExtendedProgram:
-    """Return the program in which a sum of the formulation's variables is held at zero."""
-    formulation = task.formulation
-    matrix = sparse.csr_array(np.append(amounts, np.zeros(len(task.lower)))[None, :])
-    row = UserRows(
-        "closed", {}, names=("closed",), matrix=matrix, low=np.full(1, -np.inf), high=np.zeros(1)
-    )
-    return extended_program(formulation, replace(task.extension, rows=(*task.extension.rows, row)))
 
 
 def _answer(
@@ -156,13 +180,18 @@ def _answer(
         return replace(answer, message=_shortfall(task, result, candidates) or answer.message)
     if result.duals is None or extended.program.branching:
         return answer
-    duals = extended.duals(result.duals) + 0.0
+
+    # An interior point leaves traces of a price on the rows that have room to spare.
+    core = task.formulation.core
+    binds = [best.evaluation.excess(limit) > -_SPARE_ROOM for limit in core.constraints]
+    row_binds = row_excess(task, best.point, best.evaluation.steps) > -_SPARE_ROOM
+    duals = extended.duals(result.duals) * row_binds + 0.0
     if task.extension.objective is None:  # the score is the reward, and the value may be a cost
-        duals = task.formulation.core.sign * duals + 0.0
+        duals = core.sign * duals + 0.0
     return replace(
         answer,
         duals=dict(zip(task.row_names, duals.tolist(), strict=True)),
-        multipliers=task.formulation.prices(result.duals),
+        multipliers=task.formulation.prices(result.duals) * binds,
     )
 
 

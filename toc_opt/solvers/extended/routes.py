@@ -5,18 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
+from toc_opt.deadline import Deadline
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.extended import extended_program
 from toc_opt.models.extension import Extension, Objective, most_priced_rows
 from toc_opt.solvers.backends import backend_named
 from toc_opt.solvers.extended import own_search
-from toc_opt.solvers.extended.candidates import finished
+from toc_opt.solvers.extended.candidates import Candidates, finished
 from toc_opt.solvers.extended.direct import solve_directly
-from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedTask
+from toc_opt.solvers.extended.interface import ExtendedAnswer, ExtendedCandidate, ExtendedTask
 from toc_opt.solvers.extended.linked import solve_linear
+from toc_opt.solvers.interface import Task
+from toc_opt.solvers.priced import dp
+from toc_opt.solvers.settings import Settings
 
 _MOST_NONZEROS_FOR_LP = 20_000
 """On a larger LP with few added rows, `dp` is quicker than HiGHS."""
+
+_LAST_RESORT_SECONDS = 0.25
+"""It may come after the deadline, out of the second within which we promise to stop."""
 
 
 def automatic(task: ExtendedTask) -> str:
@@ -50,9 +57,24 @@ def solve_extended(backend: str, task: ExtendedTask) -> ExtendedAnswer:
         any_policy = _run(backend, replace(task, extension=without_linear_objective(task)))
         if any_policy.bound == -math.inf:
             return any_policy
+    is_settled = answer.bound == -math.inf or answer.stop == "unbounded"
+    if answer.best is None and not is_settled and backend == "auto":
+        answer = replace(answer, best=_from_plain_optimum(task))
     if answer.best is None:
         return answer
     return replace(answer, best=finished(task, answer.best))
+
+
+def _from_plain_optimum(task: ExtendedTask) -> ExtendedCandidate | None:
+    """Return the fresh problem's own best table, or that without its asks, if it keeps the rows."""
+    core = task.formulation.core
+    if not core.fresh or core.deterministic or task.settings.deadline.interrupted:
+        return None
+    table = dp.solve(Task(core, Settings(Deadline(_LAST_RESORT_SECONDS)))).table
+    if table is None:
+        return None
+    candidates = Candidates(task)
+    return candidates.offer_table(table) or candidates.offer_table(table.alone(core))
 
 
 def _run(backend: str, task: ExtendedTask) -> ExtendedAnswer:

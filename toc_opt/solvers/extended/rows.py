@@ -21,10 +21,15 @@ _LEAST_FITTING_SECONDS = 0.3
 
 
 def row_excess(task: ExtendedTask, point: FloatArray, steps: float) -> FloatArray:
-    """Return how far each of the user's linear rows is broken, as a share of its terms."""
+    """Return how far each of the user's linear rows is broken, as a share of its terms.
+
+    It is negative where there is room to spare.
+    """
     activity = task.matrix @ point
-    excess = np.maximum(np.maximum(task.low - activity, activity - task.high), 0.0)
-    side = np.where(activity > task.high, task.high, task.low)
+    under = task.low - activity
+    over = activity - task.high
+    excess = np.maximum(under, over)
+    side = np.where(over > under, task.high, task.low)
     least_size = _LEAST_SHARE_OF_STEPS * steps * task.finest_coefficients
     size = task.sizes @ np.abs(point) + np.where(side == 0, least_size, np.abs(side))
     return ratio(excess, size)
