@@ -15,7 +15,7 @@ from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import InputError, UnsuitableError
 from toc_opt.models.extension import Extension
-from toc_opt.models.views.reading import to_solve
+from toc_opt.models.views.reading import Stated, to_solve
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.backends import backend_named
 from toc_opt.solvers.settings import Settings
@@ -90,15 +90,10 @@ def solve(
         That of a larger task, whose deadline and Ctrl-C this solve shares.
     """
     model = problem
-    own_method = backend != "auto" and backend_named(backend).adapter is None
-    changes_policies = (rules, memory, max_memory, formulation) != (None, None, None, None)
-    stated = to_solve(model, prefer_limits=own_method or changes_policies)
-    stated = stated.overridden(formulation, confidence)
+    stated = _stated(model, backend, formulation, confidence, rules, memory, max_memory)
+    problem = stated.problem
     formulation = stated.formulation
     extension = stated.extension
-    problem = _with_memory_options(stated.problem, memory, max_memory)
-    if extension is not None:
-        _check_same_policies(stated.problem, problem)
     budget = problem.budget_in_force(budget)
     confidence = confidence_for(problem, stated.confidence)
     check_rules_wanted(problem, rules, backend, extension=extension)
@@ -152,6 +147,25 @@ def solve_with_confidence(
         As for `solve`.
     """
     return solve(problem, budget, confidence=confidence, **arguments)
+
+
+def _stated(
+    model: Problem | Any,
+    backend: str,
+    formulation: str | None,
+    confidence: float | None,
+    rules: int | None,
+    memory: bool | None,
+    max_memory: int | None,
+) -> Stated:
+    """Return what a problem or a model states, under the caller's choices."""
+    own_method = backend != "auto" and backend_named(backend).adapter is None
+    changes_policies = (rules, memory, max_memory, formulation) != (None, None, None, None)
+    stated = to_solve(model, prefer_limits=own_method or changes_policies)
+    problem = _with_memory_options(stated.problem, memory, max_memory)
+    if stated.extension is not None:
+        _check_same_policies(stated.problem, problem)
+    return stated.overridden(formulation, confidence)._replace(problem=problem)
 
 
 def _check_same_policies(modelled: Problem, wanted: Problem) -> None:
