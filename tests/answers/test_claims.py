@@ -9,7 +9,7 @@ from shared import case
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.answers import solving
+from toc_opt.answers import infeasibility
 from toc_opt.answers.checking import check_answer
 from toc_opt.answers.pipeline import solve_auto
 from toc_opt.deadline import Deadline
@@ -92,14 +92,14 @@ def test_a_least_budget_that_is_not_yet_proved_is_absent(solves, monkeypatch):
     clock = Deadline()
     budgets = []
 
-    def counted(problem, budget, deadline, gap):
+    def counted(problem, budget, deadline, gap, extension):
         budgets.append(budget)
-        trial = solve_auto(problem, budget, deadline, gap)
+        trial = solve_auto(problem, budget, deadline, gap, extension=extension)
         if len(budgets) == solves:
             clock.interrupt()
         return trial
 
-    monkeypatch.setattr(solving, "solve_auto", counted)
+    monkeypatch.setattr(infeasibility, "solve_auto", counted)
     solution = toc_opt.solve(case("least-budget"), 0.05, clock=clock)
     assert len(budgets) == solves
     assert (solution.status, solution.stop) == ("infeasible", "interrupted")

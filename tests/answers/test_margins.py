@@ -138,8 +138,8 @@ def test_the_true_budget_is_kept_even_with_no_time(problem, medical, now):
 
 
 def test_a_margin_is_left_even_with_no_time_to_solve_again(problem, now, monkeypatch):
-    def solve_and_use_up_the_time(*arguments):
-        solution = quick_solution(*arguments)
+    def solve_and_use_up_the_time(*arguments, extension):
+        solution = quick_solution(*arguments, extension=extension)
         now.seconds += 10
         return solution
 
