@@ -138,6 +138,7 @@ READ_THE_ROWS = {
     "simulate": lambda p: toc_opt.simulate(p, following(p), episodes=2, steps=2),
     "diagnose": lambda p: toc_opt.diagnose(p),
     "problem_class": lambda p: toc_opt.problem_class(p),
+    "Kind": lambda p: toc_opt.Kind("unit", p),  # a hard capacity needs no margin
     "TransferEnv": lambda p: public_callables()["TransferEnv"](p),
 }
 COMMANDS_READ_THE_ROWS = {"evaluate": ["policy.json"], "check": []}

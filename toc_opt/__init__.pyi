@@ -27,6 +27,9 @@ from .errors import (
     NotInstalledError as NotInstalledError,
     UnsuitableError as UnsuitableError,
 )
+from .fleets.fleet import Fleet as Fleet, Kind as Kind
+from .fleets.fleet_file import load_fleet as load_fleet
+from .fleets.results import FleetPlan as FleetPlan, Staffing as Staffing
 from .learning.estimation import estimate as estimate
 from .learning.online import learn as learn
 from .learning.partial import value_range as value_range

@@ -1,0 +1,205 @@
+"""What planning a fleet gives: simulated values, the plan, and the staffing curve.
+
+All figures are totals over the units in the user's sense: costs where the units give costs.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from toc_opt.deadline import Stop
+from toc_opt.fleets.fleet import Fleet
+from toc_opt.support.arrays import FloatArray
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NEVER_ASK = "never ask"
+ROTA = "rota"
+FIRST_COME = "first come, first served"
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """A figure found by simulation, with its 95% interval."""
+
+    value: float
+    interval: tuple[float, float]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"value": self.value, "interval": list(self.interval)}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FleetPlan:
+    """A way to dispatch a fleet, with what it earns and the most that any way could.
+
+    Attributes
+    ----------
+    fleet : Fleet
+    value : float
+        Simulated, on other random numbers than those that chose `way`.
+    interval : (float, float)
+        The 95% interval of `value`.
+    bound : float
+        No way of dispatching earns more, or costs less.
+    baselines : dict of Simulated
+        For "never ask", "rota" and "first come, first served".
+    asks : dict
+        The mean asks of each human in a step, weighted as the steps are.
+    way : str
+        How the plan chooses whom to serve.
+    prices : ndarray of shape (steps, humans)
+        What an ask is charged at each step. The last row holds for ever after.
+    episodes : int
+        How many were simulated.
+    stop : str
+        "converged", or what cut the work short: "time_limit" or "interrupted".
+    seconds : float
+    notes : tuple of str
+    """
+
+    fleet: Fleet
+    value: float
+    interval: tuple[float, float]
+    bound: float
+    baselines: dict[str, Simulated]
+    asks: dict[str, float]
+    way: str
+    prices: FloatArray
+    episodes: int
+    stop: Stop
+    seconds: float
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<FleetPlan {self.fleet.name!r}: value {self.value:.6g}, bound {self.bound:.6g}>"
+
+    @property
+    def gap(self) -> float:
+        """The distance from the value to the bound, as a share of the larger of the two."""
+        excess = max(self.fleet.sign * (self.bound - self.value), 0.0)
+        return excess / max(abs(self.value), abs(self.bound)) if excess else 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures as plain data, for JSON."""
+        return {
+            "fleet": self.fleet.name,
+            "units": {kind.name: kind.count for kind in self.fleet.kinds},
+            "capacity": dict(self.fleet.capacity),
+            "value": self.value,
+            "interval": list(self.interval),
+            "bound": self.bound,
+            "gap": self.gap,
+            "baselines": {name: each.to_dict() for name, each in self.baselines.items()},
+            "asks": dict(self.asks),
+            "way": self.way,
+            "episodes": self.episodes,
+            "stop": self.stop,
+            "seconds": self.seconds,
+            "notes": list(self.notes),
+        }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for the plan and for each baseline, with its value and interval."""
+        import pandas as pd
+
+        ways = {"plan": Simulated(self.value, self.interval), **self.baselines}
+        rows = [(name, each.value, *each.interval) for name, each in ways.items()]
+        return pd.DataFrame(rows, columns=["dispatch", "value", "low", "high"])
+
+
+@dataclass(frozen=True)
+class StaffingPoint:
+    """One human's capacity, with the others' as in the fleet.
+
+    Attributes
+    ----------
+    human : str
+    capacity : int
+    value, interval, bound
+        As in `FleetPlan`.
+    one_more : Simulated
+        What one more ask in each step would earn or save. More is better, also for costs.
+    """
+
+    human: str
+    capacity: int
+    value: float
+    interval: tuple[float, float]
+    bound: float
+    one_more: Simulated
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "human": self.human,
+            "capacity": self.capacity,
+            "value": self.value,
+            "interval": list(self.interval),
+            "bound": self.bound,
+            "one_more": self.one_more.to_dict(),
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Staffing:
+    """A fleet's value against each human's capacity.
+
+    Attributes
+    ----------
+    fleet : Fleet
+    points : tuple of StaffingPoint
+        By human, and then by capacity. Those that time did not allow are left out.
+    stop : str
+        "converged", or what cut the work short: "time_limit" or "interrupted".
+    seconds : float
+    notes : tuple of str
+    """
+
+    fleet: Fleet
+    points: tuple[StaffingPoint, ...]
+    stop: Stop
+    seconds: float
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Staffing {self.fleet.name!r}: {len(self.points)} points>"
+
+    @property
+    def one_more(self) -> dict[str, Simulated]:
+        """What one more of each human is worth, at the fleet's own capacity."""
+        own = self.fleet.capacity
+        return {
+            point.human: point.one_more
+            for point in self.points
+            if point.capacity == own[point.human]
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures as plain data, for JSON."""
+        return {
+            "points": [point.to_dict() for point in self.points],
+            "one_more": {human: worth.to_dict() for human, worth in self.one_more.items()},
+            "stop": self.stop,
+            "seconds": self.seconds,
+            "notes": list(self.notes),
+        }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each point."""
+        import pandas as pd
+
+        rows = [
+            {
+                "human": point.human,
+                "capacity": point.capacity,
+                "value": point.value,
+                "low": point.interval[0],
+                "high": point.interval[1],
+                "bound": point.bound,
+                "one_more": point.one_more.value,
+                "one_more_low": point.one_more.interval[0],
+                "one_more_high": point.one_more.interval[1],
+            }
+            for point in self.points
+        ]
+        return pd.DataFrame(rows)
