@@ -52,7 +52,8 @@ class Dynamics:
     hidden : dict
         The labels of each pair's hidden value, under the heading "hidden" or "advice".
     actions : tuple of str
-        Where memory is part of the state, there is a *layer* of these for each way to update it.
+        There is a *layer* of these for each kind of query that changes the step or a cap's count,
+        and where memory is part of the state, for each way to update it.
     initial : ndarray of shape (pairs,)
         Alpha. What it lacks of one starts in a terminal state.
     draw : ndarray of shape (pairs,), optional
@@ -91,6 +92,24 @@ class Dynamics:
     def shape(self) -> tuple[int, int, int]:
         """The numbers of states, of signals and of actions in all layers."""
         return len(self.states), self.says.shape[1], self.open_action.shape[2]
+
+    @property
+    def layers(self) -> int:
+        return self.shape[2] // len(self.actions)
+
+    @cached_property
+    def query_layer(self) -> IntArray:
+        """The layer of actions that follows each query."""
+        layer = np.zeros(len(self.queries), dtype=int)
+        if self.signal_layer is not None:
+            layer[self.queries.of_signal] = self.signal_layer
+        return layer
+
+    @cached_property
+    def layered_action(self) -> IntArray:
+        """The place among all layers of each action after each signal: (signals, actions)."""
+        first = self.query_layer[self.queries.of_signal] * len(self.actions)
+        return np.asarray(first[:, None] + np.arange(len(self.actions)))
 
     @property
     def pairs(self) -> int:

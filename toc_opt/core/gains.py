@@ -90,9 +90,8 @@ def completed(evaluation: Evaluation) -> PolicyTable:
     ask = np.where(visited[:, None], table.ask, one_hot(best_query, len(core.queries)))
 
     # After a signal that cannot be heard, all actions tie; the best one alone is then sound.
-    layers = actions // len(core.actions)
-    alone = by_cell[:, NOBODY].reshape(states, layers, -1).max(axis=1)
-    tie_break = np.nan_to_num(np.tile(alone, layers))[:, None] / 2
+    alone = by_cell[:, NOBODY].reshape(states, core.layers, -1).max(axis=1)
+    tie_break = np.nan_to_num(np.tile(alone, core.layers))[:, None] / 2
     by_cell = np.where(core.possible[:, :, None], by_cell, by_cell + tie_break)
     heard = (core.signal_matrix.T @ evaluation.visits).reshape(states, signals)
     used = heard * table.ask[:, core.queries.of_signal] > 0

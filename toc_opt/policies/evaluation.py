@@ -15,6 +15,7 @@ from toc_opt.core.core import Core
 from toc_opt.core.criteria import Criterion
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.evaluation import Evaluation, PolicyTable
+from toc_opt.core.layers import unfolded
 from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, LostDigitsError
 from toc_opt.policies.alignment import aligned, no_rule_error
@@ -52,7 +53,7 @@ def fitting_guess(core: Core, guess: FloatArray | None) -> FloatArray | None:
 
 def policy_core(problem: Problem, policy: Policy) -> tuple[Core, PolicyTable]:
     """Return an aligned policy as a table, over its rules at each step of any horizon."""
-    product, table = _as_table(problem.core, policy)
+    product, table = _as_table(problem.core, unfolded(problem.core, policy))
     _refuse_gaps(problem, policy, product, table)
     core = product.core
     horizon = problem.rules.horizon
@@ -130,8 +131,10 @@ def _kept_actions(core: Core, act: FloatArray) -> BoolArray:
     if layers <= len(core.queries):
         used_layers = kept.reshape(nodes, signals, layers, actions).any(axis=3)
         kept = np.repeat(used_layers, actions, axis=2)
-    # Every cell needs an open action, so one with none takes those of its node.
-    kept |= ~kept.any(axis=2, keepdims=True) & kept.any(axis=1, keepdims=True)
+    # Every cell needs an open action, so one with none takes those of its node, after any query.
+    of_node = kept.reshape(nodes, signals, layers, core.layers, -1).any(axis=(1, 3), keepdims=True)
+    of_node = np.repeat(of_node, core.layers, axis=3).reshape(nodes, 1, width)
+    kept |= ~kept.any(axis=2, keepdims=True) & of_node
     checkpoint()
     return kept
 

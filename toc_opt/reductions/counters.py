@@ -3,7 +3,8 @@
 A *value* of the counter is the step, and for each cap the asks that it has counted so far. The
 counted core has a copy of each state for each value, in which the queries that would break a cap
 are closed. The next value depends on the query, while moves depend only on the action, so there is
-a *layer* of actions for each kind of query, and a signal opens only its own layer.
+a *layer* of actions for each kind of query, and a signal opens only its own layer. Where the core
+has such layers already, queries are of one kind if they are counted alike and share a layer.
 """
 
 import math
@@ -99,7 +100,7 @@ class Counter:
     after : ndarray of shape (values, layers)
         The next value, or `OVER`, after a query of each layer.
     layer : ndarray of shape (queries,)
-        Queries that the same caps count share a layer.
+        Queries share a layer if the same caps count them, and they share one in the core.
     within : ndarray of shape (values, queries)
         Which queries keep every cap.
     counts : dict
@@ -122,7 +123,7 @@ class Counter:
         """Return the counter for a core. One that would make it too large is refused."""
         caps = _counted_caps(horizon, caps)
         shape = counter_shape(horizon, caps)
-        layer, increments = _layers(caps, len(core.queries))
+        layer, increments = _layers(caps, core)
         check_counted_size(core, horizon, caps)
 
         digits = np.indices(shape).reshape(len(shape), -1)
@@ -147,10 +148,13 @@ class Counter:
         values = len(self.names)
         value, state = np.divmod(np.arange(values * len(core.states)), len(core.states))
         start = np.eye(1, values)[0]
-        counted = with_memory(core, value, state, self.after[value], start).core
-
         signal_layer = self.layer[core.queries.of_signal]
-        action_layer = np.repeat(np.arange(self.after.shape[1]), core.shape[2])
+        layers, first_signal = np.unique(signal_layer, return_index=True)
+        copied = core.layered_action[first_signal]
+        after = self.after[value]
+        counted = with_memory(core, value, state, after, start, layer_actions=copied).core
+
+        action_layer = np.repeat(layers, len(core.actions))
         in_own_layer = action_layer == signal_layer[:, None]
         counted = replace(
             counted,
@@ -182,8 +186,9 @@ class Counter:
         start = np.zeros(len(memories))
         start[: len(policy.start) * values : values] = policy.start
 
-        next_own, layer = np.divmod(choices.indices // actions, self.after.shape[1])
-        next_value = self.after[node_value[entry_rows(choices) // signals], layer]
+        node, signal = np.divmod(entry_rows(choices), signals)
+        next_own = choices.indices // actions
+        next_value = self.after[node_value[node], self.layer[policy.queries.of_signal[signal]]]
         next_memory = np.where(
             next_value == OVER, final_memory, next_own * np.int64(values) + next_value
         )
@@ -202,19 +207,19 @@ class Counter:
         )
 
 
-def _layers(caps: Sequence[Cap], queries: int) -> tuple[IntArray, IntArray]:
+def _layers(caps: Sequence[Cap], core: Core) -> tuple[IntArray, IntArray]:
     """Return the layer of each query, and what each layer adds to each count (layers, caps)."""
-    counted = np.array([cap.counted for cap in caps], dtype=int).reshape(-1, queries)
+    counted = np.array([cap.counted for cap in caps], dtype=int).reshape(-1, len(core.queries))
     counted_by_any = counted.any(axis=0)
-    by_query = np.vstack([counted_by_any, counted]).T
+    by_query = np.vstack([counted_by_any, core.query_layer, counted]).T
     by_layer, layer = np.unique(by_query, axis=0, return_inverse=True)
-    return layer.ravel(), by_layer[:, 1:]
+    return layer.ravel(), by_layer[:, 2:]
 
 
 def check_counted_size(core: Core, horizon: int | None, caps: Sequence[Cap]) -> None:
     """Refuse a horizon and caps whose counter would make a core too large."""
     shape = counter_shape(horizon, caps)
-    _, increments = _layers(_counted_caps(horizon, caps), len(core.queries))
+    _, increments = _layers(_counted_caps(horizon, caps), core)
     layers = len(increments)
     has_caps = len(shape) > 1
     if horizon is None:
@@ -228,7 +233,7 @@ def check_counted_size(core: Core, horizon: int | None, caps: Sequence[Cap]) -> 
         f"states times {what}, at {_CELLS_PER_STATE} cells each,",
         _CELLS_PER_STATE * values * len(core.states),
     )
-    cells = max(core.says.size, math.prod(core.shape))
+    cells = max(core.says.size, math.prod(core.shape) // core.layers)
     check_size(f"choices times {what}", values * layers * cells)
 
 

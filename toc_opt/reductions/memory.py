@@ -55,6 +55,8 @@ def with_memory(
     after: IntArray,
     start: FloatArray,
     filled: BoolArray | None = None,
+    *,
+    layer_actions: IntArray | None = None,
 ) -> CoreWithMemory:
     """Return the core over some (memory, state) nodes, in which an action also sets the memory.
 
@@ -69,8 +71,12 @@ def with_memory(
     start : ndarray of shape (memories,)
     filled : ndarray of shape (nodes, layers * actions), optional
         The only actions that need transitions.
+    layer_actions : ndarray of shape (layers, actions), optional
+        The core's actions that each layer copies. By default it copies them all.
     """
-    copies = _Copies.of(core, state, layers=after.shape[1])
+    if layer_actions is None:
+        layer_actions = np.tile(np.arange(core.shape[2]), (after.shape[1], 1))
+    copies = _Copies.of(core, state, layer_actions.ravel())
     memories = int(max(memory[-1], after.max())) + 1
     moves, ending = _copied_moves(core, copies, after, filled, memories)
 
@@ -105,18 +111,16 @@ class _Copies:
     action: IntArray
 
     @classmethod
-    def of(cls, core: Core, state: IntArray, layers: int) -> "_Copies":
-        """Return the copies for nodes in these states, with so many layers of actions."""
-        actions = core.shape[2]
+    def of(cls, core: Core, state: IntArray, action: IntArray) -> "_Copies":
+        """Return the copies for nodes in these states, each of which has these actions."""
         pairs_of_node = np.diff(core.first_pair)[state]
-        moves = float(pairs_of_node.sum()) * layers * actions
+        moves = float(pairs_of_node.sum()) * len(action)
         check_size("pairs times actions, with memory,", moves)
 
         pair = ranges(core.first_pair[state], pairs_of_node)
         node = np.repeat(np.arange(len(state)), pairs_of_node)
-        action = np.tile(np.arange(actions, dtype=np.int32), layers)
         checkpoint()
-        return cls(state, pair, node, action)
+        return cls(state, pair, node, action.astype(np.int32))
 
 
 def _copied_moves(
@@ -125,7 +129,8 @@ def _copied_moves(
     """Return each new (pair, action)'s moves into every state of its next memory, and endings."""
     actions = core.shape[2]
     move = (copies.pair.astype(np.int32)[:, None] * actions + copies.action).ravel()
-    next_memory = np.repeat(after.astype(np.int32)[copies.node], actions, axis=1).ravel()
+    per_layer = len(copies.action) // after.shape[1]
+    next_memory = np.repeat(after.astype(np.int32)[copies.node], per_layer, axis=1).ravel()
     wanted = np.ones(len(move), dtype=bool) if filled is None else filled[copies.node].ravel()
     checkpoint()
 
@@ -145,7 +150,6 @@ def _core_of_copies(
     """Return the core with these moves and endings, in which all else is as in the originals."""
     state = copies.state
     pair = copies.pair
-    layers = len(copies.action) // core.shape[2]
     unnamed_endings = ending.shape[1] - len(core.terminal)
 
     def copied(stream: Stream) -> Stream:
@@ -164,7 +168,7 @@ def _core_of_copies(
         ending=ending,
         says=core.says[pair],
         open_query=core.open_query[state],
-        open_action=np.tile(core.open_action[state], layers),
+        open_action=core.open_action.take(copies.action, axis=2)[state],
         reward=copied(core.reward),
         constraints=tuple(constraint.mapped(copied) for constraint in core.constraints),
     )
@@ -230,11 +234,10 @@ def policy_with_memory(core: Core, start: FloatArray, asks: FloatArray, choices:
     The arrays are those of `Policy`, which takes them over and makes them read-only.
     """
     memory, state = np.divmod(np.arange(len(asks)), len(core.states))
-    layers = core.shape[2] // len(core.actions)
     return Policy.assembled(
         states=tuple(core.states.names),
         queries=core.queries,
-        actions=core.actions * layers,
+        actions=core.actions * core.layers,
         memories=memory_names(len(start)),
         start=start,
         node_memory=memory,
@@ -267,7 +270,7 @@ class FixedMemory:
 
     @cached_property
     def _order(self) -> IntArray:
-        """Each action's place among those of `with_memory`; a cap's layers must stay outermost."""
+        """Each action's place among those of `with_memory`; the base's layers stay outermost."""
         places = np.arange(self.count * self.base.shape[2])
         return places.reshape(self.count, -1, len(self.base.actions)).transpose(1, 0, 2).ravel()
 

@@ -12,6 +12,7 @@ from typing import Protocol, TypeAlias
 
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
+from toc_opt.core.layers import folded
 from toc_opt.core.policy import Policy, with_the_rest_alone
 from toc_opt.reductions.counters import (
     Cap,
@@ -101,7 +102,7 @@ class Reduced:
 
     def lift(self, policy: Policy) -> Policy:
         """Return a policy of the reduced core as one of the given core, just as a file holds it."""
-        policy = policy.but(asks=with_the_rest_alone(policy.asks))
+        policy = folded(self.core, policy).but(asks=with_the_rest_alone(policy.asks))
         for way_back in reversed(self.ways_back):
             policy = way_back.lift(policy)
         return policy
@@ -109,8 +110,7 @@ class Reduced:
     def policy(self, table: PolicyTable) -> Policy:
         """Return a table of the reduced core as a policy of the given core."""
         core = self.core
-        layers = core.shape[2] // len(core.actions)
-        actions = core.actions * layers
+        actions = core.actions * core.layers
         # A counter's lift puts the given states in the place of its own, which are many.
         states = () if self.counter else tuple(core.states.names)
         return self.lift(Policy.table(states, core.queries, actions, table.ask, table.act))
