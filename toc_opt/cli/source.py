@@ -1,5 +1,6 @@
 """The argument PROBLEM, with the flags that change its modelling options."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -13,9 +14,12 @@ from toc_opt.errors import InputError
 from toc_opt.problems.option_reading import with_added, with_rules
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.problem_file import load
+from toc_opt.support.files import read_text
 from toc_opt.support.validation import checked_number
+from toc_opt.tables.document import read_toml
 
 if TYPE_CHECKING:
+    from toc_opt.fleets.fleet import Fleet
     from toc_opt.pomdps.pomdp import Pomdp
 
 _REPLACING_FLAGS = (
@@ -32,6 +36,9 @@ _REPLACING_FLAGS = (
 )
 _ADDING_FLAGS = ("must_ask", "never_ask", "forbidden")
 
+_MENTION_OF_UNITS = re.compile(r"^\W*units\b", re.MULTILINE)
+"""A file with no such line is no fleet, which spares a large problem from being parsed twice."""
+
 
 @dataclass(frozen=True)
 class ProblemSource:
@@ -45,7 +52,19 @@ class ProblemSource:
     def is_python(self) -> bool:
         return self.path.suffix.lower() == ".py"
 
+    @property
+    def is_fleet(self) -> bool:
+        if self.is_python or not self.path.is_file():  # a pipe can be read only once
+            return False
+        is_likely = _MENTION_OF_UNITS.search(read_text(self.path)) is not None
+        return is_likely and "units" in read_toml(self.path)
+
     def load(self) -> Problem:
+        if self.is_fleet:
+            raise InputError(
+                f"{self.path} is a fleet; plan it with: toc-opt fleet {self.path}. This command "
+                "takes the problem file of one unit"
+            )
         if self.is_python:
             raise InputError(
                 f"this command takes a problem file; a model such as {self.path} is for solve, "
@@ -68,6 +87,18 @@ class ProblemSource:
                 f"on the problem in {self.path}"
             )
         return model
+
+    def load_fleet(self, **other_flags: Any) -> "Fleet":
+        """Return a fleet file's fleet, unless a modelling flag or one of the others was given."""
+        from toc_opt.fleets.fleet_file import load_fleet
+
+        given = [f"--{name}" for name, value in other_flags.items() if value is not None]
+        if flag := self._first_flag or next(iter(given), None):
+            raise InputError(
+                f"{flag} is for one problem, and {self.path} is a fleet; its capacity replaces "
+                "any budget, and each unit's options belong in that unit's file"
+            )
+        return load_fleet(self.path)
 
     @property
     def _first_flag(self) -> str | None:
