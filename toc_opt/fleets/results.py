@@ -3,12 +3,15 @@
 All figures are totals over the units in the user's sense: costs where the units give costs.
 """
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from toc_opt.deadline import Stop
+from toc_opt.display import usage
 from toc_opt.fleets.fleet import Fleet
 from toc_opt.support.arrays import FloatArray
+from toc_opt.support.wording import Listing, card, percent, shown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,6 +20,13 @@ NEVER_ASK = "never ask"
 ROTA = "rota"
 FIRST_COME = "first come, first served"
 
+_NEGLIGIBLE = 1e-9
+"""Of a figure's size. A smaller difference is rounding."""
+
+
+def value_heading(fleet: Fleet) -> str:
+    return usage.value_heading(fleet.kinds[0].problem)
+
 
 @dataclass(frozen=True)
 class Simulated:
@@ -24,6 +34,17 @@ class Simulated:
 
     value: float
     interval: tuple[float, float]
+
+    def __str__(self) -> str:
+        """Return the value and its interval, with no more digits than two of the width."""
+        low, high = self.interval
+        width = high - low
+        if not math.isfinite(width):
+            return f"{shown(self.value)} (no interval)"
+        if width <= _NEGLIGIBLE * max(abs(low), abs(high)):
+            return shown(self.value)
+        decimals = max(1 - math.floor(math.log10(width)), 0)
+        return f"{self.value:z,.{decimals}f} ({low:z,.{decimals}f} to {high:z,.{decimals}f})"
 
     def to_dict(self) -> dict[str, Any]:
         return {"value": self.value, "interval": list(self.interval)}
@@ -73,6 +94,34 @@ class FleetPlan:
 
     def __repr__(self) -> str:
         return f"<FleetPlan {self.fleet.name!r}: value {self.value:.6g}, bound {self.bound:.6g}>"
+
+    def _repr_html_(self) -> str:
+        return card(f"Plan for {self.fleet.name}", self.fleet.facts(), self.listing())
+
+    def gain_share(self, value: float) -> float | None:
+        """Return how far a value is from never asking to the bound, if the two are apart."""
+        if NEVER_ASK not in self.baselines:
+            return None
+        never = self.baselines[NEVER_ASK]
+        most_gain = self.fleet.sign * (self.bound - never.value)
+        noise = never.interval[1] - never.interval[0]
+        if not max(noise, _NEGLIGIBLE * abs(self.bound)) < most_gain < math.inf:
+            return None
+        return self.fleet.sign * (value - never.value) / most_gain
+
+    def listing(self) -> Listing:
+        """Return the bound, the plan and the baselines as text, the best first."""
+        ranked = sorted(self.baselines.items(), key=lambda way: -self.fleet.sign * way[1].value)
+        ways = {
+            "bound on every way": Simulated(self.bound, (self.bound, self.bound)),
+            "this plan": Simulated(self.value, self.interval),
+            **dict(ranked),
+        }
+        rows = [
+            [name, str(each), percent(self.gain_share(each.value))] for name, each in ways.items()
+        ]
+        header = ["dispatch", f"{value_heading(self.fleet)} (95% interval)", "share of the gain"]
+        return Listing(header, rows, "The gain is the distance from never asking to the bound.")
 
     @property
     def gap(self) -> float:
@@ -163,6 +212,22 @@ class Staffing:
 
     def __repr__(self) -> str:
         return f"<Staffing {self.fleet.name!r}: {len(self.points)} points>"
+
+    def _repr_html_(self) -> str:
+        return card(f"Staffing of {self.fleet.name}", self.fleet.facts(), self.listing())
+
+    def listing(self) -> Listing:
+        """Return the points as text."""
+        rows = []
+        for point in self.points:
+            mark = " (now)" if point.capacity == self.fleet.capacity[point.human] else ""
+            value = Simulated(point.value, point.interval)
+            figures = [str(value), shown(point.bound), str(point.one_more)]
+            rows.append([point.human, f"{point.capacity:,}{mark}", *figures])
+        heading = f"{value_heading(self.fleet)} (95% interval)"
+        worth = "one more saves" if self.fleet.sign < 0 else "one more earns"
+        note = "The others keep their capacity." if len(self.fleet.humans) > 1 else ""
+        return Listing(["human", "capacity", heading, "bound", worth], rows, note)
 
     @property
     def one_more(self) -> dict[str, Simulated]:
