@@ -26,6 +26,11 @@ _HIDDEN = ("hidden", "advice")
 _NEXT_HIDDEN = ("next_hidden", "next_advice")
 _CHANCE = ("probability",)
 
+_STEP = ("state", *_HIDDEN, "human", "action")
+"""What a move or a reward may depend on. A blank human is nobody."""
+
+_MAY_BE_LEFT_OUT = (*_HIDDEN, "human")
+
 SCHEMAS = {
     schema.name: schema
     for schema in (
@@ -34,13 +39,13 @@ SCHEMAS = {
         Schema("human", ("state", "hidden", "advice"), _CHANCE, optional=("hidden",)),
         Schema(
             "transition",
-            ("state", *_HIDDEN, "action", "next_state", *_NEXT_HIDDEN),
+            (*_STEP, "next_state", *_NEXT_HIDDEN),
             _CHANCE,
-            optional=_HIDDEN + _NEXT_HIDDEN,
-            blank=_NEXT_HIDDEN,
+            optional=_MAY_BE_LEFT_OUT + _NEXT_HIDDEN,
+            blank=("human", *_NEXT_HIDDEN),
         ),
-        Schema("reward", ("state", *_HIDDEN, "action"), ("reward",), optional=_HIDDEN),
-        Schema("cost", ("state", *_HIDDEN, "action"), ("cost",), optional=_HIDDEN),
+        Schema("reward", _STEP, ("reward",), optional=_MAY_BE_LEFT_OUT, blank=("human",)),
+        Schema("cost", _STEP, ("cost",), optional=_MAY_BE_LEFT_OUT, blank=("human",)),
     )
 }
 

@@ -13,6 +13,7 @@ from scipy import sparse
 from toc_opt.core.dynamics import check_size
 from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.indexing import repeated, rescaling
+from toc_opt.problems.layers import Layers
 from toc_opt.problems.layout import TableLayout
 from toc_opt.problems.option_reading import read_options
 from toc_opt.problems.options import Options
@@ -29,14 +30,15 @@ class Builder(TableLayout):
         """Return the problem, which is fresh wherever its numbers are, however they were given."""
         index = self.index
         by_position = read_options(index, Options(), options)
-        needed = np.ones((len(index.pair_state), len(index.actions)), dtype=bool)
-        if by_position.forbidden is not None:
-            needed = ~by_position.forbidden[index.pair_state]
+        allowed = by_position.allowed((len(self.states), len(index.queries), len(index.actions)))
         says = np.hstack(list(map(self._says, self.humans.values(), index.queries.advice)))
-        reward = self._reward(needed)
+        reward = self._reward(allowed)
         draw = self._draw()
         initial = self._initial(draw)
-        transition, ending = self._transition(draw, needed)
+        transition, ending = self._transition(draw, allowed)
+        query_layer, transition, ending, reward = Layers.of(
+            transition, ending, reward, len(index.actions)
+        )
 
         lands_on_states = self._next_column not in self.tables["transition"]
         if lands_on_states and not self._starts_as_drawn(initial, draw):
@@ -66,6 +68,7 @@ class Builder(TableLayout):
             ending=ending,
             says=says,
             reward=reward,
+            query_layer=query_layer,
             rules=by_position,
             given_options=frozenset(options),
             minimise=self.payoff_key == "cost",
@@ -96,18 +99,23 @@ class Builder(TableLayout):
         scale = _scale_to_one(table, row_sums(says), lambda pair: index.describe(pair, table))
         return says * scale[:, None]
 
-    def _reward(self, needed: BoolArray) -> FloatArray:
+    def _needed(self, table: Table, allowed: BoolArray) -> BoolArray:
+        """Return the (pair, choice) cells that must have rows, given what is allowed by query."""
+        by_state = allowed.reshape(len(allowed), -1) if "human" in table else allowed.any(axis=1)
+        return np.asarray(by_state)[self.index.pair_state]
+
+    def _reward(self, allowed: BoolArray) -> FloatArray:
         key = self.payoff_key
         table = self.tables[key]
         payoff = self.index.by_action(table, key, self.row_state[key])
-        missing = np.isnan(payoff) & needed
+        missing = np.isnan(payoff) & self._needed(table, allowed)
         if missing.any():
-            pair, action = np.argwhere(missing)[0]
-            where = self.index.describe(pair, table)
-            name = self.index.actions[action]
+            pair, choice = np.argwhere(missing)[0]
+            where = self.index.describe_choice(pair, choice, table)
+            name = self.index.actions[choice % len(self.index.actions)]
             used = table.labels["action"].used()
             hint = "" if name in used else suggestion(name, used)
-            raise InputError(f"{table.name}: no row for {where}, action {name!r}{hint}")
+            raise InputError(f"{table.name}: no row for {where}{hint}")
         return np.nan_to_num(payoff if key == "reward" else -payoff, copy=False)
 
     def _draw(self) -> FloatArray:
@@ -140,18 +148,19 @@ class Builder(TableLayout):
         mass *= _scale_to_one(table, mass.sum(keepdims=True), lambda _: "all states")
         return np.asarray(mass[self.index.pair_state] * draw + mass[self._first_pair_target :])
 
-    def _transition(self, draw: FloatArray, needed: BoolArray) -> tuple[Sparse, Sparse]:
+    def _transition(self, draw: FloatArray, allowed: BoolArray) -> tuple[Sparse, Sparse]:
         """Return transitions and endings. They land on pairs if the table has a column for that."""
         index = self.index
         table = self.tables["transition"]
         states = len(self.states)
 
         def describe(row: int) -> str:
-            pair, action = divmod(row, len(index.actions))
-            return f"{index.describe(pair, table)}, action {index.actions[action]!r}"
+            pair, choice = divmod(row, index.choices(table))
+            return index.describe_choice(pair, choice, table)
 
         matrix = self._listed_moves(table, draw)
-        scale = _scale_to_one(table, row_sums(matrix), describe, needed=needed.ravel())
+        needed = self._needed(table, allowed).ravel()
+        scale = _scale_to_one(table, row_sums(matrix), describe, needed=needed)
         matrix.data *= np.repeat(scale, np.diff(matrix.indptr))
         matrix.eliminate_zeros()
         ending = matrix[:, states : self._first_pair_target]
@@ -164,9 +173,9 @@ class Builder(TableLayout):
         return to_pairs, ending
 
     def _listed_moves(self, table: Table, draw: FloatArray) -> Sparse:
-        """Return the probability of each target, by pair and action."""
+        """Return the probability of each target, by pair and choice."""
         index = self.index
-        actions = len(index.actions)
+        choices = index.choices(table)
         pairs = len(index.pair_state)
         hint = " (list it under terminal if it ends the episode)"
         target = self.state_positions(table, "next_state", hint)
@@ -181,9 +190,9 @@ class Builder(TableLayout):
             source = index.named_pair(table, source, self.column)
         else:
             index.pairs_per_row(table, source)  # refuses too many
-        source = source.astype(np.int32, copy=False) * np.int32(actions)
-        source += table.positions("action", index.actions)
-        sources = actions * (pairs if by_pair else len(self.states))
+        source = source.astype(np.int32, copy=False) * np.int32(choices)
+        source += index.choice_of_rows(table)
+        sources = choices * (pairs if by_pair else len(self.states))
 
         chances = table.numbers["probability"]
         matrix = sparse.csr_array((chances, (source, target)), shape=(sources, targets))
@@ -193,7 +202,7 @@ class Builder(TableLayout):
             _refuse_repeats(table.take(rows), source[rows], target[rows], self._next_column)
         if by_pair or pairs == len(self.states):
             return matrix
-        row_of_state = index.pair_state[:, None] * actions + np.arange(actions)
+        row_of_state = index.pair_state[:, None] * choices + np.arange(choices)
         return matrix[row_of_state.ravel()]
 
     def _targets(self, table: Table, state: IntArray, column: str, draw: FloatArray) -> IntArray:

@@ -20,6 +20,7 @@ _BUILT_FROM_TABLES = (
     "ending",
     "says",
     "reward",
+    "query_layer",
     "minimise",
     "factors",
     "hidden_factors",

@@ -10,6 +10,7 @@ import numpy as np
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError
+from toc_opt.problems.layers import asked, describe_query
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, ranges
 from toc_opt.tables.factors import NO_FACTORS, Factors
@@ -138,15 +139,31 @@ class PairIndex:
             text += f", {self.column} {self.hidden[self.pair_hidden[pair]]!r}"
         return text
 
+    def choices(self, table: Table) -> int:
+        """Return how many *choices* a table tells apart: actions, for each query if it has any."""
+        return len(self.actions) * (len(self.queries) if "human" in table else 1)
+
+    def choice_of_rows(self, table: Table) -> IntArray:
+        """Return each row's choice, which is ``query * actions + action``."""
+        action = table.positions("action", self.actions)
+        if "human" not in table:
+            return action
+        return asked(table, self.queries.humans) * np.int32(len(self.actions)) + action
+
+    def describe_choice(self, pair: int, choice: int, table: Table) -> str:
+        """Return a pair and a choice in the words of the table."""
+        query, action = divmod(choice, len(self.actions))
+        who = f", {describe_query(self.queries, query)}" if "human" in table else ""
+        return f"{self.describe(pair, table)}{who}, action {self.actions[action]!r}"
+
     def by_action(self, table: Table, column: str, state: IntArray | None = None) -> FloatArray:
-        """Return a table's numbers as a (pairs, actions) array, with NaN where it has no row."""
+        """Return a table's numbers as a (pairs, choices) array, with NaN where it has no row."""
         other = "advice" if self.column == "hidden" else "hidden"
         if other in table:
             raise InputError(f"{table.name}: this problem has no column {other!r}")
         rows, pair = self.rows_and_pairs(table, state)
-        action = table.positions("action", self.actions)[rows]
-        cell = pair.astype(np.int64) * len(self.actions) + action
-        values = np.full((len(self.pair_state), len(self.actions)), np.nan)
+        cell = pair.astype(np.int64) * self.choices(table) + self.choice_of_rows(table)[rows]
+        values = np.full((len(self.pair_state), self.choices(table)), np.nan)
         values.ravel()[cell] = table.numbers[column][rows]
         cells_filled = np.count_nonzero(~np.isnan(values))
         if cells_filled < len(cell):

@@ -229,6 +229,9 @@ class TableLayout:
 
         actions = self.tables["transition"].labels["action"].used()
         check_size("pairs times actions", len(state) * len(actions))
+        if any("human" in table for table in self.tables.values()):
+            choices = (1 + len(self.humans)) * len(actions)
+            check_size("pairs times actions, alone and with each human,", len(state) * choices)
         if self.column == "advice":
             advice = [hidden]
         else:

@@ -6,21 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from toc_opt.problems.constraints import Requirement, requirements_of
-from toc_opt.problems.options import Options
+from toc_opt.problems.options import Options, simplest_forbidden
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import BoolArray
 
 
 def _without_transitions(problem: Problem) -> BoolArray:
-    """Return the (state, action) cells that stay forbidden whatever is lifted."""
-    return np.asarray(problem.core.by_state @ ~problem.defined > 0)
+    """Return the (state, query, action) cells that stay forbidden whatever is lifted."""
+    lacking = ~problem.defined_after.reshape(problem.pairs, -1)
+    return np.asarray(problem.core.by_state @ lacking > 0).reshape(problem.allowed_after.shape)
 
 
 def liftable(problem: Problem) -> list[Requirement]:
     """Return the requirements that could be the cause of infeasibility, general ones first."""
     requirements = [one for one in requirements_of(problem.rules) if one.row.may_conflict]
     requirements.sort(key=lambda one: one.label != "")
-    if np.array_equal(_without_transitions(problem), ~problem.allowed):
+    if np.array_equal(_without_transitions(problem), ~problem.allowed_after):
         return [one for one in requirements if one.name != "forbidden"]
     return requirements
 
@@ -32,7 +33,7 @@ def lifted(problem: Problem, requirement: Requirement) -> Problem:
     """
     options = requirement.row.field.cleared(problem.rules, requirement.label)
     if requirement.name == "forbidden":
-        options = replace(options, forbidden=_without_transitions(problem))
+        options = replace(options, forbidden=simplest_forbidden(_without_transitions(problem)))
     return replace(problem, rules=options, counts=None)
 
 

@@ -7,14 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from toc_opt.errors import InputError, unknown
+from toc_opt.errors import InputError, listing, unknown
 from toc_opt.problems.estimates import keeping_limits_from_log
 from toc_opt.problems.indexing import PairIndex, repeated
 from toc_opt.problems.limits import limit_cost, limit_schema
-from toc_opt.problems.options import CostLimit, Group, HumanOptions, Options, set_fields
+from toc_opt.problems.options import (
+    CostLimit,
+    Group,
+    HumanOptions,
+    Options,
+    set_fields,
+    simplest_forbidden,
+)
 from toc_opt.problems.problem import NO_ADVICE, Problem
 from toc_opt.problems.selection import picked_states, read_option_table
-from toc_opt.support.arrays import BoolArray, FloatArray
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.frames import is_column, is_pandas
 from toc_opt.tables.labels import label, label_among
@@ -24,7 +31,13 @@ OPTIONS = tuple(option.name for option in fields(Options))
 HUMAN_KEYS = tuple(option.name for option in fields(HumanOptions) if option.name != "name")
 LIMIT_KEYS = ("at_most", "at_least", "per_step")
 ASK_COST = Schema("ask_cost", labels=("state",), numbers=("cost",))
-FORBIDDEN = Schema("forbidden", labels=("state", "action"), numbers=())
+FORBIDDEN = Schema(
+    "forbidden",
+    labels=("state", "human", "action"),
+    numbers=(),
+    optional=("state", "human"),
+    blank=("human",),
+)
 
 
 def check_keys(where: str, given: Any, known: Sequence[str], required: Sequence[str] = ()) -> None:
@@ -61,8 +74,9 @@ def with_rules(problem: Problem, **options: Any) -> Problem:
         out cost nothing. With ``"per_step": True`` the limits are on the mean over the steps.
     groups : mapping from name to ``{"states": [...], "budget": share}``
         A budget for the steps spent in some states.
-    forbidden : mapping from state to actions, or table (state, action)
-        The actions that are not allowed.
+    forbidden : mapping from state to actions, or table (state, [human], action)
+        The actions that are not allowed. With `human`, a row holds only after that human is asked,
+        or if it is blank when nobody is; `state` may then be left out, for every state.
     must_ask, never_ask : list of states
         Where the agent always asks, and where it never does.
     obey : bool
@@ -97,8 +111,16 @@ def with_added(problem: Problem, **options: Any) -> Problem:
     for name, given in options.items():
         added = getattr(read_options(index, problem.rules, {name: given}), name)
         own = getattr(problem.rules, name)
-        masks[name] = added if own is None else added | own
+        masks[name] = added if own is None else _either(added, own)
     return replace(problem, rules=replace(problem.rules, **masks))
+
+
+def _either(one: BoolArray, other: BoolArray) -> BoolArray:
+    """Return the union of two masks. Of what is forbidden, either may have an axis of queries."""
+    if max(one.ndim, other.ndim) < 3:
+        return one | other
+    by_query = (len(one), -1, one.shape[-1])
+    return simplest_forbidden(one.reshape(by_query) | other.reshape(by_query))
 
 
 def read_options(index: PairIndex, before: Options, given: Mapping[str, Any]) -> Options:
@@ -155,7 +177,10 @@ def _is_indexed_by_factors(index: PairIndex, series: Any) -> bool:
 
 
 def read_forbidden(index: PairIndex, name: str, given: Any) -> BoolArray:
-    """Return the actions that a table, or a mapping from state to actions, forbids by state."""
+    """Return the actions that a table, or a mapping from state to actions, forbids.
+
+    They are by state, and also by query if that makes a difference.
+    """
     if isinstance(given, Mapping) and not _has_headings_of_forbidden(index, given):
         columns: dict[str, list[Any]] = {"state": [], "action": []}
         for value, listed in given.items():
@@ -164,17 +189,21 @@ def read_forbidden(index: PairIndex, name: str, given: Any) -> BoolArray:
             columns["action"] += actions
         given = columns
     table = read_option_table(index, given, FORBIDDEN)
-    state = table.positions("state", index.states)
-    action = table.positions("action", index.actions)
-    forbidden = np.zeros((len(index.states), len(index.actions)), dtype=bool)
-    forbidden[state, action] = True
-    return forbidden
+    state: IntArray | slice = slice(None)
+    if "state" in table:
+        state = table.positions("state", index.states)
+    elif "human" not in table and len(index.states) > 1:
+        known = listing(("state", *index.factors.names))
+        raise InputError(f"{table.name}: no column to pick states by; give one of {known}")
+    forbidden = np.zeros((len(index.states), index.choices(table)), dtype=bool)
+    forbidden[state, index.choice_of_rows(table)] = True
+    return simplest_forbidden(forbidden.reshape(len(index.states), -1, len(index.actions)))
 
 
 def _has_headings_of_forbidden(index: PairIndex, given: Mapping[Any, Any]) -> bool:
     headings = set(map(fold, given))
-    state_headings = {"state", *map(fold, index.factors.names)}
-    return "action" in headings and not headings.isdisjoint(state_headings)
+    other_headings = {"state", "human", *map(fold, index.factors.names)}
+    return "action" in headings and not headings.isdisjoint(other_headings)
 
 
 def _named_entries(name: str, given: Any) -> list[tuple[str, Any]]:

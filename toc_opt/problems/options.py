@@ -7,6 +7,8 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from toc_opt.errors import InputError
 from toc_opt.support.arrays import BoolArray, FloatArray, freeze
 from toc_opt.support.validation import check_count, checked_number
@@ -106,6 +108,7 @@ class Options:
     max_asks : float, optional
         The most expected discounted asks per episode.
     forbidden : ndarray of shape (states, actions), optional
+        Or of shape (states, queries, actions), where it depends on who was asked.
     must_ask, never_ask : ndarray of shape (states,), optional
     obey : bool
         Whether an ask hands control to the human.
@@ -157,12 +160,30 @@ class Options:
             )
         freeze(*(getattr(self, option.name) for option in fields(self)))
 
+    @property
+    def forbids_by_query(self) -> bool:
+        """Whether what is forbidden depends on who was asked."""
+        return self.forbidden is not None and self.forbidden.ndim == 3
+
+    def allowed(self, shape: tuple[int, int, int]) -> BoolArray:
+        """Return what is not forbidden, as a view of this shape: (states, queries, actions)."""
+        if self.forbidden is None:
+            return np.broadcast_to(True, shape)
+        states, _, actions = shape
+        return np.broadcast_to(~self.forbidden.reshape(states, -1, actions), shape)
+
     def in_force(self) -> list[str]:
         """Return the names of the options that are set, other than the budget."""
         names = [name for name in set_fields(self) if name not in ("budget", "humans")]
         for human in self.humans:
             names += [f"humans.{human.name}.{name}" for name in set_fields(human)]
         return names
+
+
+def simplest_forbidden(by_query: BoolArray) -> BoolArray:
+    """Return a (states, queries, actions) mask without its queries, if they make no difference."""
+    are_alike = (by_query == by_query[:, :1]).all()
+    return by_query[:, 0].copy() if are_alike else by_query
 
 
 def set_fields(holder: Options | HumanOptions | CostLimit) -> dict[str, Any]:

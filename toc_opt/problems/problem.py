@@ -1,8 +1,8 @@
 """The problem: the user's numbers as given, and the options, validated and frozen."""
 
 import math
-from dataclasses import dataclass, field, fields
-from functools import cached_property
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from toc_opt.errors import InputError, listing
 from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of, constraints_of
 from toc_opt.problems.estimates import check_identified
 from toc_opt.problems.factored_source import FactoredSource
+from toc_opt.problems.layers import describe_query
 from toc_opt.problems.options import Options
 from toc_opt.reductions.counters import check_counted_size, counter_shape
 from toc_opt.reductions.reduced import Reduced, counting, for_solving, without_factors
@@ -59,11 +60,14 @@ class Problem:
         Alpha. What it lacks of one starts in a terminal state.
     draw : ndarray of shape (pairs,), or None
         The probability of each hidden value on arriving in its state, where that is fixed.
-    transition : sparse array of shape (pairs * actions, landings)
+    query_layer : ndarray of shape (queries,), or None
+        Where moves or rewards depend on who was asked, there is a *layer* of the actions for each
+        kind of query, and this is the layer of nobody and of each human. Otherwise there is one.
+    transition : sparse array of shape (pairs * layers * actions, landings)
         A *landing* is a state where there is a `draw`, and otherwise a pair.
-    ending : sparse array of shape (pairs * actions, terminal)
+    ending : sparse array of shape (pairs * layers * actions, terminal)
     says : ndarray of shape (pairs, advice of each human in turn)
-    reward : ndarray of shape (pairs, actions)
+    reward : ndarray of shape (pairs, layers * actions)
         Always maximised: where `minimise` is set it holds minus the user's costs.
     rules : Options
         The modelling options, which `with_rules` changes.
@@ -94,6 +98,7 @@ class Problem:
     ending: Sparse
     says: FloatArray
     reward: FloatArray
+    query_layer: IntArray | None = None
     rules: Options = field(default_factory=Options)
     given_options: frozenset[str] = frozenset()
     minimise: bool = False
@@ -104,7 +109,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         checked_number("discount", self.discount, 0, 1)
-        cells = len(self.states) * self.says.shape[1] * len(self.actions)
+        cells = len(self.states) * self.says.shape[1] * self.layers * len(self.actions)
         check_size("states times advice times actions", cells)
         freeze(*(getattr(self, part.name) for part in fields(self)))
         if not self.initial.any():
@@ -149,10 +154,25 @@ class Problem:
         return sizes | {
             "pairs": self.pairs,
             "transitions": int(self.transition.nnz + self.ending.nnz),
+            **self._changed_by_asking(),
             "discount": None if self.rules.average else self.discount,
             "budget": self.rules.budget,
             "options": ", ".join(self.rules.in_force()) or None,
         }
+
+    def _changed_by_asking(self) -> dict[str, str]:
+        """Return the fact of what depends on who was asked, if anything does."""
+        rows = np.arange(self.reward.size).reshape(self.pairs, self.layers, -1)
+        changed = []
+        if self.layers > 1:
+            alone = np.broadcast_to(rows[:, :1], rows.shape).ravel()
+            if any((moves[alone] != moves).nnz for moves in (self.transition, self.ending)):
+                changed.append("moves")
+            if (self.reward.ravel()[alone] != self.reward.ravel()).any():
+                changed.append("costs" if self.minimise else "rewards")
+        if self.rules.forbids_by_query:
+            changed.append("what is forbidden")
+        return {"an ask changes": ", ".join(changed)} if changed else {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave what is cached out of a pickle."""
@@ -186,6 +206,18 @@ class Problem:
     def pairs(self) -> int:
         return len(self.pair_state)
 
+    @property
+    def layers(self) -> int:
+        """How many layers of actions there are: one, unless an ask changes moves or rewards."""
+        return 1 if self.query_layer is None else int(self.query_layer.max()) + 1
+
+    @property
+    def layer_of_query(self) -> IntArray:
+        """`query_layer`, written out even where there is one layer."""
+        if self.query_layer is None:
+            return np.zeros(len(self.queries), dtype=int)
+        return self.query_layer
+
     @cached_property
     def hidden_column(self) -> str:
         """The heading of hidden values in tables: "advice" where that is all they are."""
@@ -210,45 +242,71 @@ class Problem:
         return self.queries.signal_advice.positions(self.actions)
 
     @cached_property
+    def allowed_after(self) -> BoolArray:
+        """The actions that are not forbidden after each query: (states, queries, actions)."""
+        return self.rules.allowed((len(self.states), len(self.queries), len(self.actions)))
+
+    @cached_property
     def allowed(self) -> BoolArray:
-        """The actions that are not forbidden, of shape (states, actions)."""
-        if self.rules.forbidden is None:
-            return np.ones((len(self.states), len(self.actions)), dtype=bool)
-        return ~self.rules.forbidden
+        """The actions that are allowed after some query, of shape (states, actions)."""
+        return np.asarray(self.allowed_after.any(axis=1))
 
     @cached_property
     def defined(self) -> BoolArray:
-        """The (pair, action) cells that have transitions; forbidden ones may lack them."""
+        """The cells of `reward` that have transitions; forbidden ones may lack them."""
         entries = np.diff(self.transition.indptr) + np.diff(self.ending.indptr)
         return np.asarray(entries > 0).reshape(self.reward.shape)
 
+    @property
+    def defined_after(self) -> BoolArray:
+        """`defined`, of shape (pairs, queries, actions)."""
+        return self.defined.reshape(self.pairs, self.layers, -1)[:, self.layer_of_query]
+
     @cached_property
     def open_query(self) -> BoolArray:
-        """Whom each state may ask. To obey a human, all the advice there must be allowed."""
+        """Whom each state may ask: some action must be allowed, and to obey, all the advice."""
         options = self.rules
-        is_open = np.ones((len(self.states), len(self.queries)), dtype=bool)
+        is_open = np.asarray(self.allowed_after.any(axis=2))
         if options.must_ask is not None:
             is_open[options.must_ask, NOBODY] = False
         if options.never_ask is not None:
             is_open[options.never_ask, NOBODY + 1 :] = False
         if not self.has_human:
-            is_open[:] = np.arange(len(self.queries)) == NOBODY
+            is_open[:, NOBODY + 1 :] = False
         if options.obey:
             pair, advice = np.nonzero(self.says)
             state = self.pair_state[pair]
             signal = advice + 1  # silence comes first
-            forbidden = ~self.allowed[state, self.signal_action[signal]]
-            is_open[state[forbidden], self.queries.of_signal[signal[forbidden]]] = False
+            query = self.queries.of_signal[signal]
+            forbidden = ~self.allowed_after[state, query, self.signal_action[signal]]
+            is_open[state[forbidden], query[forbidden]] = False
         return is_open
 
     def _open_action(self) -> BoolArray:
         """Return the (state, signal, action) choices. Under `obey`, advice leaves just its own."""
-        is_open = np.repeat(self.allowed[:, None], len(self.signal_action), axis=1)
+        is_open = self.allowed_after.take(self.queries.of_signal, axis=1)
+        if self.rules.forbids_by_query:  # even the signals of a closed query keep an action
+            is_open = np.where(is_open.any(axis=2, keepdims=True), is_open, self.allowed[:, None])
         if not self.rules.obey:
             return is_open
         obeying = is_open & (self.signal_action[:, None] == np.arange(len(self.actions)))
         can_obey = obeying.any(axis=2, keepdims=True)
         return np.where(can_obey, obeying, is_open)
+
+    def _in_layers(self, core: Core) -> Core:
+        """Return the core with its choices and limits spread from plain actions over the layers."""
+        if self.query_layer is None:
+            return core
+        layer, action = np.divmod(np.arange(self.reward.shape[1]), len(self.actions))
+        signal_layer = self.query_layer[self.queries.of_signal]
+        everywhere = slice(None)
+        in_each_layer = partial(Stream.taken, state=everywhere, pair=everywhere, action=action)
+        return replace(
+            core,
+            open_action=core.open_action.take(action, axis=2) & (layer == signal_layer[:, None]),
+            signal_layer=signal_layer,
+            constraints=tuple(limit.mapped(in_each_layer) for limit in core.constraints),
+        )
 
     def _criterion(self) -> Criterion:
         if self.rules.average:
@@ -266,10 +324,10 @@ class Problem:
             states=self.states,
             actions=self.actions,
             open_query=self.open_query,
-            allowed=self.allowed,
+            allowed=self.allowed_after[:, NOBODY],
         )
         silence = np.ones((self.pairs, 1))
-        return Core(
+        core = Core(
             criterion=self._criterion(),
             states=Labels(np.arange(len(self.states)), self.states),
             terminal=self.terminal,
@@ -289,6 +347,7 @@ class Problem:
             deterministic=self.rules.deterministic,
             sign=self.sign,
         )
+        return self._in_layers(core)
 
     @cached_property
     def reduced(self) -> Reduced:
@@ -326,10 +385,12 @@ class Problem:
     def _check_allowed_actions_move(self) -> None:
         if self.defined.all():
             return
-        lacking = self.allowed[self.pair_state] & ~self.defined
+        lacking = self.allowed_after[self.pair_state] & ~self.defined_after
         if lacking.any():
-            pair, action = np.argwhere(lacking)[0]
+            pair, query, action = np.argwhere(lacking)[0]
             where = Table("transition", self.pair_labels(), {}).describe(pair)
+            if self.layers > 1:
+                where += f", {describe_query(self.queries, query)}"
             raise InputError(f"transition: no row for {where}, action {self.actions[action]!r}")
 
 

@@ -41,7 +41,8 @@ def to_tables(problem: Problem) -> dict[str, Any]:
         parts["hidden"] = Table("hidden", problem.pair_labels(), {"probability": problem.draw})
     parts |= _humans(problem, _advice_tables(problem))
     parts["transition"] = _transition_table(problem)
-    payoff = problem.sign * problem.reward + 0.0  # the sum turns -0.0 into 0.0
+    reward = problem.reward.ravel()[_cells_by_query(problem)].reshape(problem.pairs, -1)
+    payoff = problem.sign * reward + 0.0  # the sum turns -0.0 into 0.0
     everywhere = np.ones(payoff.shape, dtype=bool)
     parts[payoff_key] = _table_by_action(problem, payoff_key, payoff, listed=everywhere)
     return parts
@@ -69,9 +70,28 @@ def _landing_columns(problem: Problem, landing: IntArray, prefix: str = "") -> d
     }
 
 
+def _cells_by_query(problem: Problem) -> IntArray | slice:
+    """Return the rows of the transitions, with each query's own layer in place of the layers."""
+    if problem.query_layer is None:
+        return slice(None)
+    cells = np.arange(problem.reward.size).reshape(problem.pairs, problem.layers, -1)
+    return cells[:, problem.query_layer].ravel()
+
+
+def _choice_columns(problem: Problem, choice: IntArray, choices: int) -> dict[str, Labels]:
+    """Return the labels of actions, and of who was asked if there are choices for each query."""
+    if choices == len(problem.actions):
+        return {"action": Labels(choice, problem.actions)}
+    query, action = np.divmod(choice, len(problem.actions))
+    return {
+        "human": Labels(query, ("", *problem.humans)),
+        "action": Labels(action, problem.actions),
+    }
+
+
 def _table_by_action(problem: Problem, key: str, values: FloatArray, *, listed: BoolArray) -> Table:
-    pair, action = np.nonzero(listed)
-    labels = _pair_columns(problem, pair) | {"action": Labels(action, problem.actions)}
+    pair, choice = np.nonzero(listed)
+    labels = _pair_columns(problem, pair) | _choice_columns(problem, choice, listed.shape[1])
     return Table(key, labels, {key: values[listed]})
 
 
@@ -87,8 +107,11 @@ def _transition_table(problem: Problem) -> Table:
     matrix = problem.transition
     if problem.terminal:
         matrix = sparse.hstack([matrix, problem.ending], format="csr")
-    pair, action = np.divmod(entry_rows(matrix), len(problem.actions))
-    labels = _pair_columns(problem, pair) | {"action": Labels(action, problem.actions)}
+    if problem.query_layer is not None:
+        matrix = matrix[_cells_by_query(problem)]
+    choices = matrix.shape[0] // problem.pairs
+    pair, choice = np.divmod(entry_rows(matrix), choices)
+    labels = _pair_columns(problem, pair) | _choice_columns(problem, choice, choices)
     labels |= _landing_columns(problem, matrix.indices, prefix="next_")
     return Table("transition", labels, {"probability": matrix.data})
 
@@ -147,9 +170,10 @@ def _ask_cost(problem: Problem, costs: FloatArray) -> Table | float:
 
 
 def _forbidden(problem: Problem, forbidden: BoolArray) -> Table:
-    state, action = np.nonzero(forbidden)
-    labels = {"state": Labels(state, problem.states), "action": Labels(action, problem.actions)}
-    return Table("forbidden", labels, {})
+    by_choice = forbidden.reshape(len(problem.states), -1)
+    state, choice = np.nonzero(by_choice)
+    columns = _choice_columns(problem, choice, by_choice.shape[1])
+    return Table("forbidden", {"state": Labels(state, problem.states), **columns}, {})
 
 
 def _groups(problem: Problem, groups: tuple[Group, ...]) -> dict[str, Any]:
