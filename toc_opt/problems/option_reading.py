@@ -107,7 +107,7 @@ def with_added(problem: Problem, **options: Any) -> Problem:
     if not options:
         return problem
     index = PairIndex.of(problem)
-    masks = {}
+    masks: dict[str, Any] = {}
     for name, given in options.items():
         added = getattr(read_options(index, problem.rules, {name: given}), name)
         own = getattr(problem.rules, name)
