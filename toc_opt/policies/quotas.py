@@ -14,6 +14,9 @@ from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 _COUNT_ROUNDING = 1e-9
 """Added before a count is rounded down, since 0.29 * 100 is a little under 29 in floating point."""
 
+_PRICE_ROUNDS = 2
+"""Prices that are right on average need only so many rounds to suit one batch."""
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Quota:
@@ -89,3 +92,78 @@ def admitted(net: FloatArray, quotas: Sequence[Quota]) -> IntArray:
         fitting = np.count_nonzero((used <= room[:, None]).all(axis=0))
         asked[queue[:fitting]] = wanted[:fitting]
         room -= used[:, fitting - 1]
+
+
+def margins(
+    gain: FloatArray, prices: FloatArray, capacity: IntArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return each ask's net gain, and its *margin*: its gain less the asker's best other net gain.
+
+    The askers of largest margin are those that a human should take, if the other humans' prices
+    are right. So each price in turn moves to between the last margin that fits and the next.
+
+    Parameters
+    ----------
+    gain : ndarray of shape (humans, batches, askers)
+        Positive, or minus infinity for an ask that is never made.
+    prices, capacity : ndarray of shape (humans,)
+    """
+    if len(gain) == 1:
+        return gain, gain
+    net = gain - prices[:, None, None]
+    margin = np.empty_like(gain)
+    for human in [*range(len(gain))] * _PRICE_ROUNDS:
+        net[human] = 0.0  # which stands for asking nobody
+        margin[human] = gain[human] - net.max(axis=0)
+        places = np.broadcast_to(capacity[human] + np.arange(2), (gain.shape[1], 2))
+        around_last = np.maximum(_largest(margin[human], np.maximum(places, 1)), 0.0)
+        net[human] = gain[human] - around_last.mean(axis=1, keepdims=True)
+    return net, margin
+
+
+def filled(preference: FloatArray, priority: FloatArray, capacity: IntArray) -> IntArray:
+    """Return whom each asker asks, or -1, in many batches that each have the humans' capacity.
+
+    Each asker goes to the human that it prefers, who takes those of highest priority. Those that
+    are turned away try again among the humans with room. Ties go to the earlier asker.
+
+    Parameters
+    ----------
+    preference, priority : ndarray of shape (humans, batches, askers)
+        A preference of minus infinity marks an ask that is never made.
+    capacity : ndarray of shape (humans,)
+    """
+    humans, batches, askers = preference.shape
+    asked = np.full((batches, askers), -1)
+    room = np.repeat(np.minimum(capacity, askers)[:, None], batches, axis=1)
+    for _ in range(humans):  # a round that turns anyone away leaves a human full
+        offers = np.where((asked < 0) & (room > 0)[:, :, None], preference, -np.inf)
+        best = offers.max(axis=0)
+        waiting = best > -np.inf
+        if not waiting.any():
+            break
+        for human in range(humans):
+            queued = waiting & (offers[human] == best)
+            waiting &= ~queued
+            taken = _first(queued, priority[human], room[human])
+            asked[taken] = human
+            room[human] -= taken.sum(axis=1)
+    return asked
+
+
+def _first(queued: BoolArray, priority: FloatArray, room: IntArray) -> BoolArray:
+    """Return those of each batch's queue that fit in its room."""
+    score = np.where(queued, priority, -np.inf)
+    least = _largest(score, np.maximum(room, 1)[:, None])
+    above = score > least
+    tied = queued & (score == least)
+    left = room - above.sum(axis=1)
+    return np.asarray(above | (tied & (tied.cumsum(axis=1) <= left[:, None])))
+
+
+def _largest(scores: FloatArray, places: IntArray) -> FloatArray:
+    """Return each row's scores at some places from the top, counting from 1, or minus infinity."""
+    batches, askers = scores.shape
+    rising = np.concatenate([np.full((batches, 1), -np.inf), scores], axis=1)
+    rising.sort(axis=1)
+    return rising[np.arange(batches)[:, None], np.maximum(askers + 1 - places, 0)]

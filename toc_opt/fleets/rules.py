@@ -1,0 +1,135 @@
+"""The ways of dispatching that a plan chooses among, and those that it is set against.
+
+An index can be stuck for ever on units that go round a cycle, each of which is passed over just
+when it needs help. Serving those that are worth their price in a fixed order is not: the first
+units follow the relaxation's own policy, and then ever more do (the ID policy of Hong, Xie, Chen
+and Wang 2024). Which does better, and at which prices, is for a simulation to say.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from toc_opt.deadline import Deadline
+from toc_opt.fleets.backups import Backups, Stage, Terms
+from toc_opt.fleets.dispatching import DispatchRule
+from toc_opt.fleets.units import UnitModel
+from toc_opt.fleets.values import UnitValues
+from toc_opt.support.arrays import FloatArray, IntArray, ratio
+
+_MOST_VECTORS = 8
+"""A state and a signal keep so many vectors. A step's time grows with them."""
+
+_MOST_STAGED_ENTRIES = 20_000
+"""A kind whose vectors for every step would be more than this has one set for all steps."""
+
+
+def candidates(
+    units: Sequence[UnitModel], by_step: FloatArray, deadline: Deadline | None = None
+) -> list[DispatchRule]:
+    """Return the rules that may be best, the likeliest first.
+
+    Parameters
+    ----------
+    by_step : ndarray of shape (steps, humans)
+        The price of an ask at each step. The last row holds for ever after.
+    """
+    kinds = [Backups(unit, deadline or Deadline()) for unit in units]
+    by_gain = DispatchRule(
+        order="gain",
+        prices=by_step,
+        trackers=tuple(kind.tracker for kind in kinds),
+        values=tuple(_priced_values(kind, by_step) for kind in kinds),
+    )
+    return [by_gain, replace(by_gain, order="fixed")]
+
+
+def baselines(
+    units: Sequence[UnitModel], capacity: IntArray, deadline: Deadline | None = None
+) -> dict[str, DispatchRule]:
+    """Return never asking, a rota, and first come, first served.
+
+    Under each, a unit acts as well as it can given the chance that it gets an ask that it wants.
+    """
+    kinds = [Backups(unit, deadline or Deadline()) for unit in units]
+    turns = np.minimum(np.asarray(capacity) / max(sum(unit.count for unit in units), 1), 1.0)
+
+    def stages(chance: FloatArray) -> list[Stage]:
+        return [_stage_at_chance(kind, chance) for kind in kinds]
+
+    on_rota = stages(turns)
+    demand = sum(
+        _demand(kind, stage, len(turns)) for kind, stage in zip(kinds, on_rota, strict=True)
+    )
+    served = np.minimum(ratio(capacity, demand, otherwise=turns), 1.0)
+    by_order = {"never": stages(0 * turns), "rota": on_rota, "first_come": stages(served)}
+    return {
+        order: DispatchRule(
+            order=order,
+            prices=np.zeros((1, len(turns))),
+            trackers=tuple(kind.tracker for kind in kinds),
+            values=tuple(_kept(kind, [stage]) for kind, stage in zip(kinds, own, strict=True)),
+        )
+        for order, own in by_order.items()
+    }
+
+
+def _stage_at_chance(kind: Backups, chance: FloatArray) -> Stage:
+    by_query = kind.unit.by_query(chance)
+    return kind.stage(kind.steady(Terms(price=0 * by_query, chance=by_query)))
+
+
+def _demand(kind: Backups, stage: Stage, humans: int) -> FloatArray:
+    """Return roughly how many of a kind's units want each human at a step, at no price."""
+    unit = kind.unit
+    gain = kind.gains(stage, np.zeros(len(unit.query_human)))[1]
+    wanted = unit.query_human[gain.argmax(axis=1)]
+    shares = (wanted[:, :, None] == np.arange(humans)).mean(axis=1)
+    return np.asarray(unit.count * kind.visits @ shares)
+
+
+def _priced_values(kind: Backups, by_step: FloatArray) -> UnitValues:
+    """Return a kind's values by backward induction, or at the mean prices if those are too many."""
+    unit = kind.unit
+    granted = unit.by_query(np.ones(by_step.shape[1]))
+    states, points, width = kind.points.shape
+    entries = states * unit.core.shape[1] * min(points, _MOST_VECTORS) * width
+    if entries * len(by_step) > _MOST_STAGED_ENTRIES:
+        by_step = _mean_prices(by_step, unit.core.criterion.discount)
+    prices = unit.by_query(by_step)
+    stages = [kind.stage(kind.steady(Terms(prices[-1], granted)))]
+    for price in prices[-2:0:-1]:
+        stages.append(kind.stage(kind.before_asking(stages[-1], Terms(price, granted))))
+    return _kept(kind, stages[::-1])
+
+
+def _mean_prices(by_step: FloatArray, discount: float) -> FloatArray:
+    """Return one row of prices: the discounted mean of all."""
+    weights = discount ** np.arange(len(by_step), dtype=float)
+    if discount < 1:
+        weights[-1] /= 1 - discount
+    return np.asarray(np.average(by_step, axis=0, weights=weights)[None, :])
+
+
+def _kept(kind: Backups, stages: Sequence[Stage]) -> UnitValues:
+    """Return the values with a few vectors for each state and signal.
+
+    The first is the best at the usual belief. Each next one raises the sum over the points most.
+    """
+    vectors = np.stack([stage.vectors for stage in stages])
+    action = np.stack([stage.action for stage in stages])
+    scores = vectors @ kind.points.transpose(0, 2, 1)[:, None]
+    chosen = [np.zeros((*action.shape[:3], 1), dtype=int)]
+    reached = scores[:, :, :, :1]
+    while len(chosen) < _MOST_VECTORS:
+        rise = np.maximum(scores - reached, 0).sum(axis=4)
+        if not rise.any():
+            break
+        chosen.append(rise.argmax(axis=3)[..., None])
+        reached = np.maximum(reached, np.take_along_axis(scores, chosen[-1][..., None], axis=3))
+    kept = np.concatenate(chosen, axis=3)
+    return UnitValues(
+        vectors=np.take_along_axis(vectors, kept[..., None], axis=3),
+        action=np.take_along_axis(action, kept, axis=3),
+    )
