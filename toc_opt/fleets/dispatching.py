@@ -94,7 +94,7 @@ class _Cohort(NamedTuple):
 
 
 class Engine:
-    """Runs a rule. It draws no random numbers, and only `act` and `took` change what it remembers.
+    """Runs a rule. It draws no random numbers, and only `act` changes what it remembers.
 
     Parameters
     ----------
@@ -158,8 +158,9 @@ class Engine:
         ----------
         states : ndarray of shape (copies, units)
             Positions among the states of each unit's problem, or `ENDED`.
-        capacity : ndarray of shape (humans,)
+        capacity : ndarray of shape (humans,) or (copies, humans)
         """
+        capacity = capacity.reshape(-1, capacity.shape[-1]).T + np.zeros(len(states), dtype=int)
         self._cohorts = list(self._seen(states.ravel()))
         gains = np.full((len(capacity), states.size), -np.inf)
         for cohort in self._cohorts:
@@ -172,10 +173,15 @@ class Engine:
         self.asked = filled(preference, priority, capacity)
         return self.asked
 
-    def act(self, signals: IntArray) -> IntArray:
+    def act(self, signals: IntArray, taken: IntArray | None = None) -> IntArray:
         """Return each unit's action in its core, or `ENDED`, and go on to the next step.
 
-        A unit that asked may have heard silence. Its ask still counts against its caps.
+        Parameters
+        ----------
+        signals : ndarray of shape (copies, units)
+            A unit that asked may have heard silence. It has still asked, for its caps and moves.
+        taken : ndarray of shape (copies, units), optional
+            The action of its problem that a unit takes whatever is best, or a negative number.
         """
         shape = signals.shape
         heard = signals.ravel()
@@ -187,11 +193,17 @@ class Engine:
         for tracker, values, members, state, prior in self._cohorts:
             signal = heard[members]
             action = values.best_action(self.step, state, prior, signal)
+            if taken is not None or tracker.minds_query:
+                query = tracker.query(asked[members])
+                counter[members] = tracker.counter_after[counter[members], query]
+                action = action % tracker.layered_action.shape[1]
+                if taken is not None:
+                    imposed = taken.ravel()[members]
+                    action = np.where(imposed < 0, action, imposed)
+                action = tracker.layered_action[query, action]
             actions[members] = action
             belief[members, : tracker.width] = tracker.heard(prior, state, signal)
             last_move[members] = state * tracker.actions + action
-            if tracker.counts:
-                counter[members] = tracker.counted(counter[members], asked[members])
         in_vain = (self.asked == NO_HUMAN) & (self.gains > 0).any(axis=2)
         self.history = History(
             belief=belief.reshape(*shape, self._width),
@@ -201,15 +213,6 @@ class Engine:
         )
         self.step += 1
         return actions.reshape(shape)
-
-    def took(self, unit: int, action: int) -> None:
-        """Note that a unit took another of its problem's actions than `act` gave it."""
-        tracker = self.rule.trackers[self.kind[unit]]
-        last_move = self.history.last_move.copy()
-        move = last_move[:, unit]
-        given = tracker.action_label[move % tracker.actions]
-        last_move[:, unit] = np.where(move == NO_MOVE, move, move - given + action)
-        self.history = self.history._replace(last_move=last_move)
 
     def _seen(self, states: IntArray) -> Iterator[_Cohort]:
         """Yield the units of each kind that are still running, with their beliefs updated."""
@@ -250,9 +253,9 @@ class Engine:
         if rule.order == "first_come":
             return wanted, np.broadcast_to(self.history.waited.astype(float), gains.shape)
         if rule.order == "rota":
-            first_turn = self.step * capacity + np.cumsum(capacity) - capacity
-            on_turn = (np.arange(units) - first_turn[:, None]) % units < capacity[:, None]
-            return np.where(on_turn[:, None], wanted, -np.inf), wanted
+            first_turn = self.step * capacity + capacity.cumsum(axis=0) - capacity
+            on_turn = (np.arange(units) - first_turn[:, :, None]) % units < capacity[:, :, None]
+            return np.where(on_turn, wanted, -np.inf), wanted
         prices = rule.prices[min(self.step, len(rule.prices) - 1)]
         net, margin = margins(wanted, prices, capacity)
         if rule.order == "fixed":

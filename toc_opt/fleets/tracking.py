@@ -16,7 +16,7 @@ from scipy import sparse
 
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
-from toc_opt.fleets.units import UnitModel
+from toc_opt.fleets.units import NO_HUMAN, UnitModel
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, entry_rows, normalised
 
 NO_MOVE = -1
@@ -83,8 +83,8 @@ class Tracker:
     query_human, counter_after
         As in `UnitModel`.
     signal_query : ndarray of shape (signals,)
-    action_label : ndarray of shape (actions,)
-        The position of each action among the problem's own.
+    layered_action : ndarray of shape (queries, the problem's actions)
+        The core's action for each of the problem's, after each query.
     open_query : ndarray of shape (states, queries)
     first, usual : ndarray of shape (states, width)
         The belief of a unit that starts in each state, and one that rules nothing out.
@@ -97,7 +97,7 @@ class Tracker:
     query_human: IntArray
     counter_after: IntArray
     signal_query: IntArray
-    action_label: IntArray
+    layered_action: IntArray
     open_query: BoolArray
     first: FloatArray
     usual: FloatArray
@@ -123,7 +123,7 @@ class Tracker:
             query_human=unit.query_human,
             counter_after=unit.counter_after,
             signal_query=core.queries.of_signal,
-            action_label=np.arange(core.shape[2]) % len(core.actions),
+            layered_action=core.layered_action[core.queries.membership.argmax(axis=0)],
             open_query=core.open_query,
             first=normalised(landings.by_state(core.start), otherwise=usual),
             usual=usual,
@@ -134,26 +134,31 @@ class Tracker:
 
     @property
     def width(self) -> int:
-        return self.usual.shape[1]
+        return int(self.usual.shape[1])
 
-    @property
+    @cached_property
     def actions(self) -> int:
-        return len(self.action_label)
+        """The number of actions in all layers."""
+        return int(self.layered_action.max()) + 1
 
     @property
     def seen_states(self) -> int:
         """The number of the problem's own states."""
         return len(self.usual) // len(self.counter_after)
 
-    @property
-    def counts(self) -> bool:
-        """Whether a horizon or a cap needs a counter."""
-        return bool(self.counter_after.any())
+    @cached_property
+    def minds_query(self) -> bool:
+        """Whether a counter or the moves depend on who was asked."""
+        return bool(self.counter_after.any()) or self.actions > self.layered_action.shape[1]
 
-    def counted(self, counter: IntArray, human: IntArray) -> IntArray:
-        """Return each unit's next value of the counter, given whom it asked."""
-        query = (human[:, None] == self.query_human).argmax(axis=1)
-        return self.counter_after[counter, query]
+    def query(self, human: IntArray) -> IntArray:
+        """Return the query that asks each of some humans, or `NO_HUMAN`."""
+        return self._query_of_human.take(human + 1)
+
+    @cached_property
+    def _query_of_human(self) -> IntArray:
+        humans = np.arange(NO_HUMAN, self.query_human.max() + 1)
+        return np.asarray((humans[:, None] == self.query_human).argmax(axis=1))
 
     def heard(self, belief: FloatArray, state: IntArray, signal: IntArray) -> FloatArray:
         """Return the beliefs after a signal each."""

@@ -61,7 +61,7 @@ class UnitValues:
         _, _, signals, count, width = self.vectors.shape
         cell = state * signals + signal
         action = self.action[stage].reshape(-1, count)
-        chosen = action[:, 0].take(cell)
+        chosen: IntArray = action[:, 0].take(cell)
         if count == 1:
             return chosen
         has_choice = (action != action[:, :1]).any(axis=1)
@@ -81,5 +81,6 @@ def _sorted_runs(state: IntArray) -> tuple[IntArray, Iterator[tuple[int, slice]]
     counts = np.bincount(state)
     ends = np.cumsum(counts)
     narrow = state.astype(np.min_scalar_type(len(counts)))  # which NumPy sorts by radix
-    runs = ((own, slice(ends[own] - counts[own], ends[own])) for own in counts.nonzero()[0])
+    occupied = counts.nonzero()[0].tolist()
+    runs = ((own, slice(ends[own] - counts[own], ends[own])) for own in occupied)
     return np.argsort(narrow, kind="stable"), runs

@@ -106,7 +106,8 @@ def margins(
     ----------
     gain : ndarray of shape (humans, batches, askers)
         Positive, or minus infinity for an ask that is never made.
-    prices, capacity : ndarray of shape (humans,)
+    prices : ndarray of shape (humans,)
+    capacity : ndarray of shape (humans, batches)
     """
     if len(gain) == 1:
         return gain, gain
@@ -115,14 +116,14 @@ def margins(
     for human in [*range(len(gain))] * _PRICE_ROUNDS:
         net[human] = 0.0  # which stands for asking nobody
         margin[human] = gain[human] - net.max(axis=0)
-        places = np.broadcast_to(capacity[human] + np.arange(2), (gain.shape[1], 2))
+        places = capacity[human][:, None] + np.arange(2)
         around_last = np.maximum(_largest(margin[human], np.maximum(places, 1)), 0.0)
         net[human] = gain[human] - around_last.mean(axis=1, keepdims=True)
     return net, margin
 
 
 def filled(preference: FloatArray, priority: FloatArray, capacity: IntArray) -> IntArray:
-    """Return whom each asker asks, or -1, in many batches that each have the humans' capacity.
+    """Return whom each asker asks, or -1, in many batches that each have their own capacity.
 
     Each asker goes to the human that it prefers, who takes those of highest priority. Those that
     are turned away try again among the humans with room. Ties go to the earlier asker.
@@ -131,11 +132,11 @@ def filled(preference: FloatArray, priority: FloatArray, capacity: IntArray) -> 
     ----------
     preference, priority : ndarray of shape (humans, batches, askers)
         A preference of minus infinity marks an ask that is never made.
-    capacity : ndarray of shape (humans,)
+    capacity : ndarray of shape (humans, batches)
     """
     humans, batches, askers = preference.shape
     asked = np.full((batches, askers), -1)
-    room = np.repeat(np.minimum(capacity, askers)[:, None], batches, axis=1)
+    room = np.minimum(capacity, askers)
     for _ in range(humans):  # a round that turns anyone away leaves a human full
         offers = np.where((asked < 0) & (room > 0)[:, :, None], preference, -np.inf)
         best = offers.max(axis=0)
@@ -166,4 +167,5 @@ def _largest(scores: FloatArray, places: IntArray) -> FloatArray:
     batches, askers = scores.shape
     rising = np.concatenate([np.full((batches, 1), -np.inf), scores], axis=1)
     rising.sort(axis=1)
-    return rising[np.arange(batches)[:, None], np.maximum(askers + 1 - places, 0)]
+    position = np.maximum(askers + 1 - places, 0)
+    return np.asarray(rising[np.arange(batches)[:, None], position])
