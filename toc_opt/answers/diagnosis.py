@@ -61,21 +61,22 @@ def diagnose(problem: Problem) -> Diagnosis:
     experimental = _markov(problem, hears_advice=False)
     counterfactual = _markov(problem, hears_advice=True)
 
-    if not _advice_depends_on_hidden(problem):
-        return Diagnosis(
-            environment="MDPUC-" if fresh else "DSCM-",
-            experimental=experimental,
-            counterfactual=counterfactual,
-            human_dispensable=True,
-            reason="the advice depends on the state alone (Thm. 7)",
-        )
-    if fresh:
+    advice_informs = _advice_depends_on_hidden(problem)
+    if not advice_informs:
+        environment = "MDPUC-" if fresh else "DSCM-"
+    elif fresh:
         environment = "MDPUC"
     elif experimental.holds and _drawn_before_the_state(problem):
         environment = "MDPUC+"
     else:
         environment = "DSCM"
-    dispensable, reason = _dispensable_by_value(problem)
+
+    dispensable: bool | None
+    if advice_informs or problem.changed_by_asking:  # Thm. 7 is for asks that only inform
+        dispensable, reason = _dispensable_by_value(problem)
+    else:
+        dispensable = True
+        reason = "the advice depends on the state alone (Thm. 7)"
     return Diagnosis(environment, experimental, counterfactual, dispensable, reason)
 
 
@@ -112,11 +113,10 @@ def _advice_depends_on_hidden(problem: Problem) -> bool:
 
 def _dispensable_by_value(problem: Problem) -> tuple[bool | None, str]:
     """Return whether never asking is worth as much as always asking, and the reason."""
-    unknown = (
-        None,
-        "the advice depends on the hidden value; toc-opt solve and toc-opt plan show what "
-        "it is worth",
-    )
+    cause = "the advice depends on the hidden value"
+    if problem.changed_by_asking:
+        cause = f"an ask changes {', '.join(problem.changed_by_asking)}"
+    unknown = None, f"{cause}; toc-opt solve and toc-opt plan show what it is worth"
     if problem.draw is None or len(problem.states) > _MOST_STATES_TO_SOLVE:
         return unknown
     try:
@@ -130,7 +130,11 @@ def _dispensable_by_value(problem: Problem) -> tuple[bool | None, str]:
     reason = f"never asking is worth {shown(never)}, and always asking {shown(always)}"
     if problem.rules.obey:  # then always asking can lose, although some asks would gain
         return None, reason
-    return abs(always - never) <= _VALUE_ROUNDING * abs(never), reason
+    rounding = _VALUE_ROUNDING * abs(never)
+    if problem.changed_by_asking:  # likewise, but a gain from always asking settles it
+        always_gains = problem.sign * (always - never) > rounding
+        return (False if always_gains else None), reason
+    return abs(always - never) <= rounding, reason
 
 
 def _drawn_before_the_state(problem: Problem) -> bool:

@@ -86,6 +86,7 @@ class _HistorySearch:
         is_advice = np.arange(len(signals)) != NOBODY
         heard = is_advice if hears_advice else ~is_advice
         self._signals = [signals[at] for at in np.flatnonzero(heard)]
+        self._query = problem.queries.of_signal[heard]
         observations = np.flatnonzero(np.tile(heard, len(problem.states)))
         self._observe = problem.core.signal_matrix[:, observations]
         self._reward_tolerance = CHANCE_TOLERANCE * (np.abs(problem.reward).max() or 1.0)
@@ -101,6 +102,8 @@ class _HistorySearch:
                 break
             history = self._waiting.popleft()
             prediction = self._predict(history)
+            if not len(prediction.actions):  # this agent's query is closed here
+                continue
             first = first_predictions.setdefault(history.observation, prediction)
             difference = self._difference(first, prediction)
             if difference:
@@ -148,9 +151,11 @@ class _HistorySearch:
     def _predict(self, history: _History) -> _Prediction:
         problem = self._problem
         state = self._state_of(history.observation)
-        actions = np.flatnonzero(problem.allowed[state])
+        query = self._query[history.observation % len(self._signals)]
+        actions = np.flatnonzero(problem.allowed_after[state, query])
+        in_layer = problem.layer_of_query[query] * len(problem.actions) + actions
         pairs = problem.core.first_pair[state] + np.arange(len(history.belief))
-        cells = pairs[:, None] * len(problem.actions) + actions
+        cells = pairs[:, None] * problem.reward.shape[1] + in_layer
         shape = (len(actions), problem.reward.size)
         weights = csr(history.belief[:, None], np.arange(len(actions)), cells, shape)
         arrivals = weights @ problem.transition

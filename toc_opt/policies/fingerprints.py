@@ -28,7 +28,7 @@ _ROUNDING = 1e-12
 """Of a sum. Adding in another order moves it by about 1e-15, and one edited row in a million by
 about 1e-8."""
 
-_NUMBERS = ("initial", "draw", "transition", "ending", "says", "reward")
+_NUMBERS = ("initial", "draw", "transition", "ending", "says", "reward", "query_layer")
 _LABELS = ("states", "terminal", "hidden", "actions", "queries")
 
 
@@ -38,7 +38,7 @@ def fingerprint(problem: Problem) -> Fingerprint:
     hidden = _keys_by_factor(problem.hidden, problem.hidden_factors.columns(problem.hidden))
     pair = _mixed(state) + hidden[problem.pair_hidden]
     leaving = _weights(pair, role="leaving")
-    acting = _weights(_keys(problem.actions), role="acting")
+    acting = _acting_weights(problem)
 
     def by_action(amounts: FloatArray) -> float:
         return float(np.sum(leaving * (amounts.reshape(problem.pairs, -1) @ acting)))
@@ -75,6 +75,15 @@ def share_numbers(one: Problem, other: Problem) -> bool:
 def _agree(then: Sequence[float], now: Sequence[float]) -> bool:
     allowed = _ROUNDING * max(map(abs, now))
     return len(then) == len(now) and bool(np.allclose(then, now, rtol=0, atol=allowed))
+
+
+def _acting_weights(problem: Problem) -> FloatArray:
+    """Return the weight of each action in each layer, which has those of all its queries."""
+    acting = _weights(_keys(problem.actions), role="acting")
+    if problem.query_layer is None:
+        return acting
+    asking = _weights(_keys(("", *problem.humans)), role="asking")
+    return np.outer(np.bincount(problem.query_layer, asking), acting).ravel()
 
 
 def _advice_weights(problem: Problem) -> FloatArray:

@@ -12,6 +12,7 @@ from toc_opt.problems.builder import Builder
 from toc_opt.problems.factored import DeclaredFactors, FactorTables, read_moves
 from toc_opt.problems.factored_source import FactoredSource
 from toc_opt.problems.indexing import PairIndex
+from toc_opt.problems.omitted import with_states
 from toc_opt.problems.option_reading import HUMAN_KEYS, check_keys, read_forbidden
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.product import FlatProcess
@@ -26,26 +27,27 @@ _HIDDEN = ("hidden", "advice")
 _NEXT_HIDDEN = ("next_hidden", "next_advice")
 _CHANCE = ("probability",)
 
-_STEP = ("state", *_HIDDEN, "human", "action")
+_PAIR = ("state", *_HIDDEN)
+
+_STEP = (*_PAIR, "human", "action")
 """What a move or a reward may depend on. A blank human is nobody."""
 
-_MAY_BE_LEFT_OUT = (*_HIDDEN, "human")
 
 SCHEMAS = {
     schema.name: schema
     for schema in (
-        Schema("start", ("state", *_HIDDEN), _CHANCE, optional=_HIDDEN, blank=_HIDDEN),
-        Schema("hidden", ("state", "hidden"), _CHANCE),
-        Schema("human", ("state", "hidden", "advice"), _CHANCE, optional=("hidden",)),
+        Schema("start", _PAIR, _CHANCE, optional=_PAIR, blank=_HIDDEN),
+        Schema("hidden", ("state", "hidden"), _CHANCE, optional=("state",)),
+        Schema("human", _PAIR, _CHANCE, optional=("state", "hidden")),
         Schema(
             "transition",
             (*_STEP, "next_state", *_NEXT_HIDDEN),
             _CHANCE,
-            optional=_MAY_BE_LEFT_OUT + _NEXT_HIDDEN,
+            optional=(*_STEP, "next_state", *_NEXT_HIDDEN),
             blank=("human", *_NEXT_HIDDEN),
         ),
-        Schema("reward", _STEP, ("reward",), optional=_MAY_BE_LEFT_OUT, blank=("human",)),
-        Schema("cost", _STEP, ("cost",), optional=_MAY_BE_LEFT_OUT, blank=("human",)),
+        Schema("reward", _STEP, ("reward",), optional=_STEP, blank=("human",)),
+        Schema("cost", _STEP, ("cost",), optional=_STEP, blank=("human",)),
     )
 }
 
@@ -82,7 +84,8 @@ def from_frames(
     discount : float
         Give it, or the option ``average=True``.
     start, transition : table
-        Where episodes begin, and where each action leads.
+        Where episodes begin, and where each action leads. `transition`, `next`, `reward` and
+        `cost` may have a column `human`, for who was asked on the step; it is blank for nobody.
     human : table, optional
         The chance of each piece of advice. With no human, the agent never asks.
     humans : mapping from name to a table, or to ``{"table": table, "budget": x, ...}``
@@ -93,7 +96,8 @@ def from_frames(
         One of them: to maximise, or to minimise.
     factors : mapping, optional
         ``{"seen": [...], "hidden": [...]}`` names the columns that take the place of state and
-        hidden. A further key, "values", maps any of them to its values in their order.
+        hidden, and either may be left out. A further key, "values", maps any of them to its values
+        in their order.
     next : mapping from factor to table
         Each factor's moves, in place of `transition` and `hidden`.
     terminal : state, or list of states
@@ -137,7 +141,7 @@ def from_frames(
     tables = {key: declared.read_small(*table) for key, table in given.items()}
     moves = read_moves(declared, next)
     _check_tables(*tables.values(), *moves.values())
-    small_tables = FactorTables(declared, tables, moves, terminal)
+    small_tables = FactorTables(declared, tables, moves, terminal, tuple(human_keys))
     builder = _factored_builder(small_tables, human_keys, options.get("forbidden"))
     problem = builder.problem(name, discount, options)
     return replace(problem, origin=FactoredSource.of(problem, moves, tables))
@@ -162,7 +166,7 @@ def _flat_builder(
 ) -> Builder:
     """Return the builder of tables with a row for each state, which may be written as factors."""
     read = read_table if declared is None else declared.read_flat
-    tables = {key: read(*table) for key, table in given.items()}
+    tables = with_states({key: read(*table) for key, table in given.items()})
     _check_tables(*tables.values())
     arrivals = tables["transition"].labels["next_state"].names
     ends = label_list("terminal", terminal, arrivals)
@@ -183,17 +187,17 @@ def _factored_builder(
     flat = FlatProcess(small_tables.process)
     if forbidden is not None:  # it is read ahead of the other options, since it excuses rows
         no_pairs = np.zeros(0, dtype=int)
-        states_and_actions = PairIndex(
+        states_and_choices = PairIndex(
             states=flat.states,
             hidden=(),
             actions=flat.actions,
             pair_state=no_pairs,
             pair_hidden=no_pairs,
             column="hidden",
-            queries=Queries((), ()),
+            queries=Queries(tuple(human_keys), ((),) * len(human_keys)),
             factors=small_tables.seen,
         )
-        forbidden = read_forbidden(states_and_actions, "forbidden", forbidden)
+        forbidden = read_forbidden(states_and_choices, "forbidden", forbidden)
     builder = Builder(flat.tables(forbidden), flat.terminal, human_keys)
     builder.index = replace(
         builder.index, factors=small_tables.seen, hidden_factors=small_tables.hidden
@@ -202,7 +206,13 @@ def _factored_builder(
 
 
 def _check_tables(*tables: Table) -> None:
+    has_advice = any("advice" in table for table in tables)
     for table in tables:
+        if "human" in table and not has_advice:
+            raise InputError(
+                f"{table.name}: the column 'human' needs someone to ask, and the table 'human' is "
+                "missing; one who has nothing to tell can always give the same advice"
+            )
         if not len(table):
             raise InputError(f"{table.name}: the table has no rows")
         if "probability" in table:

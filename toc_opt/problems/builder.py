@@ -13,7 +13,7 @@ from scipy import sparse
 from toc_opt.core.dynamics import check_size
 from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.indexing import repeated, rescaling
-from toc_opt.problems.layers import Layers
+from toc_opt.problems.layers import Layers, forbidden_choices
 from toc_opt.problems.layout import TableLayout
 from toc_opt.problems.option_reading import read_options
 from toc_opt.problems.options import Options
@@ -30,12 +30,11 @@ class Builder(TableLayout):
         """Return the problem, which is fresh wherever its numbers are, however they were given."""
         index = self.index
         by_position = read_options(index, Options(), options)
-        allowed = by_position.allowed((len(self.states), len(index.queries), len(index.actions)))
         says = np.hstack(list(map(self._says, self.humans.values(), index.queries.advice)))
-        reward = self._reward(allowed)
+        reward = self._reward(by_position)
         draw = self._draw()
         initial = self._initial(draw)
-        transition, ending = self._transition(draw, allowed)
+        transition, ending = self._transition(draw, by_position)
         query_layer, transition, ending, reward = Layers.of(
             transition, ending, reward, len(index.actions)
         )
@@ -99,16 +98,19 @@ class Builder(TableLayout):
         scale = _scale_to_one(table, row_sums(says), lambda pair: index.describe(pair, table))
         return says * scale[:, None]
 
-    def _needed(self, table: Table, allowed: BoolArray) -> BoolArray:
-        """Return the (pair, choice) cells that must have rows, given what is allowed by query."""
-        by_state = allowed.reshape(len(allowed), -1) if "human" in table else allowed.any(axis=1)
-        return np.asarray(by_state)[self.index.pair_state]
+    def _needed(self, table: Table, rules: Options) -> BoolArray:
+        """Return the (pair, choice) cells of a table that must have rows."""
+        index = self.index
+        choices = index.choices(table)
+        if rules.forbidden is None:
+            return np.ones((len(index.pair_state), choices), dtype=bool)
+        return ~forbidden_choices(rules.forbidden, len(index.actions), choices)[index.pair_state]
 
-    def _reward(self, allowed: BoolArray) -> FloatArray:
+    def _reward(self, rules: Options) -> FloatArray:
         key = self.payoff_key
         table = self.tables[key]
         payoff = self.index.by_action(table, key, self.row_state[key])
-        missing = np.isnan(payoff) & self._needed(table, allowed)
+        missing = np.isnan(payoff) & self._needed(table, rules)
         if missing.any():
             pair, choice = np.argwhere(missing)[0]
             where = self.index.describe_choice(pair, choice, table)
@@ -148,7 +150,7 @@ class Builder(TableLayout):
         mass *= _scale_to_one(table, mass.sum(keepdims=True), lambda _: "all states")
         return np.asarray(mass[self.index.pair_state] * draw + mass[self._first_pair_target :])
 
-    def _transition(self, draw: FloatArray, allowed: BoolArray) -> tuple[Sparse, Sparse]:
+    def _transition(self, draw: FloatArray, rules: Options) -> tuple[Sparse, Sparse]:
         """Return transitions and endings. They land on pairs if the table has a column for that."""
         index = self.index
         table = self.tables["transition"]
@@ -159,7 +161,7 @@ class Builder(TableLayout):
             return index.describe_choice(pair, choice, table)
 
         matrix = self._listed_moves(table, draw)
-        needed = self._needed(table, allowed).ravel()
+        needed = self._needed(table, rules).ravel()
         scale = _scale_to_one(table, row_sums(matrix), describe, needed=needed)
         matrix.data *= np.repeat(scale, np.diff(matrix.indptr))
         matrix.eliminate_zeros()

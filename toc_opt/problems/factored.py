@@ -9,7 +9,9 @@ import numpy as np
 
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.problems.indexing import repeated, rescaling
-from toc_opt.problems.moves import ListedOutcomes, Move
+from toc_opt.problems.layers import asked
+from toc_opt.problems.moves import CHOICE, ListedOutcomes, Move
+from toc_opt.problems.omitted import actions_in
 from toc_opt.problems.option_reading import check_keys
 from toc_opt.problems.process import Process
 from toc_opt.problems.selection import labels_and_choices
@@ -41,11 +43,11 @@ class DeclaredFactors:
 
     @classmethod
     def read(cls, given: Any) -> "DeclaredFactors":
-        check_keys("factors", given, ("seen", "hidden", "values"), required=("seen",))
-        seen = tuple(label_list("factors.seen", given["seen"]).tolist())
+        check_keys("factors", given, ("seen", "hidden", "values"))
+        seen = tuple(label_list("factors.seen", given.get("seen", [])).tolist())
         hidden = tuple(label_list("factors.hidden", given.get("hidden", [])).tolist())
-        if not seen:
-            raise InputError("factors.seen is empty; name at least one factor that the agent sees")
+        if not seen and not hidden:
+            raise InputError("factors is empty; name at least one, as seen or as hidden")
         check_names(seen + hidden)
         check_keys("factors.values", given.get("values", {}), seen + hidden)
         values = {}
@@ -63,16 +65,20 @@ class DeclaredFactors:
     def read_small(self, source: Any, flat: Schema) -> Table:
         """Return a table that names only the factors that it depends on, in place of a flat one."""
         required = () if "advice" in flat.optional else ("advice",)
-        optional = (*self.names, "action") if "action" in flat.labels else self.names
-        schema = Schema(flat.name, optional + required, flat.numbers, optional=optional)
+        optional = (*self.names, *CHOICE) if "action" in flat.labels else self.names
+        schema = Schema(
+            flat.name, optional + required, flat.numbers, optional=optional, blank=("human",)
+        )
         return read_table(source, schema)
 
     def read_move(self, source: Any, factor: str) -> Table:
         """Return a factor's table of moves."""
         other_next = (f"next_{name}" for name in self.names if name != factor)
-        parents = (*self.names, "action", *other_next)
+        parents = (*self.names, *CHOICE, *other_next)
         labels = (*parents, f"next_{factor}")
-        schema = Schema(f"next.{factor}", labels, ("probability",), optional=parents)
+        schema = Schema(
+            f"next.{factor}", labels, ("probability",), optional=parents, blank=("human",)
+        )
         return read_table(source, schema)
 
     def read_flat(self, source: Any, schema: Schema) -> Table:
@@ -137,10 +143,15 @@ class FactorTables:
         tables: dict[str, Table],
         moves: dict[str, Table],
         terminal: Any,
+        humans: tuple[str, ...],
     ) -> None:
         payoff_key = "reward" if "reward" in tables else "cost"
         self._values = _factor_values(declared, tables["start"], moves)
-        self._values["action"] = _actions([*moves.values(), tables[payoff_key]], payoff_key)
+        self._values["action"] = actions_in(list(moves.values()), tables[payoff_key])
+        self._values["human"] = ("", *humans)
+        for table in (*moves.values(), tables[payoff_key]):
+            if "human" in table:
+                asked(table, humans)  # refuses an unknown one
         self.seen = Factors.of({name: self._values[name] for name in declared.seen})
         self.hidden = Factors.of({name: self._values[name] for name in declared.hidden})
         advice = {
@@ -244,6 +255,8 @@ class FactorTables:
         labels, choices = labels_and_choices("terminal", terminal, self.seen, states=())
         if not labels and not choices:
             return None
+        if not self.seen:
+            raise InputError("terminal needs a seen factor, since the agent sees an episode end")
         columns = self.seen.columns(labels).values()
         named = set(zip(*(column.codes.tolist() for column in columns), strict=True))
         conditions = [
@@ -270,14 +283,6 @@ def _factor_values(
         values[name] = declared.values.get(name) or values_in(columns)
         values[f"next_{name}"] = values[name]
     return values
-
-
-def _actions(tables: Sequence[Table], payoff_key: str) -> tuple[str, ...]:
-    """Return the actions, in order of first appearance."""
-    columns = [table.labels["action"] for table in tables if "action" in table]
-    if not columns:
-        raise InputError(f"neither {payoff_key} nor any table of moves has a column 'action'")
-    return tuple(dict.fromkeys(action for column in columns for action in column.used()))
 
 
 def _parents_first(moves: Sequence[Move]) -> list[Move]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from toc_opt.core.queries import SOLE_HUMAN
 from toc_opt.errors import InputError, listing
 from toc_opt.problems.build import SCHEMAS, from_frames
 from toc_opt.problems.option_reading import check_keys
@@ -39,6 +40,8 @@ def from_arrays(
         "state advice". The order of the others is never guessed.
     labels : mapping, optional
         The labels along "state", "hidden", "advice" and "action". They default to 0, 1, ...
+        An axis "human", for who was asked, runs over nobody and then each human, unless its labels
+        give another order, with None or "" for nobody.
     **parts
         The arrays `start`, `hidden`, `human`, `transition` and `reward` or `cost`, and the other
         arguments of `from_frames`. A sparse matrix has the last axis as its columns and all the
@@ -47,8 +50,11 @@ def from_arrays(
         of `human`. With neither, the agent never asks.
     """
     check_keys("axes", axes, list(SCHEMAS))
-    check_keys("labels", labels or {}, ("state", "hidden", "advice", "action"))
-    names = axis_labels(labels or {})
+    check_keys("labels", labels or {}, ("state", "hidden", "advice", "human", "action"))
+    askable = parts.get("humans") or [SOLE_HUMAN]
+    names: dict[str, Sequence[str]] = {"human": ("", *map(label, askable))} | axis_labels(
+        labels or {}
+    )
     columns = {key: _columns(key, axes) for key in SCHEMAS if parts.get(key) is not None}
     arrays = {key: _array(key, parts[key], columns[key], names) for key in columns}
     humans = {

@@ -10,7 +10,7 @@ import numpy as np
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError
-from toc_opt.problems.layers import asked, describe_query
+from toc_opt.problems.layers import asked, describe_human
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, ranges
 from toc_opt.tables.factors import NO_FACTORS, Factors
@@ -153,7 +153,8 @@ class PairIndex:
     def describe_choice(self, pair: int, choice: int, table: Table) -> str:
         """Return a pair and a choice in the words of the table."""
         query, action = divmod(choice, len(self.actions))
-        who = f", {describe_query(self.queries, query)}" if "human" in table else ""
+        name = ("", *self.queries.humans)[query]
+        who = f", {describe_human(name)}" if "human" in table else ""
         return f"{self.describe(pair, table)}{who}, action {self.actions[action]!r}"
 
     def by_action(self, table: Table, column: str, state: IntArray | None = None) -> FloatArray:

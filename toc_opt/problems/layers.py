@@ -1,18 +1,19 @@
 """Moves and rewards that depend on who was asked, as a *layer* of actions for each kind of query.
 
 A table with a `human` column gives each query a block of actions, and one without it gives a single
-block that holds for all. Queries whose blocks are equal share a layer.
+block that holds for all. Queries whose blocks are equal share a layer. A table's *choice* is a
+place among its blocks: ``query * actions + action``, or just the action.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from toc_opt.core.dynamics import check_size
-from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError, unknown
-from toc_opt.support.arrays import FloatArray, IntArray, Sparse
-from toc_opt.tables.table import Table
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse
+from toc_opt.tables.table import Labels, Table
 
 
 def asked(table: Table, humans: tuple[str, ...]) -> IntArray:
@@ -27,9 +28,31 @@ def asked(table: Table, humans: tuple[str, ...]) -> IntArray:
     return query
 
 
-def describe_query(queries: Queries, query: int) -> str:
-    """Return a query as a table's row would give it."""
-    return f"human {queries.humans[query - 1]!r}" if query else "human blank (nobody asked)"
+def describe_human(name: str) -> str:
+    """Return a cell of the column `human`, for a message."""
+    return f"human {name!r}" if name else "human blank (nobody asked)"
+
+
+def choice_columns(
+    choice: IntArray, actions: tuple[str, ...], humans: Sequence[str]
+) -> dict[str, Labels]:
+    """Return the labels of some choices. With no `humans` to tell apart, they are just actions."""
+    if not humans:
+        return {"action": Labels(choice, actions)}
+    query, action = np.divmod(choice, len(actions))
+    return {"human": Labels(query, ("", *humans)), "action": Labels(action, actions)}
+
+
+def forbidden_choices(forbidden: BoolArray, actions: int, choices: int) -> BoolArray:
+    """Return which of a table's choices need no rows, for each row of `Options.forbidden`.
+
+    A table with no column `human` needs every action that is allowed after some query.
+    """
+    by_query = forbidden.reshape(len(forbidden), -1, actions)
+    if choices == actions:
+        return np.asarray(by_query.all(axis=1))
+    shape = (len(forbidden), choices // actions, actions)
+    return np.broadcast_to(by_query, shape).reshape(len(forbidden), choices)
 
 
 class Layers(NamedTuple):
@@ -72,3 +95,20 @@ class Layers(NamedTuple):
             ending=ending[kept],
             reward=np.ascontiguousarray(amounts[:, distinct]).reshape(pairs, -1),
         )
+
+    def moves_differ(self) -> bool:
+        """Return whether the layers differ in their moves."""
+        first = self._in_first_layer()
+        return any((moves[first] != moves).nnz for moves in (self.transition, self.ending))
+
+    def rewards_differ(self) -> bool:
+        """Return whether the layers differ in their rewards."""
+        return not np.array_equal(self.reward.ravel()[self._in_first_layer()], self.reward.ravel())
+
+    def _in_first_layer(self) -> IntArray:
+        """Return the cell of the first layer that has the pair and the action of each cell."""
+        assert self.query_layer is not None
+        cells = np.arange(self.reward.size).reshape(
+            len(self.reward), self.query_layer.max() + 1, -1
+        )
+        return np.broadcast_to(cells[:, :1], cells.shape).ravel()

@@ -9,6 +9,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.indexing import PairIndex, sorted_distinct
+from toc_opt.problems.omitted import actions_in, for_each_action
 from toc_opt.problems.problem import NO_ADVICE
 from toc_opt.support.arrays import BoolArray, IntArray
 from toc_opt.tables.table import Labels, Table
@@ -94,6 +95,7 @@ class TableLayout:
         terminal_position = Labels(np.arange(len(names)), names).positions(terminal)
         is_terminal = terminal_position >= 0
         self._drop_terminal_rows(is_terminal)
+        self._spread_over_actions()
         self._stand_in_for_human()
         order = self._state_order(is_terminal)
         self.states = tuple(Labels(order, names).tolist())
@@ -150,6 +152,15 @@ class TableLayout:
                 leaves &= table.numbers["probability"] > 0
                 table.refuse(ended & leaves, "a terminal state is left")
             self.tables[key] = table.take(~ended)
+
+    def _spread_over_actions(self) -> None:
+        """Let a table of moves or payoffs with no column of actions hold for each of them."""
+        lacking = [
+            key for key in ("transition", self.payoff_key) if "action" not in self.tables[key]
+        ]
+        if lacking:
+            actions = actions_in([self.tables["transition"]], self.tables[self.payoff_key])
+            self.tables |= {key: for_each_action(self.tables[key], actions) for key in lacking}
 
     def _stand_in_for_human(self) -> None:
         """Give a problem in which no table speaks of advice a human with nothing to say."""

@@ -20,6 +20,9 @@ Outcomes: TypeAlias = tuple[Sequence[int], Sequence[float]]
 Columns: TypeAlias = dict[str, Any]
 """Some rows, as a column of codes for each variable."""
 
+CHOICE = ("human", "action")
+"""The variables that the agent sets: whom it asks, where 0 is nobody, and what it does."""
+
 _FEW_CASES = 1 << 16
 """An array over so many costs nothing, however few of them are listed."""
 

@@ -151,10 +151,14 @@ def read_options(index: PairIndex, before: Options, given: Mapping[str, Any]) ->
 def _check_someone_to_ask(index: PairIndex, options: Options) -> None:
     if index.queries.all_advice != (NO_ADVICE,):
         return
-    must_ask = options.must_ask is not None and options.must_ask.any()
-    if must_ask or options.obey:
-        name = "must_ask" if must_ask else "obey"
-        raise InputError(f"{name} needs someone to ask, and the table 'human' is missing")
+    needs_someone = {
+        "must_ask": options.must_ask is not None and options.must_ask.any(),
+        "obey": options.obey,
+        "forbidden: the column 'human'": options.forbids_by_query,
+    }
+    for name, needs in needs_someone.items():
+        if needs:
+            raise InputError(f"{name} needs someone to ask, and the table 'human' is missing")
 
 
 def _read_ask_cost(index: PairIndex, name: str, given: Any) -> FloatArray:

@@ -7,8 +7,6 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
-
 from toc_opt.errors import InputError
 from toc_opt.support.arrays import BoolArray, FloatArray, freeze
 from toc_opt.support.validation import check_count, checked_number
@@ -164,13 +162,6 @@ class Options:
     def forbids_by_query(self) -> bool:
         """Whether what is forbidden depends on who was asked."""
         return self.forbidden is not None and self.forbidden.ndim == 3
-
-    def allowed(self, shape: tuple[int, int, int]) -> BoolArray:
-        """Return what is not forbidden, as a view of this shape: (states, queries, actions)."""
-        if self.forbidden is None:
-            return np.broadcast_to(True, shape)
-        states, _, actions = shape
-        return np.broadcast_to(~self.forbidden.reshape(states, -1, actions), shape)
 
     def in_force(self) -> list[str]:
         """Return the names of the options that are set, other than the budget."""

@@ -16,7 +16,7 @@ from toc_opt.errors import InputError, listing
 from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of, constraints_of
 from toc_opt.problems.estimates import check_identified
 from toc_opt.problems.factored_source import FactoredSource
-from toc_opt.problems.layers import describe_query
+from toc_opt.problems.layers import Layers, describe_human
 from toc_opt.problems.options import Options
 from toc_opt.reductions.counters import check_counted_size, counter_shape
 from toc_opt.reductions.reduced import Reduced, counting, for_solving, without_factors
@@ -151,28 +151,15 @@ class Problem:
         }
         if not self.has_human:
             sizes["humans"] = "none, so it never asks"
+        if self.changed_by_asking:
+            sizes["an ask changes"] = ", ".join(self.changed_by_asking)
         return sizes | {
             "pairs": self.pairs,
             "transitions": int(self.transition.nnz + self.ending.nnz),
-            **self._changed_by_asking(),
             "discount": None if self.rules.average else self.discount,
             "budget": self.rules.budget,
             "options": ", ".join(self.rules.in_force()) or None,
         }
-
-    def _changed_by_asking(self) -> dict[str, str]:
-        """Return the fact of what depends on who was asked, if anything does."""
-        rows = np.arange(self.reward.size).reshape(self.pairs, self.layers, -1)
-        changed = []
-        if self.layers > 1:
-            alone = np.broadcast_to(rows[:, :1], rows.shape).ravel()
-            if any((moves[alone] != moves).nnz for moves in (self.transition, self.ending)):
-                changed.append("moves")
-            if (self.reward.ravel()[alone] != self.reward.ravel()).any():
-                changed.append("costs" if self.minimise else "rewards")
-        if self.rules.forbids_by_query:
-            changed.append("what is forbidden")
-        return {"an ask changes": ", ".join(changed)} if changed else {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave what is cached out of a pickle."""
@@ -219,6 +206,20 @@ class Problem:
         return self.query_layer
 
     @cached_property
+    def changed_by_asking(self) -> tuple[str, ...]:
+        """What depends on who was asked, in words. It is empty where an ask only informs."""
+        changed = []
+        if self.query_layer is not None:
+            layers = Layers(self.query_layer, self.transition, self.ending, self.reward)
+            if layers.moves_differ():
+                changed.append("moves")
+            if layers.rewards_differ():
+                changed.append("costs" if self.minimise else "rewards")
+        if self.rules.forbids_by_query:
+            changed.append("what is forbidden")
+        return tuple(changed)
+
+    @cached_property
     def hidden_column(self) -> str:
         """The heading of hidden values in tables: "advice" where that is all they are."""
         if self.queries.advice != (self.hidden,):
@@ -244,7 +245,10 @@ class Problem:
     @cached_property
     def allowed_after(self) -> BoolArray:
         """The actions that are not forbidden after each query: (states, queries, actions)."""
-        return self.rules.allowed((len(self.states), len(self.queries), len(self.actions)))
+        shape = (len(self.states), len(self.queries), len(self.actions))
+        if self.rules.forbidden is None:
+            return np.broadcast_to(True, shape)
+        return np.broadcast_to(~self.rules.forbidden.reshape(shape[0], -1, shape[2]), shape)
 
     @cached_property
     def allowed(self) -> BoolArray:
@@ -376,6 +380,11 @@ class Problem:
             advice = self.queries.signal_advice.at(NOBODY + 1 + int(names_no_action.argmax()))
             raise InputError(f"obey needs advice that names an action, and {advice!r} does not")
         has_query = self.open_query.any(axis=1)
+        if not has_query.all() and self.rules.forbids_by_query:
+            raise InputError(
+                f"no choice is left in {named(~has_query)}: whoever may be asked there, or nobody, "
+                "leaves only actions that are forbidden"
+            )
         if not has_query.all():
             raise InputError(
                 f"asking is required in {named(~has_query)}, where never_ask, or obeying advice "
@@ -390,7 +399,7 @@ class Problem:
             pair, query, action = np.argwhere(lacking)[0]
             where = Table("transition", self.pair_labels(), {}).describe(pair)
             if self.layers > 1:
-                where += f", {describe_query(self.queries, query)}"
+                where += ", " + describe_human(("", *self.humans)[query])
             raise InputError(f"transition: no row for {where}, action {self.actions[action]!r}")
 
 

@@ -25,7 +25,7 @@ class Process:
     Attributes
     ----------
     seen, hidden : tuple of str
-        The factors. Moves set ``next_FACTOR``, and may depend on ``action``.
+        The factors. Moves set ``next_FACTOR``, and may depend on those of `CHOICE`.
     values : mapping from variable to its labels
         A factor's may grow as moves are made, up to its entry in `sizes`.
     first, moves : sequence of Move
@@ -64,11 +64,16 @@ class Process:
         sizes |= {f"next_{name}": self.sizes[name] for name in self.factors}
         return MoveStage(inputs, moves, outputs, sizes)
 
-    def any_action(self) -> Move:
-        """Return the move whose outcomes are all the actions."""
-        actions = len(self.values["action"])
-        outcomes = ListedOutcomes.without_parents(np.arange(actions), np.ones(actions))
-        return Move("action", (), "action", outcomes)
+    def after_any_choice(self, moves: Sequence[Move]) -> list[Move]:
+        """Return some moves, led by one to every action and, if it matters, to every query."""
+        by_query = any(move.depends_on(["human"]) for move in moves)
+        chosen = ("action", "human") if by_query else ("action",)
+        return [*map(self._to_every_value, chosen), *moves]
+
+    def _to_every_value(self, variable: str) -> Move:
+        values = len(self.values[variable])
+        outcomes = ListedOutcomes.without_parents(np.arange(values), np.ones(values))
+        return Move(variable, (), variable, outcomes)
 
 
 def _next(names: Sequence[str]) -> tuple[str, ...]:
@@ -84,7 +89,7 @@ class ProcessStages:
     start : MoveStage
         From nothing to pairs.
     step : MoveStage
-        From pairs, by each action, to pairs; or where there is a `draw`, to states.
+        From pairs, by each choice, to pairs; or where there is a `draw`, to states.
     draw : MoveStage, optional
         From states to pairs, where the hidden factors are drawn afresh.
     step_by_state : MoveStage, optional
@@ -109,10 +114,10 @@ class ProcessStages:
         forgets = all(parent in next_factors for move in hidden_moves for parent in move.parents)
         shows_in_state = any(move.depends_on(next_hidden) for move in seen_moves)
         if shows_in_state or not forgets:
-            moves = [process.any_action(), *process.moves]
+            moves = process.after_any_choice(process.moves)
             return cls(start, process.stage(process.factors, moves, next_factors))
 
-        moves = [process.any_action(), *noise_moves, *seen_moves]
+        moves = process.after_any_choice([*noise_moves, *seen_moves])
         step_by_state = None
         if not any(move.depends_on(process.hidden) for move in moves):
             step_by_state = process.stage(process.seen, moves, next_seen)

@@ -2,7 +2,8 @@
 
 A first pass, `reachable_keys`, finds the pairs and counts their transitions, so a product that is
 too large is refused before it is built. The second pass, here, writes the tables. A *cell* is
-``source * actions + action``, where the source is the position of a pair or of a state.
+``source * choices + choice``, where the source is the position of a pair or of a state. A *choice*
+is an action, or ``query * actions + action`` in a stage that depends on who was asked.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from toc_opt.errors import InputError, suggestion
-from toc_opt.problems.moves import Columns, Move
+from toc_opt.problems.layers import choice_columns, describe_human, forbidden_choices
+from toc_opt.problems.moves import CHOICE, Columns, Move
+from toc_opt.problems.omitted import NOTHING_SEEN
 from toc_opt.problems.process import Process, ProcessStages, reachable_keys
 from toc_opt.problems.stages import KEY, SOURCE, MissingRows, MoveStage, decoded
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, csr, entry_rows
@@ -44,16 +47,19 @@ class FlatProcess:
         self._pair_state = pair_state.astype(np.int32)
 
         # Labelled together, so that a terminal state cannot have the label of another.
-        labels = self._labels(process.seen, np.append(state_keys, self._keys.terminal)).tolist()
+        every_key = np.append(state_keys, self._keys.terminal)
+        labels = self._labels(process.seen, every_key, NOTHING_SEEN).tolist()
         self.states = tuple(labels[: len(state_keys)])
         self.terminal = tuple(labels[len(state_keys) :])
         self.actions = tuple(process.values["action"])
         if not self.states:
             raise InputError("start: every episode starts in a terminal state")
-        self._pair_hidden = self._labels(process.hidden, pair_keys % process.hidden_values)
+        self._pair_hidden = self._labels(
+            process.hidden, pair_keys % process.hidden_values, NOTHING_HIDDEN
+        )
 
     def tables(self, forbidden: BoolArray | None = None) -> dict[str, Table]:
-        """Return the flat tables. What is `forbidden`, by state and action, may lack rows."""
+        """Return the flat tables. What is `forbidden`, as `Options` holds it, may lack rows."""
         process = self._process
         tables = {process.payoff.output: self._payoff_table(forbidden)}
         tables["start"] = self._start_table()
@@ -66,10 +72,10 @@ class FlatProcess:
 
     def _payoff_table(self, forbidden: BoolArray | None) -> Table:
         process = self._process
-        stage = process.stage(process.factors, [process.any_action(), process.payoff])
+        stage = process.stage(process.factors, process.after_any_choice([process.payoff]))
         cell, _, amounts = self._outcomes_by_cell(stage, self._keys.pairs, self._by_pair(forbidden))
         key = process.payoff.output
-        return Table(key, self._cell_columns(cell, self._pair_columns), {key: amounts})
+        return Table(key, self._cell_columns(stage, cell, self._pair_columns), {key: amounts})
 
     def _start_table(self) -> Table:
         columns, weights = self._complete_table(self._stages.start, np.zeros(1, dtype=int))
@@ -111,7 +117,7 @@ class FlatProcess:
             moves = self._outcomes_by_cell(stages.step_by_state, self._state_keys, forbidden)
         cell, arrival, weights = self._merged(*moves, to_pairs=stages.draw is None)
         del moves  # as long as the table, whose other columns need the room
-        labels = self._cell_columns(cell, source_columns)
+        labels = self._cell_columns(stages.step, cell, source_columns)
         labels |= {f"next_{name}": column for name, column in arrival.items()}
         return Table("transition", labels, {"probability": weights})
 
@@ -131,29 +137,42 @@ class FlatProcess:
 
         `sources` holds the keys of the pairs or of the states, and `forbidden` a row for each.
         """
-        columns, weights, missing = stage.table(sources, "action")
-        cell = columns[SOURCE] * len(self.actions) + columns["action"]
+        choices = self._choices(stage)
+
+        def cell_of(rows: Columns) -> IntArray:
+            cell: IntArray = rows[SOURCE] * choices + rows["action"]
+            return cell + rows["human"] * len(self.actions) if "human" in rows else cell
+
+        columns, weights, missing = stage.table(sources, *filter(stage.sets, CHOICE))
+        cell = cell_of(columns)
         if not missing:
             return cell, columns[KEY], weights
         if forbidden is None:
             raise self._no_row_error(missing[0], row=0)
-        is_complete = np.ones(forbidden.shape, dtype=bool)
+        may_lack_rows = forbidden_choices(forbidden, len(self.actions), choices).ravel()
+        is_complete = np.ones(len(may_lack_rows), dtype=bool)
         for rows in missing:
-            source = rows.columns[SOURCE]
-            action = rows.columns["action"]
-            is_excused = forbidden[source, action]
+            lacking = cell_of(rows.columns)
+            is_excused = may_lack_rows[lacking]
             if not is_excused.all():
                 raise self._no_row_error(rows, row=int(is_excused.argmin()))
-            is_complete[source, action] = False
-        kept = is_complete.ravel()[cell]
+            is_complete[lacking] = False
+        kept = is_complete[cell]
         return cell[kept], columns[KEY][kept], weights[kept]
 
     def _no_row_error(self, missing: MissingRows, row: int) -> InputError:
         move = missing.move
         values = self._process.values
         case = {name: values[name][missing.columns[name][row]] for name in move.parents}
-        where = ", ".join(f"{name} {value!r}" for name, value in case.items())
-        unlisted = [name for name, value in case.items() if value not in move.listed[name]]
+        where = ", ".join(
+            describe_human(value) if name == "human" else f"{name} {value!r}"
+            for name, value in case.items()
+        )
+        unlisted = [
+            name
+            for name, value in case.items()
+            if name != "human" and value not in move.listed[name]
+        ]
         hint = suggestion(case[unlisted[0]], move.listed[unlisted[0]]) if unlisted else ""
         return InputError(f"{move.name}: no row for {where or 'anything'}{hint}")
 
@@ -168,7 +187,10 @@ class FlatProcess:
             state = keys // self._process.hidden_values if to_pairs else keys
             nearest = np.minimum(np.searchsorted(terminal, state), len(terminal) - 1)
             target = np.where(terminal[nearest] == state, len(going_on) + nearest, target)
-        shape = (len(self._keys.pairs) * len(self.actions), len(going_on) + len(terminal))
+        shape = (
+            len(self._keys.pairs) * self._choices(self._stages.step),
+            len(going_on) + len(terminal),
+        )
         matrix = csr(weights, cell, target, shape)
         target = matrix.indices
         return entry_rows(matrix), self._target_columns(target, to_pairs=to_pairs), matrix.data
@@ -188,13 +210,17 @@ class FlatProcess:
             "hidden": Labels(hidden[target], hidden_names),
         }
 
+    def _choices(self, stage: MoveStage) -> int:
+        queries = len(self._process.values["human"]) if stage.sets("human") else 1
+        return queries * len(self.actions)
+
     def _by_pair(self, by_state: BoolArray | None) -> BoolArray | None:
         return None if by_state is None else by_state[self._pair_state]
 
-    def _labels(self, factors: Sequence[str], keys: Any) -> Labels:
-        """Return the label of each key of some factors."""
+    def _labels(self, factors: Sequence[str], keys: Any, otherwise: str) -> Labels:
+        """Return the label of each key of some factors, or `otherwise` if there are none."""
         if not factors:
-            return Labels(np.zeros(len(keys), dtype=np.int32), (NOTHING_HIDDEN,))
+            return Labels(np.zeros(len(keys), dtype=np.int32), (otherwise,))
         process = self._process
         codes = decoded(keys, [process.sizes[name] for name in factors])
         columns = [
@@ -210,7 +236,11 @@ class FlatProcess:
         return self._state_columns(self._pair_state[pair]) | {"hidden": self._pair_hidden[pair]}
 
     def _cell_columns(
-        self, cell: IntArray, source_columns: Callable[[IntArray], dict[str, Labels]]
+        self,
+        stage: MoveStage,
+        cell: IntArray,
+        source_columns: Callable[[IntArray], dict[str, Labels]],
     ) -> dict[str, Labels]:
-        source, action = np.divmod(cell, len(self.actions))
-        return source_columns(source) | {"action": Labels(action, self.actions)}
+        source, choice = np.divmod(cell, self._choices(stage))
+        humans = self._process.values["human"][1:] if stage.sets("human") else ()
+        return source_columns(source) | choice_columns(choice, self.actions, humans)

@@ -65,10 +65,10 @@ def picked_states(index: PairIndex, where: str, given: Any) -> BoolArray:
 
 def read_option_table(index: PairIndex, source: Any, schema: Schema) -> Table:
     """Read an option's table. A row that names factors becomes one for each state that fits it."""
-    if not index.factors:
-        return read_table(source, schema)
     hidden_factors = index.hidden_factors.names if "hidden" in schema.labels else ()
     factors = index.factors.names + hidden_factors
+    if not factors:
+        return read_table(source, schema)
     table = read_table(source, with_factor_columns(schema, factors))
     if "state" in table:
         table = _with_choices_spelt_out(index, table)

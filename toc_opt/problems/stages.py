@@ -13,7 +13,7 @@ import numpy as np
 from toc_opt.core import dynamics
 from toc_opt.errors import InputError
 from toc_opt.problems.indexing import sorted_distinct
-from toc_opt.problems.moves import Columns, ListedOutcomes, Move
+from toc_opt.problems.moves import CHOICE, Columns, ListedOutcomes, Move
 from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.factors import distinct_rows, row_keys
 
@@ -110,6 +110,10 @@ class MoveStage:
         self._outcomes_made = 0
         self._outcomes_expected = 0.0
 
+    def sets(self, variable: str) -> bool:
+        """Return whether one of the moves sets a variable."""
+        return any(move.output == variable for move in self._moves)
+
     def expect(self, keys: set[int]) -> None:
         """Count keys that are yet to be followed, and refuse if their outcomes will be too many."""
         if len(keys) >= _FEW_KEYS:
@@ -202,18 +206,22 @@ class MoveStage:
     def _fewest_outcomes(self, columns: Columns) -> float:
         """Return a lower bound on the number of outcomes, without making any.
 
-        A move whose parents are inputs, or the action, is counted exactly.
+        A move whose parents are inputs, the action or the query, is counted exactly.
         """
         _check_transitions(self.fewest)
         rows = len(columns[SOURCE])
         moves = self._moves
-        by_action = [columns]
-        if moves and moves[0].output == "action":
-            actions, _ = moves[0].outcomes(())
-            by_action = [columns | {"action": np.broadcast_to(action, rows)} for action in actions]
-            moves = moves[1:]
+        by_choice = [columns]
+        while moves and moves[0].output in CHOICE:
+            choice, *moves = moves
+            codes, _ = choice.outcomes(())
+            by_choice = [
+                known | {choice.output: np.broadcast_to(code, rows)}
+                for known in by_choice
+                for code in codes
+            ]
         total = 0.0
-        for known in by_action:
+        for known in by_choice:
             outcomes = np.ones(rows)
             for move in moves:
                 if all(name in known for name in move.parents):

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from toc_opt.core.queries import NOBODY, SOLE_HUMAN
 from toc_opt.core.world import START_ROUNDING
+from toc_opt.problems.layers import choice_columns
 from toc_opt.problems.options import CostLimit, Group, set_fields
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, entry_rows
@@ -22,7 +23,7 @@ def to_tables(problem: Problem) -> dict[str, Any]:
     if problem.terminal:
         parts["terminal"] = list(problem.terminal)
     parts |= _options(problem)
-    if problem.factors:
+    if problem.factors or problem.hidden_factors:
         seen = problem.factors.to_dict()
         hidden = problem.hidden_factors.to_dict()
         parts["factors"] = {"seen": list(seen), "hidden": list(hidden), "values": seen | hidden}
@@ -80,13 +81,8 @@ def _cells_by_query(problem: Problem) -> IntArray | slice:
 
 def _choice_columns(problem: Problem, choice: IntArray, choices: int) -> dict[str, Labels]:
     """Return the labels of actions, and of who was asked if there are choices for each query."""
-    if choices == len(problem.actions):
-        return {"action": Labels(choice, problem.actions)}
-    query, action = np.divmod(choice, len(problem.actions))
-    return {
-        "human": Labels(query, ("", *problem.humans)),
-        "action": Labels(action, problem.actions),
-    }
+    humans = problem.humans if choices > len(problem.actions) else ()
+    return choice_columns(choice, problem.actions, humans)
 
 
 def _table_by_action(problem: Problem, key: str, values: FloatArray, *, listed: BoolArray) -> Table:
