@@ -27,6 +27,7 @@ from .errors import (
     NotInstalledError as NotInstalledError,
     UnsuitableError as UnsuitableError,
 )
+from .fleets.dispatcher import Dispatcher as Dispatcher
 from .fleets.fleet import Fleet as Fleet, Kind as Kind
 from .fleets.fleet_file import load_fleet as load_fleet
 from .fleets.results import FleetPlan as FleetPlan, Staffing as Staffing
