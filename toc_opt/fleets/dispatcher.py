@@ -152,14 +152,14 @@ class Dispatcher:
         roster = self._roster
         cells = roster.cells("actions", actions, complete=False)
         given = _not_blank(cells, np.arange(len(roster)))
-        for position in given[self._engine.history.last_move[0, given] == NO_MOVE]:
+        last_move = self._engine.history.last_move[0].copy()
+        for position in given[last_move[given] == NO_MOVE]:
             raise InputError(f"{roster.name(position)} was given no action at the last step")
-        taken = np.zeros(len(roster), dtype=int)
         for kind, labels in enumerate(self._plan.kinds):
             own = given[roster.kind[given] == kind]
-            taken[own] = roster.coded(cells, own, labels.action)
-        for position in given:
-            self._engine.took(position, taken[position])
+            advised = last_move[own] % len(labels.actions)
+            last_move[own] += roster.coded(cells, own, labels.action) - advised
+        self._engine.history = self._engine.history._replace(last_move=last_move[None])
 
     def belief(self, unit: UnitId) -> dict[str, float]:
         """Return the chance of each hidden value of a unit, in the state that it last showed.
@@ -172,7 +172,7 @@ class Dispatcher:
         unit : int or str
         """
         position = self._roster.position(unit)
-        kind = self._roster.kind[position]
+        kind = int(self._roster.kind[position])
         labels = self._plan.kinds[kind]
         seen = self._state[position]
         history = self._engine.history
@@ -297,7 +297,7 @@ class Dispatcher:
         state = np.empty(len(roster), dtype=int)
         for labels, members in zip(self._plan.kinds, roster.members, strict=True):
             state[members] = roster.coded(cells, members, labels.state)
-        for position in np.flatnonzero((self._state == ENDED) & (state != ENDED)):
+        for position in np.flatnonzero((self._state == ENDED) & (state != ENDED)).tolist():
             raise InputError(
                 f"{roster.name(position)} has ended, and now has the state {cells[position]!r}; "
                 "for a new episode, let it leave and join again"
