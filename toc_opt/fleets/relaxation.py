@@ -29,7 +29,7 @@ from toc_opt.support.parallel import results_in_order
 
 _ENTRIES_OF_A_FLEET = 3_000_000
 _ENTRIES_OF_A_KIND = 600_000
-"""The moves that the MDPs over beliefs may have. A million take about a second to build and price."""
+"""The moves that the MDPs over beliefs may have. A million take about a second to build."""
 
 _REFINEMENTS = ((0.05, 5e-2), (1.0, 1e-3))
 """The share of those entries in each round of places, and the gap to which it is then priced."""
@@ -106,7 +106,7 @@ def priced_capacity(
 
 
 def discounted_steps(fleet: Fleet, first: int) -> float:
-    """Return the discounted steps from step `first` on, as seen from there, while any unit may run."""
+    """Return the discounted steps in which a unit may run from step `first` on, seen from there."""
     if fleet.average:
         return 1.0
     left = max(_longest_horizon(fleet) - first, 0)
@@ -189,7 +189,7 @@ class _Search:
     def _steady(
         self, first: FloatArray, gap: float, step: int = 0, starts: list[FloatArray] | None = None
     ) -> SteadyPrices:
-        """Return the best prices from some step on. If steps never run out, only zero gives a bound."""
+        """Return the best prices from some step on. Over endless steps, only zero gives a bound."""
         steps = discounted_steps(self.fleet, step)
         if 0 < steps < math.inf:
             limits = steps * self.capacity
@@ -251,7 +251,7 @@ class _Search:
         return optima if len(optima) == len(jobs) else None
 
     def _gain_of_an_ask(self, steady: SteadyPrices) -> float:
-        """Return what the relaxation's asks gain on average over the next best query, before prices."""
+        """Return the mean of what the relaxation's asks gain, with their own prices paid back."""
         gained = 0.0
         asks = 0.0
         for kind, optimum, visits in zip(self.kinds, steady.optima, steady.visits, strict=True):

@@ -1,4 +1,4 @@
-"""One price for each human over all steps, from the master. A proposal is a policy for each kind."""
+"""One price for each human over all steps. The master's proposals are a policy for each kind."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -95,13 +95,14 @@ def steady_prices(
         responses.append(_response(kinds, counts, prices, optima))
         return responses[-1:]
 
-    least = respond(first)[0]
+    opening = respond(first)
+    least = opening[0]
     weights = np.ones(1)
     if np.isfinite(limits).all():
         radius = None if first.any() else _FIRST_RADIUS
         master = RestrictedMaster[_Response](limits, least.sizes, first, radius)
         most = _ROUNDS + _ROUNDS_PER_HUMAN * len(limits)
-        for mixture in master.rounds(lambda at: respond(at) if master.proposals else [least], most):
+        for mixture in master.rounds(lambda at: respond(at) if master.proposals else opening, most):
             weights = mixture.weights
             least = min(responses, key=lambda response: response.bound(limits))
             allowed = gap * float(mixture.prices @ limits) + _ROUNDING * abs(master.bound)
