@@ -1,31 +1,39 @@
 """The places of the MDP that bounds a kind of unit.
 
 A fresh unit is an MDP over its states. Any other is given hints about its hidden value, so that its
-beliefs are finitely many: those of a grid, or those that good policies reach. Both are valid at any
-prices. Which is tighter depends on the unit, so both are built and the lower is kept.
+beliefs are finitely many: points of a grid, or the very beliefs that good policies reach. Both are
+valid at any prices. Which is tighter depends on the unit, so both are grown and the lower is kept.
 """
 
-import numpy as np
+import math
+from itertools import cycle
 
 from toc_opt.deadline import Deadline
 from toc_opt.fleets.priced_unit import PricedUnit
 from toc_opt.fleets.units import UnitModel
 from toc_opt.solvers.bounds import grid
-from toc_opt.solvers.bounds.belief_places import BeliefPlaces
 from toc_opt.solvers.bounds.reached import ReachedPlaces
+from toc_opt.solvers.bounds.refined_grid import RefinedGrid
 from toc_opt.support.arrays import FloatArray
 
-_MOST_GRID_STEPS = 32
-"""A grid's error falls as the square of its steps, and by here is far below a simulation's."""
+_GRID_STEPS = (256, 128, 64, 32, 16, 8, 4)
+_MOST_POINTS = 2_000_000
+"""The finest grid is taken whose points are so few, since each has an entry in an index."""
 
-_FEWEST_GRID_STEPS = 2
-"""A grid of one step tells the hidden value, as the first of the reached places do."""
+_SHARE_BESIDE_A_GRID = 0.1
+"""Reached beliefs are dearer to build, and where they beat a grid, few are needed."""
 
-_PRICE_MULTIPLES = (1.0, 1.5, 0.7, 1.0, 2.5, 1.0, 0.4, 1.0)
-"""Beliefs are added for the policy at each in turn, since the prices of single steps will vary."""
+_MOST_REACHED_PLACES = 2500
+"""Every next belief is compared with every place, which past twice this takes seconds."""
+
+_PRICE_MULTIPLES = (1.0, 2.0)
+"""Beliefs are added for the policy at each in turn. Hints lower the price, and steps vary in it."""
+
+_SMALL_FALL = 2e-3
+"""Growth ends when the ceiling falls by only this share of all that it has fallen."""
 
 _PASSING_WEIGHT = 1e-9
-"""Beside its visits, the weight of any place. A policy at other prices may come to it."""
+"""Beside its visits, the weight of any place. Under the average, passing ones have no visits."""
 
 
 def fully_informed(unit: UnitModel) -> PricedUnit:
@@ -36,53 +44,45 @@ def fully_informed(unit: UnitModel) -> PricedUnit:
 def with_beliefs(
     unit: UnitModel, prices: FloatArray, most_entries: float, deadline: Deadline
 ) -> PricedUnit:
-    """Return the MDP with the lowest ceiling at some prices, of those with about so many moves."""
-    found = [
-        _on_reached_beliefs(unit, prices, most_entries, deadline),
-        _on_a_grid(unit, most_entries, deadline),
-    ]
-    built = [each for each in found if each is not None]
-    return min(
-        built,
-        key=lambda each: each.optimum(prices, deadline).bound,
-        default=fully_informed(unit),
-    )
+    """Return the MDP with the lowest ceiling at some prices, of those with up to so many moves."""
+    core = unit.core
+    found = []
+    steps = next((steps for steps in _GRID_STEPS if grid.points(core, steps) <= _MOST_POINTS), None)
+    if steps is not None:
+        found.append(_grown(RefinedGrid(core, steps), unit, prices, most_entries, deadline))
+        most_entries *= _SHARE_BESIDE_A_GRID
+    if not (found and deadline.passed):
+        found.append(_grown(ReachedPlaces(core), unit, prices, most_entries, deadline))
+    return min(found, key=lambda each: each.optimum(prices, deadline).bound)
 
 
-def _over(places: BeliefPlaces, unit: UnitModel) -> PricedUnit:
-    return PricedUnit(unit, places.mdp, places.stream(unit.core.reward))
-
-
-def _on_reached_beliefs(
-    unit: UnitModel, prices: FloatArray, most_entries: float, deadline: Deadline
-) -> PricedUnit | None:
-    """Add the beliefs at which the best policy leans on hints, which at most doubles them."""
-    if deadline.passed:
-        return None
-    places = ReachedPlaces(unit.core)
-    places.build()
-    priced = _over(places, unit)
-    for multiple in _PRICE_MULTIPLES:
-        if deadline.passed or 2 * places.mdp.moves.nnz > most_entries:
+def _grown(
+    places: RefinedGrid | ReachedPlaces,
+    unit: UnitModel,
+    prices: FloatArray,
+    most_entries: float,
+    deadline: Deadline,
+) -> PricedUnit:
+    """Add the beliefs at which the best policy leans on hints. Each round at most doubles them."""
+    most_places = _MOST_REACHED_PLACES if isinstance(places, ReachedPlaces) else math.inf
+    ceilings: list[float] = []
+    for multiple in cycle(_PRICE_MULTIPLES):
+        places.build()
+        priced = PricedUnit(unit, places.mdp, places.stream(unit.core.reward))
+        if deadline.passed or 2 * places.mdp.moves.nnz > most_entries or len(places) > most_places:
             break
         best = priced.optimum(multiple * prices, deadline)
+        if multiple == 1:
+            ceilings.append(best.bound)
+            if _has_settled(ceilings):
+                break
         visits = best.chain.visits(places.mdp.start).clip(0) + _PASSING_WEIGHT
-        if places.extend(best.weights.on_moves.T @ visits):
-            places.build()
-            priced = _over(places, unit)
+        if not places.extend(best.weights.on_moves.T @ visits):
+            break
     return priced
 
 
-def _on_a_grid(unit: UnitModel, most_entries: float, deadline: Deadline) -> PricedUnit | None:
-    """Build the finest grid that would fit if all its points were reached."""
-    core = unit.core
-    width = int(np.diff(core.first_pair).max())
-    next_states = (core.transition @ core.by_state.T).nnz / core.pairs
-    entries_per_point = core.shape[1] * next_states * width
-    for steps in range(_MOST_GRID_STEPS, _FEWEST_GRID_STEPS - 1, -1):
-        if grid.points(core, steps) * entries_per_point <= most_entries:
-            places = grid.Grid(core, steps)
-            if any(deadline.passed for _ in places.build()):
-                return None
-            return _over(places, unit)
-    return None
+def _has_settled(ceilings: list[float]) -> bool:
+    if len(ceilings) < 2:
+        return False
+    return ceilings[-2] - ceilings[-1] <= _SMALL_FALL * (ceilings[0] - ceilings[-1])

@@ -149,6 +149,6 @@ class PricedUnit:
     def by_state(self, by_place: FloatArray) -> FloatArray:
         """Return amounts of shape (steps, places, queries), summed over each state's places."""
         steps, _, queries = by_place.shape
-        summed = np.zeros((steps, len(self.unit.core.states), queries))
-        np.add.at(summed, (slice(None), self.mdp.state), by_place)
-        return summed
+        summed = np.zeros((len(self.unit.core.states), steps, queries))
+        np.add.at(summed, self.mdp.state, by_place.swapaxes(0, 1))
+        return summed.swapaxes(0, 1)

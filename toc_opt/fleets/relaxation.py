@@ -27,11 +27,11 @@ from toc_opt.fleets.units import UnitModel
 from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.support.parallel import results_in_order
 
-_ENTRIES_OF_A_FLEET = 3_000_000
-_ENTRIES_OF_A_KIND = 600_000
+_ENTRIES_OF_A_FLEET = 6_000_000
+_ENTRIES_OF_A_KIND = 2_000_000
 """The moves that the MDPs over beliefs may have. A million take about a second to build."""
 
-_REFINEMENTS = ((0.05, 5e-2), (1.0, 1e-3))
+_REFINEMENTS = ((0.03, 5e-2), (0.1, 2e-2), (1.0, 1e-3))
 """The share of those entries in each round of places, and the gap to which it is then priced."""
 
 _GAP = _REFINEMENTS[-1][1]

@@ -42,21 +42,15 @@ def points(core: Core, steps: int) -> int:
     return len(core.states) * math.comb(steps + width - 1, steps)
 
 
-class Grid(BeliefPlaces):
-    """The grid points that the start leads to, which are the places of an MDP.
+class GridPoints(BeliefPlaces):
+    """The points of a grid. Subclasses choose which are the places of an MDP.
 
     A point's *key* is its position among all the points of all the states, whether reached or not.
-
-    Attributes
-    ----------
-    entries : int
-        The nonzeros of the moves that have been built.
     """
 
     def __init__(self, core: Core, steps: int) -> None:
         super().__init__(core)
         self.steps = steps
-        self.entries = 0
         self._width = max(int(np.diff(core.first_pair).max()), 2)
 
         # Tails never rise, so they can be ranked as a combination is: sum of rank[i, tail i].
@@ -70,46 +64,26 @@ class Grid(BeliefPlaces):
         self._place_of_key = np.full(len(core.states) * self._points_per_state, -1, dtype=np.int32)
         self._keys = np.zeros(0, dtype=np.int64)
 
-    def build(self) -> Generator[Bound, None, bool]:
-        """Make `mdp`, yielding only the work on the way. Return False if it would be too large."""
-        core = self.core
-        _, signals, actions = core.shape
-        start = self._on_places(sparse.csr_array(core.initial[None, :]))
-        cells = []
-        joints = []
-        moves = []
-        expanded = 0
-        batch = _FIRST_BATCH
-        while expanded < len(self._keys):
-            keys = self._keys[expanded : expanded + batch]
-            cell, joint = self._cells(self._beliefs(keys), expanded)
-            cells.append(cell)
-            joints.append(joint)
-            moves.append(self._on_places(self._acting(cell, joint) @ core.transition))
-            expanded += len(keys)
-            self.entries += moves[-1].nnz
-            if self.entries + _ENTRIES_PER_CHOICE * expanded * signals * actions > MOST_ENTRIES:
-                return False
-            batch = 1 + _ENTRIES_AT_ONCE * expanded // (self.entries + expanded * self._width)
-            yield Bound(work=_WORK_PER_ENTRY * moves[-1].nnz + _CALLS_PER_BATCH * CALL_WORK)
-        self._assemble(start, np.concatenate(cells), sparse.vstack(joints, format="csr"), moves)
-        return True
-
-    def _beliefs(self, keys: IntArray) -> Sparse:
-        """Return the belief over pairs at each of some points."""
+    def _tails(self, keys: IntArray) -> tuple[IntArray, IntArray]:
+        """Return the state of each of some points, and its tails from `steps` down to zero."""
         state, rest = np.divmod(keys, self._points_per_state)
         tails = np.zeros((len(keys), self._width + 1), dtype=int)
         tails[:, 0] = self.steps
         for position, ranks in enumerate(self._rank, 1):
             tails[:, position] = np.searchsorted(ranks, rest, "right") - 1
             rest = rest - ranks[tails[:, position]]
+        return state, tails
+
+    def _beliefs(self, keys: IntArray) -> Sparse:
+        """Return the belief over pairs at each of some points."""
+        state, tails = self._tails(keys)
         shares = -np.diff(tails, axis=1) / self.steps
         point, hidden = np.nonzero(shares)
         pair = self.core.first_pair[state[point]] + hidden
         return csr(shares[point, hidden], point, pair, (len(keys), self.core.pairs))
 
-    def _on_places(self, arrivals: Sparse) -> Sparse:
-        """Return rows of weights on pairs as weights on places, making those that are new."""
+    def _on_points(self, arrivals: Sparse) -> Sparse:
+        """Return rows of weights on pairs as weights on the columns of the points."""
         core = self.core
         arrivals.eliminate_zeros()
         arrivals.sort_indices()
@@ -127,9 +101,9 @@ class Grid(BeliefPlaces):
 
         keys, weights = self._corners(state[first], tails)
         used = weights > 0
-        places = self._places(keys[used])
+        columns = self._columns(keys[used])
         ends = np.cumsum(np.bincount(row[first], used.sum(axis=1), arrivals.shape[0]))
-        parts = (weights[used], places, np.append(0, ends).astype(np.int64))
+        parts = (weights[used], columns, np.append(0, ends).astype(np.int64))
         return sparse.csr_array(parts, shape=(arrivals.shape[0], len(self._place_of_key)))
 
     def _corners(self, state: IntArray, tails: FloatArray) -> tuple[IntArray, FloatArray]:
@@ -151,7 +125,50 @@ class Grid(BeliefPlaces):
         weights = -np.diff(fraction.take(order), axis=1, prepend=1.0, append=0.0)
         return keys, weights * chance[:, None]
 
-    def _places(self, keys: IntArray) -> IntArray:
+    def _columns(self, keys: IntArray) -> IntArray:
+        """Return the column of the moves that stands for each point."""
+        return keys
+
+
+class Grid(GridPoints):
+    """The grid points that the start leads to, which are the places of an MDP.
+
+    Attributes
+    ----------
+    entries : int
+        The nonzeros of the moves that have been built.
+    """
+
+    def __init__(self, core: Core, steps: int) -> None:
+        super().__init__(core, steps)
+        self.entries = 0
+
+    def build(self) -> Generator[Bound, None, bool]:
+        """Make `mdp`, yielding only the work on the way. Return False if it would be too large."""
+        core = self.core
+        _, signals, actions = core.shape
+        start = self._on_points(sparse.csr_array(core.initial[None, :]))
+        cells = []
+        joints = []
+        moves = []
+        expanded = 0
+        batch = _FIRST_BATCH
+        while expanded < len(self._keys):
+            keys = self._keys[expanded : expanded + batch]
+            cell, joint = self._cells(self._beliefs(keys), expanded)
+            cells.append(cell)
+            joints.append(joint)
+            moves.append(self._on_points(self._acting(cell, joint) @ core.transition))
+            expanded += len(keys)
+            self.entries += moves[-1].nnz
+            if self.entries + _ENTRIES_PER_CHOICE * expanded * signals * actions > MOST_ENTRIES:
+                return False
+            batch = 1 + _ENTRIES_AT_ONCE * expanded // (self.entries + expanded * self._width)
+            yield Bound(work=_WORK_PER_ENTRY * moves[-1].nnz + _CALLS_PER_BATCH * CALL_WORK)
+        self._assemble(start, np.concatenate(cells), sparse.vstack(joints, format="csr"), moves)
+        return True
+
+    def _columns(self, keys: IntArray) -> IntArray:
         """Return the place of each key, numbering those that are new."""
         new = np.unique(keys[self._place_of_key[keys] < 0])
         self._place_of_key[new] = len(self._keys) + np.arange(len(new))
