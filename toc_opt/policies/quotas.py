@@ -125,8 +125,9 @@ def margins(
 def filled(preference: FloatArray, priority: FloatArray, capacity: IntArray) -> IntArray:
     """Return whom each asker asks, or -1, in many batches that each have their own capacity.
 
-    Each asker goes to the human that it prefers, who takes those of highest priority. Those that
-    are turned away try again among the humans with room. Ties go to the earlier asker.
+    This is Gale and Shapley's deferred acceptance. Each asker goes to the human that it prefers,
+    who keeps those of highest priority. One that is turned away goes to its next choice, where it
+    may displace another. Ties go to the earlier asker.
 
     Parameters
     ----------
@@ -134,32 +135,32 @@ def filled(preference: FloatArray, priority: FloatArray, capacity: IntArray) -> 
         A preference of minus infinity marks an ask that is never made.
     capacity : ndarray of shape (humans, batches)
     """
-    humans, batches, askers = preference.shape
-    asked = np.full((batches, askers), -1)
-    room = np.minimum(capacity, askers)
-    for _ in range(humans):  # a round that turns anyone away leaves a human full
-        offers = np.where((asked < 0) & (room > 0)[:, :, None], preference, -np.inf)
+    offers = np.where(capacity[:, :, None] > 0, preference, -np.inf)
+    while True:
+        asked = np.full(offers.shape[1:], -1)
         best = offers.max(axis=0)
         waiting = best > -np.inf
-        if not waiting.any():
-            break
-        for human in range(humans):
-            queued = waiting & (offers[human] == best)
+        turned_away = np.zeros_like(waiting)
+        for human, own_offers in enumerate(offers):
+            queued = waiting & (own_offers == best)
             waiting &= ~queued
-            taken = _first(queued, priority[human], room[human])
-            asked[taken] = human
-            room[human] -= taken.sum(axis=1)
-    return asked
+            fits = _would_fit(queued, priority[human], capacity[human])
+            asked[queued & fits] = human
+            turned_away |= queued & ~fits
+            own_offers[~fits] = -np.inf
+        if not (turned_away & (offers > -np.inf)).any():
+            return asked
 
 
-def _first(queued: BoolArray, priority: FloatArray, room: IntArray) -> BoolArray:
-    """Return those of each batch's queue that fit in its room."""
-    score = np.where(queued, priority, -np.inf)
-    least = _largest(score, np.maximum(room, 1)[:, None])
-    above = score > least
-    tied = queued & (score == least)
-    left = room - above.sum(axis=1)
-    return np.asarray(above | (tied & (tied.cumsum(axis=1) <= left[:, None])))
+def _would_fit(queued: BoolArray, priority: FloatArray, room: IntArray) -> BoolArray:
+    """Return the askers that come no later than the last of each batch's queue that fits."""
+    least = _largest(np.where(queued, priority, -np.inf), np.maximum(room, 1)[:, None])
+    above = priority > least
+    tied = priority == least
+    left = room - (queued & above).sum(axis=1)
+    queued_tie = queued & tied
+    ahead = queued_tie.cumsum(axis=1) - queued_tie
+    return np.asarray(above | (tied & (ahead < left[:, None])))
 
 
 def _largest(scores: FloatArray, places: IntArray) -> FloatArray:
