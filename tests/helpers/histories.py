@@ -20,8 +20,9 @@ RULES = [
 def short(seed, names=(), discount=0.9, family="plain", horizon=3):
     """Return a random problem with a horizon, whose hidden value mostly persists."""
     made = wide(seed, "hidden", discount, names, family)[0]
-    stays = np.einsum("suat,uv->suatv", made.move.sum(axis=4), np.eye(2))
-    made.move = 0.1 * made.move + 0.9 * stays
+    for move in (made.move, *(step[0] for step in made.asked.values())):
+        stays = np.einsum("suat,uv->suatv", move.sum(axis=4), np.eye(2))
+        move[:] = 0.1 * move + 0.9 * stays
     made.options["horizon"] = horizon
     return made
 
@@ -70,6 +71,7 @@ def over_histories(made, budget):
             later = made.ticked(clock, human)
             if later is None:
                 continue
+            move, _, reward = made.step(human)
             paid = made.paid(human) * weights.sum()
             asked = program.choice(whom_to_ask, -paid, np.zeros(len(limits)))
             for advice in (0, 1) if human else (None,):
@@ -79,9 +81,9 @@ def over_histories(made, budget):
                 how_to_act = program.decision(asked)
                 for action in (a for a in (0, 1) if made.may(s, human, advice, a)):
                     use = [x for x, _ in made.amounts(budget, s, human, advice, action).values()]
-                    gain = heard @ made.reward[s, :, action]
+                    gain = heard @ reward[s, :, action]
                     taken = program.choice(how_to_act, gain, heard.sum() * np.array(use))
-                    arrives = made.discount * np.tensordot(heard, made.move[s, :, action], 1)
+                    arrives = made.discount * np.tensordot(heard, move[s, :, action], 1)
                     if later[0] < made.options["horizon"]:
                         waiting += [(taken, later, t, x) for t, x in enumerate(arrives) if x.any()]
     return program.optimum(limits)

@@ -50,7 +50,11 @@ class Judged:
 
 @dataclass
 class Wide:
-    """Axes: start (s, u), says (s, u, h), move (s, u, a, s, u), end and reward (s, u, a)."""
+    """Axes: start (s, u), says (s, u, h), move (s, u, a, s, u), end and reward (s, u, a).
+
+    `asked` has the move, end and reward after an ask of each human who changes them. `barred` has
+    the (s, human, action) that are forbidden, with "" for nobody.
+    """
 
     start: np.ndarray
     humans: dict
@@ -60,6 +64,11 @@ class Wide:
     discount: float | None
     options: dict = field(default_factory=dict)
     own: dict = field(default_factory=dict)
+    asked: dict = field(default_factory=dict)
+    barred: set = field(default_factory=set)
+
+    def step(self, human):
+        return self.asked.get(human, (self.move, self.end, self.reward))
 
     def problem(self):
         def rows(array, *columns):
@@ -71,8 +80,24 @@ class Wide:
             )
 
         pair, states = ("state", "hidden"), len(self.start)
-        last = np.zeros((*self.end.shape, 1, self.start.shape[1]))
-        last[..., 0, 0] = self.end
+        transition, rewards = defaultdict(list), defaultdict(list)
+        for human in ("", *self.humans) if self.asked else ("",):
+            move, end, reward = self.step(human)
+            last = np.zeros((*end.shape, 1, self.start.shape[1]))
+            last[..., 0, 0] = end
+            landing = ("next_state", "next_hidden", "probability")
+            moves = rows(np.concatenate([move, last], axis=3), *pair, "action", *landing)
+            earned = rows(reward, *pair, "action", "reward")
+            for table, part in ((transition, moves), (rewards, earned)):
+                who = {"human": [human] * len(part["state"])} if self.asked else {}
+                for column, cells in (part | who).items():
+                    table[column] += cells
+        options = dict(self.options)
+        if self.barred:
+            always = options.get("forbidden", {}).items()
+            barred = {(s, who, a) for s, own in always for a in own for who in ("", *self.humans)}
+            cells = map(list, zip(*sorted(barred | self.barred), strict=True))
+            options["forbidden"] = dict(zip(("state", "human", "action"), cells, strict=True))
         said = {
             name: rows(says, *pair, "advice", "probability") for name, says in self.humans.items()
         }
@@ -80,18 +105,11 @@ class Wide:
         return toc_opt.from_frames(
             **({"average": True} if self.discount is None else {"discount": self.discount}),
             start=rows(self.start, *pair, "probability"),
-            transition=rows(
-                np.concatenate([self.move, last], axis=3),
-                *pair,
-                "action",
-                "next_state",
-                "next_hidden",
-                "probability",
-            ),
-            reward=rows(self.reward, *pair, "action", "reward"),
-            terminal=[states] * int(self.end.any()),
+            transition=dict(transition),
+            reward=dict(rewards),
+            terminal=[states] * (states in transition["next_state"]),
             **({"human": said["human"]} if "human" in said else {"humans": named}),
-            **self.options,
+            **options,
         )
 
     @property
@@ -141,6 +159,7 @@ class Wide:
     def may(self, s, human, advice, action):
         options = self.options
         barred = action in options.get("forbidden", {}).get(s, [])
+        barred |= (s, human or "", action) in self.barred
         barred |= s in options.get("never_ask" if human else "must_ask", [])
         return not barred and not (options.get("obey") and human and action != advice)
 
@@ -166,6 +185,7 @@ class Wide:
         for at, (memory, clock, s, u) in enumerate(nodes):
             rule, ends, here = choose(memory, clock, s), 0.0, 0.0
             for human in {human for human, _ in rule}:
+                move, end, rewards = self.step(human)
                 for advice, chance in self.signals(human, s, u):
                     for action, then, p in rule[human, advice]:
                         later, p = self.ticked(clock, human), p * chance
@@ -173,7 +193,7 @@ class Wide:
                             return None
                         rows, reward = (
                             self.amounts(budget, s, human, advice, action),
-                            self.reward[s, u, action],
+                            rewards[s, u, action],
                         )
                         amounts = [
                             reward - self.paid(human),
@@ -187,14 +207,14 @@ class Wide:
                             + [abs(x) for x, _ in rows.values()]
                         )
                         over = later[0] == self.options.get("horizon")
-                        ends += p * (1 if over else self.end[s, u, action])
+                        ends += p * (1 if over else end[s, u, action])
                         for to in (
-                            () if over else zip(*np.nonzero(self.move[s, u, action]), strict=True)
+                            () if over else zip(*np.nonzero(move[s, u, action]), strict=True)
                         ):
                             if (node := (then, later, *to)) not in index:
                                 index[node] = len(nodes)
                                 nodes.append(node)
-                            links[at, index[node]] += p * self.move[s, u, action][to]
+                            links[at, index[node]] += p * move[s, u, action][to]
             ending.append(ends)
             earned.append(here)
         chain = np.zeros((len(nodes),) * 2)
@@ -293,11 +313,12 @@ class Wide:
                 leaving, use, reward = np.eye(len(places))[at], 0.0, 0.0
                 flow = leaving.copy()
                 for (human, advice), [(action, _, _)] in plan.items():
+                    move, _, earned = self.step(human)
                     odds = draw[s] * (self.humans[human][s, :, advice] if human else 1)
                     rows = self.amounts(budget, s, human, advice, action)
                     use = use + odds.sum() * np.array([x for x, _ in rows.values()])
-                    reward += odds @ (self.reward[s, :, action] - self.paid(human))
-                    for t, p in enumerate(odds @ self.move[s, :, action].sum(axis=2)):
+                    reward += odds @ (earned[s, :, action] - self.paid(human))
+                    for t, p in enumerate(odds @ move[s, :, action].sum(axis=2)):
                         if (to := (self.ticked(clock, human), t)) in places:
                             flow[places[to]] -= p * (1 if self.discount is None else self.discount)
                 for column, entry in zip(
@@ -341,6 +362,7 @@ OPTIONS = {
     "cap_every": {"cap": 1, "cap_every": 2},
 }
 TEAM_OPTIONS = ("team", "own budget", "own cap", "overrides")
+EFFECTS = ("helps", "hurts", "needs a human", "hands off", "never alone")
 FAMILIES = ("plain", "ties", "loops", "dead end", "rare", "penalty", "shifted")
 
 
@@ -429,4 +451,22 @@ def wide(seed, kind, discount=0.9, names=(), family="plain", states=2):
         made.own["doctor"] = {"budget": 0.1, "ask_cost": 0.02}
     if "own cap" in names:
         made.own["nurse"] = {"cap": 1, "cap_every": 3}
+    _give_effects(made, names, seed, kind, draw)
     return made, draw
+
+
+def _give_effects(made, names, seed, kind, draw):
+    """Let asks change the world. The last human helps, and the first hurts; one may do both."""
+    first, last = list(made.humans)[0], list(made.humans)[-1]
+    for name, human, change in (("hurts", first, -0.2), ("helps", last, 0.3)):
+        if name not in names:
+            continue
+        other, _ = wide(seed + 1 + (change > 0), kind, made.discount, states=len(made.start))
+        move = other.move.sum(axis=4, keepdims=True) * draw if kind == "fresh" else other.move
+        made.asked[human] = (move, other.end, made.step(human)[2] + change * other.reward)
+    if "needs a human" in names:
+        made.barred |= {(s, "", 0) for s in range(len(made.start))}
+    if "hands off" in names:  # in one state an ask leaves one action, and in another none
+        made.barred |= {(1, first, 1), (0, first, 0), (0, first, 1)}
+    if "never alone" in names:
+        made.barred |= {(1, "", 0), (1, "", 1)}

@@ -1,7 +1,8 @@
 """Making a curve and its baselines agree, where separate searches found different things.
 
 A baseline that keeps all the rules is a policy of the problem, at any budget that covers its asks.
-And the policy at budget 0 never asks. So each may improve the other.
+And the policy at budget 0 never asks, unless on its way to the long run. So each may improve the
+other.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from toc_opt.answers.monotone import assured, no_worse_than
 from toc_opt.answers.references import Baseline
 from toc_opt.answers.solution import Solution
 from toc_opt.core.gaps import DEFAULT_GAP, FINEST_GAP
+from toc_opt.core.queries import NOBODY
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.policies.breaches import breaches
@@ -34,7 +36,7 @@ def reconciled(
     never = references["never ask"]
     # The baseline is the agent that earns most, whatever a model's own objective is.
     is_comparable = first.budget == 0 and assured(first) and not first.has_own_objective
-    if is_comparable and first.score > _score_of(never, first):
+    if is_comparable and first.score > _score_of(never, first) and not _asks_in_passing(first):
         improved["never ask"] = replace(
             never,
             value=first.value,
@@ -71,6 +73,15 @@ def raised_to_baselines(
         with suppress(InputError, OverdueError), on_time(problem, deadline):
             raised = no_worse_than(_checked(baseline, behind[0], least_budget), raised, gap)
     return raised
+
+
+def _asks_in_passing(point: Solution) -> bool:
+    """Return whether a policy can come to an ask, which under the average may cost no budget."""
+    evaluation = point.evaluation
+    if evaluation is None or not point.problem.rules.average:
+        return False
+    reached = evaluation.core.by_state @ evaluation.reached > 0
+    return bool(evaluation.table.ask[reached, NOBODY + 1 :].any())
 
 
 def _score_of(baseline: Baseline, point: Solution) -> float:

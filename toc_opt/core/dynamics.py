@@ -189,6 +189,12 @@ class Dynamics:
         return bool(certain and np.delete(self.cell_pairs, NOBODY, axis=1).max() == 1)
 
     @cached_property
+    def asks_only_inform(self) -> bool:
+        """Whether all that can be done after an ask can be done alone, with the same effect."""
+        alone = self.open_action[:, [NOBODY]]
+        return self.signal_layer is None and bool((self.open_action <= alone).all())
+
+    @cached_property
     def open_choice(self) -> BoolArray:
         """Which (state, signal, action) a policy may come to."""
         return np.asarray(self.open_action & self.open_query[:, self.queries.of_signal, None])

@@ -31,8 +31,8 @@ class TransferEnv(gymnasium.Env[int, Any]):
     to keep from ``info["asked"]`` and ``info["human"]``. Wrap it in ``TimeLimit`` if episodes never
     end.
 
-    ``info["action_mask"]`` marks the problem's actions that are allowed. ``info["mask"]`` has a
-    mask for each part of an action, for ``action_space.sample(mask=...)``.
+    ``info["action_mask"]`` marks the problem's actions that are allowed alone. ``info["mask"]`` has
+    a mask for each part of an action, for ``action_space.sample(mask=...)``.
 
     Parameters
     ----------
@@ -77,10 +77,9 @@ class TransferEnv(gymnasium.Env[int, Any]):
         signal = self._world.signal_once(pair, query, self.np_random.random) if asked else NOBODY
         obeys = asked and self.problem.rules.obey
         wanted = self.problem.signal_action[signal] if obeys else action[1 + signal]
-        taken = _or_first_open(int(wanted), self._allowed(state))
+        taken = _or_first_open(int(wanted), self._allowed(state)[query])
 
-        layer = 0 if core.signal_layer is None else int(core.signal_layer[signal])
-        layered_action = layer * len(core.actions) + taken
+        layered_action = int(core.layered_action[signal, taken])
         self._pair = self._world.move_once(pair, layered_action, self.np_random.random)
         reward = core.reward.at(*map(np.asarray, (pair, state, query, signal, layered_action)))
 
@@ -97,7 +96,7 @@ class TransferEnv(gymnasium.Env[int, Any]):
         return self._pair >= self._core.pairs
 
     def _allowed(self, state: int) -> Any:
-        """Return the actions allowed in a state of the core, which may be a counter's copy."""
+        """Return the (query, action) choices in a state of the core, which may be a copy."""
         return self.problem.allowed[state % len(self.problem.states)]
 
     def _observation(self) -> int:
@@ -110,13 +109,13 @@ class TransferEnv(gymnasium.Env[int, Any]):
         core = self._core
         if self._is_over():
             queries = np.zeros(len(core.queries), dtype=np.int8)
-            actions = np.zeros(len(core.actions), dtype=np.int8)
+            actions = np.zeros((len(core.queries), len(core.actions)), dtype=np.int8)
         else:
             state = self._observation()
             queries = core.open_query[state].astype(np.int8)
             actions = self._allowed(state).astype(np.int8)
-        actions_by_signal = np.tile(actions, (core.shape[1], 1))
-        return {"action_mask": actions, "mask": (queries, *actions_by_signal)}
+        actions_by_signal = actions[core.queries.of_signal]
+        return {"action_mask": actions[NOBODY], "mask": (queries, *actions_by_signal)}
 
 
 def _or_first_open(choice: int, is_open: BoolArray) -> int:

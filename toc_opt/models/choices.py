@@ -79,14 +79,13 @@ def ask_index(core: Core, owners: Index) -> Index:
 
 
 def move_index(core: Core) -> Index:
-    """Return the labels of each (pair, action). With a cap, an action's layer is among them."""
+    """Return the labels of each (pair, action). Where there are layers, they tell which."""
     pair, action = np.divmod(np.arange(core.pairs * core.shape[2]), core.shape[2])
     layer, action = np.divmod(action, len(core.actions))
     index = taken(core.pair_labels(), pair)
     index["action"] = Labels(action, core.actions)
-    layers = layer.max() + 1
-    if layers > 1:
-        index["layer"] = Labels(layer, tuple(map(str, range(layers))))
+    if core.layers > 1:
+        index["layer"] = Labels(layer, tuple(map(str, range(core.layers))))
     return index
 
 
@@ -162,7 +161,7 @@ class Runs:
 
     @cached_property
     def exists(self) -> BoolArray:
-        """Which (run, action) has a variable. Under a cap, each signal has one layer of actions."""
+        """Which (run, action) has a variable. Each signal has only its own layer of actions."""
         core = self.core
         if core.signal_layer is None:
             return np.ones((len(self), core.shape[2]), dtype=bool)

@@ -113,10 +113,11 @@ def _one_step_pomdp(
     problem: Problem, core: Core, observe: Sparse, observations: tuple[str, ...], *, query: int
 ) -> Pomdp:
     """Return the POMDP of an agent that makes the same query at each step, and so only acts."""
-    actions = len(core.actions)
     pair = np.arange(core.pairs)[:, None]
     asked = np.array(query)
-    first_signal = asked  # no reward of a problem depends on the advice that is heard
+    first_signal = asked  # neither a reward nor a move depends on the advice that is heard
+    actions = core.layered_action[first_signal]
+    width = core.shape[2]
     return Pomdp(
         name=problem.name,
         discount=problem.discount,
@@ -124,10 +125,10 @@ def _one_step_pomdp(
         actions=core.actions,
         observations=observations,
         start=core.initial,
-        transition=tuple(sparse.csr_array(core.transition[a::actions]) for a in range(actions)),
-        observe=(observe,) * actions,
-        reward=core.reward.at(pair, core.pair_state[pair], asked, first_signal, np.arange(actions)),
+        transition=tuple(sparse.csr_array(core.transition[a::width]) for a in actions),
+        observe=(observe,) * len(actions),
+        reward=core.reward.at(pair, core.pair_state[pair], asked, first_signal, actions),
         minimise=problem.minimise,
         first=observe,
-        forbidden=~core.open_action[core.pair_state, NOBODY],
+        forbidden=~core.open_action[core.pair_state[pair], first_signal, actions],
     )

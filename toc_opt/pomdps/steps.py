@@ -68,9 +68,7 @@ class _StateLayout:
         signals = core.shape[1]
         self.cells = np.flatnonzero(core.possible & (np.arange(signals) != NOBODY))
 
-        # For each signal, the core's own number of each of the user's actions.
-        layer = np.zeros(signals, dtype=int) if core.signal_layer is None else core.signal_layer
-        self._core_action = layer[:, None] * len(core.actions) + np.arange(len(core.actions))
+        self._core_action = core.layered_action
         self._open_action = core.open_action[:, np.arange(signals)[:, None], self._core_action]
         advice_restricts = (self._open_action != self._open_action[:, :1]).any()
         self._remembers_advice = reward.by_signal is not None or advice_restricts

@@ -80,9 +80,11 @@ def _by_given_labels(name: str, costs: FloatArray, reduced: Core, given: Core) -
     """Return costs by given state, hidden value, signal and action, with NaN for steps never taken.
 
     A counter or a memory makes copies of each given state and action, which must all cost the same.
+    The actions are the plain ones, since the signal tells the layer.
     """
     (hidden,) = reduced.hidden.values()
-    states, signals, actions = given.shape
+    states, signals, _ = given.shape
+    actions = len(given.actions)
     shape = (states, len(hidden.names), signals, actions)
     check_size("states times hidden values times choices", np.prod(shape, dtype=float))
 

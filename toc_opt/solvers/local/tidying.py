@@ -42,7 +42,7 @@ def without_ignored_asks(evaluation: Evaluation) -> PolicyTable | None:
     """Return the table that acts alone, in just the same way, where advice changes nothing."""
     core = evaluation.core
     table = evaluation.table
-    if core.signal_layer is not None:
+    if not core.asks_only_inform:
         return None
     of_signal = core.queries.of_signal
     advice_heard = core.possible & (table.ask[:, of_signal] > 0) & (of_signal != NOBODY)

@@ -63,7 +63,7 @@ def _acting_alone(rules: PlainRules, rule: int) -> PolicyTable:
     core = partition.core
     weights = rules.evaluation.visits * (partition.rule[core.pair_state] == rule)
     by_action = (weights @ rules.evaluation.acting).reshape(-1, len(core.actions)).sum(axis=0)
-    by_layer = np.tile(by_action, core.shape[2] // len(core.actions))
+    by_layer = np.tile(by_action, core.layers)
     act = rules.table.act.copy()
     act[rule, NOBODY] = normalised(by_layer * partition.open.act[rule, NOBODY], act[rule, NOBODY])
     table = PolicyTable(without_asks(rules, [rule]).ask, act)
@@ -103,7 +103,7 @@ def _completed(rules: PlainRules) -> PolicyTable:
     table = rules.table
     heard = partition.possible & (table.ask[:, core.queries.of_signal] > 0)
     by_action = table.act[:, NOBODY].reshape(len(partition), -1, len(core.actions)).sum(axis=1)
-    by_layer = np.tile(by_action, core.shape[2] // len(core.actions))
+    by_layer = np.tile(by_action, core.layers)
     usual = ((1 + by_layer[:, None]) * partition.open.act).argmax(axis=2)
     act = np.where(heard[:, :, None], table.act, one_hot(usual, core.shape[2]))
     return PolicyTable(table.ask, act)
