@@ -241,12 +241,14 @@ def _human_alone(problem: Problem, query: int) -> Baseline:
 def _following(problem: Problem, query: int) -> Baseline:
     """Return the value of doing as one human says, or with nobody of acting at random.
 
-    Asks cost nothing here.
+    No `ask_cost` is paid here, but moves and rewards are those that follow the query.
     """
     queries = problem.queries
     is_followed = (queries.of_signal == query) & (query != NOBODY)
+    if not problem.allowed_after[:, query].any(axis=1).all():  # some state then leaves no action
+        return Baseline(None)
     as_advised = one_hot(problem.signal_action, len(problem.actions))
-    at_random = normalised(problem.allowed.astype(float))[:, None]
+    at_random = normalised(problem.allowed_after[:, [query]].astype(float))
     act = np.where(is_followed[:, None], as_advised, at_random)
     ask = one_hot(np.full(len(problem.states), query), len(queries))
     policy = Policy.table(problem.states, queries, problem.actions, ask, act)
@@ -312,7 +314,8 @@ def _full_information(problem: Problem, always_ask: Baseline, deadline: Deadline
     options = problem.rules
     asks_are_free = core.reward.by_query is None
     always_ask_is_unhindered = asks_are_free and not options.obey and not options.limits
-    if core.reveals and always_ask_is_unhindered and always_ask.proved:
+    asks_change_nothing = core.asks_only_inform and not options.forbids_by_query
+    if core.reveals and asks_change_nothing and always_ask_is_unhindered and always_ask.proved:
         return Baseline(always_ask.value)
 
     try:

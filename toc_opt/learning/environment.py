@@ -97,7 +97,7 @@ class TransferEnv(gymnasium.Env[int, Any]):
 
     def _allowed(self, state: int) -> Any:
         """Return the (query, action) choices in a state of the core, which may be a copy."""
-        return self.problem.allowed[state % len(self.problem.states)]
+        return self.problem.allowed_after[state % len(self.problem.states)]
 
     def _observation(self) -> int:
         core = self._core

@@ -37,6 +37,11 @@ def agent_core(problem: Problem, agent: str) -> Core:
     if refused := unplannable(problem.rules):
         other_remedy = ", or give a discount" if problem.core.criterion.average else ""
         raise _cannot_be_held_to(", ".join(refused), other_remedy)
+    if not can_act(problem, agent):
+        raise UnsuitableError(
+            f"the agent that {agent} asks has no action that is allowed in some state; "
+            "plan for the agent that chooses"
+        )
     if agent != "choose":
         problem = replace(problem, rules=free_to_ask(problem.rules, ever_asks=agent == "always"))
 
@@ -52,6 +57,14 @@ def agent_core(problem: Problem, agent: str) -> Core:
     if agent != "choose":
         core = replace(core, open_query=_fixed_queries(core, ever_asks=agent == "always"))
     return reachable_only(core) if core.criterion.open_ended else core
+
+
+def can_act(problem: Problem, agent: str) -> bool:
+    """Return whether the queries that an agent makes leave it an action in every state."""
+    has_action = problem.allowed_after.any(axis=2)
+    if agent == "never":
+        return bool(has_action[:, NOBODY].all())
+    return agent == "choose" or bool(has_action[:, NOBODY + 1 :].any(axis=1).all())
 
 
 def _cannot_be_held_to(options: str, other_remedy: str = "") -> UnsuitableError:
