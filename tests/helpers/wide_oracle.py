@@ -5,7 +5,7 @@ It shares no computation with the package, and judges policies as their files gi
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 from scipy.optimize import linprog
@@ -53,7 +53,8 @@ class Wide:
     """Axes: start (s, u), says (s, u, h), move (s, u, a, s, u), end and reward (s, u, a).
 
     `asked` has the move, end and reward after an ask of each human who changes them. `barred` has
-    the (s, human, action) that are forbidden, with "" for nobody.
+    the (s, human, action) that are forbidden, with "" for nobody. Beside `asked`, the problem
+    has no rows for those.
     """
 
     start: np.ndarray
@@ -90,8 +91,10 @@ class Wide:
             earned = rows(reward, *pair, "action", "reward")
             for table, part in ((transition, moves), (rewards, earned)):
                 who = {"human": [human] * len(part["state"])} if self.asked else {}
+                steps = zip(part["state"], part["action"], strict=True)
+                kept = [not who or (s, human, a) not in self.barred for s, a in steps]
                 for column, cells in (part | who).items():
-                    table[column] += cells
+                    table[column] += compress(cells, kept)
         options = dict(self.options)
         if self.barred:
             always = options.get("forbidden", {}).items()
@@ -208,9 +211,7 @@ class Wide:
                         )
                         over = later[0] == self.options.get("horizon")
                         ends += p * (1 if over else end[s, u, action])
-                        for to in (
-                            () if over else zip(*np.nonzero(move[s, u, action]), strict=True)
-                        ):
+                        for to in () if over else zip(*np.nonzero(move[s, u, action]), strict=True):
                             if (node := (then, later, *to)) not in index:
                                 index[node] = len(nodes)
                                 nodes.append(node)
@@ -362,7 +363,7 @@ OPTIONS = {
     "cap_every": {"cap": 1, "cap_every": 2},
 }
 TEAM_OPTIONS = ("team", "own budget", "own cap", "overrides")
-EFFECTS = ("helps", "hurts", "needs a human", "hands off", "never alone")
+EFFECTS = ("helps", "hurts", "needs a human", "hands off", "never alone", "rescues")
 FAMILIES = ("plain", "ties", "loops", "dead end", "rare", "penalty", "shifted")
 
 
@@ -457,13 +458,18 @@ def wide(seed, kind, discount=0.9, names=(), family="plain", states=2):
 
 def _give_effects(made, names, seed, kind, draw):
     """Let asks change the world. The last human helps, and the first hurts; one may do both."""
-    first, last = list(made.humans)[0], list(made.humans)[-1]
+    humans = list(made.humans)
+    first, last = humans[0], humans[-1]
     for name, human, change in (("hurts", first, -0.2), ("helps", last, 0.3)):
         if name not in names:
             continue
         other, _ = wide(seed + 1 + (change > 0), kind, made.discount, states=len(made.start))
         move = other.move.sum(axis=4, keepdims=True) * draw if kind == "fresh" else other.move
         made.asked[human] = (move, other.end, made.step(human)[2] + change * other.reward)
+    if "rescues" in names:  # alone, the agent never leaves the last state, and loses there
+        made.asked = {human: tuple(map(np.copy, made.step(human))) for human in humans}
+        made.move[-1], made.end[-1], made.reward[-1] = 0, 0, -0.1
+        made.move[-1, :, :, -1] = draw[-1] if kind == "fresh" else np.eye(2)[:, None]
     if "needs a human" in names:
         made.barred |= {(s, "", 0) for s in range(len(made.start))}
     if "hands off" in names:  # in one state an ask leaves one action, and in another none

@@ -45,7 +45,9 @@ def autonomous_lp(core: Core) -> Formulation:
     """Return Eq. 6 over ``alone[s, a]``. It is a restriction, to policies that never ask."""
     _require_fresh(core, "autonomous LP")
     if not core.open_query[:, NOBODY].all():
-        raise UnsuitableError("the autonomous LP cannot keep the rule must_ask")
+        raise UnsuitableError(
+            "the autonomous LP cannot keep must_ask, or a state in which every action needs a human"
+        )
     cells = Runs.of_cells(core, core.possible & silent_signals(core))
     alone, _ = cells.columns("", counting_steps(core))
     occupation = _spread_over_pairs(cells, cells.variables("", selectors([alone])))
