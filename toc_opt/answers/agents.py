@@ -5,10 +5,10 @@ from typing import Any
 
 from toc_opt.answers.pipeline import solve_auto
 from toc_opt.answers.planning import Plan, plan_for_agent
-from toc_opt.answers.references import Baseline
+from toc_opt.answers.references import Baseline, fixed_asking
 from toc_opt.answers.solution import Solution
 from toc_opt.deadline import Deadline
-from toc_opt.pomdps.agents import AGENTS, agent_core, can_act, to_pomdp
+from toc_opt.pomdps.agents import AGENTS, agent_core, to_pomdp
 from toc_opt.problems.option_changes import with_fixed_asking
 from toc_opt.problems.problem import Problem
 from toc_opt.solvers.settings import Settings
@@ -77,11 +77,12 @@ def plan_agents(
 
 
 def _possible_agents(problem: Problem) -> list[str]:
-    """An agent that must obey can always ask only if every state has somebody to ask."""
-    has_somebody_everywhere = problem.open_query[:, 1:].any(axis=1).all()
-    can_always_ask = not problem.rules.obey or has_somebody_everywhere
-    agents = [name for name in AGENTS if can_act(problem, name)]
-    return [name for name in agents if name != "always" or can_always_ask]
+    """Leave out an agent whose queries leave it no action in some state, or no way to end."""
+    return [
+        name
+        for name in AGENTS
+        if name == "choose" or fixed_asking(problem, ever_asks=name == "always") is not None
+    ]
 
 
 def _plan_agent(problem: Problem, agent: str, settings: Settings, method: str) -> AgentPlan:

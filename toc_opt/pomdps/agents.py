@@ -37,7 +37,7 @@ def agent_core(problem: Problem, agent: str) -> Core:
     if refused := unplannable(problem.rules):
         other_remedy = ", or give a discount" if problem.core.criterion.average else ""
         raise _cannot_be_held_to(", ".join(refused), other_remedy)
-    if not can_act(problem, agent):
+    if not _can_act(problem, agent):
         raise UnsuitableError(
             f"the agent that {agent} asks has no action that is allowed in some state; "
             "plan for the agent that chooses"
@@ -59,9 +59,9 @@ def agent_core(problem: Problem, agent: str) -> Core:
     return reachable_only(core) if core.criterion.open_ended else core
 
 
-def can_act(problem: Problem, agent: str) -> bool:
+def _can_act(problem: Problem, agent: str) -> bool:
     """Return whether the queries that an agent makes leave it an action in every state."""
-    has_action = problem.allowed_after.any(axis=2)
+    has_action = np.asarray(problem.allowed_after.any(axis=2))
     if agent == "never":
         return bool(has_action[:, NOBODY].all())
     return agent == "choose" or bool(has_action[:, NOBODY + 1 :].any(axis=1).all())
