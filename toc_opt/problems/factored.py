@@ -9,7 +9,7 @@ import numpy as np
 
 from toc_opt.errors import InputError, listing, unknown
 from toc_opt.problems.indexing import repeated, rescaling
-from toc_opt.problems.layers import asked
+from toc_opt.problems.layers import with_known_humans
 from toc_opt.problems.moves import CHOICE, ListedOutcomes, Move
 from toc_opt.problems.omitted import actions_in
 from toc_opt.problems.option_reading import check_keys
@@ -149,9 +149,8 @@ class FactorTables:
         self._values = _factor_values(declared, tables["start"], moves)
         self._values["action"] = actions_in(list(moves.values()), tables[payoff_key])
         self._values["human"] = ("", *humans)
-        for table in (*moves.values(), tables[payoff_key]):
-            if "human" in table:
-                asked(table, humans)  # refuses an unknown one
+        moves = {name: with_known_humans(table, humans) for name, table in moves.items()}
+        payoff = with_known_humans(tables[payoff_key], humans)
         self.seen = Factors.of({name: self._values[name] for name in declared.seen})
         self.hidden = Factors.of({name: self._values[name] for name in declared.hidden})
         advice = {
@@ -165,7 +164,7 @@ class FactorTables:
             sizes={name: len(self._values[name]) for name in declared.names},
             first=self._first_moves(tables["start"], step),
             moves=step,
-            payoff=self._payoff_move(tables[payoff_key], payoff_key),
+            payoff=self._payoff_move(payoff, payoff_key),
             advice=advice,
             is_terminal=self._terminal_test(terminal),
         )

@@ -6,26 +6,44 @@ place among its blocks: ``query * actions + action``, or just the action.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from toc_opt.core.dynamics import check_size
+from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError, unknown
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse
 from toc_opt.tables.table import Labels, Table
 
+_WORDS_FOR_BLANK = frozenset({"nobody", "none", "null", "nan", "na", "<na>", "n/a", "#n/a", "-"})
+"""What people and their tools write in an empty cell. A human may still have such a name."""
+
 
 def asked(table: Table, humans: tuple[str, ...]) -> IntArray:
     """Return the query that each row names in the column `human`; refuse an unknown human."""
-    query = table.labels["human"].positions(("", *humans))
+    cells = table.labels["human"]
+    query_of_name = Labels(np.arange(len(cells.names)), cells.names).positions(("", *humans))
+    means_blank = np.array([name.casefold() in _WORDS_FOR_BLANK for name in cells.names], bool)
+    query: IntArray = np.where(means_blank & (query_of_name < 0), NOBODY, query_of_name)[
+        cells.codes
+    ]
     if query.min(initial=0) < 0:
         row = int(query.argmin())
-        error = unknown("human", table.labels["human"].at(row), humans)
+        error = unknown("human", cells.at(row), humans)
         raise InputError(
             f"{table.name}: in the row {table.describe(row)}: {error} (a blank is nobody)"
         )
     return query
+
+
+def with_known_humans(table: Table, humans: tuple[str, ...]) -> Table:
+    """Return the table with any column `human` in one spelling, as `asked` reads it."""
+    if "human" not in table:
+        return table
+    column = Labels(asked(table, humans), ("", *humans))
+    return replace(table, labels={**table.labels, "human": column})
 
 
 def describe_human(name: str) -> str:

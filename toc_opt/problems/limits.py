@@ -9,6 +9,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError
 from toc_opt.problems.indexing import PairIndex, repeated
+from toc_opt.problems.layers import asked
 from toc_opt.support.arrays import FloatArray, IntArray, ranges
 from toc_opt.tables.table import Labels, Schema, Table
 
@@ -88,7 +89,7 @@ def _rows_and_pairs(index: PairIndex, table: Table) -> tuple[IntArray, IntArray]
 
 def _signal_span(queries: Queries, table: Table) -> _Span:
     words = queries.signal_advice
-    query = table.positions("human", ("", *queries.humans))
+    query = asked(table, queries.humans)
     word = table.positions("advice", words.names)
     names_advice = word > 0
     signal_of = np.full((len(queries), len(words.names)), -1)
