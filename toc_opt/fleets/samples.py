@@ -75,3 +75,6 @@ class Sample:
             steps=max(self.steps, other.steps),
             cut_short=self.cut_short or other.cut_short,
         )
+
+    def stopped(self) -> "Sample":
+        return replace(self, cut_short=True)

@@ -14,13 +14,10 @@ from toc_opt.core.queries import NOBODY
 from toc_opt.core.world import World
 from toc_opt.deadline import Deadline
 from toc_opt.fleets.control import ControlVariate
-from toc_opt.fleets.dispatching import DispatchRule, Engine
+from toc_opt.fleets.dispatching import ENDED, DispatchRule, Engine
 from toc_opt.fleets.samples import Sample
 from toc_opt.fleets.units import NO_HUMAN, UnitModel
 from toc_opt.support.arrays import FloatArray, IntArray
-
-_ENDED = -1
-"""The engine's state for a unit that has ended."""
 
 MOST_STEPS = 20_000
 """An episode is cut here whatever is left of it, and the interval allows for the rest."""
@@ -117,7 +114,7 @@ class _Units:
 
     def states(self) -> IntArray:
         """Return what the dispatcher sees."""
-        return np.where(self._live, self._state % self._plain_states, _ENDED).reshape(self._shape)
+        return np.where(self._live, self._state % self._plain_states, ENDED).reshape(self._shape)
 
     def hear(self, step: int, humans: IntArray) -> IntArray:
         """Return the signal of each unit, given whom it asks."""
@@ -172,7 +169,7 @@ class _Episodes:
         episode, unit = np.nonzero(humans != NO_HUMAN)
         asks = np.bincount(humans[episode, unit], self._stands_for[unit], len(self._asks))
         self._asks += weight * asks
-        self._steps += weight * np.count_nonzero((states != _ENDED).any(axis=1))
+        self._steps += weight * np.count_nonzero((states != ENDED).any(axis=1))
         return np.sum([group.move(actions[:, group.columns]) for group in self.groups], axis=0)
 
     def mean_asks(self) -> FloatArray:

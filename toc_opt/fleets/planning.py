@@ -1,0 +1,134 @@
+"""`plan_fleet`: price the capacity, choose a way to dispatch, and simulate what it earns."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+
+from toc_opt.deadline import Deadline, Progress
+from toc_opt.fleets import rules
+from toc_opt.fleets.choosing import (
+    best_rule,
+    capacity_of,
+    deadline_for,
+    notes_on_part,
+    reported,
+    stop_of,
+    within_bound,
+)
+from toc_opt.fleets.dispatching import DispatchRule
+from toc_opt.fleets.fleet import Fleet
+from toc_opt.fleets.plan_file import StoredPlan
+from toc_opt.fleets.relaxation import priced_capacity
+from toc_opt.fleets.results import FIRST_COME, NEVER_ASK, ROTA, FleetPlan
+from toc_opt.fleets.samples import Sample
+from toc_opt.fleets.simulator import Simulator
+from toc_opt.fleets.units import UnitModel
+from toc_opt.support.arrays import IntArray
+from toc_opt.support.parallel import one_blas_thread
+from toc_opt.support.validation import checked_number
+
+_BASELINE_NAMES = {"never": NEVER_ASK, "rota": ROTA, "first_come": FIRST_COME}
+
+# The most that each stage may take of the time that is left when it begins.
+_PRICES_SHARE = 0.5
+_VALUES_SHARE = 0.3
+_CONTROL_SHARE = 0.1
+_TRIALS_SHARE = 0.4
+_PLAN_SHARE = 0.6
+
+
+def plan_fleet(
+    fleet: Fleet,
+    time_limit: float | None = None,
+    *,
+    seed: int = 0,
+    executor: Executor | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    clock: Deadline | None = None,
+) -> FleetPlan:
+    """Return a way to dispatch a fleet, its simulated value, and a valid bound on every way.
+
+    The work grows with the kinds of unit, and not with their number.
+
+    Parameters
+    ----------
+    fleet : Fleet
+    time_limit : float, optional
+        Seconds. At the limit, or on Ctrl-C, the plan so far is returned. Its bound is still valid,
+        and its interval is wider for what was not simulated.
+    seed : int
+        For the simulation.
+    executor : concurrent.futures.Executor, optional
+        Solves the kinds, and runs batches of episodes. The result does not depend on it.
+    progress : callable, optional
+        Called with a `Progress` as the bound and the value become known.
+    clock : Deadline, optional
+        That of a larger task, whose deadline and Ctrl-C this call shares.
+    """
+    seed = int(checked_number("seed", seed, 0))
+    deadline = deadline_for(time_limit, clock).relayed(progress, fleet.sign)
+    with deadline.catching_interrupt(), one_blas_thread():
+        return _planned(fleet, deadline, seed, executor)
+
+
+def _planned(fleet: Fleet, deadline: Deadline, seed: int, executor: Executor | None) -> FleetPlan:
+    capacity = capacity_of(fleet)
+    prices = priced_capacity(fleet, deadline.part(_PRICES_SHARE), executor)
+    deadline.report(None, prices.bound)
+
+    units = [UnitModel.of(kind, fleet.humans) for kind in fleet.kinds]
+    for_values = deadline.part(_VALUES_SHARE)
+    candidates = rules.candidates(units, prices.by_step, for_values)
+    plain_rules = rules.baselines(units, capacity, for_values)
+    cut_short = prices.stopped or for_values.passed
+
+    for_control = deadline.part(_CONTROL_SHARE)
+    simulator = Simulator(units, prices.by_step[-1], for_control, seed=seed, executor=executor)
+    cut_short = cut_short or for_control.passed
+
+    for_trials = deadline.part(_TRIALS_SHARE)
+    rule, trial = best_rule(simulator, [*candidates, *plain_rules.values()], capacity, for_trials)
+    never = simulator.trial(plain_rules["never"], capacity, for_trials)
+    episodes = simulator.episodes_for(trial, gain=prices.bound - never.mean)
+    sample = simulator.measured(rule, capacity, episodes, deadline.part(_PLAN_SHARE))
+    interval = within_bound(sample, prices.bound, to_scale=simulator.is_to_scale(capacity))
+    deadline.report(interval.estimate, prices.bound)
+
+    others = _baselines(simulator, plain_rules, capacity, deadline)
+    known = {name: each for name, each in others.items() if each.has_ended}
+    cut_short = cut_short or any(each.cut_short for each in (trial, sample, *others.values()))
+    unknown = [
+        f"Under {name!r} some units had not ended after {each.steps:,} steps, so it has no figure."
+        for name, each in others.items()
+        if name not in known
+    ]
+    found = reported(interval, fleet.sign)
+    return FleetPlan(
+        fleet=fleet,
+        value=found.value,
+        interval=found.interval,
+        bound=fleet.sign * prices.bound,
+        baselines={name: reported(each.interval(), fleet.sign) for name, each in known.items()},
+        asks=dict(zip(fleet.humans, sample.asks.tolist(), strict=True)),
+        way=rule.order,
+        prices=prices.by_step,
+        stored=StoredPlan.of(fleet, units, rule),
+        episodes=len(sample.totals),
+        stop=stop_of(deadline, cut_short=cut_short),
+        seconds=deadline.elapsed,
+        notes=(*notes_on_part(simulator, fleet), *unknown),
+    )
+
+
+def _baselines(
+    simulator: Simulator,
+    plain_rules: dict[str, DispatchRule],
+    capacity: IntArray,
+    deadline: Deadline,
+) -> dict[str, Sample]:
+    """Return a sample of each plain rule, which share the time that is left."""
+    samples = {}
+    for done, (order, rule) in enumerate(plain_rules.items()):
+        own_time = deadline.part(1 / (len(plain_rules) - done))
+        sample = simulator.measured(rule, capacity, simulator.trial_episodes, own_time)
+        samples[_BASELINE_NAMES[order]] = sample
+    return samples
