@@ -43,7 +43,7 @@ def capacity_of(fleet: Fleet) -> IntArray:
 def best_rule(
     simulator: Simulator, rules: Sequence[DispatchRule], capacity: IntArray, deadline: Deadline
 ) -> Choice:
-    """Return the rule that does best in a trial. A tie, or a trial cut short, keeps the earlier.
+    """Return the rule that does best in a trial. A later one must win by more than the noise.
 
     Raises
     ------
@@ -55,7 +55,8 @@ def best_rule(
         trial = simulator.trial(rule, capacity, deadline)
         if trial.cut_short:
             return best._replace(trial=best.trial.stopped())
-        if (trial.has_ended, trial.mean) > (best.trial.has_ended, best.trial.mean):
+        ends_first = trial.has_ended and not best.trial.has_ended
+        if ends_first or trial.less(best.trial).interval().low > 0:
             best = Choice(rule, trial)
     if not (best.trial.has_ended or best.trial.cut_short):
         raise NoValueError(

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError, UnsuitableError, listing, unknown
 from toc_opt.problems.options import is_set
 from toc_opt.problems.problem import Problem
@@ -161,7 +162,13 @@ def _check_can_share(problem: Problem) -> None:
                 f"a fleet cannot keep the option {option}, since whether a unit is served depends "
                 "on the others; leave it out, or state it as a cost"
             )
-    _ = problem.core  # which refuses an estimate of choices that its log never showed
+    core = problem.core  # which refuses an estimate of choices that its log never showed
+    needs_help = ~core.open_query[:, NOBODY]
+    if needs_help.any():
+        raise UnsuitableError(
+            f"every action needs a human in {core.named(needs_help)}, and all may be busy; "
+            "allow an action there without one, such as waiting"
+        )
 
 
 def _checked_kinds(given: Any) -> tuple[Kind, ...]:

@@ -86,7 +86,8 @@ def _planned(fleet: Fleet, deadline: Deadline, seed: int, executor: Executor | N
     cut_short = cut_short or for_control.passed
 
     for_trials = deadline.part(_TRIALS_SHARE)
-    rule, trial = best_rule(simulator, [*candidates, *plain_rules.values()], capacity, for_trials)
+    candidates = [*candidates, plain_rules["first_come"]]
+    rule, trial = best_rule(simulator, candidates, capacity, for_trials)
     never = simulator.trial(plain_rules["never"], capacity, for_trials)
     episodes = simulator.episodes_for(trial, gain=prices.bound - never.mean)
     sample = simulator.measured(rule, capacity, episodes, deadline.part(_PLAN_SHARE))

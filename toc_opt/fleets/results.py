@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 from toc_opt.deadline import Stop
 from toc_opt.display import usage
 from toc_opt.fleets.fleet import Fleet
+from toc_opt.fleets.plan_file import StoredPlan, save_plan
 from toc_opt.support.arrays import FloatArray
+from toc_opt.support.files import PathLike
 from toc_opt.support.wording import Listing, card, percent, shown
 
 if TYPE_CHECKING:
@@ -22,6 +24,11 @@ FIRST_COME = "first come, first served"
 
 _NEGLIGIBLE = 1e-9
 """Of a figure's size. A smaller difference is rounding."""
+
+
+def _finite(number: float) -> float | None:
+    """Return a number for JSON, which has no infinity."""
+    return number if math.isfinite(number) else None
 
 
 def value_heading(fleet: Fleet) -> str:
@@ -47,7 +54,7 @@ class Simulated:
         return f"{self.value:z,.{decimals}f} ({low:z,.{decimals}f} to {high:z,.{decimals}f})"
 
     def to_dict(self) -> dict[str, Any]:
-        return {"value": self.value, "interval": list(self.interval)}
+        return {"value": self.value, "interval": [_finite(end) for end in self.interval]}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -71,6 +78,8 @@ class FleetPlan:
         How the plan chooses whom to serve.
     prices : ndarray of shape (steps, humans)
         What an ask is charged at each step. The last row holds for ever after.
+    stored : StoredPlan
+        All that a `Dispatcher` needs.
     episodes : int
         How many were simulated.
     stop : str
@@ -87,6 +96,7 @@ class FleetPlan:
     asks: dict[str, float]
     way: str
     prices: FloatArray
+    stored: StoredPlan
     episodes: int
     stop: Stop
     seconds: float
@@ -124,8 +134,10 @@ class FleetPlan:
         return Listing(header, rows, "The gain is the distance from never asking to the bound.")
 
     @property
-    def gap(self) -> float:
+    def gap(self) -> float | None:
         """The distance from the value to the bound, as a share of the larger of the two."""
+        if not math.isfinite(self.bound):
+            return None
         excess = max(self.fleet.sign * (self.bound - self.value), 0.0)
         return excess / max(abs(self.value), abs(self.bound)) if excess else 0.0
 
@@ -136,8 +148,8 @@ class FleetPlan:
             "units": {kind.name: kind.count for kind in self.fleet.kinds},
             "capacity": dict(self.fleet.capacity),
             "value": self.value,
-            "interval": list(self.interval),
-            "bound": self.bound,
+            "interval": [_finite(end) for end in self.interval],
+            "bound": _finite(self.bound),
             "gap": self.gap,
             "baselines": {name: each.to_dict() for name, each in self.baselines.items()},
             "asks": dict(self.asks),
@@ -147,6 +159,10 @@ class FleetPlan:
             "seconds": self.seconds,
             "notes": list(self.notes),
         }
+
+    def save(self, path: PathLike) -> None:
+        """Write the plan as a JSON file, which a `Dispatcher` can run without the fleet's files."""
+        save_plan(self.stored, path, about=self.to_dict())
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a row for the plan and for each baseline, with its value and interval."""
@@ -183,8 +199,8 @@ class StaffingPoint:
             "human": self.human,
             "capacity": self.capacity,
             "value": self.value,
-            "interval": list(self.interval),
-            "bound": self.bound,
+            "interval": [_finite(end) for end in self.interval],
+            "bound": _finite(self.bound),
             "one_more": self.one_more.to_dict(),
         }
 

@@ -64,14 +64,14 @@ class Sample:
     def widened(self, allowance: float) -> "Sample":
         return replace(self, below=self.below + allowance, above=self.above + allowance)
 
-    def less(self, other: "Sample", per: float = 1.0) -> "Sample":
-        """Return the differences from episodes that met the same luck, divided by `per`."""
+    def less(self, other: "Sample") -> "Sample":
+        """Return the differences from episodes that met the same luck."""
         common = min(len(self.totals), len(other.totals))
         return Sample(
-            totals=(self.totals[:common] - other.totals[:common]) / per,
-            below=(self.below + other.above) / per,
-            above=(self.above + other.below) / per,
-            asks=(self.asks - other.asks) / per,
+            totals=self.totals[:common] - other.totals[:common],
+            below=self.below + other.above,
+            above=self.above + other.below,
+            asks=self.asks - other.asks,
             steps=max(self.steps, other.steps),
             cut_short=self.cut_short or other.cut_short,
         )

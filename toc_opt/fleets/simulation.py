@@ -156,7 +156,9 @@ class _Episodes:
     def _capacity_at(self, step: int) -> IntArray:
         """Return each episode's whole capacity, whose mean at every step is the batch's."""
         whole, fraction = np.divmod(self.batch.capacity, 1)
-        extra = (self._phase + step * fraction) % 1 < fraction
+        keeps_turns = self.batch.rule.order == "rota"  # which a changing capacity would shuffle
+        phase = self._phase if keeps_turns else (self._phase + step * fraction) % 1
+        extra = phase < fraction
         return np.asarray(whole + extra, dtype=np.int64)
 
     def take_step(self, step: int, weight: float) -> FloatArray:
