@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from fleet_cases import fleet_of, machine
 from pomdp_cases import random_pomdp
 from shared import MEDICAL, ROOT, log_of
 from triage_cases import synthetic
@@ -18,7 +19,7 @@ PUBLIC = {
     for prefix, package in (("", toc_opt), ("triage.", triage))
     for name in package.__all__
 }
-RUNNERS = ("Agent", "BeliefFilter", "Runner", "triage.Stream")
+RUNNERS = ("Agent", "BeliefFilter", "Fleet", "Kind", "Runner", "triage.Stream")
 CALLED = [name for name, found in PUBLIC.items() if inspect.isfunction(found) or name in RUNNERS]
 
 QUICKLY = {
@@ -40,7 +41,12 @@ def objects():
     plan = toc_opt.plan(pomdp, gap=0.5)
     elicitation = toc_opt.load_elicitation(ROOT / "models" / "two-preferences.toml")
     rule = triage.fit(synthetic(200), 0.2)
+    fleet = fleet_of([machine(0)], 1, count=2, discount=0.5)
     return {
+        "fleet": fleet,
+        "kind": fleet.kinds[0],
+        "fleet plan": toc_opt.plan_fleet(fleet),
+        "staffing": toc_opt.staffing(fleet, 1),
         "problem": problem,
         "solution": solution,
         "policy": solution.policy,
@@ -84,6 +90,9 @@ def usual_arguments(name, objects, folder):
         "source": folder / "absent.csv",
         "cases": folder / "absent.csv",
         "discount": 0.5,
+        "kinds": objects["fleet"].kinds,
+        "capacity": 1,
+        "name": "unit",
         "confidence": 0.9,
         "rewards": (0, 1),
         "axes": {},

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toc_opt.deadline import Deadline
-from toc_opt.errors import InputError
+from toc_opt.errors import InputError, NoValueError
 from toc_opt.fleets import rules
 from toc_opt.fleets.choosing import (
     best_rule,
@@ -71,20 +71,25 @@ def staffing(
     seed = int(checked_number("seed", seed, 0))
     deadline = deadline_for(time_limit, clock)
     found = {}
+    unknown = []
     with deadline.catching_interrupt(), one_blas_thread():
         curve = _Curve(fleet, deadline, seed, executor)
         for human, capacity in sorted(wanted, key=lambda at: abs(at[1] - fleet.capacity[at[0]])):
             if deadline.passed:
                 break
-            point = curve.point(human, capacity)
+            try:
+                point = curve.point(human, capacity)
+            except NoValueError as error:
+                unknown.append(f"At a capacity of {capacity:,} for {human!r}, {error}.")
+                continue
             if not deadline.passed:
                 found[human, capacity] = point
     return Staffing(
         fleet=fleet,
         points=tuple(found[at] for at in wanted if at in found),
-        stop=stop_of(deadline, cut_short=len(found) < len(wanted)),
+        stop=stop_of(deadline, cut_short=len(found) + len(unknown) < len(wanted)),
         seconds=deadline.elapsed,
-        notes=curve.notes(),
+        notes=(*curve.notes(), *unknown),
     )
 
 
