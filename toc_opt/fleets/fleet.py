@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex
 
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError, UnsuitableError, listing, unknown
@@ -51,7 +51,7 @@ class Kind:
     count: int
 
     @checks_arguments
-    def __init__(self, name: str, problem: Problem, count: int = 1) -> None:
+    def __init__(self, name: str, problem: Problem, count: SupportsIndex = 1) -> None:
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"a unit's name is {name!r}; expected some text")
         with naming_unit(name):
