@@ -142,7 +142,7 @@ class _Episodes:
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
-        self.groups = [_Units(batch, position) for position in np.flatnonzero(batch.counts)]
+        self.groups = [_Units(batch, at) for at, count in enumerate(batch.counts) if count]
         self.start = sum(kind.unit.count * kind.control.start for kind in batch.kinds)
         kind_of_unit = np.repeat(np.arange(len(batch.counts)), batch.counts)
         self._engine = Engine(batch.rule, kind_of_unit, copies=batch.episodes)
@@ -172,7 +172,8 @@ class _Episodes:
         asks = np.bincount(humans[episode, unit], self._stands_for[unit], len(self._asks))
         self._asks += weight * asks
         self._steps += weight * np.count_nonzero((states != ENDED).any(axis=1))
-        return np.sum([group.move(actions[:, group.columns]) for group in self.groups], axis=0)
+        by_kind = [group.move(actions[:, group.columns]) for group in self.groups]
+        return np.asarray(np.sum(by_kind, axis=0))
 
     def mean_asks(self) -> FloatArray:
         return self._asks / (self._steps or 1.0)

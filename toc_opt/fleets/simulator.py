@@ -136,7 +136,7 @@ class Simulator:
     def _part(self, share: float) -> IntArray:
         """Return a share of each kind's count, rounded so that no kind is lost."""
         rounded = np.rint(share * self._counts).astype(int)
-        return np.maximum(rounded, self._counts > 0)
+        return np.asarray(np.maximum(rounded, self._counts > 0))
 
     def _run(
         self,
