@@ -297,7 +297,7 @@ def test_nothing_can_end_where_nothing_is_seen():
         toc_opt.from_frames(**tiring(terminal=["done"]))
 
 
-def test_size_counts_the_moves_of_each_human(monkeypatch):
-    monkeypatch.setattr("toc_opt.core.dynamics.MOST_CELLS", 5)
-    with pytest.raises(InputError, match="alone and with each human, come to 6"):
-        toc_opt.from_frames(**robot(reward=table("state reward", ("moving", 1), ("stuck", 0))))
+def test_size_counts_the_actions_of_each_human(monkeypatch):
+    monkeypatch.setattr("toc_opt.core.dynamics.MOST_CELLS", 35)
+    with pytest.raises(InputError, match="alone and with each human, come to 36"):
+        toc_opt.from_arrays(**random_arrays("fresh"))
