@@ -8,6 +8,8 @@ valid at any prices. Which is tighter depends on the unit, so both are grown and
 import math
 from itertools import cycle
 
+import numpy as np
+
 from toc_opt.deadline import Deadline
 from toc_opt.fleets.priced_unit import PricedUnit
 from toc_opt.fleets.units import UnitModel
@@ -26,11 +28,11 @@ _SHARE_BESIDE_A_GRID = 0.1
 _MOST_REACHED_PLACES = 2500
 """Every next belief is compared with every place, which past twice this takes seconds."""
 
-_PRICE_MULTIPLES = (1.0, 2.0)
-"""Beliefs are added for the policy at each in turn. Hints lower the price, and steps vary in it."""
+_DEARER = 2.0
+"""Beliefs are added in turn for the policies at the prices, and at this multiple of them."""
 
-_SMALL_FALL = 2e-3
-"""Growth ends when the ceiling falls by only this share of all that it has fallen."""
+_SMALL_FALL = 2e-2
+"""New places are dropped if they lower the ceiling by only this share of all that it has fallen."""
 
 _PASSING_WEIGHT = 1e-9
 """Beside its visits, the weight of any place. Under the average, passing ones have no visits."""
@@ -65,24 +67,30 @@ def _grown(
 ) -> PricedUnit:
     """Add the beliefs at which the best policy leans on hints. Each round at most doubles them."""
     most_places = _MOST_REACHED_PLACES if isinstance(places, ReachedPlaces) else math.inf
-    ceilings: list[float] = []
-    for multiple in cycle(_PRICE_MULTIPLES):
+    # Hints lower the price, even to nothing, and single steps may have higher ones.
+    dearer = np.where(prices > 0, _DEARER * prices, unit.core.reward.largest)
+    grown = []
+    ceilings = []
+    for tried in cycle([prices, dearer]):
         places.build()
-        priced = PricedUnit(unit, places.mdp, places.stream(unit.core.reward))
+        grown.append(PricedUnit(unit, places.mdp, places.stream(unit.core.reward)))
         if deadline.passed or 2 * places.mdp.moves.nnz > most_entries or len(places) > most_places:
             break
-        best = priced.optimum(multiple * prices, deadline)
-        if multiple == 1:
-            ceilings.append(best.bound)
-            if _has_settled(ceilings):
-                break
+        best = grown[-1].optimum(tried, deadline)
+        ceilings.append(best.bound)
+        if _has_settled(ceilings):
+            return grown[-3]
         visits = best.chain.visits(places.mdp.start).clip(0) + _PASSING_WEIGHT
         if not places.extend(best.weights.on_moves.T @ visits):
             break
-    return priced
+    return grown[-1]
 
 
 def _has_settled(ceilings: list[float]) -> bool:
-    if len(ceilings) < 2:
+    """Return whether the ceilings, which are at two prices in turn, have both ceased to fall."""
+    if len(ceilings) < 4:
         return False
-    return ceilings[-2] - ceilings[-1] <= _SMALL_FALL * (ceilings[0] - ceilings[-1])
+    own = ceilings[::-2]
+    other = ceilings[-2::-2]
+    whole_fall = max(own[-1] - own[0], other[-1] - other[0])
+    return max(own[1] - own[0], other[1] - other[0]) <= _SMALL_FALL * whole_fall
