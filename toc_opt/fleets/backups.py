@@ -40,7 +40,7 @@ _BELIEF_DIGITS = 2
 """Sampled beliefs that agree to so many decimals count as one."""
 
 _SETTLED = 3e-3
-"""Backups stop once the values change alike, to within this share of a usual difference."""
+"""Backups stop once the values change alike, to within this share of a usual gain."""
 
 _MOST_BACKUPS = 2000
 _MOST_SCORES = 1e8
@@ -63,6 +63,14 @@ class Stage(NamedTuple):
     action: IntArray
 
 
+class Steady(NamedTuple):
+    """The stage that repeats for ever, about the value from the start, and the size of a gain."""
+
+    stage: Stage
+    value: float
+    usual_gain: float
+
+
 class Backups:
     """Backups of one kind of unit.
 
@@ -79,6 +87,7 @@ class Backups:
         self.unit = unit
         self.tracker = Tracker.of(unit)
         self._deadline = deadline
+        self._last_alpha: FloatArray | None = None
         self._landings = Landings.of(core)
         self._reward = self._landings.by_state(_heard_reward(unit))
         source, self._target, matrices = self._landings.edges(_heard_moves(unit))
@@ -129,8 +138,8 @@ class Backups:
         added = np.take_along_axis(added, order[..., None], axis=1)
         return np.asarray(stage.vectors[:, NOBODY] + np.einsum("sqp,sqpu->spu", made, added))
 
-    def steady(self, terms: Terms) -> FloatArray:
-        """Return the vectors before asking, if these terms hold for ever.
+    def steady(self, terms: Terms) -> Steady:
+        """Return the values if these terms hold for ever.
 
         Only differences between values matter, so they need only change alike. An episode's end
         is one more value, which never changes.
@@ -143,18 +152,35 @@ class Backups:
             alpha = alpha + (change / 2 if core.criterion.average else change)  # damps cycles
             rise = np.einsum("spu,spu->sp", change, self.points)
             spread = np.ptp(np.append(rise, 0.0) if core.ending.nnz else rise)
-            if spread <= _SETTLED * self._usual_difference(stage) or self._deadline.passed:
+            usual_gain = self._usual_gain(stage)
+            if spread <= _SETTLED * usual_gain or self._deadline.passed:
                 break
-        return alpha
+        self._last_alpha = alpha
+        return Steady(stage, self._at_start(alpha, rise), usual_gain)
 
-    def _usual_difference(self, stage: Stage) -> float:
-        """Return the size of the differences that decide: a usual gain, or else a usual reward."""
+    def _at_start(self, alpha: FloatArray, rise: FloatArray) -> float:
+        """Return about the value from the start, if the values go on rising as they last did."""
+        core = self.unit.core
+        criterion = core.criterion
+        mean_rise = float(self.visits @ rise.mean(axis=1))
+        if criterion.average:
+            return mean_rise
+        start = self._landings.by_state(core.start)
+        value = float(np.einsum("spu,su->sp", alpha, start).max(axis=1).sum())
+        if core.ending.nnz:
+            return value
+        return value + mean_rise * criterion.discount * criterion.most_steps
+
+    def _usual_gain(self, stage: Stage) -> float:
+        """Return the size of a usual gain, or if there is none a small share of a usual reward."""
         gain = self.gains(stage, np.zeros(len(self.unit.core.queries)))[1]
         reward = typical(self._reward)
         return max(typical(gain), _SETTLED * reward)
 
     def _guess(self, terms: Terms) -> FloatArray:
-        """Return the values with nothing hidden, which are exact for a fresh unit at prices."""
+        """Return the last values, or those with nothing hidden: a fresh unit's own, at prices."""
+        if self._last_alpha is not None and self.tracker.width > 1:
+            return self._last_alpha
         values = self._seen_values(terms.price)
         return np.repeat(values[:, None], self.points.shape[1], axis=1)
 

@@ -24,18 +24,30 @@ _MOST_VECTORS = 8
 _MOST_STAGED_ENTRIES = 20_000
 """A kind whose vectors for every step would be more than this has one set for all steps."""
 
+_RISE = 1.4
+_MOST_RISES = 12
+_LEAST_SCALE = 0.2
+"""Prices are raised by this factor at a time, starting from at least this share of a usual gain."""
+
 
 def candidates(
-    units: Sequence[UnitModel], by_step: FloatArray, deadline: Deadline | None = None
+    units: Sequence[UnitModel],
+    by_step: FloatArray,
+    capacity: IntArray,
+    deadline: Deadline | None = None,
 ) -> list[DispatchRule]:
     """Return the rules that may be best, the likeliest first.
 
     Parameters
     ----------
     by_step : ndarray of shape (steps, humans)
-        The price of an ask at each step. The last row holds for ever after.
+        The bound's price of an ask at each step. The last row holds for ever after.
+    capacity : ndarray of shape (humans,)
     """
-    kinds = [Backups(unit, deadline or Deadline()) for unit in units]
+    deadline = deadline or Deadline()
+    kinds = [Backups(unit, deadline) for unit in units]
+    if any(kind.tracker.width > 1 for kind in kinds):
+        by_step = by_step + _surcharge(kinds, by_step, capacity, deadline)
     by_gain = DispatchRule(
         order="gain",
         prices=by_step,
@@ -77,7 +89,7 @@ def baselines(
 
 def _stage_at_chance(kind: Backups, chance: FloatArray) -> Stage:
     by_query = kind.unit.by_query(chance)
-    return kind.stage(kind.steady(Terms(price=0 * by_query, chance=by_query)))
+    return kind.steady(Terms(price=0 * by_query, chance=by_query)).stage
 
 
 def _demand(kind: Backups, stage: Stage, humans: int) -> FloatArray:
@@ -92,16 +104,54 @@ def _demand(kind: Backups, stage: Stage, humans: int) -> FloatArray:
 def _priced_values(kind: Backups, by_step: FloatArray) -> UnitValues:
     """Return a kind's values by backward induction, or at the mean prices if those are too many."""
     unit = kind.unit
-    granted = unit.by_query(np.ones(by_step.shape[1]))
     states, points, width = kind.points.shape
     entries = states * unit.core.shape[1] * min(points, _MOST_VECTORS) * width
     if entries * len(by_step) > _MOST_STAGED_ENTRIES:
         by_step = _mean_prices(by_step, unit.core.criterion.discount)
-    prices = unit.by_query(by_step)
-    stages = [kind.stage(kind.steady(Terms(prices[-1], granted)))]
-    for price in prices[-2:0:-1]:
-        stages.append(kind.stage(kind.before_asking(stages[-1], Terms(price, granted))))
+    stages = [kind.steady(_at_prices(unit, by_step[-1])).stage]
+    for prices in by_step[-2:0:-1]:
+        stages.append(kind.stage(kind.before_asking(stages[-1], _at_prices(unit, prices))))
     return _kept(kind, stages[::-1])
+
+
+def _at_prices(unit: UnitModel, prices: FloatArray) -> Terms:
+    """Return the terms of the relaxation, under which whoever pays is served."""
+    return Terms(price=unit.by_query(prices), chance=np.ones(len(unit.query_human)))
+
+
+def _surcharge(
+    kinds: Sequence[Backups], by_step: FloatArray, capacity: IntArray, deadline: Deadline
+) -> FloatArray:
+    """Return what to add to each human's prices, where the bound has given units hints.
+
+    Hints stand in for asks, so the bound's prices may be too low for units that get none. They are
+    raised for as long as that lowers the Lagrangian of the units' own values, which is convex.
+    """
+    criterion = kinds[0].unit.core.criterion
+    steps = 1.0 if criterion.average else max(each.unit.core.criterion.most_steps for each in kinds)
+    prices = _mean_prices(by_step, criterion.discount)[0]
+    if not np.isfinite(steps):
+        return 0 * prices
+
+    def lagrangian(surcharge: FloatArray) -> tuple[float, float]:
+        """Return it, and the size of a usual gain."""
+        raised = prices + surcharge
+        solved = [kind.steady(_at_prices(kind.unit, raised)) for kind in kinds]
+        counts = [kind.unit.count for kind in kinds]
+        earned = np.dot(counts, [each.value for each in solved])
+        return earned + steps * capacity @ raised, max(each.usual_gain for each in solved)
+
+    best = 0 * prices
+    least, usual_gain = lagrangian(best)
+    scale = np.maximum(prices, _LEAST_SCALE * usual_gain)
+    for rises in range(1, _MOST_RISES + 1):
+        surcharge = scale * (_RISE**rises - 1)
+        value, _ = lagrangian(surcharge)
+        if value >= least or deadline.passed:
+            break
+        best = surcharge
+        least = value
+    return best
 
 
 def _mean_prices(by_step: FloatArray, discount: float) -> FloatArray:

@@ -100,7 +100,8 @@ def margins(
     """Return each ask's net gain, and its *margin*: its gain less the asker's best other net gain.
 
     The askers of largest margin are those that a human should take, if the other humans' prices
-    are right. So each price in turn moves to between the last margin that fits and the next.
+    are right. So the prices first move together, until as many askers would pay as there is room
+    for. Then each in turn moves to between the last margin that fits and the next.
 
     Parameters
     ----------
@@ -111,15 +112,22 @@ def margins(
     """
     if len(gain) == 1:
         return gain, gain
-    net = gain - prices[:, None, None]
+    best_net = (gain - prices[:, None, None]).max(axis=0)
+    shift = _cutoff(best_net, capacity.sum(axis=0), least=-prices.max())
+    net = gain - np.maximum(prices[:, None, None] + shift, 0.0)
     margin = np.empty_like(gain)
     for human in [*range(len(gain))] * _PRICE_ROUNDS:
         net[human] = 0.0  # which stands for asking nobody
         margin[human] = gain[human] - net.max(axis=0)
-        places = capacity[human][:, None] + np.arange(2)
-        around_last = np.maximum(_largest(margin[human], np.maximum(places, 1)), 0.0)
-        net[human] = gain[human] - around_last.mean(axis=1, keepdims=True)
+        net[human] = gain[human] - _cutoff(margin[human], capacity[human], least=0.0)
     return net, margin
+
+
+def _cutoff(scores: FloatArray, room: IntArray, *, least: float) -> FloatArray:
+    """Return a column of the levels halfway between the last score that fits and the next."""
+    places = np.maximum(room[:, None] + np.arange(2), 1)
+    around = np.maximum(_largest(scores, places), least)
+    return np.asarray(around[:, :1] + around[:, 1:]) / 2
 
 
 def filled(preference: FloatArray, priority: FloatArray, capacity: IntArray) -> IntArray:
