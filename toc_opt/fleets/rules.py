@@ -33,8 +33,9 @@ _LEAST_SCALE = 0.2
 def candidates(
     units: Sequence[UnitModel],
     by_step: FloatArray,
-    capacity: IntArray,
     deadline: Deadline | None = None,
+    *,
+    capacity: IntArray | None = None,
 ) -> list[DispatchRule]:
     """Return the rules that may be best, the likeliest first.
 
@@ -42,11 +43,12 @@ def candidates(
     ----------
     by_step : ndarray of shape (steps, humans)
         The bound's price of an ask at each step. The last row holds for ever after.
-    capacity : ndarray of shape (humans,)
+    capacity : ndarray of shape (humans,), optional
+        With it, prices that are too low for this capacity are raised.
     """
     deadline = deadline or Deadline()
     kinds = [Backups(unit, deadline) for unit in units]
-    if any(kind.tracker.width > 1 for kind in kinds):
+    if capacity is not None and any(kind.tracker.width > 1 for kind in kinds):
         by_step = by_step + _surcharge(kinds, by_step, capacity, deadline)
     by_gain = DispatchRule(
         order="gain",
