@@ -42,9 +42,13 @@ _BELIEF_DIGITS = 2
 _SETTLED = 3e-3
 """Backups stop once the values change alike, to within this share of a usual gain."""
 
+_PATIENCE = 3
+"""Exact backups with a discount always settle further. Point-based ones that have not done so in
+this many are going round a cycle, within their own error."""
+
 _MOST_BACKUPS = 2000
 _MOST_SCORES = 1e8
-"""They also stop at either count, since point-based backups can cycle."""
+"""Backups also stop at either count, since without a discount values may never settle."""
 
 _GUESS_TOLERANCE = 1e-6
 
@@ -146,6 +150,8 @@ class Backups:
         """
         core = self.unit.core
         alpha = self._guess(terms)
+        may_cycle = self.tracker.width > 1 and core.criterion.discount < 1
+        spreads = []
         for _ in range(min(_MOST_BACKUPS, int(_MOST_SCORES / self._scores_per_backup) + 1)):
             stage = self.stage(alpha)
             change = self.before_asking(stage, terms) - alpha
@@ -153,7 +159,9 @@ class Backups:
             rise = np.einsum("spu,spu->sp", change, self.points)
             spread = np.ptp(np.append(rise, 0.0) if core.ending.nnz else rise)
             usual_gain = self._usual_gain(stage)
-            if spread <= _SETTLED * usual_gain or self._deadline.passed:
+            spreads.append(spread)
+            cycles = may_cycle and len(spreads) - np.argmin(spreads) > _PATIENCE
+            if spread <= _SETTLED * usual_gain or cycles or self._deadline.passed:
                 break
         self._last_alpha = alpha
         return Steady(stage, self._at_start(alpha, rise), usual_gain)

@@ -133,7 +133,7 @@ def _surcharge(
     steps = 1.0 if criterion.average else max(each.unit.core.criterion.most_steps for each in kinds)
     prices = _mean_prices(by_step, criterion.discount)[0]
     if not np.isfinite(steps):
-        return 0 * prices
+        return np.zeros(len(prices))
 
     def lagrangian(surcharge: FloatArray) -> tuple[float, float]:
         """Return it, and the size of a usual gain."""
@@ -143,7 +143,7 @@ def _surcharge(
         earned = np.dot(counts, [each.value for each in solved])
         return earned + steps * capacity @ raised, max(each.usual_gain for each in solved)
 
-    best = 0 * prices
+    best = np.zeros(len(prices))
     least, usual_gain = lagrangian(best)
     scale = np.maximum(prices, _LEAST_SCALE * usual_gain)
     for rises in range(1, _MOST_RISES + 1):

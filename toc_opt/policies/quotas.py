@@ -127,7 +127,7 @@ def _cutoff(scores: FloatArray, room: IntArray, *, least: float) -> FloatArray:
     """Return a column of the levels halfway between the last score that fits and the next."""
     places = np.maximum(room[:, None] + np.arange(2), 1)
     around = np.maximum(_largest(scores, places), least)
-    return np.asarray(around[:, :1] + around[:, 1:]) / 2
+    return np.asarray((around[:, :1] + around[:, 1:]) / 2)
 
 
 def filled(preference: FloatArray, priority: FloatArray, capacity: IntArray) -> IntArray:
