@@ -1,7 +1,7 @@
 """The command line. Each command's module is imported only when it runs.
 
-A command reads its flags, calls the library and prints. What commands share is in `flags`, `source`
-and `running`, and no command's module imports another's.
+A command reads its flags, calls the library and prints. What commands share is in `flags`, `source`,
+`running` and `fleet_work`, and no command's module imports another's.
 """
 
 import atexit
@@ -43,6 +43,7 @@ COMMANDS = {
     "plan": _Entry("planning", "Solve a POMDP, or a problem for an agent with memory."),
     "elicit": _Entry("elicitation", "Plan when to ask about preferences."),
     "estimate": _Entry("learning", "Estimate a problem from a log."),
+    "fleet": _Entry("fleet", "Plan whom to help among units that share their humans."),
     "triage": _Entry("triage", "Fit a rule for which cases to send for review."),
     "decide": _Entry("triage", "Apply a triage rule to new cases."),
     "reproduce": _Entry("paper", "Run the experiments of Zhang and Bareinboim (2022)."),

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -27,7 +28,13 @@ EXAMPLES = ("machine", "medical", "pump", "team", "thermostat")
 @flags.json
 @takes_problem
 def check(source: ProblemSource, *, as_json: bool) -> None:
-    """Validate a problem or a model, name its class, and diagnose its environment."""
+    """Validate a problem or a model, name its class, and diagnose its environment.
+
+    For a fleet, validate it and name the class of each kind of unit.
+    """
+    if source.is_fleet:
+        _check_fleet(source, as_json=as_json)
+        return
     with progress("checking"):
         model = source.load_model()
         stated = read_model(model)
@@ -57,6 +64,31 @@ def check(source: ProblemSource, *, as_json: bool) -> None:
         }
         | ({} if added is None else {"model": added})
     )
+
+
+def _check_fleet(source: ProblemSource, *, as_json: bool) -> None:
+    with progress("checking"):
+        fleet = source.load_fleet()
+        units: list[dict[str, Any]] = [
+            {
+                "name": kind.name,
+                "count": kind.count,
+                "class": problem_class(kind.problem),
+                "states": len(kind.problem.states),
+                "humans": kind.problem.humans,
+            }
+            for kind in fleet.kinds
+        ]
+    if as_json:
+        print_json({"name": fleet.name, "capacity": fleet.capacity, "units": units})
+        return
+    say(f"{fleet.name} is a valid fleet.")
+    show_facts(fleet.facts() | {"units": fleet.size})
+    rows = []
+    for unit in units:
+        *figures, humans = unit.values()
+        rows.append([*map(shown, figures), ", ".join(humans)])
+    show(Listing(list(units[0]), rows))
 
 
 @click.command()

@@ -170,6 +170,9 @@ def report(source: ProblemSource, out: Path, *, time_limit: float | None, **argu
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report is a web page; end the name {out} in .html")
     start = Deadline()
+    if source.is_fleet:
+        _report_fleet(source, out, time_limit, since=start, **arguments)
+        return
     with progress("writing the report"):
         model = source.load_model()
         stated = to_solve(model)
@@ -178,3 +181,20 @@ def report(source: ProblemSource, out: Path, *, time_limit: float | None, **argu
             solution = page.report(model, out, time_limit=seconds, clock=clock, **arguments)
     say(f"Wrote {out}. {verdict(solution)}")
     finish(answered=solution.policy is not None)
+
+
+def _report_fleet(
+    source: ProblemSource,
+    out: Path,
+    time_limit: float | None,
+    *,
+    since: Deadline,
+    executor: Executor | None,
+    **other_flags: Any,
+) -> None:
+    from toc_opt.cli.fleet_work import FleetOutputs, planned
+    from toc_opt.fleets import text
+
+    fleet = source.load_fleet(**other_flags)
+    plan, _ = planned(fleet, FleetOutputs(page=out), time_limit, since=since, executor=executor)
+    say(f"Wrote {out}.", *text.answer(plan), *text.caveats(plan))
