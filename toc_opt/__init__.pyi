@@ -30,6 +30,7 @@ from .errors import (
 from .fleets.dispatcher import Dispatcher as Dispatcher
 from .fleets.fleet import Fleet as Fleet, Kind as Kind
 from .fleets.fleet_file import load_fleet as load_fleet
+from .fleets.page import report_fleet as report_fleet
 from .fleets.planning import plan_fleet as plan_fleet
 from .fleets.results import FleetPlan as FleetPlan, Staffing as Staffing
 from .fleets.staffing import staffing as staffing

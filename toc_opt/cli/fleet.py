@@ -13,8 +13,12 @@ from toc_opt.deadline import Deadline
 from toc_opt.display.terminal import say, show, show_facts
 from toc_opt.fleets import text
 from toc_opt.fleets.fleet_file import load_fleet
+from toc_opt.fleets.priorities import priority_rows
 from toc_opt.fleets.results import FleetPlan, Staffing
 from toc_opt.support.files import TABLES
+
+_MOST_STATES = 6
+"""Of those that get help first: so few that all fits on a screen."""
 
 
 def _capacity(
@@ -85,6 +89,9 @@ def _show(plan: FleetPlan, curve: Staffing | None) -> None:
     say(f"{plan.fleet.name}, planned in {plan.seconds:.2f} s", *text.answer(plan))
     say(*text.caveats(plan))
     show(plan.listing())
+    priorities = priority_rows(plan, _MOST_STATES)
+    if priorities.rows:
+        show(priorities)
     show(text.workload_rows(plan))
     show_facts(text.facts(plan))
     if curve is not None:

@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from toc_opt.display.plots import canvas, legend, literal_label
 from toc_opt.display.templates import rendered, svg
 from toc_opt.fleets import text
+from toc_opt.fleets.priorities import priority_rows
 from toc_opt.fleets.results import (
     FIRST_COME,
     NEVER_ASK,
@@ -24,6 +25,9 @@ from toc_opt.support.wording import Listing, shown
 _BLUE = "#1f5fa8"
 _GREY = "#777777"
 _RIVAL_STYLES = {FIRST_COME: ("#b3402a", "s"), ROTA: ("#7a4fa3", "D"), NEVER_ASK: ("#b57800", "v")}
+
+_MOST_STATES = 30
+"""Of those that get help first. Nobody reads further down."""
 
 _WAYS_HEIGHT = 2.2
 """In inches: enough for four rows."""
@@ -58,6 +62,7 @@ def report_fleet(plan: FleetPlan, path: PathLike, curve: Staffing | None = None)
         doubt=doubt,
         ways_plot=svg(_ways_plot(plan)),
         ways=plan.listing(),
+        served=priority_rows(plan, _MOST_STATES),
         workload=text.workload_rows(plan),
         facts=Listing([], facts),
         **staffing_parts,
