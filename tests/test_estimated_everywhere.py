@@ -164,6 +164,7 @@ COMMANDS_NEED_NEITHER = {
     "elicit": NEED_NEITHER["elicit"],
     "estimate": "It makes the problem, and gives no policy.",
     "triage": "It takes a table of cases, and has margins of its own.",
+    "fleet": "A hard capacity needs no margin, and its refusal has a test of its own below.",
     "decide": "It applies a triage rule.",
     "example": "It takes no problem.",
     "backends": "It takes no problem.",
@@ -257,3 +258,14 @@ def test_a_command_refuses_rows_that_were_never_estimated(run, handover, name):
     outputs = {"export": ["model.mps"], "report": ["page.html"]}
     further = (outputs | PLAIN_COMMANDS).get(name, [])
     assert "estimated with --obey" in run(name, "fitted.toml", *further, "--no-obey", status=2)
+
+
+@pytest.mark.parametrize("words", ["fleet", "check", "report page.html", "export model.mps"])
+def test_a_command_refuses_a_unit_whose_rows_were_never_estimated(run, handover, words):
+    toc_opt.save(toc_opt.with_rules(handover, obey=False), "fitted.toml")
+    units = 'units = [{problem = "fitted.toml", count = 2}]'
+    Path("fleet.toml").write_text(f"format = 1\ncapacity = 1\n{units}\n", encoding="utf-8")
+    name, *outputs = words.split()
+    refusal = run(name, "fleet.toml", *outputs, status=2)
+    assert "unit 'fitted'" in refusal
+    assert "estimated with --obey" in refusal

@@ -7,6 +7,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from toc_opt.deadline import Stop
 from toc_opt.display import usage
 from toc_opt.fleets.fleet import Fleet
@@ -14,6 +16,7 @@ from toc_opt.fleets.plan_file import StoredPlan, save_plan
 from toc_opt.support.arrays import FloatArray
 from toc_opt.support.files import PathLike
 from toc_opt.support.wording import Listing, card, percent, shown
+from toc_opt.tables.table import Labels, Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -265,22 +268,21 @@ class Staffing:
             "notes": list(self.notes),
         }
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_table(self) -> Table:
         """Return a row for each point."""
-        import pandas as pd
+        headings = ("capacity", "value", "low", "high", "bound")
+        headings_of_one_more = ("one_more", "one_more_low", "one_more_high")
+        rows = []
+        for point in self.points:
+            one_more = (point.one_more.value, *point.one_more.interval)
+            rows.append((point.capacity, point.value, *point.interval, point.bound, *one_more))
+        numbers = {
+            heading: np.array([row[column] for row in rows])
+            for column, heading in enumerate(headings + headings_of_one_more)
+        }
+        humans = Labels.of(point.human for point in self.points)
+        return Table("staffing", {"human": humans}, numbers)
 
-        rows = [
-            {
-                "human": point.human,
-                "capacity": point.capacity,
-                "value": point.value,
-                "low": point.interval[0],
-                "high": point.interval[1],
-                "bound": point.bound,
-                "one_more": point.one_more.value,
-                "one_more_low": point.one_more.interval[0],
-                "one_more_high": point.one_more.interval[1],
-            }
-            for point in self.points
-        ]
-        return pd.DataFrame(rows)
+    def to_frame(self) -> Any:
+        """Return a row for each point."""
+        return self.to_table().to_frame()

@@ -4,10 +4,18 @@ from typing import Any
 
 from toc_opt.deadline import Stop
 from toc_opt.fleets.fleet import Fleet
-from toc_opt.fleets.results import FleetPlan, Simulated, Staffing
+from toc_opt.fleets.results import FIRST_COME, FleetPlan, Simulated, Staffing
 from toc_opt.support.wording import Listing, percent, shown
 
 _CUT_SHORT: dict[Stop, str] = {"time_limit": "The time limit", "interrupted": "Ctrl-C"}
+
+_WAYS = {
+    "gain": "the largest gain first",
+    "fixed": "the fleet's order, among the units whose gain is worth the price",
+    "never": "never asking",
+    "rota": "a rota",
+    "first_come": FIRST_COME,
+}
 
 
 def answer(plan: FleetPlan) -> list[str]:
@@ -50,7 +58,7 @@ def facts(plan: FleetPlan) -> dict[str, Any]:
     return {
         "units": fleet["units"],
         "discount": fleet["discount"],
-        "dispatched by": plan.way,
+        "dispatched by": _WAYS[plan.way],
         "episodes simulated": plan.episodes,
     }
 
