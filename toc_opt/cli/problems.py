@@ -60,6 +60,7 @@ def check(source: ProblemSource, *, as_json: bool) -> None:
             "humans": problem.humans if problem.has_human else (),
             "factors": problem.factors.to_dict(),
             "hidden_factors": problem.hidden_factors.to_dict(),
+            "changed_by_asking": problem.changed_by_asking,
             "diagnosis": asdict(diagnosis),
         }
         | ({} if added is None else {"model": added})
