@@ -1,7 +1,7 @@
 """The command line. Each command's module is imported only when it runs.
 
-A command reads its flags, calls the library and prints. What commands share is in `flags`, `source`,
-`running` and `fleet_work`, and no command's module imports another's.
+A command reads its flags, calls the library and prints. What commands share is in `flags`,
+`source`, `running` and `fleet_work`, and no command's module imports another's.
 """
 
 import atexit
