@@ -17,7 +17,7 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.layers import unfolded
 from toc_opt.core.policy import Policy
-from toc_opt.errors import InputError, LostDigitsError
+from toc_opt.errors import InputError, LostDigitsError, NoValueError
 from toc_opt.policies.alignment import aligned, no_rule_error
 from toc_opt.problems.constraints import caps_of
 from toc_opt.problems.problem import Problem, counter_size
@@ -205,10 +205,10 @@ def _no_action_error(policy: Policy, node: int, signal: int) -> InputError:
     return InputError(f"policy: no rule for {what} in state {policy.rule_labels([node])[0]!r}")
 
 
-def _undefined_move_error(core: Core, move: int) -> InputError:
+def _undefined_move_error(core: Core, move: int) -> NoValueError:
     action = core.actions[move % len(core.actions)]
     state = core.named([core.pair_state[move // core.shape[2]]])
-    return InputError(
+    return NoValueError(
         f"the policy takes {action!r} in state {state}, where it is forbidden and has no "
         "transitions"
     )
