@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ from toc_opt.deadline import Progress, Stop
 from toc_opt.models.extension import Extension
 from toc_opt.policies.breaches import usage
 from toc_opt.policies.describe import rule_rows
+from toc_opt.policies.lottery import LotteryGroup, lottery_groups
 from toc_opt.policies.policy_file import policy_document
 from toc_opt.policies.records import ProblemRecord
+from toc_opt.policies.schedule import schedule
 from toc_opt.problems.constraints import ask_costs, caps_of
 from toc_opt.problems.margins import Margin, tightened
 from toc_opt.problems.problem import Problem, outline, problem_class
@@ -284,6 +287,18 @@ class Solution:
         if self.evaluation is None:
             return {}
         return {**usage(self.evaluation, self.budget), **self.row_usage}
+
+    @cached_property
+    def schedule(self) -> tuple[str, ...]:
+        """A policy with memory as rules by the time since the last ask, if it has that shape."""
+        if self.policy is None or self.evaluation is None:
+            return ()
+        return schedule(self.policy, self.evaluation)
+
+    @cached_property
+    def lottery(self) -> tuple[LotteryGroup, ...]:
+        """The groups into which the policy draws units at the start, if it does."""
+        return () if self.policy is None else lottery_groups(self.problem, self.policy)
 
     def within_margin(self) -> tuple[Problem, float]:
         """Return the problem and budget that were solved: those stated, less any margin."""

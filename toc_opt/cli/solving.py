@@ -147,7 +147,10 @@ def _show_summary(summary: SolveSummary, out: Path | None) -> None:
     policy = solution.policy
     if policy is None:
         return
-    if solution.evaluation is not None and not solution.rules:
+    for passage in summary.on_policy:
+        print()
+        say(passage.text, *(f"  {rule}" for rule in passage.rules))
+    if solution.evaluation is not None and not (solution.rules or solution.schedule):
         is_small = len(policy.asks) <= _ROWS_OF_A_WHOLE_POLICY
         rows = _ROWS_OF_A_WHOLE_POLICY if is_small else _ROWS_OF_AN_EXCERPT
         show(rule_rows(policy, solution.evaluation, most=rows, most_advice=_ADVICE_IN_A_ROW))

@@ -25,6 +25,7 @@ from toc_opt.display.bends import fine_curve
 from toc_opt.display.memory import on_memory
 from toc_opt.display.opening import on_better_point, opening_paragraphs
 from toc_opt.display.plots import DRAWING_SECONDS, MOST_DRAWN, frontier_plot, memory_plot
+from toc_opt.display.schedules import policy_in_words
 from toc_opt.display.sentences import (
     baseline_rows,
     figures,
@@ -200,7 +201,7 @@ def _in_rules(
     return table
 
 
-def _policy_parts(solution: Solution) -> dict[str, Any]:
+def _policy_parts(solution: Solution, clock: Deadline) -> dict[str, Any]:
     """Return what the template shows of the policy: its asks, its memory and its rows."""
     policy = solution.policy
     evaluation = solution.evaluation
@@ -218,6 +219,7 @@ def _policy_parts(solution: Solution) -> dict[str, Any]:
         "override": override_share(solution.problem, evaluation),
         "policy": rule_rows(policy, evaluation, _MOST_POLICY_ROWS, 6),
         "memories": memories,
+        "passages": policy_in_words(solution, clock),
     }
     if 1 < memories <= MOST_DRAWN:
         graph = memory_graph(policy, evaluation)

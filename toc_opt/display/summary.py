@@ -2,12 +2,14 @@
 
 import math
 from concurrent.futures import Executor
+from dataclasses import asdict
 from typing import Any
 
 from toc_opt.answers.references import Baseline, baselines, model_of
 from toc_opt.answers.solution import Solution
 from toc_opt.deadline import Deadline
 from toc_opt.display.memory import on_memory
+from toc_opt.display.schedules import Passage, can_value_groups, policy_in_words
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.problems.problem import Problem, counter_size
 
@@ -66,6 +68,8 @@ class SolveSummary:
     on_memory, on_averages, on_uncertainty : list of str
         Sentences on what memory would add, on the limits that hold only on average, and on how
         far an estimated problem can be trusted.
+    on_policy : list of Passage
+        A policy with memory in words: its schedule, or its lottery.
     """
 
     def __init__(self, solution: Solution) -> None:
@@ -76,6 +80,7 @@ class SolveSummary:
         self.on_memory: list[str] = []
         self.on_averages: list[str] = []
         self.on_uncertainty: list[str] = []
+        self.on_policy: list[Passage] = []
 
     def work_out(
         self,
@@ -91,6 +96,7 @@ class SolveSummary:
         resampled = _is_resampled(solution.problem, resamples)
         self.long_run_share = quick_long_run_share(solution, clock)
         self.facts["long_run_share"] = self.long_run_share
+        self._describe_policy(clock)
         if in_words:
             self.on_averages = on_typical_averages(solution, clock.part(_AVERAGES_SHARE))
             share = _MEMORY_SHARE_BEFORE_RESAMPLES if resampled else _MEMORY_SHARE
@@ -102,6 +108,14 @@ class SolveSummary:
             self._find_baselines(clock.part(share))
         if resampled:
             self._resample(clock, resamples, seed, executor)
+
+    def _describe_policy(self, clock: Deadline) -> None:
+        solution = self.solution
+        self.on_policy = policy_in_words(solution, clock)
+        if solution.schedule:
+            self.facts["schedule"] = solution.schedule
+        if can_value_groups(solution, clock) and solution.lottery:
+            self.facts["lottery"] = [asdict(group) for group in solution.lottery]
 
     def _find_baselines(self, clock: Deadline) -> None:
         solution = self.solution

@@ -4,6 +4,7 @@ import math
 
 from toc_opt.deadline import Deadline, Stop
 from toc_opt.solvers.interface import Answer, Task
+from toc_opt.solvers.memory.alike import without_lottery
 from toc_opt.solvers.memory.column_generation import MemorySearch
 from toc_opt.solvers.memory.evaluation import MemoryEvaluation
 from toc_opt.solvers.memory.limited import LimitedSearch
@@ -54,6 +55,9 @@ def solve(task: Task) -> Answer:
             reward = limited.reward if limited else search.table_reward
         with shares.part(deadline, TIDYING_SHARE) as part:
             table = soonest_table(search, table, part)
+        if table is not None and task.wants_bound:
+            with shares.part(deadline, TIDYING_SHARE) as part:
+                table = without_lottery(search, table, part)
         if table is not None:
             table = without_ignored_asks(search.core, table, search.no_gain)
         prices = _prices(search, table, is_limited=is_limited)

@@ -103,11 +103,16 @@ def evaluation_if_any(
         return None
 
 
+def point_moves(core: Core, table: MemoryTable) -> Sparse:
+    """Return a table's moves between (memory, pair) points."""
+    choosing, _, _ = _one_step(core, table)
+    return _moves(core, choosing)
+
+
 def reached_points(core: Core, table: MemoryTable) -> BoolArray:
     """Return which (memory, pair) a table can come to."""
-    choosing, _, _ = _one_step(core, table)
     start = np.outer(table.start, core.initial)
-    return reachable(_moves(core, choosing), start.ravel() > 0).reshape(start.shape)
+    return reachable(point_moves(core, table), start.ravel() > 0).reshape(start.shape)
 
 
 def _one_step(core: Core, table: MemoryTable) -> tuple[Sparse, FloatArray, FloatArray]:

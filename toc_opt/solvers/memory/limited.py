@@ -2,8 +2,8 @@
 
 A larger table is merged down to size, and improved there at fixed prices. To keep the limits it
 would then be mixed with others, but a mixture needs the values of them all. So tables that share
-the meaning of their values are *blended* instead: each rule draws among theirs, in proportion to
-how often each is used. Last, an ascent on the product of state and memory polishes the blend.
+the meaning of their values are blended instead. Last, an ascent on the product of state and memory
+polishes the blend.
 """
 
 import math
@@ -18,6 +18,7 @@ from toc_opt.deadline import Deadline
 from toc_opt.reductions.memory import FixedMemory
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.incumbent import Incumbent
+from toc_opt.solvers.memory.blending import Variant, blends
 from toc_opt.solvers.memory.evaluation import MemoryEvaluation, evaluation_if_any
 from toc_opt.solvers.memory.growth import Growth
 from toc_opt.solvers.memory.tables import MemoryTable
@@ -43,19 +44,6 @@ _MOST_ADDED = 4
 
 _PRICE_ROUNDS = 12
 _PRICE_ROUNDS_PER_ROW = 6
-_MOST_BLENDS = 12
-
-_VISIT_ROUNDING = 1e-12
-"""A table with a smaller share of a node's visits has only their rounding."""
-
-_SLACK_WORTH_USING = 1e-6
-"""A blend is final if what it leaves of the limits is worth under this share of its reward."""
-
-_TIGHTENING = 1.3
-_LOOSENING = 0.9
-_LEAST_TIGHTENING = 1e-9
-"""A blend uses not quite what its mixture does, so the mixture's limits are moved: in by more than
-any excess, and at least by that share of the row's size; and out by less than any slack."""
 
 _MOST_PRODUCT_ENTRIES = 1_000_000
 _ENTRIES_PER_CHOICE = 10
@@ -70,42 +58,6 @@ _PRICING_SHARE = 0.4
 _ASCENT_SHARE = 0.8
 """Each of these stages ends by a count. Should the time run short, it may use only this share of
 what is left: the rest is kept back to make its table keep the limits."""
-
-
-def blended(parts: Sequence[MemoryEvaluation], weights: FloatArray) -> MemoryTable:
-    """Return one table that behaves much as a mixture of tables of one size does.
-
-    At each node, a part's share is its weight times its visits. After a signal, it is that times
-    its chance of making the query. A node that no part visits has the rule of the heaviest.
-    """
-    core = parts[0].core
-    tables = [part.table for part in parts]
-    node_visits = np.array([(core.by_state @ part.visits.T).T for part in parts])
-    node_visits *= weights[:, None, None]
-    node_visits[node_visits < _VISIT_ROUNDING * node_visits.sum(axis=0)] = 0
-    is_heaviest = (weights == weights.max()).astype(float)
-    shares = ratio(node_visits, node_visits.sum(axis=0), otherwise=is_heaviest[:, None, None])
-    asks = shares[..., None] * np.array([table.ask for table in tables])
-
-    signal_shares = asks[..., core.queries.of_signal]
-    never_heard = signal_shares.sum(axis=0) == 0
-    signal_shares[0][never_heard] = 1.0
-    first, *rest = (
-        scale_rows(table.choices, share.ravel())
-        for table, share in zip(tables, signal_shares, strict=True)
-    )
-    choices = sum(rest, first).copy()
-    choices.eliminate_zeros()
-    choices.data /= np.repeat(row_sums(choices), np.diff(choices.indptr))
-    start = normalised(weights @ np.array([table.start for table in tables]))
-    return MemoryTable(start, normalised(asks.sum(axis=0)), choices)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Variant(Proposal):
-    """A table as it is at some prices. A blend needs its visits too."""
-
-    evaluation: MemoryEvaluation
 
 
 class LimitedSearch:
@@ -195,39 +147,21 @@ class LimitedSearch:
         if self.core.deterministic:
             return start
         blend = start
-        tighter = np.zeros(len(master.limits))
-        for _ in range(_MOST_BLENDS):
-            mixture = master.best_mixture(tighter)
-            if mixture is None or not mixture.feasible:
-                break
-            used = np.flatnonzero(mixture.weights > NO_WEIGHT)
-            parts = [master.proposals[at].evaluation for at in used]
-            trial = evaluation_if_any(self.core, blended(parts, mixture.weights[used]))
-            if trial is None:
-                break
-            blend = trial
+        for blend in blends(self.core, master, deadline):
             self.offer(blend)
-
-            excess = blend.totals[1:] - master.limits
-            uses_the_limits = -excess @ mixture.prices < _SLACK_WORTH_USING * abs(blend.reward)
-            if self._keeps_limits(blend.totals) and (uses_the_limits or deadline.passed):
-                break
-            inwards = _TIGHTENING * excess + _LEAST_TIGHTENING * master.sizes[1:]
-            outwards = np.where(mixture.prices > 0, _LOOSENING * excess, 0.0)
-            tighter += np.where(excess > 0, inwards, outwards)
         return blend
 
-    def _variants(self, start: MemoryEvaluation, deadline: Deadline) -> RestrictedMaster[_Variant]:
+    def _variants(self, start: MemoryEvaluation, deadline: Deadline) -> RestrictedMaster[Variant]:
         """Return a master that holds what a table becomes as it follows the master's prices."""
-        master = RestrictedMaster[_Variant].for_core(self.core, self.prices)
+        master = RestrictedMaster[Variant].for_core(self.core, self.prices)
         met: list[MemoryEvaluation] = []
         growth = Growth(start, met.append)
 
-        def respond(prices: FloatArray) -> list[_Variant]:
+        def respond(prices: FloatArray) -> list[Variant]:
             growth.climb(prices, _STEPS_PER_PRICE, 0.0, deadline)
             for evaluation in met:
                 self.offer(evaluation)
-            variants = [_Variant(totals=each.totals, evaluation=each) for each in met]
+            variants = [Variant(totals=each.totals, evaluation=each) for each in met]
             met.clear()
             return variants
 
