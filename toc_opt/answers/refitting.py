@@ -67,6 +67,7 @@ class Resampler:
             pair_advice=problem.says.argmax(axis=1),
             persistent=problem.draw is None,
             human=problem.humans[0],
+            ask_effects=problem.layers > 1,
         )
         if not _same_tables(self.fitted(None), problem):
             raise InputError(

@@ -28,6 +28,11 @@ from toc_opt.support.wording import shown
     help="The human's word was final, and will be: estimate the problem in which asking hands "
     "over control.",
 )
+@click.option(
+    "--ask-effects/--no-ask-effects",
+    default=None,
+    help="Whether an ask itself changes the reward or the next state. By default the log is tested.",
+)
 @click.option("--human", metavar="NAME", help="Whose advice to estimate, where several gave it.")
 @click.option("--pool-humans", is_flag=True, help="Treat all humans as one, mixed as in the log.")
 @flags.columns("Your heading for a column.", example="action=treatment")
@@ -95,6 +100,7 @@ def estimate(
                 "rows": estimated.rows,
                 "class": problem_class(problem),
                 "fresh_p_value": estimated.fresh_p_value,
+                "ask_effect_p_value": estimated.ask_effect_p_value,
                 "notes": estimated.notes,
             }
         )

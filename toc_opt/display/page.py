@@ -163,7 +163,7 @@ def _page(
         baselines=baseline_rows(references, problem),
         proof=_proof(solution, long_run),
         facts=_named_values(solution.problem.facts() | {"budget": None}),
-        **_policy_parts(solution),
+        **policy_parts,
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from toc_opt.core.queries import NOBODY
 from toc_opt.errors import InputError
 from toc_opt.learning.counts import Counts
 from toc_opt.learning.fitting import NOT_ASKED, ProblemFitter
@@ -107,15 +108,46 @@ def audit_overriding(log: Log, *, persistent: bool, forbid_unseen: bool) -> Audi
     return Audit(fitter, options, rows, notes)
 
 
-def audit_handover(log: Log, *, forbid_unseen: bool) -> Audit:
-    """Audit a log for the problem in which asking hands over control."""
-    fitter = HandoverFitter.of(log.counts, log.human)
+def audit_with_effects(log: Log, *, forbid_unseen: bool) -> Audit:
+    """Audit a log for the problem in which the agent may override, and an ask has its own effects.
+
+    The steps with an ask then tell nothing of acting alone, nor the other way round.
+    """
+    fitter = replace(fitter_for(log), ask_effects=True)
+    counts = fitter.counts
+    silent = fitter.silent
     unseen = fitter.rows_alone == 0
-    if unseen.all():
-        raise InputError(
-            "every step of the log is an ask, so it cannot tell what acting alone would do. "
-            "Collect steps without an ask, with each action in each state."
+    _refuse_if_all_asks(unseen)
+    lacking = (identified(fitter, experiments=log.experiments) < 1) & ~silent[fitter.pair_state, None]
+    after_ask = np.zeros_like(unseen)
+    np.logical_or.at(after_ask, fitter.pair_state, lacking)
+    forbidden = np.stack([unseen, after_ask | silent[:, None]], axis=1)
+    can_forbid = not forbidden.all(axis=(1, 2)).any()
+    notes = []
+    if lacking.any() or unseen.any():
+        if lacking.any() and not (forbid_unseen and can_forbid):
+            raise _too_few_overrides(
+                fitter, lacking, experiments=log.experiments, can_forbid=can_forbid
+            )
+        if not (forbid_unseen and can_forbid):
+            raise _too_few_alone(counts, unseen, can_forbid=can_forbid)
+        notes.append(
+            f"Actions that are not identified are forbidden: {np.count_nonzero(unseen):,} of "
+            f"{unseen.size:,} by state alone, and {np.count_nonzero(after_ask):,} after an ask."
         )
+    options = Options(
+        forbidden=forbidden if forbidden.any() else None,
+        never_ask=silent if silent.any() else None,
+    )
+    rows_asked = fitter.per_cell(counts.count)[~forbidden[fitter.pair_state, NOBODY + 1]]
+    return Audit(fitter, options, np.append(rows_asked, fitter.rows_alone[~unseen]), notes)
+
+
+def audit_handover(log: Log, *, ask_effects: bool, forbid_unseen: bool) -> Audit:
+    """Audit a log for the problem in which asking hands over control."""
+    fitter = HandoverFitter.of(log.counts, log.human, ask_effects=ask_effects)
+    unseen = fitter.rows_alone == 0
+    _refuse_if_all_asks(unseen)
     notes = [
         "Asking hands over control. The estimate holds if asking, and the action taken alone, "
         "depended only on the state, or as their logged probabilities say."
@@ -130,6 +162,14 @@ def audit_handover(log: Log, *, forbid_unseen: bool) -> Audit:
         )
     rows = np.append(fitter.rows_asked, fitter.rows_alone)
     return Audit(fitter, fitter.options(), rows[rows > 0], notes)
+
+
+def _refuse_if_all_asks(unseen_alone: BoolArray) -> None:
+    if unseen_alone.all():
+        raise InputError(
+            "every step of the log is an ask, so it cannot tell what acting alone would do. "
+            "Collect steps without an ask, with each action in each state."
+        )
 
 
 def _listed(cells: list[tuple[str, str, str]], form: str) -> list[str]:
@@ -179,9 +219,10 @@ def _too_few_overrides(
     )
     if can_forbid:
         lines.append("Or forbid those actions in those states, with --forbid-unseen.")
-    lines.append(
-        "For worst and best cases, pass --bounds LOW HIGH, the range of one step's reward."
-    )
+    if not fitter.ask_effects:
+        lines.append(
+            "For worst and best cases, pass --bounds LOW HIGH, the range of one step's reward."
+        )
     return UnidentifiedError("\n".join(lines), cells)
 
 

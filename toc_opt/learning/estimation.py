@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from toc_opt.errors import InputError, listing
+from toc_opt.learning.ask_effects import AskEffect, ask_effect
 from toc_opt.learning.audit import (
     Audit,
+    UnidentifiedError,
     audit_handover,
     audit_overriding,
+    audit_with_effects,
 )
-from toc_opt.learning.freshness import freshness
+from toc_opt.learning.freshness import advice_after_asks, freshness
 from toc_opt.learning.log import Log, read_log
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import BoolArray
@@ -39,12 +42,15 @@ class EstimatedProblem:
         Of the test that advice is independent of the step before, where the log allows it.
     notes : tuple of str
         What was assumed, set aside or forbidden.
+    ask_effect_p_value : float, optional
+        Of the test that an ask changes neither rewards nor moves, where the log allows it.
     """
 
     problem: Problem
     rows: int
     fresh_p_value: float | None
     notes: tuple[str, ...]
+    ask_effect_p_value: float | None = None
 
 
 def estimate(
@@ -53,6 +59,7 @@ def estimate(
     *,
     randomised: bool = False,
     obey: bool = False,
+    ask_effects: bool | None = None,
     terminal: Sequence[Any] = (),
     columns: Mapping[str, str] | None = None,
     factors: Sequence[str] = (),
@@ -77,6 +84,9 @@ def estimate(
         Estimate the problem in which asking hands over control, which needs no overrides. This
         states that asking, and the action taken alone, depended only on the state, or that their
         probabilities are logged.
+    ask_effects : bool, optional
+        Whether an ask itself changes the reward or the next state, so that the steps with one and
+        those without are estimated apart. By default the log is tested for that.
     terminal : list of states
         Those that end an episode.
     columns : mapping, optional
@@ -118,18 +128,73 @@ def estimate(
             f"{p_value:.2g}). The human sees something that lasts and that the state leaves out. "
             "Add it to the state, or collect randomised overrides and estimate without --obey."
         )
-    if obey:
-        audit = audit_handover(log, forbid_unseen=forbid_unseen)
-    else:
-        audit = audit_overriding(log, persistent=persistent, forbid_unseen=forbid_unseen)
+    effect = ask_effect(log)
+    has_effects = (effect is not None and effect.is_clear) if ask_effects is None else ask_effects
+    on_effects = _on_effects(effect, declared=ask_effects)
+    if not persistent and ask_effects is not False:
+        _refuse_advice_changed_by_asks(log)
+    try:
+        audit = _audit(log, persistent=persistent, ask_effects=has_effects, forbid_unseen=forbid_unseen)
+    except UnidentifiedError as error:
+        if not has_effects:
+            raise
+        raise UnidentifiedError(f"{error}\n{on_effects}", error.cells) from None
     counts = audit.fitter.counts
     problem = audit.fitter.problem(discount, audit.options, name)
     return EstimatedProblem(
         problem=replace(problem, counts=counts.to_table()),
         rows=int(counts.count.sum()),
         fresh_p_value=p_value,
-        notes=(*log.notes, _on_freshness(p_value, persistent=persistent), *_on_fit(log, audit)),
+        notes=(*log.notes, _on_freshness(p_value, persistent=persistent), on_effects, *_on_fit(log, audit)),
+        ask_effect_p_value=None if effect is None else effect.p_value,
     )
+
+
+def _audit(log: Log, *, persistent: bool, ask_effects: bool, forbid_unseen: bool) -> Audit:
+    if log.counts.obeyed:
+        return audit_handover(log, ask_effects=ask_effects, forbid_unseen=forbid_unseen)
+    if not ask_effects:
+        return audit_overriding(log, persistent=persistent, forbid_unseen=forbid_unseen)
+    if persistent:
+        raise UnidentifiedError(
+            "the advice in this log depends on the step before, so the human sees something that "
+            "lasts. A step without an ask does not show it, so the log cannot tell what such a "
+            "step does to it. Add it to the state, or pass --no-ask-effects if an ask only informs.",
+            cells=[],
+        )
+    return audit_with_effects(log, forbid_unseen=forbid_unseen)
+
+
+def _refuse_advice_changed_by_asks(log: Log) -> None:
+    p_value = advice_after_asks(log.counts)
+    if p_value is not None and p_value < _REJECT_FRESH_BELOW:
+        raise InputError(
+            f"in this log, advice depends on whether the step before was an ask (p = "
+            f"{p_value:.2g}), as when the human tires. Add that to the state, as columns such as "
+            "just_asked and next_just_asked, or pass --no-ask-effects to pass over it."
+        )
+
+
+def _on_effects(effect: AskEffect | None, *, declared: bool | None) -> str:
+    apart = "Steps with an ask and steps without are estimated apart"
+    if declared:
+        return f"{apart}, as --ask-effects says."
+    if effect is None:
+        return (
+            "An ask is taken to change neither rewards nor moves. The log has too few like steps "
+            "with and without one to test that."
+        )
+    if not effect.is_clear:
+        return (
+            f"The data do not show that an ask changes rewards or moves (p = {effect.p_value:.2g}),"
+            " so it is taken only to inform. If you know better, pass --ask-effects."
+        )
+    if declared is None:
+        return (
+            f"{apart}, since {effect}. Asks that depended on something outside the state would "
+            "look the same, and bias the estimate."
+        )
+    return f"An ask is taken only to inform, as --no-ask-effects says, although {effect}."
 
 
 def _on_freshness(p_value: float | None, *, persistent: bool) -> str:

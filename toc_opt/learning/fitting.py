@@ -47,6 +47,9 @@ class CellEstimates(NamedTuple):
     moves: Sparse
     reward: FloatArray
 
+    def at(self, cells: IntArray) -> "CellEstimates":
+        return CellEstimates(self.rows[cells], self.moves[cells], self.reward[cells])
+
     def filled_from(
         self, pooled: "CellEstimates", pool: IntArray, lacking: BoolArray
     ) -> tuple["CellEstimates", BoolArray]:
@@ -74,13 +77,17 @@ def cell_estimates(
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ProblemFitter:
-    """Fits problems with fixed labels and pairs to the counts, or to resamples of them."""
+    """Fits problems with fixed labels and pairs to the counts, or to resamples of them.
+
+    With `ask_effects`, the steps alone and those with an ask each give a layer of the actions.
+    """
 
     counts: Counts
     pair_state: IntArray
     pair_advice: IntArray
     persistent: bool
     human: str = SOLE_HUMAN
+    ask_effects: bool = False
 
     @cached_property
     def lookup(self) -> IntArray:
@@ -128,6 +135,14 @@ class ProblemFitter:
     def groups(self) -> int:
         return len(self.counts.states) * len(self.counts.actions)
 
+    @cached_property
+    def rows_alone(self) -> FloatArray:
+        """The rows without an ask, of shape (states, actions)."""
+        counts = self.counts
+        rows = np.zeros((len(counts.states), len(counts.actions)))
+        np.add.at(rows, (counts.state, counts.action), counts.count * (counts.advice < 0))
+        return rows
+
     def per_cell(self, amounts: FloatArray) -> FloatArray:
         """Return the totals of `amounts` by (pair, action), over the rows whose pair is known."""
         known = self.pair >= 0
@@ -149,28 +164,47 @@ class ProblemFitter:
     def cells(self, counts: Counts) -> tuple[FloatArray, Sparse, FloatArray]:
         """Return the advice's probabilities, and each (pair, action)'s next states and reward."""
         draw = self.by_pair(counts.count + TRACE * self.counts.count)
-        estimates = self._with_gaps_filled(counts, self.own_estimates(counts))
+        own = self.own_estimates(counts)
+        in_log = self.per_cell(self.counts.count).ravel() > 0
+        if self.ask_effects:
+            is_ask = counts.advice >= 0
+            alone = cell_estimates(counts, self.row_group, self.groups, used=~is_ask)
+            alone_in_log = self.rows_alone.ravel()[self.cell_group] > 0
+            return draw, *self.in_layers(
+                self._with_gaps_filled(counts, alone.at(self.cell_group), alone_in_log, ~is_ask),
+                self._with_gaps_filled(counts, own, in_log, is_ask),
+            )
+        estimates = self._with_gaps_filled(counts, own, in_log, slice(None))
         if (self.pair < 0).any() and not self.persistent:
             estimates = self._with_steps_alone(counts, estimates, draw)
         reward = estimates.reward.reshape(-1, len(counts.actions))
         return draw, sparse.csr_array(estimates.moves), reward
 
-    def _with_gaps_filled(self, counts: Counts, estimates: CellEstimates) -> CellEstimates:
-        """Fill the cells that a resample lacks.
+    def in_layers(self, alone: CellEstimates, asked: CellEstimates) -> tuple[Sparse, FloatArray]:
+        """Return the next states and rewards by (pair, layer, action), from two by cell."""
+        pairs = len(self.pair_state)
+        order = np.arange(2 * len(self.cell_group)).reshape(2, pairs, -1).swapaxes(0, 1).ravel()
+        moves = sparse.csr_array(sparse.vstack([alone.moves, asked.moves], format="csr")[order])
+        return moves, np.append(alone.reward, asked.reward)[order].reshape(pairs, -1)
+
+    def _with_gaps_filled(
+        self, counts: Counts, estimates: CellEstimates, in_log: BoolArray, used: BoolArray | slice
+    ) -> CellEstimates:
+        """Fill the cells that are `in_log` and that a resample lacks, from its `used` rows.
 
         Each takes its group's average, which favours no advice, failing that its state's, and
         failing that its group's in the whole log.
         """
         states = len(counts.states)
         cell_state = self.cell_group // len(counts.actions)
-        lacking = (estimates.rows == 0) & (self.per_cell(self.counts.count).ravel() > 0)
+        lacking = (estimates.rows == 0) & in_log
         for source, row_pool, pools, cell_pool in (
             (counts, self.row_group, self.groups, self.cell_group),
             (counts, counts.state, states, cell_state),
             (self.counts, self.row_group, self.groups, self.cell_group),
         ):
             if lacking.any():
-                pooled = cell_estimates(source, row_pool, pools)
+                pooled = cell_estimates(source, row_pool, pools, used)
                 estimates, lacking = estimates.filled_from(pooled, cell_pool, lacking)
         return estimates
 
@@ -267,6 +301,7 @@ class ProblemFitter:
             ending=moves[:, states:],
             says=np.eye(len(counts.advice_labels))[self.pair_advice],
             reward=reward,
+            query_layer=np.arange(2) if self.ask_effects else None,
             rules=options,
             factors=counts.factors,
         )

@@ -36,6 +36,19 @@ def freshness(counts: Counts) -> float | None:
     return min(len(p_values) * min(p_values), 1.0)
 
 
+def advice_after_asks(counts: Counts) -> float | None:
+    """Return the p-value that advice is the same whether or not the step before was an ask."""
+    rows = np.flatnonzero((counts.next_advice >= 0) & (counts.count > 0))
+    if not len(rows):
+        return None
+    test = _IndependenceTest(
+        outcome=counts.next_advice[rows].astype(np.int64),
+        stratum=counts.next_state[rows].astype(np.int64),
+        count=counts.count[rows],
+    )
+    return test.p_value((counts.advice[rows] >= 0).astype(np.int64))
+
+
 class _IndependenceTest:
     """Pearson's test, summed over strata. Each stratum has a table, whose columns are outcomes.
 

@@ -4,6 +4,7 @@ Such a log shows, in each state, what follows each piece of advice when it is ob
 follows each action taken alone. That is all that a policy under `obey` depends on. A problem's
 tables also say what follows an action against the advice. Those cells enter only through each
 action's mean over advice, so they are set to whatever makes that mean the one observed.
+Where an ask has effects of its own, the steps alone have their own layer and those cells are idle.
 """
 
 from functools import cached_property
@@ -27,7 +28,7 @@ class HandoverFitter(ProblemFitter):
     """Fits the counts of a log in which the human's word was final."""
 
     @classmethod
-    def of(cls, counts: Counts, human: str) -> "HandoverFitter":
+    def of(cls, counts: Counts, human: str, *, ask_effects: bool) -> "HandoverFitter":
         """Return the fitter over the advice in `counts`, which came from `human`."""
         heard = np.zeros((len(counts.states), len(counts.advice_labels)), dtype=bool)
         asked = counts.advice >= 0
@@ -35,21 +36,13 @@ class HandoverFitter(ProblemFitter):
         heard[:, 0] |= ~heard.any(axis=1)  # every state needs a pair, even where nobody may ask
         state, advice = np.nonzero(heard)
         return cls(
-            counts=counts, pair_state=state, pair_advice=advice, persistent=False, human=human
+            counts=counts, pair_state=state, pair_advice=advice, persistent=False, human=human, ask_effects=ask_effects,
         )
 
     @cached_property
     def rows_asked(self) -> FloatArray:
         """The rows of each pair."""
         return np.asarray(self.per_cell(self.counts.count).sum(axis=1))
-
-    @cached_property
-    def rows_alone(self) -> FloatArray:
-        """The rows without an ask, of shape (states, actions)."""
-        counts = self.counts
-        rows = np.zeros((len(counts.states), len(counts.actions)))
-        np.add.at(rows, (counts.state, counts.action), counts.count * (counts.advice < 0))
-        return rows
 
     def options(self) -> Options:
         """Return the options that keep a policy to what the log shows."""
@@ -84,11 +77,16 @@ class HandoverFitter(ProblemFitter):
         worst = min(alone.reward.min(), asked.reward[chance > 0].min())
         alone = alone._replace(reward=np.where(self.rows_alone.ravel() > 0, alone.reward, worst))
 
-        obeying, against = _reconciled(asked, alone, chance)
-        source = self.cell_group + self.groups * is_obeyed.ravel()
-        moves = sparse.vstack([against.moves, obeying.moves], format="csr")[source]
-        reward = np.append(against.reward, obeying.reward)[source]
-        return draw, moves, reward.reshape(-1, actions)
+        obeying, against = (asked, alone) if self.ask_effects else _reconciled(asked, alone, chance)
+        both = CellEstimates(
+            rows=np.append(against.rows, obeying.rows),
+            moves=sparse.vstack([against.moves, obeying.moves], format="csr"),
+            reward=np.append(against.reward, obeying.reward),
+        )
+        cells = both.at(self.cell_group + self.groups * is_obeyed.ravel())
+        if self.ask_effects:
+            return draw, *self.in_layers(alone.at(self.cell_group), cells)
+        return draw, cells.moves, cells.reward.reshape(-1, actions)
 
     def _by_group(self, counts: Counts, *, asked: bool) -> CellEstimates:
         """Return the estimates by state and action, of the steps with an ask or of those without.
@@ -101,9 +99,12 @@ class HandoverFitter(ProblemFitter):
         if asked:  # an action that the human never chose needs no estimate
             lacking &= np.bincount(self.row_group, self.counts.count * was_asked, self.groups) > 0
         group_state = np.arange(self.groups) // len(counts.actions)
-        for source in (counts, self.counts):
+        sources: list[tuple[Counts, BoolArray | slice]] = [(counts, slice(None)), (self.counts, slice(None))]
+        if self.ask_effects:  # steps of the same kind come first
+            sources = [(counts, was_asked == asked), (self.counts, was_asked == asked), *sources]
+        for source, used in sources:
             if lacking.any():
-                pooled = cell_estimates(source, counts.state, len(counts.states))
+                pooled = cell_estimates(source, counts.state, len(counts.states), used)
                 estimates, lacking = estimates.filled_from(pooled, group_state, lacking)
         return estimates
 

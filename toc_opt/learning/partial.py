@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from toc_opt.errors import InputError
+from toc_opt.learning.ask_effects import ask_effect
 from toc_opt.learning.audit import fitter_for, identified
 from toc_opt.learning.counts import Counts
 from toc_opt.learning.log import Log, read_log
@@ -30,6 +31,7 @@ def value_range(
     budget: float = 1.0,
     *,
     randomised: bool = False,
+    ask_effects: bool | None = None,
     terminal: Sequence[Any] = (),
     columns: Mapping[str, str] | None = None,
     factors: Sequence[str] = (),
@@ -45,6 +47,9 @@ def value_range(
     ----------
     source, randomised, terminal, columns, factors, human, pool_humans
         As for `estimate`.
+    ask_effects : bool, optional
+        The range is for asks that only inform. Unless this is false, a log that shows otherwise
+        is refused.
     discount : float
         Below 1.
     rewards : (float, float)
@@ -70,6 +75,10 @@ def value_range(
         pool_humans=pool_humans,
     )
     _check_rewards(log.counts, low, high)
+    effect = ask_effect(log) if ask_effects is None else None
+    if ask_effects or (effect is not None and effect.is_clear):
+        reason = "leave out --ask-effects" if ask_effects else f"in this log {effect}"
+        raise InputError(f"--bounds is for asks that change neither rewards nor moves; {reason}")
     process = _PartlyKnown(log, discount, budget)
     # Every price on asks gives an upper bound, so the search need not be exact.
     highest_price = (high - low) / (1 - discount)
