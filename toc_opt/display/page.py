@@ -131,6 +131,7 @@ def _page(
     """Work out the rest, and return the page of a solution, which is `table` or `in_rules`."""
     problem = solution.problem
     long_run = quick_long_run_share(solution, deadline)
+    policy_parts = _policy_parts(solution, deadline)
     averages = on_typical_averages(solution, deadline.part(_SIMULATION_SHARE))
     memory = on_memory(solution, deadline.part(_MEMORY_SHARE))
     intervals: Sequence[str] = ()

@@ -34,7 +34,8 @@ def following_unseen_advice(problem: Problem, policy: Policy) -> Policy:
     advised_action = queries.signal_advice.positions(policy.actions)
     unseen = np.ones((len(problem.states), signals), dtype=bool)
     unseen[:, : problem.core.shape[1]] = ~problem.core.possible
-    follows = unseen & (advised_action >= 0) & problem.allowed[:, advised_action]
+    allowed = problem.allowed_after[:, NOBODY + 1]
+    follows = unseen & (advised_action >= 0) & allowed[:, advised_action]
 
     rows = _with_added_signals(policy, signals)
     row = entry_rows(rows)
