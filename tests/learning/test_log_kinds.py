@@ -72,7 +72,7 @@ def test_samples_that_no_world_could_give_are_reconciled():
     """The human always says `go`, so obeying and going alone are one thing, seen 40 times."""
     frame = one_step(advice=["go"] * 10 + [""] * 30, action="go", reward=[1] * 10 + [3] * 30)
     frame["next_state"] = ["end"] * 10 + ["s"] * 30
-    problem = obeying(frame, 1, terminal=["end"])
+    problem = obeying(frame, 1, terminal=["end"], ask_effects=False)
     values = always(problem, "must_ask"), always(problem, "never_ask")
     assert values == pytest.approx([2.5 / 0.25] * 2)
 
