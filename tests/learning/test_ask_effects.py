@@ -96,7 +96,7 @@ def test_what_a_log_cannot_identify_is_refused():
     with pytest.raises(toc_opt.InputError, match="whether the step before was an ask"):
         estimated(drawn(tires=True))
     with pytest.raises(toc_opt.InputError, match="every step of the log is an ask"):
-        estimated(drawn().query("advice != ''"), ask_effects=True)
+        estimated(drawn().query("advice != ''").drop(columns="episode"), ask_effects=True)
     with pytest.raises(toc_opt.InputError, match="--bounds is for asks that change neither"):
         toc_opt.value_range(drawn(cost=0.3), 0.9, (-2, 4), randomised=True)
 

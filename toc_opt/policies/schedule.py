@@ -7,7 +7,7 @@ it does one thing whatever it remembers, such as a failure that anyone can see, 
 own. The sentences are the policy itself and no approximation, but for the rounding of chances.
 """
 
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.policy import Policy
 from toc_opt.core.queries import NOBODY
+from toc_opt.policies.describe import own_memory
 from toc_opt.support.wording import percent
 
 _MOST_SENTENCES = 24
@@ -57,7 +58,8 @@ def schedule(policy: Policy, evaluation: Evaluation) -> tuple[str, ...]:
     """Return a policy's rules by the time since the last ask, or none if it has no such shape."""
     has_one_start = np.count_nonzero(policy.start) == 1
     is_small = policy.choices.shape[0] <= _MOST_CELLS
-    if not (policy.remembers and has_one_start and is_small):
+    has_own_memory = len(own_memory(policy).names) > 1
+    if not (has_own_memory and has_one_start and is_small):
         return ()
     rules = _rules_in_use(policy, evaluation)
     for overriding in ({}, _whatever_the_memory(policy, rules)):
@@ -107,6 +109,13 @@ def _whatever_the_memory(policy: Policy, rules: dict[int, _Rule]) -> dict[int, _
     return {state: one for state, alike in by_state.items() if (one := _as_one(alike))}
 
 
+def _shortened(words: str, opening: str) -> str:
+    """Return the words for some steps, with a reference in place of any that repeat the start."""
+    if words == opening or words.endswith(f", then {opening}"):
+        return f"{words.removesuffix(opening)}go on as at the start"
+    return words
+
+
 class _Reader:
     """Follows a policy from the start, and from each answer, up to its next ask.
 
@@ -144,7 +153,9 @@ class _Reader:
 
     def sentences(self) -> tuple[str, ...]:
         policy = self._policy
-        steps = {"At the start": self._sentence(self._first_draw(int(policy.start.argmax())))}
+        opening = self._sentence(self._first_draw(int(policy.start.argmax())))
+        opening_draws = self._draws > 0
+        steps: dict[str, str] = {}
         for number, state in enumerate(self._overriding, len(policy.memories)):
             occasion = f"Whenever the state is {policy.states[state]!r}, start afresh"
             steps[occasion] = self._sentence(self._first_draw(number))
@@ -156,6 +167,9 @@ class _Reader:
                         raise _NoScheduleError
             if len(steps) > _MOST_SENTENCES:
                 raise _NoScheduleError
+        if opening_draws:  # it is then too long to repeat
+            steps = {occasion: _shortened(words, opening) for occasion, words in steps.items()}
+        steps = {"At the start": opening} | steps
         return tuple(f"{occasion}: {words}." for occasion, words in steps.items())
 
     def _rule(self, number: int) -> _Rule:
@@ -216,6 +230,10 @@ class _Reader:
         if len(set(cycle)) == 1:
             repeated = f"{self._policy.actions[cycle[0]]} for ever"
         else:
+            if cycle[0] == cycle[-1]:  # a run is not split between its two ends
+                shift = len(cycle) - len(list(takewhile(cycle[-1].__eq__, reversed(cycle))))
+                before += cycle[:shift]
+                cycle = cycle[shift:] + cycle[:shift]
             repeated = f"repeat for ever ({', then '.join(self._runs(cycle))})"
         return ", then ".join([*self._runs(before), f"{repeated} with no more asks"])
 

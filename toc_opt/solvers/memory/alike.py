@@ -37,8 +37,11 @@ _JOINING_DISTANCES = (1e-6, 0.05, math.inf)
 """How far apart, in total, two beliefs may be for tables to join there. The first is rounding, and
 loses nothing. Where advice is noisy no belief comes back exactly, so the others are tried next."""
 
-_MOST_RULES = 20_000
+_MOST_LINKS = 20_000
 """Of the tables side by side, by memory, state and signal. Each takes a step in Python."""
+
+_MOST_TRANSITIONS = 5_000_000
+"""Memory values times the core's. With more, each of many evaluations would take a second."""
 
 _MOST_GROWTH = 2
 """The tables side by side may have so many times the memory values of the lottery."""
@@ -58,7 +61,8 @@ _Joint: TypeAlias = tuple[int, ...]
 def without_lottery(search: MemorySearch, table: MemoryTable, deadline: Deadline) -> MemoryTable:
     """Return a table with one first memory that is as good within the gap, or else the same."""
     core = search.core
-    if np.count_nonzero(table.start) == 1:
+    is_large = len(table) * core.transition.nnz > _MOST_TRANSITIONS
+    if np.count_nonzero(table.start) == 1 or is_large:
         return table
     lottery = evaluation_if_any(core, table)
     if lottery is None:
@@ -67,15 +71,15 @@ def without_lottery(search: MemorySearch, table: MemoryTable, deadline: Deadline
     most_values = search.task.max_memory or most_values_in_column(core)
     keeps_limits = RestrictedMaster[Proposal].for_core(core).keeps_limits
 
-    best = None
+    as_good = []
     for candidate in _candidates(search, table, most_values, deadline):
         is_allowed = len(candidate.table) <= most_values and keeps_limits(candidate.totals)
         if is_allowed and candidate.reward >= least_reward and _draws_recur(candidate):
-            best = candidate
-            least_reward = candidate.reward + search.no_gain
-            if candidate.reward >= lottery.reward - search.allowance:
-                break
-    return table if best is None else best.table
+            as_good.append(candidate)
+    if not as_good:
+        return table
+    next_to_best = max(candidate.reward for candidate in as_good) - search.no_gain
+    return min((each.table for each in as_good if each.reward >= next_to_best), key=len)
 
 
 def _least_reward(search: MemorySearch, reward: float) -> float:
@@ -98,6 +102,8 @@ def _candidates(
         return
     most_values = min(most_values, _MOST_GROWTH * len(lottery))
     for distance in _JOINING_DISTANCES:
+        if deadline.passed:
+            return
         tables = _SideBySide(core, lottery, distance).tables(most_values, deadline)
         evaluations = [evaluation_if_any(core, table) for table in tables]
         master = RestrictedMaster[Variant].for_core(core, search.pool.multipliers)
@@ -160,7 +166,7 @@ class _SideBySide:
     def tables(self, most_values: int, deadline: Deadline) -> list[MemoryTable]:
         """Return each table over the joint memory values, or none if those are too many."""
         while self._waiting:
-            too_many = len(self._joints) > most_values or len(self._links) > _MOST_RULES
+            too_many = len(self._joints) > most_values or len(self._links) > _MOST_LINKS
             if too_many or deadline.passed:
                 return []
             _, number = heapq.heappop(self._waiting)
