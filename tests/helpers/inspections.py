@@ -23,7 +23,9 @@ def inspected(*, start=(1, 0, 0), decay=(0.08, 0.12), noise=0.0, fails=0.0, repa
                 moves.append((state, condition, "wait", "down", after, chance * down))
             costs.append((state, condition, "repair", repair))
             costs.append((state, condition, "wait", 300 if state == "down" else (0, 2, 60)[now]))
-            advice += [(state, condition, *said) for said in zip(CONDITIONS, says[now], strict=True)]
+            advice += [
+                (state, condition, *said) for said in zip(CONDITIONS, says[now], strict=True)
+            ]
 
     def frame(headings, rows):
         table = pd.DataFrame(rows, columns=["state", "hidden", *headings.split()])

@@ -31,7 +31,7 @@ from toc_opt.support.wording import shown
 @click.option(
     "--ask-effects/--no-ask-effects",
     default=None,
-    help="Whether an ask itself changes the reward or the next state. By default the log is tested.",
+    help="Whether an ask itself changes the reward or the next state. By default it is tested.",
 )
 @click.option("--human", metavar="NAME", help="Whose advice to estimate, where several gave it.")
 @click.option("--pool-humans", is_flag=True, help="Treat all humans as one, mixed as in the log.")

@@ -118,7 +118,9 @@ def audit_with_effects(log: Log, *, forbid_unseen: bool) -> Audit:
     silent = fitter.silent
     unseen = fitter.rows_alone == 0
     _refuse_if_all_asks(unseen)
-    lacking = (identified(fitter, experiments=log.experiments) < 1) & ~silent[fitter.pair_state, None]
+    lacking = (identified(fitter, experiments=log.experiments) < 1) & ~silent[
+        fitter.pair_state, None
+    ]
     after_ask = np.zeros_like(unseen)
     np.logical_or.at(after_ask, fitter.pair_state, lacking)
     forbidden = np.stack([unseen, after_ask | silent[:, None]], axis=1)

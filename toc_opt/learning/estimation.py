@@ -134,7 +134,9 @@ def estimate(
     if not persistent and ask_effects is not False:
         _refuse_advice_changed_by_asks(log)
     try:
-        audit = _audit(log, persistent=persistent, ask_effects=has_effects, forbid_unseen=forbid_unseen)
+        audit = _audit(
+            log, persistent=persistent, ask_effects=has_effects, forbid_unseen=forbid_unseen
+        )
     except UnidentifiedError as error:
         if not has_effects:
             raise
@@ -145,7 +147,12 @@ def estimate(
         problem=replace(problem, counts=counts.to_table()),
         rows=int(counts.count.sum()),
         fresh_p_value=p_value,
-        notes=(*log.notes, _on_freshness(p_value, persistent=persistent), on_effects, *_on_fit(log, audit)),
+        notes=(
+            *log.notes,
+            _on_freshness(p_value, persistent=persistent),
+            on_effects,
+            *_on_fit(log, audit),
+        ),
         ask_effect_p_value=None if effect is None else effect.p_value,
     )
 
@@ -159,7 +166,7 @@ def _audit(log: Log, *, persistent: bool, ask_effects: bool, forbid_unseen: bool
         raise UnidentifiedError(
             "the advice in this log depends on the step before, so the human sees something that "
             "lasts. A step without an ask does not show it, so the log cannot tell what such a "
-            "step does to it. Add it to the state, or pass --no-ask-effects if an ask only informs.",
+            "step does to it. Add it to the state, or pass --no-ask-effects if asks only inform.",
             cells=[],
         )
     return audit_with_effects(log, forbid_unseen=forbid_unseen)
@@ -182,7 +189,7 @@ def _on_effects(effect: AskEffect | None, *, declared: bool | None) -> str:
     if effect is None:
         return (
             "An ask is taken to change neither rewards nor moves. The log has too few like steps "
-            "with and without one to test that."
+            "with and without one to test that. If it does, pass --ask-effects."
         )
     if not effect.is_clear:
         return (

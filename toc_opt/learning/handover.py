@@ -17,7 +17,7 @@ from toc_opt.learning.counts import Counts
 from toc_opt.learning.fitting import TRACE, CellEstimates, ProblemFitter, cell_estimates, shares
 from toc_opt.problems.estimates import UNSEEN_ALONE
 from toc_opt.problems.options import CostLimit, Options
-from toc_opt.support.arrays import FloatArray, Sparse, ratio, row_sums, scale_rows
+from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, ratio, row_sums, scale_rows
 from toc_opt.tables.table import Labels
 
 _UNANIMOUS = 1 - 1e-6
@@ -36,7 +36,12 @@ class HandoverFitter(ProblemFitter):
         heard[:, 0] |= ~heard.any(axis=1)  # every state needs a pair, even where nobody may ask
         state, advice = np.nonzero(heard)
         return cls(
-            counts=counts, pair_state=state, pair_advice=advice, persistent=False, human=human, ask_effects=ask_effects,
+            counts=counts,
+            pair_state=state,
+            pair_advice=advice,
+            persistent=False,
+            human=human,
+            ask_effects=ask_effects,
         )
 
     @cached_property
@@ -99,7 +104,10 @@ class HandoverFitter(ProblemFitter):
         if asked:  # an action that the human never chose needs no estimate
             lacking &= np.bincount(self.row_group, self.counts.count * was_asked, self.groups) > 0
         group_state = np.arange(self.groups) // len(counts.actions)
-        sources: list[tuple[Counts, BoolArray | slice]] = [(counts, slice(None)), (self.counts, slice(None))]
+        sources: list[tuple[Counts, BoolArray | slice]] = [
+            (counts, slice(None)),
+            (self.counts, slice(None)),
+        ]
         if self.ask_effects:  # steps of the same kind come first
             sources = [(counts, was_asked == asked), (self.counts, was_asked == asked), *sources]
         for source, used in sources:

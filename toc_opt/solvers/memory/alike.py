@@ -208,7 +208,7 @@ class _SideBySide:
         return np.asarray(weights @ core.transition[pairs * core.shape[2] + action])
 
     def _joined(self, joint: _Joint, belief: FloatArray) -> int:
-        """Return the number of the nearest joint value that holds these tables and more, if near."""
+        """Return the number of a near joint value that holds these tables and more, or its own."""
         held = [(which, memory) for which, memory in enumerate(joint) if memory != _DROPPED]
         distances = {
             number: float(np.abs(self._beliefs[number] - belief).sum())

@@ -8,8 +8,7 @@ polishes the blend.
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -24,8 +23,7 @@ from toc_opt.solvers.memory.growth import Growth
 from toc_opt.solvers.memory.tables import MemoryTable
 from toc_opt.solvers.memory.time_shares import TimeShares
 from toc_opt.solvers.priced.master import Proposal, RestrictedMaster
-from toc_opt.solvers.priced.master_lp import NO_WEIGHT
-from toc_opt.support.arrays import FloatArray, normalised, ratio, row_sums, scale_rows
+from toc_opt.support.arrays import FloatArray
 
 _PATIENCE = 60
 """Rounds of adding values and merging them again, without gain, after which that ends."""
