@@ -14,7 +14,6 @@ from toc_opt.fleets.choosing import (
     stop_of,
     within_bound,
 )
-from toc_opt.fleets.dispatching import DispatchRule
 from toc_opt.fleets.fleet import Fleet
 from toc_opt.fleets.plan_file import StoredPlan
 from toc_opt.fleets.relaxation import priced_capacity
@@ -22,18 +21,17 @@ from toc_opt.fleets.results import FIRST_COME, NEVER_ASK, ROTA, FleetPlan
 from toc_opt.fleets.samples import Sample
 from toc_opt.fleets.simulator import Simulator
 from toc_opt.fleets.units import UnitModel
-from toc_opt.support.arrays import IntArray
 from toc_opt.support.parallel import one_blas_thread
 from toc_opt.support.validation import checked_number
-
-_BASELINE_NAMES = {"never": NEVER_ASK, "rota": ROTA, "first_come": FIRST_COME}
 
 # The most that each stage may take of the time that is left when it begins.
 _PRICES_SHARE = 0.5
 _VALUES_SHARE = 0.3
 _CONTROL_SHARE = 0.1
-_TRIALS_SHARE = 0.4
+_TRIALS_SHARE = 0.3
+_NEVER_SHARE = 0.25
 _PLAN_SHARE = 0.6
+_ROTA_SHARE = 0.5
 
 
 def plan_fleet(
@@ -85,16 +83,23 @@ def _planned(fleet: Fleet, deadline: Deadline, seed: int, executor: Executor | N
     simulator = Simulator(units, prices.by_step[-1], for_control, seed=seed, executor=executor)
     cut_short = cut_short or for_control.passed
 
-    for_trials = deadline.part(_TRIALS_SHARE)
+    def baseline(order: str, share: float) -> Sample:
+        episodes = simulator.trial_episodes
+        return simulator.measured(plain_rules[order], capacity, episodes, deadline.part(share))
+
     candidates = [*candidates, plain_rules["first_come"]]
-    rule, trial = best_rule(simulator, candidates, capacity, for_trials)
-    never = simulator.trial(plain_rules["never"], capacity, for_trials)
+    rule, trial = best_rule(simulator, candidates, capacity, deadline.part(_TRIALS_SHARE))
+    never = baseline("never", _NEVER_SHARE)
     episodes = simulator.episodes_for(trial, gain=prices.bound - never.mean)
     sample = simulator.measured(rule, capacity, episodes, deadline.part(_PLAN_SHARE))
     interval = within_bound(sample, prices.bound, to_scale=simulator.is_to_scale(capacity))
     deadline.report(interval.estimate, prices.bound)
 
-    others = _baselines(simulator, plain_rules, capacity, deadline)
+    others = {
+        NEVER_ASK: never,
+        ROTA: baseline("rota", _ROTA_SHARE),
+        FIRST_COME: baseline("first_come", 1.0),
+    }
     known = {name: each for name, each in others.items() if each.has_ended}
     cut_short = cut_short or any(each.cut_short for each in (trial, sample, *others.values()))
     unknown = [
@@ -118,18 +123,3 @@ def _planned(fleet: Fleet, deadline: Deadline, seed: int, executor: Executor | N
         seconds=deadline.elapsed,
         notes=(*notes_on_part(simulator, fleet), *unknown),
     )
-
-
-def _baselines(
-    simulator: Simulator,
-    plain_rules: dict[str, DispatchRule],
-    capacity: IntArray,
-    deadline: Deadline,
-) -> dict[str, Sample]:
-    """Return a sample of each plain rule, which share the time that is left."""
-    samples = {}
-    for done, (order, rule) in enumerate(plain_rules.items()):
-        own_time = deadline.part(1 / (len(plain_rules) - done))
-        sample = simulator.measured(rule, capacity, simulator.trial_episodes, own_time)
-        samples[_BASELINE_NAMES[order]] = sample
-    return samples

@@ -32,7 +32,10 @@ _NEGLIGIBLE_TAIL = 1e-7
 _NEGLIGIBLE_WEIGHT = 1e-18
 """Of a step, which is enough where the total is zero as well."""
 
-_AVERAGE_STEPS = (400, 8_000)
+_TRIAL_WEIGHT = 0.01
+"""A trial only compares rules, so it stops once this weight is left, and takes the rest as seen."""
+
+_AVERAGE_STEPS = (240, 8_000)
 _STEPS_PER_SWEEP = 8
 """Under the average, an episode lasts so many times as long as a unit takes to forget its start,
 within those limits. Only its second half is measured."""
@@ -65,6 +68,8 @@ class Batch:
     pooled : int
         The episodes of all the batches whose mean will be taken.
     seed : tuple of int
+    is_trial : bool
+        Whether the episodes are only to choose by, and so may be shorter.
     """
 
     kinds: Sequence[SimulatedKind]
@@ -74,6 +79,7 @@ class Batch:
     episodes: int
     pooled: int
     seed: tuple[int, ...]
+    is_trial: bool
 
 
 class _Units:
@@ -208,6 +214,7 @@ def _totals(episodes: _Episodes, deadline: Deadline) -> Sample:
     discount = batch.kinds[0].unit.core.criterion.discount
     totals = np.full(batch.episodes, episodes.start, dtype=float)
     weight = 1.0
+    least_weight = _TRIAL_WEIGHT if batch.is_trial else _NEGLIGIBLE_WEIGHT
     for step in range(MOST_STEPS):
         advantage = episodes.take_step(step, weight)
         totals += weight * advantage
@@ -215,12 +222,14 @@ def _totals(episodes: _Episodes, deadline: Deadline) -> Sample:
         least, most = episodes.range_ahead()
         error = totals.std() / math.sqrt(batch.pooled)
         negligible = max(_TAIL_PER_ERROR * error, _NEGLIGIBLE_TAIL * abs(totals.mean()))
-        is_done = weight * (most - least) <= negligible or weight < _NEGLIGIBLE_WEIGHT
+        is_done = weight * (most - least) <= negligible or weight < least_weight
         if is_done or deadline.passed:
             break
 
     like_the_last = advantage.mean() / (1 - discount) if discount < 1 else 0.0
     tail = float(np.clip(like_the_last, least, most))
+    if batch.is_trial and is_done:
+        least = most = tail
     return Sample(
         totals=totals + weight * tail,
         below=weight * (tail - least),

@@ -26,8 +26,14 @@ REPORTING = 1
 """The two streams of luck. A rule that was chosen for its luck on one is measured on the other."""
 
 _PART_UNITS = 2_000
+"""A larger fleet is stood for by a part of this size, if its steps are few."""
+
+_FEW_STEPS = 20
+_LEAST_PART_SHARE = 0.25
+"""With more discounted steps than those, a part is smaller in proportion, down to this share."""
+
 _PART_UNITS_PER_KIND = 40
-"""A fleet with more units than both of these is stood for by a part of that size."""
+"""A part has at least so many for each kind, so that rounding hardly changes the mix."""
 
 _QUARTER = 0.25
 
@@ -40,8 +46,8 @@ _TRIAL_UNITS = 3_000
 _BATCH_UNITS = 24_000
 """A batch's episodes have at most so many units in all, so that its arrays stay in the cache."""
 
-_MOST_UNIT_STEPS = 8e6
-"""The work of one sample: a few seconds."""
+_MOST_UNIT_STEPS = 3e6
+"""The work of one sample, at the length of a trial: a few seconds."""
 
 _WIDTH_PER_GAIN = 0.02
 """The width of interval to aim for, as a share of the most that asking could gain."""
@@ -74,7 +80,9 @@ class Simulator:
         self._counts = np.array([unit.count for unit in units])
         self._seed = seed
         self._executor = executor
-        most_units = max(_PART_UNITS, _PART_UNITS_PER_KIND * len(units))
+        steps = max(unit.core.criterion.most_steps for unit in units)
+        shrinking = float(np.clip(_FEW_STEPS / steps, _LEAST_PART_SHARE, 1.0))
+        most_units = max(round(shrinking * _PART_UNITS), _PART_UNITS_PER_KIND * len(units))
         self.share = min(most_units / int(self._counts.sum()), 1.0)
 
     @property
@@ -138,6 +146,15 @@ class Simulator:
         rounded = np.rint(share * self._counts).astype(int)
         return np.asarray(np.maximum(rounded, self._counts > 0))
 
+    def _batch_sizes(self, episodes: int) -> list[int]:
+        """Return the episodes of each batch. The first is small, and alike for every rule."""
+        first = min(episodes, self.trial_episodes)
+        rest = episodes - first
+        if not rest:
+            return [first]
+        batches = math.ceil(rest / max(_BATCH_UNITS // self.size, _FEWEST_EPISODES))
+        return [first] + [max(math.ceil(rest / batches), _FEWEST_EPISODES)] * batches
+
     def _run(
         self,
         rule: DispatchRule,
@@ -150,22 +167,22 @@ class Simulator:
         counts = self._part(share)
         simulated = int(counts.sum())
         usable = np.minimum(capacity, self._counts.sum())
-        batches = math.ceil(episodes / max(_BATCH_UNITS // simulated, _FEWEST_EPISODES))
         jobs = [
             Batch(
                 kinds=self._kinds,
                 rule=rule,
                 counts=counts,
                 capacity=usable * simulated / self._counts.sum(),
-                episodes=math.ceil(episodes / batches),
+                episodes=size,
                 pooled=episodes,
                 seed=(self._seed, stream, number),
+                is_trial=stream == CHOOSING,
             )
-            for number in range(batches)
+            for number, size in enumerate(self._batch_sizes(episodes))
         ]
-        executor = self._executor if batches > 1 else None
+        executor = self._executor if len(jobs) > 1 else None
         samples = list(results_in_order(run_batch, jobs, deadline, executor))
         finished = [sample for sample in samples if not sample.cut_short]
         if not finished:
             return samples[0] if samples else run_batch(jobs[0], deadline)
-        return replace(Sample.pooled(finished), cut_short=len(finished) < batches)
+        return replace(Sample.pooled(finished), cut_short=len(finished) < len(jobs))
