@@ -33,8 +33,17 @@ def never_helped(unit, discount=DISCOUNT):
     return joint_optimum([unit], 0, discount)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _few_episodes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(simulator, "_TRIAL_UNITS", 1_000)
+        patch.setattr(simulator, "_MOST_UNIT_STEPS", 1e5)
+        patch.setattr(simulator, "_PART_UNITS", 1_200)
+        yield
+
+
 @pytest.fixture(scope="module")
-def machines():
+def machines(_few_episodes):
     units = [machine(seed, size=3) for seed in range(3)]
     fleet = fleet_of(units, 1, discount=SHORT)
     return units, fleet, toc_opt.plan_fleet(fleet)
@@ -132,7 +141,7 @@ def test_the_seed_decides_the_figures_and_the_workers_do_not(machines, monkeypat
     _, fleet, plan = machines
     assert toc_opt.plan_fleet(fleet, seed=1).value != plan.value
     monkeypatch.setattr(simulator, "_BATCH_UNITS", 2_000)
-    monkeypatch.setattr(simulator, "_MOST_UNIT_STEPS", 0)
+    monkeypatch.setattr(simulator, "_WIDTH_PER_GAIN", 1e-6)
     with ThreadPoolExecutor(2) as pool:
         assert toc_opt.plan_fleet(fleet, executor=pool).value == toc_opt.plan_fleet(fleet).value
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
+from typing import NamedTuple
 
 from toc_opt.deadline import Deadline, Progress
 from toc_opt.fleets import rules
 from toc_opt.fleets.choosing import (
+    Choice,
     best_rule,
     capacity_of,
     deadline_for,
@@ -14,6 +16,7 @@ from toc_opt.fleets.choosing import (
     stop_of,
     within_bound,
 )
+from toc_opt.fleets.dispatching import DispatchRule
 from toc_opt.fleets.fleet import Fleet
 from toc_opt.fleets.plan_file import StoredPlan
 from toc_opt.fleets.relaxation import priced_capacity
@@ -21,13 +24,13 @@ from toc_opt.fleets.results import FIRST_COME, NEVER_ASK, ROTA, FleetPlan
 from toc_opt.fleets.samples import Sample
 from toc_opt.fleets.simulator import Simulator
 from toc_opt.fleets.units import UnitModel
+from toc_opt.support.arrays import IntArray
 from toc_opt.support.parallel import one_blas_thread
 from toc_opt.support.validation import checked_number
 
 # The most that each stage may take of the time that is left when it begins.
 _PRICES_SHARE = 0.5
-_VALUES_SHARE = 0.3
-_CONTROL_SHARE = 0.1
+_VALUES_SHARE = 0.4
 _TRIALS_SHARE = 0.3
 _NEVER_SHARE = 0.25
 _PLAN_SHARE = 0.6
@@ -68,58 +71,85 @@ def plan_fleet(
         return _planned(fleet, deadline, seed, executor)
 
 
+class _Simulation(NamedTuple):
+    """The rule that was chosen, what it earned, and what each baseline did."""
+
+    choice: Choice
+    sample: Sample
+    baselines: dict[str, Sample]
+
+    @property
+    def cut_short(self) -> bool:
+        samples = [self.choice.trial, self.sample, *self.baselines.values()]
+        return any(sample.cut_short for sample in samples)
+
+    def notes(self) -> list[str]:
+        return [
+            f"Under {name!r} some units had not ended after {sample.steps:,} steps, so it has no "
+            "figure."
+            for name, sample in self.baselines.items()
+            if not sample.has_ended
+        ]
+
+
 def _planned(fleet: Fleet, deadline: Deadline, seed: int, executor: Executor | None) -> FleetPlan:
     capacity = capacity_of(fleet)
-    prices = priced_capacity(fleet, deadline.part(_PRICES_SHARE), executor)
-    deadline.report(None, prices.bound)
+    relaxed = priced_capacity(fleet, deadline.part(_PRICES_SHARE), executor)
+    deadline.report(None, relaxed.bound)
 
     units = [UnitModel.of(kind, fleet.humans) for kind in fleet.kinds]
     for_values = deadline.part(_VALUES_SHARE)
-    candidates = rules.candidates(units, prices.by_step, for_values)
+    candidates = rules.candidates(units, relaxed.by_step, for_values, capacity=capacity)
     plain_rules = rules.baselines(units, capacity, for_values)
-    cut_short = prices.stopped or for_values.passed
+    prices = candidates[0].prices
+    simulator = Simulator(units, prices[-1], for_values, seed=seed, executor=executor)
+    cut_short = relaxed.stopped or for_values.passed
 
-    for_control = deadline.part(_CONTROL_SHARE)
-    simulator = Simulator(units, prices.by_step[-1], for_control, seed=seed, executor=executor)
-    cut_short = cut_short or for_control.passed
+    found = _simulated(simulator, candidates, plain_rules, capacity, relaxed.bound, deadline)
+    interval = within_bound(found.sample, relaxed.bound, to_scale=simulator.is_to_scale(capacity))
+    deadline.report(interval.estimate, relaxed.bound)
+
+    earned = reported(interval, fleet.sign)
+    ended = {name: sample for name, sample in found.baselines.items() if sample.has_ended}
+    return FleetPlan(
+        fleet=fleet,
+        value=earned.value,
+        interval=earned.interval,
+        bound=fleet.sign * relaxed.bound,
+        baselines={name: reported(each.interval(), fleet.sign) for name, each in ended.items()},
+        asks=dict(zip(fleet.humans, found.sample.asks.tolist(), strict=True)),
+        way=found.choice.rule.order,
+        prices=prices,
+        stored=StoredPlan.of(fleet, units, found.choice.rule),
+        episodes=len(found.sample.totals),
+        stop=stop_of(deadline, cut_short=cut_short or found.cut_short),
+        seconds=deadline.elapsed,
+        notes=(*notes_on_part(simulator, fleet), *found.notes()),
+    )
+
+
+def _simulated(
+    simulator: Simulator,
+    candidates: list[DispatchRule],
+    plain_rules: dict[str, DispatchRule],
+    capacity: IntArray,
+    bound: float,
+    deadline: Deadline,
+) -> _Simulation:
+    """Choose a rule, and measure it and the baselines. First come, first served may be chosen."""
 
     def baseline(order: str, share: float) -> Sample:
         episodes = simulator.trial_episodes
         return simulator.measured(plain_rules[order], capacity, episodes, deadline.part(share))
 
-    candidates = [*candidates, plain_rules["first_come"]]
-    rule, trial = best_rule(simulator, candidates, capacity, deadline.part(_TRIALS_SHARE))
+    tried = [*candidates, plain_rules["first_come"]]
+    choice = best_rule(simulator, tried, capacity, deadline.part(_TRIALS_SHARE))
     never = baseline("never", _NEVER_SHARE)
-    episodes = simulator.episodes_for(trial, gain=prices.bound - never.mean)
-    sample = simulator.measured(rule, capacity, episodes, deadline.part(_PLAN_SHARE))
-    interval = within_bound(sample, prices.bound, to_scale=simulator.is_to_scale(capacity))
-    deadline.report(interval.estimate, prices.bound)
-
-    others = {
+    episodes = simulator.episodes_for(choice.trial, gain=bound - never.mean)
+    sample = simulator.measured(choice.rule, capacity, episodes, deadline.part(_PLAN_SHARE))
+    baselines = {
         NEVER_ASK: never,
         ROTA: baseline("rota", _ROTA_SHARE),
         FIRST_COME: baseline("first_come", 1.0),
     }
-    known = {name: each for name, each in others.items() if each.has_ended}
-    cut_short = cut_short or any(each.cut_short for each in (trial, sample, *others.values()))
-    unknown = [
-        f"Under {name!r} some units had not ended after {each.steps:,} steps, so it has no figure."
-        for name, each in others.items()
-        if name not in known
-    ]
-    found = reported(interval, fleet.sign)
-    return FleetPlan(
-        fleet=fleet,
-        value=found.value,
-        interval=found.interval,
-        bound=fleet.sign * prices.bound,
-        baselines={name: reported(each.interval(), fleet.sign) for name, each in known.items()},
-        asks=dict(zip(fleet.humans, sample.asks.tolist(), strict=True)),
-        way=rule.order,
-        prices=prices.by_step,
-        stored=StoredPlan.of(fleet, units, rule),
-        episodes=len(sample.totals),
-        stop=stop_of(deadline, cut_short=cut_short),
-        seconds=deadline.elapsed,
-        notes=(*notes_on_part(simulator, fleet), *unknown),
-    )
+    return _Simulation(choice, sample, baselines)

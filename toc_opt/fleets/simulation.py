@@ -229,7 +229,8 @@ def _totals(episodes: _Episodes, deadline: Deadline) -> Sample:
     like_the_last = advantage.mean() / (1 - discount) if discount < 1 else 0.0
     tail = float(np.clip(like_the_last, least, most))
     if batch.is_trial and is_done:
-        least = most = tail
+        least = tail
+        most = tail
     return Sample(
         totals=totals + weight * tail,
         below=weight * (tail - least),

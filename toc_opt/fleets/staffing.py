@@ -182,7 +182,9 @@ class _Curve:
             simulator = self._simulator
             capacity = capacity_of(fleet)
             prices = self._prices(fleet)
-            candidates = rules.candidates(self._units, prices.by_step, self._deadline)
+            candidates = rules.candidates(
+                self._units, prices.by_step, self._deadline, capacity=capacity
+            )
             rule = best_rule(simulator, candidates, capacity, self._deadline).rule
             sample = simulator.measured(rule, capacity, simulator.trial_episodes, self._deadline)
             self._planned[key] = _Planned(rule, sample, prices.bound)
