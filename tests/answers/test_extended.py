@@ -218,6 +218,17 @@ def test_a_margin_keeps_the_users_rows(medical):
     assert solution.evaluation.state_asks == pytest.approx([-solution.objective] * 2)
 
 
+def test_a_target_keeps_its_margin_under_another_objective(medical):
+    model = toc_opt.to_pyomo(toc_opt.formulate(fitted(log_of(medical, 2000)), 1))
+    totals = toc_opt.totals(model)
+    model.enough = pyo.Constraint(expr=totals.asks("low") >= 10)
+    solution = toc_opt.solve(minimising(model, totals.asks()))
+    margin = solution.margin.amounts["at_least[enough]"]
+    assert margin > 0
+    assert solution.objective == pytest.approx(10 + margin)
+    assert solution.duals["enough"] == pytest.approx(1)
+
+
 def test_solution_from_keeps_asks_that_earn_nothing(medical):
     formulation = toc_opt.formulate(medical, 0.5)
     model = toc_opt.to_pyomo(formulation)

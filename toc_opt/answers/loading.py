@@ -24,7 +24,8 @@ def with_user_names(solution: Solution, stated: Stated) -> Solution:
         return solution
     gains = stated.priced.duals(solution.prices)
     duals = {row: solution.sign * gain + 0.0 for row, gain in gains.items()}
-    return replace(solution, variables=stated.priced.variables, duals=duals)
+    variables = {**solution.variables, **stated.priced.variables}
+    return replace(solution, variables=variables, duals={**solution.duals, **duals})
 
 
 def load_solution(model: Any, solution: Solution) -> None:

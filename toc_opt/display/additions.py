@@ -53,8 +53,8 @@ def model_facts(stated: Stated) -> dict[str, Any]:
     rows = sum(len(block.names) for block in extension.rows)
     variables = len(extension.variable_names)
     if stated.priced is not None:
-        rows = len(stated.priced.limit_of_row)
-        variables = len(stated.priced.variables)
+        rows += len(stated.priced.limit_of_row)
+        variables += len(stated.priced.variables)
     integers = [np.broadcast_to(block.integer, len(block)).sum() for block in extension.columns]
     return {
         "formulation": stated.formulation,
@@ -104,8 +104,11 @@ def constraint_rows(solution: Solution, most: int) -> Listing | None:
         notes.append(f"These are not linear, and hold too: {listing(convex)}.")
     if not rows and not convex:
         return None
-    if solution.margin is not None and solution.extension is not None:
-        notes.append("Your constraints have no margin, so they hold in the fitted model only.")
+    if solution.margin is not None and (solution.row_usage or convex):
+        notes.append(
+            "Constraints that hold your variables, or are not linear, have no margin, so they "
+            "hold in the fitted model only."
+        )
 
     header = ["constraint", "level", "limit"]
     cells = [[name, shown(levels[name]), rows[name].limits] for name in names]

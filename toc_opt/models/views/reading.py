@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toc_opt.errors import InputError, UnsuitableError
-from toc_opt.models.extension import Extension, most_priced_rows
+from toc_opt.models.extension import Extension, UserRows, most_priced_rows
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.step_costs import Row, each_row
 from toc_opt.models.views.additions import ModelSource
@@ -27,7 +27,7 @@ class PricedRows(NamedTuple):
     Attributes
     ----------
     variables : mapping
-        The values of the user's variables, all of which are fixed.
+        The values of the user's variables, where all are fixed and there is no extension.
     limit_of_row : mapping
         The name of the limit that each row became.
     """
@@ -48,8 +48,8 @@ class PricedRows(NamedTuple):
 class Stated(NamedTuple):
     """What a model states. Its problem has no margin taken off, so none is taken off twice.
 
-    What the user added is either in `extension`, or among the limits of `problem`. In that case
-    `priced` leads back to their names.
+    Each thing that the user added is either in `extension`, or among the limits of `problem`.
+    `priced` leads back to the names of those that became limits.
     """
 
     problem: Problem
@@ -137,7 +137,10 @@ def read_model(model: Any, *, prefer_limits: bool = False) -> Stated:
         with suppress(UnsuitableError):  # what no limit can state stays in the extension
             problem, priced = _as_limits(source, extension)
             return Stated(_at_budget(problem, budget), source.name, confidence, priced=priced)
-    return Stated(_at_budget(source.problem, budget), source.name, confidence, extension)
+    if not is_estimated:
+        return Stated(_at_budget(source.problem, budget), source.name, confidence, extension)
+    problem, rest, priced = _with_some_as_limits(source, extension)
+    return Stated(_at_budget(problem, budget), source.name, confidence, rest, priced)
 
 
 def source_of(model: Any) -> ModelSource:
@@ -207,6 +210,28 @@ def _as_limits(source: ModelSource, extension: Extension) -> tuple[Problem, Pric
     problem, limit_of_row = with_limits(source, rows)
     variables = dict(zip(extension.variable_names, values.tolist(), strict=True))
     return problem, PricedRows(variables, limit_of_row)
+
+
+def _with_some_as_limits(
+    source: ModelSource, extension: Extension
+) -> tuple[Problem, Extension, PricedRows]:
+    """Return the problem with each constraint that is a limit, and the rest of the extension."""
+    own_width = len(source.formulation.program.objective)
+    limits: list[UserRows] = []
+    others: list[UserRows] = []
+    for block in extension.rows:
+        is_limit = not block.matrix[:, own_width:].nnz and _states_limits(source, block)
+        (limits if is_limit else others).append(block)
+    problem, limit_of_row = with_limits(source, list(each_row(limits)))
+    return problem, replace(extension, rows=tuple(others)), PricedRows({}, limit_of_row)
+
+
+def _states_limits(source: ModelSource, block: UserRows) -> bool:
+    try:
+        with_limits(source, list(each_row([block])))
+    except UnsuitableError:
+        return False
+    return True
 
 
 def _fixed_values(extension: Extension) -> FloatArray:
