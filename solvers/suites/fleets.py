@@ -11,7 +11,6 @@ import pandas as pd
 
 import toc_opt
 from toc_opt import synthetic
-from toc_opt.fleets.fleet import Kind
 
 from suites.measure import table, timed
 
@@ -34,7 +33,7 @@ def mixed_fleet(units: int, kinds: int) -> Any:
 
 
 def _fleet(problems: list[Any], count: int, capacity: int) -> Any:
-    kinds = [Kind(f"kind {at}", problem, count) for at, problem in enumerate(problems)]
+    kinds = [toc_opt.Kind(f"kind {at}", problem, count) for at, problem in enumerate(problems)]
     return toc_opt.Fleet(kinds, capacity)
 
 

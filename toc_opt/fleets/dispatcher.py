@@ -2,27 +2,25 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from functools import partial
-from types import MappingProxyType, NoneType
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from toc_opt.core.queries import NOBODY
-from toc_opt.errors import InputError, listing, unknown
+from toc_opt.errors import InputError, unknown
 from toc_opt.fleets.dispatching import ENDED, Engine
 from toc_opt.fleets.fleet import MOST_UNITS
 from toc_opt.fleets.plan_file import StoredPlan, load_plan
 from toc_opt.fleets.ranking import Choice, labels_at
 from toc_opt.fleets.results import FleetPlan
-from toc_opt.fleets.roster import Cells, Roster, UnitId, as_cells, checked_ids, form_of
+from toc_opt.fleets.roster import Roster, UnitId, as_cells, checked_ids, form_of
 from toc_opt.fleets.snapshots import OpenAsk, Snapshot
-from toc_opt.fleets.tracking import NO_MOVE
-from toc_opt.fleets.units import NO_HUMAN
+from toc_opt.fleets.step_reading import changed_capacity, moves_taken, signals_in, states_in
 from toc_opt.support.arrays import IntArray
 from toc_opt.support.files import PathLike
-from toc_opt.support.validation import check_count
-from toc_opt.tables.labels import label, label_among, listed
+from toc_opt.support.validation import check_count, check_whole
+from toc_opt.tables.labels import label_among, listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,7 +85,7 @@ class Dispatcher:
 
     @capacity.setter
     def capacity(self, capacity: int | Mapping[str, int]) -> None:
-        self._capacity = _changed(self._capacity, capacity)
+        self._capacity = changed_capacity(self._capacity, capacity)
 
     @property
     def ranking(self) -> "pd.DataFrame":
@@ -112,8 +110,9 @@ class Dispatcher:
             For this step only. Humans who are not named keep theirs.
         """
         self._check_between_steps("ask")
-        today = self._capacity if capacity is None else _changed(self._capacity, capacity)
-        state = self._states_of(self._roster.cells("states", states, complete=True))
+        today = self._capacity if capacity is None else changed_capacity(self._capacity, capacity)
+        cells = self._roster.cells("states", states, complete=True)
+        state = states_in(cells, self._roster, self._plan.kinds, had_ended=self._state == ENDED)
         usable = [min(asks, len(state)) for asks in today.values()]
         self._open(state, OpenAsk(usable, form_of(states)))
         names = as_cells([*self._capacity, None])
@@ -131,7 +130,9 @@ class Dispatcher:
         if self._open_ask is None:
             raise InputError("act must follow ask; call ask with this step's states first")
         form = self._open_ask.form
-        signal = self._signals_of(self._roster.cells("advice", advice, complete=False))
+        cells = self._roster.cells("advice", advice, complete=False)
+        [asked] = self._engine.asked
+        signal = signals_in(cells, self._roster, self._plan.kinds, self.humans, asked)
         [action] = self._engine.act(signal[None])
         self._signal = signal
         self._open_ask = None
@@ -149,17 +150,10 @@ class Dispatcher:
             A unit that is left out, or has None, did as it was advised.
         """
         self._check_between_steps("took")
-        roster = self._roster
-        cells = roster.cells("actions", actions, complete=False)
-        given = _not_blank(cells, np.arange(len(roster)))
-        last_move = self._engine.history.last_move[0].copy()
-        for position in given[last_move[given] == NO_MOVE]:
-            raise InputError(f"{roster.name(position)} was given no action at the last step")
-        for kind, labels in enumerate(self._plan.kinds):
-            own = given[roster.kind[given] == kind]
-            advised = last_move[own] % len(labels.actions)
-            last_move[own] += roster.coded(cells, own, labels.action) - advised
-        self._engine.history = self._engine.history._replace(last_move=last_move[None])
+        cells = self._roster.cells("actions", actions, complete=False)
+        history = self._engine.history
+        moves = moves_taken(cells, self._roster, self._plan.kinds, history.last_move[0])
+        self._engine.history = history._replace(last_move=moves[None])
 
     def belief(self, unit: UnitId) -> dict[str, float]:
         """Return the chance of each hidden value of a unit, in the state that it last showed.
@@ -204,7 +198,7 @@ class Dispatcher:
         name = label_among(kind, roster.kinds)
         if name not in roster.kinds:
             raise unknown("kind", name, roster.kinds)
-        _check_whole("count", count)
+        check_whole("count", count)
         if len(roster) + count > MOST_UNITS:
             raise InputError(f"count is {count:,}; a fleet has at most {MOST_UNITS:,} units")
         if unit is not None and count != 1:
@@ -292,35 +286,6 @@ class Dispatcher:
                 "came"
             )
 
-    def _states_of(self, cells: Cells) -> IntArray:
-        roster = self._roster
-        state = np.empty(len(roster), dtype=int)
-        for labels, members in zip(self._plan.kinds, roster.members, strict=True):
-            state[members] = roster.coded(cells, members, labels.state)
-        for position in np.flatnonzero((self._state == ENDED) & (state != ENDED)).tolist():
-            raise InputError(
-                f"{roster.name(position)} has ended, and now has the state {cells[position]!r}; "
-                "for a new episode, let it leave and join again"
-            )
-        return state
-
-    def _signals_of(self, cells: Cells) -> IntArray:
-        roster = self._roster
-        [asked] = self._engine.asked
-        for position in _not_blank(cells, np.flatnonzero(asked == NO_HUMAN)):
-            raise InputError(
-                f"{roster.name(position)} asked nobody, and has the advice {cells[position]!r}; "
-                "expected None"
-            )
-        signal = np.full(len(roster), NOBODY)
-        for human, name in enumerate(self._capacity):
-            served = np.flatnonzero(asked == human)
-            served_kind = roster.kind[served]
-            for kind in np.unique(served_kind):
-                own = served[served_kind == kind]
-                signal[own] = roster.coded(cells, own, partial(self._plan.kinds[kind].signal, name))
-        return signal
-
 
 def _as_stored(plan: Any) -> StoredPlan:
     stored = getattr(plan, "stored", plan)
@@ -332,35 +297,3 @@ def _as_stored(plan: Any) -> StoredPlan:
         f"Dispatcher: plan is of type {type(plan).__name__}; expected what plan_fleet returns, or "
         "the path of a plan's file"
     )
-
-
-def _not_blank(cells: Cells, positions: IntArray) -> IntArray:
-    """Return those of the positions whose cells hold something."""
-    values = cells[positions].tolist()
-    if set(map(type, values)) <= {NoneType}:
-        return positions[:0]
-    return positions[[value is not None and label(value) != "" for value in values]]
-
-
-def _check_whole(name: str, value: Any) -> None:
-    if value is None:
-        raise InputError(f"{name} is None; expected a whole number, at least 0")
-    check_count(name, value, 0)
-
-
-def _changed(capacity: dict[str, int], change: Any) -> dict[str, int]:
-    """Return each human's capacity after a change to some, or to the only one."""
-    humans = list(capacity)
-    if form_of(change) == "list":
-        _check_whole("capacity", change)
-        if len(humans) > 1:
-            raise InputError(f"capacity is one number; give it by human, for {listing(humans)}")
-        return {humans[0]: int(change)}
-    changed = dict(capacity)
-    for human, asks in change.items():
-        name = label_among(human, humans)
-        if name not in humans:
-            raise InputError(f"capacity: {unknown('human', name, humans)}")
-        _check_whole(f"capacity.{name}", asks)
-        changed[name] = int(asks)
-    return changed

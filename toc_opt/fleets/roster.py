@@ -181,10 +181,12 @@ class Roster:
 def _plain_list(given: Any) -> list[Any]:
     if hasattr(given, "to_pylist"):
         return list(given.to_pylist())
-    holds_plain_values = isinstance(given, np.ndarray) and given.dtype.kind in "iufbU"
-    if holds_plain_values and given.ndim == 1:
-        return list(given.tolist())
-    return list(map(tuple, given)) if holds_plain_values else list(given)
+    if not isinstance(given, np.ndarray):
+        return list(given)
+    if given.ndim > 1:
+        return list(map(tuple, given))
+    is_time = given.dtype.kind in "mM"  # which `tolist` may turn into whole numbers
+    return list(given if is_time else given.tolist())
 
 
 def _coded(values: list[Any], code: Callable[[Any], int]) -> IntArray:

@@ -40,7 +40,11 @@ def states_in(
 
 
 def signals_in(
-    cells: Cells, roster: Roster, kinds: Sequence[KindLabels], humans: Sequence[str], asked: IntArray
+    cells: Cells,
+    roster: Roster,
+    kinds: Sequence[KindLabels],
+    humans: Sequence[str],
+    asked: IntArray,
 ) -> IntArray:
     """Return each unit's signal, given the position of the human whom it asked."""
     unasked = _not_blank(cells, np.flatnonzero(asked == NO_HUMAN))

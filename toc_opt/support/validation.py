@@ -22,3 +22,12 @@ def check_count(name: str, value: Any, least: int) -> None:
     whole = isinstance(value, Integral) and not isinstance(value, bool)
     if value is not None and not (whole and value >= least):
         raise InputError(f"{name} is {value!r}; expected a whole number, at least {least}")
+
+
+def check_whole(name: str, value: Any, most: float = math.inf) -> None:
+    """Refuse anything but a whole number from zero to `most`."""
+    if value is None:
+        raise InputError(f"{name} is None; expected a whole number, at least 0")
+    check_count(name, value, 0)
+    if value > most:
+        raise InputError(f"{name} is {value:,}; expected at most {most:,}")
