@@ -16,7 +16,6 @@ from suites.measure import table, timed
 
 DISCOUNT = 0.9
 UNITS_PER_HUMAN = 10
-TIME_LIMIT = 60
 
 STEPS = 130
 """Of a simulated episode. The discount leaves a millionth of the value after these."""
@@ -56,10 +55,10 @@ def step_seconds(fleet: Any, path: Path, steps: int) -> float:
     return statistics.median(seconds)
 
 
-def _speeds(counts: tuple[int, ...], kinds: int, steps: int) -> Iterator[list[Any]]:
+def _speeds(counts: tuple[int, ...], kinds: int, steps: int, seconds: float) -> Iterator[list[Any]]:
     for units in counts:
         fleet = mixed_fleet(units, kinds)
-        planning, plan = timed(lambda fleet=fleet: toc_opt.plan_fleet(fleet, time_limit=TIME_LIMIT))
+        planning, plan = timed(lambda fleet=fleet: toc_opt.plan_fleet(fleet, time_limit=seconds))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "plan.json")
             plan.save(path)
@@ -144,11 +143,11 @@ def whittle_value(
     return float(totals.mean()), 1.96 * float(totals.std(ddof=1)) / episodes**0.5
 
 
-def _races(sizes: list[tuple[int, int, int]], episodes: int) -> Iterator[list[Any]]:
+def _races(sizes: list[tuple[int, int, int]], episodes: int, seconds: float) -> Iterator[list[Any]]:
     for units, kinds, capacity in sizes:
         machines = [Machine.drawn(6, seed) for seed in range(kinds)]
         fleet = _fleet([machine.problem() for machine in machines], units // kinds, capacity)
-        plan = toc_opt.plan_fleet(fleet, time_limit=TIME_LIMIT)
+        plan = toc_opt.plan_fleet(fleet, time_limit=seconds)
         margin = (plan.interval[1] - plan.interval[0]) / 2
         rival, rival_margin = whittle_value(machines, units // kinds, capacity, episodes)
         yield [
@@ -166,11 +165,11 @@ def run(quick: bool, plots: Path) -> None:
     table(
         "Planning a fleet, and one step of its dispatcher",
         ["units", "kinds", "seconds to plan", "of the bound's gain", "file, kB", "one step, ms"],
-        _speeds((10,), 1, 2) if quick else _speeds((100, 1000, 10_000, 100_000), 20, 21),
+        _speeds((10,), 1, 2, 0.1) if quick else _speeds((100, 1000, 10_000, 100_000), 20, 21, 60),
     )
     sizes = [(10, 5, 1), (100, 5, 5), (100, 20, 10), (1000, 20, 50), (100_000, 20, 5000)]
     table(
         "Machines with nothing hidden: the plan's value and that of Whittle's index policy",
         ["units", "kinds", "capacity", "plan", "Whittle", "difference", "bound"],
-        _races([(4, 1, 1)], 20) if quick else _races(sizes, 2000),
+        _races([(4, 1, 1)], 20, 0.1) if quick else _races(sizes, 2000, 60),
     )

@@ -107,7 +107,8 @@ class KindLabels:
         )
 
     @cached_property
-    def _state(self) -> dict[str, int]:
+    def state_position(self) -> dict[str, int]:
+        """The position of each state by its label, which is `ENDED` for a terminal one."""
         running = {state: at for at, state in enumerate(self.states)}
         return running | dict.fromkeys(self.terminal, ENDED)
 
@@ -122,9 +123,9 @@ class KindLabels:
         """Return the position of a state, or `ENDED` for a terminal state or a blank."""
         if isinstance(given, Mapping):
             given = self._state_in(given)
-        name = label_among(given, self._state)
-        if name in self._state:
-            return self._state[name]
+        name = label_among(given, self.state_position)
+        if name in self.state_position:
+            return self.state_position[name]
         if name:
             raise unknown("state", name, self.states + self.terminal)
         if not self.can_end:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -75,19 +76,21 @@ class Roster:
         return [np.flatnonzero(self.kind == kind) for kind in range(len(self.kinds))]
 
     @cached_property
-    def _position(self) -> dict[str, int]:
-        return dict(zip(map(str, self.ids), range(len(self)), strict=True))
+    def _position(self) -> dict[UnitId, int]:
+        """By id, and by the text of an id that is a number."""
+        by_id = dict(zip(self.ids, range(len(self)), strict=True))
+        return by_id | {str(unit): position for unit, position in by_id.items()}
 
     def position(self, unit: Any) -> int:
         """Return where the unit with an id stands."""
         name = label(unit)
         if name not in self._position:
-            raise unknown("unit", name, list(self._position))
+            raise unknown("unit", name, list(map(str, self.ids)))
         return self._position[name]
 
     def next_ids(self, count: int) -> list[int]:
         """Return ids that go on from the largest number in use."""
-        numbers = (int(name) for name in self._position if name.isdecimal())
+        numbers = (int(name) for name in map(str, self.ids) if name.isdecimal())
         first = max(numbers, default=-1) + 1
         return list(range(first, first + count))
 
@@ -138,7 +141,7 @@ class Roster:
     ) -> Cells:
         if keys == self.ids:
             return as_cells(values)
-        positions = np.fromiter(map(self.position, keys), dtype=np.intp, count=len(keys))
+        positions = _coded(keys, self.position, self._position)
         times_given = np.bincount(positions, minlength=len(self))
         if (times_given > 1).any():
             raise InputError(f"{what}: {self.name(int(times_given.argmax()))} is given twice")
@@ -164,11 +167,20 @@ class Roster:
 
         return pd.Index(list(self.ids), name="unit")
 
-    def coded(self, cells: Cells, positions: IntArray, code: Callable[[Any], int]) -> IntArray:
-        """Return the `code` of the cells of some units. An error names the first unit at fault."""
+    def coded(
+        self,
+        cells: Cells,
+        positions: IntArray,
+        code: Callable[[Any], int],
+        known: Mapping[str, int] | None = None,
+    ) -> IntArray:
+        """Return the `code` of the cells of some units. An error names the first unit at fault.
+
+        It is quickest if all the cells are labels whose code is `known`.
+        """
         values = cells[positions].tolist()
         try:
-            return _coded(values, code)
+            return _coded(values, code, known or {})
         except InputError:
             for position, value in zip(positions, values, strict=True):
                 try:
@@ -189,8 +201,10 @@ def _plain_list(given: Any) -> list[Any]:
     return list(given if is_time else given.tolist())
 
 
-def _coded(values: list[Any], code: Callable[[Any], int]) -> IntArray:
+def _coded(values: Sequence[Any], code: Callable[[Any], int], known: Mapping[Any, int]) -> IntArray:
     """Return each value's code, looking at equal values once where they have the same label."""
+    with suppress(KeyError, TypeError):
+        return np.fromiter(map(known.__getitem__, values), dtype=np.intp, count=len(values))
     types = set(map(type, values)) - {str, type(None)}
     if types <= {int, float}:  # 1 and True are equal, but not as labels
         code = {value: code(value) for value in set(values)}.__getitem__

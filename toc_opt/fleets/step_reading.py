@@ -28,7 +28,7 @@ def states_in(
     """Return each unit's state, or `ENDED`."""
     state = np.empty(len(roster), dtype=int)
     for labels, members in zip(kinds, roster.members, strict=True):
-        state[members] = roster.coded(cells, members, labels.state)
+        state[members] = roster.coded(cells, members, labels.state, labels.state_position)
     resumed = had_ended & (state != ENDED)
     if resumed.any():
         unit = int(resumed.argmax())
@@ -58,7 +58,7 @@ def signals_in(
     for human, name in enumerate(humans):
         served = np.flatnonzero(asked == human)
         served_kind = roster.kind[served]
-        for kind in np.flatnonzero(np.bincount(served_kind)):
+        for kind in np.flatnonzero(np.bincount(served_kind)).tolist():
             own = served[served_kind == kind]
             signal[own] = roster.coded(cells, own, partial(kinds[kind].signal, name))
     return signal
@@ -104,6 +104,6 @@ def _not_blank(cells: Cells, positions: IntArray) -> IntArray:
     if types <= {NoneType}:
         return positions[:0]
     if types <= {NoneType, float}:  # pandas' blanks, each of which is an object of its own
-        return positions[~np.isnan(np.array(values, dtype=float))]
+        return positions.compress(~np.isnan(np.array(values, dtype=float)))
     holds_something = [value is not None and label(value) != "" for value in values]
     return positions[holds_something]
