@@ -2,7 +2,9 @@
 
 import statistics
 import tempfile
+import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +24,8 @@ STEPS = 130
 
 BISECTIONS = 40
 """These find an index to 1e-12 of the range of values."""
+
+cpu_timed = partial(timed, clock=time.process_time)
 
 
 def mixed_fleet(units: int, kinds: int) -> Any:
@@ -48,9 +52,9 @@ def step_seconds(fleet: Any, path: Path, steps: int) -> float:
     seconds = []
     for _ in range(steps):
         states = drawn("states")
-        asking, asked = timed(lambda states=states: dispatcher.ask(states))
+        asking, asked = cpu_timed(partial(dispatcher.ask, states))
         advice = [human and word for human, word in zip(asked, drawn("advice"), strict=True)]
-        acting, _ = timed(lambda advice=advice: dispatcher.act(advice))
+        acting, _ = cpu_timed(partial(dispatcher.act, advice))
         seconds.append(asking + acting)
     return statistics.median(seconds)
 
@@ -58,7 +62,7 @@ def step_seconds(fleet: Any, path: Path, steps: int) -> float:
 def _speeds(counts: tuple[int, ...], kinds: int, steps: int, seconds: float) -> Iterator[list[Any]]:
     for units in counts:
         fleet = mixed_fleet(units, kinds)
-        planning, plan = timed(lambda fleet=fleet: toc_opt.plan_fleet(fleet, time_limit=seconds))
+        planning, plan = cpu_timed(partial(toc_opt.plan_fleet, fleet, seconds))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "plan.json")
             plan.save(path)
@@ -163,7 +167,7 @@ def _races(sizes: list[tuple[int, int, int]], episodes: int, seconds: float) -> 
 
 def run(quick: bool, plots: Path) -> None:
     table(
-        "Planning a fleet, and one step of its dispatcher",
+        "Planning a fleet, and one step of its dispatcher, in CPU time",
         ["units", "kinds", "seconds to plan", "of the bound's gain", "file, kB", "one step, ms"],
         _speeds((10,), 1, 2, 0.1) if quick else _speeds((100, 1000, 10_000, 100_000), 20, 21, 60),
     )

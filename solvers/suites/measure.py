@@ -13,13 +13,15 @@ import psutil
 COMMAND = [sys.executable, "-m", "toc_opt"]
 
 
-def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+def timed(
+    work: Callable[[], Any], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, Any]:
     """Return the median seconds of some repeats, and the last result."""
     seconds = []
     for _ in range(repeats):
-        began = time.perf_counter()
+        began = clock()
         result = work()
-        seconds.append(time.perf_counter() - began)
+        seconds.append(clock() - began)
     return statistics.median(seconds), result
 
 
