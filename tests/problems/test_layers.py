@@ -7,7 +7,9 @@ import pytest
 import toc_opt
 from toc_opt import InputError
 from toc_opt.policies.fingerprints import differing_parts, fingerprint
+from toc_opt.problems.build import SCHEMAS
 from toc_opt.problems.option_reading import with_added
+from toc_opt.tables.read import from_rows
 
 WHO = ["", "near", "far"]
 CLASSES = ["fresh", "persistent advice", "persistent hidden"]
@@ -137,6 +139,20 @@ def test_a_record_without_a_human_is_for_nobody():
     records = [{key: cell for key, cell in row.items() if cell != ""} for row in rows]
     problem = toc_opt.from_frames(**robot(transition=records))
     assert same_numbers(problem, toc_opt.from_frames(**robot()))
+
+
+def test_a_row_for_nobody_may_stop_before_a_last_column_of_humans(tmp_path):
+    moves = robot()["transition"][["state", "next_state", "probability", "human"]]
+    text = moves.to_csv(index=False, lineterminator="\n").replace(",\n", "\n")
+    path = tmp_path / "moves.csv"
+    path.write_text(text)
+    header, *rows = [line.split(",") for line in text.splitlines()]
+    for source in (path, from_rows(header, rows, SCHEMAS["transition"])):
+        problem = toc_opt.from_frames(**robot(transition=source))
+        assert same_numbers(problem, toc_opt.from_frames(**robot()))
+    path.write_text(text + "stuck,stuck\n")
+    with pytest.raises(InputError, match="'stuck,stuck' does not have the header's 4 cells"):
+        toc_opt.from_frames(**robot(transition=path))
 
 
 def test_a_human_may_be_called_nobody():

@@ -2,9 +2,10 @@
 
 import codecs
 import csv
+import io
 import os
 import zipfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -76,10 +77,14 @@ def _is_list_of_records(source: Any) -> bool:
 def from_rows(header: Sequence[Any], rows: Sequence[Any], schema: Schema) -> Table:
     """Return the table with this header and these rows."""
     schema.locate(header)  # a fault in the header is reported before any in the rows
+    may_stop_short = schema.may_stop_short(header)
     cells: list[Any] = []
     for row in rows:
-        if isinstance(row, list | tuple) and len(row) == len(header):
+        absent = len(header) - len(row) if isinstance(row, list | tuple) else None
+        if absent == 0:
             cells += row
+        elif absent == 1 and may_stop_short:
+            cells += [*row, None]
         elif row != []:
             _refuse_nested(header, cells, schema)  # an earlier row comes first
             raise _misfit(header, row, schema)
@@ -178,10 +183,22 @@ def _csv_header(path: Path, schema: Schema) -> _CsvHeader:
     return max(candidates, key=lambda candidate: _headings_in(candidate.cells, schema))
 
 
+def _with_last_cells(path: Path, header: _CsvHeader) -> bytes:
+    """Return the rows of a CSV file, with a blank cell added to those that are one short."""
+    padded = io.StringIO(newline="")
+    writer = csv.writer(padded, delimiter=header.separator)
+    with path.open("rb") as binary:
+        binary.seek(header.end)
+        text = io.TextIOWrapper(binary, encoding="utf-8", newline="")
+        for row in csv.reader(text, delimiter=header.separator, skipinitialspace=True):
+            writer.writerow([*row, ""] if len(row) == len(header.cells) - 1 else row)
+    return padded.getvalue().encode()
+
+
 def _csv_columns(
-    path: Path, header: _CsvHeader, wanted: Iterable[int], schema: Schema
+    path: Path, header: _CsvHeader, wanted: Collection[int], schema: Schema, *, padded: bool = False
 ) -> dict[int, Any]:
-    """Return the text of the columns at some positions."""
+    """Return the text of some columns. Rows are `padded` only at need, since that is slow."""
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
@@ -207,11 +224,14 @@ def _csv_columns(
         column_types=dict.fromkeys(names, pa.string()),
         include_columns=[names[position] for position in wanted],
     )
-    with pa.OSFile(str(path)) as stream:
-        stream.seek(header.end)
+    stream = pa.BufferReader(_with_last_cells(path, header)) if padded else pa.OSFile(str(path))
+    with stream:
+        stream.seek(0 if padded else header.end)
         try:
             data = arrow_csv.read_csv(stream, how_to_read, how_to_parse, how_to_convert)
         except pa.ArrowException as error:
+            if ragged_rows and not padded and schema.may_stop_short(header.cells):
+                return _csv_columns(path, header, wanted, schema, padded=True)
             if ragged_rows:
                 row = ragged_rows[0][:_LONGEST_ROW_SHOWN]
                 cause = f"the row {row!r} does not have the header's {width} cells"

@@ -161,6 +161,10 @@ class Schema:
         by_heading = {fold(heading): name for name, heading in self.renamed.items()}
         return by_name | by_heading
 
+    def may_stop_short(self, header: Sequence[Any]) -> bool:
+        """Return whether a row may lack its last cell, which is so if that is a blank human."""
+        return "human" in self.blank and [fold(cell) for cell in header[-1:]] == ["human"]
+
     def locate(self, header: Sequence[Any]) -> dict[str, int]:
         """Return the position of each column in a header row."""
         headings = self.headings()
