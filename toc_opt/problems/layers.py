@@ -7,12 +7,15 @@ place among its blocks: ``query * actions + action``, or just the action.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
+from toc_opt.core.streams import Stream
 from toc_opt.errors import InputError, unknown
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse
 from toc_opt.tables.table import Labels, Table
@@ -71,6 +74,21 @@ def forbidden_choices(forbidden: BoolArray, actions: int, choices: int) -> BoolA
         return np.asarray(by_query.all(axis=1))
     shape = (len(forbidden), choices // actions, actions)
     return np.broadcast_to(by_query, shape).reshape(len(forbidden), choices)
+
+
+def in_layers(core: Core, query_layer: IntArray) -> Core:
+    """Return the core with its choices and limits spread from plain actions over the layers."""
+    actions = len(core.actions)
+    layer, action = np.divmod(np.arange((query_layer.max() + 1) * actions), actions)
+    signal_layer = query_layer[core.queries.of_signal]
+    everywhere = slice(None)
+    in_each_layer = partial(Stream.taken, state=everywhere, pair=everywhere, action=action)
+    return replace(
+        core,
+        open_action=core.open_action.take(action, axis=2) & (layer == signal_layer[:, None]),
+        signal_layer=signal_layer,
+        constraints=tuple(limit.mapped(in_each_layer) for limit in core.constraints),
+    )
 
 
 class Layers(NamedTuple):

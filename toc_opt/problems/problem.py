@@ -1,8 +1,8 @@
 """The problem: the user's numbers as given, and the options, validated and frozen."""
 
 import math
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from toc_opt.errors import InputError, listing
 from toc_opt.problems.constraints import ask_costs, budget_constraints, caps_of, constraints_of
 from toc_opt.problems.estimates import check_identified
 from toc_opt.problems.factored_source import FactoredSource
-from toc_opt.problems.layers import Layers, describe_human
+from toc_opt.problems.layers import Layers, describe_human, in_layers
 from toc_opt.problems.options import Options
 from toc_opt.reductions.counters import check_counted_size, counter_shape
 from toc_opt.reductions.reduced import Reduced, counting, for_solving, without_factors
@@ -297,21 +297,6 @@ class Problem:
         can_obey = obeying.any(axis=2, keepdims=True)
         return np.where(can_obey, obeying, is_open)
 
-    def _in_layers(self, core: Core) -> Core:
-        """Return the core with its choices and limits spread from plain actions over the layers."""
-        if self.query_layer is None:
-            return core
-        layer, action = np.divmod(np.arange(self.reward.shape[1]), len(self.actions))
-        signal_layer = self.query_layer[self.queries.of_signal]
-        everywhere = slice(None)
-        in_each_layer = partial(Stream.taken, state=everywhere, pair=everywhere, action=action)
-        return replace(
-            core,
-            open_action=core.open_action.take(action, axis=2) & (layer == signal_layer[:, None]),
-            signal_layer=signal_layer,
-            constraints=tuple(limit.mapped(in_each_layer) for limit in core.constraints),
-        )
-
     def _criterion(self) -> Criterion:
         if self.rules.average:
             return Criterion(1.0, average=True, steps=1.0)
@@ -351,7 +336,7 @@ class Problem:
             deterministic=self.rules.deterministic,
             sign=self.sign,
         )
-        return self._in_layers(core)
+        return core if self.query_layer is None else in_layers(core, self.query_layer)
 
     @cached_property
     def reduced(self) -> Reduced:

@@ -190,8 +190,11 @@ def _with_last_cells(path: Path, header: _CsvHeader) -> bytes:
     with path.open("rb") as binary:
         binary.seek(header.end)
         text = io.TextIOWrapper(binary, encoding="utf-8", newline="")
-        for row in csv.reader(text, delimiter=header.separator, skipinitialspace=True):
-            writer.writerow([*row, ""] if len(row) == len(header.cells) - 1 else row)
+        try:
+            for row in csv.reader(text, delimiter=header.separator, skipinitialspace=True):
+                writer.writerow([*row, ""] if len(row) == len(header.cells) - 1 else row)
+        except csv.Error as error:  # such as a quote that is never closed
+            raise InputError(f"{path} is not a readable CSV file: {error}") from None
     return padded.getvalue().encode()
 
 
