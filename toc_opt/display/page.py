@@ -210,6 +210,7 @@ def _policy_parts(solution: Solution, clock: Deadline) -> dict[str, Any]:
         return {}
     asks, asks_note = _asks(policy, evaluation)
     memories = own_memories(policy, evaluation)
+    has_a_choice = len(policy.actions) > 1
     parts = {
         "asks": asks,
         "asks_note": asks_note,
@@ -217,7 +218,7 @@ def _policy_parts(solution: Solution, clock: Deadline) -> dict[str, Any]:
         "own_objective": solution.has_own_objective,
         "named": solution.problem.queries.named,
         "remembers": policy.remembers,
-        "override": override_share(solution.problem, evaluation),
+        "override": override_share(solution.problem, evaluation) if has_a_choice else None,
         "policy": rule_rows(policy, evaluation, _MOST_POLICY_ROWS, 6),
         "memories": memories,
         "passages": policy_in_words(solution, clock),

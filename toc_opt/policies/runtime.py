@@ -150,6 +150,9 @@ class Agent:
     ) -> Decision[str]:
         """Return the action: on the advice if there is any, and otherwise alone.
 
+        After an ask with no answer it acts alone too, and so takes no action that needs a human,
+        unless the state allows no other.
+
         Parameters
         ----------
         state : label, or mapping from factor to value
