@@ -77,5 +77,5 @@ def test_the_terminal_says_what_a_lottery_means(run, tmp_path, lottery):
 
 def test_the_report_has_the_schedule(tmp_path):
     bridge = toc_opt.load(MODELS / "bridge.toml")
-    toc_opt.report(bridge, tmp_path / "r.html", budget=0.0, time_limit=2)
-    assert "then repair) with no more asks.</li>" in (tmp_path / "r.html").read_text()
+    toc_opt.report(bridge, tmp_path / "r.html", solution=toc_opt.solve(bridge), time_limit=0.1)
+    assert "wait for 3 steps, then ask.</li>" in (tmp_path / "r.html").read_text()
