@@ -3,12 +3,6 @@ from . import triage as triage
 from .answers.comparison import Comparison as Comparison, compare as compare
 from .answers.curve import Frontier as Frontier, frontier as frontier
 from .answers.diagnosis import diagnose as diagnose
-from .answers.formulating import (
-    export as export,
-    formulate as formulate,
-    to_cvxpy as to_cvxpy,
-    to_pyomo as to_pyomo,
-)
 from .answers.own_solver import solution_from as solution_from
 from .answers.planning import plan as plan
 from .answers.references import baselines as baselines
@@ -37,6 +31,12 @@ from .fleets.staffing import staffing as staffing
 from .learning.estimation import estimate as estimate
 from .learning.online import learn as learn
 from .learning.partial import value_range as value_range
+from .modelling import (
+    export as export,
+    formulate as formulate,
+    to_cvxpy as to_cvxpy,
+    to_pyomo as to_pyomo,
+)
 from .models.occupation import Formulation as Formulation
 from .models.views.reading import problem_from as problem_from
 from .models.views.totals import totals as totals

@@ -5,7 +5,6 @@ beliefs are finitely many: points of a grid, or the very beliefs that good polic
 valid at any prices. Which is tighter depends on the unit, so both are grown and the lower is kept.
 """
 
-import math
 from itertools import cycle
 
 import numpy as np
@@ -25,8 +24,8 @@ _MOST_POINTS = 2_000_000
 _SHARE_BESIDE_A_GRID = 0.1
 """Reached beliefs are dearer to build, and where they beat a grid, few are needed."""
 
-_MOST_REACHED_PLACES = 2500
-"""Every next belief is compared with every place, which past twice this takes seconds."""
+_MOST_PLACES = 2500
+"""More are not doubled again. On units that wear, that would take seconds to gain a few percent."""
 
 _DEARER = 2.0
 """Beliefs are added in turn for the policies at the prices, and at this multiple of them."""
@@ -66,7 +65,6 @@ def _grown(
     deadline: Deadline,
 ) -> PricedUnit:
     """Add the beliefs at which the best policy leans on hints. Each round at most doubles them."""
-    most_places = _MOST_REACHED_PLACES if isinstance(places, ReachedPlaces) else math.inf
     # Hints lower the price, even to nothing, and single steps may have higher ones.
     dearer = np.where(prices > 0, _DEARER * prices, unit.core.reward.largest)
     grown = []
@@ -74,7 +72,7 @@ def _grown(
     for tried in cycle([prices, dearer]):
         places.build()
         grown.append(PricedUnit(unit, places.mdp, places.stream(unit.core.reward)))
-        if deadline.passed or 2 * places.mdp.moves.nnz > most_entries or len(places) > most_places:
+        if deadline.passed or 2 * places.mdp.moves.nnz > most_entries or len(places) > _MOST_PLACES:
             break
         best = grown[-1].optimum(tried, deadline)
         ceilings.append(best.bound)

@@ -28,7 +28,7 @@ from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.support.parallel import results_in_order
 
 _ENTRIES_OF_A_FLEET = 6_000_000
-_ENTRIES_OF_A_KIND = 2_000_000
+_ENTRIES_OF_A_KIND = 3_000_000
 """The moves that the MDPs over beliefs may have. A million take about a second to build."""
 
 _REFINEMENTS = ((0.03, 5e-2), (0.1, 2e-2), (1.0, 1e-3))
@@ -41,7 +41,7 @@ _MOST_EARLY_STEPS = 200
 """Steps have their own prices until the discount has fallen so far, or there are so many."""
 
 _TEMPERATURES = ((0.2, 0.04), (0.01,), (0.002,))
-"""As shares of what an ask gains, for each pass. Between passes, plans and the tail are renewed."""
+"""As shares of what an ask gains, for each pass. Each adds plans, and the first prices the tail."""
 
 _WORK_OF_A_DESCENT = 6e8
 _FEWEST_SWEEPS = 12
@@ -103,6 +103,13 @@ def priced_capacity(
     steady = search.one_price(start)
     best = search.by_step(steady)
     return replace(best, stopped=deadline.passed)
+
+
+def bounding_kinds(fleet: Fleet, deadline: Deadline) -> list[PricedUnit]:
+    """Return the MDP by which `priced_capacity` bounds each kind."""
+    search = _Search(fleet, deadline, None)
+    search.one_price(None)
+    return search.kinds
 
 
 def discounted_steps(fleet: Fleet, first: int) -> float:
@@ -224,7 +231,8 @@ class _Search:
             if self.deadline.passed:
                 break
             chances, arrived = stacked.occupation(early, temperatures[-1] * gain)
-            tail = self._steady(tail.prices, _GAP, steps, arrived)
+            if tail is steady:
+                tail = self._steady(tail.prices, _GAP, steps, arrived)
             optima = self._induced(early, tail)
             if optima is None:
                 break

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -41,8 +41,17 @@ _CONVENTIONS: dict[Writer, Conventions] = {
 }
 
 
+class _HasProgram(Protocol):
+    @property
+    def program(self) -> Program: ...
+
+
+Written = TypeVar("Written", bound=_HasProgram)
+"""The formulation of a problem, or of a fleet."""
+
+
 @dataclass(frozen=True)
-class Export:
+class Export(Generic[Written]):
     """What was written.
 
     Attributes
@@ -59,7 +68,7 @@ class Export:
         How many were written, with any that you added. A row with two sides counts twice.
     """
 
-    formulation: Formulation
+    formulation: Written
     files: tuple[Path, ...]
     minimises: bool
     readers: str
@@ -73,7 +82,7 @@ def default_formulation(path: PathLike) -> str | None:
     return "sdp" if checked_writer(path) is writers.write_sdpa else None
 
 
-def write_formulation(formulation: Formulation, path: PathLike) -> Export:
+def write_formulation(formulation: Formulation, path: PathLike) -> Export[Formulation]:
     """Write a problem's formulation, and any extension of it, in the format of the file's name."""
     problem = formulation.problem
     assert problem is not None
@@ -96,6 +105,23 @@ def write_formulation(formulation: Formulation, path: PathLike) -> Export:
         minimises=stated.sign < 0,
         readers=_readers(formulation, stated, write),
         negated=stated.sign != users_sign,
+        variables=len(stated.columns),
+        rows=len(stated.rows),
+    )
+
+
+def write_linear(
+    formulation: Written, path: PathLike, title: str, *, sign: float
+) -> Export[Written]:
+    """Write a linear program, which every format holds. `sign` makes its objective the user's."""
+    write = checked_writer(path)
+    stated = plain_file_program(formulation.program, _CONVENTIONS[write])
+    return Export(
+        formulation,
+        files=_write_files(stated, Path(path), write, title),
+        minimises=stated.sign < 0,
+        readers=_readers(formulation, stated, write),
+        negated=stated.sign != sign,
         variables=len(stated.columns),
         rows=len(stated.rows),
     )
@@ -131,7 +157,7 @@ def _check_format_holds_extension(
         )
 
 
-def _readers(formulation: Formulation, stated: FileProgram, write: Writer) -> str:
+def _readers(formulation: _HasProgram, stated: FileProgram, write: Writer) -> str:
     program = stated.program
     if write is writers.write_sdpa:
         return "SDPA, CSDP and other semidefinite solvers read it."
