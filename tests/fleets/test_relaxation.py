@@ -122,7 +122,7 @@ def test_the_bound_covers_the_best_use_of_a_hidden_value_that_persists(looks):
 @pytest.mark.parametrize("options", [{}, {"average": True}])
 def test_one_price_bounds_a_unit_as_its_budget_does(options):
     unit = drifting(**options)
-    alone = toc_opt.solve(drifting(memory=True, **options), budget=0.25, gap=1e-3)
+    alone = toc_opt.solve(drifting(memory=True, **options), budget=0.25, gap=4e-3)
     fleet = toc_opt.Fleet([toc_opt.Kind("side", unit, 4)], 1)
     steady = toc_opt.to_cvxpy(toc_opt.formulate(fleet, name="steady")).problem.solve("HIGHS")
     assert alone.value - 1e-9 <= steady / 4 <= 1.005 * alone.value

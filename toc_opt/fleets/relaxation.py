@@ -40,8 +40,11 @@ _WEIGHT_OF_THE_TAIL = 0.02
 _MOST_EARLY_STEPS = 200
 """Steps have their own prices until the discount has fallen so far, or there are so many."""
 
-_TEMPERATURES = ((0.2, 0.04), (0.01,), (0.002,))
+_TEMPERATURES = ((0.2, 0.04), (0.01,), (0.002, 0.0004))
 """As shares of what an ask gains, for each pass. Each adds plans, and the first prices the tail."""
+
+_PASSES_IF_CUT = 2
+"""A fleet whose early steps had to be cut loses more by that than the last pass would gain."""
 
 _WORK_OF_A_DESCENT = 6e8
 _FEWEST_SWEEPS = 12
@@ -223,7 +226,8 @@ class _Search:
         affordable = int(_WORK_OF_A_DESCENT / _FEWEST_SWEEPS / stacked.work_per_step)
         steps = min(early_steps(self.fleet), max(affordable, 1))
         early = np.tile(steady.prices, (steps, 1))
-        for temperatures in _TEMPERATURES:
+        passes = _TEMPERATURES if steps < affordable else _TEMPERATURES[:_PASSES_IF_CUT]
+        for temperatures in passes:
             sweeps = _WORK_OF_A_DESCENT / (steps * stacked.work_per_step)
             most = int(np.clip(sweeps, _FEWEST_SWEEPS, _MOST_SWEEPS))
             for share in temperatures:
