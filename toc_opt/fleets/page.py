@@ -114,9 +114,10 @@ def _staffing_plot(plan: FleetPlan, curve: Staffing, human: str) -> Figure:
 
     now = plan.fleet.capacity[human]
     axes.axvline(now, color=_GREY, linewidth=0.8, label="capacity now")
+    bottom, top = axes.get_ylim()
     for name, rival in plan.baselines.items():
         colour, marker = _RIVAL_STYLES[name]
-        if name != NEVER_ASK:
+        if name != NEVER_ASK and bottom <= rival.value <= top:  # or it would flatten the curve
             axes.plot(now, rival.value, marker, color=colour, label=name)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.ticklabel_format(axis="y", useOffset=False)

@@ -28,10 +28,18 @@ FIRST_COME = "first come, first served"
 _NEGLIGIBLE = 1e-9
 """Of a figure's size. A smaller difference is rounding."""
 
+_SHOWN_WITH_COMMAS = 1e6
+"""From here on, `shown` sets the thousands apart itself."""
+
 
 def _finite(number: float) -> float | None:
     """Return a number for JSON, which has no infinity."""
     return number if math.isfinite(number) else None
+
+
+def amount(total: float) -> str:
+    """Return a total to six digits, with its thousands apart as in an interval beside it."""
+    return shown(total) if abs(total) >= _SHOWN_WITH_COMMAS else f"{total:z,.6g}"
 
 
 def value_heading(fleet: Fleet) -> str:
@@ -50,9 +58,9 @@ class Simulated:
         low, high = self.interval
         width = high - low
         if not math.isfinite(width):
-            return f"{shown(self.value)} (no interval)"
+            return f"{amount(self.value)} (no interval)"
         if width <= _NEGLIGIBLE * max(abs(low), abs(high)):
-            return shown(self.value)
+            return amount(self.value)
         decimals = max(1 - math.floor(math.log10(width)), 0)
         return f"{self.value:z,.{decimals}f} ({low:z,.{decimals}f} to {high:z,.{decimals}f})"
 
@@ -120,7 +128,7 @@ class FleetPlan:
         noise = never.interval[1] - never.interval[0]
         if not max(noise, _NEGLIGIBLE * abs(self.bound)) < most_gain < math.inf:
             return None
-        return self.fleet.sign * (value - never.value) / most_gain
+        return self.fleet.sign * (value - never.value) / most_gain + 0.0  # and never -0.0
 
     def listing(self) -> Listing:
         """Return the bound, the plan and the baselines as text, the best first."""
@@ -241,7 +249,7 @@ class Staffing:
         for point in self.points:
             mark = " (now)" if point.capacity == self.fleet.capacity[point.human] else ""
             value = Simulated(point.value, point.interval)
-            figures = [str(value), shown(point.bound), str(point.one_more)]
+            figures = [str(value), amount(point.bound), str(point.one_more)]
             rows.append([point.human, f"{point.capacity:,}{mark}", *figures])
         heading = f"{value_heading(self.fleet)} (95% interval)"
         worth = "one more saves" if self.fleet.sign < 0 else "one more earns"

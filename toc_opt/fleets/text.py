@@ -4,7 +4,7 @@ from typing import Any
 
 from toc_opt.deadline import Stop
 from toc_opt.fleets.fleet import Fleet
-from toc_opt.fleets.results import FIRST_COME, FleetPlan, Simulated, Staffing
+from toc_opt.fleets.results import FIRST_COME, FleetPlan, Simulated, Staffing, amount
 from toc_opt.support.wording import Listing, percent, shown
 
 _CUT_SHORT: dict[Stop, str] = {"time_limit": "The time limit", "interrupted": "Ctrl-C"}
@@ -26,7 +26,7 @@ def answer(plan: FleetPlan) -> list[str]:
     value = Simulated(plan.value, plan.interval)
     return [
         f"The plan {verb} {value}{_per_step(fleet)} over {units}, by simulation.",
-        f"No way of dispatching {verb} {better} than {shown(plan.bound)}, a gap of "
+        f"No way of dispatching {verb} {better} than {amount(plan.bound)}, a gap of "
         f"{percent(plan.gap)}.",
     ]
 
