@@ -64,8 +64,9 @@ def test_a_plan_is_near_the_joint_optimum_which_its_bound_covers(units):
     optimum = joint_optimum(units, 1)
     never = sum(map(never_helped, units))
     assert fleet.sign * (plan.bound - optimum) >= -1e-9
-    assert plan.value == pytest.approx(optimum, abs=0.05 * abs(optimum - never))
-    assert plan.interval[0] <= plan.value <= plan.interval[1]
+    low, high = plan.interval
+    assert low <= plan.value <= high
+    assert plan.value == pytest.approx(optimum, abs=0.02 * abs(optimum - never) + high - low)
     assert holds(plan.baselines["never ask"].interval, never)
     assert 0 < plan.asks["human"] <= 1
     assert plan.stop == "converged"
@@ -153,6 +154,7 @@ def test_with_no_time_the_plan_still_has_a_valid_bound_and_an_honest_interval(ma
     assert plan.bound >= joint_optimum(units, 1, SHORT)
     low, high = plan.baselines["never ask"].interval
     assert low <= joint_optimum(units, 0, SHORT) <= high
+    assert "stopped early" in plan.notes[-1]
     json.dumps(plan.to_dict(), allow_nan=False)
 
 
@@ -213,12 +215,12 @@ def test_a_staffing_curve_follows_the_joint_optima():
     units = [robot(seed, stages=1) for seed in range(3)]
     curve = toc_opt.staffing(fleet_of(units, 1, discount=SHORT))
     optima = [joint_optimum(units, capacity, SHORT) for capacity in range(5)]
-    slack = 0.03 * (optima[0] - optima[-1])
     frame = curve.to_frame()
     assert frame["capacity"].tolist() == [0, 1, 2, 3]
     assert (frame["bound"] <= np.array(optima[:4]) + 1e-9).all()
-    assert frame["value"].tolist() == pytest.approx(optima[:4], abs=slack)
-    assert frame["one_more"].tolist() == pytest.approx(-np.diff(optima), abs=slack)
+    for point, optimum, saved in zip(curve.points, optima, -np.diff(optima), strict=False):
+        assert holds(point.interval, optimum)
+        assert holds(point.one_more.interval, saved)
     assert curve.one_more == {"human": curve.points[1].one_more}
 
 

@@ -66,8 +66,8 @@ def best_rule(
     return best
 
 
-def within_bound(sample: Sample, bound: float, *, to_scale: bool) -> Interval:
-    """Return a plan's interval, given that the truth is at most the bound.
+def within_bound(sample: Sample, bound: float, *, to_scale: bool = True) -> Interval:
+    """Return a sample's interval, given that the truth is at most the bound.
 
     Where the part that was simulated is not to scale, only the bound says how much better the whole
     may do. An interval that is wholly above the bound is left for all to see.

@@ -10,7 +10,7 @@ from toc_opt.errors import InputError, UnsuitableError, listing, unknown
 from toc_opt.problems.options import is_set
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arguments import checks_arguments
-from toc_opt.support.validation import check_count
+from toc_opt.support.validation import check_whole
 from toc_opt.support.wording import card
 
 MOST_UNITS = 10_000_000
@@ -55,7 +55,7 @@ class Kind:
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"a unit's name is {name!r}; expected some text")
         with naming_unit(name):
-            _check_whole("count", count, MOST_UNITS)
+            check_whole("count", count, MOST_UNITS)
             _check_can_share(problem)
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "problem", problem)
@@ -144,14 +144,6 @@ class Fleet:
         return Fleet(self.kinds, capacity, self.name)
 
 
-def _check_whole(name: str, value: Any, most: int) -> None:
-    if value is None:
-        raise InputError(f"{name} is None; expected a whole number, at least 0")
-    check_count(name, value, 0)
-    if value > most:
-        raise InputError(f"{name} is {value:,}; expected at most {most:,}")
-
-
 def _check_can_share(problem: Problem) -> None:
     """Refuse a unit that has no part in a fleet, or whose options a dispatcher cannot keep."""
     if not problem.has_human:
@@ -214,7 +206,7 @@ def _check_adds_up_alike(problem: Problem, first: Kind) -> None:
 def _capacity_by_human(capacity: Any, kinds: tuple[Kind, ...]) -> dict[str, int]:
     humans = list(dict.fromkeys(human for kind in kinds for human in kind.problem.humans))
     if not isinstance(capacity, Mapping):
-        _check_whole("capacity", capacity, _MOST_CAPACITY)
+        check_whole("capacity", capacity, _MOST_CAPACITY)
         _check_one_human(kinds)
         return {humans[0]: int(capacity)}
 
@@ -230,7 +222,7 @@ def _capacity_by_human(capacity: Any, kinds: tuple[Kind, ...]) -> dict[str, int]
             names = listing([kind.name for kind in kinds])
             refusal = unknown("human", str(human), humans)
             raise InputError(f"capacity, for the units {names}: {refusal}")
-        _check_whole(f"capacity.{human}", asks, _MOST_CAPACITY)
+        check_whole(f"capacity.{human}", asks, _MOST_CAPACITY)
     return {human: int(capacity[human]) for human in humans}
 
 

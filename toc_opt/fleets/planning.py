@@ -84,12 +84,18 @@ class _Simulation(NamedTuple):
         return any(sample.cut_short for sample in samples)
 
     def notes(self) -> list[str]:
-        return [
+        notes = [
             f"Under {name!r} some units had not ended after {sample.steps:,} steps, so it has no "
             "figure."
             for name, sample in self.baselines.items()
             if not sample.has_ended
         ]
+        if self.cut_short:
+            notes.append(
+                "The simulation was stopped early. Its intervals allow for all that was left out, "
+                "but the values within them may be rough."
+            )
+        return notes
 
 
 def _planned(fleet: Fleet, deadline: Deadline, seed: int, executor: Executor | None) -> FleetPlan:
@@ -110,13 +116,17 @@ def _planned(fleet: Fleet, deadline: Deadline, seed: int, executor: Executor | N
     deadline.report(interval.estimate, relaxed.bound)
 
     earned = reported(interval, fleet.sign)
-    ended = {name: sample for name, sample in found.baselines.items() if sample.has_ended}
+    baselines = {
+        name: reported(within_bound(sample, relaxed.bound), fleet.sign)
+        for name, sample in found.baselines.items()
+        if sample.has_ended
+    }
     return FleetPlan(
         fleet=fleet,
         value=earned.value,
         interval=earned.interval,
         bound=fleet.sign * relaxed.bound,
-        baselines={name: reported(each.interval(), fleet.sign) for name, each in ended.items()},
+        baselines=baselines,
         asks=dict(zip(fleet.humans, found.sample.asks.tolist(), strict=True)),
         way=found.choice.rule.order,
         prices=prices,

@@ -27,7 +27,10 @@ _TAIL_PER_ERROR = 0.5
 the interval by an eighth."""
 
 _NEGLIGIBLE_TAIL = 1e-7
-"""Of the total, which is enough where there is no noise."""
+"""Of the total or of its known part, which is enough where there is no noise."""
+
+_ROUNDING = 1e-12
+"""Of the known part of a total, which the advantages may all but cancel."""
 
 _NEGLIGIBLE_WEIGHT = 1e-18
 """Of a step, which is enough where the total is zero as well."""
@@ -221,7 +224,8 @@ def _totals(episodes: _Episodes, deadline: Deadline) -> Sample:
         weight *= discount
         least, most = episodes.range_ahead()
         error = totals.std() / math.sqrt(batch.pooled)
-        negligible = max(_TAIL_PER_ERROR * error, _NEGLIGIBLE_TAIL * abs(totals.mean()))
+        size = max(abs(totals.mean()), abs(episodes.start))
+        negligible = max(_TAIL_PER_ERROR * error, _NEGLIGIBLE_TAIL * size)
         is_done = weight * (most - least) <= negligible or weight < least_weight
         if is_done or deadline.passed:
             break
@@ -231,10 +235,11 @@ def _totals(episodes: _Episodes, deadline: Deadline) -> Sample:
     if batch.is_trial and is_done:
         least = tail
         most = tail
+    rounding = _ROUNDING * abs(episodes.start)
     return Sample(
         totals=totals + weight * tail,
-        below=weight * (tail - least),
-        above=weight * (most - tail),
+        below=weight * (tail - least) + rounding,
+        above=weight * (most - tail) + rounding,
         asks=episodes.mean_asks(),
         steps=step + 1,
         cut_short=not is_done and deadline.passed,
