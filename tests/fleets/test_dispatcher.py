@@ -178,6 +178,8 @@ def test_a_fleet_may_be_empty_for_a_while(plan):
     dispatcher.restore(dispatcher.snapshot())
     assert dispatcher.act([]) == []
     assert dispatcher.ranking.empty
+    assert dispatcher.ask(pd.DataFrame({"state": []})).empty
+    assert dispatcher.act({}).empty
     assert dispatcher.join("pump") == [0]
     assert dispatcher.ask(["high"]) == ["human"]
 
@@ -238,6 +240,8 @@ BETWEEN_STEPS = [
     (lambda d: d.ask([{"a": 1}] * 3), r"unit 0 \(pump\): its states have no factors"),
     (lambda d: d.ask({0: "low", 1: "low"}), r"none is given for unit 2 \(pump\)"),
     (lambda d: d.ask({0: "low", "0": "low"}), r"unit 0 \(pump\) is given twice"),
+    (lambda d: d.ask(pd.DataFrame({"State": STATES})), "states has none of the columns 'state'"),
+    (lambda d: d.took(pd.DataFrame({"a": STATES})), "actions is a data frame; expected one of"),
     (lambda d: d.ask({9: "low"}), "unknown unit '9'"),
     (lambda d: d.ask(STATES, capacity=-1), "capacity is -1"),
     (lambda d: d.ask(STATES, capacity={"humna": 1}), "capacity: unknown human 'humna'"),

@@ -104,14 +104,17 @@ class Dispatcher:
         Parameters
         ----------
         states : sequence, mapping by unit, or series or data frame indexed by unit
-            Each is a label, or a mapping from factor to value. A unit that has ended has its
-            terminal state, or None. The answer is a list, a dict or a series, to match.
+            Each is a label, or a mapping from factor to value. A frame has the column ``state``,
+            or one for each factor. A unit that has ended has its terminal state, or None. The
+            answer is a list, a dict or a series, to match.
         capacity : int, or mapping from human to int, optional
             For this step only. Humans who are not named keep theirs.
         """
         self._check_between_steps("ask")
         today = self._capacity if capacity is None else changed_capacity(self._capacity, capacity)
-        cells = self._roster.cells("states", states, complete=True)
+        factors = (name for kind in self._plan.kinds for name in kind.factors.names)
+        headings = dict.fromkeys(["state", *factors])
+        cells = self._roster.cells("states", states, complete=True, headings=headings)
         state = states_in(cells, self._roster, self._plan.kinds, had_ended=self._state == ENDED)
         usable = [min(asks, len(state)) for asks in today.values()]
         self._open(state, OpenAsk(usable, form_of(states)))

@@ -1,7 +1,7 @@
 """Which units a dispatcher has today, and the ways to give one value for each of them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +11,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from toc_opt.errors import InputError, unknown
+from toc_opt.errors import InputError, listing, unknown
 from toc_opt.support.arrays import BoolArray, IntArray
+from toc_opt.tables.factors import distinct_rows
 from toc_opt.tables.frames import is_column, is_pandas
 from toc_opt.tables.labels import label
+from toc_opt.tables.table import Labels
 
 UnitId: TypeAlias = int | str
 Cells: TypeAlias = NDArray[np.object_]
@@ -110,17 +112,19 @@ class Roster:
         """Return the roster of some of the units."""
         return Roster(self.kinds, tuple(as_cells(self.ids)[staying]), self.kind[staying])
 
-    def cells(self, what: str, given: Any, *, complete: bool) -> Cells:
+    def cells(
+        self, what: str, given: Any, *, complete: bool, headings: Collection[str] = ()
+    ) -> Cells:
         """Return one value for each unit, from a sequence, or from a mapping or table by id.
 
-        A row of a data frame becomes a mapping from its headings. Unless the values must be
-        `complete`, a unit that is left out has None.
+        A row of a data frame becomes a mapping from those of the `headings` that it has. Unless the
+        values must be `complete`, a unit that is left out has None.
         """
         form = form_of(given)
         if form == "mapping":
             return self._by_id(what, tuple(given), list(given.values()), complete=complete)
         if form == "series":
-            values = given.tolist() if given.ndim == 1 else given.to_dict("records")
+            values = given.tolist() if given.ndim == 1 else _records(what, given, headings)
             return self._by_id(what, tuple(given.index.tolist()), values, complete=complete)
         if not is_column(given) or isinstance(given, set | frozenset):
             raise InputError(
@@ -190,6 +194,19 @@ class Roster:
             raise
 
 
+def _records(what: str, frame: Any, headings: Collection[str]) -> list[Any]:
+    """Return a mapping for each row of a data frame. Rows that are alike share one."""
+    if not headings:
+        raise InputError(f"{what} is a data frame; expected one of its columns")
+    wanted = frame.loc[:, frame.columns.isin(list(headings))]
+    if wanted.shape[1] == 0:
+        raise InputError(f"{what} has none of the columns {listing(list(headings))}")
+    columns = [Labels.of(column.tolist()) for _, column in wanted.items()]
+    sizes = [len(column.names) for column in columns]
+    example, alike = distinct_rows([column.codes for column in columns], sizes, len(frame))
+    return list(as_cells(wanted.iloc[example].to_dict("records"))[alike].tolist())
+
+
 def _plain_list(given: Any) -> list[Any]:
     if hasattr(given, "to_pylist"):
         return list(given.to_pylist())
@@ -207,5 +224,8 @@ def _coded(values: Sequence[Any], code: Callable[[Any], int], known: Mapping[Any
         return np.fromiter(map(known.__getitem__, values), dtype=np.intp, count=len(values))
     types = set(map(type, values)) - {str, type(None)}
     if types <= {int, float}:  # 1 and True are equal, but not as labels
-        code = {value: code(value) for value in set(values)}.__getitem__
-    return np.fromiter(map(code, values), dtype=np.intp, count=len(values))
+        keys = values
+    else:
+        keys = list(map(id, values))
+    codes = {key: code(value) for key, value in dict(zip(keys, values, strict=True)).items()}
+    return np.fromiter(map(codes.__getitem__, keys), dtype=np.intp, count=len(values))
