@@ -69,8 +69,8 @@ def _speeds(counts: tuple[int, ...], kinds: int, steps: int, seconds: float) -> 
             kilobytes = round(path.stat().st_size / 1000)
             step = step_seconds(fleet, path, steps)
         never = plan.baselines["never ask"].value
-        kept = (plan.value - never) / (plan.bound - never)
-        yield [f"{units:,}", kinds, planning, f"{kept:.1%}", kilobytes, 1000 * step]
+        low, high = (np.array(plan.interval) - never) / (plan.bound - never)
+        yield [f"{units:,}", kinds, planning, f"{low:.1%} to {high:.1%}", kilobytes, 1000 * step]
 
 
 class Machine(NamedTuple):
@@ -152,15 +152,14 @@ def _races(sizes: list[tuple[int, int, int]], episodes: int, seconds: float) -> 
         machines = [Machine.drawn(6, seed) for seed in range(kinds)]
         fleet = _fleet([machine.problem() for machine in machines], units // kinds, capacity)
         plan = toc_opt.plan_fleet(fleet, time_limit=seconds)
-        margin = (plan.interval[1] - plan.interval[0]) / 2
-        rival, rival_margin = whittle_value(machines, units // kinds, capacity, episodes)
+        low, high = plan.interval
+        rival, margin = whittle_value(machines, units // kinds, capacity, episodes)
         yield [
             f"{units:,}",
             kinds,
             f"{capacity:,}",
-            f"{plan.value:,.2f} ± {margin:.2f}",
-            f"{rival:,.2f} ± {rival_margin:.2f}",
-            f"{plan.value - rival:+.2f} ± {np.hypot(margin, rival_margin):.2f}",
+            f"{low:,.2f} to {high:,.2f}",
+            f"{rival - margin:,.2f} to {rival + margin:,.2f}",
             f"{plan.bound:,.2f}",
         ]
 
@@ -173,7 +172,7 @@ def run(quick: bool, plots: Path) -> None:
     )
     sizes = [(10, 5, 1), (100, 5, 5), (100, 20, 10), (1000, 20, 50), (100_000, 20, 5000)]
     table(
-        "Machines with nothing hidden: the plan's value and that of Whittle's index policy",
-        ["units", "kinds", "capacity", "plan", "Whittle", "difference", "bound"],
+        "Machines with nothing hidden: 95% intervals of the plan and of Whittle's index policy",
+        ["units", "kinds", "capacity", "plan", "Whittle", "bound"],
         _races([(4, 1, 1)], 20, 0.1) if quick else _races(sizes, 2000, 60),
     )

@@ -223,9 +223,7 @@ def _coded(values: Sequence[Any], code: Callable[[Any], int], known: Mapping[Any
     with suppress(KeyError, TypeError):
         return np.fromiter(map(known.__getitem__, values), dtype=np.intp, count=len(values))
     types = set(map(type, values)) - {str, type(None)}
-    if types <= {int, float}:  # 1 and True are equal, but not as labels
-        keys = values
-    else:
-        keys = list(map(id, values))
+    equal_means_alike = types <= {int, float}  # 1 and True are equal, but not as labels
+    keys = values if equal_means_alike else list(map(id, values))
     codes = {key: code(value) for key, value in dict(zip(keys, values, strict=True)).items()}
     return np.fromiter(map(codes.__getitem__, keys), dtype=np.intp, count=len(values))
