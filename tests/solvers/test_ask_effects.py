@@ -87,7 +87,7 @@ def test_the_raw_bound_on_a_persistent_problem_covers_a_good_table(backend, kind
 @pytest.mark.parametrize(("discount", "names"), COUNTED_CASES[:2])
 def test_counters_go_on_top_of_a_persistent_problem(backend, discount, names):
     made, known = persistent("hidden", discount, names)
-    options = {"starts": 1} if backend == "ipopt" else None
+    options = {"starts": 4} if backend == "ipopt" else None
     solution = toc_opt.solve(made.problem(), BUDGET, backend, gap=1e-2, options=options)
     assert_honest(made, solution)
     assert solution.value >= 0.99 * known
