@@ -262,7 +262,9 @@ def test_a_command_refuses_rows_that_were_never_estimated(run, handover, name):
 
 @pytest.mark.parametrize("words", ["fleet", "check", "report page.html", "export model.mps"])
 def test_a_command_refuses_a_unit_whose_rows_were_never_estimated(run, handover, words):
-    toc_opt.save(toc_opt.with_rules(handover, obey=False), "fitted.toml")
+    toc_opt.save(handover, "fitted.toml")
+    edited = Path("fitted.toml").read_text(encoding="utf-8").replace("obey = true", "obey = false")
+    Path("fitted.toml").write_text(edited, encoding="utf-8")
     units = 'units = [{problem = "fitted.toml", count = 2}]'
     Path("fleet.toml").write_text(f"format = 1\ncapacity = 1\n{units}\n", encoding="utf-8")
     name, *outputs = words.split()

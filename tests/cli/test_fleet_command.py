@@ -3,6 +3,7 @@
 import signal
 from pathlib import Path
 
+import highspy
 import pandas as pd
 import pytest
 
@@ -121,6 +122,18 @@ def test_no_file_of_the_fleet_or_its_units_is_replaced(run, words):
     assert "would replace the input" in run(*words.split(), status=2)
     kept = [Path(name).read_text("utf-8") for name in ("job.toml", "cost.csv", "desk.toml")]
     assert kept == [UNIT, COSTS, FLEET]
+
+
+@pytest.mark.parametrize("formulation", ["by-step", "steady"])
+def test_the_exported_relaxation_solves_to_the_least_cost(run, formulation):
+    printed = run("export", "desk.toml", "desk.mps", "--formulation", formulation)
+    assert "It minimises the cost" in printed
+    highs = highspy.Highs()
+    highs.silent()
+    highs.readModel("desk.mps")
+    highs.run()
+    assert highs.getObjectiveValue() == pytest.approx(18)
+    assert run("export", "desk.toml", "desk.lp", "--json")["role"] == "relaxation"
 
 
 def test_check_names_each_kind(run):

@@ -95,5 +95,6 @@ def _show(plan: FleetPlan, curve: Staffing | None) -> None:
     show(text.workload_rows(plan))
     show_facts(text.facts(plan))
     if curve is not None:
-        show(curve.listing())
+        if curve.points:
+            show(curve.listing())
         say(*text.on_one_more(curve), *text.staffing_caveats(curve))

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,6 +20,9 @@ from toc_opt.problems.problem import Problem, problem_class
 from toc_opt.solvers.backends import BACKENDS
 from toc_opt.support.files import write_text
 from toc_opt.support.wording import Listing, shown
+
+if TYPE_CHECKING:
+    from toc_opt.models.exporting import Export
 
 EXAMPLES = ("machine", "medical", "pump", "team", "thermostat")
 
@@ -108,46 +111,65 @@ def export(
     confidence: float | None,
     as_json: bool,
 ) -> None:
-    """Write the model to OUT: a .mps, .lp, .nl or .dat-s (SDPA) file."""
+    """Write the model to OUT: a .mps, .lp, .nl or .dat-s (SDPA) file.
+
+    A fleet's model is its relaxation, with the formulation by-step or steady.
+    """
     from toc_opt.models.exporting import checked_writer
 
     checked_writer(out)
+    if source.is_fleet:
+        with progress("exporting"):
+            fleet = source.load_fleet(budget=budget, confidence=confidence)
+            relaxed = toc_opt.export(fleet, out, formulation=formulation)
+        if as_json:
+            print_json(_export_facts(relaxed) | {"capacity": fleet.capacity})
+        else:
+            goal = f"the {value_heading(fleet.kinds[0].problem)}"
+            _say_exported(relaxed, goal, terms="for the fleet's capacity")
+        return
+
     with progress("exporting"):
         model = source.load_model()
         written = toc_opt.export(
             model, out, budget=budget, formulation=formulation, confidence=confidence
         )
     form = written.formulation
-    files = [str(file) for file in written.files]
     if as_json:
         on_margin = {} if form.margin is None else {"margin": form.margin.to_dict()}
-        print_json(
-            {
-                "formulation": form.name,
-                "role": form.role,
-                "budget": form.budget,
-                "variables": written.variables,
-                "rows": written.rows,
-                "files": files,
-                "negated": written.negated,
-                "readers": written.readers,
-                **on_margin,
-            }
-        )
+        print_json(_export_facts(written) | {"budget": form.budget} | on_margin)
         return
-    sense = "minimises" if written.minimises else "maximises"
-    sign = "minus " if written.negated else ""
     assert form.problem is not None
     objective = None if form.extension is None else form.extension.objective
     goal = f"the {value_heading(form.problem)}" if objective is None else objective.name
+    _say_exported(written, goal, terms=f"at budget {form.budget:g}")
+    if form.margin is not None and form.core.constraints:
+        say(f"Margin, taken off the limits in the file: {form.margin}.")
+
+
+def _export_facts(written: "Export[Any]") -> dict[str, Any]:
+    return {
+        "formulation": written.formulation.name,
+        "role": written.formulation.role,
+        "variables": written.variables,
+        "rows": written.rows,
+        "files": [str(file) for file in written.files],
+        "negated": written.negated,
+        "readers": written.readers,
+    }
+
+
+def _say_exported(written: "Export[Any]", goal: str, *, terms: str) -> None:
+    form = written.formulation
+    model_file, *name_files = map(str, written.files)
+    sense = "minimises" if written.minimises else "maximises"
+    sign = "minus " if written.negated else ""
     say(
-        f"Wrote {out}: the formulation {form.name} ({form.role}) at budget {form.budget:g}, "
+        f"Wrote {model_file}: the formulation {form.name} ({form.role}) {terms}, "
         f"with {written.variables:,} variables and {written.rows:,} rows.",
         f"It {sense} {sign}{goal}. {written.readers}",
     )
-    if form.margin is not None and form.core.constraints:
-        say(f"Margin, taken off the limits in the file: {form.margin}.")
-    if name_files := files[1:]:
+    if name_files:
         say(f"The way back to your labels is in {' and '.join(name_files)}.")
 
 

@@ -24,10 +24,13 @@ def answer(plan: FleetPlan) -> list[str]:
     verb, better = ("costs", "less") if fleet.sign < 0 else ("earns", "more")
     units = "its one unit" if fleet.size == 1 else f"its {fleet.size:,} units"
     value = Simulated(plan.value, plan.interval)
+    low, high = plan.interval
+    gap = f"a gap of {percent(plan.gap)}"
+    if low <= plan.bound <= high:
+        gap = "which is within the plan's interval"
     return [
         f"The plan {verb} {value}{_per_step(fleet)} over {units}, by simulation.",
-        f"No way of dispatching {verb} {better} than {amount(plan.bound)}, a gap of "
-        f"{percent(plan.gap)}.",
+        f"No way of dispatching {verb} {better} than {amount(plan.bound)}, {gap}.",
     ]
 
 
