@@ -162,3 +162,9 @@ def test_the_environment_masks_and_pays_by_who_was_asked():
     for ask, earned, taken in [(0, 1, "wait"), (1, 5, "lift")]:
         _, reward, _, _, info = environment.step([ask, lift, lift])
         assert (reward, info["action"]) == (earned, taken)
+
+
+@pytest.mark.parametrize(("agent", "earned"), [("experimental", 0), ("counterfactual", 0.5 + 0.25)])
+def test_a_learner_meets_the_moves_of_its_own_query(agent, earned):
+    learning = toc_opt.learn(stuck(discount=0.5), agent, episodes=1, steps=3)
+    assert learning.returns == pytest.approx([earned])

@@ -136,6 +136,8 @@ class _LearningAgent:
         self._start_random = np.random.default_rng(seed)
         self._state = problem.pair_state.tolist()
         self._reward = problem.reward.tolist()
+        layer = int(problem.layer_of_query[_THE_HUMAN if asks else NOBODY])
+        self._first_action = layer * len(problem.actions)
         self._advised_action = problem.signal_action[NOBODY + 1 :].tolist()
 
     def episode(self, length: int, *, watching: bool) -> tuple[float, int]:
@@ -152,10 +154,11 @@ class _LearningAgent:
                 action = self._advised_action[seen % self.kinds]
             else:
                 action = self._random.choice(self.learner.best[seen])
-            reward = self._reward[pair][action]
+            layered_action = self._first_action + action
+            reward = self._reward[pair][layered_action]
             if self.bernoulli:
                 reward = float(uniform() < reward)
-            pair = self._world.move_once(pair, action, uniform)
+            pair = self._world.move_once(pair, layered_action, uniform)
             next_seen = self._seen(pair)
             self.learner.record(seen, action, reward, next_seen)
             seen = next_seen
