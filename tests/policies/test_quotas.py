@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
 
-from toc_opt.policies.quotas import Quota, admitted, net_gains
+from toc_opt.policies.quotas import Quota, admitted, filled, margins, net_gains
 
 
 def one_by_one(net, quotas, room):
@@ -52,3 +53,46 @@ def test_a_price_falls_on_the_asks_of_its_quota_and_no_gain_is_no_ask():
 def test_rounding_takes_no_ask_away():
     quota = Quota(kind="budget", share=0.29, humans=np.ones(1, bool), askers=np.ones(100, bool))
     assert (admitted(np.ones((100, 1)), [quota]) == 0).sum() == 29
+
+
+def deferred(preference, priority, capacity):
+    """Gale and Shapley's algorithm, one proposal at a time."""
+    humans, askers = preference.shape
+    untried = [
+        [h for h in np.argsort(-preference[:, a], kind="stable") if preference[h, a] > -np.inf]
+        for a in range(askers)
+    ]
+    held = [[] for _ in range(humans)]
+    free = list(range(askers))
+    while free:
+        asker = free.pop()
+        if untried[asker]:
+            human = untried[asker].pop(0)
+            queue = sorted([*held[human], asker], key=lambda a: (-priority[human, a], a))
+            held[human] = queue[: capacity[human]]
+            free += queue[capacity[human] :]
+    return [next((h for h in range(humans) if a in held[h]), -1) for a in range(askers)]
+
+
+@pytest.mark.parametrize("humans", [1, 2, 4])
+def test_batches_are_filled_as_by_one_proposal_at_a_time(humans):
+    random = np.random.default_rng(humans)
+    preference, priority = random.integers(0, 4, size=(2, humans, 60, 9)).astype(float)
+    preference[preference == 0] = -np.inf
+    capacity = random.choice([0, 1, 2, 3, 20], size=(humans, 60))
+    asked = filled(preference, priority, capacity)
+    for batch in range(60):
+        right = deferred(preference[:, batch], priority[:, batch], capacity[:, batch])
+        assert asked[batch].tolist() == right
+
+
+@pytest.mark.parametrize("prices", [(0, 0), (0.5, 0.9), (9, 0)])
+def test_margins_come_close_to_the_best_assignment_whatever_the_prices(prices):
+    random = np.random.default_rng(0)
+    gain = random.random((1, 100, 20)) + 0.3 * random.random((2, 100, 20))
+    capacity = np.tile([[4], [1]], 100)
+    asked = filled(*margins(gain, np.array(prices, dtype=float), capacity), capacity)
+    earned = sum(gain[human][asked == human].sum() for human in (0, 1))
+    by_slot = gain[[0, 0, 0, 0, 1]].transpose(1, 0, 2)
+    best = sum(table[linear_sum_assignment(-table)].sum() for table in by_slot)
+    assert earned >= 0.995 * best

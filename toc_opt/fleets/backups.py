@@ -31,10 +31,12 @@ _FEWEST_POINTS = 3
 _SCORES_PER_BACKUP = 1_500_000
 """Each state gets as many beliefs as keep a backup to so many products of belief and vector."""
 
-_WALKERS = 200
-_WALK_STEPS = 40
+_SAMPLES = 8000
+_WALK_LENGTHS = 40, 160
+"""Beliefs are sampled along walks of twice the steps that count, within these limits."""
+
 _EXPLORATION = 0.1
-"""Beliefs are sampled along walks, which take a random action with this chance."""
+"""The chance that a walk takes a random action."""
 
 _BELIEF_DIGITS = 2
 """Sampled beliefs that agree to so many decimals count as one."""
@@ -120,9 +122,18 @@ class Backups:
             ahead.reshape(*self._reward.shape[:3], points, width) + self._reward[:, :, :, None]
         )
         worth = np.einsum("shxpu,spu->shxp", vectors, self.points)
-        action = (worth + self._closed).argmax(axis=2)
+        action = (self._with_unheard(worth) + self._closed).argmax(axis=2)
         chosen = np.take_along_axis(vectors, action[:, :, None, :, None], axis=2)
         return Stage(chosen.reshape(states, -1, points, width), action)
+
+    def _with_unheard(self, worth: FloatArray) -> FloatArray:
+        """Return the worth of each action, where advice that is never given counts as silence."""
+        core = self.unit.core
+        if core.possible.all():
+            return worth
+        label = np.arange(core.shape[2]) % len(core.actions)
+        silent = (worth + self._closed)[:, NOBODY].take(core.layered_action[NOBODY, label], axis=1)
+        return np.where(core.possible[:, :, None, None], worth, np.nan_to_num(silent[:, None]))
 
     def gains(self, stage: Stage, price: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return what each query adds to asking nobody: as vectors, and at each one's point."""
@@ -209,26 +220,29 @@ class Backups:
         ahead = self._seen_values(np.zeros(len(core.queries)))[self._target]
         onward = self._by_choice @ np.einsum("ev,evu->eu", ahead, self._discounted)
         worth = self._reward + onward.reshape(self._reward.shape)
-        asking = np.linspace(0, 1, _WALKERS) ** 2
+        steps = np.inf if core.criterion.average else core.criterion.most_steps
+        length = int(np.clip(2 * steps, *_WALK_LENGTHS))
+        starts = core.initial / core.initial.sum()
+        walkers = _SAMPLES // length
+        asking = np.linspace(0, 1, walkers) ** 2
 
-        pair = np.full(_WALKERS, core.pairs)
-        belief = np.zeros((_WALKERS, tracker.width))
-        move = np.full(_WALKERS, NO_MOVE)
+        pair = np.full(walkers, core.pairs)
+        belief = np.zeros((walkers, tracker.width))
+        move = np.full(walkers, NO_MOVE)
         states = []
         beliefs = []
-        for _ in range(_WALK_STEPS):
+        for _ in range(length):
             ended = pair >= core.pairs
-            starts = core.initial / core.initial.sum()
             pair[ended] = random.choice(core.pairs, np.count_nonzero(ended), p=starts)
             state = core.pair_state[pair].astype(int)
             belief = tracker.arrived(belief, np.where(ended, NO_MOVE, move), state)
             states.append(state)
             beliefs.append(belief)
-            query = random.integers(NOBODY + 1, len(core.queries), _WALKERS)
-            query *= (random.random(_WALKERS) < asking) & core.open_query[state, query]
+            query = random.integers(NOBODY + 1, len(core.queries), walkers)
+            query *= (random.random(walkers) < asking) & core.open_query[state, query]
             signal = world.signal(pair, query, random)
             score = np.einsum("nxu,nu->nx", worth[state, signal], belief)
-            explores = random.random((_WALKERS, 1)) < _EXPLORATION
+            explores = random.random((walkers, 1)) < _EXPLORATION
             score = np.where(explores, random.random(score.shape), score)
             action = (score + self._closed[state, signal, :, 0]).argmax(axis=1)
             belief = tracker.heard(belief, state, signal)

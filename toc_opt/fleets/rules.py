@@ -22,7 +22,7 @@ _MOST_VECTORS = 8
 """A state and a signal keep so many vectors. A step's time grows with them."""
 
 _MOST_STAGED_ENTRIES = 20_000
-"""A kind whose vectors for every step would be more than this has one set for all steps."""
+"""A kind has vectors of its own for as many early steps as fit in this, to keep plans small."""
 
 _RISE = 1.4
 _MOST_RISES = 12
@@ -104,12 +104,12 @@ def _demand(kind: Backups, stage: Stage, humans: int) -> FloatArray:
 
 
 def _priced_values(kind: Backups, by_step: FloatArray) -> UnitValues:
-    """Return a kind's values by backward induction, or at the mean prices if those are too many."""
+    """Return a kind's values by backward induction, from the steady ones at the last prices."""
     unit = kind.unit
     states, points, width = kind.points.shape
     entries = states * unit.core.shape[1] * min(points, _MOST_VECTORS) * width
-    if entries * len(by_step) > _MOST_STAGED_ENTRIES:
-        by_step = _mean_prices(by_step, unit.core.criterion.discount)
+    rows = 1 + _MOST_STAGED_ENTRIES // entries
+    by_step = _shortened(by_step, rows, unit.core.criterion.discount)
     stages = [kind.steady(_at_prices(unit, by_step[-1])).stage]
     for prices in by_step[-2:0:-1]:
         stages.append(kind.stage(kind.before_asking(stages[-1], _at_prices(unit, prices))))
@@ -131,7 +131,7 @@ def _surcharge(
     """
     criterion = kinds[0].unit.core.criterion
     steps = 1.0 if criterion.average else max(each.unit.core.criterion.most_steps for each in kinds)
-    prices = _mean_prices(by_step, criterion.discount)[0]
+    prices = _shortened(by_step, 1, criterion.discount)[0]
     if not np.isfinite(steps):
         return np.zeros(len(prices))
 
@@ -156,12 +156,15 @@ def _surcharge(
     return best
 
 
-def _mean_prices(by_step: FloatArray, discount: float) -> FloatArray:
-    """Return one row of prices: the discounted mean of all."""
-    weights = discount ** np.arange(len(by_step), dtype=float)
+def _shortened(by_step: FloatArray, rows: int, discount: float) -> FloatArray:
+    """Return at most so many rows of prices. The last is the discounted mean of the rest."""
+    if len(by_step) <= rows:
+        return by_step
+    rest = by_step[rows - 1 :]
+    weights = discount ** np.arange(len(rest), dtype=float)
     if discount < 1:
         weights[-1] /= 1 - discount
-    return np.asarray(np.average(by_step, axis=0, weights=weights)[None, :])
+    return np.vstack([by_step[: rows - 1], np.average(rest, axis=0, weights=weights)])
 
 
 def _kept(kind: Backups, stages: Sequence[Stage]) -> UnitValues:

@@ -164,8 +164,11 @@ class Tracker:
         """Return the beliefs after a signal each."""
         if self.width == 1:
             return belief
-        cell = state * len(self.signal_query) + signal
-        return _rescaled(belief * self._likelihood.take(cell, axis=0))
+        told = signal.nonzero()[0]  # silence, which is the first signal, changes nothing
+        cell = state.take(told) * len(self.signal_query) + signal.take(told)
+        after = belief.copy()
+        after[told] = _rescaled(belief.take(told, axis=0) * self._likelihood.take(cell, axis=0))
+        return after
 
     def arrived(self, belief: FloatArray, last_move: IntArray, state: IntArray) -> FloatArray:
         """Return the beliefs on seeing each state, given those at the last move, or `NO_MOVE`."""

@@ -112,14 +112,17 @@ def margins(
     """
     if len(gain) == 1:
         return gain, gain
-    best_net = (gain - prices[:, None, None]).max(axis=0)
-    shift = _cutoff(best_net, capacity.sum(axis=0), least=-prices.max())
-    net = gain - np.maximum(prices[:, None, None] + shift, 0.0)
+    price = prices[:, None, None]
     margin = np.empty_like(gain)
-    for human in [*range(len(gain))] * _PRICE_ROUNDS:
-        net[human] = 0.0  # which stands for asking nobody
-        margin[human] = gain[human] - net.max(axis=0)
-        net[human] = gain[human] - _cutoff(margin[human], capacity[human], least=0.0)
+    for _ in range(_PRICE_ROUNDS):
+        shift = _cutoff((gain - price).max(axis=0), capacity.sum(axis=0), least=-price.max())
+        price = np.maximum(price + shift, 0.0)
+        net = gain - price
+        for human, own_gain in enumerate(gain):
+            net[human] = 0.0  # which stands for asking nobody
+            margin[human] = own_gain - net.max(axis=0)
+            price[human] = _cutoff(margin[human], capacity[human], least=0.0)
+            net[human] = own_gain - price[human]
     return net, margin
 
 
