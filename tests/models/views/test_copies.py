@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import cvxpy as cp
 import pyomo.environ as pyo
 import pytest
 
@@ -31,7 +32,9 @@ def test_a_copy_of_a_cvxpy_view_is_a_view_of_its_own(formulation, copier, solved
     other = COPIERS[copier](view)
     other.add(other.variable("asks", "low") <= 5, "late")
     bare_problem = COPIERS[copier](other.problem)
-    expected = other.problem.solve(solver="HIGHS")
+    # CVXPY 1.9 itself aborts when it solves a deep copy of a solved problem.
+    both = [*view.problem.constraints, view.variable("asks", "low") <= 5]
+    expected = cp.Problem(view.problem.objective, both).solve(solver="HIGHS")
     assert expected < before - 0.1
     assert toc_opt.solve(other).value == pytest.approx(expected)
     assert toc_opt.solve(bare_problem).value == pytest.approx(expected)

@@ -4,6 +4,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.reductions.matrix_stuffing import extract_mip_idx
 
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.views.additions import unreadable
@@ -35,7 +36,9 @@ def user_variables(name: str, variable: Any) -> UserVariables:
     low, high = variable.bounds or (None, None)
     lower = np.full(shape, -np.inf if low is None else _bound(name, low))
     upper = np.full(shape, np.inf if high is None else _bound(name, high))
-    boolean = _marked(variable, "boolean")
+    # CVXPY's versions differ in how they read a list of entries, so take what its own solve does.
+    boolean_entries, integer_entries = extract_mip_idx([variable])
+    boolean = _marked(variable, boolean_entries)
     lower = np.where(boolean | variable.is_nonneg(), np.maximum(lower, 0), lower)
     upper = np.where(boolean, np.minimum(upper, 1), upper)
     upper = np.where(variable.is_nonpos(), np.minimum(upper, 0), upper)
@@ -52,7 +55,7 @@ def user_variables(name: str, variable: Any) -> UserVariables:
         names=member_names(name, shape),
         lower=np.where(zero, 0.0, lower).ravel(order="F"),
         upper=np.where(zero, 0.0, upper).ravel(order="F"),
-        integer=np.ravel(boolean | _marked(variable, "integer"), order="F"),
+        integer=np.ravel(boolean | _marked(variable, integer_entries), order="F"),
     )
 
 
@@ -65,14 +68,8 @@ def _bound(name: str, side: Any) -> Any:
     return dense(side)
 
 
-def _marked(variable: Any, attribute: str) -> BoolArray:
-    """Return which entries are boolean or integer.
-
-    CVXPY's versions differ in how they read a list of entries, so see which ones it would round.
-    """
-    given = variable.attributes[attribute]
-    if isinstance(given, bool):
-        return np.full(variable.shape, given)
-    fractions = np.full(variable.shape, 0.25)
-    rounded = cp.Variable(variable.shape, **{attribute: given}).project(fractions.copy())
-    return np.asarray(rounded != fractions)
+def _marked(variable: Any, entries: list[tuple[int]]) -> BoolArray:
+    """Return a mask of some entries, which are positions in the order of columns."""
+    mask = np.zeros(variable.size, dtype=bool)
+    mask[np.array(entries, dtype=int).ravel()] = True
+    return mask.reshape(variable.shape, order="F")
