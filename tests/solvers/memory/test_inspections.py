@@ -68,6 +68,12 @@ def test_the_groups_of_a_lottery_add_up_to_the_policy(lottery):
     assert never.schedule[0].endswith("(wait for 14 steps, then repair) with no more asks.")
 
 
+def test_rounding_is_no_draw():
+    bridge = toc_opt.with_rules(toc_opt.load(MODELS / "bridge.toml"), horizon=12)
+    never, _ = toc_opt.solve(bridge, 0.03).lottery
+    assert never.schedule == ("At the start: wait for 12 steps.",)
+
+
 def test_the_terminal_says_what_a_lottery_means(run, tmp_path, lottery):
     toc_opt.save(lottery.problem, tmp_path / "p.toml")
     said = run("solve", tmp_path / "p.toml", "--budget", 0.02)

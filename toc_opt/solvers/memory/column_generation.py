@@ -68,6 +68,9 @@ _CLOSED_SHARE = 0.8
 _ALLOWANCE_SHARE = 0.1
 """Of the gap, or of the default gap if that is finer: a gain that is too small to work for."""
 
+_CHANCE_ROUNDING = 1e-14
+"""An ascent leaves smaller chances behind, which would count as draws in all that grows from it."""
+
 _NO_GAIN = 0.01
 _IDLE_GAIN = 0.1
 _TIDYING_LOSS = 3
@@ -326,7 +329,9 @@ class MemorySearch:
 
 def _with_one_value(core: Core, table: PolicyTable) -> MemoryTable:
     """Return a table without memory, kept to the choices that a core leaves open."""
-    return MemoryTable.of(PolicyTable.of(core, table.ask, table.act))
+    ask = table.ask * (table.ask > _CHANCE_ROUNDING)
+    act = table.act * (table.act > _CHANCE_ROUNDING)
+    return MemoryTable.of(PolicyTable.of(core, ask, act))
 
 
 def _most_work(task: Task) -> float:
