@@ -1,11 +1,13 @@
 """A fleet's figures as a person reads them."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from shared import MODELS
 
 import toc_opt
+from toc_opt.fleets import text
 from toc_opt.fleets.priorities import priority_rows
 from toc_opt.fleets.results import Simulated
 
@@ -18,7 +20,7 @@ def plan():
 
 
 @pytest.mark.parametrize(
-    ("value", "interval", "text"),
+    ("value", "interval", "written"),
     [
         (301.94, (301.12, 302.71), "301.9 (301.1 to 302.7)"),
         (123456.7, (123000.1, 124000.2), "123,457 (123,000 to 124,000)"),
@@ -27,13 +29,21 @@ def plan():
         (2.5, (-math.inf, 3.0), "2.5 (no interval)"),
     ],
 )
-def test_a_simulated_figure_has_the_digits_that_its_interval_supports(value, interval, text):
-    assert str(Simulated(value, interval)) == text
+def test_a_simulated_figure_has_the_digits_that_its_interval_supports(value, interval, written):
+    assert str(Simulated(value, interval)) == written
 
 
 def test_the_gain_runs_from_never_asking_to_the_bound(plan):
     shares = {name: share for name, _, share in plan.listing().rows}
     assert (shares["never ask"], shares["bound on every way"]) == ("0%", "100%")
+
+
+def test_a_value_at_the_bound_is_not_passed_off_as_proved(plan):
+    lucky = replace(plan, value=10.0, interval=(9.0, 10.0), bound=10.0)
+    assert text.answer(lucky)[1].endswith("than 10, which is within the plan's interval.")
+    rough = dict.fromkeys(plan.baselines, Simulated(5.0, (0.0, 10.0)))
+    stopped = replace(lucky, interval=(1.0, 10.0), baselines=rough, stop="interrupted")
+    assert "earns between 1 and 10" in text.answer(stopped)[0]
 
 
 def test_a_stuck_robot_is_listed_first_and_the_rest_are_counted(plan):

@@ -25,6 +25,12 @@ def answer(plan: FleetPlan) -> list[str]:
     units = "its one unit" if fleet.size == 1 else f"its {fleet.size:,} units"
     value = Simulated(plan.value, plan.interval)
     low, high = plan.interval
+    if plan.stop in _CUT_SHORT and plan.gain_share(plan.value) is None:
+        return [
+            f"The plan {verb} between {amount(low)} and {amount(high)}{_per_step(fleet)} over "
+            f"{units}; too little was simulated to say more.",
+            f"No way of dispatching {verb} {better} than {amount(plan.bound)}.",
+        ]
     gap = f"a gap of {percent(plan.gap)}"
     if low <= plan.bound <= high:
         gap = "which is within the plan's interval"
