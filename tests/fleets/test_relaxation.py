@@ -119,6 +119,13 @@ def test_the_bound_covers_the_best_use_of_a_hidden_value_that_persists(looks):
     assert found <= 1.02 * optimum or looks < np.inf
 
 
+@pytest.mark.parametrize("looks", [15, 25, 40, 60, 90])
+def test_a_search_cut_short_keeps_the_bound_of_units_that_see_the_hidden_value(looks):
+    fleet = toc_opt.Fleet([toc_opt.Kind("side", drifting(), 4)], 1)
+    always_right = 4 / (1 - 0.7)
+    assert priced_capacity(fleet, TickingDeadline(looks)).bound <= always_right + 1e-6
+
+
 @pytest.mark.parametrize("options", [{}, {"average": True}])
 def test_one_price_bounds_a_unit_as_its_budget_does(options):
     unit = drifting(**options)

@@ -184,17 +184,35 @@ class _Search:
         if not hiding:
             return self._steady(prices, _GAP)
 
+        steady = self._steady(prices, _REFINEMENTS[0][1])
         entries = min(_ENTRIES_OF_A_KIND, _ENTRIES_OF_A_FLEET / len(hiding))
         for share, gap in _REFINEMENTS:
-            jobs = [_PlacesJob(self.kinds[at].unit, prices, share * entries) for at in hiding]
+            if self.deadline.passed:
+                break
+            coarser = list(self.kinds)
+            jobs = [_PlacesJob(coarser[at].unit, steady.prices, share * entries) for at in hiding]
             refined = results_in_order(_with_beliefs, jobs, self.deadline, self.executor)
             for at, kind in zip(hiding, refined, strict=False):
                 self.kinds[at] = kind
-            steady = self._steady(prices, gap)
-            prices = steady.prices
-            if self.deadline.passed:
-                break
+            finer = self._steady(steady.prices, gap)
+            # A solve that the clock cut short has a valid ceiling, but may be far from tight.
+            if self.deadline.passed and self._bound(finer) > self._bound(steady):
+                self.kinds = coarser
+            else:
+                steady = finer
         return steady
+
+    def _bound(self, steady: SteadyPrices) -> float:
+        return steady.ceiling + float(self._rent(steady.prices[None]) @ self.capacity)
+
+    def _rent(self, by_step: FloatArray) -> FloatArray:
+        """Return the discounted sum of each human's prices, whose last row holds for ever."""
+        discount = self.fleet.discount
+        steps = len(by_step) - 1
+        rent: FloatArray = discount ** np.arange(steps) @ by_step[:-1]
+        if by_step[-1].any():
+            rent += discount**steps * discounted_steps(self.fleet, steps) * by_step[-1]
+        return rent
 
     def _steady(
         self, first: FloatArray, gap: float, step: int = 0, starts: list[FloatArray] | None = None
@@ -277,19 +295,15 @@ class _Search:
     def _result(
         self, early: FloatArray, tail: SteadyPrices, ceiling: float, chances: list[FloatArray]
     ) -> CapacityPrices:
-        discount = self.fleet.discount
-        steps = len(early)
-        rent = discount ** np.arange(steps) @ early
-        if tail.prices.any():
-            rent += discount**steps * discounted_steps(self.fleet, steps) * tail.prices
+        by_step = np.vstack([early, tail.prices])
         shares = [
-            kind.by_state(np.concatenate([by_step, visits[None]]))
-            for kind, by_step, visits in zip(self.kinds, chances, tail.visits, strict=True)
+            kind.by_state(np.concatenate([own, visits[None]]))
+            for kind, own, visits in zip(self.kinds, chances, tail.visits, strict=True)
         ]
         return CapacityPrices(
-            by_step=np.vstack([early, tail.prices]),
+            by_step=by_step,
             ceiling=ceiling,
-            rent=rent,
+            rent=self._rent(by_step),
             capacity=self.capacity,
             shares=tuple(shares),
             kinds=tuple(self.kinds),

@@ -118,7 +118,7 @@ def _original_view(problem: Any) -> OriginalView:
     if len(found) > 1:
         raise UnsuitableError("this CVXPY problem mixes the variables of several views; use one")
     if not found or found[0].source is None:
-        raise InputError("this CVXPY problem was not made by to_cvxpy")
+        raise InputError("this CVXPY problem was not made by to_cvxpy from a problem")
     return found[0]
 
 

@@ -63,7 +63,7 @@ def source_of(model: Any) -> ModelSource:
     """Return what a model was made from."""
     source: ModelSource | None = getattr(model, "_source", None)
     if source is None:
-        raise InputError("this Pyomo model was not made by to_pyomo")
+        raise InputError("this Pyomo model was not made by to_pyomo from a problem")
     return source
 
 
