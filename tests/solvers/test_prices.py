@@ -4,6 +4,7 @@ from copy import copy
 
 import numpy as np
 import pytest
+from shared import MODELS
 from wide_oracle import wide
 
 import toc_opt
@@ -100,6 +101,12 @@ def test_a_policy_with_memory_prices_its_first_ask():
     none, some = (toc_opt.solve(problem, x, gap=1e-6) for x in (0, 1e-2))
     gain = (some.value - none.value) / some.evaluation.asks
     assert none.prices == pytest.approx({"budget": gain, "at_most[slack]": 0}, rel=1e-2)
+
+
+def test_the_first_inspection_is_priced_though_it_comes_after_a_long_wait():
+    bridge = toc_opt.load(MODELS / "bridge.toml")
+    none, some = (toc_opt.solve(bridge, x, gap=1e-4) for x in (0, 1e-3))
+    assert none.price == pytest.approx((none.value - some.value) / some.evaluation.asks, rel=1e-2)
 
 
 @pytest.mark.parametrize("budget", [0.0007, 0.007])

@@ -22,12 +22,16 @@ from toc_opt.solvers.memory.evaluation import MemoryEvaluation, evaluation_if_an
 from toc_opt.solvers.memory.growth import Growth
 from toc_opt.solvers.memory.sizes import most_values
 from toc_opt.solvers.memory.tables import MemoryTable
+from toc_opt.solvers.memory.tracking import suits_tracking, tracking
 from toc_opt.solvers.priced.linearised import LinearisedTable
 from toc_opt.solvers.priced.right_slopes import Prices, mixture_moves, right_slopes, unique_prices
 from toc_opt.support.arrays import FloatArray
 
 _MOST_WORK = 3e8
 """For all responses together: about a third of a second."""
+
+_FEW_ASKS = 1e-3
+"""A limit so small that its optimum mixes never asking with the policy whose asks gain most."""
 
 _ROUNDS = 2
 _ADDED_VALUES = 3
@@ -58,6 +62,8 @@ def prices_of_search(search: MemorySearch, deadline: Deadline) -> Prices | None:
             return unique
 
     responses = _Responses(core, search, deadline)
+    if has_closed_asks and suits_tracking(core):
+        responses.columns += _tracked_columns(core, search, multipliers, deadline)
     prices = right_slopes(
         responses.columns,
         responses.at,
@@ -68,6 +74,28 @@ def prices_of_search(search: MemorySearch, deadline: Deadline) -> Prices | None:
         least_gain=search.no_gain,
     )
     return None if has_closed_asks and responses.ran_out else prices
+
+
+def _tracked_columns(
+    core: Core, search: MemorySearch, multipliers: FloatArray, deadline: Deadline
+) -> list[TableColumn]:
+    """Return the policies that tracking finds with a few asks allowed.
+
+    The best first ask may come after a long wait, which growth from never asking does not find.
+    """
+    looser = [
+        replace(each, limit=_FEW_ASKS) if each.limit == 0 and each.side > 0 else each
+        for each in core.constraints
+    ]
+    columns = []
+    work = 0.0
+    for turn in tracking(core.constrained(looser), deadline, multipliers, lambda: search.no_gain):
+        evaluations = (evaluation_if_any(core, table) for table in turn.tables)
+        columns += [TableColumn.of(each) for each in evaluations if each is not None]
+        work += turn.bound.work
+        if work > _MOST_WORK or deadline.passed:
+            break
+    return columns
 
 
 def prices_at_fixed_memory(core: Core, table: MemoryTable, deadline: Deadline) -> Prices | None:
