@@ -251,6 +251,15 @@ def test_prices_rise_until_the_units_own_demand_fits():
     assert ample.prices.item() == 0.5
 
 
+def test_one_rule_allows_for_a_queue_where_asks_are_few():
+    """Served with chance 1/4 at each step, a door that has not been seen errs for a while."""
+    units = models(door())
+    wary = rules.candidates(units, np.zeros((1, 1)), capacity=ONE)[-1]
+    engine = Engine(wary, np.zeros(1, int))
+    step(engine, [0])
+    assert engine.gains.item() == pytest.approx(0.4 / (1 - DISCOUNT * 3 / 4), abs=1e-2)
+
+
 def exact_value(joint, rule, capacity):
     """Return a rule's value in the joint MDP. It may depend on the step, but not on the past."""
     states = np.array(list(np.ndindex(*joint.sizes)))

@@ -21,8 +21,6 @@ from toc_opt.support.arrays import FloatArray, IntArray
 ENDED = -1
 """In place of the state or the action of a unit whose episode is over."""
 
-ORDERS = ("gain", "fixed", "never", "rota", "first_come")
-
 _GAIN_ROUNDING = 1e-12
 """A gain below this share of the unit's value is rounding, and no reason to ask."""
 

@@ -24,6 +24,11 @@ _MOST_VECTORS = 8
 _MOST_STAGED_ENTRIES = 20_000
 """A kind has vectors of its own for as many early steps as fit in this, to keep plans small."""
 
+_FEW_ASKS = 10
+_CHANCE_OF_ONE_ASK = 0.25
+"""A human with few asks has a queue even if they suffice on average, which no price shows. So one
+rule plans on being served with this chance by a human with one ask, and more surely by others."""
+
 _RISE = 1.4
 _MOST_RISES = 12
 _LEAST_SCALE = 0.2
@@ -44,19 +49,25 @@ def candidates(
     by_step : ndarray of shape (steps, humans)
         The bound's price of an ask at each step. The last row holds for ever after.
     capacity : ndarray of shape (humans,), optional
-        With it, prices that are too low for this capacity are raised.
+        With it, prices that are too low for this capacity are raised, and queues are allowed for.
     """
     deadline = deadline or Deadline()
     kinds = [Backups(unit, deadline) for unit in units]
     if capacity is not None and any(kind.tracker.width > 1 for kind in kinds):
         by_step = by_step + _surcharge(kinds, by_step, capacity, deadline)
+    surely = np.ones(by_step.shape[1])
     by_gain = DispatchRule(
         order="gain",
         prices=by_step,
         trackers=tuple(kind.tracker for kind in kinds),
-        values=tuple(_priced_values(kind, by_step) for kind in kinds),
+        values=tuple(_priced_values(kind, by_step, surely) for kind in kinds),
     )
-    return [by_gain, replace(by_gain, order="fixed")]
+    found = [by_gain, replace(by_gain, order="fixed")]
+    if capacity is not None and ((capacity > 0) & (capacity <= _FEW_ASKS)).any():
+        chance = 1 - (1 - _CHANCE_OF_ONE_ASK) / np.sqrt(np.maximum(capacity, 1))
+        wary = tuple(_priced_values(kind, by_step, chance) for kind in kinds)
+        found.append(replace(by_gain, values=wary))
+    return found
 
 
 def baselines(
@@ -90,8 +101,7 @@ def baselines(
 
 
 def _stage_at_chance(kind: Backups, chance: FloatArray) -> Stage:
-    by_query = kind.unit.by_query(chance)
-    return kind.steady(Terms(price=0 * by_query, chance=by_query)).stage
+    return kind.steady(_terms(kind.unit, np.zeros(len(chance)), chance)).stage
 
 
 def _demand(kind: Backups, stage: Stage, humans: int) -> FloatArray:
@@ -103,22 +113,22 @@ def _demand(kind: Backups, stage: Stage, humans: int) -> FloatArray:
     return np.asarray(unit.count * kind.visits @ shares)
 
 
-def _priced_values(kind: Backups, by_step: FloatArray) -> UnitValues:
+def _priced_values(kind: Backups, by_step: FloatArray, chance: FloatArray) -> UnitValues:
     """Return a kind's values by backward induction, from the steady ones at the last prices."""
     unit = kind.unit
     states, points, width = kind.points.shape
     entries = states * unit.core.shape[1] * min(points, _MOST_VECTORS) * width
     rows = 1 + _MOST_STAGED_ENTRIES // entries
     by_step = _shortened(by_step, rows, unit.core.criterion.discount)
-    stages = [kind.steady(_at_prices(unit, by_step[-1])).stage]
+    stages = [kind.steady(_terms(unit, by_step[-1], chance)).stage]
     for prices in by_step[-2:0:-1]:
-        stages.append(kind.stage(kind.before_asking(stages[-1], _at_prices(unit, prices))))
+        stages.append(kind.stage(kind.before_asking(stages[-1], _terms(unit, prices, chance))))
     return _kept(kind, stages[::-1])
 
 
-def _at_prices(unit: UnitModel, prices: FloatArray) -> Terms:
-    """Return the terms of the relaxation, under which whoever pays is served."""
-    return Terms(price=unit.by_query(prices), chance=np.ones(len(unit.query_human)))
+def _terms(unit: UnitModel, prices: FloatArray, chance: FloatArray) -> Terms:
+    """Return a unit's terms, given each human's price and chance of serving one who would pay."""
+    return Terms(price=unit.by_query(prices), chance=unit.by_query(chance))
 
 
 def _surcharge(
@@ -138,7 +148,7 @@ def _surcharge(
     def lagrangian(surcharge: FloatArray) -> tuple[float, float]:
         """Return it, and the size of a usual gain."""
         raised = prices + surcharge
-        solved = [kind.steady(_at_prices(kind.unit, raised)) for kind in kinds]
+        solved = [kind.steady(_terms(kind.unit, raised, np.ones(len(raised)))) for kind in kinds]
         counts = [kind.unit.count for kind in kinds]
         earned = np.dot(counts, [each.value for each in solved])
         return earned + steps * capacity @ raised, max(each.usual_gain for each in solved)

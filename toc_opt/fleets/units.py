@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from toc_opt.core.core import Core
-from toc_opt.core.streams import Stream
 from toc_opt.fleets.fleet import Kind
 from toc_opt.problems.constraints import caps_of
 from toc_opt.reductions.reduced import Reduced, counting
@@ -67,7 +66,3 @@ class UnitModel:
     def by_query(self, by_human: FloatArray) -> FloatArray:
         """Return amounts by the fleet's humans, on the last axis, by query. Nobody's is zero."""
         return np.where(self.query_human == NO_HUMAN, 0.0, by_human[..., self.query_human])
-
-    def priced_reward(self, prices: FloatArray) -> Stream:
-        """Return the reward less a price for each ask, given one for each of the fleet's humans."""
-        return self.core.reward + Stream(by_query=-self.by_query(prices)[None, :])
