@@ -178,7 +178,7 @@ def test_faulty_rows_are_named(change, message):
 
 
 def test_a_human_column_needs_someone_to_ask():
-    with pytest.raises(InputError, match="'human' needs someone to ask"):
+    with pytest.raises(InputError, match=r"unknown human .* list them as humans\.NAME"):
         toc_opt.from_frames(**robot(humans=None))
 
 

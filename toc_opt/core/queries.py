@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from toc_opt.support.arrays import FloatArray, IntArray, one_hot
+from toc_opt.tables.labels import label
 from toc_opt.tables.table import Labels
 
 NOBODY = 0
@@ -13,6 +14,9 @@ NOBODY = 0
 
 SOLE_HUMAN = "human"
 """The name of the human of a problem that names none."""
+
+NOTHING_TO_TELL = "(no advice)"
+"""The one piece of advice of a human who only acts, and was given no table."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,15 @@ class Queries:
     def named(self) -> bool:
         """Whether the user has named the humans."""
         return self.humans != (SOLE_HUMAN,)
+
+    def reply(self, human: str | None, given: object) -> object:
+        """Return the advice in what a running system reports of a human. A blank is no answer.
+
+        One who only acts has nothing to report, and so has answered unless it is False.
+        """
+        if human not in self.humans or self.advice[self.humans.index(human)] != (NOTHING_TO_TELL,):
+            return given
+        return None if label(given) == label(False) else NOTHING_TO_TELL
 
     def human_index(self, query: IntArray) -> dict[str, Labels]:
         """Return the column that tells humans apart, if they have names."""

@@ -129,6 +129,7 @@ class Dispatcher:
         advice : sequence, mapping by unit, or series indexed by unit
             None for a unit that did not ask, or whose human did not answer. A mapping or a series
             may leave those out. An ask counts against a unit's caps even without an answer.
+            A human who only acts, and has no table of advice, has come unless it is False.
         """
         if self._open_ask is None:
             raise InputError("act must follow ask; call ask with this step's states first")

@@ -146,9 +146,9 @@ class KindLabels:
         return self.factors.label(record)
 
     def signal(self, human: str, advice: Any) -> int:
-        """Return the signal that a human's advice is. A blank is silence."""
+        """Return the signal that a human's advice is. No answer is silence."""
         signals = self._signal[human]
-        name = label_among(advice, signals)
+        name = label_among(self.queries.reply(human, advice), signals)
         if name in signals:
             return signals[name]
         if name:

@@ -157,6 +157,7 @@ class Agent:
         ----------
         state : label, or mapping from factor to value
         advice : label
+            A human who only acts needs none. Give False if such a human did not come.
         step : int, optional
             As for `ask`.
         human : str, optional
@@ -165,11 +166,12 @@ class Agent:
         policy = self.policy
         node = self._node(state, step)
         asked = self._asked
-        unanswered = missing(advice)
         if human is not None:
             human = label_among(human, policy.queries.humans)
         if policy.remembers and asked and human not in (None, asked):
             raise InputError(f"the advice is said to be of {human!r}, and {asked!r} was asked")
+        advice = policy.queries.reply(human or asked, advice)
+        unanswered = missing(advice)
         signal = NOBODY if unanswered else self._heard(human or asked, advice)
         actions = len(policy.actions)
         columns, weights = self._choices(node, policy.queries.of_signal[signal], signal)

@@ -8,12 +8,18 @@ import numpy as np
 
 from toc_opt.core.queries import SOLE_HUMAN, Queries
 from toc_opt.errors import InputError
+from toc_opt.problems.acting_humans import with_advice_tables
 from toc_opt.problems.builder import Builder
 from toc_opt.problems.factored import DeclaredFactors, FactorTables, read_moves
 from toc_opt.problems.factored_source import FactoredSource
 from toc_opt.problems.indexing import PairIndex
 from toc_opt.problems.omitted import with_states
-from toc_opt.problems.option_reading import HUMAN_KEYS, check_keys, read_forbidden
+from toc_opt.problems.option_reading import (
+    HUMAN_KEYS,
+    check_keys,
+    forbidden_has_human,
+    read_forbidden,
+)
 from toc_opt.problems.problem import Problem
 from toc_opt.problems.product import FlatProcess
 from toc_opt.support.validation import checked_number
@@ -87,9 +93,10 @@ def from_frames(
         Where episodes begin, and where each action leads. `transition`, `next`, `reward` and
         `cost` may have a column `human`, for who was asked on the step; it is blank for nobody.
     human : table, optional
-        The chance of each piece of advice. With no human, the agent never asks.
+        The chance of each piece of advice. With none, and no column `human`, the agent never asks.
     humans : mapping from name to a table, or to ``{"table": table, "budget": x, ...}``
         In place of `human`. The other keys are `budget`, `ask_cost`, `cap` and `cap_every`.
+        One who only acts needs no table, so that ``{}`` will do.
     hidden : table, optional
         The chance of each hidden value, where it is drawn afresh.
     reward, cost : table
@@ -132,15 +139,21 @@ def from_frames(
         if human is not None:
             raise InputError("humans takes the place of human; give one of them")
         human_tables, options["humans"] = _split_humans(humans)
-        human_keys = {who: "human" if len(humans) == 1 else f"humans.{who}" for who in human_tables}
+        human_keys = {
+            who: "human" if len(humans) == 1 else f"humans.{who}" for who in options["humans"]
+        }
         given |= {human_keys[who]: table for who, table in human_tables.items()}
 
     declared = None if factors is None else DeclaredFactors.read(factors)
+    tables, moves = _read_tables(given, declared, next)
+    if any(key not in tables for key in human_keys.values()):
+        can_act = any("human" in table for table in (*tables.values(), *moves.values()))
+        seen = () if declared is None else declared.seen
+        can_act = can_act or forbidden_has_human(options.get("forbidden"), seen)
+        tables = with_advice_tables(tables, human_keys, can_act=can_act, listed=humans is not None)
     if declared is None or next is None:
-        return _flat_builder(given, declared, terminal, human_keys).problem(name, discount, options)
-    tables = {key: declared.read_small(*table) for key, table in given.items()}
-    moves = read_moves(declared, next)
-    _check_tables(*tables.values(), *moves.values())
+        builder = _flat_builder(tables, declared, terminal, human_keys)
+        return builder.problem(name, discount, options)
     small_tables = FactorTables(declared, tables, moves, terminal, tuple(human_keys))
     builder = _factored_builder(small_tables, human_keys, options.get("forbidden"))
     problem = builder.problem(name, discount, options)
@@ -158,16 +171,28 @@ def checked_discount(discount: float | None, options: Mapping[str, Any]) -> floa
     return checked_number("discount", discount, 0, 1)
 
 
+def _read_tables(
+    given: Mapping[str, _GivenTable], declared: DeclaredFactors | None, next_tables: Any
+) -> tuple[dict[str, Table], dict[str, Table]]:
+    """Return the given tables, and each factor's moves if there are any."""
+    if declared is None or next_tables is None:
+        read = read_table if declared is None else declared.read_flat
+        tables = with_states({key: read(*table) for key, table in given.items()})
+        moves = {}
+    else:
+        tables = {key: declared.read_small(*table) for key, table in given.items()}
+        moves = read_moves(declared, next_tables)
+    _check_tables(*tables.values(), *moves.values())
+    return tables, moves
+
+
 def _flat_builder(
-    given: Mapping[str, _GivenTable],
+    tables: dict[str, Table],
     declared: DeclaredFactors | None,
     terminal: Any,
     human_keys: Mapping[str, str],
 ) -> Builder:
     """Return the builder of tables with a row for each state, which may be written as factors."""
-    read = read_table if declared is None else declared.read_flat
-    tables = with_states({key: read(*table) for key, table in given.items()})
-    _check_tables(*tables.values())
     arrivals = tables["transition"].labels["next_state"].names
     ends = label_list("terminal", terminal, arrivals)
     builder = Builder(tables, tuple(ends.names), human_keys)
@@ -206,13 +231,7 @@ def _factored_builder(
 
 
 def _check_tables(*tables: Table) -> None:
-    has_advice = any("advice" in table for table in tables)
     for table in tables:
-        if "human" in table and not has_advice:
-            raise InputError(
-                f"{table.name}: the column 'human' needs someone to ask, and the table 'human' is "
-                "missing; one who has nothing to tell can always give the same advice"
-            )
         if not len(table):
             raise InputError(f"{table.name}: the table has no rows")
         if "probability" in table:
@@ -220,7 +239,7 @@ def _check_tables(*tables: Table) -> None:
 
 
 def _split_humans(humans: Any) -> tuple[dict[str, _GivenTable], dict[str, Any]]:
-    """Return each human's table, and each one's own options."""
+    """Return the table of each human who has one, and each one's own options."""
     names = [label(name) for name in humans] if isinstance(humans, Mapping) else []
     are_distinct = len(set(names)) == len(names)
     if not names or "" in names or not are_distinct:
@@ -231,8 +250,9 @@ def _split_humans(humans: Any) -> tuple[dict[str, _GivenTable], dict[str, Any]]:
         where = f"humans.{name}"
         if _is_bare_table(entry):
             entry = {"table": entry}
-        check_keys(where, entry, ("table", *HUMAN_KEYS), required=("table",))
-        tables[name] = _GivenTable(entry["table"], replace(SCHEMAS["human"], name=where))
+        check_keys(where, entry, ("table", *HUMAN_KEYS))
+        if "table" in entry:
+            tables[name] = _GivenTable(entry["table"], replace(SCHEMAS["human"], name=where))
         options[name] = {key: value for key, value in entry.items() if key != "table"}
     return tables, options
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
-from toc_opt.core.queries import NOBODY
+from toc_opt.core.queries import NOBODY, SOLE_HUMAN
 from toc_opt.core.streams import Stream
 from toc_opt.errors import InputError, unknown
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse
@@ -35,8 +35,9 @@ def asked(table: Table, humans: tuple[str, ...]) -> IntArray:
     if query.min(initial=0) < 0:
         row = int(query.argmin())
         error = unknown("human", cells.at(row), humans)
+        hint = "; to name a human, list them as humans.NAME" if humans == (SOLE_HUMAN,) else ""
         raise InputError(
-            f"{table.name}: in the row {table.describe(row)}: {error} (a blank is nobody)"
+            f"{table.name}: in the row {table.describe(row)}: {error} (a blank is nobody){hint}"
         )
     return query
 

@@ -9,7 +9,14 @@ from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import Queries
 from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.indexing import PairIndex, sorted_distinct
-from toc_opt.problems.omitted import actions_in, for_each_action
+from toc_opt.problems.omitted import (
+    NOTHING_HIDDEN,
+    actions_in,
+    advice_stands_in,
+    certain_table,
+    for_each_action,
+    has_column,
+)
 from toc_opt.problems.problem import NO_ADVICE
 from toc_opt.support.arrays import BoolArray, IntArray
 from toc_opt.tables.table import Labels, Table
@@ -56,11 +63,6 @@ def _with_shared_state_names(tables: Mapping[str, Table]) -> dict[str, Table]:
     return {key: replace(table, labels=labels[key]) for key, table in tables.items()}
 
 
-def _has_column(table: Table, column: str) -> bool:
-    """Return whether a table has a column for the present value, or for the next."""
-    return column in table or f"next_{column}" in table
-
-
 class TableLayout:
     """The states, pairs and actions of some tables.
 
@@ -87,6 +89,7 @@ class TableLayout:
         self.terminal = terminal
         self.humans = humans
         self.payoff_key = "reward" if "reward" in tables else "cost"
+        self._stand_in_for_hidden()
         self.column = self._hidden_column()
         self.draw_key = "hidden" if self.column == "hidden" else "human"
 
@@ -115,12 +118,19 @@ class TableLayout:
             table.positions(column, self.states + self.terminal, hint)  # refuses the row
         return positions
 
+    def _stand_in_for_hidden(self) -> None:
+        """Give one hidden value to a problem that has several humans and hides nothing."""
+        has_hidden = any(has_column(table, "hidden") for table in self.tables.values())
+        hides_something = has_hidden or advice_stands_in(self.tables, self.humans.values())
+        if len(self.humans) > 1 and not hides_something:
+            self.tables["hidden"] = certain_table("hidden", "hidden", NOTHING_HIDDEN, self.tables)
+
     def _hidden_column(self) -> str:
         """Return whether hidden values are listed as such, or the advice stands for them."""
-        has_hidden = any(_has_column(table, "hidden") for table in self.tables.values())
+        has_hidden = any(has_column(table, "hidden") for table in self.tables.values())
         for key, table in self.tables.items():
-            advice_stands_in = key not in self.humans.values() and _has_column(table, "advice")
-            if has_hidden and advice_stands_in:
+            has_advice = key not in self.humans.values() and has_column(table, "advice")
+            if has_hidden and has_advice:
                 raise InputError(
                     f"{table.name}: advice columns stand in for hidden values, and this problem "
                     "has hidden values too; use one or the other"
@@ -164,12 +174,9 @@ class TableLayout:
 
     def _stand_in_for_human(self) -> None:
         """Give a problem in which no table speaks of advice a human with nothing to say."""
-        if any(_has_column(table, "advice") for table in self.tables.values()):
+        if any(has_column(table, "advice") for table in self.tables.values()):
             return
-        cells = self.tables["transition"].labels["state"]
-        states = Labels(np.flatnonzero(np.bincount(cells.codes)), cells.names)
-        labels = {"state": states, "advice": Labels(np.zeros_like(states.codes), (NO_ADVICE,))}
-        self.tables["human"] = Table("human", labels, {"probability": np.ones(len(states))})
+        self.tables["human"] = certain_table("human", "advice", NO_ADVICE, self.tables)
 
     def _state_order(self, is_terminal: BoolArray) -> IntArray:
         """Return the codes of the states that have transitions, once all tables agree on them."""

@@ -1,6 +1,6 @@
 """Filling in the columns that a problem's tables may leave out, where they play no part."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,9 @@ from toc_opt.tables.table import Labels, Table
 
 NOTHING_SEEN = "any"
 """The one state of a problem in which the agent sees nothing unless it asks."""
+
+NOTHING_HIDDEN = "none"
+"""The one hidden value of a problem in which the agent sees everything."""
 
 ONLY_ACTION = "proceed"
 """The one action of a problem in which the only decision is whom to ask."""
@@ -33,6 +36,29 @@ def with_states(tables: Mapping[str, Table]) -> dict[str, Table]:
             table = replace(table, labels={**dict.fromkeys(lacking, same), **table.labels})
         filled[key] = table
     return filled
+
+
+def has_column(table: Table, column: str) -> bool:
+    """Return whether a table has a column for the present value, or for the next."""
+    return column in table or f"next_{column}" in table
+
+
+def advice_stands_in(tables: Mapping[str, Table], human_keys: Collection[str]) -> bool:
+    """Return whether advice takes the place of hidden values in a table that is no human's."""
+    others = (table for key, table in tables.items() if key not in human_keys)
+    return any(has_column(table, "advice") for table in others)
+
+
+def certain_table(name: str, column: str, value: str, tables: Mapping[str, Table]) -> Table:
+    """Return a table that gives one value for certain: in each state, if the `tables` are flat."""
+    labels = {}
+    rows = 1
+    if "transition" in tables:
+        cells = tables["transition"].labels["state"]
+        labels["state"] = Labels(np.flatnonzero(np.bincount(cells.codes)), cells.names)
+        rows = len(labels["state"])
+    labels[column] = Labels(np.zeros(rows, dtype=int), (value,))
+    return Table(name, labels, {"probability": np.ones(rows)})
 
 
 def actions_in(moves: list[Table], payoff: Table) -> tuple[str, ...]:

@@ -23,8 +23,10 @@ from toc_opt.problems.problem import NO_ADVICE, Problem
 from toc_opt.problems.selection import picked_states, read_option_table
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.support.validation import checked_number
+from toc_opt.tables.factors import with_factor_columns
 from toc_opt.tables.frames import is_column, is_pandas
 from toc_opt.tables.labels import label, label_among
+from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Schema, fold, label_list
 
 OPTIONS = tuple(option.name for option in fields(Options))
@@ -202,6 +204,15 @@ def read_forbidden(index: PairIndex, name: str, given: Any) -> BoolArray:
     forbidden = np.zeros((len(index.states), index.choices(table)), dtype=bool)
     forbidden[state, index.choice_of_rows(table)] = True
     return simplest_forbidden(forbidden.reshape(len(index.states), -1, len(index.actions)))
+
+
+def forbidden_has_human(given: Any, factors: Sequence[str]) -> bool:
+    """Return whether the option `forbidden` has a column `human`, before any labels are known."""
+    if given is None:
+        return False
+    if isinstance(given, Mapping):
+        return {"human", "action"} <= set(map(fold, given))
+    return "human" in read_table(given, with_factor_columns(FORBIDDEN, factors))
 
 
 def _has_headings_of_forbidden(index: PairIndex, given: Mapping[Any, Any]) -> bool:

@@ -86,7 +86,8 @@ def _mark_tables(document: dict[str, Any], path: PathLike) -> None:
         for name, entry in document[section].items():
             check_keys(f"{section}.{name}", entry, (*TABLE_KEYS, *settings))
             table = {key: entry.pop(key) for key in TABLE_KEYS if key in entry}
-            entry["table"] = unread(table)
+            if table or section == "limits":  # a human who only acts has no table
+                entry["table"] = unread(table)
 
 
 def save(problem: Problem, path: PathLike, comment: str = "") -> None:

@@ -14,15 +14,12 @@ import numpy as np
 from toc_opt.errors import InputError, suggestion
 from toc_opt.problems.layers import choice_columns, describe_human, forbidden_choices
 from toc_opt.problems.moves import CHOICE, Columns, Move
-from toc_opt.problems.omitted import NOTHING_SEEN
+from toc_opt.problems.omitted import NOTHING_HIDDEN, NOTHING_SEEN
 from toc_opt.problems.process import Process, ProcessStages, reachable_keys
 from toc_opt.problems.stages import KEY, SOURCE, MissingRows, MoveStage, decoded
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, csr, entry_rows
 from toc_opt.tables.factors import joined
 from toc_opt.tables.table import Labels, Table
-
-NOTHING_HIDDEN = "none"
-"""The one hidden value of a process that has no hidden factors."""
 
 
 class FlatProcess:
