@@ -64,6 +64,20 @@ def test_several_humans_need_nothing_hidden(with_table):
     assert toc_opt.solve(robot(TEAM, humans=humans)).value == pytest.approx(TEAM_VALUE)
 
 
+def test_arrays_need_none_for_a_human_who_only_acts():
+    moving = [[0.8, 0.2]] * 3
+    stuck = [[0, 1], [0.5, 0.5], [1, 0]]
+    problem = toc_opt.from_arrays(
+        average=True,
+        axes={"start": "state", "transition": "state human next_state", "reward": "state"},
+        start=[1, 0],
+        transition=[moving, stuck],
+        reward=[1, 0],
+        humans=TEAM,
+    )
+    assert toc_opt.solve(problem).value == pytest.approx(TEAM_VALUE)
+
+
 def test_a_factored_problem_saves_each_table_under_its_own_human(tmp_path):
     humans = {"near": {}, "far": {"advice": ["go"], "probability": [1]}}
     toc_opt.save(robot(humans, "factored", humans=humans), tmp_path / "saved.toml")

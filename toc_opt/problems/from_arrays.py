@@ -47,7 +47,7 @@ def from_arrays(
         arguments of `from_frames`. A sparse matrix has the last axis as its columns and all the
         others, flattened in C order, as its rows. It stays sparse. A list or a dict of arrays,
         sparse or not, runs along the first axis. In `humans`, each table is an array with the axes
-        of `human`. With neither, the agent never asks.
+        of `human`. With neither, and no axis `human`, the agent never asks.
     """
     check_keys("axes", axes, list(SCHEMAS))
     check_keys("labels", labels or {}, ("state", "hidden", "advice", "human", "action"))
@@ -61,16 +61,18 @@ def from_arrays(
         name: entry if isinstance(entry, Mapping) else {"table": entry}
         for name, entry in (parts.get("humans") or {}).items()
     }
-    for name, entry in humans.items():
+    advisers = {name: entry for name, entry in humans.items() if "table" in entry}
+    for name, entry in advisers.items():
         key = f"humans.{name}"
         columns[key] = _columns("human", axes)
-        arrays[key] = _array(key, entry.get("table"), columns[key], names)
+        arrays[key] = _array(key, entry["table"], columns[key], names)
     names = _with_numbered_axes(names, arrays, columns)
 
     tables = {key: _table(key, array, columns[key], names) for key, array in arrays.items()}
     if humans:
-        parts["humans"] = {
-            name: {**entry, "table": tables.pop(f"humans.{name}")} for name, entry in humans.items()
+        parts["humans"] = humans | {
+            name: {**entry, "table": tables.pop(f"humans.{name}")}
+            for name, entry in advisers.items()
         }
     parts.update(tables)
     return from_frames(discount=discount, **parts)
