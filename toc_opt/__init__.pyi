@@ -56,6 +56,7 @@ from .pomdps.controller import (
 from .pomdps.pomdp import Pomdp as Pomdp
 from .problems.build import from_frames as from_frames
 from .problems.causal import CausalModel as CausalModel
+from .problems.classes import problem_class as problem_class
 from .problems.from_arrays import from_arrays as from_arrays
 from .problems.importers import (
     from_gymnasium as from_gymnasium,
@@ -63,5 +64,5 @@ from .problems.importers import (
     from_quantecon as from_quantecon,
 )
 from .problems.option_reading import with_rules as with_rules
-from .problems.problem import Problem as Problem, problem_class as problem_class
+from .problems.problem import Problem as Problem
 from .problems.problem_file import load as load, save as save

@@ -18,8 +18,9 @@ from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError
 from toc_opt.models.extension import Extension
 from toc_opt.models.views.reading import to_solve
+from toc_opt.problems.classes import outline
 from toc_opt.problems.margins import Margin
-from toc_opt.problems.problem import Problem, outline
+from toc_opt.problems.problem import Problem
 from toc_opt.solvers.adapters.catalogue import ADAPTERS
 from toc_opt.solvers.backends import BACKENDS, backend_named
 from toc_opt.support.validation import checked_number

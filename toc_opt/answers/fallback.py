@@ -10,7 +10,8 @@ from toc_opt.answers.checking import check_answer
 from toc_opt.answers.solution import Solution
 from toc_opt.core.dynamics import MOST_CELLS
 from toc_opt.deadline import Deadline
-from toc_opt.problems.problem import Problem, counter_size
+from toc_opt.problems.classes import counter_size
+from toc_opt.problems.problem import Problem
 from toc_opt.solvers.interface import Answer, Candidate
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.overtime import CHECK_LATENESS, SEARCH_LATENESS, OverdueError, enforced

@@ -20,7 +20,8 @@ from toc_opt.answers.tracing import late
 from toc_opt.core.gaps import Verdict
 from toc_opt.deadline import Deadline
 from toc_opt.learning.unseen_advice import following_unseen_advice
-from toc_opt.problems.problem import budgeted, outline
+from toc_opt.problems.classes import outline
+from toc_opt.problems.problem import budgeted
 from toc_opt.solvers.interface import Answer
 from toc_opt.solvers.local.ascent import Ascent
 from toc_opt.solvers.local.incumbent import Incumbent

@@ -23,10 +23,11 @@ from toc_opt.errors import InputError, NoValueError
 from toc_opt.models.extension import Extension
 from toc_opt.models.views.reading import Stated, to_solve
 from toc_opt.policies.evaluation import evaluate
+from toc_opt.problems.classes import outline
 from toc_opt.problems.constraints import requirements_of
 from toc_opt.problems.margins import Margin
 from toc_opt.problems.option_changes import with_fixed_asking
-from toc_opt.problems.problem import Problem, outline
+from toc_opt.problems.problem import Problem
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.arrays import normalised, one_hot
 from toc_opt.support.overtime import SEARCH_LATENESS, OverdueError

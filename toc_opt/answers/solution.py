@@ -20,9 +20,10 @@ from toc_opt.policies.lottery import LotteryGroup, lottery_groups
 from toc_opt.policies.policy_file import policy_document
 from toc_opt.policies.records import ProblemRecord
 from toc_opt.policies.schedule import schedule
+from toc_opt.problems.classes import outline, problem_class
 from toc_opt.problems.constraints import ask_costs, caps_of
 from toc_opt.problems.margins import Margin, tightened
-from toc_opt.problems.problem import Problem, outline, problem_class
+from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import needs_counter
 from toc_opt.support.arrays import FloatArray
 from toc_opt.support.wording import card

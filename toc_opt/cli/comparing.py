@@ -17,7 +17,8 @@ from toc_opt.deadline import Deadline
 from toc_opt.display.terminal import progress, say, show
 from toc_opt.models.views.reading import Stated, to_solve
 from toc_opt.policies.policy_file import SUFFIXES
-from toc_opt.problems.problem import Problem, problem_class
+from toc_opt.problems.classes import problem_class
+from toc_opt.problems.problem import Problem
 from toc_opt.support.files import write_json
 from toc_opt.support.wording import shown
 from toc_opt.tables.write import write_table

@@ -11,7 +11,7 @@ from toc_opt.cli import flags
 from toc_opt.cli.running import print_json
 from toc_opt.display.terminal import progress, say, show_facts
 from toc_opt.errors import InputError
-from toc_opt.problems.problem import problem_class
+from toc_opt.problems.classes import problem_class
 from toc_opt.support.wording import shown
 
 

@@ -16,7 +16,8 @@ from toc_opt.display.terminal import progress, say, show, show_facts
 from toc_opt.display.usage import value_heading
 from toc_opt.errors import InputError
 from toc_opt.models.views.reading import read_model
-from toc_opt.problems.problem import Problem, problem_class
+from toc_opt.problems.classes import problem_class
+from toc_opt.problems.problem import Problem
 from toc_opt.solvers.backends import BACKENDS
 from toc_opt.support.files import write_text
 from toc_opt.support.wording import Listing, shown

@@ -21,7 +21,7 @@ from toc_opt.errors import InputError
 from toc_opt.models.views.reading import to_solve
 from toc_opt.policies.describe import rule_rows
 from toc_opt.policies.policy_file import SUFFIXES, save_policy
-from toc_opt.problems.problem import problem_class
+from toc_opt.problems.classes import problem_class
 
 _ROWS_OF_A_WHOLE_POLICY = 20
 _ROWS_OF_AN_EXCERPT = 8

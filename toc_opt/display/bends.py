@@ -14,7 +14,7 @@ from toc_opt.answers.solution import Solution
 from toc_opt.answers.tracing import has_corners
 from toc_opt.core.gaps import DEFAULT_GAP
 from toc_opt.deadline import Deadline
-from toc_opt.problems.problem import outline
+from toc_opt.problems.classes import outline
 
 _MOST_STATES_FOR_CORNERS = 300
 """A larger problem has more corners than can be seen, and each takes a check."""

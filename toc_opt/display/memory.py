@@ -5,7 +5,7 @@ from toc_opt.answers.solution import Solution, remembers
 from toc_opt.deadline import Deadline
 from toc_opt.display.sentences import adds, earns
 from toc_opt.errors import InputError
-from toc_opt.problems.problem import outline
+from toc_opt.problems.classes import outline
 from toc_opt.solvers.settings import Settings
 from toc_opt.support.wording import shown
 

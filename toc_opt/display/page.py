@@ -36,7 +36,8 @@ from toc_opt.display.usage import on_typical_averages, quick_long_run_share
 from toc_opt.errors import InputError
 from toc_opt.models.views.reading import Stated, to_solve
 from toc_opt.policies.describe import memory_graph, override_share, own_memories, rule_rows
-from toc_opt.problems.problem import Problem, problem_class
+from toc_opt.problems.classes import problem_class
+from toc_opt.problems.problem import Problem
 from toc_opt.support.files import PathLike, check_writable, write_text
 from toc_opt.support.wording import Listing, percent, shown
 

@@ -11,7 +11,8 @@ from toc_opt.deadline import Deadline
 from toc_opt.display.memory import on_memory
 from toc_opt.display.schedules import Passage, can_value_groups, policy_in_words
 from toc_opt.display.usage import on_typical_averages, quick_long_run_share
-from toc_opt.problems.problem import Problem, counter_size
+from toc_opt.problems.classes import counter_size
+from toc_opt.problems.problem import Problem
 
 _KEPT_SHARE = 0.1
 _MOST_KEPT_SECONDS = 3.0

@@ -19,8 +19,9 @@ from toc_opt.core.layers import unfolded
 from toc_opt.core.policy import Policy
 from toc_opt.errors import InputError, LostDigitsError, NoValueError
 from toc_opt.policies.alignment import aligned, no_rule_error
+from toc_opt.problems.classes import counter_size
 from toc_opt.problems.constraints import caps_of
-from toc_opt.problems.problem import Problem, counter_size
+from toc_opt.problems.problem import Problem
 from toc_opt.reductions.counters import timed
 from toc_opt.reductions.memory import CoreWithMemory, with_memory
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, csr, entry_rows, row_sums

@@ -1,9 +1,8 @@
 """The problem: the user's numbers as given, and the options, validated and frozen."""
 
-import math
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,25 +17,18 @@ from toc_opt.problems.estimates import check_identified
 from toc_opt.problems.factored_source import FactoredSource
 from toc_opt.problems.layers import Layers, describe_human, in_layers
 from toc_opt.problems.options import Options
-from toc_opt.reductions.counters import check_counted_size, counter_shape
-from toc_opt.reductions.reduced import Reduced, counting, for_solving, without_factors
+from toc_opt.reductions.reduced import Reduced, for_solving, without_factors
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, freeze
 from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import card
 from toc_opt.tables.factors import NO_FACTORS, Factors
 from toc_opt.tables.table import Labels, Table
 
-ProblemClass: TypeAlias = Literal["fresh", "persistent advice", "persistent hidden"]
-
 NO_ADVICE = "(no human)"
 """The one piece of advice of a problem that has no human. It can never be asked for."""
 
 _LABELS_SHOWN = 4
 """So many of each kind are listed among a problem's facts."""
-
-_MOST_QUICK_COPIES = 100
-_MOST_QUICK_PAIRS = 50_000
-"""A counter with no more values, or that makes no more pairs, is built for an `outline`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -391,44 +383,3 @@ class Problem:
 def budgeted(core: Core, budget: float) -> Core:
     """Return the core with the budget (Eq. 9) as its first constraint, unless that is 1."""
     return core.constrained([*budget_constraints(core.queries, budget), *core.constraints])
-
-
-def counter_size(problem: Problem) -> int:
-    """Return the most copies of each state that the horizon and the caps need, without any work."""
-    caps = caps_of(problem.rules, problem.queries)
-    return math.prod(counter_shape(problem.rules.horizon, caps))
-
-
-def outline(problem: Problem) -> Core:
-    """Return the reduced core or, if a long counter has yet to be built, the core without it.
-
-    This is for describing a problem once time is up. If the outline is fresh, the reduced core is.
-    """
-    copies = counter_size(problem)
-    is_quick = copies <= _MOST_QUICK_COPIES or copies * problem.pairs <= _MOST_QUICK_PAIRS
-    if is_quick or "reduced" in vars(problem):
-        return problem.reduced.core
-    caps = caps_of(problem.rules, problem.queries)
-    zero_caps = [cap for cap in caps if cap.most == 0]
-    core = Reduced.of(problem.core, counting(None, zero_caps, sum_out=True)).core
-    check_counted_size(core, problem.rules.horizon, caps)
-    return core
-
-
-def problem_class(problem: Problem) -> ProblemClass:
-    """Return what carries over between steps, judged from the numbers and within the options.
-
-    Parameters
-    ----------
-    problem : Problem
-
-    Returns
-    -------
-    {"fresh", "persistent advice", "persistent hidden"}
-    """
-    core = outline(problem)
-    if core.fresh:
-        return "fresh"
-    if core.reveals:
-        return "persistent advice"
-    return "persistent hidden"
