@@ -15,7 +15,8 @@ from toc_opt.core.streams import Stream
 from toc_opt.deadline import Deadline
 from toc_opt.elicitation.model import Elicitation, ElicitationPomdp, reduced_to_pomdp
 from toc_opt.errors import UnsuitableError
-from toc_opt.models.program import Columns, Program, Rows
+from toc_opt.models.blocks import Columns, Rows
+from toc_opt.models.program import Program
 from toc_opt.pomdps.pomdp import Pomdp
 from toc_opt.solvers.planner.blocks import CompiledPomdp, OutOfTimeError
 from toc_opt.solvers.planner.gap_scale import PlannerGapScale

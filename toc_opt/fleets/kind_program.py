@@ -6,8 +6,8 @@ from scipy import sparse
 from toc_opt.chains.graph import reachable
 from toc_opt.core.queries import NOBODY
 from toc_opt.fleets.priced_unit import PricedUnit
+from toc_opt.models.blocks import Rows
 from toc_opt.models.choices import Index
-from toc_opt.models.program import Rows
 from toc_opt.support.arrays import BoolArray, IntArray, csr
 from toc_opt.tables.table import Labels
 

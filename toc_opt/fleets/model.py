@@ -25,8 +25,9 @@ from toc_opt.errors import unknown
 from toc_opt.fleets.fleet import Fleet
 from toc_opt.fleets.kind_program import ASKS, BLOCKS, Choices, KindProgram, step_labels
 from toc_opt.fleets.relaxation import bounding_kinds, discounted_steps, early_steps
+from toc_opt.models.blocks import Columns, Rows
 from toc_opt.models.choices import Index
-from toc_opt.models.program import Columns, Program, Rows
+from toc_opt.models.program import Program
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, csr
 from toc_opt.tables.table import Labels
 

@@ -15,10 +15,10 @@ from scipy import sparse
 from toc_opt.core.core import Core
 from toc_opt.core.informed import Arrivals
 from toc_opt.core.queries import NOBODY
+from toc_opt.models.blocks import Rows
 from toc_opt.models.choices import taken
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.pairs import PairLayout, doubtful_cells, pair_layout
-from toc_opt.models.program import Rows
 from toc_opt.support.arrays import (
     FloatArray,
     IntArray,

@@ -16,7 +16,7 @@ from scipy import sparse
 from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
-from toc_opt.models.program import Columns
+from toc_opt.models.blocks import Columns
 from toc_opt.support.arrays import BoolArray, IntArray, Sparse, csr
 from toc_opt.support.overtime import checkpoint
 from toc_opt.tables.table import Labels

@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from toc_opt.models.blocks import Columns, Rows, by_member, numbered
 from toc_opt.models.cones import Cones, ConicForm
 from toc_opt.models.extension import Extension, UserRows
 from toc_opt.models.occupation import Formulation
-from toc_opt.models.program import Columns, Program, Rows, by_member, numbered
+from toc_opt.models.program import Program
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr
 
 

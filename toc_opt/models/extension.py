@@ -12,8 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from toc_opt.models.blocks import Block, Columns
 from toc_opt.models.cones import ConicForm
-from toc_opt.models.program import Block, Columns
 from toc_opt.support.arrays import FloatArray, Sparse
 
 _FEW_ROWS = 10

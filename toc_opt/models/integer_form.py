@@ -8,6 +8,7 @@ from scipy import sparse
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.models.beliefs import belief_ranges, belief_rows
+from toc_opt.models.blocks import Columns, Rows, selectors
 from toc_opt.models.choices import Runs, ask_index, per_action, state_index, summing
 from toc_opt.models.linear_forms import FreshLayout
 from toc_opt.models.occupation import (
@@ -18,7 +19,6 @@ from toc_opt.models.occupation import (
 )
 from toc_opt.models.pairs import pair_layout
 from toc_opt.models.policy_space import PolicySpace
-from toc_opt.models.program import Columns, Rows, selectors
 from toc_opt.support.arrays import FloatArray, Sparse
 
 _STEPS_WITHOUT_LIMIT = 1e3

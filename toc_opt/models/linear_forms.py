@@ -11,6 +11,7 @@ from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import UnsuitableError
+from toc_opt.models.blocks import Columns, Rows, selectors
 from toc_opt.models.choices import (
     MakeColumns,
     Runs,
@@ -21,7 +22,6 @@ from toc_opt.models.choices import (
     state_index,
 )
 from toc_opt.models.occupation import Formulation, Occupation, counting_steps
-from toc_opt.models.program import Columns, Rows, selectors
 from toc_opt.support.arrays import FloatArray, Sparse, csr, ratio
 
 

@@ -29,6 +29,7 @@ from scipy import sparse
 from toc_opt.core.core import Core
 from toc_opt.core.streams import Stream
 from toc_opt.models.beliefs import belief_lp, belief_ranges, range_normals
+from toc_opt.models.blocks import Columns, Rows, numbered
 from toc_opt.models.choices import Runs, action_rows, per_action, summing
 from toc_opt.models.moment_algebra import (
     CONSTANT,
@@ -40,7 +41,6 @@ from toc_opt.models.moment_algebra import (
 )
 from toc_opt.models.moment_size import MOST_STATES_TOGETHER, check_moment_size, is_small
 from toc_opt.models.occupation import Formulation, Occupation, flows
-from toc_opt.models.program import Columns, Rows, numbered
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, scale_rows
 
 _RANGE_WIDENING = 1e-4  # keeps the corners of a belief range apart, for interior-point methods

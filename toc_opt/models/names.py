@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from toc_opt.models.blocks import Block
 from toc_opt.models.extension import Extension
-from toc_opt.models.program import Block, Program
+from toc_opt.models.program import Program
 from toc_opt.tables.table import Labels, Table
 
 Texts: TypeAlias = Any

@@ -21,6 +21,7 @@ from toc_opt.chains.graph import components
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.streams import Stream
+from toc_opt.models.blocks import Columns, Rows
 from toc_opt.models.choices import (
     Index,
     MakeColumns,
@@ -31,7 +32,7 @@ from toc_opt.models.choices import (
     summing,
 )
 from toc_opt.models.extension import Extension
-from toc_opt.models.program import Columns, Program, Rows
+from toc_opt.models.program import Program
 from toc_opt.problems.margins import Margin
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray, Sparse

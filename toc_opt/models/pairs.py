@@ -8,6 +8,7 @@ from scipy import sparse
 
 from toc_opt.core.core import Core
 from toc_opt.core.queries import NOBODY
+from toc_opt.models.blocks import Columns, Rows, selectors
 from toc_opt.models.choices import (
     Runs,
     ask_index,
@@ -17,7 +18,6 @@ from toc_opt.models.choices import (
     summing,
 )
 from toc_opt.models.occupation import Occupation, counting_steps
-from toc_opt.models.program import Columns, Rows, selectors
 from toc_opt.support.arrays import BoolArray, Sparse, scale_rows
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from toc_opt.core.core import Core
 from toc_opt.core.evaluation import PolicyTable
 from toc_opt.core.queries import NOBODY
+from toc_opt.models.blocks import Columns, Rows
 from toc_opt.models.choices import (
     Index,
     Runs,
@@ -17,7 +18,6 @@ from toc_opt.models.choices import (
     over_actions,
     state_index,
 )
-from toc_opt.models.program import Columns, Rows
 from toc_opt.support.arrays import FloatArray, Sparse
 
 

@@ -13,6 +13,7 @@ from toc_opt.core.core import Core
 from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.queries import NOBODY
 from toc_opt.errors import UnsuitableError
+from toc_opt.models.blocks import Columns, Products, Rows
 from toc_opt.models.choices import (
     Index,
     Runs,
@@ -25,7 +26,6 @@ from toc_opt.models.choices import (
 from toc_opt.models.occupation import Formulation, counting_steps, exact_unless_average
 from toc_opt.models.pairs import PairLayout, doubtful_cells, pair_layout
 from toc_opt.models.policy_space import PolicySpace
-from toc_opt.models.program import Columns, Products, Rows
 from toc_opt.support.arrays import FloatArray, Sparse
 
 _BOUND_SLACK = 1e-6

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from toc_opt.models.program import Products, Program, Rows, numbered
+from toc_opt.models.blocks import Products, Rows, numbered
+from toc_opt.models.program import Program
 
 
 def with_cones_as_products(program: Program) -> Program:

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from toc_opt.models.program import SUM_ROUNDING, Program, Ranges, spans
+from toc_opt.models.blocks import Ranges, spans
+from toc_opt.models.program import SUM_ROUNDING, Program
 from toc_opt.support.arrays import FloatArray, Sparse, entry_rows
 from toc_opt.support.overtime import checkpoint
 

@@ -16,11 +16,11 @@ from toc_opt.core.evaluation import Evaluation
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
 from toc_opt.errors import UnsuitableError
+from toc_opt.models.blocks import selectors, spans
 from toc_opt.models.choices import Runs, action_rows
 from toc_opt.models.extension import Extension, UserRows
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.policy_space import PolicySpace
-from toc_opt.models.program import selectors, spans
 from toc_opt.support.arrays import FloatArray, IntArray, Sparse, csr, ratio, row_sums, scale_rows
 
 _PROBABILITY_BLOCKS = ("p_alone", "p_ask", "p_advised")

@@ -15,10 +15,10 @@ from scipy import sparse
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Stream
 from toc_opt.errors import UnsuitableError, unknown
+from toc_opt.models.blocks import selectors
 from toc_opt.models.catalogue import fixed_memory
 from toc_opt.models.choices import over_actions, summing
 from toc_opt.models.occupation import Formulation
-from toc_opt.models.program import selectors
 from toc_opt.problems.indexing import PairIndex
 from toc_opt.problems.limits import limit_cost, limit_schema
 from toc_opt.problems.options import CostLimit

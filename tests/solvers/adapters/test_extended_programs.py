@@ -11,10 +11,11 @@ from shared import MEDICAL
 
 import toc_opt
 from toc_opt.deadline import Deadline
+from toc_opt.models.blocks import Columns, Rows, numbered, selectors
 from toc_opt.models.cones import Cones, ConicForm
 from toc_opt.models.extended import extended_program
 from toc_opt.models.extension import Extension, Objective, UserRows
-from toc_opt.models.program import Columns, Program, Rows, numbered, selectors
+from toc_opt.models.program import Program
 from toc_opt.models.ranges import implied_ranges, with_least_big_m
 from toc_opt.solvers.adapters import solve_program
 from toc_opt.solvers.settings import Settings

@@ -11,7 +11,8 @@ from shared import PUMP, case, tool
 
 import toc_opt
 from toc_opt.deadline import Deadline
-from toc_opt.models.program import Columns, Program, Rows
+from toc_opt.models.blocks import Columns, Rows
+from toc_opt.models.program import Program
 from toc_opt.solvers.adapters import Result, entry, solve_program, statuses
 from toc_opt.solvers.adapters.dialects import DIALECTS
 from toc_opt.solvers.settings import Settings

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.errors import UnsuitableError
+from toc_opt.models.blocks import Columns, spans
 from toc_opt.models.extension import ConvexPart, Extension, Objective, UserRows
-from toc_opt.models.program import Columns, spans
 from toc_opt.models.views.additions import SAME_COEFFICIENT, ModelSource, unreadable
 from toc_opt.support.arrays import BoolArray, FloatArray, csr
 from toc_opt.tables.table import Labels

@@ -10,9 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.errors import InputError, UnsuitableError, unknown
+from toc_opt.models.blocks import spans
 from toc_opt.models.cones import Cones
 from toc_opt.models.occupation import Formulation
-from toc_opt.models.program import Program, spans
+from toc_opt.models.program import Program
 from toc_opt.models.views.additions import ModelSource
 from toc_opt.support.arrays import FloatArray
 from toc_opt.tables.labels import label

@@ -8,8 +8,9 @@ import pyomo.environ as pyo
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
 from toc_opt.errors import InputError, UnsuitableError
+from toc_opt.models.blocks import Block, spans
 from toc_opt.models.occupation import Formulation
-from toc_opt.models.program import Block, Program, spans
+from toc_opt.models.program import Program
 from toc_opt.models.views.additions import ModelSource
 from toc_opt.support.arrays import FloatArray, IntArray
 

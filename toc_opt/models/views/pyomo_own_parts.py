@@ -9,7 +9,8 @@ import numpy as np
 from pyomo.core.expr import MonomialTermExpression, ProductExpression, SumExpression
 
 from toc_opt.errors import UnsuitableError
-from toc_opt.models.program import Block, Program, spans
+from toc_opt.models.blocks import Block, spans
+from toc_opt.models.program import Program
 from toc_opt.models.views.additions import SAME_COEFFICIENT, unreadable
 from toc_opt.models.views.pyomo_model import keys_of
 from toc_opt.support.arrays import FloatArray

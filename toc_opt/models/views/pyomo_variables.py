@@ -8,8 +8,9 @@ import pyomo.environ as pyo
 from pyomo.core.base.block import SubclassOf
 
 from toc_opt.errors import UnsuitableError
+from toc_opt.models.blocks import spans
 from toc_opt.models.extension import UserRows
-from toc_opt.models.program import Program, spans
+from toc_opt.models.program import Program
 from toc_opt.models.views.changes import UserVariables, index_of
 from toc_opt.models.views.pyomo_own_parts import OwnParts
 from toc_opt.support.arrays import FloatArray, Sparse, csr

@@ -8,8 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from toc_opt.errors import InputError
+from toc_opt.models.blocks import spans
 from toc_opt.models.occupation import Formulation
-from toc_opt.models.program import Program, spans
+from toc_opt.models.program import Program
 from toc_opt.models.total_rows import TotalRows
 from toc_opt.models.views.additions import ModelSource
 from toc_opt.models.views.reading import source_of

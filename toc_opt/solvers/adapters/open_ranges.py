@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from toc_opt.models.program import Columns, Program, Ranges, Rows, numbered, spans
+from toc_opt.models.blocks import Columns, Ranges, Rows, numbered, spans
+from toc_opt.models.program import Program
 from toc_opt.models.ranges import implied_ranges
 from toc_opt.solvers.adapters.interface import Result
 from toc_opt.support.arrays import BoolArray, FloatArray, entry_rows

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toc_opt.models.program import SUM_ROUNDING, Program, Ranges, Rows, spans
+from toc_opt.models.blocks import Ranges, Rows, spans
+from toc_opt.models.program import SUM_ROUNDING, Program
 from toc_opt.solvers.adapters.interface import Result
 from toc_opt.support.arrays import BoolArray, FloatArray
 

@@ -18,8 +18,9 @@ from scipy import sparse
 
 from toc_opt.core.core import Core
 from toc_opt.models.beliefs import ChoiceSpread, belief_ranges
+from toc_opt.models.blocks import Rows
 from toc_opt.models.pairs import PairLayout, pair_layout
-from toc_opt.models.program import Program, Rows
+from toc_opt.models.program import Program
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, csr, scale_rows
 from toc_opt.tables.table import Labels
 

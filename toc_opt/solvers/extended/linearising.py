@@ -13,7 +13,8 @@ from scipy import sparse
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.errors import NoValueError
-from toc_opt.models.program import Program, Ranges, spans
+from toc_opt.models.blocks import Ranges, spans
+from toc_opt.models.program import Program
 from toc_opt.models.step_costs import point_of
 from toc_opt.solvers.extended.candidates import Candidates
 from toc_opt.solvers.extended.relaxation import solve_convex

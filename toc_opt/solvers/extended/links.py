@@ -13,7 +13,7 @@ from scipy import sparse
 from toc_opt.core.core import Core
 from toc_opt.core.mdp_solver import optimise
 from toc_opt.core.streams import Stream
-from toc_opt.models.program import spans
+from toc_opt.models.blocks import spans
 from toc_opt.solvers.extended.interface import ExtendedTask
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, Sparse, entry_rows, row_sums
 

@@ -15,7 +15,7 @@ from toc_opt.core.core import Core
 from toc_opt.core.dynamics import check_size
 from toc_opt.core.queries import NOBODY
 from toc_opt.core.streams import Constraint, Stream
-from toc_opt.models.program import Ranges
+from toc_opt.models.blocks import Ranges
 from toc_opt.models.step_costs import NotOnStepsError, Row, StepCosts
 from toc_opt.solvers.extended.space import SearchSpace
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray, entry_rows

@@ -10,7 +10,7 @@ import numpy as np
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gaps import FINEST_GAP
 from toc_opt.models.beliefs import belief_size
-from toc_opt.models.program import Ranges
+from toc_opt.models.blocks import Ranges
 from toc_opt.models.ranges import implied_ranges
 from toc_opt.solvers import global_search
 from toc_opt.solvers.adapters.open_ranges import BOX_CAVEAT, boxed

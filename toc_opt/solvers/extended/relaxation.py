@@ -8,10 +8,11 @@ from scipy import sparse
 from toc_opt.core.core import Core
 from toc_opt.core.streams import Stream
 from toc_opt.models.beliefs import belief_ranges, belief_rows
+from toc_opt.models.blocks import selectors
 from toc_opt.models.choices import Runs, action_rows
 from toc_opt.models.cones import Cones
 from toc_opt.models.pairs import PairLayout, pair_layout
-from toc_opt.models.program import Program, selectors
+from toc_opt.models.program import Program
 from toc_opt.solvers.adapters import Result, solve_program
 from toc_opt.solvers.extended.projection import as_reward
 from toc_opt.solvers.settings import Settings

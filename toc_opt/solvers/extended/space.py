@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from toc_opt.core.evaluation import Evaluation
+from toc_opt.models.blocks import Columns, Ranges, spans
 from toc_opt.models.extended import extended_program
-from toc_opt.models.program import Columns, Program, Ranges, spans
+from toc_opt.models.program import Program
 from toc_opt.models.ranges import narrow_by_rows
 from toc_opt.models.step_costs import point_of
 from toc_opt.solvers.extended.interface import ExtendedTask

@@ -6,10 +6,10 @@ import numpy as np
 
 from toc_opt.core.evaluation import Evaluation, PolicyTable
 from toc_opt.core.gains import completed
+from toc_opt.models.blocks import selectors
 from toc_opt.models.choices import Runs
 from toc_opt.models.pairs import doubtful_cells
 from toc_opt.models.policy_space import PolicySpace
-from toc_opt.models.program import selectors
 from toc_opt.solvers.circulation import following_in, wandering_tables
 from toc_opt.solvers.extended.interface import ExtendedTask
 from toc_opt.support.arrays import BoolArray, FloatArray
