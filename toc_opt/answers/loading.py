@@ -19,9 +19,11 @@ from toc_opt.support.arrays import FloatArray
 
 
 def with_user_names(solution: Solution, stated: Stated) -> Solution:
-    """Return a solution with variables and duals by name, where the user's rows became limits."""
-    if stated.priced is None or solution.policy is None:
+    """Return a solution in the user's own names, where their rows became limits."""
+    if stated.priced is None:
         return solution
+    if solution.policy is None:
+        return replace(solution, conflict=stated.priced.conflict(solution.conflict))
     gains = stated.priced.duals(solution.prices)
     duals = {row: solution.sign * gain + 0.0 for row, gain in gains.items()}
     variables = {**solution.variables, **stated.priced.variables}

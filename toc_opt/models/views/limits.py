@@ -5,8 +5,9 @@ core as given. The result is an ordinary problem, which every backend solves and
 checker holds a policy.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,15 +22,27 @@ from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray
 
 
-def with_limits(source: ModelSource, rows: Sequence[Row]) -> tuple[Problem, dict[str, str]]:
-    """Return a model's problem with limits in place of the user's rows.
+class LimitNames(NamedTuple):
+    """The way between the names of the user's rows and those of the limits that they became.
 
-    With it comes the name of each limit whose price is a row's dual, by the name of that row. A
-    row over probabilities has none, since its limit is the row times the visits.
+    Attributes
+    ----------
+    row_of_limit : mapping
+        The row that each new limit came from.
+    limit_of_row : mapping
+        The limit whose price is each row's dual. A row over probabilities has none, since its limit
+        is the row times the visits.
     """
+
+    row_of_limit: Mapping[str, str]
+    limit_of_row: Mapping[str, str]
+
+
+def with_limits(source: ModelSource, rows: Sequence[Row]) -> tuple[Problem, LimitNames]:
+    """Return a model's problem with limits in place of the user's rows, and their names."""
     problem = source.problem
     if not rows:
-        return problem, {}
+        return problem, LimitNames({}, {})
     reader = StepCosts(source.formulation)
     reduced_steps = np.prod(reader.shape, dtype=float)
     given_steps = problem.core.says.size * len(problem.actions)
@@ -38,6 +51,7 @@ def with_limits(source: ModelSource, rows: Sequence[Row]) -> tuple[Problem, dict
         raise UnsuitableError(f"{len(rows):,} added constraints are too many to state as limits")
 
     limits = {limit.name: limit for limit in problem.rules.limits}
+    row_of_limit = {}
     limit_of_row = {}
     for row in rows:
         for limit in reader.limits(row):
@@ -49,10 +63,11 @@ def with_limits(source: ModelSource, rows: Sequence[Row]) -> tuple[Problem, dict
             while name in limits:
                 name += "'"
             limits[name] = CostLimit(name, cost, limit.high, limit.low)
+            row_of_limit[name] = row.name
             if reader.count_steps(row.columns):
                 limit_of_row[row.name] = name
     options = replace(problem.rules, limits=tuple(limits.values()))
-    return replace(problem, rules=options), limit_of_row
+    return replace(problem, rules=options), LimitNames(row_of_limit, limit_of_row)
 
 
 def _in_given_core(name: str, costs: FloatArray, reduced: Core, given: Core) -> FloatArray:

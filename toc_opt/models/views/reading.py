@@ -1,6 +1,6 @@
 """From a Pyomo or CVXPY model back to what it states, and from a solution into the model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from types import ModuleType
@@ -14,7 +14,7 @@ from toc_opt.models.occupation import Formulation
 from toc_opt.models.step_costs import Row, each_row
 from toc_opt.models.views.additions import ModelSource
 from toc_opt.models.views.changes import budget_of, extension_of, is_reward
-from toc_opt.models.views.limits import with_limits
+from toc_opt.models.views.limits import LimitNames, with_limits
 from toc_opt.problems.problem import Problem
 from toc_opt.support.arrays import FloatArray
 
@@ -30,10 +30,28 @@ class PricedRows(NamedTuple):
         The values of the user's variables, where all are fixed and there is no extension.
     limit_of_row : mapping
         The name of the limit that each row became.
+    component_of_limit : mapping
+        The user's constraint that each new limit came from. An indexed one gives many.
     """
 
     variables: Mapping[str, float]
     limit_of_row: Mapping[str, str]
+    component_of_limit: Mapping[str, str]
+
+    @classmethod
+    def of(
+        cls, blocks: Sequence[UserRows], names: LimitNames, variables: Mapping[str, float]
+    ) -> "PricedRows":
+        component = {row: block.name for block in blocks for row in block.names}
+        component_of_limit = {limit: component[row] for limit, row in names.row_of_limit.items()}
+        return cls(variables, names.limit_of_row, component_of_limit)
+
+    def conflict(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return a conflict with the user's constraints last, each once and by its own name."""
+        theirs = {f"limit[{limit}]": name for limit, name in self.component_of_limit.items()}
+        options = [name for name in names if name not in theirs]
+        components = [theirs[name] for name in names if name in theirs]
+        return (*options, *dict.fromkeys(components))
 
     def duals(self, prices: Mapping[str, float]) -> dict[str, float]:
         """Return the gain in reward per unit rise of each row's right side, from the prices."""
@@ -207,9 +225,9 @@ def _as_limits(source: ModelSource, extension: Extension) -> tuple[Problem, Pric
     values = _fixed_values(extension)
     own_width = len(source.formulation.program.objective)
     rows = [_at_values(row, values, own_width) for row in each_row(extension.rows)]
-    problem, limit_of_row = with_limits(source, rows)
+    problem, names = with_limits(source, rows)
     variables = dict(zip(extension.variable_names, values.tolist(), strict=True))
-    return problem, PricedRows(variables, limit_of_row)
+    return problem, PricedRows.of(extension.rows, names, variables)
 
 
 def _with_some_as_limits(
@@ -222,8 +240,8 @@ def _with_some_as_limits(
     for block in extension.rows:
         is_limit = not block.matrix[:, own_width:].nnz and _states_limits(source, block)
         (limits if is_limit else others).append(block)
-    problem, limit_of_row = with_limits(source, list(each_row(limits)))
-    return problem, replace(extension, rows=tuple(others)), PricedRows({}, limit_of_row)
+    problem, names = with_limits(source, list(each_row(limits)))
+    return problem, replace(extension, rows=tuple(others)), PricedRows.of(limits, names, {})
 
 
 def _states_limits(source: ModelSource, block: UserRows) -> bool:
