@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from toc_opt.models.blocks import Columns, Ranges, Rows, numbered, spans
-from toc_opt.models.program import Program
+from toc_opt.models.program import SUM_ROUNDING, Program
 from toc_opt.models.ranges import implied_ranges
 from toc_opt.solvers.adapters.interface import Result
-from toc_opt.support.arrays import BoolArray, FloatArray, entry_rows
+from toc_opt.support.arrays import BoolArray, FloatArray, Sparse, entry_rows
 
 _WIDE = 1e3
 """A variable with a vast range is searched out to this many times the largest value in sight."""
@@ -42,8 +42,8 @@ def bound_in_ranges(program: Program, result: Result) -> tuple[float, str]:
     if result.point is None:
         return math.inf, ""
     value = float(program.objective @ result.point)
-    size = float(np.abs(program.objective) @ np.abs(result.point))
-    floor = value - size - np.abs(program.objective).max()
+    slope_sizes = np.abs(program.objective) * program.varies  # a constant sets no scale
+    floor = value - float(slope_sizes @ np.abs(result.point) + slope_sizes.max())
     ranges = implied_ranges(program, floor)
     bound = program.dual_bound(result.duals, result.cone_duals, within=ranges)
     box = boxed(ranges, np.abs(result.point).max())
@@ -136,11 +136,26 @@ def ray_program(program: Program) -> Program | None:
         return None
     moving = np.flatnonzero(lower < upper)
     directions = Columns("ray", numbered(len(moving)), lower=lower[moving], upper=upper[moving])
+    matrix = _without_remainders(program)[:, moving]
     rows = [
-        Rows(block.name, block.index, program.matrix[span][:, moving], equal=block.equal)
+        Rows(block.name, block.index, matrix[span], equal=block.equal)
         for block, span in spans(program.rows)
     ]
     return Program(program.objective[moving], [directions], rows, extended=True)
+
+
+def _without_remainders(program: Program) -> Sparse:
+    """Return the matrix without what rounding leaves of ``1 - sum(chances)`` in its equations.
+
+    That is the coefficient of a step that surely stays put, and it would hide the ray of its loop.
+    """
+    matrix = program.matrix.copy()
+    row = entry_rows(matrix)
+    largest = abs(matrix).max(axis=1).toarray().ravel()
+    is_remainder = np.abs(matrix.data) <= SUM_ROUNDING * np.minimum(largest, 1)[row]
+    matrix.data[is_remainder & program.equal[row]] = 0
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def gains_for_ever(rays: Program, direction: FloatArray | None) -> bool:
