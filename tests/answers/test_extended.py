@@ -13,7 +13,11 @@ from wide_oracle import wide
 
 import toc_opt
 from toc_opt.answers.extended import checked_table
+from toc_opt.deadline import Deadline
+from toc_opt.models.extended import extended_program
 from toc_opt.models.views.reading import read_model
+from toc_opt.solvers.adapters import solve_quadratic
+from toc_opt.solvers.settings import Settings
 
 FRESH = case("fresh-6x3")
 
@@ -171,6 +175,80 @@ def test_a_conflict_names_only_the_rows_and_options_at_fault():
     model = staffed(toc_opt.with_rules(FRESH, must_ask=FRESH.states[:2]), 1, budget=1)
     model.idle = pyo.Constraint(expr=sum(model.asks.values()) <= 1000)
     assert toc_opt.solve(model).conflict == ("must_ask", "link", "staff")
+
+
+@pytest.mark.parametrize("new_variable", [False, True])
+def test_a_conflict_has_the_same_names_whether_or_not_rows_become_limits(new_variable):
+    model = model_of(FRESH, budget=1)
+    model.audit = pyo.Constraint(FRESH.states[:2], rule=lambda m, s: m.asks[s] >= 0.3)
+    model.few = pyo.Constraint(expr=sum(model.asks.values()) <= 0.5)
+    if new_variable:
+        model.spare = pyo.Var(bounds=(0, 1))
+        model.spared = pyo.Constraint(expr=model.spare <= sum(model.asks.values()))
+    assert (read_model(model).extension is not None) == new_variable
+    assert toc_opt.solve(model).conflict == ("audit", "few")
+
+
+def with_goal(problem, goal, budget=0.3):
+    """Return the CVXPY problem that maximises a function of the reward and each state's asks."""
+    view = toc_opt.to_cvxpy(toc_opt.formulate(problem, budget))
+    totals = toc_opt.totals(view)
+    objective = cp.Maximize(goal(totals.reward, totals.asks_by("state").vector))
+    return cp.Problem(objective, view.problem.constraints)
+
+
+@pytest.mark.parametrize("summary", [cp.min, cp.sum])
+def test_asks_in_a_free_loop_are_unbounded(summary):
+    problem = wide(0, "fresh", 1, family="loops", states=4)[0].problem()
+    model = with_goal(problem, lambda _, asks: summary(asks))
+    assert toc_opt.solve(model).stop == "unbounded"
+
+
+@pytest.mark.parametrize("penalty", [cp.norm, cp.sum_squares])
+def test_a_huge_constant_does_not_loosen_a_convex_bound(penalty):
+    model = with_goal(FRESH, lambda reward, asks: reward - penalty(asks - 1))
+    solution = toc_opt.solve(cp.Problem(cp.Maximize(model.objective.expr + 1e9), model.constraints))
+    assert solution.status == "optimal"
+    assert solution.bound - 1e9 == pytest.approx(model.solve(solver="CLARABEL"), abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["discounted", "average", "horizon", "costs"])
+def test_squares_are_proved_without_a_cone(kind, monkeypatch):
+    monkeypatch.delattr("toc_opt.solvers.extended.direct.solve_program")
+    model = with_goal(PROBLEMS[kind](), lambda reward, asks: reward - cp.sum_squares(asks - 1))
+    solution = toc_opt.solve(model)
+    best = model.solve(solver="SCS", eps=1e-9)
+    assert solution.status == "optimal"
+    assert [solution.objective, solution.bound, solution.claimed] == pytest.approx([best] * 3)
+
+
+def test_squares_have_the_duals_of_their_rows():
+    model = with_goal(FRESH, lambda reward, asks: reward - cp.sum_squares(asks))
+    audit = toc_opt.totals(model).asks(FRESH.states[0]) >= 1
+    model = cp.Problem(model.objective, [*model.constraints, audit])
+    (dual,) = toc_opt.solve(model).duals.values()
+    model.solve(solver="SCS", eps=1e-9)
+    assert abs(dual) == pytest.approx(audit.dual_value, rel=1e-5)
+
+
+@pytest.mark.parametrize("iterations", [2, 4, 6])
+def test_the_tangent_bounds_squares_wherever_the_solver_stops(iterations):
+    model = with_goal(FRESH, lambda reward, asks: reward - cp.sum_squares(asks - 1))
+    formulation = toc_opt.formulate(FRESH, 0.3)
+    extended = extended_program(formulation, read_model(model).extension, quadratic=True)
+    settings = Settings(Deadline(), options={"max_iter": iterations}, solver="CLARABEL")
+    result = solve_quadratic(extended.program, extended.quadratic, settings)
+    assert result.stop == "limit"
+    assert result.bound >= model.solve(solver="SCS", eps=1e-9)
+
+
+def test_squares_can_be_infeasible_or_unbounded():
+    model = with_goal(FRESH, lambda reward, asks: reward - cp.sum_squares(asks))
+    endless = cp.Problem(cp.Maximize(model.objective.expr + cp.Variable()), model.constraints)
+    assert toc_opt.solve(endless).stop == "unbounded"
+    too_much = toc_opt.totals(model).reward >= 1e3
+    impossible = cp.Problem(model.objective, [*model.constraints, too_much])
+    assert toc_opt.solve(impossible).status == "infeasible"
 
 
 def test_an_unbounded_model_says_so():

@@ -55,6 +55,11 @@ class ExtendedProgram:
         """Return the values of the program's variables without the auxiliary ones."""
         return values[: self.width]
 
+    def score(self, values: FloatArray) -> float:
+        """Return the objective at some values of all the program's variables."""
+        curved = 0.0 if self.quadratic is None else values @ (self.quadratic @ values) / 2
+        return float(self.program.objective @ values + curved)
+
     def duals(self, multipliers: FloatArray) -> FloatArray:
         """Return the change in the user's objective per unit rise of each of their rows' sides."""
         theirs = self.member >= 0

@@ -14,6 +14,7 @@ from toc_opt.models.blocks import spans
 from toc_opt.models.cones import Cones
 from toc_opt.models.occupation import Formulation
 from toc_opt.models.program import Program
+from toc_opt.models.quadratic_program import QuadraticProgram
 from toc_opt.models.views.additions import ModelSource
 from toc_opt.support.arrays import FloatArray
 from toc_opt.tables.labels import label
@@ -119,9 +120,18 @@ def cvxpy_model(program: Program) -> CvxpyModel:
     domain += [_vector_cones(batch, x) for batch in program.vector_cones]
     cones = _cone_batches(program, x)
 
-    objective = cp.Maximize(program.objective @ x)
+    objective = cp.Maximize(_objective(program, x))
     problem = cp.Problem(objective, [*constraints.values(), *domain, *cones])
     return CvxpyModel(problem, variables, constraints, cones, program)
+
+
+def _objective(program: Program, x: Any) -> Any:
+    linear = program.objective @ x
+    if not isinstance(program, QuadraticProgram):
+        return linear
+    curved = np.unique(program.quadratic.indices)
+    penalty = -program.quadratic[curved][:, curved] / 2
+    return linear - cp.quad_form(x[curved], penalty, assume_PSD=True)
 
 
 def _bounds(program: Program, x: Any) -> list[Any]:

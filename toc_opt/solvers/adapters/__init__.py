@@ -1,7 +1,8 @@
 """Outside solvers. This package knows programs, and nothing of states or budgets.
 
-`solve_program`, in `entry`, is the one way in. It scales the objective (`scaling`), runs an
+`solve_program`, in `entry`, is the way in. It scales the objective (`scaling`), runs an
 adapter here or in a worker (`running`), and keeps only a bound that holds (`trust`).
+`solve_quadratic`, beside it, does the same for a convex program with a quadratic objective.
 
 To add a solver that has a Python interface of its own:
 
@@ -18,8 +19,8 @@ run it. A row in `dialects.DIALECTS` passes it the time limit and the gap, and a
 """
 
 from toc_opt.solvers.adapters.catalogue import ADAPTERS, Adapter
-from toc_opt.solvers.adapters.entry import solve_program
+from toc_opt.solvers.adapters.entry import solve_program, solve_quadratic
 from toc_opt.solvers.adapters.interface import Result
 from toc_opt.solvers.adapters.running import load_adapter
 
-__all__ = ["ADAPTERS", "Adapter", "Result", "load_adapter", "solve_program"]
+__all__ = ["ADAPTERS", "Adapter", "Result", "load_adapter", "solve_program", "solve_quadratic"]

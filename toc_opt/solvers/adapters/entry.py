@@ -1,4 +1,4 @@
-"""The one way in: refuse, scale, solve, and keep only a bound that holds."""
+"""The way in: refuse, scale, solve, and keep only a bound that holds."""
 
 import math
 from dataclasses import replace
@@ -10,6 +10,7 @@ from toc_opt.deadline import Deadline, Progress
 from toc_opt.errors import UnsuitableError
 from toc_opt.models.cones import ConeKind
 from toc_opt.models.program import Program
+from toc_opt.models.quadratic_program import QuadraticProgram
 from toc_opt.models.ranges import with_least_big_m
 from toc_opt.solvers.adapters import open_ranges, trust
 from toc_opt.solvers.adapters.catalogue import ADAPTERS
@@ -17,6 +18,7 @@ from toc_opt.solvers.adapters.interface import SOLVER_GAP_SHARE, Result
 from toc_opt.solvers.adapters.running import run
 from toc_opt.solvers.adapters.scaling import CentredProgram, ScaledProgram
 from toc_opt.solvers.settings import Settings
+from toc_opt.support.arrays import Sparse
 
 _OWN_PROOF = "the solver's own proof, with an allowance for its tolerances"
 
@@ -62,6 +64,25 @@ def solve_program(
         return _solve_extended(adapter, program, settings)
     result = _solve_with_bound(adapter, program, settings)
     return replace(result, stop="failed") if result.stop == "unbounded" else result
+
+
+def solve_quadratic(program: Program, quadratic: Sparse, settings: Settings) -> Result:
+    """Solve a convex program through CVXPY, with ``x @ quadratic @ x / 2`` in its objective.
+
+    The bound is that of the objective's tangent at the solver's point, from the same multipliers.
+    This proves neither infeasibility nor unboundedness, and so those stops become "failed".
+    """
+    centred = CentredProgram.of(program)
+    scaled = centred.in_units_of(centred.first_unit())
+    given = QuadraticProgram.of(scaled.program, quadratic / scaled.unit)
+    result = scaled.unscaled(run("through_cvxpy", given, settings))
+    if result.stop in ("infeasible", "unbounded"):
+        return Result("failed", result.message)
+    if result.point is None:
+        return result
+    slopes, constant = QuadraticProgram.of(program, quadratic).tangent(result.point)
+    result = _with_checked_bound(replace(program, objective=slopes), result)
+    return result if result.bound is None else replace(result, bound=result.bound + constant)
 
 
 def _solve_extended(adapter: str, program: Program, settings: Settings) -> Result:

@@ -10,7 +10,7 @@ from toc_opt.core.gaps import FINEST_GAP
 from toc_opt.deadline import Progress
 from toc_opt.models.extended import ExtendedProgram, extended_program
 from toc_opt.models.extension import Extension, UserRows
-from toc_opt.solvers.adapters import Result, solve_program
+from toc_opt.solvers.adapters import Result, solve_program, solve_quadratic
 from toc_opt.solvers.backends import installed
 from toc_opt.solvers.circulation import idle_states
 from toc_opt.solvers.extended.candidates import Candidates
@@ -32,10 +32,12 @@ def solve_directly(task: ExtendedTask, backend: str) -> ExtendedAnswer:
     """Solve with a backend that is an outside solver, such as ``highs`` or ``cvxpy:CLARABEL``."""
     solves = _Solves(task, backend)
     build_seconds = task.settings.deadline.elapsed
-    result = solves.solve(solves.extended)
-    result = solves.to_narrower_gap(result)
-    result = solves.without_penalties(result)
-    solves.without_idle_loops(result)
+    result = solves.as_quadratic()
+    if result is None:
+        result = solves.solve(solves.extended)
+        result = solves.to_narrower_gap(result)
+        result = solves.without_penalties(result)
+        solves.without_idle_loops(result)
     answer = _answer(task, backend, solves.extended, result, solves.candidates)
     return replace(answer, build_seconds=build_seconds)
 
@@ -49,8 +51,27 @@ class _Solves:
         self._adapter = adapter
         self._task = task
         self._settings = replace(task.settings, solver=backend.partition(":")[2])
-        self.extended = extended_program(task.formulation, task.extension)
+        self.extended = extended_program(
+            task.formulation, task.extension, quadratic=_suits_quadratic(task, backend)
+        )
         self.candidates = Candidates(task)
+
+    def as_quadratic(self) -> Result | None:
+        """Solve with a quadratic objective as it is, in half the iterations that a cone takes.
+
+        If that leaves something to prove, return None, and state it as a cone from here on.
+        """
+        extended = self.extended
+        if extended.quadratic is None:
+            return None
+        if not extended.program.branching:
+            result = solve_quadratic(extended.program, extended.quadratic, self._settings)
+            if result.point is not None:
+                self.candidates.offer_point(result.point)
+            if not self._is_open(result):
+                return result
+        self.extended = extended_program(self._task.formulation, self._task.extension)
+        return None
 
     def solve(self, extended: ExtendedProgram, settings: Settings | None = None) -> Result:
         """Solve a program, and offer its point."""
@@ -120,6 +141,11 @@ class _Solves:
             latest = self._solve_with_none_of(visits, self._task.extension)
 
 
+def _suits_quadratic(task: ExtendedTask, backend: str) -> bool:
+    """Return whether any quadratic objective is better kept as it is than made a cone."""
+    return backend.upper() == "CVXPY:CLARABEL" and not task.formulation.program.cones
+
+
 def _with_only_bounds_reported(settings: Settings) -> Settings:
     """A solver's own objective is unchecked, so progress does not show it as a value."""
 
@@ -174,7 +200,7 @@ def _answer(
     )
     if result.point is None or result.stop in ("infeasible", "unbounded"):
         return answer
-    claimed = float(extended.program.objective @ result.point)
+    claimed = extended.score(result.point)
     answer = replace(answer, claimed=claimed)
     if best is None or not best.is_within(task.settings.gap, claimed):
         return replace(answer, message=_shortfall(task, result, candidates) or answer.message)
