@@ -75,10 +75,11 @@ class Steady(NamedTuple):
     stage: Stage
     value: float
     usual_gain: float
+    alpha: FloatArray
 
 
 class Backups:
-    """Backups of one kind of unit.
+    """Backups of one kind of unit. An `effort` multiplies their work, by adding beliefs.
 
     Attributes
     ----------
@@ -88,12 +89,10 @@ class Backups:
         The share of the sampled steps in each state.
     """
 
-    def __init__(self, unit: UnitModel, deadline: Deadline) -> None:
+    def __init__(self, unit: UnitModel, deadline: Deadline, *, effort: float = 1.0) -> None:
         core = unit.core
         self.unit = unit
         self.tracker = Tracker.of(unit)
-        self._deadline = deadline
-        self._last_alpha: FloatArray | None = None
         self._landings = Landings.of(core)
         self._reward = self._landings.by_state(_heard_reward(unit))
         source, self._target, matrices = self._landings.edges(_heard_moves(unit))
@@ -102,13 +101,14 @@ class Backups:
         self._by_choice = csr(1.0, source, np.arange(edges), (core.open_action.size, edges))
         self._closed = np.where(core.open_action, 0.0, -np.inf)[..., None]
 
-        state, belief = self._walks()
+        state, belief = self._walks(deadline)
         self.visits = np.bincount(state, minlength=len(core.states)) / len(state)
-        affordable = int(np.sqrt(_SCORES_PER_BACKUP / max(edges, 1)))
-        count = min(max(affordable, _FEWEST_POINTS), _MOST_POINTS)
+        affordable = min(np.sqrt(_SCORES_PER_BACKUP / max(edges, 1)), _MOST_POINTS)
+        count = max(int(affordable * np.sqrt(effort)), _FEWEST_POINTS)
         self.points = _points(self.tracker, state, belief, count)
         self._arrivals = self.points[source // core.open_action[0].size] @ matrices
-        self._scores_per_backup = max(edges, 1) * self.points.shape[1] ** 2
+        scores_per_backup = max(edges, 1) * self.points.shape[1] ** 2
+        self._most_backups = min(_MOST_BACKUPS, int(effort * _MOST_SCORES / scores_per_backup) + 1)
 
     def stage(self, alpha: FloatArray) -> Stage:
         """Return the best way to act after each signal, given the next step's vectors."""
@@ -153,17 +153,17 @@ class Backups:
         added = np.take_along_axis(added, order[..., None], axis=1)
         return np.asarray(stage.vectors[:, NOBODY] + np.einsum("sqp,sqpu->spu", made, added))
 
-    def steady(self, terms: Terms) -> Steady:
-        """Return the values if these terms hold for ever.
+    def steady(self, terms: Terms, deadline: Deadline, start: Steady | None = None) -> Steady:
+        """Return the values if these terms hold for ever. Those of other terms may be the start.
 
         Only differences between values matter, so they need only change alike. An episode's end
         is one more value, which never changes.
         """
         core = self.unit.core
-        alpha = self._guess(terms)
+        alpha = self._guess(terms, deadline, start)
         may_cycle = self.tracker.width > 1 and core.criterion.discount < 1
         spreads = []
-        for _ in range(min(_MOST_BACKUPS, int(_MOST_SCORES / self._scores_per_backup) + 1)):
+        for _ in range(self._most_backups):
             stage = self.stage(alpha)
             change = self.before_asking(stage, terms) - alpha
             alpha = alpha + (change / 2 if core.criterion.average else change)  # damps cycles
@@ -172,10 +172,9 @@ class Backups:
             usual_gain = self._usual_gain(stage)
             spreads.append(spread)
             cycles = may_cycle and len(spreads) - np.argmin(spreads) > _PATIENCE
-            if spread <= _SETTLED * usual_gain or cycles or self._deadline.passed:
+            if spread <= _SETTLED * usual_gain or cycles or deadline.passed:
                 break
-        self._last_alpha = alpha
-        return Steady(stage, self._at_start(alpha, rise), usual_gain)
+        return Steady(stage, self._at_start(alpha, rise), usual_gain, alpha)
 
     def _at_start(self, alpha: FloatArray, rise: FloatArray) -> float:
         """Return about the value from the start, if the values go on rising as they last did."""
@@ -196,28 +195,28 @@ class Backups:
         reward = typical(self._reward)
         return max(typical(gain), _SETTLED * reward)
 
-    def _guess(self, terms: Terms) -> FloatArray:
-        """Return the last values, or those with nothing hidden: a fresh unit's own, at prices."""
-        if self._last_alpha is not None and self.tracker.width > 1:
-            return self._last_alpha
-        values = self._seen_values(terms.price)
+    def _guess(self, terms: Terms, deadline: Deadline, start: Steady | None) -> FloatArray:
+        """Return the start's values, or those with nothing hidden, which are a fresh unit's own."""
+        if start is not None and self.tracker.width > 1:
+            return start.alpha
+        values = self._seen_values(terms.price, deadline)
         return np.repeat(values[:, None], self.points.shape[1], axis=1)
 
-    def _seen_values(self, price: FloatArray) -> FloatArray:
+    def _seen_values(self, price: FloatArray, deadline: Deadline) -> FloatArray:
         core = self.unit.core
         values = np.zeros(len(core.start))
         reward = core.reward + Stream(by_query=-price[None, :])
         with suppress(NoValueError):  # the backups then start from zero
-            values = optimise(core.mdp, reward, self._deadline, _GUESS_TOLERANCE).values
+            values = optimise(core.mdp, reward, deadline, _GUESS_TOLERANCE).values
         return self._landings.by_state(np.where(np.isfinite(values), values, 0.0))
 
-    def _walks(self) -> tuple[IntArray, FloatArray]:
+    def _walks(self, deadline: Deadline) -> tuple[IntArray, FloatArray]:
         """Return the states and beliefs along walks that ask seldom or often, and act sensibly."""
         core = self.unit.core
         tracker = self.tracker
         random = np.random.default_rng(0)
         world = World(core)
-        ahead = self._seen_values(np.zeros(len(core.queries)))[self._target]
+        ahead = self._seen_values(np.zeros(len(core.queries)), deadline)[self._target]
         onward = self._by_choice @ np.einsum("ev,evu->eu", ahead, self._discounted)
         worth = self._reward + onward.reshape(self._reward.shape)
         steps = np.inf if core.criterion.average else core.criterion.most_steps

@@ -105,8 +105,10 @@ def _planned(fleet: Fleet, deadline: Deadline, seed: int, executor: Executor | N
 
     units = [UnitModel.of(kind, fleet.humans) for kind in fleet.kinds]
     for_values = deadline.part(_VALUES_SHARE)
-    candidates = rules.candidates(units, relaxed.by_step, for_values, capacity=capacity)
-    plain_rules = rules.baselines(units, capacity, for_values)
+    candidates = rules.candidates(
+        units, relaxed.by_step, for_values, capacity=capacity, executor=executor
+    )
+    plain_rules = rules.baselines(units, capacity, for_values, executor=executor)
     prices = candidates[0].prices
     simulator = Simulator(units, prices[-1], for_values, seed=seed, executor=executor)
     cut_short = relaxed.stopped or for_values.passed

@@ -6,23 +6,34 @@ units follow the relaxation's own policy, and then ever more do (the ID policy o
 and Wang 2024). Which does better, and at which prices, is for a simulation to say.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from toc_opt.deadline import Deadline
-from toc_opt.fleets.backups import Backups, Stage, Terms
+from toc_opt.fleets.backups import Backups, Stage, Steady, Terms
 from toc_opt.fleets.dispatching import DispatchRule
 from toc_opt.fleets.units import UnitModel
 from toc_opt.fleets.values import UnitValues
 from toc_opt.support.arrays import FloatArray, IntArray, ratio
+from toc_opt.support.parallel import Found, Item, results_in_order
 
-_MOST_VECTORS = 8
-"""A state and a signal keep so many vectors. A step's time grows with them."""
+_FEWEST_VECTORS = 8
+_MOST_VECTORS = 24
+_VECTORS_OF_A_FLEET = 24_000
+"""A step's time grows with the units times the vectors of a state and a signal. So those share this
+number, within the limits. A gain is a small difference of values, which few vectors blur."""
+
+_EFFORT_OF_A_FLEET = 8
+"""The kinds share this effort for the values that a plan chooses among. Each gets at least 1."""
 
 _MOST_STAGED_ENTRIES = 20_000
-"""A kind has vectors of its own for as many early steps as fit in this, to keep plans small."""
+"""A kind has values of its own for as many early steps as fit in this at the fewest vectors, which
+keeps plans small."""
 
 _FEW_ASKS = 10
 _CHANCE_OF_ONE_ASK = 0.25
@@ -35,12 +46,28 @@ _LEAST_SCALE = 0.2
 """Prices are raised by this factor at a time, starting from at least this share of a usual gain."""
 
 
+class _Unsolved(NamedTuple):
+    backups: Backups
+    steady: None = None
+
+
+class _Solved(NamedTuple):
+    """A kind, with its steady values at the last terms that were tried."""
+
+    backups: Backups
+    steady: Steady
+
+
+_Kind = _Unsolved | _Solved
+
+
 def candidates(
     units: Sequence[UnitModel],
     by_step: FloatArray,
     deadline: Deadline | None = None,
     *,
     capacity: IntArray | None = None,
+    executor: Executor | None = None,
 ) -> list[DispatchRule]:
     """Return the rules that may be best, the likeliest first.
 
@@ -50,58 +77,91 @@ def candidates(
         The bound's price of an ask at each step. The last row holds for ever after.
     capacity : ndarray of shape (humans,), optional
         With it, prices that are too low for this capacity are raised, and queues are allowed for.
+    executor : concurrent.futures.Executor, optional
+        Solves the kinds. The result does not depend on it.
     """
     deadline = deadline or Deadline()
-    kinds = [Backups(unit, deadline) for unit in units]
-    if capacity is not None and any(kind.tracker.width > 1 for kind in kinds):
-        by_step = by_step + _surcharge(kinds, by_step, capacity, deadline)
+    effort = max(_EFFORT_OF_A_FLEET / len(units), 1.0)
+    kinds: Sequence[_Kind] = _for_each(partial(_unsolved, effort=effort), units, deadline, executor)
+    trackers = tuple(kind.backups.tracker for kind in kinds)
+    if capacity is not None and any(tracker.width > 1 for tracker in trackers):
+        surcharge, kinds = _surcharge(kinds, by_step, capacity, deadline, executor)
+        by_step = by_step + surcharge
+
+    def values(chance: FloatArray) -> tuple[UnitValues, ...]:
+        work = partial(_priced_values, by_step=by_step, chance=chance, most=_vector_count(units))
+        return tuple(_for_each(work, kinds, deadline, executor))
+
     surely = np.ones(by_step.shape[1])
-    by_gain = DispatchRule(
-        order="gain",
-        prices=by_step,
-        trackers=tuple(kind.tracker for kind in kinds),
-        values=tuple(_priced_values(kind, by_step, surely) for kind in kinds),
-    )
+    by_gain = DispatchRule(order="gain", prices=by_step, trackers=trackers, values=values(surely))
     found = [by_gain, replace(by_gain, order="fixed")]
     if capacity is not None and ((capacity > 0) & (capacity <= _FEW_ASKS)).any():
         chance = 1 - (1 - _CHANCE_OF_ONE_ASK) / np.sqrt(np.maximum(capacity, 1))
-        wary = tuple(_priced_values(kind, by_step, chance) for kind in kinds)
-        found.append(replace(by_gain, values=wary))
+        found.append(replace(by_gain, values=values(chance)))
     return found
 
 
 def baselines(
-    units: Sequence[UnitModel], capacity: IntArray, deadline: Deadline | None = None
+    units: Sequence[UnitModel],
+    capacity: IntArray,
+    deadline: Deadline | None = None,
+    *,
+    executor: Executor | None = None,
 ) -> dict[str, DispatchRule]:
     """Return never asking, a rota, and first come, first served.
 
     Under each, a unit acts as well as it can given the chance that it gets an ask that it wants.
     """
-    kinds = [Backups(unit, deadline or Deadline()) for unit in units]
+    deadline = deadline or Deadline()
     turns = np.minimum(np.asarray(capacity) / max(sum(unit.count for unit in units), 1), 1.0)
+    free = np.zeros(len(turns))
 
-    def stages(chance: FloatArray) -> list[Stage]:
-        return [_stage_at_chance(kind, chance) for kind in kinds]
+    def solved(kinds: Sequence[_Kind], chance: FloatArray) -> list[_Solved]:
+        return _for_each(partial(_solved, prices=free, chance=chance), kinds, deadline, executor)
 
-    on_rota = stages(turns)
-    demand = sum(
-        _demand(kind, stage, len(turns)) for kind, stage in zip(kinds, on_rota, strict=True)
-    )
+    on_rota = solved(_for_each(_unsolved, units, deadline, executor), turns)
+    demand = sum(_demand(kind.backups, kind.steady.stage, len(turns)) for kind in on_rota)
     served = np.minimum(ratio(capacity, demand, otherwise=turns), 1.0)
-    by_order = {"never": stages(0 * turns), "rota": on_rota, "first_come": stages(served)}
+    by_order = {
+        "never": solved(on_rota, 0 * turns),
+        "rota": on_rota,
+        "first_come": solved(on_rota, served),
+    }
+    most = _vector_count(units)
     return {
         order: DispatchRule(
             order=order,
-            prices=np.zeros((1, len(turns))),
-            trackers=tuple(kind.tracker for kind in kinds),
-            values=tuple(_kept(kind, [stage]) for kind, stage in zip(kinds, own, strict=True)),
+            prices=free[None, :],
+            trackers=tuple(kind.backups.tracker for kind in kinds),
+            values=tuple(_kept(kind.backups, [kind.steady.stage], most) for kind in kinds),
         )
-        for order, own in by_order.items()
+        for order, kinds in by_order.items()
     }
 
 
-def _stage_at_chance(kind: Backups, chance: FloatArray) -> Stage:
-    return kind.steady(_terms(kind.unit, np.zeros(len(chance)), chance)).stage
+def _for_each(
+    work: Callable[[Item, Deadline], Found],
+    kinds: Sequence[Item],
+    deadline: Deadline,
+    executor: Executor | None,
+) -> list[Found]:
+    """Return every kind's result. Those that the clock left out get a rough one, made here."""
+    found = list(results_in_order(work, kinds, deadline, executor if len(kinds) > 1 else None))
+    return found + [work(kind, deadline) for kind in kinds[len(found) :]]
+
+
+def _vector_count(units: Sequence[UnitModel]) -> int:
+    size = max(sum(unit.count for unit in units), 1)
+    return min(max(_VECTORS_OF_A_FLEET // size, _FEWEST_VECTORS), _MOST_VECTORS)
+
+
+def _unsolved(unit: UnitModel, deadline: Deadline, *, effort: float = 1.0) -> _Unsolved:
+    return _Unsolved(Backups(unit, deadline, effort=effort))
+
+
+def _solved(kind: _Kind, deadline: Deadline, *, prices: FloatArray, chance: FloatArray) -> _Solved:
+    terms = _terms(kind.backups.unit, prices, chance)
+    return _Solved(kind.backups, kind.backups.steady(terms, deadline, kind.steady))
 
 
 def _demand(kind: Backups, stage: Stage, humans: int) -> FloatArray:
@@ -113,17 +173,20 @@ def _demand(kind: Backups, stage: Stage, humans: int) -> FloatArray:
     return np.asarray(unit.count * kind.visits @ shares)
 
 
-def _priced_values(kind: Backups, by_step: FloatArray, chance: FloatArray) -> UnitValues:
+def _priced_values(
+    solved: _Kind, deadline: Deadline, *, by_step: FloatArray, chance: FloatArray, most: int
+) -> UnitValues:
     """Return a kind's values by backward induction, from the steady ones at the last prices."""
+    kind = solved.backups
     unit = kind.unit
     states, points, width = kind.points.shape
-    entries = states * unit.core.shape[1] * min(points, _MOST_VECTORS) * width
+    entries = states * unit.core.shape[1] * min(points, _FEWEST_VECTORS) * width
     rows = 1 + _MOST_STAGED_ENTRIES // entries
     by_step = _shortened(by_step, rows, unit.core.criterion.discount)
-    stages = [kind.steady(_terms(unit, by_step[-1], chance)).stage]
+    stages = [kind.steady(_terms(unit, by_step[-1], chance), deadline, solved.steady).stage]
     for prices in by_step[-2:0:-1]:
         stages.append(kind.stage(kind.before_asking(stages[-1], _terms(unit, prices, chance))))
-    return _kept(kind, stages[::-1])
+    return _kept(kind, stages[::-1], most)
 
 
 def _terms(unit: UnitModel, prices: FloatArray, chance: FloatArray) -> Terms:
@@ -132,38 +195,45 @@ def _terms(unit: UnitModel, prices: FloatArray, chance: FloatArray) -> Terms:
 
 
 def _surcharge(
-    kinds: Sequence[Backups], by_step: FloatArray, capacity: IntArray, deadline: Deadline
-) -> FloatArray:
-    """Return what to add to each human's prices, where the bound has given units hints.
+    kinds: Sequence[_Kind],
+    by_step: FloatArray,
+    capacity: IntArray,
+    deadline: Deadline,
+    executor: Executor | None,
+) -> tuple[FloatArray, Sequence[_Kind]]:
+    """Return what to add to each human's prices, and the kinds as they were solved on the way.
 
     Hints stand in for asks, so the bound's prices may be too low for units that get none. They are
     raised for as long as that lowers the Lagrangian of the units' own values, which is convex.
+    That has one price for all steps, whose best may lie anywhere among the right prices by step.
+    So only a fall beyond the highest of them shows that they are too low.
     """
-    criterion = kinds[0].unit.core.criterion
-    steps = 1.0 if criterion.average else max(each.unit.core.criterion.most_steps for each in kinds)
-    prices = _shortened(by_step, 1, criterion.discount)[0]
-    if not np.isfinite(steps):
-        return np.zeros(len(prices))
-
-    def lagrangian(surcharge: FloatArray) -> tuple[float, float]:
-        """Return it, and the size of a usual gain."""
-        raised = prices + surcharge
-        solved = [kind.steady(_terms(kind.unit, raised, np.ones(len(raised)))) for kind in kinds]
-        counts = [kind.unit.count for kind in kinds]
-        earned = np.dot(counts, [each.value for each in solved])
-        return earned + steps * capacity @ raised, max(each.usual_gain for each in solved)
-
+    units = [kind.backups.unit for kind in kinds]
+    average = units[0].core.criterion.average
+    steps = 1.0 if average else max(unit.core.criterion.most_steps for unit in units)
+    prices = by_step.max(axis=0)
     best = np.zeros(len(prices))
-    least, usual_gain = lagrangian(best)
+    if not np.isfinite(steps):
+        return best, kinds
+
+    def lagrangian(raised: FloatArray, start: Sequence[_Kind]) -> tuple[float, list[_Solved]]:
+        work = partial(_solved, prices=raised, chance=np.ones(len(raised)))
+        solved = _for_each(work, start, deadline, executor)
+        earned = sum(kind.backups.unit.count * kind.steady.value for kind in solved)
+        return earned + steps * capacity @ raised, solved
+
+    least, kinds = lagrangian(prices, kinds)
+    usual_gain = max(kind.steady.usual_gain for kind in kinds)
     scale = np.maximum(prices, _LEAST_SCALE * usual_gain)
     for rises in range(1, _MOST_RISES + 1):
         surcharge = scale * (_RISE**rises - 1)
-        value, _ = lagrangian(surcharge)
+        value, solved = lagrangian(prices + surcharge, kinds)
         if value >= least or deadline.passed:
             break
         best = surcharge
         least = value
-    return best
+        kinds = solved
+    return best, kinds
 
 
 def _shortened(by_step: FloatArray, rows: int, discount: float) -> FloatArray:
@@ -177,8 +247,8 @@ def _shortened(by_step: FloatArray, rows: int, discount: float) -> FloatArray:
     return np.vstack([by_step[: rows - 1], np.average(rest, axis=0, weights=weights)])
 
 
-def _kept(kind: Backups, stages: Sequence[Stage]) -> UnitValues:
-    """Return the values with a few vectors for each state and signal.
+def _kept(kind: Backups, stages: Sequence[Stage], most: int) -> UnitValues:
+    """Return the values with at most so many vectors for each state and signal.
 
     The first is the best at the usual belief. Each next one raises the sum over the points most.
     """
@@ -187,7 +257,7 @@ def _kept(kind: Backups, stages: Sequence[Stage]) -> UnitValues:
     scores = vectors @ kind.points.transpose(0, 2, 1)[:, None]
     chosen = [np.zeros((*action.shape[:3], 1), dtype=int)]
     reached = scores[:, :, :, :1]
-    while len(chosen) < _MOST_VECTORS:
+    while len(chosen) < most:
         rise = np.maximum(scores - reached, 0).sum(axis=4)
         if not rise.any():
             break

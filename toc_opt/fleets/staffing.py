@@ -183,7 +183,11 @@ class _Curve:
             capacity = capacity_of(fleet)
             prices = self._prices(fleet)
             candidates = rules.candidates(
-                self._units, prices.by_step, self._deadline, capacity=capacity
+                self._units,
+                prices.by_step,
+                self._deadline,
+                capacity=capacity,
+                executor=self._executor,
             )
             rule = best_rule(simulator, candidates, capacity, self._deadline).rule
             sample = simulator.measured(rule, capacity, simulator.trial_episodes, self._deadline)
