@@ -1,6 +1,8 @@
 """The engine by position: beliefs, gains, actions, and who gets the asks."""
 
 import functools
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -249,6 +251,38 @@ def test_prices_rise_until_the_units_own_demand_fits():
     ample = rules.candidates(units, np.array([[0.5]]), capacity=np.array([10]))[0]
     assert raised.prices.item() > 4 / 1.4
     assert ample.prices.item() == 0.5
+
+
+def test_prices_that_start_low_and_end_high_enough_are_not_raised():
+    """Twenty doors want more than the one ask at any steady price below 4, but none at 5."""
+    by_step = np.array([[0.0]] * 30 + [[5.0]])
+    rule = rules.candidates(models(door(), count=20), by_step, capacity=ONE)[0]
+    assert (rule.prices == by_step).all()
+
+
+class PicklingPool(ThreadPoolExecutor):
+    """Works on copies, as other processes do, and counts its jobs."""
+
+    jobs = 0
+
+    def submit(self, *job):
+        self.jobs += 1
+        return super().submit(*pickle.loads(pickle.dumps(job)))
+
+
+@pytest.mark.parametrize("seconds", [None, 0])
+def test_workers_find_the_same_values_for_each_kind(seconds):
+    units = models(door(), count=3) + models(door(), count=2)
+
+    def vectors(executor):
+        shared = {"capacity": ONE, "deadline": Deadline(seconds), "executor": executor}
+        found = rules.candidates(units, np.array([[0.5]]), **shared)
+        found += rules.baselines(units, **shared).values()
+        return [values.vectors.tolist() for rule in found for values in rule.values]
+
+    with PicklingPool(2) as pool:
+        assert vectors(pool) == vectors(None)
+    assert pool.jobs >= len(units)
 
 
 def test_one_rule_allows_for_a_queue_where_asks_are_few():

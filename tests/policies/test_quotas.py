@@ -96,3 +96,14 @@ def test_margins_come_close_to_the_best_assignment_whatever_the_prices(prices):
     by_slot = gain[[0, 0, 0, 0, 1]].transpose(1, 0, 2)
     best = sum(table[linear_sum_assignment(-table)].sum() for table in by_slot)
     assert earned >= 0.995 * best
+
+
+@pytest.mark.parametrize("dear", [0, 1])
+def test_askers_that_are_alike_fill_the_dearer_human_first(dear):
+    """Four askers gain 2 from one human and 1 from the other, who has room for all."""
+    gain = np.ones((2, 1, 4))
+    gain[dear] = 2.0
+    capacity = np.full((2, 1), 4)
+    capacity[dear] = 2
+    asked = filled(*margins(gain, np.zeros(2), capacity), capacity)
+    assert asked.tolist() == [[dear, dear, 1 - dear, 1 - dear]]

@@ -17,6 +17,9 @@ _COUNT_ROUNDING = 1e-9
 _PRICE_ROUNDS = 2
 """Prices that are right on average need only so many rounds to suit one batch."""
 
+_TIE_BREAK = 1e-9
+"""The share of a gain that settles ties: far above rounding, and far below any real difference."""
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Quota:
@@ -103,6 +106,9 @@ def margins(
     are right. So the prices first move together, until as many askers would pay as there is room
     for. Then each in turn moves to between the last margin that fits and the next.
 
+    Askers that are alike leave a price exactly at their margin. Such ties go to the larger gain, so
+    they try the dearer human first, and those who are turned away still have the other.
+
     Parameters
     ----------
     gain : ndarray of shape (humans, batches, askers)
@@ -123,7 +129,8 @@ def margins(
             margin[human] = own_gain - net.max(axis=0)
             price[human] = _cutoff(margin[human], capacity[human], least=0.0)
             net[human] = own_gain - price[human]
-    return net, margin
+    lean = _TIE_BREAK * gain
+    return net + lean, margin + lean
 
 
 def _cutoff(scores: FloatArray, room: IntArray, *, least: float) -> FloatArray:
