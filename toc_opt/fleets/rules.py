@@ -220,7 +220,7 @@ def _surcharge(
         work = partial(_solved, prices=raised, chance=np.ones(len(raised)))
         solved = _for_each(work, start, deadline, executor)
         earned = sum(kind.backups.unit.count * kind.steady.value for kind in solved)
-        return earned + steps * capacity @ raised, solved
+        return float(earned + steps * capacity @ raised), solved
 
     least, kinds = lagrangian(prices, kinds)
     usual_gain = max(kind.steady.usual_gain for kind in kinds)
