@@ -11,15 +11,37 @@ from shared import ROOT
 import toc_opt
 
 STORED = ROOT / "tests" / "stored"
-with (STORED / "values.tsv").open() as file:
-    FIGURES = list(csv.reader(file, delimiter="\t"))[1:]
+SECOND = STORED / "format-2"
 
 
-@pytest.mark.parametrize(("command", "key", "value"), FIGURES)
-def test_a_stored_file_gives_its_figure(run, monkeypatch, command, key, value):
-    monkeypatch.chdir(STORED)
+def rows_of(path, delimiter=","):
+    return list(csv.reader(path.read_text().splitlines(), delimiter=delimiter))
+
+
+FIGURES = [
+    pytest.param(folder, *row, id=f"{folder.name}: {row[0]}")
+    for folder in (STORED, SECOND)
+    for row in rows_of(folder / "values.tsv", "\t")[1:]
+]
+
+
+@pytest.mark.parametrize(("folder", "command", "key", "value"), FIGURES)
+def test_a_stored_file_gives_its_figure(run, monkeypatch, folder, command, key, value):
+    monkeypatch.chdir(folder)
     answer = run(*command.split(), "--json")
     assert reduce(getitem, key.split("."), answer) == pytest.approx(float(value), abs=1e-7)
+
+
+def test_a_stored_rule_decides_as_it_did(run, tmp_path):
+    run("decide", SECOND / "rule.json", SECOND / "new.csv", "--out", tmp_path / "now.csv")
+    assert rows_of(tmp_path / "now.csv") == rows_of(SECOND / "decisions.csv")
+
+
+def test_an_agent_resumes_from_a_stored_snapshot():
+    stored = json.loads((SECOND / "team-snapshot.json").read_text())
+    agent = toc_opt.Agent(SECOND / "team-policy.json")
+    agent.restore(stored)
+    assert {key: agent.snapshot()[key] for key in stored} == stored
 
 
 def test_a_stored_plan_dispatches_from_a_stored_snapshot():
