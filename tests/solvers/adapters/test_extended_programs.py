@@ -27,6 +27,7 @@ REWARD = LP.program.objective
 ASKS = selectors(LP.program.columns)["asks"].toarray()
 ALL_ASKS = ASKS.sum(axis=0)
 NOTHING = np.zeros(len(REWARD))
+IPOPT = pytest.param("ipopt", marks=pytest.mark.ipopt)
 LINEAR = ["highs", "scip", "through_cvxpy:CLARABEL", "through_pyomo:highs"]
 
 
@@ -63,8 +64,6 @@ def extended(rows=(), objective=None, form=None, count=0, **bounds):
 
 def solved(backend, program):
     adapter, _, solver = backend.partition(":")
-    if adapter == "ipopt":
-        pytest.importorskip("cyipopt")
     return solve_program(adapter, program, Settings(Deadline(20), 1e-5, solver=solver))
 
 
@@ -81,7 +80,7 @@ def value_at(budget, problem=PROBLEM):
 STEPS = LP.core.step_limit.steps
 
 
-@pytest.mark.parametrize("backend", [*LINEAR, "ipopt"])
+@pytest.mark.parametrize("backend", [*LINEAR, IPOPT])
 @pytest.mark.parametrize("unit", [1e-7, 1, 1e7])
 def test_a_free_variable_in_any_unit_is_minimised_with_a_constant(backend, unit):
     rows = [(value_at(0.2), REWARD, [0], INF), (0, unit * ALL_ASKS, [-1], 0)]
@@ -168,9 +167,7 @@ def penalised(kind):
     return ConicForm("goal", matrix, np.array(constant, float), slopes=-t / 50, **cones), penalty
 
 
-@pytest.mark.parametrize(
-    "backend", ["through_cvxpy:CLARABEL", "through_cvxpy:SCS", "scip", "ipopt"]
-)
+@pytest.mark.parametrize("backend", ["through_cvxpy:CLARABEL", "through_cvxpy:SCS", "scip", IPOPT])
 @pytest.mark.parametrize("kind", ["second-order", "exponential", "power"])
 def test_each_cone_is_solved_and_bounded(backend, kind):
     form, penalty = penalised(kind)
