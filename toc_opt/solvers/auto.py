@@ -11,7 +11,6 @@ from toc_opt.reductions.memory import FixedMemory
 from toc_opt.solvers import backends
 from toc_opt.solvers.deterministic import solve_deterministic, solve_deterministic_automatically
 from toc_opt.solvers.interface import Answer, BackendAnswer, Task
-from toc_opt.solvers.local.multistart import starts_of
 from toc_opt.solvers.marginal import with_prices
 from toc_opt.solvers.merging import is_settled, lifted, repair_and_merge
 from toc_opt.solvers.settings import Settings
@@ -151,6 +150,8 @@ def _solve_by_dp_or_others(task: Task) -> BackendAnswer:
 
 def _grow_memory_without_bound(task: Task) -> Answer:
     """Run the search with memory on behalf of `local`, for rounds in proportion to its starts."""
+    from toc_opt.solvers.local.multistart import starts_of  # slow: it loads HiGHS
+
     backends.check("local", task)
     rounds = _ROUNDS_PER_START * starts_of(task.settings)
     settings = replace(task.settings, options={})
