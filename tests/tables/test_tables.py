@@ -106,8 +106,14 @@ def test_labels_match_across_formats_as_typed(tmp_path):
     assert toc_opt.solve(problem).value == pytest.approx(3 / (1 - 0.25))
 
 
+def test_a_signed_number_is_no_formula(tmp_path):
+    labels = ["-1", "+1", "-0.5", "-2e-3"]
+    write_table(Table("t", {"state": Labels.of(labels)}, {}), tmp_path / "t.csv")
+    assert pd.read_csv(tmp_path / "t.csv")["state"].tolist() == [-1, 1, -0.5, -0.002]
+
+
 def test_formulas_stay_text_in_csv_and_come_back_unchanged(tmp_path):
-    labels = ["=1+1", "+x", "-1", "@a", "'=b", "'plain", 'q"uo,te']
+    labels = ["=1+1", "+x", "-1+A1", "@a", "'=b", "'plain", 'q"uo,te']
     write_table(
         Table(
             "t",

@@ -10,6 +10,9 @@ from toc_opt.tables.table import Table
 ROWS_AT_ONCE = 1 << 20
 """Arrow's usual row group. It bounds the memory that labels take as text."""
 
+_SIGNED_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+"""It starts as a formula does, but a spreadsheet takes it for the number that it is."""
+
 
 def write_table(table: Table, path: PathLike) -> None:
     """Write the table atomically: as CSV or Parquet by its name."""
@@ -47,7 +50,8 @@ def _escaped(texts: Any) -> Any:
     """Return the texts with an apostrophe before each that a spreadsheet would run."""
     import pyarrow.compute as pc
 
-    return pc.replace_substring_regex(texts, f"^({FORMULA_START})", r"'\1")
+    escaped = pc.replace_substring_regex(texts, f"^({FORMULA_START})", r"'\1")
+    return pc.if_else(pc.match_substring_regex(texts, _SIGNED_NUMBER), texts, escaped)
 
 
 def _to_arrow(table: Table, names: dict[str, Any], *, coded: bool) -> Any:
