@@ -12,25 +12,21 @@ from toc_opt.answers.time_limits import seconds_for
 from toc_opt.deadline import Deadline
 from toc_opt.errors import InputError, UnsuitableError
 from toc_opt.models.extension import Extension
-from toc_opt.problems.margins import NO_MARGIN, Margin
+from toc_opt.problems.margins import USUAL_CONFIDENCE, Margin, checked_confidence
 from toc_opt.problems.problem import Problem
-from toc_opt.support.validation import checked_number
 
 if TYPE_CHECKING:
     from toc_opt.answers.margin_search import MarginSearch, Solver
-
-USUAL_CONFIDENCE = 0.95
 
 
 def confidence_for(problem: Problem, confidence: float | None) -> float | None:
     """Return the confidence in force, or None for a problem that was not estimated."""
     if confidence is None:
         return None if problem.counts is None else USUAL_CONFIDENCE
-    if not NO_MARGIN <= checked_number("confidence", confidence) < 1:
-        raise InputError(f"confidence is {confidence!r}; expected at least 0.5 and below 1")
+    confidence = checked_confidence(confidence)
     if problem.counts is None:
         raise InputError("confidence needs a problem from toc-opt estimate, which keeps its counts")
-    return float(confidence)
+    return confidence
 
 
 def solved_with_margin(

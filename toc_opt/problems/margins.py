@@ -4,12 +4,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from toc_opt.errors import InputError
 from toc_opt.problems.option_changes import with_tighter_limits
 from toc_opt.problems.problem import Problem
+from toc_opt.support.validation import checked_number
 from toc_opt.support.wording import percent, shown
 
 NO_MARGIN = 0.5
 """The confidence of a policy that just meets its limits in the fitted model."""
+
+USUAL_CONFIDENCE = 0.95
+
+
+def checked_confidence(confidence: float | None) -> float:
+    """Return the confidence that was asked for, or else the usual one."""
+    if confidence is None:
+        return USUAL_CONFIDENCE
+    if not NO_MARGIN <= checked_number("confidence", confidence) < 1:
+        raise InputError(f"confidence is {confidence!r}; expected at least 0.5 and below 1")
+    return float(confidence)
 
 
 def tightened(
