@@ -34,7 +34,8 @@ def test_a_stored_file_gives_its_figure(run, monkeypatch, folder, command, key, 
 
 def test_a_stored_rule_decides_as_it_did(run, tmp_path):
     run("decide", SECOND / "rule.json", SECOND / "new.csv", "--out", tmp_path / "now.csv")
-    assert rows_of(tmp_path / "now.csv") == rows_of(SECOND / "decisions.csv")
+    without_gain = [row[:-1] for row in rows_of(tmp_path / "now.csv")]
+    assert without_gain == rows_of(SECOND / "decisions.csv")
 
 
 def test_an_agent_resumes_from_a_stored_snapshot():

@@ -5,7 +5,7 @@ import sys
 
 import pandas as pd
 import pytest
-from triage_cases import synthetic, team
+from triage_cases import quick, synthetic, team
 
 from toc_opt import triage
 
@@ -15,10 +15,6 @@ CASES = synthetic(200).round(4)
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def quick(cases, **options):
-    return triage.fit(cases, 0.2, held_out=False, **options)
 
 
 def test_decide_needs_no_scikit_learn_and_keeps_its_input(run):
@@ -39,7 +35,7 @@ def test_the_command_reports_a_team_and_keeps_labels_as_text(run, tmp_path):
     flags = ["--budget", 0.5, "--ask-cost", "senior=0.3", "--problem", "batch.toml"]
     result = run("triage", "cases.csv", *flags, "--report", "page.html", "--json")
     methods = [row["method"] for row in result["methods"]]
-    assert methods[3:] == ["model alone", "reviewer junior alone", "reviewer senior alone"]
+    assert methods[4:] == ["model alone", "reviewer junior alone", "reviewer senior alone"]
     assert run("solve", "batch.toml", "--json")["price"] == pytest.approx(
         result["prices"]["budget"], abs=0.01
     )
@@ -51,7 +47,8 @@ def test_the_command_reports_a_team_and_keeps_labels_as_text(run, tmp_path):
 
 def test_a_rule_that_is_no_better_says_so(run):
     CASES[:60].to_csv("cases.csv", index=False)
-    assert "cannot be told from the best threshold" in run("triage", "cases.csv", "--budget", 0.1)
+    said = run("triage", "cases.csv", "--budget", 0.1)
+    assert "It is no better than the" in said and "within the noise" in said
 
 
 def test_the_example_is_written_with_its_credit_and_replaces_nothing(run, tmp_path):

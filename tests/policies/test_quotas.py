@@ -107,3 +107,11 @@ def test_askers_that_are_alike_fill_the_dearer_human_first(dear):
     capacity[dear] = 2
     asked = filled(*margins(gain, np.zeros(2), capacity), capacity)
     assert asked.tolist() == [[dear, dear, 1 - dear, 1 - dear]]
+
+
+def test_an_asker_uses_up_a_quota_by_its_size_and_asks_already_made_stand():
+    quota = Quota(kind="budget", share=0.5, humans=np.ones(1, bool), askers=np.ones(4, bool))
+    net = np.array([[4.0], [3.0], [2.0], [1.0]])
+    assert admitted(net, [quota], sizes=np.array([1.0, 1, 2, 4])).tolist() == [0, 0, 0, -1]
+    assert admitted(net, [quota], made=np.array([-1, -1, -1, 0])).tolist() == [0, -1, -1, 0]
+    assert admitted(net, [quota], made=np.array([-1, 0, 0, 0])).tolist() == [-1, 0, 0, 0]

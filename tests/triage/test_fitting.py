@@ -3,18 +3,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
-from triage_cases import CONFUSION, LABELS, SCORES, drawn, errors, synthetic
+from triage_cases import CONFUSION, LABELS, SCORES, drawn, errors, quick, synthetic
 
 from toc_opt import InputError, triage
-from toc_opt.triage.logit import chances
+from toc_opt.triage.logit import Term, chances
+from toc_opt.triage.logit_fitting import fit_logit
 from toc_opt.triage.models import advice_terms
-
-
-def quick(cases, budget=0.2, **options):
-    return triage.fit(cases, budget, held_out=False, **options)
 
 
 @pytest.mark.parametrize("power", [0.4, 1, 3])
@@ -105,3 +104,24 @@ def test_a_hundred_labels_are_fitted_from_a_few_cases_each():
     doubtful = belief[300:].max(axis=1) < np.median(belief[300:].max(axis=1))
     rival = np.where(doubtful, advice[300:], belief[300:].argmax(axis=1))
     assert (action != truth[300:]).mean() < (rival != truth[300:]).mean()
+
+
+@pytest.mark.parametrize("inputs", [4, 250], ids=["whole curvature", "its diagonal"])
+def test_a_weighted_regression_is_scikit_learns(inputs):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(inputs, 600))
+    chosen = drawn(softmax(x[:3].T, axis=1), random)
+    evidence = random.uniform(0.5, 2, 600)
+    terms = {"slopes": Term(x, np.ones((3, 600)), per_choice=True, learns_spread=False)}
+    first = fit_logit(terms, chosen, np.ones(600), None)
+    theirs = LogisticRegression(fit_intercept=False, tol=1e-8, max_iter=1000)
+    theirs.fit(x.T, chosen, sample_weight=evidence)
+
+    def loss(weights):
+        likelihood = softmax(x.T @ weights, axis=1)[np.arange(600), chosen]
+        return (weights**2).sum() / 2 - evidence @ np.log(likelihood)
+
+    for start in (None, first):
+        ours = fit_logit(terms, chosen, evidence, start).weights["slopes"]
+        # A weight that is a fiftieth of a standard error off adds half that squared.
+        assert loss(ours) == pytest.approx(loss(theirs.coef_.T), abs=ours.size * 0.02**2 / 2)

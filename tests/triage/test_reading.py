@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from triage_cases import SCORES, synthetic
+from triage_cases import SCORES, quick, synthetic
 
-from toc_opt import InputError, triage
+from toc_opt import InputError
 
 CASES = synthetic(200).round(4)
 
@@ -13,10 +13,6 @@ CASES = synthetic(200).round(4)
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def quick(cases, **options):
-    return triage.fit(cases, 0.2, held_out=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +33,17 @@ def test_other_headings_are_remembered_and_ids_are_carried(run, expected):
     flags = [f"--column={name}={own}" for name, own in (names | {"id": "ticket"}).items()]
     run("triage", "cases.csv", "--budget", "20%", "--out", "rule.json", *flags)
     counts = run("decide", "rule.json", "cases.csv", "--out", "out.csv", "--json")
-    assert counts == {"cases": 200, "asks": 40, "waiting": 0, "unfamiliar": 0}
+    assert counts == {
+        "cases": 200,
+        "asks": 40,
+        "waiting": 0,
+        "unfamiliar": 0,
+        "unused_advice": 160,
+        "unknown_categories": {},
+    }
     out = pd.read_csv("out.csv", dtype=str)
     assert out["Ticket"].tolist() == frame["Ticket"].tolist()
-    assert out[["ask", "action"]].fillna("").equals(expected.fillna(""))
+    assert out[["ask", "action"]].fillna("").equals(expected[["ask", "action"]].fillna(""))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +66,7 @@ def test_one_score_is_as_good_as_two(heading, no, yes):
     one = pd.DataFrame({heading: score, **answers})
     decisions = quick(one).decide(one)
     assert decisions.equals(quick(two).decide(two))
-    assert set(decisions["action"]) == {str(no).lower(), str(yes).lower()}
+    assert set(decisions["action"]) == {no, yes}
 
 
 def test_whole_numbers_that_pandas_has_made_floats_are_the_same_labels(expected):
@@ -151,5 +154,5 @@ def test_new_cases_must_fit_the_rule_and_none_is_dropped():
     ]:
         with pytest.raises(InputError, match=message):
             rule.decide(cases)
-    assert rule.decide(CASES[:0]).shape == (0, 2)
+    assert rule.decide(CASES[:0]).shape == (0, 3)
     assert rule.decide(CASES.iloc[:, ::-1]).equals(rule.decide(CASES))

@@ -4,14 +4,9 @@ import highspy
 import numpy as np
 import pandas as pd
 import pytest
-from triage_cases import LABELS, SCORES, synthetic, team
+from triage_cases import LABELS, SCORES, quick, synthetic, team
 
 import toc_opt
-from toc_opt import InputError, triage
-
-
-def quick(cases, budget=0.2, **options):
-    return triage.fit(cases, budget, held_out=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -85,26 +80,6 @@ def test_several_reviewers_keep_their_budgets_at_about_the_optimal_cost():
         assert (asked == "senior").sum() == count // 20
         assert (asked == "junior").sum() <= count // 5
         assert asked[new["group"] == "north"].count() <= (new["group"] == "north").sum() // 5
-
-
-@pytest.mark.parametrize("digits", [1, 9])
-def test_a_limit_holds_on_new_cases(digits):
-    missed = {"truth": ["fox", "fox"], "action": ["cat", "dog"], "cost": [1, 1]}
-    past = synthetic(3000).round(digits)
-    new = synthetic(20_000, 1).round(digits)
-
-    def share(fitted):
-        return ((new["truth"] == "fox") & (fitted.decide(new)["action"] != "fox")).mean()
-
-    assert share(quick(past)) > 0.05
-    limited = quick(past, limits={"missed": {"table": missed, "at_most": 0.02}})
-    assert 0.012 < share(limited) < 0.024
-
-
-def test_limits_that_cannot_hold_are_named():
-    cats = {"table": {"action": ["cat"], "cost": [1]}, "at_least": 2}
-    with pytest.raises(InputError, match=r"no rule keeps all of: limit\[cats\]"):
-        quick(synthetic(100), limits={"cats": cats})
 
 
 def test_asks_ignore_advice_and_truth_and_actions_wait_for_advice(rule):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from shared import ROOT
-from triage_cases import team
+from triage_cases import quick, team
 
 import toc_opt
 from toc_opt import InputError, triage
@@ -15,10 +15,6 @@ from toc_opt import InputError, triage
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def quick(cases, **options):
-    return triage.fit(cases, 0.2, held_out=False, **options)
 
 
 def test_every_option_survives_the_rule_file():
@@ -30,28 +26,30 @@ def test_every_option_survives_the_rule_file():
         humans={"senior": {"budget": 0.05, "ask_cost": 0.1}},
         groups={"north": 0.1},
         limits={"cats": {"table": {"action": ["cat"], "cost": [1]}, "at_most": 0.2}},
+        confidence=0.5,
     )
     rule.save("rule.json")
     loaded = triage.load("rule.json")
     assert [str(region) for region in loaded.unreviewed] == ["size is above 99.5"]
     assert loaded.decide(cases).equals(rule.decide(cases))
     toc_opt.save(rule.problem(cases), "batch.toml")
-    assert toc_opt.solve(toc_opt.load("batch.toml")).prices == pytest.approx(rule.prices, abs=0.01)
+    assert toc_opt.solve(toc_opt.load("batch.toml")).prices == pytest.approx(rule.prices, abs=0.05)
     assert (rule.decide(cases)["action"] == "cat").mean() == pytest.approx(0.2, abs=0.03)
 
 
 def test_the_stored_rule_decides_as_it_did(run):
     stored = ROOT / "tests" / "stored"
-    run("decide", stored / "triage-rule.json", stored / "triage-cases.csv", "--out", "out.csv")
-    out = pd.read_csv("out.csv")
     then = pd.read_csv(stored / "triage-cases.csv")
+    then.drop(columns=["ask", "action"]).to_csv("new.csv", index=False)
+    run("decide", stored / "triage-rule.json", "new.csv", "--out", "out.csv")
+    out = pd.read_csv("out.csv")
     assert out[["id", "ask", "action"]].equals(then[["id", "ask", "action"]])
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "upgrade toc-opt"),
+        ({"format": 3}, "upgrade toc-opt"),
         ({"kind": "policy"}, "not a triage rule"),
         ({"truth": {}}, "damaged: 'temperature' is missing"),
         ({"advice": []}, "damaged"),

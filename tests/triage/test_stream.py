@@ -3,13 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from triage_cases import SCORES, synthetic, team
+from triage_cases import SCORES, quick, synthetic, team
 
-from toc_opt import InputError, triage
-
-
-def quick(cases, budget=0.2, **options):
-    return triage.fit(cases, budget, held_out=False, **options)
+from toc_opt import InputError
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +19,7 @@ def test_a_stream_keeps_its_budget_and_spends_it_well_when_cases_get_harder(rule
     asked = [stream.ask(case) == "human" for case in cases[SCORES].to_dict("records")]
     assert (np.cumsum(asked) <= 0.2 * np.arange(1, 1001) + 1e-9).all() and stream.asks >= 175
     read, _ = rule.read(cases[500:])
-    gain = rule.gains(read, rule.beliefs(read))[:, 0]
+    gain = rule.gains(read, rule.models.belief(read))[:, 0]
     late = np.array(asked[500:])
     best = np.sort(gain)[-late.sum() :].mean()
     assert gain[late].mean() - gain.mean() > 0.85 * (best - gain.mean())

@@ -1,6 +1,6 @@
 """The commands triage and decide."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,9 @@ from toc_opt.tables.cells import number
 from toc_opt.tables.write import write_table
 
 if TYPE_CHECKING:
+    from toc_opt.triage.decisions import Decisions
     from toc_opt.triage.held_out import HeldOut
+    from toc_opt.triage.terms import Terms
 
 _NO_NAME = ""
 """The name of a bare number among those of ``[NAME=]NUMBER``."""
@@ -49,7 +51,7 @@ def _write_example(context: click.Context, _: click.Parameter, folder: Path | No
 
 
 _column_flag = flags.columns(
-    "Your heading for p_LABEL, advice, advice_NAME, truth, id or group.",
+    "Your heading for p_LABEL, score, predicted, advice, advice_NAME, truth, id, group or ask.",
     example="truth=label or p_spam=score",
 )
 _problem_flag = flags.output(
@@ -74,6 +76,8 @@ _problem_flag = flags.output(
 @_problem_flag
 @_column_flag
 @click.option("--feature", multiple=True, metavar="HEADING", help="A further column to learn from.")
+@click.option("--stake", metavar="HEADING", help="A column that multiplies each case's costs.")
+@click.option("--weight", metavar="HEADING", help="A column of how many cases each row stands for.")
 @click.option(
     "--ask-cost",
     multiple=True,
@@ -95,6 +99,11 @@ _problem_flag = flags.output(
     multiple=True,
     metavar="TABLE MOST",
     help="Limit the mean of another cost, in a table of [truth], [human], [advice], action, cost.",
+)
+@click.option(
+    "--confidence",
+    type=float,
+    help="The chance that each limit holds on new cases; by default 0.95.",
 )
 @click.option("--backend", default="auto", show_default=True, help="Solves for the prices.")
 @click.option(
@@ -200,6 +209,9 @@ def _show_held_out(held_out: "HeldOut", prices: Mapping[str, float]) -> None:
     required=True,
     help="Write the decisions to this CSV or Parquet file.",
 )
+@click.option(
+    "--asks", type=click.IntRange(0), help="Today's capacity, in place of the budget's share."
+)
 @_problem_flag
 @_column_flag
 @flags.json
@@ -208,6 +220,7 @@ def decide(
     cases: Path,
     *,
     out: Path,
+    asks: int | None,
     problem: Path | None,
     columns: dict[str, str],
     as_json: bool,
@@ -215,15 +228,16 @@ def decide(
     """Decide the new CASES by a RULE that triage wrote: whom to ask, and how to act.
 
     An asked case has no action until its advice is in. Add the advice to CASES, and run this again.
+    Rows that come back with their column ask keep it, so you may send only those.
     """
     from toc_opt.triage.rule import load
 
     check_writable(out, TABLES)
     loaded = load(rule)
-    decisions = loaded.decisions(cases, columns=columns)
+    decisions = loaded.decisions(cases, columns=columns, asks=asks)
     write_table(decisions.table, out)
     if problem is not None:
-        save(loaded.problem(cases, columns=columns), problem)
+        save(loaded.problem(cases, columns=columns, asks=asks), problem)
     if as_json:
         print_json(decisions.counts())
         return
@@ -232,11 +246,31 @@ def decide(
     say(f"Wrote {out}: asks about {decisions.asks:,} of {total:,} cases ({share}).")
     if decisions.waiting:
         say(f"Waiting for advice: {decisions.waiting:,}. Add it to {cases}, and decide again.")
+    for note in _notes(decisions, loaded.terms, asks):
+        say(note)
+
+
+def _notes(decisions: "Decisions", terms: "Terms", asks: int | None) -> Iterator[str]:
+    """Yield whatever about a batch its owner might not expect."""
+    if decisions.asks_kept is not None:
+        how_to_add = (
+            "" if asks is not None else " No more were made; --asks N would allow N in all."
+        )
+        yield f"Asks kept from the column ask: {decisions.asks_kept:,}.{how_to_add}"
+    if decisions.unused_advice:
+        yield (
+            f"Advice unused, since it was not asked for: {decisions.unused_advice:,}. To use it, "
+            "name its reviewer in a column ask, as the decisions do."
+        )
     if decisions.unfamiliar:
-        say(f"Asked about, but unlike any case that was reviewed: {decisions.unfamiliar:,}.")
-    allowed_asks = loaded.terms.budget * total
-    if 0 < allowed_asks < 1:
-        say(
-            "The budget allows no ask in so small a batch; in Python, rule.stream() takes single "
-            "cases."
+        yield f"Asked about, but unlike the cases that were reviewed: {decisions.unfamiliar:,}."
+    for feature, count in decisions.unknown_categories.items():
+        yield f"Cases whose {feature} the rule does not know: {count:,}."
+    allowed_asks = terms.budget * len(decisions.table)
+    if asks is not None and terms.limits and asks < int(allowed_asks):
+        yield f"The limits were set for a budget of {percent(terms.budget)}, and may need it."
+    if asks is None and decisions.asks_kept is None and 0 < allowed_asks < 1:
+        yield (
+            "The budget allows no ask in so small a batch. Pass --asks, or in Python take single "
+            "cases with rule.stream()."
         )

@@ -5,14 +5,15 @@ An *asker* is anything that may ask one human at most, such as a case or a machi
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from toc_opt.core.streams import constraint_name
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 
-_COUNT_ROUNDING = 1e-9
-"""Added before a count is rounded down, since 0.29 * 100 is a little under 29 in floating point."""
+_COUNT_ROUNDING = 1e-11
+"""The share by which room is stretched, since 0.29 * 100 is a little under 29 in floating point."""
 
 _PRICE_ROUNDS = 2
 """Prices that are right on average need only so many rounds to suit one batch."""
@@ -45,9 +46,9 @@ class Quota:
         """The name of its constraint, and so of its price."""
         return constraint_name(self.kind, self.label)
 
-    def allowed_asks(self, askers: int) -> int:
-        """Return the most asks that so many askers may make."""
-        return int(self.share * askers + _COUNT_ROUNDING)
+    def room(self, askers: float) -> float:
+        """Return how much of so many askers may ask."""
+        return self.share * askers * (1 + _COUNT_ROUNDING)
 
 
 def net_gains(gain: FloatArray, quotas: Sequence[Quota], prices: Mapping[str, float]) -> FloatArray:
@@ -62,7 +63,13 @@ def net_gains(gain: FloatArray, quotas: Sequence[Quota], prices: Mapping[str, fl
     return net
 
 
-def admitted(net: FloatArray, quotas: Sequence[Quota]) -> IntArray:
+def admitted(
+    net: FloatArray,
+    quotas: Sequence[Quota],
+    *,
+    sizes: FloatArray | None = None,
+    made: IntArray | None = None,
+) -> IntArray:
     """Return whom each asker asks, or -1: the largest net gains first, while their quotas last.
 
     At a batch's own prices these are the asks of its optimum, but for those that the optimum makes
@@ -77,24 +84,39 @@ def admitted(net: FloatArray, quotas: Sequence[Quota]) -> IntArray:
         What orders the asks. Minus infinity marks one that is never made.
     quotas : sequence of Quota
         One or more.
+    sizes : ndarray of shape (askers,), optional
+        How many askers each stands for.
+    made : ndarray of shape (askers,), optional
+        Whom each has asked already, or -1. Those asks stand, and count against their quotas.
     """
     open_net = net.copy()
-    asked = np.full(len(net), -1)
-    room = np.array([quota.allowed_asks(int(np.count_nonzero(quota.askers))) for quota in quotas])
+    asked = np.full(len(net), -1) if made is None else made.copy()
+    size = np.ones(len(net)) if sizes is None else sizes
+
+    def usage(askers: IntArray, humans: IntArray) -> FloatArray:
+        counted = [quota.askers[askers] & quota.humans[humans] for quota in quotas]
+        return np.asarray(np.array(counted) * size[askers])
+
+    room = np.array([quota.room(size[quota.askers].sum()) for quota in quotas])
+    standing = np.flatnonzero(asked >= 0)
+    room = np.maximum(room - usage(standing, asked[standing]).sum(axis=1), 0)
     while True:
-        for quota, asks_left in zip(quotas, room, strict=True):
-            if asks_left == 0:
-                open_net[np.ix_(quota.askers, quota.humans)] = -np.inf
         best_net = open_net.max(axis=1)
         waiting = np.flatnonzero((asked < 0) & (best_net > -np.inf))
         if len(waiting) == 0:
             return asked
         queue = waiting[np.argsort(-best_net[waiting], kind="stable")]
         wanted = open_net[queue].argmax(axis=1)
-        used = np.array([np.cumsum(quota.askers[queue] & quota.humans[wanted]) for quota in quotas])
-        fitting = np.count_nonzero((used <= room[:, None]).all(axis=0))
+        used = usage(queue, wanted).cumsum(axis=1)
+        overflows = used > room[:, None]
+        fitting = np.count_nonzero(~overflows.any(axis=0))
         asked[queue[:fitting]] = wanted[:fitting]
-        room -= used[:, fitting - 1]
+        if fitting == len(queue):
+            return asked
+        if fitting:
+            room -= used[:, fitting - 1]
+        for full in compress(quotas, overflows[:, fitting]):
+            open_net[np.ix_(full.askers, full.humans)] = -np.inf
 
 
 def margins(

@@ -13,14 +13,13 @@ from toc_opt.errors import InputError, unknown
 from toc_opt.support.files import PathLike, write_text
 from toc_opt.support.parallel import one_blas_thread
 from toc_opt.support.validation import checked_number
-from toc_opt.triage.batch import prices_of
 from toc_opt.triage.cases import Cases, Job
 from toc_opt.triage.columns import ADVICE
 from toc_opt.triage.reading import read_past
 from toc_opt.triage.rule import Rule
-from toc_opt.triage.term_reading import read_terms
+from toc_opt.triage.sampling import distinct_cases, shuffled
+from toc_opt.triage.term_reading import read_terms, with_past_groups
 from toc_opt.triage.terms import Terms
-from toc_opt.triage.unreviewed import unreviewed_regions
 
 EXAMPLES = ("cases", "costs", "new")
 
@@ -30,6 +29,9 @@ LEAST_REVIEWED = 10
 
 _LARGEST_SEED = 2**31
 
+_MOST_SCORES = 5_000_000
+"""Past cases with more scores than this are priced and measured on a sample, to bound memory."""
+
 
 def fit(
     cases: Any,
@@ -38,11 +40,14 @@ def fit(
     costs: Any = None,
     columns: Mapping[str, str] | None = None,
     features: Sequence[str] = (),
+    stake: str | None = None,
+    weight: str | None = None,
     ask_cost: float = 0.0,
     obey: bool = False,
     humans: Mapping[str, Mapping[str, float]] | None = None,
     groups: Mapping[str, float] | None = None,
     limits: Mapping[str, Any] | None = None,
+    confidence: float | None = None,
     estimator: Any = None,
     backend: str = "auto",
     seed: int = 0,
@@ -61,6 +66,10 @@ def fit(
     columns : mapping from a column's name to your heading for it
     features : list of headings
         Further columns that may tell of the truth, or of how humans err.
+    stake : heading, optional
+        A column that multiplies each case's costs, such as an amount of money. New cases need it.
+    weight : heading, optional
+        A column of how many cases each past row stands for.
     ask_cost : float
     obey : bool
         Whether advice must be followed.
@@ -68,6 +77,8 @@ def fit(
     groups : mapping from a value of the column `group` to the budget for its cases
     limits : mapping from name to ``{"table": table, "at_most": x, "at_least": y}``
         On the mean over cases. The table has [truth], [human], [advice], action and cost.
+    confidence : float, optional
+        The chance that each limit holds on new cases: by default 0.95, and 0.5 for no margin.
     estimator : scikit-learn classifier, optional
         Copies are fitted to a data frame of the scores and features, to predict the truth.
     backend : str
@@ -77,14 +88,17 @@ def fit(
     held_out : bool
         Whether to measure the rule, which takes five more fits.
     """
-    from toc_opt.triage.fitting import fit_models
-    from toc_opt.triage.held_out import HeldOut
-
-    if estimator is not None and not hasattr(estimator, "predict_proba"):
-        raise InputError(f"the estimator {type(estimator).__name__} has no predict_proba")
     seed = int(checked_number("seed", seed, 0, _LARGEST_SEED))
+    if estimator is not None and not hasattr(estimator, "fit"):
+        raise InputError(f"the estimator {type(estimator).__name__} has no fit or predict_proba")
     job, past = read_past(
-        cases, costs=costs, columns=columns, features=features, grouped=bool(groups)
+        cases,
+        costs=costs,
+        columns=columns,
+        features=features,
+        stake=stake,
+        weight=weight,
+        grouped=bool(groups),
     )
     terms = read_terms(
         job,
@@ -94,50 +108,60 @@ def fit(
         humans=humans or {},
         groups=groups or {},
         limits=limits or {},
+        confidence=confidence,
     )
-    has_truth = past.truth >= 0
-    known = past if has_truth.all() else past[has_truth]
-    _check_enough(job, known)
-    _check_groups(terms, past)
+    past = shuffled(past, seed)
+    _check_enough(job, past)
+    terms = with_past_groups(terms, past)
     with one_blas_thread(rescan=True):
-        models = fit_models(job, known, estimator=estimator, seed=seed)
-        rule = Rule(
-            models=models,
-            terms=terms,
-            prices=prices_of(models, terms, past, backend),
-            unreviewed=unreviewed_regions(models, past),
-        )
-        if not held_out:
-            return rule
-        measured = HeldOut(rule, past, estimator=estimator, backend=backend, seed=seed)
-    return replace(rule, held_out=measured)
+        return _fitted_rule(job, terms, past, estimator, backend=backend, measure=held_out)
 
 
-def _check_enough(job: Job, known: Cases) -> None:
+def _fitted_rule(
+    job: Job, terms: Terms, past: Cases, estimator: Any, *, backend: str, measure: bool
+) -> Rule:
+    from toc_opt.triage.evidence import evidence_of
+    from toc_opt.triage.fitting import fit_models
+    from toc_opt.triage.folds import held_out_trial
+    from toc_opt.triage.held_out import HeldOut
+    from toc_opt.triage.pricing import rule_prices
+
+    fitted = fit_models(job, past[past.truth >= 0], estimator=estimator)
+    sample = past[: _MOST_SCORES // len(job.labels)]
+    evidence = evidence_of(fitted.models, sample)
+    rule = Rule(
+        models=fitted.models,
+        terms=terms,
+        prices=rule_prices(fitted, terms, sample, evidence, backend),
+        unreviewed=evidence.unreviewed(job.humans),
+    )
+    if not measure:
+        return rule
+    trial = held_out_trial(fitted, past, evidence, estimator=estimator)
+    return replace(rule, held_out=HeldOut(rule, trial, past=len(past), backend=backend))
+
+
+def _check_enough(job: Job, past: Cases) -> None:
     """Raise unless the cases with a truth are enough to fit the truth and each human."""
-    if len(known) < LEAST_CASES:
+    known = past[past.truth >= 0]
+    count = distinct_cases(known)
+    if count < LEAST_CASES:
+        repeats = f"; the rows of one {job.headings['id']} count once" if count < len(known) else ""
         raise InputError(
-            f"too few cases: {len(known)} have a truth, and at least {LEAST_CASES} must"
+            f"too few cases: {count} have a truth, and at least {LEAST_CASES} must{repeats}"
         )
-    truths = np.unique(known.truth)
-    if len(truths) == 1:
-        raise InputError(f"the truth is {job.labels[truths[0]]!r} in every case; some must differ")
-    reviews = (known.advice >= 0).sum(axis=0)
-    for human, count in zip(job.humans, reviews, strict=True):
+    if np.ptp(known.truth) == 0:
+        truth = job.labels[known.truth[0]]
+        raise InputError(f"the truth is {truth!r} in every case; some must differ")
+    if not known.stake.any():
+        raise InputError(f"{job.stake} is 0 in every case, so nothing is at stake")
+    for human, advice in zip(job.humans, known.advice.T, strict=True):
+        count = len(np.unique(known.serial[advice >= 0]))
         if count < LEAST_REVIEWED:
             raise InputError(
                 f"too few reviewed cases: {count} have both a truth and "
                 f"{job.headings[ADVICE + human]}, and at least {LEAST_REVIEWED} must"
             )
-
-
-def _check_groups(terms: Terms, past: Cases) -> None:
-    """Raise for a group that has a budget but no past case, since its name may be misspelt."""
-    if past.groups is None:
-        return
-    for name, members in terms.members(past).items():
-        if not members.any():
-            raise unknown("group", name, past.groups.used())
 
 
 def report(rule: Rule, path: PathLike) -> None:

@@ -28,7 +28,14 @@ _PRICING_GAP = 1e-7
 
 
 def one_step_problem(
-    job: Job, states: tuple[str, ...], *, belief: FloatArray, says: FloatArray, obey: bool
+    job: Job,
+    states: tuple[str, ...],
+    *,
+    belief: FloatArray,
+    says: FloatArray,
+    stake: FloatArray,
+    weight: FloatArray,
+    obey: bool,
 ) -> Problem:
     """Return the problem of some cases, with no budgets or limits.
 
@@ -39,6 +46,7 @@ def one_step_problem(
     belief : ndarray of shape (cases, labels)
     says : ndarray of shape (signals, labels, cases)
         The chance of each signal of each human in turn.
+    stake, weight : ndarray of shape (cases,)
     """
     cases, labels = belief.shape
     moves = belief.size * len(job.actions)
@@ -52,12 +60,12 @@ def one_step_problem(
         actions=job.actions,
         pair_state=np.repeat(np.arange(cases), labels),
         pair_hidden=np.tile(np.arange(labels), cases),
-        initial=belief.ravel() / cases,
+        initial=(belief * weight[:, None]).ravel() / weight.sum(),
         draw=belief.flatten(),
         transition=sparse.csr_array((moves, cases)),
         ending=csr(1.0, np.arange(moves), 0, (moves, 1)),
         says=says.T.reshape(belief.size, -1),
-        reward=np.tile(-job.cost, (cases, 1)),
+        reward=-(stake[:, None, None] * job.cost).reshape(belief.size, -1),
         minimise=True,
     )
 
@@ -79,8 +87,17 @@ def problem_of(models: Models, terms: Terms, cases: Cases) -> Problem:
         for name, members in terms.members(cases).items()
         if members.any()
     }
+    unconstrained = one_step_problem(
+        job,
+        states,
+        belief=belief,
+        says=says,
+        stake=cases.stake,
+        weight=cases.weight,
+        obey=terms.obey,
+    )
     problem = with_rules(
-        one_step_problem(job, states, belief=belief, says=says, obey=terms.obey),
+        unconstrained,
         budget=terms.budget,
         ask_cost=terms.ask_cost or None,
         obey=terms.obey,
@@ -116,13 +133,17 @@ def _cost_limit(name: str, limit: MeanLimit, cases: int) -> CostLimit:
     return CostLimit(name, cost, at_most=limit.at_most, at_least=limit.at_least)
 
 
+def priced_sample(job: Job) -> int:
+    """Return how many of the first cases `prices_of` takes."""
+    affordable_cases = _MOST_PRICED_CELLS // _cells_per_case(job)
+    return min(max(affordable_cases, _LEAST_PRICED_CASES), _MOST_PRICED_CASES)
+
+
 def prices_of(models: Models, terms: Terms, cases: Cases, backend: str) -> dict[str, float]:
-    """Return what to charge for each constraint, from solving the problem of some cases."""
+    """Return what to charge for each constraint, from solving the problem of shuffled cases."""
     from toc_opt.answers.solving import solve
 
-    affordable_cases = _MOST_PRICED_CELLS // _cells_per_case(models.job)
-    sample_size = min(max(affordable_cases, _LEAST_PRICED_CASES), _MOST_PRICED_CASES)
-    problem = problem_of(models, terms, cases.at_most(sample_size))
+    problem = problem_of(models, terms, cases[: priced_sample(models.job)])
     solution = solve(problem, backend=backend, gap=_PRICING_GAP)
     if solution.status == "infeasible":
         raise InputError(f"no rule keeps all of: {', '.join(solution.conflict)}")

@@ -21,7 +21,14 @@ ADVICE = "advice_"
 FEATURE = "feature_"
 """What the names of a label's score, a human's advice and a feature begin with."""
 
-PLAIN_COLUMNS = ("truth", "id", "group", "score")
+PLAIN_COLUMNS = ("truth", "id", "group", "score", "ask")
+
+PREDICTED = "predicted"
+WEIGHT = "weight"
+"""The names of columns that are read only when the user names their headings.
+
+Beside a column headed ``predicted``, a score is as often that of one label as the confidence.
+"""
 
 _SCORE_OR_ADVICE = re.compile(r"(?P<kind>p|advice)[_ ](?P<whose>.+)", re.IGNORECASE | re.DOTALL)
 
@@ -43,6 +50,18 @@ def matched(column: Labels, known: Sequence[str]) -> IntArray:
     exact = {word: index for index, word in enumerate(known)}
     positions = [exact.get(word, by_spelling.get(spelling(word), -1)) for word in column.names]
     return np.array(positions, dtype=np.int32)[column.codes]
+
+
+def matched_values(column: Labels, known: Sequence[str]) -> IntArray:
+    """Return what `matched` does, for a column that may also hold values that are not `known`.
+
+    Where it has both ``1.1`` and ``1.10``, they are two values and not two spellings of one.
+    """
+    present = set(column.names)
+    taken = {spelling(word) for word in known if word in present and is_number(word)}
+    others = [word for word in present.difference(known) if taken and spelling(word) in taken]
+    positions = matched(column, [*known, *others])
+    return np.where(positions < len(known), positions, -1)
 
 
 def is_number(cell: str) -> bool:
@@ -71,9 +90,9 @@ def own_headings(columns: Mapping[str, Any] | None) -> dict[str, str]:
         raise InputError(f"columns is {columns!r}; expected a mapping from name to heading")
     headings = {}
     for given, heading in columns.items():
-        name = standard_name(label(given))
+        name = PREDICTED if fold(given) == PREDICTED else standard_name(label(given))
         if name is None:
-            expected = ["p_LABEL", "advice", "advice_NAME", *PLAIN_COLUMNS]
+            expected = ["p_LABEL", "advice", "advice_NAME", *PLAIN_COLUMNS, PREDICTED]
             raise unknown("column", label(given), expected)
         headings[name] = label(heading)
     return headings

@@ -1,134 +1,89 @@
 """What the rule and its rivals cost on cases that the models have not seen."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from toc_opt.core.streams import constraint_name
 from toc_opt.errors import InputError
-from toc_opt.support.arrays import FloatArray
 from toc_opt.support.validation import checked_number
-from toc_opt.triage.cases import Cases, asks_where
+from toc_opt.triage.batch import prices_of
+from toc_opt.triage.cases import actions_taken, advice_heard, asks_where
 from toc_opt.triage.decider import Decider
-from toc_opt.triage.folds import CaseCosts, Folds, HeldOutRun
+from toc_opt.triage.folds import calibrated_scores
+from toc_opt.triage.intervals import CostEstimate
+from toc_opt.triage.limits import LimitError, with_limits_kept
+from toc_opt.triage.rivals import THRESHOLDS, Rivals
 from toc_opt.triage.terms import Terms
+from toc_opt.triage.trial import Run, Trial
 
 RULE = "this rule"
-BY_CONFIDENCE = "threshold on confidence"
-BY_EXPECTED_COST = "threshold on expected cost"
-THRESHOLDS = (BY_CONFIDENCE, BY_EXPECTED_COST)
-
-_UPPER_QUANTILE = 0.975
-"""That of an interval which covers 95%."""
-
-
-@dataclass(frozen=True)
-class CostEstimate:
-    """A mean cost per case, with its 95% interval."""
-
-    cost: float
-    low: float
-    high: float
-
-
-def _estimate(costs: CaseCosts, possible: tuple[float, float]) -> CostEstimate:
-    """Return the mean, and a t interval around its least and most.
-
-    Errors are rare and costs skewed, so each side also allows for one more case at that end of
-    the `possible` costs.
-    """
-    cheapest, dearest = possible
-    least, error_below = _mean_and_error(np.append(costs.least, cheapest))
-    most, error_above = _mean_and_error(np.append(costs.most, dearest))
-    return CostEstimate(
-        cost=float(costs.realised.mean()),
-        low=float(np.clip(least - error_below, cheapest, dearest)),
-        high=float(np.clip(most + error_above, cheapest, dearest)),
-    )
-
-
-def _mean_and_error(sample: FloatArray) -> tuple[float, float]:
-    """Return the middle and the half-width of Student's interval."""
-    size = len(sample)
-    error = stdtrit(size - 1, _UPPER_QUANTILE) * sample.std(ddof=1) / np.sqrt(size)
-    return float(sample.mean()), float(error)
 
 
 class HeldOut:
     """Costs on past cases, each decided by a rule that was fitted on the other folds.
 
-    Advice that is missing is drawn from the fitted model of that human, given the truth. Where the
-    case is unlike any that they reviewed, intervals reach from the best to the worst outcome.
+    They are those of the whole queue: cases with a truth and advice stand for those without. Where
+    no such case is alike, intervals reach from the best to the worst outcome.
 
     Attributes
     ----------
     costs : dict
         A `CostEstimate` for the rule, each threshold, the model alone and each human alone.
+    savings : dict
+        For each threshold, a `CostEstimate` of its cost less the rule's, case by case.
     best_threshold : str
-    saving : CostEstimate
-        The best threshold's cost less the rule's, case by case.
-    past, with_truth : int
-        How many past cases there are, and how many of them have a truth.
+    past : int
+        How many past cases there are. Of a great many, only a sample is measured.
     """
 
-    def __init__(
-        self, rule: Decider, past: Cases, *, estimator: Any, backend: str, seed: int
-    ) -> None:
+    def __init__(self, rule: Decider, trial: Trial, *, past: int, backend: str) -> None:
         self.job = rule.job
         self.terms = rule.terms
         self.unreviewed = rule.unreviewed
-        known = past[past.truth >= 0]
-        self.past = len(past)
-        self.with_truth = len(known)
-        self._folds = Folds(rule, known, estimator=estimator, backend=backend, seed=seed)
-        self._cases = self._folds.cases
-        dearest = self.job.cost.max() + self.terms.ask_costs(self.job).max()
-        self._possible_costs = (float(self.job.cost.min()), float(dearest))
-        self._runs = self._runs_within(self.terms) | self._runs_alone()
-        self.costs = {
-            name: _estimate(run.costs, self._possible_costs) for name, run in self._runs.items()
-        }
+        self.past = past
+        self.cases = trial.cases
+        self.evidence = trial.evidence
+        self._rule = rule
+        self._trial = trial
+        self._backend = backend
+        self._rivals = Rivals(trial, self.terms, calibrated_scores(trial))
+        prices = rule.prices
+        with suppress(LimitError):  # the folds' models may just fail where the rule's just passed
+            prices = with_limits_kept(trial, self.terms, prices)
+        self._runs = self._runs_within(self.terms, prices) | self._rivals.alone
+        own_costs = trial.costs(self._runs[RULE], self.terms)
+        self.costs: dict[str, CostEstimate] = {}
+        self.savings: dict[str, CostEstimate] = {}
+        for name, run in self._runs.items():
+            costs = trial.costs(run, self.terms)
+            self.costs[name] = costs.estimate()
+            if name in THRESHOLDS:
+                self.savings[name] = (costs - own_costs).estimate()
         self.best_threshold = min(THRESHOLDS, key=lambda name: self.costs[name].cost)
-        self.saving = self._saving_over(self.best_threshold)
 
     def __len__(self) -> int:
-        return len(self._cases)
+        return len(self.cases)
 
     def __repr__(self) -> str:
         return f"<HeldOut: the rule costs {self.costs[RULE].cost:.4g}, {self.verdict}>"
 
-    def _runs_within(self, terms: Terms) -> dict[str, HeldOutRun]:
+    def _runs_within(self, terms: Terms, prices: Mapping[str, float]) -> dict[str, Run]:
         """Return the runs that keep some budgets: the rule's and each threshold's."""
-        confidence = self._cases.scores.max(axis=1)
-        expected_cost = (self._cases.scores @ self.job.cost).min(axis=1)
-        return {
-            RULE: self._folds.by_rule(terms),
-            BY_CONFIDENCE: self._folds.by_threshold(-confidence, terms),
-            BY_EXPECTED_COST: self._folds.by_threshold(expected_cost, terms),
-        }
+        return {RULE: self._trial.by_rule(terms, prices)} | self._rivals.thresholds(terms)
 
-    def _runs_alone(self) -> dict[str, HeldOutRun]:
-        """Return the runs that leave every case to the model, or to one human."""
-        runs = {"model alone": self._folds.obeying(np.full(len(self), -1))}
-        for human, name in enumerate(self.job.humans):
-            title = f"reviewer {name} alone" if len(self.job.humans) > 1 else "reviewer alone"
-            runs[title] = self._folds.obeying(np.full(len(self), human))
-        return runs
-
-    def _saving_over(self, rival: str) -> CostEstimate:
-        cheapest, dearest = self._possible_costs
-        widest = dearest - cheapest
-        saved = self._runs[rival].costs - self._runs[RULE].costs
-        return _estimate(saved, (-widest, widest))
+    @property
+    def saving(self) -> CostEstimate:
+        """The best threshold's cost less the rule's."""
+        return self.savings[self.best_threshold]
 
     @property
     def verdict(self) -> str:
-        """One of "better" than both thresholds, "worse" than the best, and "cannot be told"."""
-        if all(self._saving_over(name).low > 0 for name in THRESHOLDS):
+        """One of "better" than every threshold, "worse" than the best, and "cannot be told"."""
+        if all(saving.low > 0 for saving in self.savings.values()):
             return "better"
         if self.saving.high < 0:
             return "worse"
@@ -137,16 +92,16 @@ class HeldOut:
     def rows(self) -> list[dict[str, Any]]:
         """Return each way of deciding: its cost, its share of asks, and the asks with no advice.
 
-        The rule comes first.
+        The rule comes first. Costs and shares are weighted, and counts are of rows.
         """
         return [
             {
                 "method": name,
                 **asdict(self.costs[name]),
-                "ask_share": float((run.asked >= 0).mean()),
+                "ask_share": float(np.average(run.asked >= 0, weights=self.cases.weight)),
                 "asks": int((run.asked >= 0).sum()),
-                "modelled": int(asks_where(self._cases.advice < 0, run.asked).sum()),
-                "unfamiliar": int(asks_where(self._folds.guessed, run.asked).sum()),
+                "modelled": int(asks_where(self.cases.advice < 0, run.asked).sum()),
+                "unfamiliar": int(asks_where(self.evidence.guessed(), run.asked).sum()),
             }
             for name, run in self._runs.items()
         ]
@@ -165,16 +120,19 @@ class HeldOut:
         """
         job = self.job
         run = self._runs[RULE]
-        truth = self._cases.truth
-        obeying_action = job.obeying_action[run.advice]
-        saving = job.cost[truth, obeying_action] - job.cost[truth, run.action]
-        has_real_advice = asks_where(self._cases.advice >= 0, run.asked)
-        overridden = has_real_advice & (run.action != obeying_action)
-        kinds = np.column_stack([run.asked, run.advice, run.action])[overridden]
+        cases = self.cases
+        advice = advice_heard(cases.advice, run.asked)
+        taken = actions_taken(run.plan, cases.advice, run.asked)
+        obeying = job.obeying_action[advice]
+        saving = job.cost[cases.truth, obeying] - job.cost[cases.truth, taken]
+        saving *= cases.stake * cases.weight
+        can_be_judged = (advice >= 0) & (cases.truth >= 0)
+        overridden = can_be_judged & (taken != obeying)
+        kinds = np.column_stack([run.asked, advice, taken])[overridden]
         rows: list[dict[str, Any]] = []
         for human, word, action in np.unique(kinds, axis=0):
-            heard = has_real_advice & (run.asked == human) & (run.advice == word)
-            savings = saving[heard & (run.action == action)]
+            heard = can_be_judged & (run.asked == human) & (advice == word)
+            savings = saving[heard & (taken == action)]
             rows.append(
                 {
                     "human": job.humans[human],
@@ -196,27 +154,26 @@ class HeldOut:
     def budget_usage(self) -> dict[str, tuple[float, float]]:
         """Return the share of its cases that asked under each budget, and the share allowed."""
         asked = self._runs[RULE].asked
+        weight = self.cases.weight
         usage = {}
-        for quota in self.terms.quotas(self.job, self._cases):
-            asks = asks_where(np.outer(quota.askers, quota.humans), asked).sum()
-            share = float(asks / max(quota.askers.sum(), 1))
-            usage[quota.name] = (share, quota.share)
+        for quota in self.terms.quotas(self.job, self.cases):
+            asks = weight @ asks_where(np.outer(quota.askers, quota.humans), asked)
+            usage[quota.name] = (float(asks / (weight @ quota.askers or 1.0)), quota.share)
         return usage
 
     def limit_usage(self) -> dict[str, tuple[float, float]]:
         """Return the mean of the cost under each side of each limit, and its level."""
-        job = self.job
-        run = self._runs[RULE]
-        signals_per_human = len(job.signals(obey=self.terms.obey))
-        own_signal = job.obeying_action[run.advice] if self.terms.obey else run.advice
-        signal = np.where(run.asked < 0, 0, 1 + run.asked * signals_per_human + own_signal)
-        shape = (len(job.labels), 1 + signals_per_human * len(job.humans), len(job.actions))
         usage = {}
         for name, limit in self.terms.limits.items():
-            cost = np.broadcast_to(limit.cost, shape)[self._cases.truth, signal, run.action]
+            mean = self._trial.amounts(self._runs[RULE], self.terms, limit.cost).mean()
             for kind, level in limit.levels().items():
-                usage[constraint_name(kind, name)] = (float(cost.mean()), level)
+                usage[constraint_name(kind, name)] = (mean, level)
         return usage
+
+    def answers_heard(self) -> int:
+        """Return how many of the rule's asks have both real advice and a truth to judge it by."""
+        has_advice = asks_where(self.cases.advice >= 0, self._runs[RULE].asked)
+        return int(np.count_nonzero(has_advice & (self.cases.truth >= 0)))
 
     def curve(self, budgets: Sequence[float]) -> dict[str, dict[float, CostEstimate]]:
         """Return the cost of the rule and of each threshold at some overall budgets.
@@ -227,9 +184,18 @@ class HeldOut:
         for budget in budgets:
             terms = replace(self.terms, budget=checked_number("budget", budget, 0, 1))
             with suppress(InputError):
-                for name, run in self._runs_within(terms).items():
-                    curves[name][budget] = _estimate(run.costs, self._possible_costs)
+                for name, estimate in self._costs_within(terms).items():
+                    curves[name][budget] = estimate
         return curves
+
+    def _costs_within(self, terms: Terms) -> dict[str, CostEstimate]:
+        if terms.budget == self.terms.budget:
+            return {name: self.costs[name] for name in (RULE, *THRESHOLDS)}
+        prices = self._rule.prices
+        if terms.budgets_compete(self.job):
+            prices = prices_of(self._rule.models, terms, self.cases, self._backend)
+        runs = self._runs_within(terms, with_limits_kept(self._trial, terms, prices))
+        return {name: self._trial.costs(run, terms).estimate() for name, run in runs.items()}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as plain data for JSON."""
@@ -237,10 +203,12 @@ class HeldOut:
         return {
             "cases": self.past,
             "held_out": len(self),
+            "without_truth": int(np.count_nonzero(self.cases.truth < 0)),
             "budget": self.terms.budget,
             "methods": self.rows(),
             "best_threshold": self.best_threshold,
             "saving": asdict(self.saving),
+            "savings": {name: asdict(saving) for name, saving in self.savings.items()},
             "verdict": self.verdict,
             "constraints": {name: {"used": used, "limit": limit} for name, (used, limit) in usage},
             "overrides": self.overrides(),

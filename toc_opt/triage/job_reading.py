@@ -9,9 +9,19 @@ from toc_opt.errors import InputError, listing, unknown
 from toc_opt.problems.indexing import repeated
 from toc_opt.support.arrays import FloatArray
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Labels, Schema
+from toc_opt.tables.table import Labels, Schema, Table
 from toc_opt.triage.cases import Job
-from toc_opt.triage.columns import ADVICE, FEATURE, SCORE, is_number, matched, spelling
+from toc_opt.triage.columns import (
+    ADVICE,
+    FEATURE,
+    PREDICTED,
+    SCORE,
+    WEIGHT,
+    is_number,
+    matched,
+    spelling,
+)
+from toc_opt.triage.own_types import TEXT, type_of
 from toc_opt.triage.sheet import Sheet
 
 MOST_LABELS = 200
@@ -24,22 +34,41 @@ _CELLS_JUDGED = 1000
 """So many of a feature's distinct cells decide whether it holds numbers."""
 
 
-def read_job(sheet: Sheet, *, costs: Any, features: Sequence[str], grouped: bool) -> Job:
+def read_job(
+    sheet: Sheet, *, costs: Any, features: Sequence[str], stake: str | None, grouped: bool
+) -> Job:
     """Return the job that some past cases define. The sheet learns the names of its scores."""
     humans = sheet.names_after(ADVICE)
     advice_columns = [ADVICE + human for human in humans]
     _check_columns(sheet, advice_columns, features, grouped=grouped)
-    table = sheet.read(texts=["truth", *advice_columns, *(FEATURE + name for name in features)])
+    others = [name for name in features if name != stake]
+    predicted = [PREDICTED] if PREDICTED in sheet else []
+    texts = ["truth", *advice_columns, *predicted, *(FEATURE + name for name in others)]
+    table = sheet.read(texts=texts)
     if len(table) == 0:
         raise InputError(f"{sheet.name}: the table has no rows")
-    labels, scored = _labels(sheet, table.labels["truth"])
+    scored: tuple[str, ...] = ()
+    if predicted:
+        labels = _predicted_labels(sheet, table)
+    else:
+        labels, scored = _labels(sheet, table.labels["truth"])
     actions, cost = _actions_and_costs(costs, labels)
     advice = Labels.of(word for name in advice_columns for word in table.labels[name].names if word)
-    numeric = tuple(name for name in features if _is_numeric(table.labels[FEATURE + name]))
-    categorical = tuple(name for name in features if name not in numeric)
+    categories = {
+        name: tuple(sorted(filter(None, table.labels[FEATURE + name].names)))
+        for name in others
+        if str(getattr(sheet.own_cells(FEATURE + name), "dtype", "")) == "category"
+    }
+    categorical = tuple(
+        name
+        for name in others
+        if name in categories
+        or (grouped and sheet.is_same(FEATURE + name, "group"))
+        or not _is_numeric(table.labels[FEATURE + name])
+    )
+    numeric = tuple(name for name in features if name not in categorical)
     remembered = needed_columns(scored, numeric + categorical, grouped=grouped) + advice_columns
-    if "id" in sheet:
-        remembered.append("id")
+    remembered += [name for name in ("id", WEIGHT) if name in sheet]
     return Job(
         labels=labels,
         actions=actions,
@@ -50,12 +79,21 @@ def read_job(sheet: Sheet, *, costs: Any, features: Sequence[str], grouped: bool
         numeric=numeric,
         categorical=categorical,
         headings={name: sheet.heading(name) for name in remembered},
+        stake=stake,
+        types=_own_types(sheet, ["truth", *(FEATURE + name for name in categorical)]),
+        categories=categories,
     )
+
+
+def _own_types(sheet: Sheet, names: Sequence[str]) -> dict[str, str]:
+    types = {name: type_of(sheet.own_cells(name)) for name in names}
+    return {name: own_type for name, own_type in types.items() if own_type != TEXT}
 
 
 def needed_columns(scored: Sequence[str], features: Sequence[str], *, grouped: bool) -> list[str]:
     """Return the names of the columns without which a case cannot be decided."""
-    names = [SCORE + name for name in scored] + [FEATURE + name for name in features]
+    names = [SCORE + name for name in scored] or ["score", PREDICTED]
+    names += [FEATURE + name for name in features]
     if grouped:
         names.append("group")
     return names
@@ -73,6 +111,8 @@ def _check_columns(
         raise absent("advice")
     if grouped and "group" not in sheet:
         raise absent("group")
+    if PREDICTED in sheet and "score" not in sheet:
+        raise absent("score")
     answers = {sheet.places[name] for name in ("truth", *advice_columns)}
     for name in features:
         if sheet.places[FEATURE + name] in answers:
@@ -93,6 +133,25 @@ def _vocabulary(
         if (matched(advice, words) >= 0).all():
             return words
     return tuple(dict.fromkeys(labels + actions))
+
+
+def _predicted_labels(sheet: Sheet, table: Table) -> tuple[str, ...]:
+    """Return the labels that are ever true or predicted, each in its first spelling."""
+    first_spellings: dict[str, str] = {}
+    for word in filter(None, table.labels["truth"].used() + table.labels[PREDICTED].used()):
+        first_spellings.setdefault(spelling(word), word)
+    _check_label_count(sheet, len(first_spellings))
+    if not (matched(table.labels[PREDICTED], table.labels["truth"].used()) >= 0).any():
+        raise InputError(
+            f"{sheet.name}: {sheet.heading(PREDICTED)} is {listing(table.labels[PREDICTED].used())}"
+            f", but the truth is {listing(table.labels['truth'].used())}; spell them alike"
+        )
+    return tuple(sorted(first_spellings.values()))
+
+
+def _check_label_count(sheet: Sheet, count: int) -> None:
+    if count > MOST_LABELS:
+        raise InputError(f"{sheet.name}: {count:,} labels are over the limit of {MOST_LABELS}")
 
 
 def _labels(sheet: Sheet, truth: Labels) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -124,10 +183,7 @@ def _labels(sheet: Sheet, truth: Labels) -> tuple[tuple[str, ...], tuple[str, ..
 def _scored_labels(sheet: Sheet, truths: Sequence[str]) -> tuple[str, ...]:
     """Return the labels that head a score. A column "score" is for the truth's word for yes."""
     scored = sheet.names_after(SCORE)
-    if len(scored) > MOST_LABELS:
-        raise InputError(
-            f"{sheet.name}: {len(scored):,} labels are over the limit of {MOST_LABELS}"
-        )
+    _check_label_count(sheet, len(scored))
     if scored:
         return scored
     if "score" in sheet:
@@ -136,7 +192,10 @@ def _scored_labels(sheet: Sheet, truths: Sequence[str]) -> tuple[str, ...]:
             if spellings <= {spelling(no), spelling(yes)}:
                 sheet.places[SCORE + yes] = sheet.places["score"]
                 return (yes,)
-    raise sheet.no_column("p_LABEL", "; name each label's scores with --column p_LABEL=HEADING")
+    hint = "; name each label's scores with --column p_LABEL=HEADING"
+    if "score" in sheet:
+        hint += f", or the label that the score is of with --column {PREDICTED}=HEADING"
+    raise sheet.no_column("p_LABEL", hint)
 
 
 def _commonest(words: Sequence[str], column: Labels) -> str:

@@ -11,7 +11,9 @@ from toc_opt.display.plots import canvas, legend, literal_label
 from toc_opt.display.templates import rendered, svg
 from toc_opt.support.files import PathLike, check_writable, write_text
 from toc_opt.triage import text
-from toc_opt.triage.held_out import BY_CONFIDENCE, BY_EXPECTED_COST, RULE, CostEstimate, HeldOut
+from toc_opt.triage.held_out import RULE, HeldOut
+from toc_opt.triage.intervals import CostEstimate
+from toc_opt.triage.rivals import BY_CONFIDENCE, BY_EXPECTED_COST, CALIBRATED
 
 _USUAL_BUDGETS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 _LARGE_BUDGETS = (0.75, 1.0)
@@ -22,6 +24,7 @@ _CURVE_STYLES = {
     RULE: ("#1f5fa8", "-"),
     BY_CONFIDENCE: ("#b3402a", "--"),
     BY_EXPECTED_COST: ("#7a4fa3", ":"),
+    CALIBRATED: ("#444444", (0, (5, 1, 1, 1, 1, 1))),
 }
 _LEVEL_COLOURS = ("#b57800", "#2a7f4f", "#1b9aaa", "#d45d9b", "#6b4f2a")
 
@@ -67,7 +70,7 @@ def _draw_curve(axes: Any, name: str, curve: Mapping[float, CostEstimate]) -> No
     colour, dashes = _CURVE_STYLES[name]
     budgets = list(curve)
     costs = [estimate.cost for estimate in curve.values()]
-    axes.plot(budgets, costs, dashes, color=colour, marker="o", markersize=3, label=name)
+    axes.plot(budgets, costs, linestyle=dashes, color=colour, marker="o", markersize=3, label=name)
     if name == RULE:
         lows = [estimate.low for estimate in curve.values()]
         highs = [estimate.high for estimate in curve.values()]

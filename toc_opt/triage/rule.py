@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from toc_opt.errors import listing
 from toc_opt.support.files import PathLike
+from toc_opt.support.validation import check_count
+from toc_opt.triage.columns import WEIGHT
 from toc_opt.triage.decider import Decider
+from toc_opt.triage.decisions import Decisions, decided
+from toc_opt.triage.own_types import TEXT, column_of
 from toc_opt.triage.rule_file import read_decider, write_decider
 from toc_opt.triage.stream import Stream
 
@@ -24,7 +28,7 @@ class Rule(Decider):
     prices : mapping
         The shadow price of each constraint, in cost per ask or per unit of a limit.
     unreviewed : tuple of Region
-        The kinds of past case that a human never reviewed.
+        The kinds of past case that a human next to never reviewed.
     held_out : HeldOut, optional
         What the rule and its rivals cost on held-out cases. A loaded rule has none.
     """
@@ -42,22 +46,31 @@ class Rule(Decider):
         """The fitted copy of the user's estimator, if one was given."""
         return self.models.estimator
 
-    def decide(self, cases: Any, *, columns: Mapping[str, str] | None = None) -> Any:
-        """Return a data frame with `ask` and `action` for each case, missing where there is none.
+    def decide(
+        self, cases: Any, *, columns: Mapping[str, str] | None = None, asks: int | None = None
+    ) -> Any:
+        """Return a data frame with `ask`, `action` and `gain` for each case.
 
-        An asked case has no action until its advice is in: then decide the same batch again. Who
-        is asked never depends on advice or truth, and the batch never goes over a budget.
+        An asked case has no action until its advice is in. Then decide the same batch again, or
+        any of its rows with their `ask`, which stands. Who is asked never depends on advice or
+        truth. The frame's `attrs` hold the counts of ``toc-opt decide --json``.
 
         Parameters
         ----------
         cases : data frame or path
         columns : mapping, optional
             Headings that differ from those of the past cases.
+        asks : int, optional
+            The most asks in this batch, those already made included, in place of the budget.
         """
         import pandas as pd
 
-        frame = self.decisions(cases, columns=columns).table.to_frame()
-        frame = frame.mask(frame == "")
+        decisions = self.decisions(cases, columns=columns, asks=asks)
+        types = {"action": self.job.label_type}
+        labels = decisions.table.labels.items()
+        frame = pd.DataFrame({name: column_of(own, types.get(name, TEXT)) for name, own in labels})
+        frame["gain"] = decisions.table.numbers["gain"]
+        frame.attrs = decisions.counts()
         if isinstance(cases, pd.DataFrame):
             frame.index = cases.index
             first_heading = frame.columns[0]
@@ -66,16 +79,27 @@ class Rule(Decider):
                 frame[first_heading] = cases[first_heading].array  # in their own type, not as text
         return frame
 
-    def problem(self, cases: Any, *, columns: Mapping[str, str] | None = None) -> "Problem":
+    def decisions(
+        self, cases: Any, *, columns: Mapping[str, str] | None = None, asks: int | None = None
+    ) -> Decisions:
+        """Return what `decide` does, as a table of text and some counts."""
+        check_count("asks", asks, 0)
+        batch, id_heading = self.read(cases, columns, further=["ask"])
+        return decided(self, batch, id_heading, asks)
+
+    def problem(
+        self, cases: Any, *, columns: Mapping[str, str] | None = None, asks: int | None = None
+    ) -> "Problem":
         """Return a batch as a fresh problem of one step, under the rule's budgets and options.
 
         Each case is a state, named by its id or else its row, and the truth is hidden. The value
-        is the mean cost of a case, if the fitted models are right.
+        is the mean cost of a case, if the fitted models are right. Limits have no margin there.
         """
         from toc_opt.triage.batch import problem_of
 
-        batch, _ = self.read(cases, columns)
-        return problem_of(self.models, self.terms, batch)
+        check_count("asks", asks, 0)
+        batch, _ = self.read(cases, columns, further=[WEIGHT])
+        return problem_of(self.models, self.terms.with_asks(asks, len(batch)), batch)
 
     def stream(self) -> Stream:
         """Return a runner that takes one case at a time."""
@@ -97,5 +121,9 @@ def load(path: PathLike, *, estimator: Any = None) -> Rule:
     """
     stored = read_decider(path, estimator=estimator)
     return Rule(
-        models=stored.models, terms=stored.terms, prices=stored.prices, unreviewed=stored.unreviewed
+        models=stored.models,
+        terms=stored.terms,
+        prices=stored.prices,
+        markups=stored.markups,
+        unreviewed=stored.unreviewed,
     )

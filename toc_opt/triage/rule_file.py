@@ -13,16 +13,20 @@ from toc_opt.support.files import PathLike, read_json, write_json
 from toc_opt.support.validation import checked_number
 from toc_opt.tables.table import Labels
 from toc_opt.triage.cases import Cases, Job
-from toc_opt.triage.columns import SCORE
 from toc_opt.triage.decider import Decider
-from toc_opt.triage.logit import Term, Weights
-from toc_opt.triage.models import Encoding, Models, advice_terms, truth_terms
+from toc_opt.triage.encoding import MOST_LEVELS, Encoding
+from toc_opt.triage.job_reading import needed_columns
+from toc_opt.triage.logit import Logit, Weights
+from toc_opt.triage.models import Models, advice_terms, regression_terms, truth_terms
+from toc_opt.triage.own_types import TYPES
 from toc_opt.triage.terms import MeanLimit, Terms
 from toc_opt.triage.unreviewed import Region, traits_of
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "triage rule"
 _LISTS_OF_NAMES = ("labels", "actions", "humans", "words", "scored", "numeric", "categorical")
+
+_FORMAT_1_MARKUP = 1e-4
 
 _LEAST_FLOOR = 1e-300
 """The floor on scores must have a finite log."""
@@ -37,6 +41,7 @@ def write_decider(decider: Decider, path: PathLike) -> None:
         "job": asdict(decider.job),
         "terms": asdict(decider.terms),
         "prices": decider.prices,
+        "markups": decider.markups,
         "unreviewed": tuple(map(_region_document, decider.unreviewed)),
         "encoding": asdict(models.encoding),
         "estimator": None if models.estimator is None else type(models.estimator).__name__,
@@ -78,6 +83,8 @@ def read_decider(path: PathLike, *, estimator: Any) -> Decider:
     if estimator is not None and not estimator_name:
         raise InputError(f"{path} was fitted without an estimator, so it cannot use one")
     try:
+        if document.get("format", 1) == 1:
+            document = _from_format_1(document)
         return _decider(document, estimator)
     except KeyError as error:
         raise InputError(f"{path} is damaged: {error} is missing") from None
@@ -85,15 +92,35 @@ def read_decider(path: PathLike, *, estimator: Any) -> Decider:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
+def _from_format_1(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a document of format 1 as one of format 2 that decides in the same way.
+
+    It had no stakes, types or margins. One markup for all cases sent every tie to the safe side.
+    """
+    levels = document["encoding"]["levels"]
+    rare_shares = {name: float(len(own) in (0, MOST_LEVELS)) for name, own in levels.items()}
+    rows = document["regression"]
+    return {
+        **document,
+        "job": document["job"] | {"stake": None, "types": {}, "categories": {}},
+        "terms": document["terms"] | {"confidence": 0.5},
+        "markups": [_FORMAT_1_MARKUP, _FORMAT_1_MARKUP],
+        "encoding": document["encoding"] | {"rare_shares": rare_shares},
+        "regression": None if rows is None else {"intercept": rows[:1], "slopes": rows[1:]},
+    }
+
+
 def _decider(document: Mapping[str, Any], estimator: Any) -> Decider:
     """Build the decider, and try it on one case, so that a damaged file fails here."""
     job = _job(document["job"])
     case = _trial_case(job)
     models = _models(document, job, case, estimator)
+    least, most = (checked_number("markup", markup, 0, 1) for markup in document["markups"])
     decider = Decider(
         models=models,
         terms=_terms(document["terms"], job),
         prices={name: checked_number(name, price) for name, price in document["prices"].items()},
+        markups=(least, most),
         unreviewed=tuple(_region(stored, models, case) for stored in document["unreviewed"]),
     )
     with np.errstate(over="raise", invalid="raise"):
@@ -106,9 +133,19 @@ def _decider(document: Mapping[str, Any], estimator: Any) -> Decider:
 def _job(stored: Mapping[str, Any]) -> Job:
     names = {key: tuple(map(str, stored[key])) for key in _LISTS_OF_NAMES}
     cost = _array("cost", stored["cost"], shape=(len(names["labels"]), len(names["actions"])))
-    job = Job(**names, cost=cost, headings={**stored["headings"]})
-    if any(SCORE + name not in job.headings for name in job.scored):
-        raise KeyError("the heading of a score")
+    job = Job(
+        **names,
+        cost=cost,
+        headings={**stored["headings"]},
+        stake=stored["stake"],
+        types={**stored["types"]},
+        categories={name: tuple(map(str, own)) for name, own in stored["categories"].items()},
+    )
+    for name in needed_columns(job.scored, job.numeric + job.categorical, grouped=False):
+        if name not in job.headings:
+            raise KeyError(f"the heading of {name}")
+    if job.stake not in (None, *job.numeric) or not set(job.types.values()) <= set(TYPES):
+        raise ValueError("the stake or the types do not fit the job")
     return job
 
 
@@ -120,6 +157,9 @@ def _trial_case(job: Job) -> Cases:
         truth=np.zeros(1, dtype=int),
         numbers=np.zeros((1, len(job.numeric))),
         categories={name: Labels.of([""]) for name in job.categorical},
+        stake=np.ones(1),
+        weight=np.ones(1),
+        serial=np.zeros(1, dtype=int),
     )
 
 
@@ -128,13 +168,15 @@ def _models(document: Mapping[str, Any], job: Job, case: Cases, estimator: Any) 
     encoding = _encoding(document["encoding"], job)
     regression = document["regression"]
     has_second_opinion = regression is not None or estimator is not None
+    sees_scores = bool(document["regression_sees_scores"])
+    of_regression = regression_terms(encoding, case, with_scores=sees_scores)
     of_truth = truth_terms(encoding, case, case.scores if has_second_opinion else None)
     of_advice = advice_terms(job, case.scores, encoding.features(case), case.truth)
     return Models(
         job=job,
         encoding=encoding,
-        regression=None if regression is None else _array("regression", regression),
-        regression_sees_scores=bool(document["regression_sees_scores"]),
+        regression=None if regression is None else _weights(regression, of_regression),
+        regression_sees_scores=sees_scores,
         estimator=estimator,
         truth=_weights(document["truth"], of_truth),
         advice=tuple(_weights(stored, of_advice) for stored in document["advice"]),
@@ -146,10 +188,14 @@ def _encoding(stored: Mapping[str, Any], job: Job) -> Encoding:
         floor=checked_number("floor", stored["floor"], _LEAST_FLOOR, 1),
         knots={name: _array(name, stored["knots"][name]) for name in job.numeric},
         levels={name: tuple(stored["levels"][name]) for name in job.categorical},
+        rare_shares={
+            name: checked_number(name, stored["rare_shares"][name], 0, 1)
+            for name in job.categorical
+        },
     )
 
 
-def _weights(stored: Mapping[str, Any], terms: Mapping[str, Term]) -> Weights:
+def _weights(stored: Mapping[str, Any], terms: Logit) -> Weights:
     return {name: _array(name, stored[name], shape=term.shape) for name, term in terms.items()}
 
 
@@ -179,6 +225,7 @@ def _terms(stored: Mapping[str, Any], job: Job) -> Terms:
             name: MeanLimit(_array(name, limit["cost"]), limit["at_most"], limit["at_least"])
             for name, limit in stored["limits"].items()
         },
+        confidence=checked_number("confidence", stored["confidence"], 0, 1),
     )
 
 

@@ -11,7 +11,7 @@ from toc_opt.errors import InputError, suggestion, unknown
 from toc_opt.support.arrays import BoolArray, IntArray
 from toc_opt.tables.labels import label
 from toc_opt.tables.read import read_table
-from toc_opt.tables.table import Schema, Table, fold
+from toc_opt.tables.table import Labels, Schema, Table, fold
 from toc_opt.triage.columns import (
     FEATURE,
     PLAIN_COLUMNS,
@@ -66,6 +66,7 @@ class Sheet:
         self, source: Any, *, required: Mapping[str, str], optional: Mapping[str, str]
     ) -> None:
         self.source = source
+        self.is_file = isinstance(source, str | os.PathLike)
         self._expected = (*required.values(), *optional.values(), "advice", *PLAIN_COLUMNS)
         try:
             read_table(source, _SchemaByPosition("cases", (), (), expected=self._expected))
@@ -126,6 +127,22 @@ class Sheet:
         """Return the user's heading of a column."""
         return str(self.header[self.places[name]])
 
+    def is_same(self, name: str, other: str) -> bool:
+        """Return whether two names are those of one column."""
+        return name in self and self.places[name] == self.places.get(other)
+
+    def own_cells(self, name: str) -> Any:
+        """Return a column as the user's own data holds it, or None for a file or an index."""
+        heading = self.heading(name)
+        if isinstance(self.source, list):
+            return [record.get(heading) for record in self.source]
+        if self.is_file:
+            return None
+        try:
+            return self.source[heading]
+        except KeyError:
+            return None
+
     def names_after(self, prefix: str) -> tuple[str, ...]:
         """Return the labels, humans or features that have columns, from left to right."""
         names = sorted(self.places, key=self.places.__getitem__)
@@ -139,12 +156,24 @@ class Sheet:
             if "in the row" in str(error):  # we can say which row, and under the user's heading
                 self._refuse_words_among(numbers, self._read([*texts, *numbers], ()))
             raise
-        self._refuse_empty_rows(table, numbers)
         return table
+
+    def other_columns(self, table: Table, passed_over: Sequence[str]) -> dict[str, Labels]:
+        """Return all columns but some as text, by their headings, with the rows of a `table`."""
+        places = {f"column {place}": place for place, own in enumerate(self.header) if own}
+        whole = self._read_places(places, numbers=())
+        if len(whole) != len(table):  # some rows hold nothing but remarks
+            return {}
+        unwanted = {self.places[name] for name in passed_over}
+        return {
+            self.header[place]: whole.labels[name]
+            for name, place in places.items()
+            if place not in unwanted
+        }
 
     def _read(self, texts: Sequence[str], numbers: Sequence[str]) -> Table:
         # A column that has two names, as a group that is also a feature does, is read once.
-        name_at = {self.places[name]: name for name in (*texts, *numbers)}
+        name_at = {self.places[name]: name for name in (*numbers, *texts)}
         if "id" not in texts and "truth" not in texts:
             # One more column keeps a case whose scores are all blank from passing as an empty row.
             headed = [place for place, heading in enumerate(self.header) if heading]
@@ -152,6 +181,17 @@ class Sheet:
             if unread:
                 name_at[unread[0]] = "spare"
         places = {name: place for place, name in name_at.items()}
+        table = self._read_places(places, numbers=[name for name in places if name in numbers])
+        read_as = {name: name_at[self.places[name]] for name in (*texts, *numbers)}
+        labels = {name: table.labels[read_as[name]] for name in texts}
+        if both := [name for name in numbers if read_as[name] in texts]:
+            heading = self.heading(both[0])
+            raise InputError(
+                f"{self.name}: {heading!r} cannot be both {read_as[both[0]]} and a number"
+            )
+        return Table(table.name, labels, {name: table.numbers[read_as[name]] for name in numbers})
+
+    def _read_places(self, places: Mapping[str, int], numbers: Sequence[str]) -> Table:
         schema = _SchemaByPosition(
             "cases",
             labels=tuple(name for name in places if name not in numbers),
@@ -160,9 +200,7 @@ class Sheet:
             places=places,
             expected=self._expected,
         )
-        table = read_table(self.source, schema)
-        columns = {name: table.labels[name_at[self.places[name]]] for name in texts}
-        return Table(table.name, columns, table.numbers)
+        return read_table(self.source, schema)
 
     def _refuse_words_among(self, numbers: Sequence[str], table: Table) -> None:
         for name in numbers:
@@ -171,9 +209,9 @@ class Sheet:
             cell = column.at(int(faulty.argmax()))
             self.refuse(table, faulty, f"{self.heading(name)} {cell!r} is not a finite number")
 
-    def _refuse_empty_rows(self, table: Table, numbers: Sequence[str]) -> None:
-        """Raise if a row of a data frame was passed over, since each must get its decision."""
-        has_rows = not isinstance(self.source, str | os.PathLike | Mapping)
+    def refuse_empty_rows(self, table: Table, numbers: Sequence[str]) -> None:
+        """Raise if a row of a data frame was passed over, where each must get its decision."""
+        has_rows = not self.is_file and not isinstance(self.source, Mapping)
         if not has_rows or len(table) >= len(self.source):
             return
         import pandas as pd
@@ -194,6 +232,12 @@ class Sheet:
         if others:
             fault += f" ({others:,} more like it)"
         raise InputError(f"{where}: {fault}")
+
+    def refuse_number(self, table: Table, name: str, faulty: BoolArray, fault: str) -> None:
+        """Raise for the first faulty row, if any, with its number in a column."""
+        if faulty.any():
+            value = table.numbers[name][faulty.argmax()]
+            self.refuse(table, faulty, f"{self.heading(name)} {value:.10g} {fault}")
 
     def positions(self, table: Table, name: str, known: Sequence[str]) -> IntArray:
         """Return where each cell of a column stands in `known`, or -1 if blank; refuse others."""

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from toc_opt.tables.table import Labels
 from toc_opt.triage.cases import Cases
 from toc_opt.triage.columns import matched
 from toc_opt.triage.decider import Decider
+from toc_opt.triage.own_types import values_of
 
 _PRICE_STEP = 0.05
 """How far the log of a price moves for each ask that is wanted ahead of its budget."""
@@ -47,8 +49,8 @@ class Stream:
         self.prices: dict[str, float] = {}
         self._cases_in_quota: Counter[str] = Counter()
         self._asks_in_quota: Counter[str] = Counter()
-        largest_regret = float(np.ptp(rule.job.cost, axis=1).max()) or 1.0
-        self._least_price = _LEAST_PRICE * largest_regret
+        self._actions = 0
+        self._least_price = _LEAST_PRICE * rule.job.largest_regret * rule.models.usual_stake
 
     def ask(self, case: Any) -> str | None:
         """Return the name of the human to ask about the next case, or None. Call it once a case.
@@ -56,8 +58,8 @@ class Stream:
         A case is a mapping from heading to value, or a row of a data frame.
         """
         rule = self.rule
-        batch = self._read(case)
-        gain = rule.gains(batch, rule.beliefs(batch))
+        batch = self._read(case, serial=self.cases)
+        gain = rule.gains(batch, rule.models.belief(batch))
         quotas = self._join_quotas(batch)
         net = net_gains(gain, quotas, self.prices)[0]
         self._move_prices(quotas, wanted=_best_human(net))
@@ -71,27 +73,30 @@ class Stream:
         self._asks_in_quota.update(quota.name for quota in quotas if quota.humans[human])
         return rule.job.humans[human]
 
-    def act(self, case: Any, advice: Any = None, human: str | None = None) -> str:
+    def act(self, case: Any, advice: Any = None, human: str | None = None) -> Any:
         """Return the action for a case, given the advice if any was heard.
 
         Advice may come at any time after the ask. Where there are several humans, name the one.
         """
-        batch = self._read(case)
+        job = self.rule.job
+        batch = self._read(case, serial=self._actions)
         asked = -1
-        word = -1
+        word = 0  # without an ask, every word has the same action
         if label(advice):
             asked = self._human_position(human)
             word = self._word_position(advice)
-        belief = self.rule.beliefs(batch)
-        (action,) = self.rule.actions(batch, belief, np.array([asked]), np.array([word]))
-        return self.rule.job.actions[int(action)]
+        belief = self.rule.models.belief(batch)
+        alone = self.rule.actions_alone(batch, belief)
+        (plan,) = self.rule.plans(batch, belief, np.array([asked]), alone)
+        self._actions += 1
+        return values_of(job.actions, job.label_type)[plan[word]]
 
-    def _read(self, case: Any) -> Cases:
-        """Return a batch of one case."""
+    def _read(self, case: Any, *, serial: int) -> Cases:
+        """Return a batch of one case. Its place in the stream splits ties at a limit."""
         if not isinstance(case, Mapping) and not hasattr(case, "to_dict"):
             raise InputError(f"a case is a mapping from heading to value, not {case!r}")
         batch, _ = self.rule.read([dict(case)])
-        return batch
+        return replace(batch, serial=np.array([serial]))
 
     def _join_quotas(self, batch: Cases) -> list[Quota]:
         """Count a new case, and return the quotas that can hold it back, each with a price."""
@@ -112,8 +117,7 @@ class Stream:
             self.prices[quota.name] = max(price, self._least_price)
 
     def _is_full(self, quota: Quota) -> bool:
-        allowed = quota.allowed_asks(self._cases_in_quota[quota.name])
-        return self._asks_in_quota[quota.name] >= allowed
+        return self._asks_in_quota[quota.name] + 1 > quota.room(self._cases_in_quota[quota.name])
 
     def _human_position(self, human: str | None) -> int:
         humans = self.rule.job.humans

@@ -4,12 +4,14 @@ They are put to a problem of one case, so that they are checked as those of any 
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from toc_opt.errors import InputError
+from toc_opt.errors import InputError, unknown
 from toc_opt.problems.limits import limit_schema
+from toc_opt.problems.margins import checked_confidence
 from toc_opt.problems.option_reading import check_keys, with_rules
 from toc_opt.problems.options import CostLimit
 from toc_opt.problems.problem import Problem
@@ -18,7 +20,8 @@ from toc_opt.tables.labels import label
 from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Labels, Schema, Table
 from toc_opt.triage.batch import one_step_problem
-from toc_opt.triage.cases import Job
+from toc_opt.triage.cases import Cases, Job
+from toc_opt.triage.columns import matched, matched_values
 from toc_opt.triage.terms import MeanLimit, Terms
 
 _ONLY_STATE = ("case",)
@@ -34,6 +37,7 @@ def read_terms(
     humans: Mapping[str, Mapping[str, float]],
     groups: Mapping[str, float],
     limits: Mapping[str, Any],
+    confidence: float | None,
 ) -> Terms:
     """Return the terms that these options of `fit` state."""
     for name, mapping in (("limits", limits), ("groups", groups), ("humans", humans)):
@@ -61,7 +65,25 @@ def read_terms(
             for name, share in groups.items()
         },
         limits={limit.name: _mean_limit(limit, job) for limit in options.limits},
+        confidence=checked_confidence(confidence),
     )
+
+
+def with_past_groups(terms: Terms, past: Cases) -> Terms:
+    """Return the terms, having checked that each group has past cases, since it may be misspelt.
+
+    A past group such as ``1.10``, beside ``1.1`` with a budget, gets a budget of one. That limits
+    nothing, but keeps it from being taken for the other in a batch that has only it.
+    """
+    if past.groups is None:
+        return terms
+    for name, members in terms.members(past).items():
+        if not members.any():
+            raise unknown("group", name, past.groups.used())
+    named = list(terms.groups)
+    is_near = (matched(past.groups, named) >= 0) & (matched_values(past.groups, named) < 0)
+    near = sorted(past.groups[is_near].used())
+    return replace(terms, groups={**terms.groups, **dict.fromkeys(near, 1.0)})
 
 
 def _one_case(job: Job, *, obey: bool) -> Problem:
@@ -70,7 +92,10 @@ def _one_case(job: Job, *, obey: bool) -> Problem:
     signals = len(job.signals(obey=obey))
     belief = np.full((1, labels), 1 / labels)
     says = np.full((signals * len(job.humans), labels, 1), 1 / signals)
-    return one_step_problem(job, _ONLY_STATE, belief=belief, says=says, obey=obey)
+    one = np.ones(1)
+    return one_step_problem(
+        job, _ONLY_STATE, belief=belief, says=says, stake=one, weight=one, obey=obey
+    )
 
 
 def _on_one_case(name: str, entry: Any) -> dict[str, Any]:

@@ -1,14 +1,15 @@
 """The terms on which humans are asked: budgets, the costs of asks, and limits on other costs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from toc_opt.core.streams import constraint_name
 from toc_opt.policies.quotas import Quota
-from toc_opt.support.arrays import BoolArray, FloatArray
+from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
 from toc_opt.triage.cases import Cases, Job
-from toc_opt.triage.columns import matched
+from toc_opt.triage.columns import matched_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,38 @@ class Terms:
     humans: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     groups: Mapping[str, float] = field(default_factory=dict)
     limits: Mapping[str, MeanLimit] = field(default_factory=dict)
+    confidence: float
+
+    def with_asks(self, asks: int | None, cases: int) -> "Terms":
+        """Return the terms whose budget allows any given number of asks among so many cases."""
+        if asks is None:
+            return self
+        return replace(self, budget=min(asks, cases) / max(cases, 1))
+
+    def budgets_compete(self, job: Job) -> bool:
+        """Return whether the prices of the budgets can change who is asked."""
+        return len(job.humans) > 1 and bool(self.humans or self.groups)
+
+    def shape(self, job: Job) -> tuple[int, int, int]:
+        """Return (labels, signals, actions): the shape of a cost that depends on all three."""
+        signals = 1 + len(job.humans) * len(job.signals(obey=self.obey))
+        return len(job.labels), signals, len(job.actions)
+
+    def signals(self, job: Job, asked: IntArray, word: IntArray) -> IntArray:
+        """Return the signal of each ask and its advice: 0 for no ask, then each human's in turn."""
+        own_signal = job.obeying_action[word] if self.obey else word
+        return np.where(asked < 0, 0, 1 + asked * len(job.signals(obey=self.obey)) + own_signal)
+
+    def charges(self, job: Job, prices: Mapping[str, float]) -> FloatArray:
+        """Return the sum of the limits' costs times their prices, in the full `shape`."""
+        charges = np.zeros(self.shape(job))
+        for name, limit in self.limits.items():
+            charge = prices.get(constraint_name("at_most", name), 0.0)
+            rebate = prices.get(constraint_name("at_least", name), 0.0)
+            # Only the differences matter, and a large price must not drown the costs in rounding.
+            charges += charge * (limit.cost - limit.cost.min())
+            charges += rebate * (limit.cost.max() - limit.cost)
+        return charges
 
     def ask_costs(self, job: Job) -> FloatArray:
         """Return the cost of asking each human. Their own takes the place of the general one."""
@@ -46,7 +79,7 @@ class Terms:
         if not self.groups:
             return {}
         assert cases.groups is not None
-        group = matched(cases.groups, list(self.groups))
+        group = matched_values(cases.groups, list(self.groups))
         return {name: np.asarray(group == index) for index, name in enumerate(self.groups)}
 
     def quotas(self, job: Job, cases: Cases) -> list[Quota]:

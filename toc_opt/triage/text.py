@@ -2,8 +2,15 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
+from toc_opt.problems.margins import NO_MARGIN
 from toc_opt.support.wording import Listing, percent
-from toc_opt.triage.held_out import RULE, CostEstimate, HeldOut
+from toc_opt.triage.columns import WEIGHT
+from toc_opt.triage.held_out import RULE, HeldOut
+from toc_opt.triage.intervals import CostEstimate
+from toc_opt.triage.sampling import distinct_cases
+from toc_opt.triage.unreviewed import described
 
 _MOST_OVERRIDES_SHOWN = 15
 
@@ -29,22 +36,27 @@ def answer(held: HeldOut) -> list[str]:
         f"On {len(held):,} held-out cases the rule asks on {percent(own['ask_share'])} and "
         f"costs {_shown_cost(own['cost'])} a case.",
         _on_the_saving(held),
-        _on_overrides(held, heard=own["asks"] - own["modelled"]),
+        _on_overrides(held),
     ]
 
 
 def _on_the_saving(held: HeldOut) -> str:
-    rival = f"the best threshold ({_shown_cost(held.costs[held.best_threshold].cost)})"
-    saving = f"{_shown_cost(held.saving.cost)} a case (95% interval {_interval(held.saving)})"
+    """Compare with the best threshold; or if the rule beats that, with any that it may not."""
+    unbeaten = [name for name, saving in held.savings.items() if saving.low <= 0]
+    name = min(unbeaten or held.savings, key=lambda name: held.costs[name].cost)
+    rival = f"the {name} ({_shown_cost(held.costs[name].cost)})"
+    estimate = held.savings[name]
+    saving = f"{_shown_cost(estimate.cost)} a case (95% interval {_interval(estimate)})"
     verdict = held.verdict
     if verdict == "better":
-        return f"It beats {rival}, saving {saving}."
+        return f"It beats every threshold. Over the best, {rival}, it saves {saving}."
     if verdict == "worse":
         return f"It is worse than {rival}: the saving is {saving}."
-    return f"On these cases it cannot be told from {rival}: the saving is {saving}."
+    return f"It is no better than {rival}, within the noise: the saving is {saving}."
 
 
-def _on_overrides(held: HeldOut, heard: int) -> str:
+def _on_overrides(held: HeldOut) -> str:
+    heard = held.answers_heard()
     if heard == 0:
         return ""
     overrides = held.overrides()
@@ -131,22 +143,48 @@ def override_rows(held: HeldOut) -> Listing:
 
 
 def caveats(held: HeldOut) -> list[str]:
-    """Return what the figures rest on, beyond real advice and truth."""
+    """Return what the figures rest on, beyond a row for each case with real advice and truth."""
+    return [*_on_the_sample(held), *_on_the_truth(held), *_on_advice(held), *_on_limits(held)]
+
+
+def _on_the_sample(held: HeldOut) -> list[str]:
+    notes = []
+    if held.job.stake is not None:
+        notes.append(f"Each case's costs are multiplied by its {held.job.stake}, for every method.")
+    if WEIGHT in held.job.headings:
+        notes.append(f"Costs and shares are weighted by {held.job.headings[WEIGHT]}.")
+    if distinct_cases(held.cases) < len(held):
+        notes.append(
+            f"The {len(held):,} rows have {distinct_cases(held.cases):,} ids. Rows with one id "
+            "count as one piece of evidence."
+        )
+    return notes
+
+
+def _on_the_truth(held: HeldOut) -> list[str]:
+    lacking = np.count_nonzero(held.cases.truth < 0)
+    if not lacking:
+        return []
+    notes = [f"The truth is missing in {lacking:,} of these cases. The costs are those of all."]
+    observed = held.evidence.truth
+    notes += [f"Next to none has a truth where {described(where)}." for where in observed.regions]
+    if observed.regions:
+        notes.append(
+            f"For those {observed.unknown.sum():,} cases the costs trust the fitted model, and "
+            "each interval reaches from the best outcome to the worst. The truth of a random "
+            "sample of them would narrow it."
+        )
+    return notes
+
+
+def _on_advice(held: HeldOut) -> list[str]:
     methods = held.rows()
     notes = []
-    if held.with_truth < held.past:
-        notes.append(
-            f"{held.past - held.with_truth:,} cases have no truth. They help to set the prices, "
-            "but the costs are those of the other cases, which may be unlike them."
-        )
     if any(method["modelled"] for method in methods):
-        notes.append(
-            "Where a case has no real advice, it is drawn from the fitted model of the reviewer, "
-            "whose own error the intervals leave out."
-        )
+        notes.append("Where a case has no real advice, like cases that were reviewed stand for it.")
     for region in held.unreviewed:
         who = f"The reviewer {region.human}" if len(held.job.humans) > 1 else "The reviewer"
-        notes.append(f"{who} never saw a case where {region}.")
+        notes.append(f"{who} was tested on next to no case where {region}.")
     if held.unreviewed:
         own = methods[0]
         notes.append(
@@ -154,6 +192,15 @@ def caveats(held: HeldOut) -> list[str]:
             "cases, and decide marks them as unfamiliar. For them, each interval reaches from the "
             "best outcome to the worst."
         )
-    if held.terms.limits:
-        notes.append("Limits hold on average, for cases like these. The thresholds ignore them.")
     return notes
+
+
+def _on_limits(held: HeldOut) -> list[str]:
+    if not held.terms.limits:
+        return []
+    confidence = held.terms.confidence
+    how = "no margin" if confidence == NO_MARGIN else f"{percent(confidence)} confidence"
+    return [
+        f"Each limit holds for the mean over cases like these, with {how}. The thresholds ignore "
+        "the limits, and so may cost less."
+    ]
