@@ -108,6 +108,11 @@ def test_a_limit_of_zero_bars_an_action_even_where_no_past_case_was_so_sure():
     assert 1 in set(decisions["action"].dropna())
 
 
+def test_never_missing_leaves_only_the_action_that_cannot_miss():
+    rule = quick(binary(100), limits=missing_at_most(0))
+    assert set(rule.decide({"score": [0, 1e-12, 0.5]})["action"]) == {1}
+
+
 def test_a_limit_that_the_cases_cannot_show_is_refused():
     with pytest.raises(InputError, match=r"100 past cases cannot show with 95% .* at most 0\.03"):
         quick(binary(100), limits=missing_at_most(0.01))

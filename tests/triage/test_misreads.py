@@ -22,6 +22,8 @@ def test_a_predicted_label_with_its_confidence_is_refused_until_it_is_named(name
         quick(said)
     decisions = quick(said, columns={"predicted": "label"}).decide(said)
     expected = quick(cases).decide(cases)
+    with pytest.raises(InputError, match="fitted on scores of '1', so it cannot take a predicted"):
+        quick(cases).decide(said, columns={"predicted": "label"})
     assert decisions["gain"].tolist() == pytest.approx(expected["gain"].tolist(), abs=0.01)
     assert (decisions["action"] == expected["action"].map(names.__getitem__)).mean() > 0.99
 

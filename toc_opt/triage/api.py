@@ -138,7 +138,7 @@ def _fitted_rule(
     if not measure:
         return rule
     trial = held_out_trial(fitted, past, evidence, estimator=estimator)
-    return replace(rule, held_out=HeldOut(rule, trial, past=len(past), backend=backend))
+    return replace(rule, held_out=HeldOut(rule, trial, past=past, backend=backend))
 
 
 def _check_enough(job: Job, past: Cases) -> None:

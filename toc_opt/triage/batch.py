@@ -75,6 +75,8 @@ def problem_of(models: Models, terms: Terms, cases: Cases) -> Problem:
     job = models.job
     if len(cases) == 0:
         raise InputError("cases: the table has no rows")
+    if not cases.weight.any():
+        raise InputError("cases: every weight is 0")
     check_size("cases times labels times advice or actions", len(cases) * _cells_per_case(job))
     states = _state_names(cases)
     belief = models.belief(cases)

@@ -1,15 +1,15 @@
 """Fitting the models to past cases, which `sampling.shuffled` has put in random order."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from toc_opt.support.arrays import BoolArray, FloatArray
+from toc_opt.support.arrays import FloatArray
 from toc_opt.triage.cases import Cases, Job
-from toc_opt.triage.encoding import Encoding, encoding_of
-from toc_opt.triage.estimators import estimator_chances, fitted_copy
+from toc_opt.triage.encoding import encoding_of
+from toc_opt.triage.estimators import fitted_copy
 from toc_opt.triage.logit import chances
 from toc_opt.triage.logit_fitting import Fit, fit_logit
 from toc_opt.triage.models import Models, advice_terms, regression_terms, truth_terms
@@ -24,8 +24,11 @@ _CASES_PER_WEIGHT = 20
 
 _CROSS_FITTING_FOLDS = 4
 
-_LEAST_CASES_TO_KEEP_SPREADS = 2000
-"""From here on, a dozen spreads tell nothing of any one case, so a refit need not learn them."""
+_MANY_CASES = 2000
+"""A refit to so many keeps the spreads, and the cross-fitted opinions, of the fit to all cases.
+
+They reach its beliefs only through a few weights, which so many cases leave no room to overfit.
+"""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,6 +37,8 @@ class Fitted:
 
     Attributes
     ----------
+    by_fold : tuple of Models
+        For each fold of the cases, models whose second opinion was fitted without it.
     unseen_belief : ndarray of shape (sampled cases, labels)
         The belief in each of the first cases, had the second opinion not seen that case.
     regression, truth, advice
@@ -41,6 +46,7 @@ class Fitted:
     """
 
     models: Models
+    by_fold: tuple[Models, ...]
     unseen_belief: FloatArray
     regression: Fit | None
     truth: Fit
@@ -68,7 +74,7 @@ def fit_models(job: Job, known: Cases, *, estimator: Any, like: Fitted | None = 
             reviewed = known[known.advice[:, human] >= 0][: len(sample)]
             belief = models.belief(reviewed)
         terms = advice_terms(job, belief, models.encoding.features(reviewed), reviewed.truth)
-        start = like.advice[human] if like and _keeps_spreads(reviewed) else None
+        start = like.advice[human] if like and _is_large(reviewed) else None
         advice.append(
             fit_logit(terms, reviewed.advice[:, human], evidence_weights(reviewed), start)
         )
@@ -83,69 +89,77 @@ def fit_truth(job: Job, known: Cases, *, estimator: Any, like: Fitted | None = N
     cross-fitted, so it gets only the weight that it earns on cases that it has not seen.
     """
     cases = known[: min(_MOST_CASES, _MOST_SCORES // len(job.labels))]
-    if like is None:
-        encoding = encoding_of(job, cases)
-        weights_on_scores = 2 * len(job.labels) ** 2
-        sees_scores = distinct_cases(cases) >= _CASES_PER_WEIGHT * weights_on_scores
-    else:
-        encoding = like.models.encoding
-        sees_scores = like.models.regression_sees_scores
-    second_opinion = None
+    models = _without_weights(job, cases) if like is None else like.models
     regression = None
     if estimator is not None:
-        estimator, second_opinion = _cross_fit_estimator(estimator, job, cases)
-    elif sees_scores or len(encoding.features(cases[:0])):
-        start = like.regression if like else None
-        regression, second_opinion = _cross_fit_regression(encoding, cases, sees_scores, start)
-    terms = truth_terms(encoding, cases, second_opinion)
-    start = like.truth if like and _keeps_spreads(cases) else None
+        models = replace(models, estimator=fitted_copy(estimator, job, cases))
+    elif models.regression_sees_scores or len(models.encoding.features(cases[:0])):
+        regression = _fit_regression(models, cases, like.regression if like else None)
+        models = replace(models, regression=regression.weights)
+    if like is not None and _is_large(cases):
+        by_fold = like.by_fold
+        start = like.truth
+    else:
+        by_fold = _cross_fitted(models, cases, estimator, regression)
+        start = None
+    terms = truth_terms(models.encoding, cases, _unseen_opinion(by_fold, cases))
     truth = fit_logit(terms, cases.truth, evidence_weights(cases), start)
-    models = Models(
+    return Fitted(
+        models=replace(models, truth=truth.weights, advice=()),
+        by_fold=by_fold,
+        unseen_belief=chances(terms, truth.weights),
+        regression=regression,
+        truth=truth,
+    )
+
+
+def _is_large(cases: Cases) -> bool:
+    return distinct_cases(cases) >= _MANY_CASES
+
+
+def _without_weights(job: Job, cases: Cases) -> Models:
+    """Return the models with their inputs chosen, and nothing yet learnt from any truth."""
+    weights_on_scores = 2 * len(job.labels) ** 2
+    return Models(
         job=job,
-        encoding=encoding,
-        regression=None if regression is None else regression.weights,
-        regression_sees_scores=sees_scores,
-        estimator=estimator,
-        truth=truth.weights,
+        encoding=encoding_of(job, cases),
+        regression=None,
+        regression_sees_scores=distinct_cases(cases) >= _CASES_PER_WEIGHT * weights_on_scores,
+        estimator=None,
+        truth={},
         advice=(),
     )
-    unseen_belief = chances(terms, truth.weights)
-    return Fitted(models=models, unseen_belief=unseen_belief, regression=regression, truth=truth)
 
 
-def _keeps_spreads(cases: Cases) -> bool:
-    return distinct_cases(cases) >= _LEAST_CASES_TO_KEEP_SPREADS
+def _fit_regression(models: Models, cases: Cases, start: Fit | None) -> Fit:
+    terms = regression_terms(models.encoding, cases, with_scores=models.regression_sees_scores)
+    return fit_logit(terms, cases.truth, evidence_weights(cases), start)
 
 
-def _cross_fitted(cases: Cases, predict: Callable[[BoolArray], FloatArray]) -> FloatArray:
-    """Return each case's chances, where `predict` gives some cases' from a fit to the others."""
+def _cross_fitted(
+    models: Models, cases: Cases, estimator: Any, regression: Fit | None
+) -> tuple[Models, ...]:
+    """Return for each fold the models with a second opinion that was fitted without it, if any."""
+    if estimator is None and regression is None:
+        return ()
     fold = folds_of(cases, _CROSS_FITTING_FOLDS)
-    predicted = np.zeros_like(cases.scores)
+    by_fold = []
+    for number in range(_CROSS_FITTING_FOLDS):
+        others = cases[fold != number]
+        if estimator is not None:
+            own = replace(models, estimator=fitted_copy(estimator, models.job, others))
+        else:
+            own = replace(models, regression=_fit_regression(models, others, regression).weights)
+        by_fold.append(own)
+    return tuple(by_fold)
+
+
+def _unseen_opinion(by_fold: Sequence[Models], cases: Cases) -> FloatArray | None:
+    """Return each case's second opinion from the models that were fitted without its fold."""
+    if not by_fold:
+        return None
+    fold = folds_of(cases, len(by_fold))
+    opinion = np.empty_like(cases.scores)
     for number in np.unique(fold):
-        predicted[fold == number] = predict(fold == number)
-    return predicted
-
-
-def _cross_fit_estimator(estimator: Any, job: Job, cases: Cases) -> tuple[Any, FloatArray]:
-    """Return a copy fitted to all cases, and each case's chances from one fitted without it."""
-
-    def predict(held_out: BoolArray) -> FloatArray:
-        fitted = fitted_copy(estimator, job, cases[~held_out])
-        return estimator_chances(fitted, job, cases[held_out])
-
-    return fitted_copy(estimator, job, cases), _cross_fitted(cases, predict)
-
-
-def _cross_fit_regression(
-    encoding: Encoding, cases: Cases, with_scores: bool, start: Fit | None
-) -> tuple[Fit, FloatArray]:
-    """Return the regression on all cases, and each case's chances from one fitted without it."""
-    terms = regression_terms(encoding, cases, with_scores=with_scores)
-    evidence = evidence_weights(cases)
-    whole = fit_logit(terms, cases.truth, evidence, start)
-
-    def predict(held_out: BoolArray) -> FloatArray:
-        without = fit_logit(terms, cases.truth, evidence * ~held_out, whole)
-        return chances(terms, without.weights)[held_out]
-
-    return whole, _cross_fitted(cases, predict)
+        opinion[fold == number] = by_fold[number].second_opinion(cases[fold == number])
+    return opinion

@@ -11,7 +11,7 @@ from toc_opt.core.streams import constraint_name
 from toc_opt.errors import InputError
 from toc_opt.support.validation import checked_number
 from toc_opt.triage.batch import prices_of
-from toc_opt.triage.cases import actions_taken, advice_heard, asks_where
+from toc_opt.triage.cases import Cases, actions_taken, advice_heard, asks_where
 from toc_opt.triage.decider import Decider
 from toc_opt.triage.folds import calibrated_scores
 from toc_opt.triage.intervals import CostEstimate
@@ -36,15 +36,17 @@ class HeldOut:
     savings : dict
         For each threshold, a `CostEstimate` of its cost less the rule's, case by case.
     best_threshold : str
-    past : int
-        How many past cases there are. Of a great many, only a sample is measured.
+    past, with_truth : int
+        How many past cases there are, and how many of them have a truth. Of a great many, only a
+        sample is measured.
     """
 
-    def __init__(self, rule: Decider, trial: Trial, *, past: int, backend: str) -> None:
+    def __init__(self, rule: Decider, trial: Trial, *, past: Cases, backend: str) -> None:
         self.job = rule.job
         self.terms = rule.terms
         self.unreviewed = rule.unreviewed
-        self.past = past
+        self.past = len(past)
+        self.with_truth = int(np.count_nonzero(past.truth >= 0))
         self.cases = trial.cases
         self.evidence = trial.evidence
         self._rule = rule
@@ -203,7 +205,7 @@ class HeldOut:
         return {
             "cases": self.past,
             "held_out": len(self),
-            "without_truth": int(np.count_nonzero(self.cases.truth < 0)),
+            "with_truth": self.with_truth,
             "budget": self.terms.budget,
             "methods": self.rows(),
             "best_threshold": self.best_threshold,

@@ -40,6 +40,9 @@ _PRICE_PRECISION = WIDEST_MARKUP / 200
 _CLOSE_ENOUGH = 0.002
 """The search stops sooner where a lower price could use only this share more of the level."""
 
+_MOST_ROOM_FOR_UNKNOWN = 0.5
+"""The share of a limit that may be set aside for cases whose truth is never known."""
+
 _MOST_ROUNDS = 30
 _OVERSHOOT = 0.01
 """Limits that push each other up would creep. Each further round raises a price this much more."""
@@ -155,14 +158,18 @@ class _Search:
 
     def failure(self, side: _Side, prices: Mapping[str, float]) -> LimitError:
         """Return the error for a side that does not hold at the best prices found."""
-        bound = side.sign * self.bound(side, self.trial.by_rule(self.terms, prices))
-        words = side.kind.replace("_", " ")
-        others = ", with the other limits kept," if len(_sides(self.terms)) > 1 else ""
+        names = [each.name for each in _sides(self.terms)]
+        if len(names) > 1:
+            claim = f"{', '.join(names)} hold together"
+        else:
+            bound = side.sign * self.bound(side, self.trial.by_rule(self.terms, prices)) + 0.0
+            words = side.kind.replace("_", " ")
+            level = side.sign * side.level
+            claim = f"{side.limit!r} is {words} {level:g}; they show only {words} {bound:.3g}"
         return LimitError(
             f"{distinct_cases(self.trial.cases):,} past cases cannot show with "
-            f"{percent(self.terms.confidence)} confidence that {side.limit!r} is {words} "
-            f"{side.sign * side.level:g}; they show{others} only {words} {bound:.3g}. "
-            "Give more cases, loosen the limit, or lower --confidence"
+            f"{percent(self.terms.confidence)} confidence that {claim}. "
+            "Give more cases, loosen a limit, or lower --confidence"
         )
 
 
@@ -200,12 +207,17 @@ def _least_that_holds(
 
 
 def refuse_limits_on_unknown_truth(trial: Trial, terms: Terms) -> None:
-    """Raise if a limit depends on the truth of a kind of case whose truth is never known."""
+    """Raise if cases of a kind whose truth is never known could use up much of a limit.
+
+    The limit could be kept, but only by treating every such case as the worst.
+    """
     regions = trial.evidence.truth.regions
     if not regions or terms.confidence == NO_MARGIN:
         return
+    unknown_share = np.average(trial.evidence.truth.unknown, weights=trial.cases.weight)
     for side in _sides(terms):
-        if side.room > 0 and np.ptp(side.cost, axis=0).any():
+        at_worst = unknown_share * np.ptp(side.cost, axis=0).max()
+        if 0 < _MOST_ROOM_FOR_UNKNOWN * side.room < at_worst:
             raise LimitError(
                 f"the limit {side.limit!r} cannot be shown to hold, since next to no case has a "
                 f"truth where {described(regions[0])}. Find the truth of a random sample of those, "

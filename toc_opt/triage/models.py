@@ -138,11 +138,12 @@ class Models:
         belief = np.empty(cases.scores.shape, order="F")
         for chunk in self.job.chunks(len(cases)):
             some = cases[chunk]
-            terms = truth_terms(self.encoding, some, self._second_opinion(some))
+            terms = truth_terms(self.encoding, some, self.second_opinion(some))
             belief[chunk] = chances(terms, self.truth)
         return belief
 
-    def _second_opinion(self, cases: Cases) -> FloatArray | None:
+    def second_opinion(self, cases: Cases) -> FloatArray | None:
+        """Return the chances by the estimator or the regression, if there is either."""
         if self.estimator is not None:
             return estimator_chances(self.estimator, self.job, cases)
         if self.regression is None:

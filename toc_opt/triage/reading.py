@@ -81,6 +81,11 @@ def _match_scores(sheet: Sheet, job: Job) -> None:
     """Name each column of scores for the job's label, however the sheet spells that."""
     if not job.scored:
         return
+    if PREDICTED in sheet:
+        raise InputError(
+            f"{sheet.name}: the rule was fitted on scores of {listing(job.scored)}, so it cannot "
+            "take a predicted label and its confidence"
+        )
     first_score = SCORE + job.scored[0]
     if len(job.scored) == 1 and "score" in sheet:
         sheet.places.setdefault(first_score, sheet.places["score"])

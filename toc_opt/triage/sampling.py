@@ -35,8 +35,8 @@ def shuffled(past: Cases, seed: int) -> Cases:
 
 
 def folds_of(cases: Cases, folds: int) -> IntArray:
-    """Return the fold of each of some shuffled cases, dealt in turn."""
-    return _units(cases) % folds
+    """Return the fold of each of some shuffled cases, which is the same in any part of them."""
+    return cases.serial % folds
 
 
 def distinct_cases(cases: Cases) -> int:

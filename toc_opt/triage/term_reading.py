@@ -118,5 +118,13 @@ def _given_amounts(amounts: Mapping[str, float | None]) -> dict[str, float]:
 
 
 def _mean_limit(limit: CostLimit, job: Job) -> MeanLimit:
+    """Return a limit on one case. If it leaves no room, the worst truth counts for every case.
+
+    No truth can be ruled out, so such a limit is kept only by never doing what could break it.
+    """
     cost = limit.cost.reshape(len(limit.cost), -1, len(job.actions))
+    if limit.at_most is not None and limit.at_most <= cost.min():
+        cost = cost.max(axis=0, keepdims=True)
+    elif limit.at_least is not None and limit.at_least >= cost.max():
+        cost = cost.min(axis=0, keepdims=True)
     return MeanLimit(cost, at_most=limit.at_most, at_least=limit.at_least)

@@ -44,7 +44,8 @@ def _on_the_saving(held: HeldOut) -> str:
     """Compare with the best threshold; or if the rule beats that, with any that it may not."""
     unbeaten = [name for name, saving in held.savings.items() if saving.low <= 0]
     name = min(unbeaten or held.savings, key=lambda name: held.costs[name].cost)
-    rival = f"the {name} ({_shown_cost(held.costs[name].cost)})"
+    unfairly = ", ignoring the limits" if held.terms.limits else ""
+    rival = f"the {name} ({_shown_cost(held.costs[name].cost)}{unfairly})"
     estimate = held.savings[name]
     saving = f"{_shown_cost(estimate.cost)} a case (95% interval {_interval(estimate)})"
     verdict = held.verdict
@@ -181,7 +182,9 @@ def _on_advice(held: HeldOut) -> list[str]:
     methods = held.rows()
     notes = []
     if any(method["modelled"] for method in methods):
-        notes.append("Where a case has no real advice, like cases that were reviewed stand for it.")
+        notes.append(
+            "Where a case has no real advice, similar cases that were reviewed stand for it."
+        )
     for region in held.unreviewed:
         who = f"The reviewer {region.human}" if len(held.job.humans) > 1 else "The reviewer"
         notes.append(f"{who} was tested on next to no case where {region}.")
@@ -200,7 +203,10 @@ def _on_limits(held: HeldOut) -> list[str]:
         return []
     confidence = held.terms.confidence
     how = "no margin" if confidence == NO_MARGIN else f"{percent(confidence)} confidence"
-    return [
-        f"Each limit holds for the mean over cases like these, with {how}. The thresholds ignore "
-        "the limits, and so may cost less."
-    ]
+    notes = [f"Each limit holds for the mean over cases like these, with {how}."]
+    if confidence > NO_MARGIN and held.rows()[0]["unfamiliar"]:
+        notes.append(
+            "For that, each unfamiliar ask counts as getting the worst advice. Reviews of a random "
+            "sample of such cases would let the rule use more of its limits."
+        )
+    return notes
