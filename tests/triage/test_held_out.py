@@ -130,6 +130,13 @@ def test_the_order_of_the_rows_changes_nothing_where_scores_tie():
     assert held.costs[held.best_threshold].cost == pytest.approx(exact, abs=0.015)
 
 
+def test_the_order_of_the_columns_changes_nothing():
+    cases = team(200).round(1)
+    usual = triage.fit(cases, 0.1).held_out.costs["this rule"]
+    backwards = triage.fit(cases.iloc[:, ::-1], 0.1).held_out.costs["this rule"]
+    assert astuple(backwards) == pytest.approx(astuple(usual), rel=1e-3)
+
+
 def test_copies_of_a_case_are_no_more_evidence_than_the_case():
     cases = binary(150).assign(id=range(150))
     once = triage.fit(cases, 0.3).held_out.costs["model alone"]

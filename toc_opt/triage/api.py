@@ -110,7 +110,7 @@ def fit(
         limits=limits or {},
         confidence=confidence,
     )
-    past = shuffled(past, seed)
+    past = shuffled(job, past, seed)
     _check_enough(job, past)
     terms = with_past_groups(terms, past)
     with one_blas_thread(rescan=True):

@@ -56,7 +56,7 @@ def _as_if_unseen(fitted: Fitted, past: Cases, belief: FloatArray) -> FloatArray
     if not (job.numeric or job.categorical) and fitted.models.estimator is None:
         return belief
     seen = np.flatnonzero(past.truth >= 0)[: len(fitted.unseen_belief)]
-    is_rare = lookalikes(past)[seen] < _MANY_LOOKALIKES
+    is_rare = lookalikes(job, past)[seen] < _MANY_LOOKALIKES
     unseen = belief.copy(order="F")
     unseen[seen[is_rare]] = fitted.unseen_belief[: len(seen)][is_rare]
     return unseen

@@ -12,16 +12,19 @@ from numpy.typing import NDArray
 
 from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.table import Labels
-from toc_opt.triage.cases import Cases
+from toc_opt.triage.cases import Cases, Job
 
 
-def shuffled(past: Cases, seed: int) -> Cases:
-    """Return the cases that have any weight, in an order that owes nothing to the table's.
+def shuffled(job: Job, past: Cases, seed: int) -> Cases:
+    """Return the cases that have any weight, in an order that owes nothing to the table's own.
 
     Rows with the same id, scores and features are copies of one case, and share its weight.
     """
     past = past[past.weight > 0]
-    keys = [*_input_keys(past), past.truth, *past.advice.T, past.weight]
+    keys = [*_input_keys(job, past), _alphabetical(Labels(past.truth + 1, ("", *job.labels)))]
+    for human in np.argsort(job.humans):
+        keys.append(_alphabetical(Labels(past.advice[:, human] + 1, ("", *job.words))))
+    keys.append(past.weight)
     if past.groups is not None:
         keys.append(_alphabetical(past.groups))
     past = past[np.lexsort(keys[::-1])]
@@ -29,7 +32,7 @@ def shuffled(past: Cases, seed: int) -> Cases:
     distinct, unit = np.unique(first_row, return_inverse=True)
     weight = past.weight
     if len(distinct) < len(past):
-        weight = weight / _class_sizes([unit, *_input_keys(past)])
+        weight = weight / _class_sizes([unit, *_input_keys(job, past)])
     serial = np.random.default_rng(seed).permutation(len(distinct))[unit]
     return replace(past, weight=weight, serial=serial)[np.argsort(serial, kind="stable")]
 
@@ -60,9 +63,9 @@ def evidence_weights(cases: Cases) -> FloatArray:
     return np.asarray(cases.weight * (by_id.sum() / (by_id @ by_id)))
 
 
-def lookalikes(cases: Cases) -> IntArray:
+def lookalikes(job: Job, cases: Cases) -> IntArray:
     """Return how many rows have the same scores and features as each, itself included."""
-    return _class_sizes(_input_keys(cases))
+    return _class_sizes(_input_keys(job, cases))
 
 
 def _units(cases: Cases) -> IntArray:
@@ -81,17 +84,17 @@ def _first_row_of_id(cases: Cases) -> IntArray:
     return np.where(cases.ids.blank(), rows, first_row[cases.ids.codes])
 
 
-def _input_keys(cases: Cases) -> list[NDArray[Any]]:
+def _input_keys(job: Job, cases: Cases) -> list[NDArray[Any]]:
     """Return columns that are all equal for two cases just if their scores and features are."""
-    labels = cases.scores.shape[1]
-    mixture = np.random.default_rng(0).random(labels)
+    mixture = np.empty(len(job.labels))
+    mixture[np.argsort(job.labels)] = np.random.default_rng(0).random(len(job.labels))
     numbers = np.nan_to_num(cases.numbers, nan=np.inf)
     categories = map(_alphabetical, cases.categories.values())
     return [(cases.scores * mixture).sum(axis=1), *numbers.T, *categories]
 
 
 def _alphabetical(column: Labels) -> IntArray:
-    """Return the rank of each row's label, which unlike its code is the same in any row order."""
+    """Return the rank of each row's label, which unlike its code is the same in any order."""
     order = sorted(range(len(column.names)), key=column.names.__getitem__)
     return np.argsort(order)[column.codes]
 
