@@ -1,4 +1,4 @@
-"""Triage on synthetic cases: the rule's cost beside the thresholds', and the speed of deciding."""
+"""Triage on synthetic cases: the rule's cost beside the thresholds', and the speed of commands."""
 
 import sys
 import tempfile
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
 
 from toc_opt import triage
 
@@ -30,8 +31,17 @@ KINDS: dict[str, dict[str, Any]] = {
     "100 past cases": {"past": 100},
     "100 past cases, near-perfect reviewer": {"past": 100, "skill": 6.0},
     "advice on the least confident 10%": {"reviewed": 0.1, "shared": 0.5},
+    "lognormal stakes": {"spread": 1.0},
 }
 COPY = "import pandas, sys; pandas.read_csv(sys.argv[1]).to_csv(sys.argv[2], index=False)"
+CALIBRATE = """
+import sys, numpy, pandas
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
+cases = pandas.read_csv(sys.argv[1])
+logs = numpy.log(cases.filter(like="p_") + 1e-4)
+cross_val_predict(LogisticRegression(max_iter=1000), logs, cases["truth"], method="predict_proba")
+"""
 
 
 def synthetic_cases(
@@ -67,39 +77,62 @@ def synthetic_cases(
     return frame.assign(advice=names[seen.argmax(axis=1)], truth=names[truth])
 
 
+def _errors_of_threshold(cases: pd.DataFrame, chances: np.ndarray, budget: float) -> np.ndarray:
+    """Return which cases a threshold gets wrong, asking where doubt times amount is largest."""
+    labels = cases.filter(like="p_").columns.str[2:]
+    doubt = (1 - chances.max(axis=1)) * cases["amount"]
+    asked = doubt.rank(method="first", ascending=False) <= budget * len(cases)
+    return np.asarray(
+        cases["advice"].where(asked, labels[chances.argmax(axis=1)]) != cases["truth"]
+    )
+
+
+def _calibrated(old: pd.DataFrame, new: pd.DataFrame) -> np.ndarray:
+    """Return the chances of new cases by a logistic regression on the log scores."""
+    old_logs, new_logs = (np.log(cases.filter(like="p_") + 1e-4) for cases in (old, new))
+    model = LogisticRegression(max_iter=1000).fit(old_logs, "p_" + old["truth"])
+    chances = pd.DataFrame(model.predict_proba(new_logs), columns=model.classes_)
+    return chances.reindex(columns=new_logs.columns, fill_value=0).to_numpy()
+
+
 def cost_ratios(
-    count: int, seed: int, past: int = 3000, reviewed: float = 1.0, **kind: Any
-) -> list[float]:
-    """Return the rule's errors over the threshold's on new cases, at each budget."""
-    old = synthetic_cases(past, 2 * seed, **kind)
+    count: int, seed: int, past: int = 3000, reviewed: float = 1.0, spread: float = 0.0, **kind: Any
+) -> list[str]:
+    """Return the rule's cost on new cases over the raw and the calibrated threshold's, by budget.
+
+    The cases' amounts are lognormal with some `spread`, and every method knows them.
+    """
+    random = np.random.default_rng(seed)
+    old = synthetic_cases(past, 2 * seed, **kind).assign(amount=random.lognormal(0, spread, past))
     new = synthetic_cases(count, 2 * seed + 1, **kind)
+    new["amount"] = random.lognormal(0, spread, count)
     sure = old.filter(like="p_").max(axis=1)
     old["advice"] = old["advice"].where(sure <= sure.quantile(reviewed))
-    scores = new.filter(like="p_")
+    scores = new.filter(like="p_").to_numpy()
+    rivals = (scores / scores.sum(axis=1, keepdims=True), _calibrated(old, new))
     ratios = []
-    place = (scores.max(axis=1) / scores.sum(axis=1)).rank(method="first")
     for budget in BUDGETS:
-        action = triage.fit(old, budget, held_out=False).decide(new)["action"]
-        rival = new["advice"].where(place <= budget * count, scores.idxmax(axis=1).str[2:])
-        ratios.append(float((action != new["truth"]).sum() / (rival != new["truth"]).sum()))
+        rule = triage.fit(old, budget, stake="amount" if spread else None, held_out=False)
+        ours = new["amount"] @ (rule.decide(new)["action"] != new["truth"])
+        theirs = [new["amount"] @ _errors_of_threshold(new, rival, budget) for rival in rivals]
+        ratios.append(", ".join(f"{ours / cost:.2f}" for cost in theirs))
     return ratios
 
 
-def _coverage(tables: int, sizes: tuple[int, ...], count: int) -> Iterator[list[Any]]:
-    """Yield how often the held-out intervals cover what the fitted rule does on new cases."""
-    new = synthetic_cases(count, 0, labels=3, sharpness=2.0)
-    scores = new.filter(like="p_")
-    asked = scores.max(axis=1).rank() <= 0.1 * len(new)
-    rival = (new["advice"].where(asked, scores.idxmax(axis=1).str[2:]) != new["truth"]).mean()
-    for size in sizes:
-        covered = []
-        for seed in range(1, tables + 1):
-            rule = triage.fit(synthetic_cases(size, seed, labels=3, sharpness=2.0), 0.1)
-            cost = (rule.decide(new)["action"] != new["truth"]).mean()
-            held = rule.held_out
-            pairs = (held.costs["this rule"], cost), (held.saving, rival - cost)
-            covered.append([estimate.low <= true <= estimate.high for estimate, true in pairs])
-        yield [f"{size:,}", tables, *map(float, np.mean(covered, axis=0))]
+def _fitting_times(count: int, sizes: tuple[int, ...]) -> Iterator[list[Any]]:
+    with tempfile.TemporaryDirectory() as folder:
+        past = Path(folder) / "past.csv"
+        for labels in sizes:
+            random = np.random.default_rng(0)
+            cases = synthetic_cases(count, 0, labels=labels, sharpness=2.0, digits=5)
+            cases["amount"] = random.lognormal(0, 1, count)
+            cases["n"] = random.choice([1, 5], count)
+            cases.to_csv(past, index=False)
+            command = [*COMMAND, "triage", past, "--budget", "0.1"]
+            plain = in_process(command)[0]
+            fuller = in_process([*command, "--stake", "amount", "--weight", "n"])[0]
+            theirs = in_process([sys.executable, "-c", CALIBRATE, past])[0]
+            yield [labels, f"{count:,}", plain, fuller, theirs, plain / theirs]
 
 
 def _speeds(count: int, sizes: tuple[int, ...]) -> Iterator[list[Any]]:
@@ -117,7 +150,7 @@ def _speeds(count: int, sizes: tuple[int, ...]) -> Iterator[list[Any]]:
 def run(quick: bool, plots: Path) -> None:
     kinds = dict(list(KINDS.items())[: 1 if quick else None])
     table(
-        "Errors of the rule over those of the threshold, on new cases",
+        "Cost of the rule over the raw and the calibrated threshold's, on new cases",
         ["cases", *(f"budget {budget}" for budget in BUDGETS)],
         (
             [name, *cost_ratios(1000 if quick else 20_000, 0, **kind)]
@@ -125,9 +158,9 @@ def run(quick: bool, plots: Path) -> None:
         ),
     )
     table(
-        "Coverage of the 95% intervals",
-        ["past cases", "tables", "cost", "saving"],
-        _coverage(1, (200,), 1000) if quick else _coverage(200, (1000,), 50_000),
+        "toc-opt triage, beside scikit-learn calibrating the scores in five folds",
+        ["labels", "cases", "seconds", "with stakes and weights", "scikit-learn", "ratio"],
+        _fitting_times(200, (2,)) if quick else _fitting_times(100_000, (2, 3, 10)),
     )
     table(
         "toc-opt decide, beside pandas reading and writing the same CSV file",

@@ -54,18 +54,10 @@ def read_job(
         labels, scored = _labels(sheet, table.labels["truth"])
     actions, cost = _actions_and_costs(costs, labels)
     advice = Labels.of(word for name in advice_columns for word in table.labels[name].names if word)
-    categories = {
-        name: tuple(sorted(filter(None, table.labels[FEATURE + name].names)))
-        for name in others
-        if str(getattr(sheet.own_cells(FEATURE + name), "dtype", "")) == "category"
-    }
-    categorical = tuple(
-        name
-        for name in others
-        if name in categories
-        or (grouped and sheet.is_same(FEATURE + name, "group"))
-        or not _is_numeric(table.labels[FEATURE + name])
-    )
+    categories = _declared_categories(sheet, table, others)
+    groups = [name for name in others if grouped and sheet.is_same(FEATURE + name, "group")]
+    words = [name for name in others if not _is_numeric(table.labels[FEATURE + name])]
+    categorical = tuple(name for name in others if name in {*categories, *groups, *words})
     numeric = tuple(name for name in features if name not in categorical)
     remembered = needed_columns(scored, numeric + categorical, grouped=grouped) + advice_columns
     remembered += [name for name in ("id", WEIGHT) if name in sheet]
@@ -83,6 +75,17 @@ def read_job(
         types=_own_types(sheet, ["truth", *(FEATURE + name for name in categorical)]),
         categories=categories,
     )
+
+
+def _declared_categories(
+    sheet: Sheet, table: Table, features: Sequence[str]
+) -> dict[str, tuple[str, ...]]:
+    """Return the values of each feature that has pandas' categorical type."""
+    categories = {}
+    for name in features:
+        if str(getattr(sheet.own_cells(FEATURE + name), "dtype", "")) == "category":
+            categories[name] = tuple(sorted(filter(None, table.labels[FEATURE + name].names)))
+    return categories
 
 
 def _own_types(sheet: Sheet, names: Sequence[str]) -> dict[str, str]:
@@ -137,14 +140,16 @@ def _vocabulary(
 
 def _predicted_labels(sheet: Sheet, table: Table) -> tuple[str, ...]:
     """Return the labels that are ever true or predicted, each in its first spelling."""
+    truths = [word for word in table.labels["truth"].used() if word]
+    predicted = [word for word in table.labels[PREDICTED].used() if word]
     first_spellings: dict[str, str] = {}
-    for word in filter(None, table.labels["truth"].used() + table.labels[PREDICTED].used()):
+    for word in truths + predicted:
         first_spellings.setdefault(spelling(word), word)
     _check_label_count(sheet, len(first_spellings))
-    if not (matched(table.labels[PREDICTED], table.labels["truth"].used()) >= 0).any():
+    if set(map(spelling, truths)).isdisjoint(map(spelling, predicted)):
         raise InputError(
-            f"{sheet.name}: {sheet.heading(PREDICTED)} is {listing(table.labels[PREDICTED].used())}"
-            f", but the truth is {listing(table.labels['truth'].used())}; spell them alike"
+            f"{sheet.name}: {sheet.heading(PREDICTED)} is {listing(predicted)}, but the truth is "
+            f"{listing(truths)}; spell them alike"
         )
     return tuple(sorted(first_spellings.values()))
 

@@ -40,10 +40,11 @@ def read_past(
     """
     features = [features] if isinstance(features, str) else [*dict.fromkeys(map(label, features))]
     if stake is not None:
+        stake = label(stake)
         features = [*(name for name in features if fold(name) != fold(stake)), stake]
     required = own_headings(columns) | {FEATURE + name: name for name in features}
     if weight is not None:
-        required[WEIGHT] = weight
+        required[WEIGHT] = label(weight)
     sheet = Sheet(source, required=required, optional={})
     job = read_job(sheet, costs=costs, features=features, stake=stake, grouped=grouped)
     table = _table(sheet, job, grouped=grouped, further=("truth", WEIGHT))

@@ -106,7 +106,7 @@ def _refuse_confidence(sheet: Sheet, table: Table, job: Job, truth: IntArray) ->
     def squared_error(chance_of_yes: FloatArray) -> float:
         return float(((chance_of_yes - truth)[known] ** 2).sum())
 
-    for heading, column in sheet.other_columns(table, answers).items():
+    for heading, column in sheet.other_columns(answers, filled="score").items():
         if len(set(column.used()) - {""}) != 2:
             continue
         is_first = column.codes == column.codes[column.blank().argmin()]

@@ -158,12 +158,11 @@ class Sheet:
             raise
         return table
 
-    def other_columns(self, table: Table, passed_over: Sequence[str]) -> dict[str, Labels]:
-        """Return all columns but some as text, by their headings, with the rows of a `table`."""
+    def other_columns(self, passed_over: Sequence[str], *, filled: str) -> dict[str, Labels]:
+        """Return all columns but some as text, by heading, in the rows where one is `filled`."""
         places = {f"column {place}": place for place, own in enumerate(self.header) if own}
         whole = self._read_places(places, numbers=())
-        if len(whole) != len(table):  # some rows hold nothing but remarks
-            return {}
+        whole = whole.take(~whole.labels[f"column {self.places[filled]}"].blank())
         unwanted = {self.places[name] for name in passed_over}
         return {
             self.header[place]: whole.labels[name]
