@@ -75,9 +75,8 @@ def fit_models(job: Job, known: Cases, *, estimator: Any, like: Fitted | None = 
             belief = models.belief(reviewed)
         terms = advice_terms(job, belief, models.encoding.features(reviewed), reviewed.truth)
         start = like.advice[human] if like and _is_large(reviewed) else None
-        advice.append(
-            fit_logit(terms, reviewed.advice[:, human], evidence_weights(reviewed), start)
-        )
+        heard = reviewed.advice[:, human]
+        advice.append(fit_logit(terms, heard, evidence_weights(reviewed), start))
     weights = tuple(fit.weights for fit in advice)
     return replace(fitted, models=replace(models, advice=weights), advice=tuple(advice))
 

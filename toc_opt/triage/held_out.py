@@ -17,6 +17,7 @@ from toc_opt.triage.folds import calibrated_scores
 from toc_opt.triage.intervals import CostEstimate
 from toc_opt.triage.limits import LimitError, with_limits_kept
 from toc_opt.triage.rivals import THRESHOLDS, Rivals
+from toc_opt.triage.tally import Tally
 from toc_opt.triage.terms import Terms
 from toc_opt.triage.trial import Run, Trial
 
@@ -57,11 +58,11 @@ class HeldOut:
         with suppress(LimitError):  # the folds' models may just fail where the rule's just passed
             prices = with_limits_kept(trial, self.terms, prices)
         self._runs = self._runs_within(self.terms, prices) | self._rivals.alone
-        own_costs = trial.costs(self._runs[RULE], self.terms)
+        own_costs = Tally(trial, self._runs[RULE], self.terms).costs()
         self.costs: dict[str, CostEstimate] = {}
         self.savings: dict[str, CostEstimate] = {}
         for name, run in self._runs.items():
-            costs = trial.costs(run, self.terms)
+            costs = Tally(trial, run, self.terms).costs()
             self.costs[name] = costs.estimate()
             if name in THRESHOLDS:
                 self.savings[name] = (costs - own_costs).estimate()
@@ -167,7 +168,7 @@ class HeldOut:
         """Return the mean of the cost under each side of each limit, and its level."""
         usage = {}
         for name, limit in self.terms.limits.items():
-            mean = self._trial.amounts(self._runs[RULE], self.terms, limit.cost).mean()
+            mean = Tally(self._trial, self._runs[RULE], self.terms).amounts(limit.cost).mean()
             for kind, level in limit.levels().items():
                 usage[constraint_name(kind, name)] = (mean, level)
         return usage
@@ -197,7 +198,9 @@ class HeldOut:
         if terms.budgets_compete(self.job):
             prices = prices_of(self._rule.models, terms, self.cases, self._backend)
         runs = self._runs_within(terms, with_limits_kept(self._trial, terms, prices))
-        return {name: self._trial.costs(run, terms).estimate() for name, run in runs.items()}
+        return {
+            name: Tally(self._trial, run, terms).costs().estimate() for name, run in runs.items()
+        }
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as plain data for JSON."""

@@ -20,6 +20,7 @@ from toc_opt.support.arrays import FloatArray
 from toc_opt.support.wording import percent
 from toc_opt.triage.decider import WIDEST_MARKUP
 from toc_opt.triage.sampling import distinct_cases
+from toc_opt.triage.tally import Tally
 from toc_opt.triage.terms import MeanLimit, Terms
 from toc_opt.triage.trial import Run, Trial
 from toc_opt.triage.unreviewed import described
@@ -116,7 +117,7 @@ def at_expected_levels(trial: Trial, terms: Terms, prices: Mapping[str, float]) 
     for side in _sides(terms):
         if prices[side.name] > 0:
             limit = terms.limits[side.limit]
-            level = trial.expected_mean(run, terms, limit.cost)
+            level = Tally(trial, run, terms).expected_mean(limit.cost)
             limits[side.limit] = MeanLimit(limit.cost, **{side.kind: level})
     return replace(terms, limits=limits)
 
@@ -128,7 +129,7 @@ class _Search:
 
     def bound(self, side: _Side, run: Run) -> float:
         """Return the most that a side's mean may be on new cases."""
-        amounts = self.trial.amounts(run, self.terms, side.cost)
+        amounts = Tally(self.trial, run, self.terms).amounts(side.cost)
         if self.terms.confidence == NO_MARGIN:
             return amounts.mean()
         return amounts.at_most(self.terms.confidence)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from toc_opt.support.arrays import FloatArray, IntArray
+from toc_opt.triage.intervals import Amounts
+from toc_opt.triage.tally import Tally
 from toc_opt.triage.terms import Terms
 from toc_opt.triage.trial import Run, Trial, marginal_asks
 
@@ -73,7 +75,7 @@ class Rivals:
         run = self._obeying(np.full(len(chances), -1), regret.argmin(axis=0))
         return _Model(
             run=run,
-            costs=self._trial.costs(run, self._terms).value,
+            costs=self._costs(run).value,
             queues=[np.argsort(-doubt * stake, kind="stable") for doubt in doubts],
         )
 
@@ -84,7 +86,7 @@ class Rivals:
         asked = self._trial.admitted(priority, terms)
         run = self._obeying(asked, model.run.alone)
         asking = queue[asked[queue] >= 0]
-        saved = (model.costs - self._trial.costs(run, terms).value) * self._trial.cases.weight
+        saved = (model.costs - self._costs(run).value) * self._trial.cases.weight
         saved_so_far = np.append(0.0, np.cumsum(saved[asking]))
         stops = np.linspace(len(asking), 0, _PLACES_TO_STOP + 1).round().astype(int)
         stop = stops[saved_so_far[stops].argmax()]
@@ -100,5 +102,8 @@ class Rivals:
         plan[asked >= 0] = job.obeying_action
         return Run(asked, plan, alone, marginal=np.zeros(len(asked), dtype=bool))
 
+    def _costs(self, run: Run) -> Amounts:
+        return Tally(self._trial, run, self._terms).costs()
+
     def _mean_cost(self, run: Run) -> float:
-        return self._trial.costs(run, self._terms).mean()
+        return self._costs(run).mean()
