@@ -53,6 +53,12 @@ def test_each_reviewers_budget_holds_beside_a_capacity():
         rule.decide(new.assign(ask="yes"))
 
 
+def test_a_small_capacity_goes_to_the_better_reviewer_while_they_have_room():
+    past = binary(1000, skill=0.7)
+    rule = quick(past.assign(advice_bob=past["truth"]), humans={"bob": {"budget": 0.02}})
+    assert rule.decide(NEW[["score"]], asks=6)["ask"].dropna().tolist() == ["bob"] * 6
+
+
 def test_the_command_says_what_advice_went_unused_and_how_to_keep_it(rule, run, tmp_path):
     files = [tmp_path / "rule.json", tmp_path / "new.csv", "--out", tmp_path / "out.csv"]
     rule.save(files[0])

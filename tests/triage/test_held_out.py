@@ -143,6 +143,9 @@ def test_copies_of_a_case_are_no_more_evidence_than_the_case():
     copied = triage.fit(cases.loc[cases.index.repeat(1 + 6 * cases["truth"])], 0.3).held_out
     assert astuple(copied.costs["model alone"]) == pytest.approx(astuple(once))
     assert "have 150 ids" in text.caveats(copied)[0]
+    reopened = cases[(cases["score"] > 0.5) != cases["truth"]].assign(truth=np.nan, advice=np.nan)
+    with_blanks = triage.fit(pd.concat([cases, reopened]), 0.3).held_out
+    assert with_blanks.costs["model alone"].cost == pytest.approx(once.cost)
 
 
 def test_the_cost_is_the_whole_queues_where_only_reviewed_cases_have_a_truth():

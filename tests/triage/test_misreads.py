@@ -36,7 +36,19 @@ def test_a_predicted_label_among_three_survives_the_rule_file(tmp_path):
     rule = triage.load(tmp_path / "rule.json")
     assert (rule.decide(said)["action"] == said["guess"]).mean() > 0.95
     with pytest.raises(InputError, match=r"row 1: score 0\.1 is too low to be the confidence"):
-        rule.decide(said.assign(score=0.1))
+        quick(said.assign(score=0.1), columns={"predicted": "guess"})
+
+
+def test_a_confidence_is_noticed_with_another_cut_off_and_a_slip_or_two():
+    cases = binary(400)
+    said = cases.assign(label=np.where(cases["score"] > 0.3, "POS", "NEG"))
+    said["score"] = cases["score"].where(said["label"] == "POS", 1 - cases["score"])
+    said.loc[0, ["label", "score"]] = ["neg", 0]
+    with pytest.raises(InputError, match="confidence in 'label'"):
+        quick(said)
+    assert quick(cases.assign(label=said["label"])).job.scored == ("1",)
+    upside_down = cases.assign(score=1 - cases["score"], side=cases.index % 2)
+    assert quick(upside_down).job.scored == ("1",)
 
 
 def test_a_table_of_flagged_cases_alone_is_no_confidence():
@@ -50,8 +62,25 @@ def test_a_table_of_flagged_cases_alone_is_no_confidence():
 def test_a_stray_score_is_refused_however_small(largest, scale):
     cases = synthetic(200)
     cases[SCORES] *= scale
-    with pytest.raises(InputError, match="'p_value' looks like a label's score"):
-        quick(cases.assign(p_value=np.linspace(0, largest, 200)))
+    with pytest.raises(InputError, match="'p_click' looks like a label's score"):
+        quick(cases.assign(p_click=np.linspace(0, largest, 200)))
+
+
+@pytest.mark.parametrize("heading", ["score", "p_1"])
+def test_a_p_value_is_passed_over(heading):
+    cases = binary(100).rename(columns={"score": heading})
+    tested = cases.assign(p_value=np.linspace(0, 1e-9, 100))
+    assert quick(tested).decide(tested).equals(quick(cases).decide(cases))
+
+
+def test_true_is_one():
+    cases = binary(100)
+    mixed = cases.astype({"truth": bool}).rename(columns={"score": "p_1"})
+    mixed["p_0"] = 1 - mixed["p_1"]
+    assert (
+        quick(mixed).decide(mixed)["action"].tolist()
+        == quick(cases).decide(cases)["action"].tolist()
+    )
 
 
 @pytest.mark.parametrize("digits", [2, 3, 12])
@@ -84,6 +113,35 @@ def test_categories_that_are_all_respelt_are_refused_and_some_are_counted():
     half = rule.decide(cases.assign(kind=["U", "Routine"] * 150))
     assert half.attrs["unknown_categories"] == {"kind": 150}
     assert len(rule.decide(cases[:1].assign(kind="New"))) == 1
+
+
+def test_respelt_groups_are_refused_since_their_budgets_would_lapse():
+    cases = binary(100).assign(group=["north", "south"] * 50)
+    rule = quick(cases, groups={"north": 0})
+    with pytest.raises(InputError, match="knows none of the values of 'group'"):
+        rule.decide(cases.assign(group=["N", "S"] * 50))
+    assert rule.decide(cases.assign(group="south"))["ask"].count() == 20
+
+
+def test_a_batch_may_come_from_one_small_shop_or_group():
+    shops = [f"shop {number % 40}" for number in range(398)] + ["tiny"] * 2
+    cases = binary(400).assign(shop=shops, group=shops)
+    rule = quick(cases, features=["shop"], groups={"tiny": 0})
+    assert rule.decide(cases.assign(shop="shop 9", group="tiny"))["ask"].count() == 0
+
+
+def test_a_stream_refuses_respelt_categories_but_not_a_new_one_among_the_known():
+    rule = quick(binary(100).assign(kind=["Urgent", "Routine"] * 50), features=["kind"])
+    respelt = rule.stream()
+    with pytest.raises(InputError, match="knows none of the values of 'kind'"):
+        for kind in "URURU":
+            respelt.ask({"score": 0.5, "kind": kind})
+            respelt.act({"score": 0.5, "kind": kind})
+    assert respelt.cases == 4
+    widened = rule.stream()
+    for kind in ["New", "Urgent", *["New"] * 8]:
+        widened.ask({"score": 0.5, "kind": kind})
+    assert widened.cases == 10
 
 
 def test_a_feature_that_was_mostly_rare_values_may_be_all_new():

@@ -109,7 +109,7 @@ def test_actions_need_not_be_labels(advice, obey):
         (CASES.drop(columns="truth"), "no column 'truth'.*--column truth=HEADING"),
         (CASES.drop(columns=SCORES), "no column 'p_LABEL'"),
         (CASES.drop(columns="p_fox"), "unknown truth 'fox'"),
-        (CASES.assign(p_value=0.3), "'p_value' looks like a label's score"),
+        (CASES.assign(p_click=0.3), "'p_click' looks like a label's score"),
         (CASES[:29], "too few cases: 29 have a truth"),
         (CASES[:0], "no rows"),
         (CASES.assign(advice=CASES["advice"][:9]), "too few reviewed cases: 9"),

@@ -37,11 +37,12 @@ def test_every_option_survives_the_rule_file():
     assert (rule.decide(cases)["action"] == "cat").mean() == pytest.approx(0.2, abs=0.03)
 
 
-def test_the_stored_rule_decides_as_it_did(run):
+@pytest.mark.parametrize("suffix", ["", "-2"], ids=["format 1", "format 2"])
+def test_the_stored_rule_decides_as_it_did(suffix, run):
     stored = ROOT / "tests" / "stored"
-    then = pd.read_csv(stored / "triage-cases.csv")
+    then = pd.read_csv(stored / f"triage-cases{suffix}.csv")
     then.drop(columns=["ask", "action"]).to_csv("new.csv", index=False)
-    run("decide", stored / "triage-rule.json", "new.csv", "--out", "out.csv")
+    run("decide", stored / f"triage-rule{suffix}.json", "new.csv", "--out", "out.csv")
     out = pd.read_csv("out.csv")
     assert out[["id", "ask", "action"]].equals(then[["id", "ask", "action"]])
 

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _NO_NAME = ""
 """The name of a bare number among those of ``[NAME=]NUMBER``."""
 
+_MOST_OF_THE_BUDGET = 0.95
+
 
 def _amounts(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, float]:
     """Return the numbers of ``[NAME=]NUMBER`` by name."""
@@ -267,8 +269,9 @@ def _notes(decisions: "Decisions", terms: "Terms", asks: int | None) -> Iterator
     for feature, count in decisions.unknown_categories.items():
         yield f"Cases whose {feature} the rule does not know: {count:,}."
     allowed_asks = terms.budget * len(decisions.table)
-    if asks is not None and terms.limits and asks < int(allowed_asks):
-        yield f"The limits were set for a budget of {percent(terms.budget)}, and may need it."
+    capacity = int(allowed_asks) if asks is None else asks
+    if terms.limits and decisions.asks == capacity < _MOST_OF_THE_BUDGET * allowed_asks:
+        yield f"The limits were set for asks about {percent(terms.budget)}, and may need them."
     if asks is None and decisions.asks_kept is None and 0 < allowed_asks < 1:
         yield (
             "The budget allows no ask in so small a batch. Pass --asks, or in Python take single "

@@ -20,6 +20,7 @@ from toc_opt.triage.rule import Rule
 from toc_opt.triage.sampling import distinct_cases, shuffled
 from toc_opt.triage.term_reading import read_terms, with_past_groups
 from toc_opt.triage.terms import Terms
+from toc_opt.triage.vocabulary import vocabularies_of
 
 EXAMPLES = ("cases", "costs", "new")
 
@@ -134,6 +135,7 @@ def _fitted_rule(
         terms=terms,
         prices=rule_prices(fitted, terms, sample, evidence, backend),
         unreviewed=evidence.unreviewed(job.humans),
+        vocabularies=vocabularies_of(sample, terms.groups),
     )
     if not measure:
         return rule

@@ -30,13 +30,18 @@ WEIGHT = "weight"
 Beside a column headed ``predicted``, a score is as often that of one label as the confidence.
 """
 
+P_VALUES = ("value", "values", "val")
+"""After ``p_``, these head a test's p-value, unless they are labels."""
+
+_BOOLEANS = {"false": "0", "true": "1"}
+
 _SCORE_OR_ADVICE = re.compile(r"(?P<kind>p|advice)[_ ](?P<whose>.+)", re.IGNORECASE | re.DOTALL)
 
 
 def spelling(word: str) -> str:
-    """Return what two spellings of a label share: ``1.0`` is ``1``, and ``TRUE`` is ``true``."""
+    """Return what two spellings of a label share: ``1.0`` and ``TRUE`` are both ``1``."""
     with suppress(ValueError):
-        value = float(word)
+        value = float(_BOOLEANS.get(word.casefold(), word))
         if math.isfinite(value):
             return repr(value)
     return re.sub(r"[\s_-]+", "_", word.casefold())

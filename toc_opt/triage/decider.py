@@ -27,6 +27,7 @@ from toc_opt.triage.models import Models
 from toc_opt.triage.reading import read_new
 from toc_opt.triage.terms import Terms
 from toc_opt.triage.unreviewed import Region, traits_of
+from toc_opt.triage.vocabulary import Vocabulary
 
 WIDEST_MARKUP = 1e-3
 """Far above rounding, and far below the error of any fitted chance."""
@@ -50,6 +51,8 @@ class Decider:
     ----------
     markups : pair of float
         The least and the most by which a case raises the limits' prices, as a share of them.
+    vocabularies : mapping
+        The past values of each categorical feature, and of the groups.
     """
 
     models: Models
@@ -57,6 +60,7 @@ class Decider:
     prices: Mapping[str, float] = field(default_factory=dict)
     markups: tuple[float, float] = (0.0, WIDEST_MARKUP)
     unreviewed: tuple[Region, ...] = ()
+    vocabularies: Mapping[str, Vocabulary] = field(default_factory=dict)
 
     @property
     def job(self) -> Job:

@@ -11,8 +11,12 @@ from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.table import Labels, Table
 from toc_opt.triage.cases import Cases, actions_taken, asks_where
 from toc_opt.triage.decider import Decider
+from toc_opt.triage.vocabulary import category_columns
 
 _GAIN_DIGITS = 6
+
+_PRICE_SCALES = (1.0, 0.9, 0.7, 0.4, 0.0)
+"""The prices were fitted for the budget. Another capacity takes the best of these multiples."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,7 +35,7 @@ class Decisions:
     unused_advice : int
         The answers of humans who were not asked about that case.
     unknown_categories : mapping
-        For some features, how many cases have a value that the rule does not know.
+        For some features and the groups, how many cases have a value that the rule does not know.
     """
 
     table: Table
@@ -55,7 +59,7 @@ class Decisions:
 
 def decided(rule: Decider, cases: Cases, id_heading: str | None, asks: int | None) -> Decisions:
     """Return whom each case asks, and how it acts. Any `asks` replace the overall budget."""
-    unknown_categories = rule.models.encoding.unknown_categories(cases)
+    unknown_categories = _unknown_categories(rule, cases)
     belief = rule.models.belief(cases)
     gain = rule.gains(cases, belief)
     asked = _asked(rule, cases, gain, asks)
@@ -69,7 +73,7 @@ def decided(rule: Decider, cases: Cases, id_heading: str | None, asks: int | Non
     labels["action"] = Labels(action + 1, ("", *rule.job.actions))
     if rule.unreviewed:
         labels["unfamiliar"] = Labels(unfamiliar.astype(np.int32), ("", "yes"))
-    own_gain = np.where(asked < 0, gain.max(axis=1), gain[np.arange(len(asked)), asked])
+    own_gain = np.where(asked < 0, gain.max(axis=1), _gains_of(asked, gain))
     has_advice = cases.advice >= 0
     return Decisions(
         table=Table("decisions", labels, {"gain": _rounded(own_gain)}),
@@ -86,9 +90,34 @@ def _asked(rule: Decider, cases: Cases, gain: FloatArray, asks: int | None) -> I
     """Return whom each case asks. Asks already made stand, and only `asks` can add to them."""
     if cases.asked is not None and asks is None:
         return cases.asked
-    rule = replace(rule, terms=rule.terms.with_asks(asks, len(cases)))
-    quotas = rule.terms.quotas(rule.job, cases)
-    return admitted(rule.priorities(cases, gain), quotas, made=cases.asked)
+    terms = rule.terms.with_asks(asks, len(cases))
+    quotas = terms.quotas(rule.job, cases)
+
+    def asked_at(scale: float) -> IntArray:
+        prices = {name: scale * price for name, price in rule.prices.items()}
+        priority = replace(rule, terms=terms, prices=prices).priorities(cases, gain)
+        return admitted(priority, quotas, made=cases.asked)
+
+    if asks is None or not terms.budgets_compete(rule.job):
+        return asked_at(1.0)
+    return max(map(asked_at, _PRICE_SCALES), key=lambda asked: _gains_of(asked, gain).sum())
+
+
+def _gains_of(asked: IntArray, gain: FloatArray) -> FloatArray:
+    """Return the gain of each case's ask, or zero if it makes none."""
+    return np.where(asked < 0, 0.0, gain[np.arange(len(asked)), asked])
+
+
+def _unknown_categories(rule: Decider, cases: Cases) -> dict[str, int]:
+    """Return how many cases have an unknown value, where few did. Raise if all are respelt."""
+    counts = {}
+    for heading, column in category_columns(cases).items():
+        if vocabulary := rule.vocabularies.get(heading):
+            known, unknown = vocabulary.count(column)
+            vocabulary.check(heading, column, known=known, unknown=unknown)
+            if unknown and vocabulary.is_closed:
+                counts[heading] = unknown
+    return counts
 
 
 def _rounded(gain: FloatArray) -> FloatArray:

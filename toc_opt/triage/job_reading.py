@@ -14,6 +14,7 @@ from toc_opt.triage.cases import Job
 from toc_opt.triage.columns import (
     ADVICE,
     FEATURE,
+    P_VALUES,
     PREDICTED,
     SCORE,
     WEIGHT,
@@ -28,7 +29,7 @@ MOST_LABELS = 200
 """Also the most actions. The model of advice has a weight for each pair of label and word."""
 
 _COSTS = Schema("costs", ("truth", "action"), ("cost",), others=True)
-_NO_AND_YES = (("0", "1"), ("-1", "1"), ("no", "yes"), ("false", "true"), ("n", "y"))
+_NO_AND_YES = (("0", "1"), ("-1", "1"), ("no", "yes"), ("n", "y"))
 
 _CELLS_JUDGED = 1000
 """So many of a feature's distinct cells decide whether it holds numbers."""
@@ -54,7 +55,7 @@ def read_job(
         labels, scored = _labels(sheet, table.labels["truth"])
     actions, cost = _actions_and_costs(costs, labels)
     advice = Labels.of(word for name in advice_columns for word in table.labels[name].names if word)
-    categories = _declared_categories(sheet, table, others)
+    categories = _declared_categories(sheet, others)
     groups = [name for name in others if grouped and sheet.is_same(FEATURE + name, "group")]
     words = [name for name in others if not _is_numeric(table.labels[FEATURE + name])]
     categorical = tuple(name for name in others if name in {*categories, *groups, *words})
@@ -77,14 +78,13 @@ def read_job(
     )
 
 
-def _declared_categories(
-    sheet: Sheet, table: Table, features: Sequence[str]
-) -> dict[str, tuple[str, ...]]:
+def _declared_categories(sheet: Sheet, features: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """Return the values of each feature that has pandas' categorical type."""
     categories = {}
     for name in features:
-        if str(getattr(sheet.own_cells(FEATURE + name), "dtype", "")) == "category":
-            categories[name] = tuple(sorted(filter(None, table.labels[FEATURE + name].names)))
+        own_type = getattr(sheet.own_cells(FEATURE + name), "dtype", None)
+        if own_type is not None and str(own_type) == "category":
+            categories[name] = tuple(filter(None, Labels.of(own_type.categories).names))
     return categories
 
 
@@ -187,16 +187,17 @@ def _labels(sheet: Sheet, truth: Labels) -> tuple[tuple[str, ...], tuple[str, ..
 
 def _scored_labels(sheet: Sheet, truths: Sequence[str]) -> tuple[str, ...]:
     """Return the labels that head a score. A column "score" is for the truth's word for yes."""
-    scored = sheet.names_after(SCORE)
+    spellings = set(map(spelling, truths))
+    strays = set(P_VALUES) - spellings
+    scored = tuple(name for name in sheet.names_after(SCORE) if spelling(name) not in strays)
     _check_label_count(sheet, len(scored))
-    if scored:
-        return scored
-    if "score" in sheet:
-        spellings = set(map(spelling, truths))
+    if "score" in sheet and spellings.isdisjoint(map(spelling, scored)):
         for no, yes in _NO_AND_YES:
             if spellings <= {spelling(no), spelling(yes)}:
                 sheet.places[SCORE + yes] = sheet.places["score"]
                 return (yes,)
+    if scored:
+        return scored
     hint = "; name each label's scores with --column p_LABEL=HEADING"
     if "score" in sheet:
         hint += f", or the label that the score is of with --column {PREDICTED}=HEADING"

@@ -11,13 +11,23 @@ from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.labels import label
 from toc_opt.tables.table import Labels, Table, fold
 from toc_opt.triage.cases import Cases, Job
-from toc_opt.triage.columns import ADVICE, FEATURE, PREDICTED, SCORE, WEIGHT, matched, own_headings
+from toc_opt.triage.columns import (
+    ADVICE,
+    FEATURE,
+    P_VALUES,
+    PREDICTED,
+    SCORE,
+    WEIGHT,
+    matched,
+    own_headings,
+    spelling,
+)
 from toc_opt.triage.job_reading import needed_columns, read_job
 from toc_opt.triage.scores import read_scores, refuse_mistaken_scores, score_columns
 from toc_opt.triage.sheet import Sheet
 
-_NOT_ASKED = ("", "no", "n", "false", "0")
-_ASKED = ("yes", "y", "true", "1")
+_NOT_ASKED = ("", "no", "n", "0")
+_ASKED = ("yes", "y", "1")
 """What the column `ask` may say besides a human's name. A yes needs there to be only one human."""
 
 _LARGEST_AMOUNT = 1e30
@@ -96,7 +106,7 @@ def _match_scores(sheet: Sheet, job: Job) -> None:
     for name, position in zip(names, matched(Labels.of(names), job.labels), strict=True):
         if position >= 0:
             sheet.places.setdefault(SCORE + job.labels[position], sheet.places[SCORE + name])
-        elif has_standard_headings:
+        elif has_standard_headings and spelling(name) not in P_VALUES:
             raise _in_column(sheet, SCORE + name, unknown("label", name, job.labels))
 
 

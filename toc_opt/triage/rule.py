@@ -1,7 +1,7 @@
 """The rule as a user holds it: what decides, with its file, its stream and its measured cost."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from toc_opt.errors import listing
@@ -120,10 +120,4 @@ def load(path: PathLike, *, estimator: Any = None) -> Rule:
         If the rule was fitted with your own estimator: `rule.estimator`, which the file leaves out.
     """
     stored = read_decider(path, estimator=estimator)
-    return Rule(
-        models=stored.models,
-        terms=stored.terms,
-        prices=stored.prices,
-        markups=stored.markups,
-        unreviewed=stored.unreviewed,
-    )
+    return Rule(**{each.name: getattr(stored, each.name) for each in fields(stored)})

@@ -21,6 +21,7 @@ from toc_opt.triage.models import Models, advice_terms, regression_terms, truth_
 from toc_opt.triage.own_types import TYPES
 from toc_opt.triage.terms import MeanLimit, Terms
 from toc_opt.triage.unreviewed import Region, traits_of
+from toc_opt.triage.vocabulary import Vocabulary
 
 FORMAT = 2
 _KIND = "triage rule"
@@ -43,6 +44,7 @@ def write_decider(decider: Decider, path: PathLike) -> None:
         "prices": decider.prices,
         "markups": decider.markups,
         "unreviewed": tuple(map(_region_document, decider.unreviewed)),
+        "vocabularies": {name: asdict(own) for name, own in decider.vocabularies.items()},
         "encoding": asdict(models.encoding),
         "estimator": None if models.estimator is None else type(models.estimator).__name__,
         "regression": models.regression,
@@ -98,14 +100,17 @@ def _from_format_1(document: Mapping[str, Any]) -> dict[str, Any]:
     It had no stakes, types or margins. One markup for all cases sent every tie to the safe side.
     """
     levels = document["encoding"]["levels"]
-    rare_shares = {name: float(len(own) in (0, MOST_LEVELS)) for name, own in levels.items()}
+    vocabularies = {
+        name: {"values": own, "rare_share": float(len(own) in (0, MOST_LEVELS))}
+        for name, own in levels.items()
+    }
     rows = document["regression"]
     return {
         **document,
         "job": document["job"] | {"stake": None, "types": {}, "categories": {}},
         "terms": document["terms"] | {"confidence": 0.5},
         "markups": [_FORMAT_1_MARKUP, _FORMAT_1_MARKUP],
-        "encoding": document["encoding"] | {"rare_shares": rare_shares},
+        "vocabularies": vocabularies,
         "regression": None if rows is None else {"intercept": rows[:1], "slopes": rows[1:]},
     }
 
@@ -122,6 +127,7 @@ def _decider(document: Mapping[str, Any], estimator: Any) -> Decider:
         prices={name: checked_number(name, price) for name, price in document["prices"].items()},
         markups=(least, most),
         unreviewed=tuple(_region(stored, models, case) for stored in document["unreviewed"]),
+        vocabularies={name: _vocabulary(own) for name, own in document["vocabularies"].items()},
     )
     with np.errstate(over="raise", invalid="raise"):
         belief = replace(models, estimator=None).belief(case)
@@ -188,10 +194,6 @@ def _encoding(stored: Mapping[str, Any], job: Job) -> Encoding:
         floor=checked_number("floor", stored["floor"], _LEAST_FLOOR, 1),
         knots={name: _array(name, stored["knots"][name]) for name in job.numeric},
         levels={name: tuple(stored["levels"][name]) for name in job.categorical},
-        rare_shares={
-            name: checked_number(name, stored["rare_shares"][name], 0, 1)
-            for name in job.categorical
-        },
     )
 
 
@@ -232,6 +234,11 @@ def _terms(stored: Mapping[str, Any], job: Job) -> Terms:
 def _amount(key: str, value: Any) -> float:
     most = 1 if key == "budget" else math.inf
     return checked_number(key, value, 0, most)
+
+
+def _vocabulary(stored: Mapping[str, Any]) -> Vocabulary:
+    rare_share = checked_number("rare_share", stored["rare_share"], 0, 1)
+    return Vocabulary(tuple(map(str, stored["values"])), rare_share)
 
 
 def _region(stored: Mapping[str, Any], models: Models, case: Cases) -> Region:

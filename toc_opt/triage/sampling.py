@@ -18,7 +18,7 @@ from toc_opt.triage.cases import Cases, Job
 def shuffled(job: Job, past: Cases, seed: int) -> Cases:
     """Return the cases that have any weight, in an order that owes nothing to the table's own.
 
-    Rows with the same id, scores and features are copies of one case, and share its weight.
+    Rows with the same id, scores and features are copies of one case.
     """
     past = past[past.weight > 0]
     keys = [*_input_keys(job, past), _alphabetical(Labels(past.truth + 1, ("", *job.labels)))]
@@ -30,11 +30,26 @@ def shuffled(job: Job, past: Cases, seed: int) -> Cases:
     past = past[np.lexsort(keys[::-1])]
     first_row = _first_row_of_id(past)
     distinct, unit = np.unique(first_row, return_inverse=True)
-    weight = past.weight
     if len(distinct) < len(past):
-        weight = weight / _class_sizes([unit, *_input_keys(job, past)])
+        past = _with_copies_shared(past, _classes([unit, *_input_keys(job, past)]))
     serial = np.random.default_rng(seed).permutation(len(distinct))[unit]
-    return replace(past, weight=weight, serial=serial)[np.argsort(serial, kind="stable")]
+    return replace(past, serial=serial)[np.argsort(serial, kind="stable")]
+
+
+def _with_copies_shared(past: Cases, case: IntArray) -> Cases:
+    """Return the rows with each `case`'s weight shared out, and blanks filled from its others."""
+
+    def filled(answers: IntArray) -> IntArray:
+        of_case = np.full(case.max() + 1, -1, dtype=answers.dtype)
+        np.maximum.at(of_case, case, answers)
+        return np.where(answers < 0, of_case[case], answers)
+
+    return replace(
+        past,
+        weight=past.weight / np.bincount(case)[case],
+        truth=filled(past.truth),
+        advice=np.column_stack([filled(advice) for advice in past.advice.T]),
+    )
 
 
 def folds_of(cases: Cases, folds: int) -> IntArray:
@@ -65,7 +80,8 @@ def evidence_weights(cases: Cases) -> FloatArray:
 
 def lookalikes(job: Job, cases: Cases) -> IntArray:
     """Return how many rows have the same scores and features as each, itself included."""
-    return _class_sizes(_input_keys(job, cases))
+    kind = _classes(_input_keys(job, cases))
+    return np.bincount(kind)[kind]
 
 
 def _units(cases: Cases) -> IntArray:
@@ -99,10 +115,10 @@ def _alphabetical(column: Labels) -> IntArray:
     return np.argsort(order)[column.codes]
 
 
-def _class_sizes(keys: Sequence[NDArray[Any]]) -> IntArray:
-    """Return how many rows have the same keys as each."""
+def _classes(keys: Sequence[NDArray[Any]]) -> IntArray:
+    """Return a number for each row, which it shares with those that have the same keys."""
     order = np.lexsort(keys)
     differs = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
     kind = np.empty_like(order)
     kind[order] = np.cumsum(np.append(False, differs))
-    return np.bincount(kind)[kind]
+    return kind

@@ -15,6 +15,13 @@ _FLOAT_ROUNDING = 1e-6
 _FILE_ROUNDING = 0.02
 """Scores that were rounded for a file are right, and sum to one, within this."""
 
+_SELDOM = 0.05
+_OFTEN = 0.25
+"""Shares of the cases: one that slips of the pen may reach, and one that a moved cut-off may."""
+
+_CLEARLY_LESS = 0.9
+"""A reading must cut the squared error to this share, both of the score's and of a coin's."""
+
 _SURPRISING_CASES = 12
 """Where so many cases are expected, none turn up by chance once in 160,000 tables."""
 
@@ -55,22 +62,21 @@ def _from_confidence(sheet: Sheet, table: Table, job: Job, confidence: FloatArra
     labels = len(job.labels)
     predicted = sheet.positions(table, PREDICTED, job.labels)
     sheet.refuse(table, predicted < 0, f"{sheet.heading(PREDICTED)} is missing")
-    too_low = confidence[:, 0] < 1 / labels - _FILE_ROUNDING
-    fault = f"is too low to be the confidence in the likeliest of {labels} labels"
-    sheet.refuse_number(table, "score", too_low, fault)
     return np.where(one_hot(predicted, labels), confidence, (1 - confidence) / (labels - 1))
 
 
 def refuse_mistaken_scores(sheet: Sheet, table: Table, job: Job, truth: IntArray) -> None:
     """Raise if the truth of some past cases shows that a column is not the score it passes for."""
-    if len(job.scored) > 1:
+    if not job.scored:
+        _refuse_low_confidence(sheet, table, job)
+    elif len(job.scored) > 1:
         _refuse_stray_score(sheet, table, job, truth)
-    elif job.scored and sheet.is_same(SCORE + job.scored[0], "score"):
+    elif sheet.is_same(SCORE + job.scored[0], "score"):
         _refuse_confidence(sheet, table, job, truth)
 
 
 def _refuse_stray_score(sheet: Sheet, table: Table, job: Job, truth: IntArray) -> None:
-    """Raise for a column such as ``p_value``, whose label is never the truth and has no place.
+    """Raise for a column such as ``p_click``, whose label is never the truth and has no place.
 
     It has none if the others sum to one far better without it. Where they do not sum to one
     either way, it has none if its scores expect many cases.
@@ -95,23 +101,37 @@ def _refuse_stray_score(sheet: Sheet, table: Table, job: Job, truth: IntArray) -
             )
 
 
+def _refuse_low_confidence(sheet: Sheet, table: Table, job: Job) -> None:
+    """Raise if the confidence is often lower than that in the likeliest label can be."""
+    too_low = table.numbers["score"] < 1 / len(job.labels) - _FILE_ROUNDING
+    if too_low.mean() > _OFTEN:
+        fault = f"is too low to be the confidence in the likeliest of {len(job.labels)} labels"
+        sheet.refuse_number(table, "score", too_low, fault)
+
+
 def _refuse_confidence(sheet: Sheet, table: Table, job: Job, truth: IntArray) -> None:
-    """Raise if a lone score fits the truth better as the confidence in some other column."""
+    """Raise if a lone score fits the truth better as the confidence in some other column.
+
+    It is suspect only if it is next to never low, or tells less of the truth than the base rate.
+    """
     score = table.numbers[SCORE + job.scored[0]]
-    if score.min() < 1 / 2 - _FILE_ROUNDING:
-        return
     known = truth >= 0
-    answers = ["truth", *(ADVICE + human for human in job.humans)]
 
     def squared_error(chance_of_yes: FloatArray) -> float:
-        return float(((chance_of_yes - truth)[known] ** 2).sum())
+        return float(((chance_of_yes - truth)[known] ** 2).mean())
 
+    is_high = np.mean(score < 1 / 2 - _FILE_ROUNDING) < _SELDOM
+    if not is_high and squared_error(score) < truth[known].var():
+        return
+    answers = ["truth", *(ADVICE + human for human in job.humans)]
     for heading, column in sheet.other_columns(answers, filled="score").items():
-        if len(set(column.used()) - {""}) != 2:
+        counts = np.bincount(column.codes)
+        is_two_valued = np.sort(counts)[:-2].sum() < _SELDOM * len(column)
+        is_commonest = column.codes == counts.argmax()
+        if not is_two_valued or is_commonest.all():
             continue
-        is_first = column.codes == column.codes[column.blank().argmin()]
-        readings = (np.where(says_yes, score, 1 - score) for says_yes in (is_first, ~is_first))
-        if min(map(squared_error, readings)) < squared_error(score):
+        readings = (np.where(yes, score, 1 - score) for yes in (is_commonest, ~is_commonest))
+        if min(map(squared_error, readings)) < _CLEARLY_LESS * min(squared_error(score), 1 / 4):
             own = sheet.heading("score")
             raise InputError(
                 f"{sheet.name}: {own!r} looks like the confidence in {heading!r}, and not the "

@@ -1,7 +1,7 @@
 """Running a rule on one case at a time."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +18,7 @@ from toc_opt.triage.cases import Cases
 from toc_opt.triage.columns import matched
 from toc_opt.triage.decider import Decider
 from toc_opt.triage.own_types import values_of
+from toc_opt.triage.vocabulary import category_columns
 
 _PRICE_STEP = 0.05
 """How far the log of a price moves for each ask that is wanted ahead of its budget."""
@@ -50,6 +51,8 @@ class Stream:
         self._cases_in_quota: Counter[str] = Counter()
         self._asks_in_quota: Counter[str] = Counter()
         self._actions = 0
+        self._recognised: set[str] = set()
+        self._unknown_at: dict[str, set[int]] = defaultdict(set)
         self._least_price = _LEAST_PRICE * rule.job.largest_regret * rule.models.usual_stake
 
     def ask(self, case: Any) -> str | None:
@@ -96,7 +99,21 @@ class Stream:
         if not isinstance(case, Mapping) and not hasattr(case, "to_dict"):
             raise InputError(f"a case is a mapping from heading to value, not {case!r}")
         batch, _ = self.rule.read([dict(case)])
+        self._check_spelling(batch, serial)
         return replace(batch, serial=np.array([serial]))
+
+    def _check_spelling(self, batch: Cases, serial: int) -> None:
+        """Raise if the stream is well under way, and no value of some column has been known yet."""
+        for heading, column in category_columns(batch).items():
+            vocabulary = self.rule.vocabularies.get(heading)
+            if vocabulary is None or heading in self._recognised:
+                continue
+            known, others = vocabulary.count(column)
+            if known:
+                self._recognised.add(heading)
+            elif others:
+                self._unknown_at[heading].add(serial)
+                vocabulary.check(heading, column, known=0, unknown=len(self._unknown_at[heading]))
 
     def _join_quotas(self, batch: Cases) -> list[Quota]:
         """Count a new case, and return the quotas that can hold it back, each with a price."""
