@@ -50,6 +50,8 @@ def _escaped(texts: Any) -> Any:
     """Return the texts with an apostrophe before each that a spreadsheet would run."""
     import pyarrow.compute as pc
 
+    if not pc.any(pc.match_substring_regex(texts, f"^{FORMULA_START}")).as_py():
+        return texts  # as is usual, and much quicker to find than to replace
     escaped = pc.replace_substring_regex(texts, f"^({FORMULA_START})", r"'\1")
     return pc.if_else(pc.match_substring_regex(texts, _SIGNED_NUMBER), texts, escaped)
 
