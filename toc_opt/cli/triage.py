@@ -25,6 +25,7 @@ _NO_NAME = ""
 """The name of a bare number among those of ``[NAME=]NUMBER``."""
 
 _MOST_OF_THE_BUDGET = 0.95
+"""A batch that may ask less than this share of its budget is told that its limits may suffer."""
 
 
 def _amounts(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, float]:
@@ -270,7 +271,8 @@ def _notes(decisions: "Decisions", terms: "Terms", asks: int | None) -> Iterator
         yield f"Cases whose {feature} the rule does not know: {count:,}."
     allowed_asks = terms.budget * len(decisions.table)
     capacity = int(allowed_asks) if asks is None else asks
-    if terms.limits and decisions.asks == capacity < _MOST_OF_THE_BUDGET * allowed_asks:
+    is_short = capacity < _MOST_OF_THE_BUDGET * allowed_asks
+    if terms.limits and is_short and decisions.asks == capacity:
         yield f"The limits were set for asks about {percent(terms.budget)}, and may need them."
     if asks is None and decisions.asks_kept is None and 0 < allowed_asks < 1:
         yield (

@@ -158,7 +158,7 @@ def _check_enough(job: Job, past: Cases) -> None:
     if not known.stake.any():
         raise InputError(f"{job.stake} is 0 in every case, so nothing is at stake")
     for human, advice in zip(job.humans, known.advice.T, strict=True):
-        count = len(np.unique(known.serial[advice >= 0]))
+        count = distinct_cases(known[advice >= 0])
         if count < LEAST_REVIEWED:
             raise InputError(
                 f"too few reviewed cases: {count} have both a truth and "

@@ -164,9 +164,14 @@ class Cases:
         )
 
 
+def of_asked(by_human: Any, asked: IntArray, otherwise: Any) -> Any:
+    """Return each case's entry for the human that it asks, in an array of shape (cases, humans)."""
+    return np.where(asked < 0, otherwise, by_human[np.arange(len(asked)), asked])
+
+
 def advice_heard(advice: IntArray, asked: IntArray) -> IntArray:
     """Return the advice of the human that each case asks, or -1 where it asks nobody."""
-    return np.where(asked < 0, -1, advice[np.arange(len(asked)), asked])
+    return np.asarray(of_asked(advice, asked, otherwise=-1))
 
 
 def actions_taken(plan: IntArray, advice: IntArray, asked: IntArray) -> IntArray:
@@ -178,4 +183,4 @@ def actions_taken(plan: IntArray, advice: IntArray, asked: IntArray) -> IntArray
 
 def asks_where(mask: BoolArray, asked: IntArray) -> BoolArray:
     """Return which cases ask a human for whom a mask of shape (cases, humans) holds."""
-    return np.asarray(mask[np.arange(len(asked)), asked] & (asked >= 0))
+    return np.asarray(of_asked(mask, asked, otherwise=False))

@@ -9,11 +9,12 @@ import numpy as np
 from toc_opt.policies.quotas import admitted
 from toc_opt.support.arrays import FloatArray, IntArray
 from toc_opt.tables.table import Labels, Table
-from toc_opt.triage.cases import Cases, actions_taken, asks_where
+from toc_opt.triage.cases import Cases, actions_taken, asks_where, of_asked
 from toc_opt.triage.decider import Decider
 from toc_opt.triage.vocabulary import category_columns
 
 _GAIN_DIGITS = 6
+"""More than any fitted chance is good for, and enough to order a queue."""
 
 _PRICE_SCALES = (1.0, 0.9, 0.7, 0.4, 0.0)
 """The prices were fitted for the budget. Another capacity takes the best of these multiples."""
@@ -73,7 +74,7 @@ def decided(rule: Decider, cases: Cases, id_heading: str | None, asks: int | Non
     labels["action"] = Labels(action + 1, ("", *rule.job.actions))
     if rule.unreviewed:
         labels["unfamiliar"] = Labels(unfamiliar.astype(np.int32), ("", "yes"))
-    own_gain = np.where(asked < 0, gain.max(axis=1), _gains_of(asked, gain))
+    own_gain = of_asked(gain, asked, otherwise=gain.max(axis=1))
     has_advice = cases.advice >= 0
     return Decisions(
         table=Table("decisions", labels, {"gain": _rounded(own_gain)}),
@@ -98,14 +99,12 @@ def _asked(rule: Decider, cases: Cases, gain: FloatArray, asks: int | None) -> I
         priority = replace(rule, terms=terms, prices=prices).priorities(cases, gain)
         return admitted(priority, quotas, made=cases.asked)
 
+    def total_gain(asked: IntArray) -> float:
+        return float(of_asked(gain, asked, otherwise=0.0).sum())
+
     if asks is None or not terms.budgets_compete(rule.job):
         return asked_at(1.0)
-    return max(map(asked_at, _PRICE_SCALES), key=lambda asked: _gains_of(asked, gain).sum())
-
-
-def _gains_of(asked: IntArray, gain: FloatArray) -> FloatArray:
-    """Return the gain of each case's ask, or zero if it makes none."""
-    return np.where(asked < 0, 0.0, gain[np.arange(len(asked)), asked])
+    return max(map(asked_at, _PRICE_SCALES), key=total_gain)
 
 
 def _unknown_categories(rule: Decider, cases: Cases) -> dict[str, int]:

@@ -35,10 +35,9 @@ def calibrated_scores(trial: Trial) -> FloatArray:
     calibrated = np.empty_like(trial.cases.scores)
     job = replace(trial.job, numeric=(), categorical=(), stake=None)
     cases = replace(trial.cases, numbers=trial.cases.numbers[:, :0], categories={})
-    uses_more = bool(trial.job.numeric or trial.job.categorical)
     fitted = None
     for part in trial.parts:
-        if not uses_more and part.models.estimator is None:
+        if part.models.only_calibrates:
             calibrated[part.rows] = part.belief
             continue
         is_training = cases.truth >= 0

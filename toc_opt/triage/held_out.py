@@ -62,7 +62,7 @@ class HeldOut:
         self.costs: dict[str, CostEstimate] = {}
         self.savings: dict[str, CostEstimate] = {}
         for name, run in self._runs.items():
-            costs = Tally(trial, run, self.terms).costs()
+            costs = own_costs if name == RULE else Tally(trial, run, self.terms).costs()
             self.costs[name] = costs.estimate()
             if name in THRESHOLDS:
                 self.savings[name] = (costs - own_costs).estimate()

@@ -127,6 +127,11 @@ class Models:
     advice: tuple[Weights, ...]
 
     @property
+    def only_calibrates(self) -> bool:
+        """Whether the belief comes from the scores alone, with no features and no estimator."""
+        return not (self.job.numeric or self.job.categorical) and self.estimator is None
+
+    @property
     def usual_stake(self) -> float:
         """About the mean stake of the past cases; never zero."""
         if self.job.stake is None:

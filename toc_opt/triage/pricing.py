@@ -52,11 +52,10 @@ def _as_if_unseen(fitted: Fitted, past: Cases, belief: FloatArray) -> FloatArray
     Features or an estimator let the models learn single cases, so those get their cross-fitted
     belief. Cases that tie must keep the final one, since the price has to split just that tie.
     """
-    job = fitted.models.job
-    if not (job.numeric or job.categorical) and fitted.models.estimator is None:
+    if fitted.models.only_calibrates:
         return belief
     seen = np.flatnonzero(past.truth >= 0)[: len(fitted.unseen_belief)]
-    is_rare = lookalikes(job, past)[seen] < _MANY_LOOKALIKES
+    is_rare = lookalikes(fitted.models.job, past)[seen] < _MANY_LOOKALIKES
     unseen = belief.copy(order="F")
     unseen[seen[is_rare]] = fitted.unseen_belief[: len(seen)][is_rare]
     return unseen

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toc_opt.support.arrays import BoolArray, FloatArray, IntArray
-from toc_opt.triage.cases import actions_taken, advice_heard, asks_where
+from toc_opt.triage.cases import actions_taken, advice_heard, asks_where, of_asked
 from toc_opt.triage.intervals import Amounts
 from toc_opt.triage.terms import Terms
 from toc_opt.triage.trial import Run, Trial
@@ -134,7 +134,7 @@ class Tally:
             return expected + evidence.truth.factor * (cost[rows, truth] - expected)
 
         advice_factors = np.column_stack([own.factor for own in evidence.advice])
-        advice_factor = np.where(asked < 0, 0.0, advice_factors[rows, asked])
+        advice_factor = of_asked(advice_factors, asked, otherwise=0.0)
         surprise = real.value - by_truth.expected[rows, truth]
         value = corrected(by_truth.expected) + advice_factor * surprise
         guessed = asks_where(evidence.guessed(), asked)
