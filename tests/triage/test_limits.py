@@ -124,6 +124,13 @@ def test_a_limit_that_the_cases_cannot_show_is_refused():
     assert exact_misses(trusting, binary(5000, 1)) == pytest.approx(0.05, abs=0.02)
 
 
+def test_a_limits_labels_match_in_any_spelling_as_those_of_the_cases_do():
+    cases = binary(300)
+    respelt = {"truth": ["TRUE"], "action": ["0.0"], "cost": [1]}
+    rule = quick(cases, limits={"missed": {"table": respelt, "at_most": 0.05}})
+    assert rule.prices == quick(cases, limits=missing_at_most(0.05)).prices
+
+
 def test_limits_that_cannot_hold_are_named():
     cats = {"table": {"action": ["cat"], "cost": [1]}, "at_least": 2}
     with pytest.raises(InputError, match=r"no rule keeps all of: limit\[cats\]"):

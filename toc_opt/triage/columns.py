@@ -57,6 +57,16 @@ def matched(column: Labels, known: Sequence[str]) -> IntArray:
     return np.array(positions, dtype=np.int32)[column.codes]
 
 
+def spelt_as(column: Labels, known: Sequence[str]) -> Labels:
+    """Return a column in which each cell that matches one of the `known` has that spelling."""
+    positions = matched(Labels(np.arange(len(column.names)), column.names), known)
+    respelt = Labels.of(
+        name if position < 0 else known[position]
+        for name, position in zip(column.names, positions, strict=True)
+    )
+    return respelt[column.codes]
+
+
 def matched_values(column: Labels, known: Sequence[str]) -> IntArray:
     """Return what `matched` does, for a column that may also hold values that are not `known`.
 

@@ -21,6 +21,7 @@ from toc_opt.triage.columns import (
     is_number,
     matched,
     spelling,
+    spelt_as,
 )
 from toc_opt.triage.own_types import TEXT, type_of
 from toc_opt.triage.sheet import Sheet
@@ -220,7 +221,7 @@ def _actions_and_costs(source: Any, labels: tuple[str, ...]) -> tuple[tuple[str,
     if (truth < 0).any():
         word = table.labels["truth"].at(int(truth.argmin()))
         raise InputError(f"{table.name}: {unknown('truth', word, labels)}")
-    actions = _spelt_as_labels(table.labels["action"].used(), labels)
+    actions = spelt_as(table.labels["action"], labels).used()
     if not 2 <= len(actions) <= MOST_LABELS:
         raise InputError(f"{table.name}: {len(actions):,} actions; expected 2 to {MOST_LABELS}")
     action = matched(table.labels["action"], actions)
@@ -234,13 +235,3 @@ def _actions_and_costs(source: Any, labels: tuple[str, ...]) -> tuple[tuple[str,
             f"{table.name}: no row for truth {labels[row]!r}, action {actions[column]!r}"
         )
     return actions, cost
-
-
-def _spelt_as_labels(actions: Sequence[str], labels: Sequence[str]) -> tuple[str, ...]:
-    """Return the distinct actions, where one that names a label takes the label's spelling."""
-    positions = matched(Labels.of(actions), labels)
-    respelt = [
-        action if position < 0 else labels[position]
-        for action, position in zip(actions, positions, strict=True)
-    ]
-    return tuple(dict.fromkeys(respelt))

@@ -21,7 +21,7 @@ from toc_opt.tables.read import read_table
 from toc_opt.tables.table import Labels, Schema, Table
 from toc_opt.triage.batch import one_step_problem
 from toc_opt.triage.cases import Cases, Job
-from toc_opt.triage.columns import matched, matched_values
+from toc_opt.triage.columns import matched, matched_values, spelt_as
 from toc_opt.triage.terms import MeanLimit, Terms
 
 _ONLY_STATE = ("case",)
@@ -49,7 +49,7 @@ def read_terms(
     one_case = _one_case(job, obey=obey)
     options = with_rules(
         one_case,
-        limits={name: _on_one_case(name, entry) for name, entry in limits.items()},
+        limits={name: _on_one_case(name, entry, job, obey=obey) for name, entry in limits.items()},
         budget=budget,
         ask_cost=ask_cost,
         obey=obey,
@@ -98,7 +98,7 @@ def _one_case(job: Job, *, obey: bool) -> Problem:
     )
 
 
-def _on_one_case(name: str, entry: Any) -> dict[str, Any]:
+def _on_one_case(name: str, entry: Any, job: Job, *, obey: bool) -> dict[str, Any]:
     """Return a limit whose table speaks of the truth as one on a problem with one state."""
     check_keys(f"limits.{name}", entry, ("table", "at_most", "at_least"), ("table",))
     usual = limit_schema(name)
@@ -106,7 +106,13 @@ def _on_one_case(name: str, entry: Any) -> dict[str, Any]:
         usual.name, _LIMIT_COLUMNS, usual.numbers, optional=_LIMIT_COLUMNS, blank=usual.blank
     )
     table = read_table(entry["table"], schema)
-    columns = dict(table.labels)
+    known = {
+        "truth": job.labels,
+        "human": job.humans,
+        "advice": job.signals(obey=obey),
+        "action": job.actions,
+    }
+    columns = {heading: spelt_as(own, known[heading]) for heading, own in table.labels.items()}
     if "truth" in columns:
         columns["hidden"] = columns.pop("truth")
         columns["state"] = Labels(np.zeros(len(table), dtype=np.int32), _ONLY_STATE)
